@@ -1,0 +1,96 @@
+"""Every failure is one of these exceptions."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from pydantic import ValidationError
+
+if TYPE_CHECKING:
+    from flock.engine.results import Run
+
+
+class FlockError(Exception):
+    """The base of Flock's errors."""
+
+    run: Run | None = None
+    """The run so far, or None if nothing had started."""
+
+
+class WiringError(FlockError, ValueError):
+    """An agent, a router or a flock is defined in a way that cannot work."""
+
+
+class InputError(FlockError):
+    """An input is missing or has the wrong type."""
+
+
+class MissingInputError(WiringError, InputError):
+    """The check found an input that neither the caller nor an earlier agent supplies."""
+
+
+class OutputError(FlockError):
+    """An agent's result does not fit its declared outputs."""
+
+
+class RoutingError(FlockError):
+    """A router could not decide where the run goes."""
+
+
+class AgentError(FlockError):
+    """An agent's or a module's own code raised; the original is `__cause__`."""
+
+
+class ModelError(FlockError):
+    """A model could not be reached, or refused the request."""
+
+    def __init__(self, message: str, *, status: int | None = None, affects_all: bool = False) -> None:
+        super().__init__(message)
+        self.status = status
+        """The HTTP status, if the server answered."""
+        self.affects_all = affects_all
+        """True if any other request would fail too (a bad key, an unknown model), which stops a batch."""
+
+
+class ReplyError(ModelError, OutputError):
+    """The model answered, but refused, said nothing or was cut off."""
+
+
+class LimitError(FlockError):
+    """A run reached one of its `Limits`."""
+
+    def __init__(self, message: str, *, limit: str = "", cycle: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.limit = limit
+        """The field of `Limits` that was reached."""
+        self.cycle = list(cycle)
+        """For `max_steps`, the agents that kept repeating."""
+
+
+class JournalError(FlockError):
+    """A run could not be recorded, found or replayed."""
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known name, or else lists some."""
+    names = list(known)
+    if close := difflib.get_close_matches(name, names, n=1):
+        return f"Did you mean {close[0]!r}?"
+    more = f" and {len(names) - 12} more" if len(names) > 12 else ""
+    return f"There are: {', '.join(names[:12])}{more}." if names else "There are none."
+
+
+def explain(error: ValidationError) -> str:
+    """A validation error on one line, field by field, for people and for models."""
+    faults = []
+    for fault in error.errors(include_url=False)[:10]:
+        where = ".".join(map(str, fault["loc"]))
+        got = "" if fault["type"] == "missing" or not where else f" (got {shorten(repr(fault['input']), 80)})"
+        faults.append(f"{where}: {fault['msg']}{got}" if where else fault["msg"])
+    return "; ".join(faults)
+
+
+def shorten(text: str, limit: int = 300) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
