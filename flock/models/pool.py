@@ -1,0 +1,88 @@
+"""One pool of HTTP connections for each event loop, closed when that loop shuts down."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import contextlib
+import functools
+import os
+from collections.abc import AsyncGenerator
+from urllib.parse import urlsplit
+
+import aiohttp
+
+_PROXY_VARIABLES = {
+    scheme: (f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
+    for scheme in ("http", "https")
+}
+
+_Keeper = AsyncGenerator[aiohttp.ClientSession, None]
+_pools: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, _Keeper]] = {}
+
+
+async def session() -> aiohttp.ClientSession:
+    loop = asyncio.get_running_loop()
+    if loop not in _pools:
+        _close_at_exit()
+        _forget_closed_loops()
+        keeper = _keep_open(loop)
+        _pools[loop] = await anext(keeper), keeper
+    return _pools[loop][0]
+
+
+def proxy_for(scheme: str, host: str) -> str | None:
+    """The proxy that the environment names. aiohttp's `trust_env` would cost a thread hop per request."""
+    for name in _PROXY_VARIABLES[scheme]:
+        if proxy := os.environ.get(name):
+            if _is_exempt(host, os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")):
+                return None
+            return proxy if "://" in proxy else f"http://{proxy}"
+    return None
+
+
+@functools.lru_cache(maxsize=64)
+def _is_exempt(host: str, no_proxy: str) -> bool:
+    name = urlsplit(f"//{host}").hostname or ""
+    entries = {entry.strip().lower().removeprefix("*.").lstrip(".") for entry in no_proxy.split(",")} - {""}
+    return "*" in entries or any(
+        f".{candidate}".endswith(f".{entry}") for entry in entries for candidate in (name, host.lower())
+    )
+
+
+async def _keep_open(loop: asyncio.AbstractEventLoop) -> _Keeper:
+    """A loop's only shutdown hook is that it closes its async generators, so one holds the session."""
+    try:
+        async with aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),  # `Model.max_concurrency` is the limit.
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
+        ) as opened:
+            yield opened
+    finally:
+        _pools.pop(loop, None)
+
+
+def _forget_closed_loops() -> None:
+    """Release the sessions of loops that were closed without `shutdown_asyncgens`."""
+    for loop in list(_pools):
+        if loop.is_closed() and (pool := _pools.pop(loop, None)):
+            # With its loop gone, closing has nothing to wait for and ends in one step.
+            with contextlib.suppress(StopIteration, RuntimeError):
+                pool[1].aclose().send(None)
+
+
+@functools.cache
+def _close_at_exit() -> None:
+    atexit.register(_close_all)
+
+
+def _close_all() -> None:
+    _forget_closed_loops()
+    for loop, (opened, _) in list(_pools.items()):
+        with contextlib.suppress(RuntimeError, TimeoutError):
+            if loop.is_running():
+                asyncio.run_coroutine_threadsafe(opened.close(), loop).result(timeout=1)
+            else:
+                loop.run_until_complete(opened.close())
+        _pools.pop(loop, None)
