@@ -1,0 +1,126 @@
+"""A batch file as rows of typed inputs."""
+
+import math
+import unicodedata
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from types import NoneType
+from typing import Any
+
+from flock.engine.errors import InputError
+from flock.tables.cells import alternatives, conventions_shown, from_text, takes_text
+from flock.tables.columns import FieldNames, require_columns
+from flock.tables.files import read_records
+from flock.tables.records import Record
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    line: int
+    """The line of the file on which the row starts."""
+    values: dict[str, Any]
+    """The row by column. Inputs are converted; a cell that could not be keeps its text."""
+    error: InputError | None = None
+    """Why the row must not be run."""
+
+
+class Rows:
+    """The rows of a checked file. Each iteration reads the file afresh, a row at a time."""
+
+    columns: list[str]
+    """The file's columns in order, under the inputs' names where they match."""
+
+    def __init__(self, path: Path, fields: Mapping[str, Any], required: Collection[str], encoding: str):
+        self._path, self._encoding = path, encoding
+        self._fields = dict.fromkeys(required, Any) | dict(fields)
+        self._required = [name for name in self._fields if name in required]
+        self._count = 0
+        self._conventions: dict[str, set[str]] = {
+            name: set() for name, annotation in self._fields.items() if not takes_text(annotation)
+        }
+        self._survey()
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Row]:
+        return map(self._row, self._records())
+
+    def _records(self) -> Iterator[Record]:
+        try:
+            yield from read_records(self._path, FieldNames(self._fields), self._encoding)
+        except InputError as error:
+            raise InputError(f"{self._path}: {error}") from None
+
+    def _survey(self) -> None:
+        """Reads the whole file once, so that its faults surface before any row costs money."""
+        columns: dict[str, Any] = {}
+        first_fault = None
+        for line, cells, fault in self._records():
+            self._count += 1
+            columns |= cells
+            if fault:
+                first_fault = first_fault or f"Line {line}: {fault}"
+                continue
+            for name, shown in self._conventions.items():
+                if isinstance(cell := cells.get(name), str):
+                    shown |= conventions_shown(cell, self._fields[name])
+        self.columns = list(columns)
+        if not self._count:
+            raise InputError(f"{self._path}: It has no rows. Name the columns, and add rows below them.")
+        if first_fault and not columns:
+            raise InputError(f"{self._path}: No row can be read. {first_fault}")
+        try:
+            require_columns(self._required, self.columns, self._fields)
+        except InputError as error:
+            raise InputError(f"{self._path}: {error}") from None
+        # A column's own cells are the best evidence; without any, the other columns speak for it.
+        whole_file = set[str]().union(*self._conventions.values())
+        self._conventions = {name: shown or whole_file for name, shown in self._conventions.items()}
+
+    def _row(self, record: Record) -> Row:
+        # macOS writes accents as separate characters; equal text should make equal prompts.
+        values = {
+            name: unicodedata.normalize("NFC", cell) if isinstance(cell, str) else cell
+            for name, cell in record.cells.items()
+        }
+        if record.fault:
+            return Row(record.line, values, InputError(f"Line {record.line}: {record.fault}"))
+        faults = []
+        for name in self._fields:
+            try:
+                self._convert(name, values)
+            except InputError as error:
+                faults.append(f"Line {record.line}, column {name!r}: {error}")
+        return Row(record.line, values, InputError(" ".join(faults)) if faults else None)
+
+    def _convert(self, name: str, values: dict[str, Any]) -> None:
+        cell, annotation = values.get(name), self._fields[name]
+        if cell is None or (isinstance(cell, str) and not cell.strip()):
+            if name in self._required:
+                raise InputError("The value is empty, but it is required. Fill it in or remove the row.")
+            nullable = any(kind in (NoneType, Any) for kind in alternatives(annotation))
+            if not (nullable if cell is None else takes_text(annotation)):
+                values.pop(name, None)
+        elif isinstance(cell, str):
+            values[name] = from_text(cell, annotation, self._conventions.get(name, ()))
+        elif isinstance(cell, float) and not math.isfinite(cell):
+            raise InputError(f"{cell} is not a finite number. Write a value, or null.")
+        elif type(cell) is int and annotation in (str, str | None):  # An id that JSON holds as a number.
+            values[name] = str(cell)
+
+
+def read_rows(
+    path: str | PathLike[str],
+    fields: Mapping[str, Any],
+    required: Collection[str],
+    encoding: str = "utf-8-sig",
+) -> Rows:
+    """Checks a CSV, TSV, JSON Lines or JSON file and returns its rows.
+
+    `fields` maps each input's name to its type. A fault of the whole file raises `InputError` here; a
+    fault of one row is that row's `error`.
+    """
+    return Rows(Path(path), fields, required, encoding)
