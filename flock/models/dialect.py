@@ -24,9 +24,9 @@ _OTHER_CAP = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "m
 
 # A value out of range matches none of these: that is the user's mistake, and is reported.
 _REFUSES = re.compile(
-    r"unsupported|(not|n't) (currently |yet )?(be )?(support|allow|permit|accept|implement|available)|unavailable"
+    r"unsupported|(not|n't) (currently |yet )?(be )?(support|allow|permit|accept|implement|available)"
     r"|unrecogni[sz]ed|unknown (param|field|name|arg|variant)|unexpected (keyword|field|param)|deprecated"
-    r"|only the default|may only be|cannot both|extra_forbidden"
+    r"|unavailable|only the default|may only be|cannot both|extra_forbidden"
 )
 _NAMES_FORMAT = re.compile(
     r"response.format|json.schema|json.object|json mode|structured output|output.format"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import json
 from typing import Any
 from urllib.parse import urlsplit
@@ -107,11 +109,19 @@ async def _read_stream(response: aiohttp.ClientResponse, on_text: OnText | None)
         chunk = await _read_more(response)
         for event in parser.feed(chunk):
             if event.strip() == "[DONE]":
+                await _drain(response)
                 return completion.reply(ended=True)
             if event.strip():
                 completion.add(_decode(event))
         if not chunk:
             return completion.reply(ended=False)
+
+
+async def _drain(response: aiohttp.ClientResponse) -> None:
+    """A connection returns to the pool only once its response has been read to the end."""
+    with contextlib.suppress(TimeoutError, aiohttp.ClientError):
+        async with asyncio.timeout(0.1):
+            await response.content.wait_eof()
 
 
 async def _read_more(response: aiohttp.ClientResponse) -> bytes:

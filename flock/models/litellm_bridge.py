@@ -1,0 +1,152 @@
+"""Every provider that the direct client does not speak, through LiteLLM."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import os
+from collections.abc import Awaitable, Iterator
+from importlib import import_module
+from typing import Any
+
+from flock.engine.chat import OnText, Reply, Request
+from flock.models.completions import StreamedCompletion, read_completion
+from flock.models.dialect import Body, Dialect
+from flock.models.failures import Failure, dropped, http_failure
+
+# Without these LiteLLM downloads tables from GitHub and loads a `.env` file into the environment.
+_QUIET_ENVIRONMENT = {
+    "LITELLM_OFFLINE_MODE": "true",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_MODE": "PRODUCTION",
+}
+_NO_TIMEOUT = 86_400.0
+"""`Model` keeps the time."""
+
+
+@functools.cache
+def load_litellm() -> Any:
+    """Takes seconds, so call it in a thread."""
+    for name, value in _QUIET_ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    try:
+        litellm: Any = import_module("litellm")
+    except ImportError as error:
+        raise Failure(
+            f"LiteLLM cannot be imported ({error}): pip install litellm", affects_all=True
+        ) from None
+    litellm.suppress_debug_info = True
+    return litellm
+
+
+class LiteLLMTransport:
+    """Makes one attempt at a call: retries, time-outs and prices belong to `Model`."""
+
+    def __init__(self, litellm: Any, name: str, api_base: str | None, api_key: str | None) -> None:
+        self._litellm = litellm
+        self._options = {"api_base": api_base, "api_key": api_key, "timeout": _NO_TIMEOUT}
+        self._dialect = Dialect(name)
+
+    async def send(self, request: Request, on_text: OnText | None = None) -> Reply:
+        return await self._dialect.send(request, on_text, self._post)
+
+    async def _post(self, body: Body, on_text: OnText | None) -> Reply:
+        # LiteLLM edits schemas and messages in place.
+        arguments = {
+            **body,
+            **copy.deepcopy({key: body[key] for key in _EDITED if key in body}),
+            **self._options,
+        }
+        response = await _translated(self._litellm.acompletion(**arguments, num_retries=0, max_retries=0))
+        if on_text is None:
+            return read_completion(_plain(response))
+
+        completion, thinking = StreamedCompletion(on_text), []
+        try:
+            while (chunk := await _translated(anext(response, None))) is not None:
+                completion.add(_plain(chunk))
+                if chunk.choices and getattr(chunk.choices[0].delta, "thinking_blocks", None):
+                    thinking.append(chunk)
+        finally:
+            await response.aclose()
+        # LiteLLM closes every stream with a finish reason, making one up if the provider sent none.
+        if not (response.received_finish_reason or response.intermittent_finish_reason):
+            raise dropped("the stream stopped midway")
+        reply = completion.reply(ended=True)
+        if thinking and reply.tool_calls:
+            message = _plain(self._litellm.stream_chunk_builder(thinking))["choices"][0]["message"]
+            reply.extra = {**reply.extra, "thinking_blocks": message.get("thinking_blocks")}
+        return reply
+
+
+_EDITED = ("messages", "tools", "response_format")
+
+
+def _plain(response: Any) -> Any:
+    """The response as OpenAI would have written it: LiteLLM moves refusals aside."""
+    completion = response.model_dump(warnings=False)
+    for choice in completion.get("choices") or ():
+        message = choice.get("message") or choice.get("delta") or {}
+        if refusal := (message.get("provider_specific_fields") or {}).get("refusal"):
+            message["refusal"] = refusal
+    return completion
+
+
+async def _translated(call: Awaitable[Any]) -> Any:
+    try:
+        return await call
+    except Exception as error:
+        failure = _failure_for(error)
+    raise failure
+
+
+def _failure_for(error: Exception) -> Failure:
+    """Go by the root cause, since LiteLLM reports almost anything as a 500 or a connection error."""
+    causes = list(_causes(error))
+    kinds = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
+    message = str(error).partition("\nTraceback (most recent")[0]
+    for cause in causes:
+        if isinstance(cause, ImportError):
+            return Failure(f"a package that this provider needs is missing: {cause}", affects_all=True)
+    for cause in reversed(causes):
+        response = getattr(cause, "response", None)
+        if type(cause).__name__.endswith("HTTPStatusError") and response is not None:
+            return http_failure(response.status_code, _text_of(response) or message, response.headers)
+    if (
+        kinds & {"ClientConnectorError", "ConnectError", "ConnectTimeout"}
+        and "ServerDisconnectedError" not in kinds
+    ):
+        return Failure(
+            f"could not connect ({causes[-1]})", unreachable=True, transient="SSLError" not in kinds
+        )
+    if (
+        kinds & {"ClientError", "TransportError", "ConnectionError", "TimeoutError"}
+        and "InvalidURL" not in kinds
+    ):
+        return dropped(str(causes[-1]) or type(causes[-1]).__name__)
+    if "LLM Provider NOT provided" in message:
+        return Failure("no such provider; a name looks like 'anthropic/claude-sonnet-4-5'", affects_all=True)
+    if any(
+        sign in message.lower()
+        for sign in ("missing credentials", "api_key client option", "api key is required")
+    ):
+        return Failure(message, affects_all=True)
+    status = getattr(error, "status_code", None)
+    if not isinstance(status, int) or type(error).__name__ == "APIConnectionError":
+        return Failure(message)
+    return http_failure(status, message, getattr(error, "litellm_response_headers", None) or {})
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(20):  # A chain can loop.
+        if error is None:
+            return
+        yield error
+        error = getattr(error, "original_exception", None) or error.__cause__ or error.__context__
+
+
+def _text_of(response: Any) -> str:
+    try:
+        return str(response.text)
+    except RuntimeError:  # A streamed response that nobody read.
+        return ""

@@ -1,0 +1,244 @@
+"""A model with its limits, retries, fallbacks and price."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import math
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from flock.engine.chat import ChatModel, OnText, Reply, Request, Usage
+from flock.engine.errors import ModelError, WiringError, shorten
+from flock.engine.log import log
+from flock.models.failures import Failure
+from flock.models.gate import Gate
+from flock.models.pacing import Pacer
+from flock.models.prices import Price, listed_price
+from flock.models.redaction import is_secret, public_url, redact, secrets_in
+from flock.models.retries import Listener, Retries, can_retry
+from flock.models.routes import Endpoint, Route, Transport, is_http_url
+from flock.models.tokens import estimate_input, estimate_output
+
+_DEFAULT_TIMEOUT = 600.0
+_RESERVED = {
+    "model",
+    "messages",
+    "tools",
+    "stream",
+    "api_key",
+    "api_base",
+    "max_retries",
+    "num_retries",
+    "timeout",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class _Link:
+    """What belongs to one address and key, and starts afresh when the environment names another."""
+
+    endpoint: Endpoint
+    transport: Transport
+    pacer: Pacer
+
+
+class Model:
+    """A chat model. Its limits are shared by every run and thread that uses this object.
+
+    `timeout` is in seconds per attempt. `price` is (input, output) in US dollars per million tokens.
+    `fallbacks` are asked in order when this model fails. `extra` holds any other request parameters.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        api_base: str | None = None,
+        api_key: str | None = None,
+        *,
+        max_retries: int = 2,
+        timeout: float | None = None,
+        fallbacks: Sequence[str | ChatModel] | None = None,
+        max_concurrency: int | None = None,
+        rpm: float | None = None,
+        tpm: float | None = None,
+        price: tuple[float, float] | None = None,
+        temperature: float | None = None,
+        max_tokens: int | None = None,
+        extra: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not isinstance(name, str) or not all(part.strip() for part in name.split("/", 1)):
+            raise WiringError(f"A model's name looks like 'openai/gpt-4o-mini', not {name!r}.")
+        self.name = name
+        self._require(
+            api_base is None or (isinstance(api_base, str) and is_http_url(api_base)),
+            "api_base must be an http:// or https:// address",
+        )
+        self._require(api_key is None or isinstance(api_key, str), "api_key must be a string")
+        self._require(_is_number(max_retries, whole=True), "max_retries must be a whole number, 0 or more")
+        self._require(temperature is None or _is_number(temperature), "temperature must be 0 or more")
+        for label, value in (("timeout", timeout), ("rpm", rpm), ("tpm", tpm)):
+            self._require(value is None or (_is_number(value) and value > 0), f"{label} must be above 0")
+        for label, value in (("max_concurrency", max_concurrency), ("max_tokens", max_tokens)):
+            fits = value is None or (_is_number(value, whole=True) and value > 0)
+            self._require(fits, f"{label} must be a whole number above 0")
+        self._require(
+            price is None
+            or (isinstance(price, tuple | list) and len(price) == 2 and all(map(_is_number, price))),
+            "price must be (input, output), in US dollars per million tokens",
+        )
+        self._require(fallbacks is None or isinstance(fallbacks, list | tuple), "fallbacks must be a list")
+        self._require(extra is None or isinstance(extra, Mapping), "extra must be a dict")
+        for key in extra or ():
+            self._require(isinstance(key, str) and key not in _RESERVED, f"extra cannot set {key!r}")
+
+        self._route = Route.to(name, api_base, api_key)
+        self._max_retries = max_retries
+        self._timeout = timeout or (None if self._route.is_embedded else _DEFAULT_TIMEOUT)
+        self._fallbacks = [as_model(fallback) for fallback in fallbacks or ()]
+        self._slots = Gate(max_concurrency) if max_concurrency else nullcontext()
+        self._rpm, self._tpm = rpm, tpm
+        self._given_price = Price.per_million(*price) if price else None
+        sampling = {"temperature": temperature, "max_tokens": max_tokens}
+        self._settings = {
+            **(extra or {}),
+            **{key: value for key, value in sampling.items() if value is not None},
+        }
+        self._link: _Link | None = None
+        self._linking = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"Model({self.name!r})"
+
+    def has_price(self) -> bool:
+        return self._price is not None and all(fallback.has_price() for fallback in self._fallbacks)
+
+    def identity(self) -> Mapping[str, Any]:
+        base, _ = self._route.endpoint()
+        return {
+            "name": self.name,
+            "api_base": public_url(base) if base and is_http_url(base) else None,
+            "settings": {key: value for key, value in self._settings.items() if not is_secret(key)},
+            "fallbacks": [dict(fallback.identity()) for fallback in self._fallbacks],
+        }
+
+    async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
+        """Answer one request, streaming only if `on_text` is given. Raises `ModelError`."""
+        listener = Listener(on_text) if on_text else None
+        try:
+            return await self._retried(request, listener)
+        except ModelError as error:
+            errors = [ModelError(f"{self.name}: {error}", status=error.status, affects_all=error.affects_all)]
+        for fallback in self._fallbacks:
+            log.warning("{}; falling back to {}", errors[-1], fallback.name)
+            if listener:
+                listener.restart()
+            try:
+                return await fallback.complete(request, listener)
+            except ModelError as error:
+                errors.append(error)
+        # Raised outside any handler, so that no cause carries a key along.
+        raise ModelError(
+            "; then ".join(map(str, errors)),
+            status=errors[0].status,
+            affects_all=all(error.affects_all for error in errors),
+        )
+
+    async def _retried(self, request: Request, listener: Listener | None) -> Reply:
+        link = await self._connect()
+        if self._fallbacks and not self._max_retries and link.pacer.is_paused:
+            raise Failure("still rate-limited", status=429)
+        if self._settings:
+            request = Request(
+                request.messages, request.schema, request.tools, {**self._settings, **request.settings}
+            )
+        try:
+            return await self._attempt(link, request, listener)
+        except Failure as failure:
+            if not self._max_retries:
+                raise
+            first = failure
+        retries = Retries(self.name, self._max_retries, lambda: link.pacer.answers)
+        return await retries.run(first, lambda: self._attempt(link, request, listener))
+
+    async def _attempt(self, link: _Link, request: Request, listener: Listener | None) -> Reply:
+        if listener:
+            listener.restart()
+        tokens = estimate_input(request) + (request.settings.get("max_tokens") or 0) if self._tpm else 0
+        async with self._slots:
+            sent_at = await link.pacer.wait_turn(tokens)
+            try:
+                reply = await self._send(link, request, listener)
+            except Failure as failure:
+                if failure.status == 429 and can_retry(failure):
+                    link.pacer.refused(sent_at, tokens, failure.retry_after)
+                # A host that has answered before is having a bad moment; one that never has is misnamed.
+                failure.affects_all |= failure.unreachable and not link.pacer.answers
+                secrets = (link.endpoint[1], *secrets_in(request.settings))
+                failure.args = (shorten(redact(str(failure), secrets), 1000),)
+                raise
+        reply.model = self.name
+        reply.usage = self._priced(request, reply)
+        link.pacer.answered(reply.usage.total_tokens - tokens)
+        return reply
+
+    async def _send(self, link: _Link, request: Request, listener: Listener | None) -> Reply:
+        try:
+            async with asyncio.timeout(self._timeout) as deadline:
+                return await link.transport.send(request, listener)
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            raise Failure(f"timed out after {self._timeout:g} s", transient=True) from None
+
+    async def _connect(self) -> _Link:
+        endpoint = self._route.endpoint()
+        link = self._link
+        if link is None or link.endpoint != endpoint:
+            transport = await self._route.connect(endpoint)
+            with self._linking:  # The first of several callers wins, and all share its pacer.
+                link = self._link
+                if link is None or link.endpoint != endpoint:
+                    link = self._link = _Link(endpoint, transport, Pacer(self._rpm, self._tpm))
+        return link
+
+    def _priced(self, request: Request, reply: Reply) -> Usage:
+        usage = reply.usage
+        if not usage.total_tokens:  # A server that reports nothing must not make budgets endless.
+            usage = Usage(1, estimate_input(request), estimate_output(reply))
+        cost = self._price.of(usage) if self._price else None
+        return Usage(1, usage.input_tokens, usage.output_tokens, cost, usage.cached_tokens)
+
+    @functools.cached_property
+    def _price(self) -> Price | None:
+        if self._given_price:
+            return self._given_price
+        return Price(0.0, 0.0, 0.0) if self._route.is_embedded else listed_price(self._route.name)
+
+    def _require(self, holds: bool, rule: str) -> None:
+        if not holds:
+            raise WiringError(f"Model {self.name!r}: {rule}.")
+
+
+_by_name: dict[str, Model] = {}
+
+
+def as_model(model: str | ChatModel) -> ChatModel:
+    """A name always gives the same `Model`, so that its callers slow down together."""
+    if isinstance(model, str):
+        return _by_name.get(model) or _by_name.setdefault(model, Model(model))
+    if not hasattr(model, "complete"):
+        raise WiringError(f"A model is a name or a Model, not a {type(model).__name__}.")
+    return model
+
+
+def _is_number(value: object, whole: bool = False) -> bool:
+    return (
+        isinstance(value, int | float)
+        and type(value) is not bool
+        and 0 <= value < math.inf
+        and (isinstance(value, int) or not whole)
+    )

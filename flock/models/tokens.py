@@ -1,0 +1,25 @@
+"""Rough token counts, for `tpm` before a call and for servers that report no usage."""
+
+from __future__ import annotations
+
+from flock.engine.chat import Reply, Request
+
+_CHARACTERS_PER_TOKEN = 4
+_TOKENS_PER_ATTACHMENT = 1000
+
+
+def estimate_input(request: Request) -> int:
+    characters = sum(len(str(schema.json)) for schema in (request.schema, *request.tools) if schema)
+    attachments = 0
+    for message in request.messages:
+        content = message.get("content") or ""
+        for part in [{"text": content}] if isinstance(content, str) else content:
+            characters += len(part.get("text", ""))
+            attachments += "text" not in part
+        characters += len(str(message.get("tool_calls") or ""))
+    return -(-characters // _CHARACTERS_PER_TOKEN) + attachments * _TOKENS_PER_ATTACHMENT
+
+
+def estimate_output(reply: Reply) -> int:
+    characters = len(reply.text) + sum(len(call.name) + len(call.arguments) for call in reply.tool_calls)
+    return -(-characters // _CHARACTERS_PER_TOKEN)
