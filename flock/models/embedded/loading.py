@@ -1,0 +1,83 @@
+"""Get a model into memory, or say why that is impossible."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from flock.engine.errors import ModelError
+
+LOCAL_EXTRA = ("gguf", "huggingface_hub", "joblib", "numpy", "platformdirs", "tqdm", "xllamacpp")
+CONTEXT_TOKENS = 8192
+PROMPT_CACHE_MIB = 1536
+BATCH_TOKENS = 64
+"""A call can only be stopped between batches, and on a CPU larger ones are hardly faster."""
+
+
+def find_weights(name: str) -> Path:
+    if missing := [package for package in LOCAL_EXTRA if find_spec(package) is None]:
+        raise unusable(
+            f"it needs the `local` extra of flock-agents (missing: {', '.join(missing)}). "
+            'In a checkout of Flock, run: pip install ".[local]"',
+        )
+
+    from flock.models.embedded.convert import UnsupportedModel
+    from flock.models.embedded.weights import gguf_file
+
+    try:
+        return gguf_file(name.removeprefix("local/"))
+    except UnsupportedModel as error:
+        advice = "Flock converts models of the SmolLM2 family; for any other, name a .gguf file."
+        raise unusable(f"{error}. {advice}") from error
+    except OSError as error:
+        raise unusable(str(error)) from error
+    except (ValueError, LookupError, TypeError) as error:
+        raise unusable(f"its files are damaged ({type(error).__name__}: {error}).") from error
+
+
+def load_server(weights: Path) -> Any:
+    import xllamacpp
+
+    params = xllamacpp.CommonParams()
+    params.model.path = str(weights)
+    params.verbosity = -1
+    params.warmup = params.fit_params = params.prefill_assistant = False
+    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = thread_count()
+    params.n_batch = params.n_ubatch = BATCH_TOKENS
+
+    # One call at a time has the whole context. Earlier prompts wait in the cache, and with no threshold of
+    # similarity it is searched on every call, so agents that take turns do not evict each other.
+    params.n_parallel = 1
+    params.n_ctx = CONTEXT_TOKENS
+    params.cache_ram_mib = PROMPT_CACHE_MIB
+    params.slot_prompt_similarity = 0
+
+    # The library always opens a port. Nothing uses it, so it gets a key that nobody is told.
+    params.hostnames = ["127.0.0.1"]
+    params.api_keys = [secrets.token_urlsafe()]
+    params.ui = params.endpoint_slots = False
+    params.n_threads_http = 1
+
+    try:
+        return xllamacpp.Server(params)
+    except RuntimeError as error:
+        causes = "It is damaged, too large for the memory, or of an architecture that llama.cpp lacks."
+        raise unusable(f"llama.cpp could not load {weights}. {causes}") from error
+
+
+def thread_count() -> int:
+    from joblib import cpu_count
+
+    chosen = os.environ.get("FLOCK_THREADS")
+    if not chosen:
+        return int(cpu_count(only_physical_cores=True))  # Heeds CPU affinity and a container's quota.
+    if not chosen.isdecimal() or int(chosen) < 1:
+        raise unusable(f"FLOCK_THREADS must be a positive whole number, not {chosen!r}.")
+    return int(chosen)
+
+
+def unusable(reason: str) -> ModelError:
+    return ModelError(reason, affects_all=True)

@@ -1,0 +1,49 @@
+"""A conversation as plain system, user and assistant text, which every chat template can render."""
+
+from __future__ import annotations
+
+from flock.engine.chat import Message, Request, ToolCall
+from flock.engine.errors import ModelError
+from flock.models.embedded.tool_calls import calls_in, describe_tools, write_calls
+
+
+def plain_messages(request: Request) -> list[Message]:
+    turns: list[Message] = []
+
+    def say(role: str, text: str) -> None:
+        if turns and turns[-1]["role"] == role:  # Many templates insist that the roles alternate.
+            turns[-1]["content"] += f"\n\n{text}"
+        else:
+            turns.append({"role": role, "content": text})
+
+    calls: dict[str, ToolCall] = {}
+    for message in request.messages:
+        text = text_of(message)
+        if message["role"] == "tool":
+            call = calls.get(message.get("tool_call_id", ""))
+            source = f"{call.name}({call.arguments})" if call else "The tool"
+            say("user", f"{source} returned: {text}")
+        elif made := calls_in(message):
+            calls.update({call.id: call for call in made})
+            if request.tools:  # With none on offer, earlier calls would only invite imitation.
+                say("assistant", write_calls(made))
+        else:
+            say("system" if message["role"] == "developer" else message["role"], text)
+
+    if request.messages and request.messages[-1]["role"] == "tool":
+        say("user", "Use this to answer my question.")
+    if request.tools:
+        system = [turns.pop(0)["content"]] if turns and turns[0]["role"] == "system" else []
+        turns.insert(0, {"role": "system", "content": "\n\n".join([*system, describe_tools(request.tools)])})
+    return turns
+
+
+def text_of(message: Message) -> str:
+    content = message.get("content") or ""
+    if isinstance(content, str):
+        return content
+    for part in content:
+        if part["type"] != "text":
+            kind = {"image_url": "an image", "file": "a PDF or other file"}.get(part["type"], part["type"])
+            raise ModelError(f"this model reads only text, but was given {kind}.")
+    return "\n".join(part["text"] for part in content)
