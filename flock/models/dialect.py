@@ -32,6 +32,7 @@ _NAMES_FORMAT = re.compile(
     r"response.format|json.schema|json.object|json mode|structured output|output.format"
 )
 _BLAMES_SCHEMA = re.compile(r"invalid (json.)?schema|schema is (too|invalid)|\.schema\b|\bstrict\b")
+_LISTS_CHOICES = re.compile(r"(must|should) be (one of|['\"`])")
 _BLAMES_TOOL = re.compile(r"for (function|tool)|\btools[.\[]")
 
 
@@ -107,7 +108,7 @@ class Dialect:
                 self._form_by_schema[schema] = Form(form + 1)
                 log.info("{} refused the schema {}; asking less strictly", self._model, schema.name)
                 return True
-            if _NAMES_FORMAT.search(complaint) and (refuses or re.search("must be|should be", complaint)):
+            if _NAMES_FORMAT.search(complaint) and (refuses or _LISTS_CHOICES.search(complaint)):
                 self._form = max(self._form, Form.JSON_OBJECT, Form(form + 1))
                 log.info("{} refused the response format; putting the schema in the prompt", self._model)
                 return True

@@ -36,6 +36,8 @@ class Failure(ModelError):
         """True if no connection was made."""
         self.retry_after = retry_after
         """The seconds that the server asked us to wait."""
+        self.queued = False
+        """True for a 429 from a server that is answering other requests."""
 
 
 def dropped(detail: str) -> Failure:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import logging
 import os
 from collections.abc import Awaitable, Iterator
 from importlib import import_module
@@ -20,6 +21,8 @@ _QUIET_ENVIRONMENT = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_MODE": "PRODUCTION",
 }
+_EDITED = ("messages", "tools", "response_format")
+"""LiteLLM changes these in place, so it gets copies."""
 _NO_TIMEOUT = 86_400.0
 """`Model` keeps the time."""
 
@@ -36,6 +39,8 @@ def load_litellm() -> Any:
             f"LiteLLM cannot be imported ({error}): pip install litellm", affects_all=True
         ) from None
     litellm.suppress_debug_info = True
+    # Each new `asyncio.run` would draw this warning, about logging callbacks that Flock does not use.
+    logging.getLogger("LiteLLM").addFilter(lambda record: "event loop changed" not in str(record.msg))
     return litellm
 
 
@@ -51,7 +56,6 @@ class LiteLLMTransport:
         return await self._dialect.send(request, on_text, self._post)
 
     async def _post(self, body: Body, on_text: OnText | None) -> Reply:
-        # LiteLLM edits schemas and messages in place.
         arguments = {
             **body,
             **copy.deepcopy({key: body[key] for key in _EDITED if key in body}),
@@ -77,9 +81,6 @@ class LiteLLMTransport:
             message = _plain(self._litellm.stream_chunk_builder(thinking))["choices"][0]["message"]
             reply.extra = {**reply.extra, "thinking_blocks": message.get("thinking_blocks")}
         return reply
-
-
-_EDITED = ("messages", "tools", "response_format")
 
 
 def _plain(response: Any) -> Any:
@@ -124,6 +125,8 @@ def _failure_for(error: Exception) -> Failure:
         and "InvalidURL" not in kinds
     ):
         return dropped(str(causes[-1]) or type(causes[-1]).__name__)
+    if "ended before a finish_reason" in message:
+        return dropped("the stream stopped midway")
     if "LLM Provider NOT provided" in message:
         return Failure("no such provider; a name looks like 'anthropic/claude-sonnet-4-5'", affects_all=True)
     if any(

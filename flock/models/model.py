@@ -19,7 +19,7 @@ from flock.models.gate import Gate
 from flock.models.pacing import Pacer
 from flock.models.prices import Price, listed_price
 from flock.models.redaction import is_secret, public_url, redact, secrets_in
-from flock.models.retries import Listener, Retries, can_retry
+from flock.models.retries import Listener, can_retry, retry
 from flock.models.routes import Endpoint, Route, Transport, is_http_url
 from flock.models.tokens import estimate_input, estimate_output
 
@@ -161,8 +161,9 @@ class Model:
             if not self._max_retries:
                 raise
             first = failure
-        retries = Retries(self.name, self._max_retries, lambda: link.pacer.answers)
-        return await retries.run(first, lambda: self._attempt(link, request, listener))
+        return await retry(
+            self.name, self._max_retries, first, lambda: self._attempt(link, request, listener)
+        )
 
     async def _attempt(self, link: _Link, request: Request, listener: Listener | None) -> Reply:
         if listener:
@@ -173,8 +174,10 @@ class Model:
             try:
                 reply = await self._send(link, request, listener)
             except Failure as failure:
+                link.pacer.failed(sent_at, tokens)
                 if failure.status == 429 and can_retry(failure):
-                    link.pacer.refused(sent_at, tokens, failure.retry_after)
+                    link.pacer.slow_down(sent_at, failure.retry_after)
+                    failure.queued = not self._fallbacks and link.pacer.serves_others(sent_at)
                 # A host that has answered before is having a bad moment; one that never has is misnamed.
                 failure.affects_all |= failure.unreachable and not link.pacer.answers
                 secrets = (link.endpoint[1], *secrets_in(request.settings))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 import threading
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import deque
 from time import monotonic
 
@@ -13,17 +13,17 @@ from flock.models.gate import Gate
 from flock.models.retries import backoff
 
 _MEMORY = 70.0
-"""Seconds for which a 429 counts. Providers measure by the minute."""
-_TIMER_SLACK = 0.005
-"""Timers fire late. Letting the next request make up this much keeps a fast pace exact."""
+"""Seconds for which a 429 or a success counts. Providers measure by the minute."""
+_CATCH_UP = 0.1
+"""Timers fire late on a busy loop. Requests that are queueing may make up this many seconds."""
 
 
 class Pacer:
     """Spaces requests by `rpm`, by `tpm`, and by what the server's 429s have taught.
 
     A 429 pauses every caller. A second one starts a pace, at the rate that the server was seen to
-    accept. That rate climbs quickly until the next 429, then drops a little below where it was met
-    and creeps up again, much as TCP finds the width of a link.
+    accept. Each success then raises the rate by a step, and each 429 lowers it and shortens the
+    step, so that it settles just under the server's limit, much as TCP finds the width of a link.
     """
 
     def __init__(self, rpm: float | None = None, tpm: float | None = None) -> None:
@@ -34,14 +34,16 @@ class Pacer:
         self._line = Gate(1)
         self._lock = threading.Lock()
         self._last_turn = -math.inf
-        self._tokens_due = 0.0
-        self._admitted: deque[float] = deque(maxlen=4096)
+        self._tokens_due = -math.inf
+        self._accepted: deque[float] = deque(maxlen=4096)
+        """When each request left that has succeeded or is in flight."""
 
         self._rate = math.inf
-        self._searching = False
-        self._last_answer = -math.inf
+        self._ceiling = math.inf
+        """The rate that met the last 429; infinite during the first climb."""
+        self._step = 1.0
         self._paused_at = -math.inf
-        self._paused_until = 0.0
+        self._paused_until = -math.inf
         self._pause = 0.0
         self._fruitless_pauses = 0
 
@@ -51,9 +53,9 @@ class Pacer:
 
     async def wait_turn(self, tokens: int) -> float:
         """Wait until a request of about this size may leave, and return the time."""
-        if self._line.has_queue or self._try_turn(tokens):
+        if self._line.has_queue or self._try_turn(tokens, catch_up=0.0):
             async with self._line:
-                while delay := self._try_turn(tokens):
+                while delay := self._try_turn(tokens, _CATCH_UP):
                     await asyncio.sleep(min(delay, 0.25))  # Short, since the pace may change meanwhile.
         return monotonic()
 
@@ -61,56 +63,74 @@ class Pacer:
         """Note a success, and by how many tokens its estimate fell short."""
         with self._lock:
             self.answers += 1
-            self._last_answer = now = monotonic()
             self._fruitless_pauses = 0
             self._tokens_due += extra_tokens * self._token_gap
-            if now > self._paused_until + _MEMORY:
+            if monotonic() > self._paused_until + _MEMORY:
                 self._rate = math.inf
-            elif self._searching:
-                self._rate += min(1.0, self._rate / 5)
-            else:  # The longer a 429 stops everyone, the more slowly we approach the next.
-                self._rate += min(0.01 / max(self._pause, 0.05), self._rate / 50)
+            elif self._rate < math.inf:
+                # Creep the more slowly, the longer a 429 stops everyone; hurry if the old ceiling is gone.
+                creep = 0.01 / max(self._pause, 0.2)
+                step = max(self._step, creep, self._rate / self._ceiling - 1.1)
+                self._rate += min(step, 1.0) * min(self._rate / 5, 1.0)
 
-    def refused(self, sent_at: float, tokens: int, retry_after: float | None) -> None:
-        """Note a 429 for the request that left at `sent_at`."""
+    def failed(self, sent_at: float, tokens: int) -> None:
+        """Note that the request which left at `sent_at` was not served."""
+        with self._lock:
+            self._tokens_due -= tokens * self._token_gap
+            if position := bisect_right(self._accepted, sent_at):
+                del self._accepted[position - 1]
+
+    def slow_down(self, sent_at: float, retry_after: float | None) -> None:
+        """Note that the failure was a 429."""
         with self._lock:
             now = monotonic()
-            repeated = now < self._paused_until + _MEMORY and self._paused_until > 0
-            self._tokens_due -= tokens * self._token_gap
-            if self._admitted:
-                self._admitted.pop()
-            # Requests that were in flight together tell of one excess, not of many.
-            if sent_at >= self._paused_at:
+            repeated = now < self._paused_until + _MEMORY
+            if sent_at > self._paused_at:  # Requests in flight together tell of one excess, not of many.
                 self._fruitless_pauses += 1
                 self._paused_at = now
                 self._pause = backoff(self._fruitless_pauses) if retry_after is None else retry_after
-                if self._rate < math.inf:
-                    self._rate = max(self._rate * (0.75 if self._searching else 0.9), 1 / 60)
-                    self._searching = False
-                else:
-                    self._searching = True
+                self._lower_rate()
+            if repeated and self._ceiling == math.inf:
+                self._rate = self._accepted_rate() or math.inf
+            if not self._count(now - _MEMORY, now):
+                self._rate = math.inf  # Nothing gets through at any pace: let the queue fail, not trickle.
             self._paused_until = max(
                 self._paused_until, self._paused_at + self._pause, now + (retry_after or 0)
             )
-            if self._searching and repeated:
-                self._rate = self._accepted_rate()
-            elif self._rate < math.inf and now > self._last_answer + _MEMORY:
-                self._rate = math.inf  # Nothing gets through at any pace: let the queue fail, not trickle.
+
+    def serves_others(self, sent_at: float) -> bool:
+        """Whether a 429 only means a queue. A lone caller needs more proof of that than a crowd does."""
+        with self._lock:
+            # The latest requests may be about to be refused too.
+            recent = self._count(monotonic() - _MEMORY, sent_at - 0.25)
+            return recent >= (1 if self._line.has_queue else min(5, self.answers + 1))
+
+    def _lower_rate(self) -> None:
+        self._ceiling = self._rate
+        if self._rate == math.inf:
+            self._step = 1.0
+        elif self._fruitless_pauses == 1:
+            # A steep climb overshoots before the server objects, so what it accepted says more.
+            seen = max(self._accepted_rate(), self._rate / 3) if self._step > 0.1 else self._rate
+            self._rate = max(min(0.9 * self._rate, 0.95 * seen), 1 / 60)
+            self._step /= 8
 
     def _accepted_rate(self) -> float:
         span = max(self._pause, 1.0)
-        accepted = len(self._admitted) - bisect_left(self._admitted, self._paused_at - span)
-        return accepted / span or math.inf
+        return self._count(self._paused_at - span, math.inf) / span
 
-    def _try_turn(self, tokens: int) -> float:
+    def _count(self, start: float, end: float) -> int:
+        return max(bisect_left(self._accepted, end) - bisect_left(self._accepted, start), 0)
+
+    def _try_turn(self, tokens: int, catch_up: float) -> float:
         """Take the turn and return 0, or return how long it is until the turn is due."""
         with self._lock:
             now = monotonic()
             gap = max(self._fixed_gap, 1 / self._rate)
             due = max(self._last_turn + gap, self._tokens_due, self._paused_until)
-            if due > now:
+            if due - now > 1e-6:
                 return due - now
-            self._last_turn = due if now - due < _TIMER_SLACK else now
+            self._last_turn = max(due, now - catch_up)
             self._tokens_due = self._last_turn + tokens * self._token_gap
-            self._admitted.append(now)
+            self._accepted.append(now)
             return 0.0

@@ -26,52 +26,38 @@ def can_retry(error: BaseException) -> bool:
     return isinstance(error, Failure) and error.transient and (error.retry_after or 0) <= LONGEST_WAIT
 
 
-class Retries:
-    """The retries of one call whose first attempt has failed, which keeps tenacity off the usual path.
+async def retry(name: str, allowed: int, first: Failure, attempt: Callable[[], Awaitable[Reply]]) -> Reply:
+    """Go on with a call whose first attempt has failed. Starting here keeps tenacity off the usual path."""
+    from tenacity import AsyncRetrying, retry_if_exception
 
-    A 429 is not counted if the model has answered someone since the last attempt: the call is only
-    waiting its turn, and a busy batch would otherwise lose rows to bad luck.
-    """
+    replay, counted = [first], 0
 
-    def __init__(self, name: str, allowed: int, answers: Callable[[], int]) -> None:
-        self._name = name
-        self._allowed = allowed
-        self._answers = answers
-        self._answers_seen = answers()
-        self._counted = 0
+    async def next_attempt() -> Reply:
+        if replay:
+            raise replay.pop()
+        return await attempt()
 
-    async def run(self, first: Failure, attempt: Callable[[], Awaitable[Reply]]) -> Reply:
-        from tenacity import AsyncRetrying, retry_if_exception
+    def count(state: RetryCallState) -> None:
+        nonlocal counted
+        # Waiting one's turn is not failing: a busy batch would otherwise lose rows to bad luck.
+        counted += not _failure(state).queued or state.attempt_number > _FREE_RETRIES
 
-        replay = [first]
-
-        async def next_attempt() -> Reply:
-            if replay:
-                raise replay.pop()
-            return await attempt()
-
-        retrying = AsyncRetrying(
-            retry=retry_if_exception(can_retry),
-            after=self._count,
-            stop=lambda _: self._counted > self._allowed,
-            wait=self._wait,
-            before_sleep=lambda state: log.warning("{}: {}; trying again", self._name, _failure(state)),
-            reraise=True,
-        )
-        reply: Reply = await retrying(next_attempt)
-        return reply
-
-    def _count(self, state: RetryCallState) -> None:
-        seen, self._answers_seen = self._answers_seen, self._answers()
-        queued = _failure(state).status == 429 and self._answers_seen > seen
-        if not queued or state.attempt_number > _FREE_RETRIES:
-            self._counted += 1
-
-    def _wait(self, state: RetryCallState) -> float:
+    def wait(state: RetryCallState) -> float:
         failure = _failure(state)
         if failure.status == 429:
             return 0.0  # The pacer holds every caller, this one included.
-        return backoff(self._counted) if failure.retry_after is None else failure.retry_after
+        return backoff(max(counted, 1)) if failure.retry_after is None else failure.retry_after
+
+    retrying = AsyncRetrying(
+        retry=retry_if_exception(can_retry),
+        after=count,
+        stop=lambda _: counted > allowed,
+        wait=wait,
+        before_sleep=lambda state: log.warning("{}: {}; trying again", name, _failure(state)),
+        reraise=True,
+    )
+    reply: Reply = await retrying(next_attempt)
+    return reply
 
 
 class Listener:

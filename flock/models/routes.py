@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import os
 from dataclasses import dataclass, field
-from importlib import import_module
 from typing import Protocol
 from urllib.parse import urlsplit
 
@@ -85,8 +84,9 @@ class Route:
     async def connect(self, endpoint: Endpoint) -> Transport:
         base, key = endpoint
         if self.is_embedded:
-            embedded: Transport = import_module("flock.models.embedded").EmbeddedTransport(self.name)
-            return embedded
+            from flock.models.embedded import EmbeddedTransport
+
+            return EmbeddedTransport(self.name)
         if self.provider is None:
             from flock.models.litellm_bridge import LiteLLMTransport, load_litellm
 

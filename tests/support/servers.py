@@ -188,9 +188,7 @@ class _Server:
             if callable(self._script):
                 reply = self._script(body)
                 return answer(await reply if inspect.isawaitable(reply) else reply)
-            assert len(self.requests) <= len(self._script), (
-                f"request {len(self.requests)} has no reply"
-            )
+            assert len(self.requests) <= len(self._script), f"request {len(self.requests)} has no reply"
             return answer(self._script[len(self.requests) - 1])
         except Exception as fault:
             self._faults.append(fault)
@@ -242,16 +240,20 @@ class OpenAIServer(_Server):
             return f"data: {json.dumps(self._envelope(body, 'chat.completion.chunk', [choice]))}\n\n"
 
         yield event({"role": "assistant", "content": ""})
-        yield from (event({"content": piece}) for piece in _pieces(reply.text))
+        for number, piece in enumerate(_pieces(reply.text)):
+            entries = list(reply.logprobs[number : number + 1])
+            yield event(
+                {"content": piece}, logprobs={"content": entries, "refusal": None} if entries else None
+            )
         yield from (event({"refusal": piece}) for piece in _pieces(reply.refusal))
-        yield from (event({}, logprobs={"content": [entry], "refusal": None}) for entry in reply.logprobs)
         for index, (name, arguments) in enumerate(reply.calls):
             yield event({"tool_calls": [{"index": index, **self._call(index, name, "")}]})
             for piece in _pieces(arguments):
                 yield event({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
         yield event({}, reply.finish)
         if body.get("stream_options", {}).get("include_usage") and reply.usage:
-            yield f"data: {json.dumps(self._envelope(body, 'chat.completion.chunk', []) | self._usage(reply))}\n\n"
+            last = self._envelope(body, "chat.completion.chunk", []) | self._usage(reply)
+            yield f"data: {json.dumps(last)}\n\n"
         yield "data: [DONE]\n\n"
 
     def _call(self, index: int, name: str, arguments: str) -> Json:
