@@ -74,7 +74,11 @@ class LiteLLMTransport:
         finally:
             await response.aclose()
         # LiteLLM closes every stream with a finish reason, making one up if the provider sent none.
-        if not (response.received_finish_reason or response.intermittent_finish_reason):
+        if not (
+            response.received_finish_reason
+            or response.intermittent_finish_reason
+            or response.received_any_finish_reason
+        ):
             raise dropped("the stream stopped midway")
         reply = completion.reply(ended=True)
         if thinking and reply.tool_calls:

@@ -65,13 +65,11 @@ class Pacer:
             self.answers += 1
             self._fruitless_pauses = 0
             self._tokens_due += extra_tokens * self._token_gap
-            if monotonic() > self._paused_until + _MEMORY:
+            # Lifting the pace while a queue stands behind it would let the whole queue loose at once.
+            if monotonic() > self._paused_until + _MEMORY and not self._line.has_queue:
                 self._rate = math.inf
             elif self._rate < math.inf:
-                # Creep the more slowly, the longer a 429 stops everyone; hurry if the old ceiling is gone.
-                creep = 0.01 / max(self._pause, 0.2)
-                step = max(self._step, creep, self._rate / self._ceiling - 1.1)
-                self._rate += min(step, 1.0) * min(self._rate / 5, 1.0)
+                self._raise_rate()
 
     def failed(self, sent_at: float, tokens: int) -> None:
         """Note that the request which left at `sent_at` was not served."""
@@ -105,18 +103,27 @@ class Pacer:
             recent = self._count(monotonic() - _MEMORY, sent_at - 0.25)
             return recent >= (1 if self._line.has_queue else min(5, self.answers + 1))
 
+    def _raise_rate(self) -> None:
+        # Well past the old ceiling the limit must have moved, so the climb grows steep again.
+        climb = min(max(self._step, self._rate / self._ceiling - 1.1), 1.0) * min(self._rate / 5, 1.0)
+        # The longer a 429 stops everyone, the more slowly we approach the next.
+        creep = min(0.01 / max(self._pause, 0.2), self._rate / 50)
+        self._rate += max(climb, creep)
+
     def _lower_rate(self) -> None:
         self._ceiling = self._rate
         if self._rate == math.inf:
             self._step = 1.0
         elif self._fruitless_pauses == 1:
             # A steep climb overshoots before the server objects, so what it accepted says more.
-            seen = max(self._accepted_rate(), self._rate / 3) if self._step > 0.1 else self._rate
+            seen = (
+                max(self._accepted_rate(3 / self._rate), self._rate / 3) if self._step > 0.1 else self._rate
+            )
             self._rate = max(min(0.9 * self._rate, 0.95 * seen), 1 / 60)
             self._step /= 8
 
-    def _accepted_rate(self) -> float:
-        span = max(self._pause, 1.0)
+    def _accepted_rate(self, shortest_span: float = 0.0) -> float:
+        span = max(self._pause, 1.0, shortest_span)
         return self._count(self._paused_at - span, math.inf) / span
 
     def _count(self, start: float, end: float) -> int:

@@ -141,6 +141,13 @@ def test_a_limit_by_the_minute_loses_no_row(simulate, advice):
     assert arrivals[-1] <= 1.25 * 600
 
 
+@pytest.mark.parametrize("advice", ADVICE)
+def test_a_few_requests_a_minute_lose_no_row(simulate, advice):
+    wait = token_bucket(0.1, 3)
+    arrivals = simulate(batch(60, 16), lambda: (delay := wait()) and ADVICE[advice](delay), latency=0.5)
+    assert arrivals[-1] <= 1.25 * 570
+
+
 def test_one_429_pauses_every_caller_and_then_costs_nothing(simulate):
     async def main(model):
         first = asyncio.create_task(model.complete(ask()))
