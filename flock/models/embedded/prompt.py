@@ -31,7 +31,7 @@ def plain_messages(request: Request) -> list[Message]:
             say("system" if message["role"] == "developer" else message["role"], text)
 
     if request.messages and request.messages[-1]["role"] == "tool":
-        say("user", "Use this to answer my question.")
+        say("user", "Now tell me the answer in plain words, based on what was returned.")
     if request.tools:
         system = [turns.pop(0)["content"]] if turns and turns[0]["role"] == "system" else []
         turns.insert(0, {"role": "system", "content": "\n\n".join([*system, describe_tools(request.tools)])})

@@ -83,7 +83,10 @@ class Worker:
                 self._server = load_server(weights)
             # Progress reports give `forward` the chance to stop in the middle of a long prompt too.
             streaming = {"stream": True, "stream_options": {"include_usage": True}, "return_progress": True}
-            self._server.handle_chat_completions(job.body | streaming, forward)
+            try:
+                self._server.handle_chat_completions(job.body | streaming, forward)
+            except (ValueError, TypeError, RuntimeError) as error:  # Some bad requests raise instead.
+                job.deliver({"error": {"message": str(error)}})
         job.deliver(None)
 
     def _unload(self) -> None:
