@@ -1,0 +1,8 @@
+"""Ready-made agents."""
+
+from flock.agents.handoff import HandoffAgent
+from flock.agents.human import HumanAgent
+from flock.agents.map import MapAgent
+from flock.agents.parallel import ParallelAgent
+
+__all__ = ["HandoffAgent", "HumanAgent", "MapAgent", "ParallelAgent"]

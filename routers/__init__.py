@@ -1,0 +1,23 @@
+"""The built-in routers. Join any two with `|`."""
+
+from flock.routers.agent import AgentRouter, AgentRouterConfig
+from flock.routers.conditional import ConditionalRouter, ConditionalRouterConfig
+from flock.routers.default import DefaultRouter, DefaultRouterConfig
+from flock.routers.feedback import FeedbackRetryRouter, FeedbackRetryRouterConfig
+from flock.routers.list_generator import IterativeListGeneratorRouter, IterativeListGeneratorRouterConfig
+from flock.routers.llm import LLMRouter, LLMRouterConfig
+
+__all__ = [
+    "AgentRouter",
+    "AgentRouterConfig",
+    "ConditionalRouter",
+    "ConditionalRouterConfig",
+    "DefaultRouter",
+    "DefaultRouterConfig",
+    "FeedbackRetryRouter",
+    "FeedbackRetryRouterConfig",
+    "IterativeListGeneratorRouter",
+    "IterativeListGeneratorRouterConfig",
+    "LLMRouter",
+    "LLMRouterConfig",
+]

@@ -72,7 +72,7 @@ class Reply:
     refusal: str | None = None
     truncated: bool = False
     """True if the token limit cut the reply off."""
-    usage: Usage = Usage(calls=1)  # noqa: RUF009
+    usage: Usage = Usage(calls=1)
     model: str = ""
     """The model that answered, which may be a fallback."""
     logprobs: Sequence[Mapping[str, Any]] = ()

@@ -17,6 +17,8 @@ class FlockError(Exception):
 
     run: Run | None = None
     """The run so far, or None if nothing had started."""
+    affects_all = False
+    """True if any other run would fail too (a bad key, an unknown model), which stops a batch."""
 
 
 class WiringError(FlockError, ValueError):
@@ -51,7 +53,6 @@ class ModelError(FlockError):
         self.status = status
         """The HTTP status, if the server answered."""
         self.affects_all = affects_all
-        """True if any other request would fail too (a bad key, an unknown model), which stops a batch."""
 
 
 class ReplyError(ModelError, OutputError):
@@ -94,3 +95,8 @@ def explain(error: ValidationError) -> str:
 
 def shorten(text: str, limit: int = 300) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def stops_the_run(error: BaseException) -> bool:
+    """Whether no error edge, tool loop or fan-out may treat this as one agent's own failure."""
+    return isinstance(error, LimitError | JournalError)

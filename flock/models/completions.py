@@ -103,9 +103,7 @@ class StreamedCompletion:
         function = part.get("function") or {}
         call = self._call_at.get(part.get("index"))
         # Some servers give every call the same index, or none; a new id with a name starts a new call.
-        if call is None or (
-            function.get("name") and call["name"] and (part.get("id") or call["id"]) != call["id"]
-        ):
+        if call is None or (function.get("name") and call["name"] and (part.get("id") or call["id"]) != call["id"]):
             call = self._call_at[part.get("index")] = {"id": "", "name": "", "arguments": []}
             self._calls.append(call)
         call["id"] = call["id"] or part.get("id")

@@ -27,9 +27,7 @@ class _AnnouncedModel(Model):
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
         if not self._announced:
             self._announced = True
-            print(
-                f"Using the embedded model {self.name}; set FLOCK_MODEL to choose another.", file=sys.stderr
-            )
+            print(f"Using the embedded model {self.name}; set FLOCK_MODEL to choose another.", file=sys.stderr)
         return await super().complete(request, on_text)
 
 

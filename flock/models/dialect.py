@@ -28,9 +28,7 @@ _REFUSES = re.compile(
     r"|unrecogni[sz]ed|unknown (param|field|name|arg|variant)|unexpected (keyword|field|param)|deprecated"
     r"|unavailable|only the default|may only be|cannot both|extra_forbidden"
 )
-_NAMES_FORMAT = re.compile(
-    r"response.format|json.schema|json.object|json mode|structured output|output.format"
-)
+_NAMES_FORMAT = re.compile(r"response.format|json.schema|json.object|json mode|structured output|output.format")
 _BLAMES_SCHEMA = re.compile(r"invalid (json.)?schema|schema is (too|invalid)|\.schema\b|\bstrict\b")
 _LISTS_CHOICES = re.compile(r"(must|should) be (one of|['\"`])")
 _BLAMES_TOOL = re.compile(r"for (function|tool)|\btools[.\[]")
@@ -147,9 +145,7 @@ def _ask_for(schema: Schema, form: Form, messages: Sequence[Message]) -> Body:
         return {"response_format": {"type": "json_schema", "json_schema": wanted}}
 
     text = json.dumps(with_root_inlined(schema.json), ensure_ascii=False, separators=(",", ":"))
-    body: Body = {
-        "messages": _instructed(messages, f"Answer with one JSON object that fits this schema:\n{text}")
-    }
+    body: Body = {"messages": _instructed(messages, f"Answer with one JSON object that fits this schema:\n{text}")}
     if form is Form.JSON_OBJECT:
         body["response_format"] = {"type": "json_object"}
     return body

@@ -35,9 +35,7 @@ def load_litellm() -> Any:
     try:
         litellm: Any = import_module("litellm")
     except ImportError as error:
-        raise Failure(
-            f"LiteLLM cannot be imported ({error}): pip install litellm", affects_all=True
-        ) from None
+        raise Failure(f"LiteLLM cannot be imported ({error}): pip install litellm", affects_all=True) from None
     litellm.suppress_debug_info = True
     # Each new `asyncio.run` would draw this warning, about logging callbacks that Flock does not use.
     logging.getLogger("LiteLLM").addFilter(lambda record: "event loop changed" not in str(record.msg))
@@ -117,26 +115,15 @@ def _failure_for(error: Exception) -> Failure:
         response = getattr(cause, "response", None)
         if type(cause).__name__.endswith("HTTPStatusError") and response is not None:
             return http_failure(response.status_code, _text_of(response) or message, response.headers)
-    if (
-        kinds & {"ClientConnectorError", "ConnectError", "ConnectTimeout"}
-        and "ServerDisconnectedError" not in kinds
-    ):
-        return Failure(
-            f"could not connect ({causes[-1]})", unreachable=True, transient="SSLError" not in kinds
-        )
-    if (
-        kinds & {"ClientError", "TransportError", "ConnectionError", "TimeoutError"}
-        and "InvalidURL" not in kinds
-    ):
+    if kinds & {"ClientConnectorError", "ConnectError", "ConnectTimeout"} and "ServerDisconnectedError" not in kinds:
+        return Failure(f"could not connect ({causes[-1]})", unreachable=True, transient="SSLError" not in kinds)
+    if kinds & {"ClientError", "TransportError", "ConnectionError", "TimeoutError"} and "InvalidURL" not in kinds:
         return dropped(str(causes[-1]) or type(causes[-1]).__name__)
     if "ended before a finish_reason" in message:
         return dropped("the stream stopped midway")
     if "LLM Provider NOT provided" in message:
         return Failure("no such provider; a name looks like 'anthropic/claude-sonnet-4-5'", affects_all=True)
-    if any(
-        sign in message.lower()
-        for sign in ("missing credentials", "api_key client option", "api key is required")
-    ):
+    if any(sign in message.lower() for sign in ("missing credentials", "api_key client option", "api key is required")):
         return Failure(message, affects_all=True)
     status = getattr(error, "status_code", None)
     if not isinstance(status, int) or type(error).__name__ == "APIConnectionError":

@@ -86,8 +86,7 @@ class Model:
             fits = value is None or (_is_number(value, whole=True) and value > 0)
             self._require(fits, f"{label} must be a whole number above 0")
         self._require(
-            price is None
-            or (isinstance(price, tuple | list) and len(price) == 2 and all(map(_is_number, price))),
+            price is None or (isinstance(price, tuple | list) and len(price) == 2 and all(map(_is_number, price))),
             "price must be (input, output), in US dollars per million tokens",
         )
         self._require(fallbacks is None or isinstance(fallbacks, list | tuple), "fallbacks must be a list")
@@ -152,18 +151,14 @@ class Model:
         if self._fallbacks and not self._max_retries and link.pacer.is_paused:
             raise Failure("still rate-limited", status=429)
         if self._settings:
-            request = Request(
-                request.messages, request.schema, request.tools, {**self._settings, **request.settings}
-            )
+            request = Request(request.messages, request.schema, request.tools, {**self._settings, **request.settings})
         try:
             return await self._attempt(link, request, listener)
         except Failure as failure:
             if not self._max_retries:
                 raise
             first = failure
-        return await retry(
-            self.name, self._max_retries, first, lambda: self._attempt(link, request, listener)
-        )
+        return await retry(self.name, self._max_retries, first, lambda: self._attempt(link, request, listener))
 
     async def _attempt(self, link: _Link, request: Request, listener: Listener | None) -> Reply:
         if listener:

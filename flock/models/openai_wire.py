@@ -89,14 +89,10 @@ class OpenAITransport:
     ) -> aiohttp.ClientResponse:
         proxy = pool.proxy_for(*self._origin) if self._use_proxy else None
         if proxy and not proxy.startswith(("http://", "https://")):
-            raise Failure(
-                f"only HTTP proxies are supported, and the environment names {proxy}", affects_all=True
-            )
+            raise Failure(f"only HTTP proxies are supported, and the environment names {proxy}", affects_all=True)
         try:
             data = _encode(body).encode()
-            return await session.post(
-                self._url, data=data, headers=headers, proxy=proxy, allow_redirects=False
-            )
+            return await session.post(self._url, data=data, headers=headers, proxy=proxy, allow_redirects=False)
         except aiohttp.ClientSSLError:  # A bad certificate is a ValueError too.
             raise
         except (TypeError, ValueError) as error:

@@ -92,9 +92,7 @@ class Pacer:
                 self._rate = self._accepted_rate() or math.inf
             if not self._count(now - _MEMORY, now):
                 self._rate = math.inf  # Nothing gets through at any pace: let the queue fail, not trickle.
-            self._paused_until = max(
-                self._paused_until, self._paused_at + self._pause, now + (retry_after or 0)
-            )
+            self._paused_until = max(self._paused_until, self._paused_at + self._pause, now + (retry_after or 0))
 
     def serves_others(self, sent_at: float) -> bool:
         """Whether a 429 only means a queue. A lone caller needs more proof of that than a crowd does."""
@@ -116,9 +114,7 @@ class Pacer:
             self._step = 1.0
         elif self._fruitless_pauses == 1:
             # A steep climb overshoots before the server objects, so what it accepted says more.
-            seen = (
-                max(self._accepted_rate(3 / self._rate), self._rate / 3) if self._step > 0.1 else self._rate
-            )
+            seen = max(self._accepted_rate(3 / self._rate), self._rate / 3) if self._step > 0.1 else self._rate
             self._rate = max(min(0.9 * self._rate, 0.95 * seen), 1 / 60)
             self._step /= 8
 

@@ -13,8 +13,7 @@ from urllib.parse import urlsplit
 import aiohttp
 
 _PROXY_VARIABLES = {
-    scheme: (f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
-    for scheme in ("http", "https")
+    scheme: (f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY") for scheme in ("http", "https")
 }
 
 _Keeper = AsyncGenerator[aiohttp.ClientSession, None]

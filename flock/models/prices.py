@@ -36,11 +36,7 @@ class Price:
             if usage.input_tokens > tokens:
                 return price.of(usage)
         cached = min(usage.cached_tokens, usage.input_tokens)
-        return (
-            (usage.input_tokens - cached) * self.input
-            + cached * self.cached
-            + usage.output_tokens * self.output
-        )
+        return (usage.input_tokens - cached) * self.input + cached * self.cached + usage.output_tokens * self.output
 
 
 def listed_price(name: str) -> Price | None:
@@ -68,11 +64,7 @@ def table_entry(name: str) -> Mapping[str, Any]:
 
 def table_path() -> Path | None:
     spec = find_spec("litellm")
-    path = (
-        Path(spec.origin).with_name("model_prices_and_context_window_backup.json")
-        if spec and spec.origin
-        else None
-    )
+    path = Path(spec.origin).with_name("model_prices_and_context_window_backup.json") if spec and spec.origin else None
     return path if path and path.is_file() else None
 
 

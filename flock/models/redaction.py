@@ -8,9 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-_SECRET_NAME = re.compile(
-    r"(^|[_-])(api_?key|key|secret|token|password|credentials?|headers)$", re.IGNORECASE
-)
+_SECRET_NAME = re.compile(r"(^|[_-])(api_?key|key|secret|token|password|credentials?|headers)$", re.IGNORECASE)
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s@]+@")
 _MASK = "[redacted]"
 
@@ -31,9 +29,7 @@ def secrets_in(settings: Mapping[str, Any]) -> Iterator[str]:
 def redact(text: str, secrets: Iterable[str | None]) -> str:
     """Mask the given secrets, those in the environment, and logins in URLs."""
     known = {secret.strip() for secret in (*secrets, *secrets_in(os.environ)) if secret and secret.strip()}
-    for secret in sorted(known | {quote(secret, safe="", errors="replace") for secret in known}, key=len)[
-        ::-1
-    ]:
+    for secret in sorted(known | {quote(secret, safe="", errors="replace") for secret in known}, key=len)[::-1]:
         # A placeholder such as "x" must not blank that letter in every word.
         pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"
         text = re.sub(pattern, _MASK, text)

@@ -31,9 +31,7 @@ class _Provider:
 
 
 _DIRECT = {
-    "openai": _Provider(
-        "OPENAI_API_KEY", ("OPENAI_BASE_URL", "OPENAI_API_BASE"), "https://api.openai.com/v1"
-    ),
+    "openai": _Provider("OPENAI_API_KEY", ("OPENAI_BASE_URL", "OPENAI_API_BASE"), "https://api.openai.com/v1"),
     "cerebras": _Provider("CEREBRAS_API_KEY", ("CEREBRAS_API_BASE",), "https://api.cerebras.ai/v1"),
     "groq": _Provider("GROQ_API_KEY", ("GROQ_API_BASE",), "https://api.groq.com/openai/v1"),
     "openrouter": _Provider("OPENROUTER_API_KEY", ("OPENROUTER_API_BASE",), "https://openrouter.ai/api/v1"),

@@ -49,9 +49,7 @@ def _split_quoted(line: str, separator: str, number: int, more: Iterator[tuple[i
     return cells
 
 
-def _read_to_closing_quote(
-    line: str, start: int, number: int, more: Iterator[tuple[int, str]]
-) -> tuple[str, str, int]:
+def _read_to_closing_quote(line: str, start: int, number: int, more: Iterator[tuple[int, str]]) -> tuple[str, str, int]:
     """The quoted text, the line on which it closes, and the position after the quote."""
     parts, size = [], 0
     while (text := _QUOTED_TEXT.match(line, start)) and size <= MAX_QUOTED_CELL:
@@ -62,8 +60,7 @@ def _read_to_closing_quote(
             raise _unclosed(number)
         start, line, size = 0, following[1].removesuffix("\n"), size + len(text[0]) + 1
     raise InputError(
-        f"Line {number}: a quoted cell runs past {MAX_QUOTED_CELL:,} characters. "
-        "Close its quote, or shorten it."
+        f"Line {number}: a quoted cell runs past {MAX_QUOTED_CELL:,} characters. Close its quote, or shorten it."
     )
 
 

@@ -26,9 +26,7 @@ def json_line(row: Mapping[str, Any]) -> str:
 
 
 @contextmanager
-def write_rows(
-    path: str | PathLike[str], columns: Sequence[str]
-) -> Iterator[Callable[[Mapping[str, Any]], None]]:
+def write_rows(path: str | PathLike[str], columns: Sequence[str]) -> Iterator[Callable[[Mapping[str, Any]], None]]:
     """Gives a function that writes and flushes one row, in the format that the suffix names.
 
     CSV and TSV hold exactly `columns`; JSON Lines holds each row's own keys. Raises `InputError` for an

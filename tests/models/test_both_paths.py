@@ -76,9 +76,7 @@ async def test_parallel_tool_calls_keep_their_arguments_as_written(name, on_text
     ids=["refused", "truncated", "null", "empty"],
 )
 async def test_an_unusable_answer_is_still_a_reply_after_one_request(name, on_text, sent, expected):
-    if on_text and name.startswith(
-        "litellm/"
-    ):  # LiteLLM discards a streamed refusal, leaving an empty reply.
+    if on_text and name.startswith("litellm/"):  # LiteLLM discards a streamed refusal, leaving an empty reply.
         expected = (expected[0], None, expected[2])
     with OpenAIServer([sent]) as server:
         reply = await server.model(name).complete(ask(schema=VERDICT), on_text)

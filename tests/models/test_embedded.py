@@ -33,9 +33,7 @@ ADDED = [
     {
         "role": "assistant",
         "content": None,
-        "tool_calls": [
-            {"id": "1", "type": "function", "function": {"name": "add", "arguments": '{"a": 2, "b": 3}'}}
-        ],
+        "tool_calls": [{"id": "1", "type": "function", "function": {"name": "add", "arguments": '{"a": 2, "b": 3}'}}],
     },
     {"role": "tool", "tool_call_id": "1", "content": "5"},
 ]

@@ -46,9 +46,7 @@ except KeyboardInterrupt:
 @pytest.fixture(scope="module")
 def weights():
     constants.HF_HUB_DISABLE_TELEMETRY = True
-    return Path(
-        snapshot_download(REPO, allow_patterns=["config.json", "tokenizer*.json", "model.safetensors"])
-    )
+    return Path(snapshot_download(REPO, allow_patterns=["config.json", "tokenizer*.json", "model.safetensors"]))
 
 
 @pytest.fixture
@@ -62,9 +60,7 @@ def absent_hub():
 def program(source, tokens=8, **variables):
     command = [sys.executable, "-c", PROGRAM, f"local/{source}", str(tokens)]
     env = os.environ | {"FLOCK_THREADS": "1", "NO_PROXY": "127.0.0.1"} | variables
-    with subprocess.Popen(
-        command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    ) as child:
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as child:
         try:
             yield child
         finally:
@@ -97,9 +93,7 @@ def test_tokens_match_the_original_tokenizer_and_the_port_needs_its_key(weights,
 
     def tokenize(text, key="key"):
         body = json.dumps({"content": text, "add_special": True}).encode()
-        request = HttpRequest(
-            f"{server.listening_address}/tokenize", body, {"Authorization": f"Bearer {key}"}
-        )
+        request = HttpRequest(f"{server.listening_address}/tokenize", body, {"Authorization": f"Bearer {key}"})
         with build_opener(ProxyHandler({})).open(request) as response:
             return json.load(response)["tokens"]
 

@@ -81,9 +81,7 @@ async def test_truncation_and_refusal(on_text):
 
 
 async def test_overload_is_retried_and_a_bad_key_is_not(on_text):
-    with AnthropicServer(
-        [http_error(529, "Overloaded"), http_error(401, f"invalid x-api-key {KEY}")]
-    ) as server:
+    with AnthropicServer([http_error(529, "Overloaded"), http_error(401, f"invalid x-api-key {KEY}")]) as server:
         error = await failure_of(server.model(), on_text=on_text)
     assert (error.status, error.affects_all, len(server.requests)) == (401, True, 2)
     assert "invalid x-api-key" in str(error)

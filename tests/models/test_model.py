@@ -25,11 +25,7 @@ from flock.models.routes import Route
         *({"price": price} for price in (1, (1,), (1, -1), "12")),
         *({"fallbacks": fallbacks} for fallbacks in ("openai/b", [3])),
         *({"extra": extra} for extra in ([], {"model": "other"}, {"num_retries": 3})),
-        *(
-            {key: value}
-            for key in ("timeout", "rpm", "tpm", "max_concurrency", "max_tokens")
-            for value in (0, "1")
-        ),
+        *({key: value} for key in ("timeout", "rpm", "tpm", "max_concurrency", "max_tokens") for value in (0, "1")),
         {"temperature": float("nan")},
         {"api_key": 123},
     ],
@@ -57,9 +53,7 @@ def test_which_client_serves_a_name(name, direct):
     assert (Route.to(name, None, None).provider is not None) == direct
 
 
-@pytest.mark.parametrize(
-    ("name", "hint"), [("gpt-4o", "OPENAI_API_KEY"), ("lm_studio/x", "LM_STUDIO_API_BASE")]
-)
+@pytest.mark.parametrize(("name", "hint"), [("gpt-4o", "OPENAI_API_KEY"), ("lm_studio/x", "LM_STUDIO_API_BASE")])
 async def test_a_missing_setting_is_named_before_any_request(monkeypatch, name, hint):
     monkeypatch.delattr("flock.models.openai_wire.OpenAITransport")
     error = await failure_of(Model(name))
@@ -136,9 +130,7 @@ def test_max_concurrency_is_shared_by_threads():
 
     with OpenAIServer(lambda _: delayed(0.01, "ok")) as server, ThreadPoolExecutor(4) as threads:
         model = server.model(max_concurrency=2)
-        replies = [
-            reply for some in threads.map(lambda _: asyncio.run(calls(model)), range(4)) for reply in some
-        ]
+        replies = [reply for some in threads.map(lambda _: asyncio.run(calls(model)), range(4)) for reply in some]
     assert len(replies) == 24
     assert server.peak_in_flight <= 2
 

@@ -37,9 +37,7 @@ async def test_requests_fit_the_types_generated_from_openais_api_description():
     ]
     schema = Schema("my.agent output", VERDICT.json, "A verdict")
     with OpenAIServer() as server:
-        await server.model(temperature=0, max_tokens=9).complete(
-            ask(parts, schema=schema, tools=[ADD]), print
-        )
+        await server.model(temperature=0, max_tokens=9).complete(ask(parts, schema=schema, tools=[ADD]), print)
     [sent] = server.requests
     published = closed(TypeAdapter(CompletionCreateParamsStreaming).json_schema())
     jsonschema.validate(sent, published)
@@ -88,17 +86,13 @@ async def test_a_retried_stream_repeats_no_text_unless_it_differs(second, expect
 
 
 async def test_an_error_inside_a_stream_is_an_error():
-    body = (
-        'data: {"choices":[{"delta":{"content":"a"}}]}\n\ndata: {"error":{"message":"Boom","code":502}}\n\n'
-    )
+    body = 'data: {"choices":[{"delta":{"content":"a"}}]}\n\ndata: {"error":{"message":"Boom","code":502}}\n\n'
     with OpenAIServer([Answer(body=body + "data: [DONE]\n\n", headers=STREAM)]) as server:
         error = await failure_of(server.model(max_retries=0), on_text=[].append)
     assert (error.status, "Boom" in str(error)) == (502, True)
 
 
-@pytest.mark.parametrize(
-    "body", ["<html>Welcome</html>", "[]", '{"choices": []}', "[" * 100_000], ids=range(4)
-)
+@pytest.mark.parametrize("body", ["<html>Welcome</html>", "[]", '{"choices": []}', "[" * 100_000], ids=range(4))
 async def test_a_reply_that_is_no_completion_points_at_api_base(body):
     with OpenAIServer([Answer(body=body)]) as server:
         message = str(await failure_of(server.model()))

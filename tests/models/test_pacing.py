@@ -197,9 +197,7 @@ def test_a_wait_can_be_cancelled(simulate, status):
         assert now() == pytest.approx(1)
         await model.complete(ask())
 
-    assert (
-        len(simulate(main, in_turn(http_failure(status, "", {"Retry-After": "60"})), max_concurrency=1)) == 2
-    )
+    assert len(simulate(main, in_turn(http_failure(status, "", {"Retry-After": "60"})), max_concurrency=1)) == 2
 
 
 def test_rpm_spaces_requests_evenly(simulate):

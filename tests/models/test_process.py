@@ -53,8 +53,7 @@ for _ in range(3):
     loop.close()
 """,
     "background loop": BACKGROUND + "wait(call())",
-    "background loop shut down": BACKGROUND
-    + "atexit.register(lambda: wait(loop.shutdown_asyncgens())); wait(call())",
+    "background loop shut down": BACKGROUND + "atexit.register(lambda: wait(loop.shutdown_asyncgens())); wait(call())",
 }
 
 

@@ -81,11 +81,7 @@ def test_a_reference_with_a_description_is_inlined():
 def test_a_recursive_model_has_its_fields_on_top():
     schema = schema_of(Tree)
     strict = strict_schema(schema)
-    assert (
-        list(strict["properties"])
-        == list(with_root_inlined(schema.json)["properties"])
-        == list(Tree.model_fields)
-    )
+    assert list(strict["properties"]) == list(with_root_inlined(schema.json)["properties"]) == list(Tree.model_fields)
     assert_strict(strict, strict)
     leaf = {"name": "leaf", "children": [], "parent": None}
     jsonschema.validate({"name": "root", "children": [leaf], "parent": {**leaf, "parent": leaf}}, strict)

@@ -33,9 +33,7 @@ def test_events_survive_any_cutting_and_line_ending(events, newline, mark, cuts)
 
 
 @seeded
-@given(
-    st.lists(st.sampled_from([b"data", b":", b" ", b"\r", b"\n", b"\xc3", b"\xa9", b"\xff"])).map(b"".join)
-)
+@given(st.lists(st.sampled_from([b"data", b":", b" ", b"\r", b"\n", b"\xc3", b"\xa9", b"\xff"])).map(b"".join))
 def test_garbage_reads_the_same_whole_or_byte_by_byte(wire):
     assert parse(wire, range(len(wire))) == parse(wire, [])
 
@@ -43,9 +41,7 @@ def test_garbage_reads_the_same_whole_or_byte_by_byte(wire):
 _KEYS = "choices message delta content tool_calls function name usage prompt_tokens logprobs error index type"
 _VALUES = st.recursive(
     st.none() | st.integers(0, 1) | st.just("text"),
-    lambda inner: (
-        st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(_KEYS.split()), inner, max_size=3)
-    ),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(_KEYS.split()), inner, max_size=3),
     max_leaves=8,
 )
 

@@ -31,14 +31,10 @@ ADD = Schema(
 
 
 def ask(content: Any = "Hello", **fields: Any) -> Request:
-    return Request(
-        [{"role": "system", "content": "Be brief."}, {"role": "user", "content": content}], **fields
-    )
+    return Request([{"role": "system", "content": "Be brief."}, {"role": "user", "content": content}], **fields)
 
 
-async def failure_of(
-    model: ChatModel, request: Request | None = None, on_text: OnText | None = None
-) -> ModelError:
+async def failure_of(model: ChatModel, request: Request | None = None, on_text: OnText | None = None) -> ModelError:
     with pytest.raises(ModelError) as caught:
         await model.complete(request or ask(), on_text)
     return caught.value

@@ -123,9 +123,7 @@ class _Server:
     default_model: str
     base_path: str
 
-    def __init__(
-        self, script: Sequence[Any] | Callable[[Json], Any] = fill_schema, *, streams: bool = True
-    ) -> None:
+    def __init__(self, script: Sequence[Any] | Callable[[Json], Any] = fill_schema, *, streams: bool = True) -> None:
         self.requests: list[Json] = []
         self.headers: list[Mapping[str, str]] = []
         self.urls: list[str] = []
@@ -144,9 +142,7 @@ class _Server:
         self.origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
         self.url = self.origin + self.base_path
         started = threading.Event()
-        self._thread = threading.Thread(
-            target=asyncio.run, args=[self._serve(listener, started)], daemon=True
-        )
+        self._thread = threading.Thread(target=asyncio.run, args=[self._serve(listener, started)], daemon=True)
         self._thread.start()
         assert started.wait(30), "the server did not start"
         return self
@@ -242,9 +238,7 @@ class OpenAIServer(_Server):
         yield event({"role": "assistant", "content": ""})
         for number, piece in enumerate(_pieces(reply.text)):
             entries = list(reply.logprobs[number : number + 1])
-            yield event(
-                {"content": piece}, logprobs={"content": entries, "refusal": None} if entries else None
-            )
+            yield event({"content": piece}, logprobs={"content": entries, "refusal": None} if entries else None)
         yield from (event({"refusal": piece}) for piece in _pieces(reply.refusal))
         for index, (name, arguments) in enumerate(reply.calls):
             yield event({"tool_calls": [{"index": index, **self._call(index, name, "")}]})
@@ -313,9 +307,7 @@ class AnthropicServer(_Server):
                 deltas = [{"type": "text_delta", "text": piece} for piece in _pieces(block["text"])]
             elif block["type"] == "thinking":
                 empty = {"thinking": "", "signature": ""}
-                deltas = [
-                    {"type": "thinking_delta", "thinking": piece} for piece in _pieces(block["thinking"])
-                ]
+                deltas = [{"type": "thinking_delta", "thinking": piece} for piece in _pieces(block["thinking"])]
                 deltas.append({"type": "signature_delta", "signature": block["signature"]})
             else:
                 empty, pieces = {"input": {}}, _pieces(json.dumps(block["input"]))

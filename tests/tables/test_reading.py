@@ -70,9 +70,7 @@ def test_one_column_keeps_separators_and_quotes(read):
 
 
 def test_other_columns_are_kept(read):
-    assert values(read(",Text,Note,Note\n0,a,b,c\n")) == [
-        {"column 1": "0", "text": "a", "Note": "b", "Note (2)": "c"}
-    ]
+    assert values(read(",Text,Note,Note\n0,a,b,c\n")) == [{"column 1": "0", "text": "a", "Note": "b", "Note (2)": "c"}]
 
 
 def test_empty_optional_cells_are_absent_unless_text(read):

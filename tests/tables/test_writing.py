@@ -106,6 +106,4 @@ def test_written_rows_read_back_the_same(tmp_path, suffix):
         with write_rows(path, list(fields)) as write:
             for row in rows:
                 write(row)
-        assert [(row.values, row.error) for row in read_rows(path, fields, fields)] == [
-            (row, None) for row in rows
-        ]
+        assert [(row.values, row.error) for row in read_rows(path, fields, fields)] == [(row, None) for row in rows]

@@ -16,9 +16,7 @@ MAX_CALLS_AT_ONCE = 8
 
 
 def describe_tools(tools: Sequence[Schema]) -> str:
-    offered = [
-        {"name": tool.name, "description": tool.description, "parameters": tool.json} for tool in tools
-    ]
+    offered = [{"name": tool.name, "description": tool.description, "parameters": tool.json} for tool in tools]
     return (
         "You have access to the following tools:\n"
         f"<tools>{json.dumps(offered, ensure_ascii=False)}</tools>\n\n"
@@ -40,9 +38,7 @@ def calls_grammar(tools: Sequence[Schema]) -> str:
 
 def read_calls(text: str) -> list[ToolCall]:
     return [
-        ToolCall(
-            f"call_{secrets.token_hex(6)}", call["name"], json.dumps(call["arguments"], ensure_ascii=False)
-        )
+        ToolCall(f"call_{secrets.token_hex(6)}", call["name"], json.dumps(call["arguments"], ensure_ascii=False))
         for call in json.loads(text.removeprefix(OPEN).removesuffix(CLOSE))
     ]
 

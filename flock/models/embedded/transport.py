@@ -27,9 +27,7 @@ class EmbeddedTransport:
         if request.tools:
             return await self._answer_or_call(request, on_text)
         if request.schema:
-            return await self._generate(
-                request, on_text, grammar=grammar(json_rule("start", request.schema.json))
-            )
+            return await self._generate(request, on_text, grammar=grammar(json_rule("start", request.schema.json)))
         return await self._generate(request, on_text)
 
     async def _answer_or_call(self, request: Request, on_text: OnText | None) -> Reply:

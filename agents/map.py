@@ -1,0 +1,81 @@
+"""Runs an agent, or a whole flock, on every item of a list."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flock.engine.agent import AnyAgent, FlockAgent
+from flock.engine.calls import call, fan_out, finished_outputs
+from flock.engine.definition import Declaration, Definition
+from flock.engine.errors import FlockError, LimitError, WiringError, stops_the_run
+from flock.engine.field import Field
+from flock.engine.signature import Signature
+
+__all__ = ["MapAgent"]
+
+
+class MapAgent(FlockAgent):
+    """Gives each item of the input `over` to `agent` as its input `item`, in a scope of its own.
+
+    The output `into` lists the children's outputs in input order. A failed item raises, unless
+    `errors_into` names an output for `{"index", "item", "error"}`; it is then left out of `into`.
+    """
+
+    description = ""
+
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        agent: Any,
+        over: str = "items",
+        item: str | None = None,
+        into: str = "results",
+        errors_into: str | None = None,
+        concurrency: int = 16,
+        max_items: int | None = None,
+        **options: Any,
+    ) -> None:
+        self.agent = as_child(agent)
+        needed = [] if isinstance(self.agent, str) else self.agent.required_inputs
+        self.item = item or ("item" if "item" in needed or not needed else needed[0])
+        self.over, self.into, self.errors_into = over, into, errors_into
+        self.concurrency, self.max_items = concurrency, max_items
+        if concurrency < 1 or (max_items or 0) < 0:
+            raise WiringError(f"MapAgent {name!r}: concurrency is at least 1, and max_items at least 0.")
+        outputs = [Field(output, list[Any]) for output in (into, errors_into) if output]
+        super().__init__(name, input=Signature([Field(over, list[Any])]), output=Signature(outputs), **options)
+
+    async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        draft, items = self.context.draft, inputs[self.over]
+        if self.max_items is not None and len(items) > self.max_items:
+            message = f"{self.name!r} got {len(items):,} items in {self.over!r}, above max_items={self.max_items}."
+            raise LimitError(message, limit="max_items")
+        address = draft.next_address()
+
+        async def run_item(index: int) -> dict[str, Any] | str:
+            try:
+                return finished_outputs(await call(draft, self.agent, {self.item: items[index]}, f"{address}/{index}"))
+            except FlockError as error:
+                if self.errors_into and not stops_the_run(error) and not error.affects_all:
+                    return f"{type(error).__name__}: {error}"
+                error.args = (f"In {self.name!r}, item {index} of {self.over!r}: {error}",)
+                raise
+
+        outcomes = await fan_out(len(items), run_item, self.concurrency)
+        outputs: dict[str, Any] = {self.into: [outcome for outcome in outcomes if isinstance(outcome, dict)]}
+        if self.errors_into:
+            failed = ((index, outcome) for index, outcome in enumerate(outcomes) if isinstance(outcome, str))
+            outputs[self.errors_into] = [{"index": i, "item": items[i], "error": error} for i, error in failed]
+        return outputs
+
+    def declare_work(self, definition: Definition) -> Declaration:
+        return Declaration.of_call(definition, self.agent, {self.item: Any}, self.max_items)
+
+
+def as_child(given: Any) -> str | AnyAgent:
+    """An agent, its name, or a flock, which starts at its first agent."""
+    child = given.as_agent() if hasattr(given, "as_agent") else given
+    if not isinstance(child, str | FlockAgent):
+        raise WiringError(f"Expected an agent, its name or a flock, not {given!r}.")
+    return child

@@ -1,0 +1,66 @@
+"""Runs several agents side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from flock.agents.map import as_child
+from flock.engine.agent import FlockAgent
+from flock.engine.calls import call, fan_out, finished_outputs
+from flock.engine.definition import Declaration, Definition
+from flock.engine.errors import OutputError, WiringError
+from flock.engine.field import MISSING, Field
+from flock.engine.signature import Signature
+
+__all__ = ["ParallelAgent"]
+
+
+class ParallelAgent(FlockAgent):
+    """Each of `agents` reads the same state in a scope of its own. Their outputs, which must differ, are joined."""
+
+    description = ""
+    open_outputs = True
+
+    def __init__(self, name: str | None = None, *, agents: Iterable[Any], **options: Any) -> None:
+        self.agents = [as_child(agent) for agent in agents]
+        known = [agent for agent in self.agents if not isinstance(agent, str)]
+        inputs = {needed: Field(needed, typed=False) for agent in known for needed in agent.required_inputs}
+        owners: dict[str, str] = {}
+        outputs = []
+        for agent in known:
+            # A branch that hands off ends with another agent's outputs.
+            unsure = bool(agent.handoff_router or agent.handoffs)
+            for output, field in agent.output_signature.fields.items():
+                if output in owners:
+                    raise WiringError(_collision(name, output, owners[output], agent.name))
+                owners[output] = agent.name
+                optional = unsure or output not in agent.output_signature.always_present
+                outputs.append(replace(field, optional=optional, default=MISSING))
+        super().__init__(name, input=Signature(inputs.values()), output=Signature(outputs), **options)
+
+    async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        draft = self.context.draft
+        address = draft.next_address()
+        results = await fan_out(len(self.agents), lambda i: call(draft, self.agents[i], inputs, f"{address}/{i}"))
+        joined: dict[str, Any] = {}
+        owners: dict[str, str] = {}
+        for result in results:
+            for output, value in finished_outputs(result).items():
+                if output in joined:
+                    raise OutputError(_collision(self.name, output, owners[output], result.run.path[-1]))
+                joined[output], owners[output] = value, result.run.path[-1]
+        return joined
+
+    def declare_work(self, definition: Definition) -> Declaration:
+        declared = sum((Declaration.of_call(definition, agent, {}) for agent in self.agents), Declaration())
+        declared.writes_anything = any(
+            isinstance(agent, str) or agent.handoff_router or agent.handoffs or agent.open_outputs
+            for agent in self.agents
+        )
+        return declared
+
+
+def _collision(name: str | None, output: str, first: str, second: str) -> str:
+    return f"In {name!r}, both {first!r} and {second!r} give {output!r}. Rename one of the outputs."

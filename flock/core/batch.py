@@ -1,0 +1,125 @@
+"""Many runs of one flock: rows are read as they are needed, and outcomes come in their order."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from flock.core.streams import Stream, cancel
+from flock.engine.errors import FlockError
+from flock.engine.limits import Budget
+from flock.engine.results import Result, Status
+
+# Rows that may finish ahead of a slow one, for each that runs at once.
+_LOOK_AHEAD = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    input: Any
+    result: Result | None = None
+    error: FlockError | None = None
+
+    @property
+    def status(self) -> Status:
+        return "failed" if self.result is None else self.result.run.status
+
+
+class Batch(Stream[Outcome]):
+    """A batch's outcomes. It runs as it is read: by `for`, `async for`, `await`, `len` or an index.
+
+    Outcomes are kept for a second reading only if the inputs were a list or a tuple, so that a
+    generator of any length runs in flat memory.
+    """
+
+    def __init__(self, outcomes: AsyncGenerator[Outcome], inputs: Iterable[Any]) -> None:
+        super().__init__(outcomes)
+        self._keeps = isinstance(inputs, Sequence)
+        self._kept: list[Outcome] = []
+
+    def __next__(self) -> Outcome:
+        return self._keep(super().__next__())
+
+    async def __anext__(self) -> Outcome:
+        return self._keep(await super().__anext__())
+
+    def _keep(self, outcome: Outcome) -> Outcome:
+        if self._keeps:
+            self._kept.append(outcome)
+        return outcome
+
+    def __iter__(self) -> Iterator[Outcome]:
+        yield from self._kept[:]
+        while outcome := next(self, None):
+            yield outcome
+
+    async def __aiter__(self) -> AsyncIterator[Outcome]:
+        for kept in self._kept[:]:
+            yield kept
+        while outcome := await anext(self, None):
+            yield outcome
+
+    def __await__(self) -> Generator[Any, None, list[Outcome]]:
+        async def collect() -> list[Outcome]:
+            return [outcome async for outcome in self]
+
+        return collect().__await__()
+
+    def __len__(self) -> int:
+        return len(self._all())
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._all()[index]
+
+    def _all(self) -> list[Outcome]:
+        self._keeps = True
+        while next(self, None):
+            pass
+        return self._kept
+
+
+async def run_rows(
+    rows: Iterable[Any], run_row: Callable[[int, Any], Awaitable[Result]], concurrency: int, budget: Budget
+) -> AsyncGenerator[Outcome]:
+    """An error that every row would meet starts no more of them; it is raised after those in flight."""
+    slots, stops = asyncio.Semaphore(concurrency), list[BaseException]()
+    seconds = budget.limits.max_time
+    deadline = None if seconds is None else asyncio.get_running_loop().time() + seconds
+
+    async def attempt(index: int, row: Any) -> Outcome | None:
+        async with slots:
+            if stops:
+                return None
+            try:
+                try:
+                    async with asyncio.timeout_at(deadline):
+                        return Outcome(row, await run_row(index, row))
+                except TimeoutError:
+                    raise budget.reached("max_time") from None
+            except FlockError as error:
+                if error.affects_all:
+                    stops.append(error)
+                return Outcome(row, error=error)
+
+    window: deque[asyncio.Task[Outcome | None]] = deque()
+    unread, unreadable = enumerate(rows), None
+    try:
+        while True:
+            try:
+                while len(window) < concurrency * _LOOK_AHEAD and not stops and (numbered := next(unread, None)):
+                    window.append(asyncio.create_task(attempt(*numbered)))
+            except Exception as error:  # The rows before it still get their outcomes.
+                unread, unreadable = enumerate(()), error
+            if not window:
+                break
+            outcome = await window[0]
+            window.popleft()
+            if outcome:
+                yield outcome
+        if stopped := stops[0] if stops else unreadable:
+            raise stopped
+    finally:
+        await cancel(*window)

@@ -1,0 +1,92 @@
+"""Running agents from inside a step: one in a scope of its own, or many side by side."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from flock.engine.definition import Definition
+from flock.engine.errors import FlockError, LimitError, RoutingError
+from flock.engine.limits import Budget
+from flock.engine.pause import Paused
+from flock.engine.results import Result, outputs_of
+from flock.engine.scheduler import advance_in_time
+from flock.engine.scope import Draft, Scope
+
+if TYPE_CHECKING:
+    from flock.engine.agent import AnyAgent
+
+T = TypeVar("T")
+
+
+async def call(
+    draft: Draft,
+    agent: str | AnyAgent,
+    inputs: Mapping[str, Any],
+    address: str | None = None,
+    nested: Definition | None = None,
+) -> Result:
+    """Re-enter the loop at `agent`, in the caller's flock or in a `nested` one with its own limits."""
+    definition, budget, seconds = draft.scope.definition, draft.scope.budget, None
+    if nested:
+        definition, seconds = nested.inside(definition), nested.limits.max_time
+        budget = Budget(nested.limits, f"flock {nested.name!r}", budget)
+    if not isinstance(agent, str):
+        definition, agent = definition.including(agent), agent.name
+    scope = Scope(draft.scope.run, definition, budget, inputs, draft, address or draft.next_address())
+    try:
+        return Result(scope.snapshot(await advance_in_time(scope, agent, seconds)))
+    except FlockError as error:
+        error.run = scope.snapshot("failed")
+        raise
+    finally:
+        draft.children.extend(scope.steps)
+
+
+def finished_outputs(result: Result) -> dict[str, Any]:
+    """A child's outputs. An unsure or exhausted child has failed, since nobody would see its status."""
+    if result.run.status != "finished":
+        last = result.run.steps[-1]
+        raise RoutingError(f"The call ended as {result.run.status} at {last.agent!r}: {last.hand_off.reasoning}")
+    return outputs_of(result)
+
+
+async def fan_out(count: int, job: Callable[[int], Awaitable[T]], concurrency: int | None = None) -> Sequence[T]:
+    """The results of `job(0)` to `job(count - 1)`, in that order.
+
+    An error cancels the other jobs. A limit lets those in flight finish, so that what they paid for is
+    recorded. A pause lets all the others finish, so that the run asks its questions together.
+    """
+    results: list[Any] = [None] * count
+    pauses: dict[int, Paused] = {}
+    errors: list[BaseException] = []
+    indexes = iter(range(count))
+
+    async def work() -> None:
+        while not errors and (index := next(indexes, None)) is not None:
+            try:
+                results[index] = await job(index)
+            except Paused as pause:
+                pauses[index] = pause
+            except LimitError as error:
+                errors.append(error)
+            except BaseException as error:
+                if not isinstance(error, asyncio.CancelledError) or not errors:
+                    errors.append(error)
+                    for worker in workers:
+                        if worker is not asyncio.current_task():
+                            worker.cancel()
+
+    async with asyncio.TaskGroup() as group:
+        workers = [group.create_task(work()) for _ in range(min(count, concurrency or count))]
+    if errors:
+        for other in errors[1:]:
+            if str(other) != str(errors[0]):
+                errors[0].add_note(f"Also failed: {other}")
+        raise errors[0]
+    if pauses:
+        ordered = [pauses[index] for index in sorted(pauses)]
+        rejected = next((pause.rejected for pause in ordered if pause.rejected), None)
+        raise Paused([question for pause in ordered for question in pause.questions], rejected)
+    return results

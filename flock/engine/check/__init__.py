@@ -1,0 +1,1 @@
+"""The check: follows every path that the routers allow, before any agent runs."""

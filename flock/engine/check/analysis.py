@@ -1,0 +1,244 @@
+"""Turns the graph and the flow of each name into a report."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from pydantic import BaseModel
+
+from flock.engine.agent import AnyAgent, FlockAgent
+from flock.engine.chat import ChatModel
+from flock.engine.check.calls import max_calls, times
+from flock.engine.check.flow import Flow, Trail, can_be_taken
+from flock.engine.check.graph import Edge, Graph, Node
+from flock.engine.check.report import Finding, Kind, Report, show_path
+from flock.engine.check.types import converts_by_hand, fit
+from flock.engine.definition import ChildCall, Condition, Definition
+from flock.engine.errors import nearest
+from flock.engine.field import MISSING
+from flock.engine.signature import Signature
+from flock.engine.type_text import show_type
+
+
+@dataclass(frozen=True)
+class Need:
+    """A name that an agent reads."""
+
+    name: str
+    annotation: Any
+    required: bool
+    reader: str
+    proven: bool = True
+    """False if the reader may get it from code that the check cannot see."""
+    lenient: bool = False
+    """True if validators of its own may accept any type."""
+    inner_path: tuple[str, ...] = ()
+    """For a reader inside a fan-out or a nested flock, the way to it."""
+
+
+class Analysis:
+    def __init__(
+        self,
+        definition: Definition,
+        start: AnyAgent,
+        given: Mapping[str, Any],
+        callers: tuple[AnyAgent, ...] = (),
+        last: AnyAgent | None = None,
+    ) -> None:
+        self.graph = graph = Graph(definition, start, last)
+        self.report = Report()
+        self.needs: list[Need] = []
+        """What it reads that only its caller could supply."""
+        self._start, self._given, self._callers = start, given, callers
+        self._outputs: dict[type[BaseModel], Report] = {}
+        self._reported: dict[Any, tuple[bool, Finding]] = {}
+        self.children = {node: list(self._analyse_children(node)) for node in graph.nodes.values()}
+        self._check_routes()
+        self._check_names()
+        if not callers:
+            self._check_reach()
+        for proven, finding in self._reported.values():
+            (self.report.problems if proven else self.report.warnings).append(finding)
+        self.calls = max_calls(graph, {node: self._calls_per_step(node) for node in graph.nodes.values()})
+        known = all(node.routing.routes_known for node in graph.nodes.values())
+        if not known and any(self._may_call(agent) for agent in definition.agents.values()):
+            self.calls = math.inf
+        self.report.max_calls = None if math.isinf(self.calls) else int(self.calls)
+
+    def walk(self) -> Iterator[tuple[Definition, Node]]:
+        """Every agent that the run can reach, at any depth."""
+        for node, children in self.children.items():
+            yield self.graph.definition, node
+            for _, child in children:
+                yield from child.walk() if child else ()
+
+    @cached_property
+    def may_pause(self) -> bool:
+        return any(node.work.may_pause or node.routing.may_pause for _, node in self.walk())
+
+    def models(self) -> list[ChatModel]:
+        return [
+            flock.model_for(model) for flock, node in self.walk() for model in node.work.models + node.routing.models
+        ]
+
+    def check_output(self, output: type[BaseModel]) -> Report:
+        """Whether every way of finishing leaves what fills this class."""
+        if output not in self._outputs:
+            reader = FlockAgent(f"output={output.__name__}", input=output)
+            self._outputs[output] = report = Analysis(
+                self.graph.definition, self._start, self._given, (), reader
+            ).report
+            report.problems = [problem for problem in report.problems if problem.agent == reader.name]
+        return self._outputs[output]
+
+    def _analyse_children(self, node: Node) -> Iterator[tuple[ChildCall, Analysis | None]]:
+        callers = (*self._callers, node.agent)
+        for call in node.work.children + node.routing.children:
+            if call.start in callers:  # Recursion: already being checked, and without a bound.
+                yield call, None
+                continue
+            child = Analysis(call.definition, call.start, call.given, callers)
+            for proven, inner in child._reported.values():
+                path = [*self._path_to(node), *inner.path]
+                text = f"Inside {node.agent.name!r}: {inner}"
+                self._add(proven, Finding(text, inner.kind, inner.agent, inner.field, path), text)
+            yield call, child
+
+    def _calls_per_step(self, node: Node) -> float:
+        own = (node.work + node.routing).max_calls
+        return (math.inf if own is None else own) + sum(
+            times(math.inf if call.max_times is None else call.max_times, child.calls if child else math.inf)
+            for call, child in self.children[node]
+        )
+
+    def _may_call(self, agent: AnyAgent) -> bool:
+        work, routing = agent.declare(self.graph.definition)
+        return (work + routing).max_calls != 0 or bool(work.children or routing.children)
+
+    def _check_routes(self) -> None:
+        for source, route in self.graph.dangling:
+            assert source
+            hint = nearest(route.target, self.graph.definition.agents)
+            text = f"{source.agent.name!r} hands off to {route.target!r}, which is not in the flock. {hint}"
+            self._note(True, "target", source, text)
+        for name, node in self.graph.nodes.items():
+            for fault in node.work.faults + node.routing.faults:
+                self._note(True, "definition", node, f"{name!r}: {fault}")
+            if not node.routing.routes_known:
+                text = f"The router of {name!r} declares no `targets`, so what follows it cannot be checked."
+                self._note(False, "unknown", node, text)
+        for group in self.graph.components():
+            names = [node.agent.name for node in group]
+            inside = set(names)
+            leaves = any(r.target not in inside for node in group for r in node.routing.routes)
+            if not leaves and all(node.routing.routes_known for node in group):
+                text = f"Only max_steps ends the cycle through {', '.join(map(repr, names[:12]))}."
+                self._note(False, "cycle", group[0], text)
+
+    def _check_reach(self) -> None:
+        nodes = [node for _, node in self.walk()]
+        if all(node.routing.routes_known and not node.work.calls_unknown_agents for node in nodes):
+            reached = {node.agent.name for node in nodes}
+            for name in self.graph.definition.agents:
+                if name not in reached:
+                    text = f"{name!r} is unreachable from {self.graph.start!r}."
+                    self._add(False, Finding(text, "unreachable", name), text)
+
+    def _check_names(self) -> None:
+        readers: dict[str, list[tuple[Node, Need | Condition, list[Edge] | None]]] = {}
+        for node in self.graph.nodes.values():
+            for name, reading, edges in self._readings(node):
+                readers.setdefault(name, []).append((node, reading, edges))
+        for name, readings in readers.items():
+            flow = Flow(self.graph, name, self._given, (node for node, _, _ in readings))
+            for node, reading, edges in readings:
+                trails = flow.at_router(node) if edges is None else [t for edge in edges for t in flow.on_edge(edge)]
+                if isinstance(reading, Condition):
+                    self._check_condition(flow, node, reading, trails)
+                else:
+                    for trail in trails:
+                        self._check_need(flow, node, reading, trail)
+
+    def _readings(self, node: Node) -> Iterator[tuple[str, Need | Condition, list[Edge] | None]]:
+        """Each name that a step reads, and the edges on which it must arrive (None: by routing time)."""
+        agent, signature = node.agent, node.agent.input_signature
+        lenient = converts_by_hand(signature.model)
+        for name, field in signature.fields.items():
+            need = Need(name, field.annotation, name in agent.required_inputs, agent.name, lenient=lenient)
+            yield name, need, node.incoming
+        for edge in node.incoming:
+            if edge.route.add_input_fields:
+                for name, field in Signature.of(edge.route.add_input_fields).fields.items():
+                    if name not in signature.fields:
+                        yield name, Need(name, field.annotation, field.required, agent.name), [edge]
+            if edge.route.add_output_fields:
+                node.work.may_write |= set(Signature.of(edge.route.add_output_fields).fields)
+        for condition in node.routing.conditions:
+            yield condition.key, condition, None
+        for call, child in self.children[node]:
+            in_router = any(call is other for other in node.routing.children)
+            for need in child.needs if child else ():
+                proven = need.proven and not node.work.writes_anything
+                yield need.name, replace(need, proven=proven), None if in_router else node.incoming
+
+    def _check_need(self, flow: Flow, node: Node, need: Need, trail: Trail, kind: Kind = "input") -> None:
+        value, name = trail.value, need.name
+        absent = value.annotation is MISSING
+        if absent and not need.required:
+            if value.from_outside:
+                self.needs.append(need)
+            return
+        verdict = "never" if absent else fit(value.annotation, need.annotation)
+        if verdict == "always":
+            return
+        edges = flow.edges(trail)
+        path = [*(edge.route.target for edge in edges), *need.inner_path]
+        proven = value.certain and need.proven and can_be_taken(self.graph, edges, self._given)
+        if absent and value.from_outside:
+            self.needs.append(replace(need, proven=proven, inner_path=tuple(path)))
+            if self._callers:
+                return
+        if absent:
+            reader = f"The router of {need.reader!r} reads" if kind == "condition" else f"{need.reader!r} needs"
+            text = f"{reader} {name!r}, which the path {show_path(path)} does not supply"
+            known = [*self._given, *(n for edge in edges if edge.source for n in edge.source.outputs if "." not in n)]
+            text += (
+                f". {nearest(name, dict.fromkeys(known))}"
+                if proven
+                else ", unless code that the check cannot see does."
+            )
+        else:
+            kind, proven = "type", proven and verdict == "never" and not need.lenient
+            text = (
+                f"{need.reader!r} takes {name!r} as {show_type(need.annotation)}, and on the path {show_path(path)} "
+                f"it is {show_type(value.annotation)}, which {'cannot' if proven else 'may not'} be accepted."
+            )
+        self._add(proven, Finding(text, kind, need.reader, name, path), (kind, need.reader, name))
+
+    def _check_condition(self, flow: Flow, node: Node, condition: Condition, trails: list[Trail]) -> None:
+        name, present = node.agent.name, [t.value for t in trails if t.value.annotation is not MISSING]
+        for trail in trails:
+            if trail.value.annotation is MISSING:
+                self._check_need(flow, node, Need(condition.key, Any, condition.required, name), trail, "condition")
+        reasons = [condition.never_holds(value.annotation) for value in present]
+        if reasons and all(reasons):
+            text = f"The router of {name!r} has a condition on {condition.key!r} that can never hold: {reasons[0]}."
+            self._note(all(t.value.certain for t in trails), "condition", node, text, condition.key)
+        elif not (present or condition.required or self._callers) and all(t.value.certain for t in trails):
+            text = f"The router of {name!r} looks for {condition.key!r}, which nothing writes."
+            self._note(False, "condition", node, text, condition.key)
+
+    def _path_to(self, node: Node) -> list[str]:
+        return [edge.route.target for edge in self.graph.edges_to(node)]
+
+    def _note(self, proven: bool, kind: Kind, node: Node, text: str, field: str | None = None) -> None:
+        self._add(proven, Finding(text, kind, node.agent.name, field, self._path_to(node)), text)
+
+    def _add(self, proven: bool, finding: Finding, subject: Any) -> None:
+        """Keep one finding a subject, and a problem rather than a warning."""
+        if subject not in self._reported or proven > self._reported[subject][0]:
+            self._reported[subject] = proven, finding

@@ -1,0 +1,58 @@
+"""What the check found."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, Self
+
+from flock.engine.errors import MissingInputError, WiringError
+
+Kind = Literal["target", "input", "type", "condition", "definition", "unreachable", "cycle", "unknown"]
+
+
+class Finding(str):
+    """A sentence for people, with its parts for programs."""
+
+    kind: Kind
+    agent: str
+    field: str | None
+    path: list[str]
+    """The agents, from the start, that lead to it."""
+
+    def __new__(
+        cls, text: str, kind: Kind = "unknown", agent: str = "", field: str | None = None, path: Iterable[str] = ()
+    ) -> Self:
+        finding = super().__new__(cls, text)
+        finding.kind, finding.agent, finding.field, finding.path = kind, agent, field, list(path)
+        return finding
+
+
+@dataclass
+class Report:
+    problems: list[Finding] = field(default_factory=list)
+    """Faults on a declared path, whether or not today's data takes it."""
+    warnings: list[Finding] = field(default_factory=list)
+    max_calls: int | None = 0
+    """The most model calls that a run can make; None if there is no known bound."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def raise_problems(self) -> None:
+        if self.problems:
+            listed = "".join(f"\n- {problem}" for problem in self.problems[:20])
+            kind = MissingInputError if all(p.kind == "input" for p in self.problems) else WiringError
+            raise kind(f"The check found {len(self.problems)} problem(s), so nothing ran:{listed}")
+
+    def __str__(self) -> str:
+        lines = [f"problem: {text}" for text in self.problems] + [f"warning: {text}" for text in self.warnings]
+        calls = "No known bound on" if self.max_calls is None else f"At most {self.max_calls:,}"
+        return "\n".join(
+            [*lines, f"{len(self.problems)} problem(s), {len(self.warnings)} warning(s). {calls} model calls."]
+        )
+
+
+def show_path(path: list[str]) -> str:
+    return " → ".join(path if len(path) <= 12 else [*path[:4], "…", *path[-6:]])

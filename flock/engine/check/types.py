@@ -1,0 +1,126 @@
+"""Whether values of one type pass validation as another."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Iterable
+from decimal import Decimal
+from enum import Enum
+from typing import Annotated, Any, Literal, get_args, get_origin
+from uuid import UUID
+
+from pydantic import BaseModel, ValidationError
+from typing_extensions import is_typeddict
+
+from flock.engine.field import members
+from flock.engine.type_text import validate_as
+
+Fit = Literal["always", "sometimes", "never"]
+
+_NUMBERS = (bool, int, float, Decimal)
+_CALENDAR = (datetime.date, datetime.datetime, datetime.time, datetime.timedelta)
+_SEQUENCES = (list, tuple, set, frozenset)
+# Pydantic's lax conversions: each type, and those that some of its values turn into.
+_CONVERTS: dict[type, tuple[type, ...]] = {
+    type(None): (),
+    dict: (),
+    UUID: (),
+    **dict.fromkeys(_NUMBERS, (*_NUMBERS, *_CALENDAR)),
+    **dict.fromkeys((str, bytes), (str, bytes, UUID, *_NUMBERS, *_CALENDAR)),
+    **dict.fromkeys(_CALENDAR, _CALENDAR),
+    **dict.fromkeys(_SEQUENCES, _SEQUENCES),
+}
+
+
+def fit(given: Any, wanted: Any) -> Fit:
+    """`never` only where it can be proved. An untyped value is left to the validation at run time."""
+    if given is wanted or given is Any or wanted is Any or given == wanted:
+        return "always"
+    verdict = _overall(_best(_member_fit(one, other) for other in members(wanted)) for one in members(given))
+    return "sometimes" if verdict == "never" and converts_by_hand(wanted) else verdict
+
+
+def _overall(verdicts: Iterable[Fit]) -> Fit:
+    distinct = set(verdicts)
+    return distinct.pop() if len(distinct) == 1 else "sometimes"
+
+
+def _best(verdicts: Iterable[Fit]) -> Fit:
+    distinct = set(verdicts)
+    return "always" if "always" in distinct else "sometimes" if "sometimes" in distinct else "never"
+
+
+def _member_fit(given: Any, wanted: Any) -> Fit:
+    if given is Any or wanted in (Any, object) or given == wanted:
+        return "always"
+    if get_origin(given) is Literal:
+        return _value_fit(get_args(given)[0], wanted)
+    if get_origin(wanted) is Literal:
+        return "never" if _member_fit(given, type(get_args(wanted)[0])) == "never" else "sometimes"
+    source, target = get_origin(given) or given, get_origin(wanted) or wanted
+    if not (isinstance(source, type) and isinstance(target, type)) or is_typeddict(source) or is_typeddict(target):
+        return "sometimes"
+    if target in source.__mro__ or (source in _SEQUENCES and target in _SEQUENCES):
+        return _items_fit(given, wanted)
+    if source is int and target in (float, Decimal):
+        return "always"
+    if _is_record(source) and (_is_record(target) or target in (str, dict, type(None), *_NUMBERS, *_CALENDAR)):
+        return "sometimes" if source in target.__mro__ else "never"
+    if source in _CONVERTS and _is_record(target):
+        return "sometimes" if source is dict else "never"
+    if source in _CONVERTS and target in _CONVERTS and target not in _CONVERTS[source]:
+        return "never"
+    return "sometimes"
+
+
+def _items_fit(given: Any, wanted: Any) -> Fit:
+    have, want = ([item for item in get_args(kind) if item is not ...] for kind in (given, wanted))
+    if not have or not want:
+        return "always"
+    if len(have) != len(want):
+        return "sometimes"
+    verdicts = {fit(one, other) for one, other in zip(have, want, strict=True)}
+    return "never" if "never" in verdicts else _overall(verdicts)
+
+
+def _value_fit(value: Any, wanted: Any) -> Fit:
+    try:
+        validate_as(wanted, value)
+    except ValidationError:
+        return "never"
+    return "always"
+
+
+def _is_record(kind: type) -> bool:
+    return issubclass(kind, BaseModel) and not converts_by_hand(kind)
+
+
+def converts_by_hand(kind: Any) -> bool:
+    """Whether the type has validators or settings of its own, which may accept anything."""
+    if get_origin(kind) is Annotated and any(hasattr(note, "func") for note in kind.__metadata__):
+        return True
+    if not (isinstance(kind, type) and issubclass(kind, BaseModel)):
+        return any(map(converts_by_hand, get_args(kind)))
+    decorators, config = kind.__pydantic_decorators__, kind.model_config
+    validators: list[Any] = [*decorators.field_validators.values(), *decorators.model_validators.values()]
+    return (
+        kind.__pydantic_root_model__
+        or bool(config.get("from_attributes") or config.get("coerce_numbers_to_str"))
+        or any(validator.info.mode != "after" for validator in validators)
+        or any(hasattr(note, "func") for field in kind.model_fields.values() for note in field.metadata)
+    )
+
+
+def possible_values(annotation: Any) -> list[Any] | None:
+    """All the values of a type, if there are only a few."""
+    values: list[Any] = []
+    for member in members(annotation):
+        if get_origin(member) is Literal:
+            values += get_args(member)
+        elif member in (bool, type(None)):
+            values += [True, False] if member is bool else [None]
+        elif isinstance(member, type) and issubclass(member, Enum):
+            values += list(member)
+        else:
+            return None
+    return values

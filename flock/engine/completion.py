@@ -1,0 +1,137 @@
+"""The one model primitive: a counted, recorded call, asked again while its reply is invalid."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from flock.engine.chat import ChatModel, Message, Reply, Request, Schema
+from flock.engine.definition import ModelChoice
+from flock.engine.effects import perform
+from flock.engine.errors import ModelError, OutputError, ReplyError, explain, shorten
+from flock.engine.events import ModelReplied, TextDelta
+from flock.engine.results import Effect
+from flock.engine.scope import Draft
+from flock.engine.signature import Signature
+
+MAX_RETRIES = 2
+_REASONING_END = re.compile(r"</(?:think|thinking|reasoning)>", re.IGNORECASE)
+_REASONING_START = re.compile(r"<(?:think|thinking|reasoning)>", re.IGNORECASE)
+
+
+async def complete(
+    draft: Draft,
+    messages: Sequence[Message],
+    schema: Signature | Schema | None = None,
+    tools: Sequence[Schema] = (),
+    model: ModelChoice = None,
+    settings: Mapping[str, Any] | None = None,
+    max_retries: int = MAX_RETRIES,
+) -> Reply:
+    chosen = draft.scope.definition.model_for(model or draft.agent.model)
+    request = Request(list(messages), schema.schema if isinstance(schema, Signature) else schema, tools, settings or {})
+    address, retries_left = draft.next_address(), max_retries
+    for attempt in itertools.count():
+        effect = await _call(draft, f"{address}#{attempt}" if attempt else address, chosen, request)
+        reply: Reply = effect.result
+        error: OutputError | None = _unusable(reply, draft, chosen)
+        if error is None:
+            try:
+                if not reply.tool_calls or not tools:
+                    reply.parsed = parse_reply(reply.text, schema)
+                return reply
+            except ValueError as fault:
+                request = replace(request, messages=[*request.messages, *_correction(reply, fault)])
+                if retries_left > 0:
+                    retries_left -= 1
+                    continue
+                error = _invalid(reply, fault, draft, attempt + 1)
+        # A run that failed on these very replies gets new attempts when it is resumed.
+        if not effect.before_failure:
+            raise error
+        retries_left = max_retries
+    raise AssertionError("unreachable")
+
+
+async def _call(draft: Draft, address: str, model: ChatModel, request: Request) -> Effect:
+    run, budget, agent = draft.scope.run, draft.scope.budget, draft.agent.name
+
+    def on_text(text: str) -> None:
+        run.emit(TextDelta(run.id, address, agent, text))
+
+    async def act() -> Reply:
+        budget.reserve(model)
+        reply = None
+        try:
+            reply = await model.complete(request, on_text if run.streams_text else None)
+        except ModelError as error:
+            error.args = (f"Agent {agent!r}: {error}",)
+            raise
+        finally:
+            budget.settle(reply.usage if reply else None)
+        if run.listeners:
+            run.emit(ModelReplied(run.id, address, agent, reply))
+        return reply
+
+    return await perform(draft, Effect(address, "model", model.name, request), act)
+
+
+def parse_reply(text: str, schema: Signature | Schema | None) -> Any:
+    """The value in a reply. Raises `ValueError` if there is none, or it does not fit."""
+    if not text.strip():
+        raise ValueError("the reply was empty")
+    if schema is None:
+        return None
+    return schema.validate_json(_unwrap(text)) if isinstance(schema, Signature) else from_json(_unwrap(text))
+
+
+def _unwrap(text: str) -> str:
+    """The JSON inside a leading reasoning block, a code fence or a sentence. Its strings are never touched."""
+    text = text.strip()
+    if text.startswith(("{", "[")):
+        return text
+    if reasoning := _REASONING_END.search(text):
+        if _REASONING_START.match(text) or not text.startswith("```"):
+            text = text[reasoning.end() :].strip()
+    elif _REASONING_START.match(text):
+        raise ValueError("the reasoning block never ended")
+    start, end = text.find("{"), text.rfind("}")
+    return text[start : end + 1] if 0 <= start < end and not text.startswith("[") else text
+
+
+def _unusable(reply: Reply, draft: Draft, model: ChatModel) -> ReplyError | None:
+    """The error for a reply that asking again would not mend."""
+    if reply.refusal:
+        return ReplyError(f"Agent {draft.agent.name!r}: {model.name} refused: {reply.refusal}")
+    if reply.truncated:
+        return ReplyError(
+            f"Agent {draft.agent.name!r}: the reply of {model.name} was cut off (truncated) by the max_tokens "
+            f"limit after {reply.usage.output_tokens} tokens. Raise max_tokens, or ask for less."
+        )
+    return None
+
+
+def _reason(fault: ValueError) -> str:
+    return explain(fault) if isinstance(fault, ValidationError) else str(fault)
+
+
+def _correction(reply: Reply, fault: ValueError) -> list[Message]:
+    if not reply.text.strip():
+        return []
+    return [
+        {"role": "assistant", "content": reply.text},
+        {"role": "user", "content": f"That reply is invalid: {_reason(fault)}\nReply with the corrected JSON object."},
+    ]
+
+
+def _invalid(reply: Reply, fault: ValueError, draft: Draft, attempts: int) -> OutputError:
+    failed = f"Agent {draft.agent.name!r} got no valid reply in {attempts} attempt(s): {_reason(fault)}."
+    if not reply.text.strip():
+        return ReplyError(failed)
+    return OutputError(f"{failed} The last was: {shorten(reply.text)}")

@@ -1,0 +1,69 @@
+"""What decides an evaluation's result, part by part, so that the cache can also say what changed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flock.engine.agent import AnyAgent
+from flock.engine.chat import ChatModel
+from flock.engine.check.graph import Graph
+from flock.engine.code import digest_of
+from flock.engine.definition import Definition
+from flock.engine.errors import WiringError
+from flock.engine.field import MISSING
+from flock.engine.scope import Draft
+from flock.engine.signature import Signature
+
+
+def evaluation_identity(draft: Draft) -> dict[str, Any] | None:
+    """None if the agent may not be reused: Python code and tools have to be declared `pure`."""
+    agent, definition = draft.agent, draft.scope.definition
+    answered_by_model = agent.model_backed and agent.evaluator.reusable and not agent.tools
+    if not (agent.pure or answered_by_model) or not (agent.output_signature or agent.handoffs):
+        return None
+    known, key = draft.scope.run.identities, (agent, id(definition.model))
+    if key not in known:
+        read_by_children: set[str] = set()
+        known[key] = _describe(agent, definition, read_by_children, {agent}), sorted(read_by_children)
+    parts, names = known[key]
+    seen = {name: value for name in names if (value := draft.lookup(name)) is not MISSING}
+    return {"inputs": seen | draft.inputs, **parts}
+
+
+def model_identity(model: ChatModel, settings: Any) -> dict[str, Any]:
+    identity = dict(model.identity())
+    return {"settings": [identity.pop("settings", None), settings], "model": identity}
+
+
+def _describe(agent: AnyAgent, definition: Definition, read: set[str], above: set[AnyAgent]) -> dict[str, Any]:
+    work = agent.declare_work(definition)
+    transfers = [definition.agents.get(to) if isinstance(to, str) else to for to in agent.handoffs]
+    parts = {
+        "signature": [_signature(agent.input_signature), _signature(agent.output_signature)],
+        "instructions": agent.description,
+        "tools": [
+            [[tool.name, tool.description, tool.schema.json, tool.code().digest] for tool in agent.tools],
+            [[target.name, target.description] for target in transfers if target],
+        ],
+        "code": agent.code().digest,
+    }
+    if work.max_calls != 0:
+        parts |= model_identity(definition.model_for(agent.model), [agent.evaluator.identity(), agent.max_turns])
+    children = []
+    for child in work.children:
+        for node in Graph(child.definition, child.start).nodes.values():
+            read.update(node.agent.input_signature.fields, (c.key for c in node.routing.conditions))
+            if node.agent not in above:
+                models = [child.definition.model_for(model).identity() for model in node.routing.models]
+                router = node.agent.handoff_router
+                hooks = digest_of(router and router.route, *(h for m in node.agent.modules for h in m.hooks()))
+                inner = _describe(node.agent, child.definition, read, above | {node.agent})
+                children.append([node.agent.name, inner, hooks, models])
+    return parts | {"children": children} if children else parts
+
+
+def _signature(signature: Signature) -> Any:
+    try:
+        return [signature.schema.json, digest_of(signature.model)]
+    except WiringError:  # A Python agent may take types that have no JSON schema.
+        return str(signature)

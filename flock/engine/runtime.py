@@ -1,0 +1,40 @@
+"""Takes steps in this process."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+
+from flock.engine.agent import AnyAgent
+from flock.engine.events import StepStarted
+from flock.engine.handoff import HandOffRequest
+from flock.engine.log import log
+from flock.engine.results import Step
+from flock.engine.scope import Scope
+from flock.engine.step import take_step
+
+_TIME_SLICE = 0.005
+
+
+class LocalRuntime:
+    __slots__ = ("_yielded",)
+
+    def __init__(self) -> None:
+        self._yielded = time.time()
+
+    async def step(self, scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> Step:
+        run, started = scope.run, time.time()
+        if abs(started - self._yielded) > _TIME_SLICE:
+            # Agents that never wait would otherwise shut out time limits, cancellation and other runs.
+            await asyncio.sleep(0)
+            started = self._yielded = time.time()
+        if run.listeners:
+            run.emit(StepStarted(run.id, scope.next_address, agent.name))
+        if run.recorder and (recorded := run.recorder.find_step(scope, agent)):
+            return recorded
+        step = await take_step(scope, agent, arrival)
+        step.started, step.seconds = started, time.time() - started
+        if run.recorder:
+            run.recorder.add_step(scope, step)
+        log.debug("Run {} step {}: {} → {}", run.id, step.address, agent.name, step.hand_off.next_agent or "end")
+        return step

@@ -1,0 +1,181 @@
+"""One step: gather inputs, evaluate, validate, route."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from typing import Any
+
+from pydantic import ValidationError
+
+from flock.engine.agent import AnyAgent
+from flock.engine.context import FlockContext, current_context
+from flock.engine.errors import (
+    AgentError,
+    FlockError,
+    InputError,
+    OutputError,
+    RoutingError,
+    explain,
+    nearest,
+    shorten,
+    stops_the_run,
+)
+from flock.engine.field import MISSING
+from flock.engine.handoff import HandOffRequest, name_of
+from flock.engine.identity import evaluation_identity
+from flock.engine.results import Step
+from flock.engine.router import checked, store
+from flock.engine.scope import Draft, Scope
+from flock.engine.signature import as_dict
+from flock.engine.threads import invoke
+from flock.engine.variables import Variables
+
+_NO_ROUTER = HandOffRequest()
+
+
+async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> Step:
+    amended = arrival.add_input_fields or arrival.add_output_fields or arrival.add_description
+    variables = Variables(dict(arrival.add_values) if arrival.add_values else {}, scope.variables)
+    draft = Draft(scope, agent.amended(arrival) if amended else agent, scope.next_address, variables)
+    context, handled = FlockContext(draft), None
+    token = current_context.set(context)
+    try:
+        try:
+            result = await _work(agent, context)
+        except Exception as error:
+            hand_off, handled = await _route_error(agent, error, context), f"{type(error).__name__}: {error}"
+        else:
+            for name in arrival.add_values or ():
+                variables.forget_unless_written(name)
+            hand_off = await _route(agent, result, context)
+        store(hand_off, context)
+    except BaseException:
+        draft.stop_tasks()
+        raise
+    finally:
+        current_context.reset(token)
+    return draft.finish(hand_off, handled)
+
+
+async def _work(agent: AnyAgent, context: FlockContext) -> dict[str, Any] | HandOffRequest:
+    draft = context.draft
+    draft.inputs = _gather(draft)
+    inputs = _validate_inputs(draft)
+    if not agent.modules:
+        return await _evaluate(agent, inputs, draft)
+    for module in agent.modules:
+        await invoke(module.on_initialize, agent, draft.inputs, context)
+    for module in agent.modules:
+        if (changed := await invoke(module.on_pre_evaluate, agent, draft.inputs, context)) is not None:
+            draft.inputs = as_dict(changed)
+            inputs = _validate_inputs(draft)
+    result = await _evaluate(agent, inputs, draft)
+    if isinstance(result, HandOffRequest):
+        return result
+    for module in agent.modules:
+        if (changed := await invoke(module.on_post_evaluate, agent, draft.inputs, context, result)) is not None:
+            result = _validate_outputs(draft.agent, changed, keep_undeclared=True)
+    for module in agent.modules:
+        await invoke(module.on_terminate, agent, draft.inputs, context, result)
+    return result
+
+
+def _gather(draft: Draft) -> dict[str, Any]:
+    agent, values = draft.agent, {}
+    for name, field in agent.input_signature.fields.items():
+        if name in agent.starting_inputs:
+            value = draft.variables.own(name, MISSING)
+            if value is MISSING and not field.optional:
+                value = copy.copy(agent.starting_inputs[name])
+        elif (value := draft.lookup(name)) is MISSING and not field.optional:
+            if not field.nullable:
+                fix = "Pass it to the run, or have an earlier agent produce it."
+                raise InputError(
+                    f"Agent {agent.name!r} lacks its input {name!r}. {nearest(name, draft.variables)} {fix}"
+                )
+            value = None
+        if value is not MISSING:
+            values[name] = value
+    return values
+
+
+def _validate_inputs(draft: Draft) -> Any:
+    try:
+        inputs = draft.agent.input_signature.validate(draft.inputs)
+    except ValidationError as error:
+        raise InputError(f"Agent {draft.agent.name!r} got an invalid input: {explain(error)}") from None
+    draft.inputs = as_dict(inputs)
+    return inputs if draft.agent.takes_model else draft.inputs
+
+
+async def _evaluate(agent: AnyAgent, inputs: Any, draft: Draft) -> dict[str, Any] | HandOffRequest:
+    cache = draft.scope.run.cache
+    if cache and (identity := evaluation_identity(draft)):
+
+        async def compute() -> dict[str, Any] | HandOffRequest:
+            return _accept(draft.agent, await invoke(agent.evaluate, inputs))
+
+        return await cache.reuse(draft, "evaluation", identity, compute)  # type: ignore[no-any-return]
+    return _accept(draft.agent, await invoke(agent.evaluate, inputs))
+
+
+def _accept(agent: AnyAgent, returned: Any) -> dict[str, Any] | HandOffRequest:
+    if not isinstance(returned, HandOffRequest):
+        return _validate_outputs(agent, returned)
+    if returned.next_agent not in map(name_of, agent.handoffs):
+        fix = "List it in `handoffs`, or leave the decision to the agent's router."
+        raise RoutingError(f"Agent {agent.name!r} returned a hand-off to {returned.next_agent!r}. {fix}")
+    return returned
+
+
+def _validate_outputs(agent: AnyAgent, returned: Any, keep_undeclared: bool = False) -> dict[str, Any]:
+    signature = agent.output_signature
+    if type(returned) is signature.model:
+        return as_dict(returned)  # type: ignore[no-any-return]
+    values = {} if returned is None and not signature else as_dict(returned)
+    if not isinstance(values, dict):
+        raise OutputError(f"Agent {agent.name!r} returned {shorten(repr(returned))}, not a dict of `{signature}`.")
+    try:
+        outputs: dict[str, Any] = as_dict(signature.validate(values))
+    except ValidationError as error:
+        raise OutputError(f"Agent {agent.name!r} gave an invalid output: {explain(error)}") from None
+    if not values.keys() <= outputs.keys():
+        if keep_undeclared or agent.open_outputs:
+            return values | outputs
+        dropped = ", ".join(str(name) for name in values if name not in outputs)
+        warnings.warn(f"Agent {agent.name!r} returned outputs that it does not declare: {dropped}", stacklevel=1)
+    return outputs
+
+
+async def _route(agent: AnyAgent, result: dict[str, Any] | HandOffRequest, context: FlockContext) -> HandOffRequest:
+    if isinstance(result, HandOffRequest):
+        return result
+    context.draft.outputs = result
+    context.draft.variables.overwrite(result)
+    if (router := agent.handoff_router) is None:
+        return _NO_ROUTER
+    try:
+        return checked(await invoke(router.route, agent, result, context), router)
+    except FlockError:
+        raise
+    except Exception as error:
+        raise RoutingError(f"The router of {agent.name!r} raised {type(error).__name__}: {error}") from error
+
+
+async def _route_error(agent: AnyAgent, error: Exception, context: FlockContext) -> HandOffRequest:
+    if stops_the_run(error):
+        raise error
+    draft = context.draft
+    draft.stop_tasks()
+    draft.variables = Variables({}, draft.scope.variables)  # The failed work's writes are dropped.
+    try:
+        for module in agent.modules:
+            await invoke(module.on_error, agent, draft.inputs, context, error)
+        if (router := agent.handoff_router) is None:
+            raise error
+        return checked(await invoke(router.route_error, agent, error, context), router)
+    except FlockError:
+        raise
+    except Exception as raised:
+        raise AgentError(f"Agent {agent.name!r} raised {type(raised).__name__}: {raised}") from raised

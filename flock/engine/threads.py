@@ -1,0 +1,140 @@
+"""The bridges between blocking code and the event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import concurrent.futures
+import contextlib
+import contextvars
+import inspect
+import os
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from types import CoroutineType
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_CLEAN_UP_SECONDS = 5
+_loops: dict[tuple[int, int], asyncio.AbstractEventLoop] = {}
+_loops_lock = threading.Lock()
+_thread = threading.local()
+
+
+def run_blocking(work: Coroutine[Any, Any, T]) -> T:
+    """Run `work` on the shared background loop and wait. Ctrl-C cancels it, and lets it clean up."""
+    loop = _background_loop()
+    outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
+    tasks: list[asyncio.Task[None]] = []
+    try:
+        loop.call_soon_threadsafe(lambda: tasks.append(loop.create_task(_report(work, outcome))))
+        return outcome.result()
+    except BaseException:
+        if not outcome.done():
+            loop.call_soon_threadsafe(lambda: tasks[0].cancel())
+            concurrent.futures.wait([outcome], _CLEAN_UP_SECONDS)
+        raise
+
+
+async def _report(work: Awaitable[T], outcome: concurrent.futures.Future[T]) -> None:
+    try:
+        outcome.set_result(await work)
+    except BaseException as error:  # Even SystemExit belongs to the caller; here it would end the loop.
+        outcome.set_exception(error)
+
+
+def _background_loop() -> asyncio.AbstractEventLoop:
+    # A loop cannot wait for itself, so a blocking call made on one goes a level deeper.
+    depth = getattr(_thread, "depth", 0) + 1
+    key = (os.getpid(), depth)
+    with _loops_lock:
+        if key not in _loops:
+            loop = _loops[key] = asyncio.new_event_loop()
+            threading.Thread(target=_serve, args=(loop, depth), name="flock-loop", daemon=True).start()
+            atexit.register(_close_connections, loop, os.getpid())
+        return _loops[key]
+
+
+def _serve(loop: asyncio.AbstractEventLoop, depth: int) -> None:
+    _thread.depth = depth
+    asyncio.set_event_loop(loop)
+    loop.run_forever()
+
+
+def _close_connections(loop: asyncio.AbstractEventLoop, owner: int) -> None:
+    if owner == os.getpid():
+        closing = asyncio.run_coroutine_threadsafe(loop.shutdown_asyncgens(), loop)
+        concurrent.futures.wait([closing], _CLEAN_UP_SECONDS)
+
+
+def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Awaitable[Any]:
+    """Call users' code: an `async def` on the loop, anything else in a thread."""
+    code = getattr(function, "__code__", None)
+    if (code and code.co_flags & inspect.CO_COROUTINE) or inspect.iscoroutinefunction(function):
+        return function(*args, **kwargs)  # type: ignore[no-any-return]
+    return in_thread(lambda: function(*args, **kwargs))
+
+
+async def in_thread(function: Callable[[], Any]) -> Any:
+    """Run `function` in a thread, which is abandoned on cancellation.
+
+    Each call has a daemon thread of its own. A pool could be starved by functions that call back
+    into the engine, and would hold up the process's exit for an abandoned one.
+    """
+    loop = asyncio.get_running_loop()
+    outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
+    outcome.set_running_or_notify_cancel()
+    callbacks = _Callbacks(loop)
+
+    def work() -> None:
+        _thread.callbacks = callbacks
+        try:
+            outcome.set_result(function())
+        except StopIteration as error:  # A future cannot carry it.
+            outcome.set_exception(RuntimeError(f"StopIteration: {error}"))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+    try:
+        value = await asyncio.wrap_future(outcome)
+    finally:
+        callbacks.close()
+    return await value if isinstance(value, CoroutineType) else value
+
+
+class _Callbacks:
+    """Lets a thread wait for work on the loop that started it, until the thread is abandoned."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._waiting: concurrent.futures.Future[Any] | None = None
+        self._closed = False
+
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        if self._closed:
+            work.close()
+            raise asyncio.CancelledError
+        self._waiting = waiting = asyncio.run_coroutine_threadsafe(work, self._loop)
+        if self._closed:
+            waiting.cancel()
+        with contextlib.suppress(concurrent.futures.CancelledError):
+            return waiting.result()
+        raise asyncio.CancelledError
+
+    def close(self) -> None:
+        self._closed = True
+        if self._waiting:
+            self._waiting.cancel()
+
+
+def for_caller(work: Coroutine[Any, Any, Any]) -> Any:
+    """`work` itself for async code to await, or its result for a plain `def` in its thread."""
+    callbacks: _Callbacks | None = getattr(_thread, "callbacks", None)
+    if callbacks is None:
+        return work
+    with contextlib.suppress(RuntimeError):
+        asyncio.get_running_loop()
+        return work
+    return callbacks.wait(work)

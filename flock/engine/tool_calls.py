@@ -1,0 +1,131 @@
+"""Answering a model's tool calls. The model's mistakes go back to the model; real faults stop the run."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from flock.engine.calls import fan_out
+from flock.engine.chat import Message, Reply, ToolCall
+from flock.engine.context import FlockContext, current_context
+from flock.engine.effects import ask, perform
+from flock.engine.errors import explain, shorten, stops_the_run
+from flock.engine.events import ToolCalled, ToolReturned
+from flock.engine.pause import Paused
+from flock.engine.prompts import as_text
+from flock.engine.results import Effect
+from flock.engine.scope import Draft
+from flock.engine.signature import Signature, as_dict
+from flock.engine.tool import Tool
+from flock.engine.variables import Change, Variables
+
+MAX_CALLS_PER_TURN = 32
+_APPROVAL = "approved: bool, reason: str = '' | why not"
+_IN_DOUBT = "run_again: bool, result: str = '' | what to tell the model if it is not run again"
+
+
+async def answer_calls(draft: Draft, reply: Reply, tools: Mapping[str, Tool]) -> list[Message]:
+    """Run one turn's calls side by side. Gives the assistant's message, then one result for each call."""
+    turn, calls = draft.next_address(), reply.tool_calls
+
+    async def answer(index: int) -> tuple[str, Sequence[Change]]:
+        if index >= MAX_CALLS_PER_TURN:
+            return f"Error: not run; at most {MAX_CALLS_PER_TURN} tools can be called at once.", ()
+        return await _answer(draft, f"{turn}/{index}", calls[index], tools)
+
+    answers = await fan_out(len(calls), answer)
+    replayed = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": json.dumps(_object(call))}}
+        for call in calls
+    ]
+    messages: list[Message] = [
+        {"role": "assistant", "content": reply.text or None, "tool_calls": replayed, **reply.extra}
+    ]
+    for call, (text, delta) in zip(calls, answers, strict=True):
+        messages.append({"role": "tool", "tool_call_id": call.id, "content": text})
+        for change in delta:
+            draft.variables.write(change)
+    return messages
+
+
+def _object(call: ToolCall) -> dict[str, Any]:
+    """The arguments if they are a JSON object. A provider rejects a history that holds anything else."""
+    try:
+        arguments = json.loads(call.arguments)
+    except (ValueError, RecursionError):
+        return {}
+    return arguments if isinstance(arguments, dict) else {}
+
+
+async def _answer(
+    draft: Draft, address: str, call: ToolCall, tools: Mapping[str, Tool]
+) -> tuple[str, Sequence[Change]]:
+    run, shown = draft.scope.run, _object(call)
+    if run.listeners:
+        run.emit(ToolCalled(run.id, address, draft.agent.name, call.name, shown))
+    branch = draft.branch(address, Variables({}, draft.variables))
+    effect = Effect(address, "tool", call.name, shown)
+
+    async def act() -> str:
+        if (tool := tools.get(call.name)) is None:
+            return f"Error: there is no tool {call.name!r}. The tools are: {', '.join(tools)}."
+        try:
+            arguments = as_dict(tool.parameters.validate_json(call.arguments.strip() or "{}"))
+        except ValidationError as error:
+            return f"Error: invalid arguments {shorten(call.arguments)} for {tool.name}: {explain(error)}"
+        if tool.approval:
+            answer = await ask(branch, f"Allow {_spelled(effect)}?", Signature.of(_APPROVAL), shown, f"{address}?")
+            if not answer["approved"]:
+                return f"A person denied this call, so it did not run. {answer['reason']}".strip()
+        return await _run_at_most_once(branch, effect, tool, arguments)
+
+    done = await perform(draft, effect, act)
+    if run.listeners:
+        run.emit(ToolReturned(run.id, address, draft.agent.name, call.name, done.result))
+    return done.result, done.delta
+
+
+async def _run_at_most_once(branch: Draft, effect: Effect, tool: Tool, arguments: dict[str, Any]) -> str:
+    """Note the start first, so that a resume can tell that the tool may already have done its work."""
+    recorder = branch.scope.run.recorder
+    if recorder is None or tool.idempotent:
+        return await _run(branch, effect, tool, arguments)
+    for attempt in itertools.count():
+        started = Effect(f"{effect.address}!{attempt}", "mark", tool.name, effect.request)
+        waited = Effect(f"{started.address}.paused", "mark", tool.name, effect.request)
+        if recorder.find_effect(started) is None:
+            break
+        if recorder.find_effect(waited) is None:
+            question = f"{_spelled(effect)} was interrupted and may have done its work. Run it again?"
+            answer = await ask(branch, question, Signature.of(_IN_DOUBT), effect.request, f"{started.address}?")
+            if not answer["run_again"]:
+                return answer["result"] or "The call was interrupted and not repeated; its result is unknown."
+    recorder.add_effect(started)
+    try:
+        return await _run(branch, effect, tool, arguments)
+    except Paused:
+        recorder.add_effect(waited)
+        raise
+
+
+async def _run(branch: Draft, effect: Effect, tool: Tool, arguments: dict[str, Any]) -> str:
+    context = FlockContext(branch)
+    token = current_context.set(context)
+    try:
+        text = as_text(await tool.run(arguments, context))
+    except Exception as error:
+        if stops_the_run(error) or getattr(error, "affects_all", False):
+            raise
+        return f"Error: {type(error).__name__}: {error}"
+    finally:
+        current_context.reset(token)
+    effect.delta = branch.variables.delta
+    return text
+
+
+def _spelled(effect: Effect) -> str:
+    return f"{effect.name}({', '.join(f'{name}={value!r}' for name, value in effect.request.items())})"

@@ -1,0 +1,139 @@
+"""Everything recorded about one run, read back."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from flock.engine.chat import Usage
+from flock.engine.errors import JournalError
+from flock.engine.results import Question, Run, Step, position
+from flock.engine.variables import Variables
+from flock.journal.codec import Decoder
+from flock.journal.database import Database
+from flock.journal.records import Body, read_effect, read_question, read_step
+
+ENDED = ("finished", "unsure", "exhausted")
+_KINDS = {
+    "step": {"agent", "in", "out", "to", "at", "s"},
+    "model": {"name", "digest", "messages", "reply", "usage", "at", "s"},
+    "end": {"status", "s", "pending"},
+    **dict.fromkeys(("tool", "answer", "mark"), frozenset({"name", "digest", "request", "result", "delta", "at", "s"})),
+}
+
+
+class RunRow(NamedTuple):
+    number: int
+    id: str
+    flock: str
+    start: str
+    input: str
+    status: Any
+    owner: str | None
+    created: float
+    updated: float
+    batch: str | None
+    forked_from: str | None
+
+
+class Record(NamedTuple):
+    kind: str
+    address: str
+    copied: bool
+    body: Body
+
+
+def find_run(database: Database, run_id: str) -> RunRow:
+    for row in database.query("SELECT * FROM runs WHERE id = ?", run_id):
+        return RunRow(*row)
+    if database.path is None:
+        raise JournalError(f"There is no paused run {run_id!r}. To resume or fork any run, use Flock(journal=path).")
+    raise JournalError(f"The journal {database.path} has no run {run_id!r}.")
+
+
+def find_idle_run(database: Database, run_id: str) -> RunRow:
+    row = find_run(database, run_id)
+    if database.owners.is_working(row.owner, run_id):
+        raise JournalError(f"Run {run_id} is still running, in process {str(row.owner).partition('-')[0]}.")
+    return row
+
+
+def parse(database: Database, text: Any, keys: Any = frozenset()) -> Body:
+    try:
+        body = json.loads(text)
+    except (ValueError, TypeError, RecursionError):
+        raise database.failure("a record is not JSON") from None
+    if not isinstance(body, dict) or keys is None or not body.keys() >= keys:
+        raise database.failure("a record is not one that Flock wrote")
+    return body
+
+
+class History:
+    def __init__(self, database: Database, run_id: str) -> None:
+        self.row = row = find_run(database, run_id)
+        self.input = parse(database, row.input)
+        stored = database.query(
+            "SELECT kind, address, copied, body FROM records WHERE run = ? ORDER BY rowid", row.number
+        )
+        self.records = [Record(*head, parse(database, body, _KINDS.get(head[0]))) for *head, body in stored]  # type: ignore[call-arg]
+        self.endings = [record.body for record in self.records if record.kind == "end"]
+        self.steps = {record.address: record.body for record in self.records if record.kind == "step"}
+        self._inside: dict[str, list[Record]] = {}
+        for record in self.records:
+            if record.kind != "end" and (owner := self._enclosing_step(record.address)):
+                self._inside.setdefault(owner, []).append(record)
+
+    def _enclosing_step(self, address: str) -> str:
+        while (address := address.rpartition("/")[0]) and address not in self.steps:
+            pass
+        return address
+
+    @property
+    def top_steps(self) -> list[tuple[str, Body]]:
+        return [(address, body) for address, body in self.steps.items() if "/" not in address]
+
+    @property
+    def usage(self) -> Usage:
+        return sum((Usage(*r.body["usage"]) for r in self.records if r.kind == "model" and not r.copied), Usage())
+
+    @property
+    def seconds(self) -> float:
+        """Time spent running: what each ending noted, and after a crash, the steps since the last one."""
+        total = unaccounted = 0.0
+        for kind, address, copied, body in self.records:
+            if kind == "end":
+                total, unaccounted = total + body["s"], 0.0
+            elif kind == "step" and "/" not in address and not copied:
+                unaccounted += body["s"]
+        return total + unaccounted
+
+    def pending(self, decoder: Decoder) -> Sequence[Question]:
+        if self.row.status != "paused":
+            return ()
+        return [read_question(question, decoder.lenient) for question in self.endings[-1]["pending"]]
+
+    def step(self, address: str, decoder: Decoder, before: Variables | None = None) -> Step:
+        """A step with its effects and children. Top-level inputs are read from the variables `before` it."""
+        body = self.steps[address]
+        step = read_step(address, body, decoder)
+        if isinstance(body["in"], dict):
+            step.inputs = decoder.lenient.fields(body["in"])
+        elif before is not None:
+            step.inputs = {name: before[name] for name in body["in"] if name in before}
+        inside = self._inside.get(address, ())
+        effects = [
+            read_effect(r.kind, r.address, r.body, decoder.lenient) for r in inside if r.kind not in ("step", "mark")
+        ]
+        children = [self.step(record.address, decoder.lenient) for record in inside if record.kind == "step"]
+        step.effects, step.children = effects or (), sorted(children, key=position) or ()
+        return step
+
+    def run(self, decoder: Decoder) -> Run:
+        variables, steps = Variables(decoder.fields(self.input), None), list[Step]()
+        for address, _ in self.top_steps:
+            lent = steps[-1].hand_off.add_values if steps else None
+            steps.append(step := self.step(address, decoder, Variables(dict(lent or {}), variables)))
+            variables.layer.update(step.outputs)
+            variables.apply(step.delta)
+        return Run(self.row.id, self.row.status, steps, variables.snapshot(), self.usage, self.pending(decoder))

@@ -1,0 +1,117 @@
+"""Writes one run's records as it goes, and on a resume serves those that are already there."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+from flock.engine.agent import AnyAgent
+from flock.engine.chat import Usage
+from flock.engine.errors import JournalError
+from flock.engine.results import Effect, Run, Step
+from flock.engine.scope import Scope
+from flock.journal.codec import Decoder, Encoder, digest, dumps
+from flock.journal.database import Database
+from flock.journal.declared import Classes, with_classes_of
+from flock.journal.history import History
+from flock.journal.records import Body, read_effect, request_digest, write_effect, write_question, write_step
+
+_WHAT = {"model": "model call", "tool": "tool call", "mark": "tool call", "answer": "question"}
+
+
+class Recorder:
+    def __init__(
+        self,
+        database: Database,
+        run_id: str,
+        number: int,
+        classes: Classes,
+        history: History | None = None,
+        on_end: Callable[[Run], None] | None = None,
+    ) -> None:
+        self.usage = history.usage if history else Usage()
+        self.seconds = history.seconds if history else 0.0
+        self._database, self._run_id, self._number, self._classes = database, run_id, number, classes
+        self._history, self._on_end = history, on_end
+        self._decoder = Decoder(database.blob, classes)
+        self._opened: float | None = time.monotonic()
+        records = history.records if history else []
+        self._effects = {r.address: (index, r) for index, r in enumerate(records) if r.kind in _WHAT}
+        self._failed_at = max((i for i, r in enumerate(records) if r.kind == "end" and r.body.get("retry")), default=-1)
+
+    def find_step(self, scope: Scope, agent: AnyAgent) -> Step | None:
+        if self._history is None or (body := self._history.steps.get(address := scope.next_address)) is None:
+            return None
+        if body["agent"] != agent.name or body.get("call") != _call_digest(scope):
+            raise self._departure(f"the call of {agent.name!r} at {address}", f"{body['agent']!r} with other inputs")
+        decoder = Decoder(self._database.blob, self._classes_in(scope)) if scope.caller else self._decoder
+        return self._history.step(address, decoder, scope.variables)
+
+    def add_step(self, scope: Scope, step: Step) -> None:
+        encoder = Encoder(self._classes_in(scope) if scope.caller else self._classes)
+        try:
+            body = write_step(step, encoder, nested=scope.caller is not None)
+        except JournalError as error:
+            raise JournalError(f"Agent {step.agent!r}: {error}") from None
+        if call := _call_digest(scope):
+            body["call"] = call
+        self._append("step", step.address, body, encoder)
+
+    def find_effect(self, wanted: Effect) -> Effect | None:
+        if wanted.address not in self._effects:
+            return None
+        index, record = self._effects[wanted.address]
+        if record.kind != wanted.kind or record.body["digest"] != request_digest(wanted):
+            raise self._departure(f"the {_WHAT[wanted.kind]} at {wanted.address}", f"another {_WHAT[record.kind]}")
+        effect = read_effect(record.kind, record.address, record.body, self._decoder)
+        effect.request, effect.before_failure = wanted.request, index < self._failed_at
+        return effect
+
+    def add_effect(self, effect: Effect) -> None:
+        encoder = Encoder(self._classes)
+        self._append(effect.kind, effect.address, write_effect(effect, encoder), encoder)
+
+    def end(self, run: Run, error: BaseException | None) -> None:
+        assert self._opened is not None
+        encoder, seconds = Encoder(None), round(time.monotonic() - self._opened, 4)
+        body: Body = {"status": run.status, "s": seconds, "pending": [write_question(q, encoder) for q in run.pending]}
+        if error and run.status == "failed":
+            body["error"] = f"{type(error).__name__}: {error}" if isinstance(error, Exception) else "Interrupted."
+            body["retry"] = isinstance(error, Exception) and not hasattr(error, "limit")
+        try:
+            with self._database.transaction():
+                self._append("end", "", body, encoder)
+                update = "UPDATE runs SET status = ?, owner = NULL, updated = ? WHERE number = ?"
+                self._database.query(update, run.status, time.time(), self._number)
+        except JournalError as failure:
+            if error is None:  # Otherwise the first failure is the one to hear about.
+                failure.run = run
+                raise
+        finally:
+            self._opened = None
+            self._database.owners.active.discard(self._run_id)
+        if self._on_end:
+            self._on_end(run)
+
+    def _append(self, kind: str, address: str, body: Body, encoder: Encoder) -> None:
+        if self._opened is None:
+            raise JournalError(f"Run {self._run_id} has ended, so work that outlived it cannot be recorded.")
+        row = (self._number, kind, address, dumps(body))
+        self._database.write("INSERT INTO records VALUES (?, ?, ?, 0, ?)", row, encoder.blobs)
+
+    def _classes_in(self, scope: Scope) -> Classes:
+        """A called agent need not be in the flock; its own scope may use its classes."""
+        visitors = getattr(scope.definition.agents, "maps", [{}])[0]
+        return with_classes_of(visitors.values(), self._classes)
+
+    def _departure(self, asked: str, recorded: str) -> JournalError:
+        return JournalError(
+            f"Run {self._run_id} cannot be resumed: {asked} differs from its record, which has {recorded}. Its "
+            "instructions, inputs, outputs or tools have changed since, or its code does not act the same way "
+            "each time. Restore them, or fork the run at this step."
+        )
+
+
+def _call_digest(scope: Scope) -> str | None:
+    """A child call is recognised by its first step, which carries a digest of the call's inputs."""
+    return digest(Encoder(None).shown(scope.input)) if scope.caller and not scope.steps else None

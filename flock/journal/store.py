@@ -1,0 +1,207 @@
+"""A flock's side of the journal: beginning, reopening and forking its runs."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from pydantic import ValidationError
+
+from flock.engine.agent import AnyAgent
+from flock.engine.chat import Usage
+from flock.engine.definition import Definition
+from flock.engine.errors import JournalError, explain, nearest
+from flock.engine.results import Question, Run
+from flock.engine.scope import Scope
+from flock.engine.signature import Signature
+from flock.journal import upkeep
+from flock.journal.cache import RunCache
+from flock.journal.codec import Decoder, Encoder, digest, dumps
+from flock.journal.database import Database
+from flock.journal.declared import Classes, classes_of_flock
+from flock.journal.history import ENDED, History, find_idle_run, find_run, parse
+from flock.journal.recorder import Recorder
+from flock.journal.records import read_reuse, write_delta
+
+
+class Store:
+    def __init__(self, path: str | None) -> None:
+        self._database = Database(path)
+        self._declared: tuple[object, Classes] = (None, {})
+
+    def begin(self, scope: Scope, start: str, batch_id: str | None) -> Recorder:
+        run_id, classes, owners = scope.run.id, self._classes(scope.definition), self._database.owners
+        encoder = Encoder(classes)
+        input = encoder.fields(scope.input)
+        number = self._add_run(run_id, scope.definition.name, start, input, encoder, owners.token, batch=batch_id)
+        owners.active.add(run_id)
+        return Recorder(self._database, run_id, number, classes, on_end=self._forget_unless(("paused",)))
+
+    def reopen(self, scope: Scope) -> Recorder:
+        """Take a run over, if nobody is working on it and its records fit the flock."""
+        run_id, database = scope.run.id, self._database
+        with database.transaction():
+            row, history = find_idle_run(database, run_id), History(database, run_id)
+            self._require_fit(history, history.top_steps, scope.definition)
+            database.query(
+                "UPDATE runs SET status = 'running', owner = ? WHERE number = ?", database.owners.token, row.number
+            )
+        database.owners.active.add(run_id)
+        if isinstance(scope.run.cache, RunCache):
+            scope.run.cache.already_used(entry for body in history.steps.values() for entry in read_reuse(body))
+        classes = self._classes(scope.definition)
+        return Recorder(database, run_id, row.number, classes, history, self._forget_unless(("paused", "failed")))
+
+    def fork(
+        self, run_id: str, fork_id: str, step: int | str, values: Mapping[str, Any], definition: Definition
+    ) -> None:
+        """Copy the steps before `step` into a new run, which is then ready to be reopened."""
+        history, encoder = History(self._database, run_id), Encoder(self._classes(definition))
+        index = _step_index(history, step)
+        self._require_fit(history, history.top_steps[:index], definition)
+        kept = [r for r in history.records if r.kind != "end" and int(r.address.partition("/")[0]) < index]
+        input = history.input
+        if index == 0:
+            input = input | encoder.fields(values)
+        else:
+            last = history.steps[str(index - 1)]
+            last["delta"] = [*last.get("delta", ()), *write_delta((("set", *pair) for pair in values.items()), encoder)]
+            last["forked_in"] = [*last.get("forked_in", ()), *values]
+        with self._database.transaction():
+            number = self._add_run(
+                fork_id, definition.name, history.row.start, input, encoder, None, forked_from=run_id
+            )
+            for kind, address, _, body in kept:
+                self._database.query("INSERT INTO records VALUES (?, ?, ?, 1, ?)", number, kind, address, dumps(body))
+
+    def beginning(self, run_id: str, definition: Definition) -> tuple[str, dict[str, Any], list[str]]:
+        """A run's start agent and input, and the names that forks have set since."""
+        row = find_run(self._database, run_id)
+        if row.start not in definition.agents:
+            raise _changed(
+                run_id, f"it starts at {row.start!r}, which is gone. {nearest(row.start, definition.agents)}"
+            )
+        steps = History(self._database, run_id).top_steps if row.forked_from else []
+        input = self._decoder(definition).fields(parse(self._database, row.input))
+        return row.start, input, [name for _, body in steps for name in body.get("forked_in", ())]
+
+    def ended_run(self, run_id: str, definition: Definition) -> Run | None:
+        if find_run(self._database, run_id).status not in ENDED:
+            return None
+        return History(self._database, run_id).run(self._decoder(definition))
+
+    def pending(self, run_id: str) -> Sequence[Question]:
+        return History(self._database, run_id).pending(Decoder(self._database.blob, None))
+
+    def step_cache(self, definition: Definition) -> RunCache:
+        return RunCache(self._database, self._classes(definition))
+
+    def has(self, run_id: str) -> bool:
+        return bool(self._database.query("SELECT 1 FROM runs WHERE id = ?", run_id))
+
+    def row_id(self, batch_id: str, index: int, input: Mapping[str, Any]) -> str:
+        """A row that was edited since gets another id, and so runs anew."""
+        return f"{batch_id}-{index}-{digest(Encoder(None).fields(dict(sorted(input.items()))))[:8]}"
+
+    def batch_usage(self, batch_id: str) -> Usage:
+        return upkeep.usage(self._database, "batch", batch_id)
+
+    def open_batch(self, key: str, new_id: str) -> str:
+        """The id of the unfinished batch with this key, or else `new_id`, which then stands for it."""
+        self._database.query("INSERT OR IGNORE INTO open_batches VALUES (?, ?)", key, new_id)
+        return str(self._database.query("SELECT batch FROM open_batches WHERE key = ?", key)[0][0])
+
+    def close_batch(self, key: str) -> None:
+        self._database.query("DELETE FROM open_batches WHERE key = ?", key)
+
+    def _add_run(
+        self,
+        run_id: str,
+        flock: str,
+        start: str,
+        input: dict[str, Any],
+        encoder: Encoder,
+        owner: str | None,
+        batch: str | None = None,
+        forked_from: str | None = None,
+    ) -> int:
+        now = time.time()
+        with self._database.transaction():
+            if self.has(run_id):
+                raise JournalError(f"The journal already has a run {run_id!r}. Resume it, or choose another id.")
+            row = (run_id, flock, start, dumps(input), owner, now, now, batch, forked_from)
+            self._database.write(
+                "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, 'running', ?, ?, ?, ?, ?)", row, encoder.blobs
+            )
+            return int(self._database.query("SELECT last_insert_rowid()")[0][0])
+
+    def _forget_unless(self, statuses: tuple[str, ...]) -> Any:
+        """In memory, a run is kept only while someone may come back to it."""
+
+        def forget(run: Run) -> None:
+            if run.status not in statuses:
+                upkeep.delete_runs(self._database, [find_run(self._database, run.id).number])
+                if not self._database.query("SELECT 1 FROM runs UNION ALL SELECT 1 FROM cache LIMIT 1"):
+                    self._database.query("DELETE FROM blobs")
+
+        return None if self._database.path else forget
+
+    def _classes(self, definition: Definition) -> Classes:
+        """Worked out again only after an edit, which gives the flock a new mapping of agents."""
+        agents, classes = self._declared
+        if agents is not definition.agents:
+            self._declared = definition.agents, (classes := classes_of_flock(definition))
+        return classes
+
+    def _decoder(self, definition: Definition) -> Decoder:
+        return Decoder(self._database.blob, self._classes(definition))
+
+    def _require_fit(self, history: History, steps: list[tuple[str, dict[str, Any]]], definition: Definition) -> None:
+        run_id, decoder, agents = history.row.id, self._decoder(definition), definition.agents
+        for address, body in steps:
+            for name in (body["agent"], body["to"].get("next_agent") if "outcome" not in body["to"] else None):
+                if name and name not in agents:
+                    raise _changed(run_id, f"step {address} involves {name!r}, which is gone. {nearest(name, agents)}")
+            outputs = decoder.fields(body["out"])
+            if "error" not in body and (outputs or not agents[body["agent"]].handoffs):
+                _require_outputs(run_id, address, agents[body["agent"]], outputs)
+
+
+def _require_outputs(run_id: str, address: str, agent: AnyAgent, outputs: dict[str, Any]) -> None:
+    try:
+        _types_only(agent.output_signature).validate(outputs)
+    except ValidationError as error:
+        raise _changed(
+            run_id, f"the outputs of {agent.name!r} have changed since step {address}: {explain(error)}."
+        ) from None
+
+
+@lru_cache(maxsize=1024)
+def _types_only(signature: Signature) -> Signature:
+    """Without a class's own validators, which have already had their say on these values."""
+    return Signature(signature.fields.values())
+
+
+def _changed(run_id: str, what: str) -> JournalError:
+    return JournalError(f"Run {run_id} no longer fits this flock: {what} Restore it, or fork from an earlier step.")
+
+
+def _step_index(history: History, step: int | str) -> int:
+    """A run that has not ended can also be forked at the step that it was about to take."""
+    steps = history.top_steps
+    path = [body["agent"] for _, body in steps]
+    if history.row.status not in ENDED and (
+        upcoming := steps[-1][1]["to"].get("next_agent") if steps else history.row.start
+    ):
+        path.append(upcoming)
+    if isinstance(step, str):
+        if path.count(step) != 1:
+            at = [index for index, agent in enumerate(path) if agent == step]
+            hint = f"Give one of the step numbers {at[:20]}." if at else nearest(step, dict.fromkeys(path))
+            raise JournalError(f"{step!r} ran {len(at)} times in run {history.row.id}. {hint}")
+        return path.index(step)
+    if not -len(path) <= step < len(path):
+        raise JournalError(f"Run {history.row.id} has steps 0 to {len(path) - 1}, not {step}.")
+    return step % len(path)

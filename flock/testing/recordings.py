@@ -1,0 +1,41 @@
+"""A recorded run as a regression test that needs no model, tool or person."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from flock.core.flock import Flock
+from flock.core.launch import new_id
+from flock.engine.errors import JournalError
+from flock.engine.limits import Budget
+from flock.engine.results import Result
+from flock.engine.runtime import LocalRuntime
+from flock.engine.scheduler import drive
+from flock.engine.scope import RunState, Scope
+from flock.engine.threads import run_blocking
+from flock.journal import Journal
+from flock.journal.replay import Playback
+
+
+def save_run(journal: str | os.PathLike[str], run_id: str, path: str | os.PathLike[str]) -> None:
+    """Write one run of a journal to a JSON file, to keep beside the tests."""
+    Path(path).write_text(json.dumps(Journal(journal).export(run_id), indent=1) + "\n", encoding="utf-8")
+
+
+def replay(flock: Flock, path: str | os.PathLike[str], *, deps: Any = None) -> Result:
+    """Run the flock on a saved run's input, with its models, tools and people played from the file.
+
+    Python agents, modules and routers run for real. Raises `AssertionError` at the first prompt, tool
+    call, step or output that differs.
+    """
+    try:
+        document = json.loads(Path(path).read_bytes())
+    except (OSError, ValueError) as error:
+        raise JournalError(f"The recording {path} cannot be read: {error}") from None
+    definition = flock._define()
+    playback = Playback(document, definition)
+    run = RunState(new_id(), LocalRuntime(), flock.deps if deps is None else deps, playback)
+    return run_blocking(drive(Scope(run, definition, Budget(definition.limits), playback.input), playback.start, None))

@@ -1,0 +1,57 @@
+"""Lets an agent choose the next agent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic import Field, ValidationError
+
+from flock.agents.handoff import FACTS, FINISH, HandoffAgent, decision_signature, situation
+from flock.engine.agent import AnyAgent
+from flock.engine.calls import call, finished_outputs
+from flock.engine.completion import MAX_RETRIES
+from flock.engine.context import FlockContext
+from flock.engine.definition import Declaration, Definition
+from flock.engine.errors import RoutingError, explain
+from flock.engine.handoff import HandOffRequest, name_of
+from flock.routers.base import AgentRef
+from flock.routers.choosing import ChoosingConfig, ChoosingRouter
+
+__all__ = ["AgentRouter", "AgentRouterConfig", "HandoffAgent"]
+
+
+class AgentRouterConfig(ChoosingConfig):
+    agent: AgentRef = Field(default_factory=HandoffAgent)
+    """Gives `next_agent`, `confidence` and `reasoning`. It may read the run's state, the inputs of
+    `HandoffAgent`, and `feedback` on a decision that could not be used."""
+
+
+class AgentRouter(ChoosingRouter[AgentRouterConfig]):
+    async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
+        offer = self.offer(current_agent, context)
+        if list(offer) == [FINISH] and self.config.allow_finish:
+            return HandOffRequest(outcome="finish", reasoning="No other agent's inputs can be met.")
+        facts, feedback = situation(current_agent, result, offer, context), None
+        for _ in range(1 + MAX_RETRIES):
+            decision = finished_outputs(await call(context.draft, self.config.agent, facts | {"feedback": feedback}))
+            try:
+                return self.follow(decision_signature(tuple(offer)).validate({"reasoning": ""} | decision))
+            except ValidationError as error:
+                feedback = explain(error)
+        decider = name_of(self.config.agent)
+        raise RoutingError(f"{decider!r} chose no valid successor to {current_agent.name!r}: {feedback}")
+
+    def successors(self) -> Iterable[AnyAgent]:
+        return [agent for agent in super().successors() if agent is not self.config.agent]
+
+    def _others(self, agent: AnyAgent, definition: Definition) -> list[AnyAgent]:
+        return [other for other in super()._others(agent, definition) if other.name != name_of(self.config.agent)]
+
+    def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
+        given = dict.fromkeys([*FACTS, "feedback"], Any)
+        # A HandoffAgent asks again by itself, so it is called once.
+        times = 1 if type(self.config.agent) is HandoffAgent else 1 + MAX_RETRIES
+        return self.declare_choices(agent, definition) + Declaration.of_call(
+            definition, self.config.agent, given, times
+        )

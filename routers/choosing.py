@@ -1,0 +1,79 @@
+"""What the routers that let a model choose have in common: candidates, a threshold and a fallback."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import Field
+
+from flock.agents.handoff import FINISH
+from flock.engine.agent import AnyAgent
+from flock.engine.context import FlockContext
+from flock.engine.definition import Declaration, Definition, Route
+from flock.engine.errors import RoutingError
+from flock.engine.field import MISSING
+from flock.engine.handoff import HandOffRequest, name_of
+from flock.routers.base import AgentRef, ConfiguredRouter, RouterConfig, route_to
+
+
+class ChoosingConfig(RouterConfig):
+    candidates: list[AgentRef] | None = None
+    """By default, every other agent whose inputs the run can meet."""
+    confidence_threshold: float = Field(default=0.5, ge=0, le=1)
+    fallback_agent: AgentRef | None = None
+    """Takes the run below the threshold. Without one, the run ends as `unsure`."""
+    allow_finish: bool = True
+
+
+Config = TypeVar("Config", bound=ChoosingConfig)
+
+
+class ChoosingRouter(ConfiguredRouter[Config]):
+    def offer(self, agent: AnyAgent, context: FlockContext) -> dict[str, str]:
+        """Each choice with its description. The names offered and the names accepted are both these."""
+        draft = context.draft
+        definition = draft.scope.definition
+        if self.config.candidates is not None:
+            agents = [definition.agent(name_of(candidate), agent.name) for candidate in self.config.candidates]
+        else:
+            others = self._others(agent, definition)
+            agents = [a for a in others if all(draft.lookup(name) is not MISSING for name in a.required_inputs)]
+        if any(candidate.name == FINISH for candidate in agents) and self.config.allow_finish:
+            raise RoutingError(f"An agent named {FINISH!r} cannot be told from finishing; set allow_finish=False.")
+        if not agents and not self.config.allow_finish:
+            raise RoutingError(f"The router of {agent.name!r} has no candidate whose inputs the run can meet.")
+        offer = {candidate.name: _summary(candidate) for candidate in agents}
+        return (
+            offer | {FINISH: "The work is done, and no other agent is needed."} if self.config.allow_finish else offer
+        )
+
+    def follow(self, decision: Mapping[str, Any]) -> HandOffRequest:
+        name, confidence, reasoning = decision["next_agent"], decision["confidence"], decision.get("reasoning")
+        if confidence < self.config.confidence_threshold:
+            fallback = self.config.fallback_agent
+            doubt = f"Only {confidence:.2f} sure of {name!r}. {reasoning or ''}".strip()
+            return HandOffRequest(
+                fallback, confidence=confidence, reasoning=doubt, outcome=None if fallback else "unsure"
+            )
+        if name == FINISH and self.config.allow_finish:
+            return HandOffRequest(confidence=confidence, reasoning=reasoning, outcome="finish")
+        return HandOffRequest(name, confidence=confidence, reasoning=reasoning)
+
+    def declare_choices(self, agent: AnyAgent, definition: Definition) -> Declaration:
+        if self.config.candidates is not None:
+            routes = [Route(name_of(candidate)) for candidate in self.config.candidates]
+        else:
+            routes = [Route(other.name, if_ready=True) for other in self._others(agent, definition)]
+        routes.append(route_to(self.config.fallback_agent, "unsure", label="unsure"))
+        return Declaration(routes=[*routes, Route(outcome="finish")] if self.config.allow_finish else routes)
+
+    def _others(self, agent: AnyAgent, definition: Definition) -> list[AnyAgent]:
+        return [other for name, other in definition.agents.items() if name != agent.name]
+
+
+def _summary(agent: AnyAgent) -> str:
+    """A description's first paragraph says what the agent is for; the rest is its own business."""
+    if about := " ".join(agent.description.strip().split("\n\n")[0].split()):
+        return about
+    return f"Takes {agent.input_signature or 'nothing'}; gives {agent.output_signature or 'nothing'}."

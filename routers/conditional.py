@@ -1,0 +1,145 @@
+"""Branches on a value in the context, with retries."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from pydantic import NonNegativeInt
+
+from flock.engine.agent import AnyAgent
+from flock.engine.context import FlockContext
+from flock.engine.definition import Condition, Declaration, Definition, Edits
+from flock.engine.errors import RoutingError, nearest, shorten
+from flock.engine.field import MISSING
+from flock.engine.handoff import FEEDBACK_KEY, HandOffRequest
+from flock.engine.threads import invoke
+from flock.routers.base import AgentRef, ConfiguredRouter, Counter, route_to
+from flock.routers.conditions import ConditionConfig, Test, build_test, never_holds, passes
+from flock.routers.feedback import feedback_field
+
+__all__ = ["ConditionalRouter", "ConditionalRouterConfig"]
+
+
+class ConditionalRouterConfig(ConditionConfig):
+    success_agent: AgentRef | None = None
+    """Without one, success abstains."""
+    failure_agent: AgentRef | None = None
+    """Without one, failure abstains, or after retries ends the run as `exhausted`."""
+    retry_on_failure: bool = False
+    retry_agent: AgentRef | None = None
+    """By default, the router's own agent."""
+    max_retries: NonNegativeInt = 1
+    feedback_context_key: str | None = FEEDBACK_KEY
+    """Where the retry agent and the failure agent find out why. None tells them nothing."""
+    feedback_on_failure: str | None = None
+    """The feedback, unless a callable gives its own. By default it states the condition."""
+
+
+class ConditionalRouter(ConfiguredRouter[ConditionalRouterConfig]):
+    _built: tuple[int, Test | None] = (-1, None)
+
+    async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
+        config = self.config
+        holds, message = await self._evaluate(context)
+        if holds and not config.retry_on_failure:
+            return HandOffRequest(config.success_agent)
+        why = message or config.feedback_on_failure or f"This must hold, and does not: {self._wants()}."
+        key, variables = config.feedback_context_key, context.draft.variables
+        # An agent that gives its own feedback, as an output, has the last word.
+        feedback = {key: why} if key and not result.get(key) else {}
+        if config.retry_on_failure:
+            retries = Counter(context, f"retries.{zlib.crc32(ascii(self._wants()).encode()):x}")
+            if not holds and retries.count < config.max_retries:
+                retries.increase()
+                return HandOffRequest(
+                    config.retry_agent or current_agent.name,
+                    add_input_fields=key and feedback_field(key),
+                    override_context=feedback,
+                    reasoning=why,
+                )
+            retries.reset()
+            if key and retries.count and key not in result and not variables.wrote(key):
+                variables.discard(key)
+        if holds:
+            return HandOffRequest(config.success_agent)
+        if config.failure_agent:
+            return HandOffRequest(config.failure_agent, reasoning=why, add_values=feedback)
+        return HandOffRequest(outcome="exhausted" if config.retry_on_failure else "abstain", reasoning=why)
+
+    @property
+    def _test(self) -> Test | None:
+        if self._built[0] != Edits.count:
+            self._built = Edits.count, build_test(self.config)
+        return self._built[1]
+
+    async def _evaluate(self, context: FlockContext) -> tuple[bool, str | None]:
+        config, draft, test = self.config, context.draft, self._test
+        key = config.condition_context_key
+        value = draft.lookup(key)
+        if test is None and config.condition_callable is None:
+            return (value is not MISSING) == config.check_exists, None
+        if value is MISSING:
+            hint = nearest(key, draft.variables)
+            raise RoutingError(f"The router of {draft.agent.name!r} reads {key!r}, which is not in the context. {hint}")
+        if test is None:
+            verdict = await invoke(self._callable(draft.scope.definition), value)
+            return (bool(verdict[0]), verdict[1]) if isinstance(verdict, tuple) else (bool(verdict), None)
+        try:
+            return passes(test, config, value), None
+        except (TypeError, ValueError):
+            found = f"{shorten(repr(value), 80)} ({type(value).__name__})"
+            raise RoutingError(
+                f"The router of {draft.agent.name!r} cannot tell if {self._wants()}: it is {found}."
+            ) from None
+
+    def _callable(self, definition: Definition) -> Callable[[Any], Any]:
+        given = self.config.condition_callable
+        if callable(given):
+            return given
+        if given not in definition.callables:
+            raise RoutingError(f"{given!r} is not in Flock(callables=). {nearest(str(given), definition.callables)}")
+        return definition.callables[str(given)]
+
+    def _wants(self) -> str:
+        config = self.config
+        if self._test:
+            return f"{config.condition_context_key} {self._test.wants}"
+        if function := config.condition_callable:
+            name = function if isinstance(function, str) else getattr(function, "__name__", "condition")
+            return f"{name}({config.condition_context_key})"
+        return f"{config.condition_context_key} {'exists' if config.check_exists else 'is absent'}"
+
+    def starting_inputs(self) -> Mapping[str, Any]:
+        key = self.config.feedback_context_key
+        return {key: None} if key and self.config.retry_on_failure else {}
+
+    def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
+        config, key = self.config, self.config.feedback_context_key
+        asks_existence = self._test is None and config.condition_callable is None
+        there, not_there = {"if_present": config.condition_context_key}, {"if_absent": config.condition_context_key}
+        holding, failing = (
+            ((there, not_there) if config.check_exists else (not_there, there)) if asks_existence else ({}, {})
+        )
+        feedback = {key: str} if key and key not in agent.output_signature.fields else {}
+        clears = tuple(feedback) if config.retry_on_failure else ()
+        otherwise: Any = "exhausted" if config.retry_on_failure else "abstain"
+        routes = [
+            route_to(config.success_agent, "abstain", label=self._wants(), clears=clears, **holding),
+            route_to(config.failure_agent, otherwise, label="otherwise", lends=feedback, clears=clears, **failing),
+        ]
+        if config.retry_on_failure and config.max_retries:
+            retry = config.retry_agent or agent.name
+            routes.append(
+                route_to(retry, "next", label="retry", writes=feedback, max_times=config.max_retries, **failing)
+            )
+        condition = Condition(config.condition_context_key, not asks_existence, partial(never_holds, config))
+        declared = Declaration(routes=routes, conditions=[condition])
+        if config.condition_callable:
+            try:
+                self._callable(definition)
+            except RoutingError as error:
+                declared.faults.append(str(error))
+        return declared

@@ -1,0 +1,71 @@
+"""Hands off to a fixed agent, or to the one that a function names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from pydantic import field_validator
+
+from flock.engine.agent import AnyAgent, FlockAgent
+from flock.engine.code import Code
+from flock.engine.context import FlockContext
+from flock.engine.definition import Declaration, Definition, Route
+from flock.engine.errors import RoutingError
+from flock.engine.handoff import HandOffRequest, name_of
+from flock.engine.threads import invoke
+from flock.routers.base import AgentRef, ConfiguredRouter, RouterConfig
+
+__all__ = ["DefaultRouter", "DefaultRouterConfig"]
+
+_FIXED = str | FlockAgent | HandOffRequest | None
+
+
+class DefaultRouterConfig(RouterConfig):
+    hand_off: Any = None
+    """A name, an agent, a request, or a function `(context, result)` that returns one. None abstains."""
+    targets: list[AgentRef] | None = None
+    """The agents that a function may name, for the check and the diagram."""
+
+    @field_validator("hand_off")
+    @classmethod
+    def _is_usable(cls, hand_off: Any) -> Any:
+        if not (isinstance(hand_off, _FIXED) or callable(hand_off)):
+            raise ValueError("expected a name, an agent, a HandOffRequest or a function")
+        return hand_off
+
+
+class DefaultRouter(ConfiguredRouter[DefaultRouterConfig]):
+    async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
+        target = self.config.hand_off
+        if not isinstance(target, _FIXED):
+            target = await invoke(target, context, result)
+            if not isinstance(target, _FIXED):
+                raise RoutingError(f"The hand_off function of {current_agent.name!r} returned {target!r}.")
+        return target if isinstance(target, HandOffRequest) else HandOffRequest(target)
+
+    def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
+        target = self.config.hand_off
+        if not isinstance(target, _FIXED):
+            return self._declare_function(target)
+        request = target if isinstance(target, HandOffRequest) else HandOffRequest(target)
+        returns = dict.fromkeys(request.result_updates or (), Any)
+        writes = returns | dict.fromkeys(request.override_context or (), Any)
+        if request.output_to_input_merge_strategy == "add":
+            writes[f"{agent.name}_result"] = Any
+        route = Route(
+            request.next_agent,
+            request.outcome,
+            writes=writes,
+            returns=returns,
+            lends=dict.fromkeys(request.add_values or (), Any),
+            add_input_fields=request.add_input_fields,
+            add_output_fields=request.add_output_fields,
+        )
+        return Declaration(routes=[route])
+
+    def _declare_function(self, function: Callable[..., Any]) -> Declaration:
+        targets = self.config.targets
+        routes = [*(Route(name_of(target)) for target in targets or ()), Route(outcome="abstain")]
+        return replace(Declaration.of_code(Code(function)), routes=routes, routes_known=targets is not None)

@@ -1,0 +1,57 @@
+"""Runs an agent again, with the feedback on its last attempt."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import NonNegativeInt
+
+from flock.engine.agent import AnyAgent
+from flock.engine.context import FlockContext
+from flock.engine.definition import Declaration, Definition, Route
+from flock.engine.handoff import FEEDBACK_KEY, HandOffRequest
+from flock.routers.base import AgentRef, ConfiguredRouter, Counter, RouterConfig, route_to
+
+__all__ = ["FeedbackRetryRouter", "FeedbackRetryRouterConfig"]
+
+
+class FeedbackRetryRouterConfig(RouterConfig):
+    max_retries: NonNegativeInt = 1
+    feedback_context_key: str = FEEDBACK_KEY
+    fallback_agent: AgentRef | None = None
+    """Takes over, and sees the last feedback, when the retries are spent. Without one the run is `exhausted`."""
+
+
+class FeedbackRetryRouter(ConfiguredRouter[FeedbackRetryRouterConfig]):
+    """No feedback means success: it then abstains, so `FeedbackRetryRouter() | other` goes on to `other`."""
+
+    async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
+        key, name, variables = self.config.feedback_context_key, current_agent.name, context.draft.variables
+        feedback, retries = variables.own(key), Counter(context, f"retries.{key}")
+        if feedback and retries.count < self.config.max_retries:
+            retries.increase()
+            added = [f"{name}_result | your last answer, which was rejected", feedback_field(key)]
+            return HandOffRequest(name, "add", added, reasoning=str(feedback))
+        retries.reset()
+        if feedback and not self.config.fallback_agent:
+            return HandOffRequest(outcome="exhausted", reasoning=str(feedback))
+        variables.discard(key)
+        if not feedback:
+            return HandOffRequest()
+        return HandOffRequest(self.config.fallback_agent, reasoning=str(feedback), add_values={key: feedback})
+
+    def starting_inputs(self) -> Mapping[str, Any]:
+        return {self.config.feedback_context_key: None}
+
+    def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
+        key, retries = self.config.feedback_context_key, self.config.max_retries
+        retry = Route(agent.name, label="retry", writes={key: Any, f"{agent.name}_result": Any}, max_times=retries)
+        spent = route_to(
+            self.config.fallback_agent, "exhausted", label="retries spent", lends={key: Any}, clears=(key,)
+        )
+        return Declaration(routes=[Route(outcome="abstain", clears=(key,)), *([retry] if retries else []), spent])
+
+
+def feedback_field(key: str) -> str:
+    return f"{key} | what to correct in your new answer"

@@ -1,0 +1,79 @@
+"""Runs an agent again and again to build a list, one item a round."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pydantic import PositiveInt
+
+from flock.engine.agent import AnyAgent
+from flock.engine.context import FlockContext
+from flock.engine.definition import Declaration, Definition, Route
+from flock.engine.errors import RoutingError, nearest
+from flock.engine.handoff import HandOffRequest
+from flock.engine.threads import invoke
+from flock.routers.base import AgentRef, ConfiguredRouter, Counter, RouterConfig, route_to
+
+__all__ = ["IterativeListGeneratorRouter", "IterativeListGeneratorRouterConfig"]
+
+
+class IterativeListGeneratorRouterConfig(RouterConfig):
+    target_list_field: str
+    """The name of the finished list, in the context and in the result."""
+    item_output_field: str
+    context_input_field: str = "previous_items"
+    """The input under which the agent gets the list so far."""
+    max_iterations: PositiveInt = 10
+    until: Callable[[list[Any]], Any] | str | None = None
+    """Stops early: a function of the list so far, or the name of an output that becomes true."""
+    next_agent: AgentRef | None = None
+
+
+class IterativeListGeneratorRouter(ConfiguredRouter[IterativeListGeneratorRouterConfig]):
+    async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
+        config, variables = self.config, context.draft.variables
+        if fault := self._fault(result):
+            raise RoutingError(f"{current_agent.name!r}: {fault}")
+        so_far, rounds = config.context_input_field, Counter(context, f"rounds.{config.target_list_field}")
+        if variables.own(so_far) is None:
+            variables[so_far] = []
+        context.append_variable(so_far, result[config.item_output_field])
+        items = variables[so_far]
+        if rounds.count + 1 < config.max_iterations and not await self._is_complete(items, result):
+            rounds.increase()
+            return HandOffRequest(current_agent.name, add_input_fields=f"{so_far} | the items so far; add a new one")
+        rounds.reset()
+        variables.discard(so_far)
+        return HandOffRequest(config.next_agent, result_updates={config.target_list_field: items})
+
+    async def _is_complete(self, items: list[Any], result: dict[str, Any]) -> bool:
+        until = self.config.until
+        return until is not None and bool(result[until] if isinstance(until, str) else await invoke(until, items))
+
+    def _fault(self, outputs: Mapping[str, Any]) -> str | None:
+        for name in (self.config.item_output_field, self.config.until):
+            if isinstance(name, str) and name not in outputs:
+                return f"its list router reads {name!r}, which is not an output. {nearest(name, outputs)}"
+        return None
+
+    def starting_inputs(self) -> Mapping[str, Any]:
+        return {self.config.context_input_field: []}
+
+    def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
+        config, outputs = self.config, agent.output_signature.fields
+        if not agent.open_outputs and (fault := self._fault(outputs)):
+            return Declaration(faults=[fault], routes=[Route(outcome="abstain")])
+        item = outputs[config.item_output_field].annotation if config.item_output_field in outputs else Any
+        items, so_far = list[item], config.context_input_field  # type: ignore[valid-type]
+        again = Route(agent.name, label="next item", writes={so_far: items}, max_times=config.max_iterations - 1)
+        finished = {config.target_list_field: items}
+        done = route_to(
+            config.next_agent,
+            "abstain",
+            label="list complete",
+            writes=finished | {f"{agent.name}.{config.target_list_field}": items},
+            returns=finished,
+            clears=() if so_far in finished else (so_far,),
+        )
+        return Declaration(routes=[again, done] if again.max_times else [done])
