@@ -1,0 +1,5 @@
+"""`flockctl`. A command parses, calls the library and prints."""
+
+from flock.cli.group import main
+
+__all__ = ["main"]

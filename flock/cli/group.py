@@ -1,0 +1,38 @@
+"""Finds the commands, and turns Flock's errors into messages and exit statuses."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from typing import Any
+
+import click
+
+from flock.cli import commands
+from flock.engine.errors import FlockError, InputError, WiringError
+
+FAILED, BAD_USAGE, PAUSED = 1, 2, 3
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except FlockError as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(BAD_USAGE if isinstance(error, WiringError | InputError) else FAILED)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="flock-agents")
+def main() -> None:
+    """Check, run and inspect flocks."""
