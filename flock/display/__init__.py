@@ -1,0 +1,1 @@
+"""Flocks and runs, drawn for people."""
