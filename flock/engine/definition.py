@@ -92,6 +92,8 @@ class Route:
     if_absent: str | None = None
     skips_outputs: bool = False
     """Taken instead of an answer: on an error, or on a transfer."""
+    may_dangle: bool = False
+    """An unknown target is then a warning, and an error only if the run gets there."""
 
 
 @dataclass(frozen=True, slots=True)

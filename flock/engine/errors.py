@@ -80,7 +80,7 @@ def nearest(name: str, known: Iterable[str]) -> str:
     if close := difflib.get_close_matches(name, names, n=1):
         return f"Did you mean {close[0]!r}?"
     more = f" and {len(names) - 12} more" if len(names) > 12 else ""
-    return f"There are: {', '.join(names[:12])}{more}." if names else "There are none."
+    return f"There are: {', '.join(names[:12])}{more}." if names else ""
 
 
 def explain(error: ValidationError) -> str:

@@ -124,7 +124,7 @@ class Analysis:
             assert source
             hint = nearest(route.target, self.graph.definition.agents)
             text = f"{source.agent.name!r} hands off to {route.target!r}, which is not in the flock. {hint}"
-            self._note(True, "target", source, text)
+            self._note(not route.may_dangle, "target", source, text)
         for name, node in self.graph.nodes.items():
             for fault in node.work.faults + node.routing.faults:
                 self._note(True, "definition", node, f"{name!r}: {fault}")
