@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from flock.cli import commands
-from flock.engine.errors import FlockError, InputError, WiringError
-
-FAILED, BAD_USAGE, PAUSED = 1, 2, 3
+from flock.cli.exits import INTERRUPTED, exit_for_error
+from flock.cli.output import tell
+from flock.engine.errors import FlockError
 
 
 class Commands(click.Group):
@@ -28,8 +28,11 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except FlockError as error:
-            click.echo(f"Error: {error}", err=True)
-            ctx.exit(BAD_USAGE if isinstance(error, WiringError | InputError) else FAILED)
+            tell(f"Error: {error}", *getattr(error, "__notes__", ()))
+            ctx.exit(exit_for_error(error))
+        except KeyboardInterrupt as interrupt:
+            tell("\nInterrupted.", *getattr(interrupt, "__notes__", ()))
+            ctx.exit(INTERRUPTED)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,0 +1,132 @@
+"""`run --inputs`: a file's rows, through the flock and out again in order."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from flock.cli.exits import exit_for_statuses
+from flock.cli.inputs import as_written, takes_files, with_paths
+from flock.cli.loading import split_spec
+from flock.cli.options import Target
+from flock.cli.output import reserve_output, tell
+from flock.cli.progress import ProgressBar
+from flock.cli.questions import ask_until_done, explain_pause
+from flock.cli.results import Layout, row_writer, run_of
+from flock.core.batch import Batch, Outcome
+from flock.core.launch import new_id
+from flock.display.text import usage_text
+from flock.engine.chat import Usage
+from flock.engine.errors import FlockError
+from flock.engine.signature import Signature
+from flock.models import resolve_model
+from flock.tables import Row, json_line, read_rows
+
+
+class InputRows:
+    """A checked file's rows as the flock's inputs. Each iteration reads the file afresh."""
+
+    def __init__(
+        self, path: Path, wanted: Signature, sets: Mapping[str, Any], encoding: str, limit: int | None
+    ) -> None:
+        fields = [field for name, field in wanted.fields.items() if name not in sets]
+        types = {field.name: as_written(field.annotation) for field in fields}
+        self._rows = read_rows(path, types, [field.name for field in fields if field.required], encoding)
+        self._files = {field.name: field.annotation for field in fields if takes_files(field.annotation)}
+        self._sets, self._limit = sets, limit
+        self.columns = list(dict.fromkeys([*self._rows.columns, *sets]))
+        self.replaced = [name for name in sets if name in self._rows.columns]
+        self.identity = [_digest(path), encoding, sorted(sets.items()), len(self)]
+
+    def __len__(self) -> int:
+        return min(len(self._rows), self._limit or len(self._rows))
+
+    def __iter__(self) -> Iterator[Row]:
+        for row in islice(self._rows, self._limit):
+            paths = {name: with_paths(row.values.get(name), kind) for name, kind in self._files.items()}
+            values = {name: value for name, value in (row.values | paths).items() if paths.get(name, True)}
+            yield Row(row.line, values | dict(self._sets), row.error)
+
+
+@dataclass
+class BatchJob:
+    target: Target
+    start: str
+    rows: InputRows
+    layout: Layout
+    out: Path | None
+    concurrency: int
+
+    def run(self, named_id: str | None) -> int:
+        """Gives the exit status. The same command finds an unfinished batch again by its key."""
+        flock, batch_id, key = self.target.flock, named_id, None
+        if flock.journal and not named_id:
+            key, fresh = self._key(), new_id()[:8]
+            batch_id = flock._open_journal().open_batch(key, fresh)
+            if batch_id != fresh:
+                tell(f"Continuing batch {batch_id}.")
+        runnable = (row.values for row in self.rows if not row.error)
+        batch = flock.run_batch(self.start, runnable, concurrency=self.concurrency, batch_id=batch_id)
+        statuses = self._write(batch)
+        if key:
+            flock._open_journal().close_batch(key)
+        if batch_id and (statuses["failed"] or statuses["paused"]):
+            tell(f"To go on with the unfinished rows and keep the others, run it again with --batch {batch_id}")
+        return exit_for_statuses(+statuses)
+
+    def _write(self, batch: Batch) -> Counter[str]:
+        statuses, usage = Counter[str](), Usage()
+        on_screen = not self.out and reserve_output().is_terminal
+        with row_writer(self.layout, self.out) as write, ProgressBar(len(self.rows)) as bar, closing(batch):
+            try:
+                for outcome in self._outcomes(batch):
+                    if outcome.status == "paused":
+                        bar.hide()
+                        outcome = self._answered(outcome)
+                    if on_screen:
+                        bar.hide()
+                    if not (on_screen and outcome.error and outcome.error.affects_all):  # Said once, below.
+                        write(outcome)
+                    statuses[outcome.status] += 1
+                    usage += run.usage if (run := run_of(outcome)) else Usage()
+                    bar.advance(statuses["failed"])
+            except (KeyboardInterrupt, FlockError) as stop:
+                again = " Run the same command again to continue." if self.target.flock.journal else ""
+                stop.add_note(f"Stopped after {statuses.total():,} of {len(self.rows):,} rows.{again}")
+                raise
+        counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
+        tell(f"{counts}; {usage_text(usage)}.{f' Results are in {self.out}.' if self.out else ''}")
+        return statuses
+
+    def _outcomes(self, batch: Batch) -> Generator[Outcome]:
+        """The batch's outcomes, with the rows that could not be read put back in their places."""
+        for row in self.rows:
+            if outcome := Outcome(row.values, error=row.error) if row.error else next(batch, None):
+                yield outcome
+        yield from batch  # Raises what stopped it, if the last rows met that.
+
+    def _answered(self, outcome: Outcome) -> Outcome:
+        assert outcome.result is not None
+        try:
+            result = ask_until_done(self.target, outcome.result)
+        except FlockError as error:
+            return Outcome(outcome.input, error=error)
+        explain_pause(self.target, result.run)
+        return Outcome(outcome.input, result)
+
+    def _key(self) -> str:
+        file, name = split_spec(self.target.spec)
+        model = resolve_model(self.target.flock.model).name
+        parts = {"flock": [_digest(file), name, self.start, model], "rows": self.rows.identity}
+        return hashlib.sha256(json_line(parts).encode()).hexdigest()
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,50 @@
+from __future__ import annotations
+
+import re
+from datetime import timedelta
+
+import click
+
+from flock.cli.options import journal_option
+from flock.cli.output import tell
+from flock.cli.recorded import open_journal
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def _age(text: str) -> timedelta:
+    if not (found := re.fullmatch(r"([0-9]{1,7}(?:\.[0-9]+)?) ?([smhdw])", text.strip())):
+        raise ValueError(f"{text!r} is not an age. Write it like 90m, 12h, 30d or 2w.")
+    return timedelta(**{_UNITS[found[2]]: float(found[1])})
+
+
+@click.command("prune")
+@click.argument("run_ids", metavar="[RUN]...", nargs=-1)
+@journal_option
+@click.option("--older-than", type=_age, metavar="AGE", help="Delete the runs older than this: 12h, 30d, 2w.")
+@click.option("--keep", type=click.IntRange(0), metavar="N", help="Spare the newest N runs.")
+@click.option("--unfinished", is_flag=True, help="Delete paused and failed runs too.")
+@click.option("--cache", is_flag=True, help="Empty the step cache.")
+def command(
+    run_ids: tuple[str, ...],
+    journal: str,
+    older_than: timedelta | None,
+    keep: int | None,
+    unfinished: bool,
+    cache: bool,
+) -> None:
+    """Delete runs, by id or by age. The step cache stays unless --cache is given."""
+    by_age = older_than is not None or keep is not None
+    if run_ids and by_age:
+        raise click.UsageError("Give run ids, or --older-than and --keep, not both.")
+    if not (run_ids or by_age) and (unfinished or not cache):
+        raise click.UsageError("Say what to delete: run ids, --older-than, --keep (0 for all) or --cache.")
+    records = open_journal(journal, *run_ids)
+    if run_ids:
+        records.delete(*set(run_ids))
+        tell(f"Deleted {len(set(run_ids)):,} run(s).")
+    elif by_age:
+        tell(f"Deleted {records.prune(older_than=older_than, keep=keep or 0, unfinished=unfinished):,} run(s).")
+    if cache:
+        records.clear_cache()
+        tell("Emptied the step cache.")

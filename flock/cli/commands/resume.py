@@ -1,0 +1,60 @@
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from flock.cli.inputs import read_sets
+from flock.cli.options import Target, runs_a_flock, set_option
+from flock.cli.questions import answer_types
+from flock.cli.recorded import open_journal, refusing
+from flock.cli.single import see_through
+from flock.engine.errors import InputError, nearest
+from flock.engine.results import Question
+
+
+@click.command("resume")
+@runs_a_flock
+@click.argument("run_id", metavar="RUN")
+@click.option("--answer", metavar="JSON", help="The answer to the open question.")
+@set_option("One field of the answer.")
+@click.option("--question", metavar="ID", help="Which question this answers, if several are open.")
+def command(target: Target, run_id: str, answer: str | None, sets: dict[str, str], question: str | None) -> None:
+    """Go on with a paused, failed or interrupted run."""
+    if answer is not None and sets:
+        raise click.UsageError("Give --answer or --set, not both.")
+    pending = open_journal(target.flock.journal, run_id).read(run_id).pending
+    given = None if answer is None else _parsed(answer)
+    if sets:
+        asked = _chosen(pending, question)
+        given = {asked.id: _fields(sets, asked)}
+    elif question and given is not None:
+        given = {_chosen(pending, question).id: given}
+    with refusing():
+        see_through(target, lambda: target.flock.resume(run_id, given), run_id)
+
+
+def _parsed(answer: str) -> Any:
+    try:
+        return json.loads(answer)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"--answer is not JSON ({error}). Use double quotes, or --set KEY=VALUE.") from None
+
+
+def _chosen(pending: Sequence[Question], wanted: str | None) -> Question:
+    if not pending:
+        raise InputError("The run has no open question, so there is nothing to answer.")
+    matching = [question for question in pending if wanted in (None, question.id)]
+    if len(matching) != 1:
+        raise InputError(f"Choose an open question with --question: {', '.join(q.id for q in pending[:20])}.")
+    return matching[0]
+
+
+def _fields(sets: dict[str, str], question: Question) -> dict[str, Any]:
+    types = answer_types(question)
+    for name in sets:
+        if name not in types:
+            raise InputError(f"--set {name}: the answer has no such field. {nearest(name, types)}")
+    return read_sets(sets, types)

@@ -1,0 +1,66 @@
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+
+import click
+
+from flock.cli.batch import BatchJob, InputRows
+from flock.cli.inputs import analyse, declared_types, read_sets
+from flock.cli.options import Target, runs_a_flock, set_option, start_option
+from flock.cli.output import tell
+from flock.cli.results import Layout, possible_outputs
+from flock.cli.single import see_through
+from flock.core.launch import new_id
+from flock.core.nested import inputs_of
+from flock.engine.errors import InputError
+
+
+@click.command("run")
+@runs_a_flock
+@start_option
+@set_option("An input. With --inputs, it applies to every row.")
+@click.option("--inputs", type=Path, metavar="FILE", help="Run each row of a CSV, TSV, JSON Lines or JSON file.")
+@click.option("--out", type=Path, metavar="FILE", help="Write the results to a .jsonl, .csv or .tsv file.")
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="Run only the first N rows.")
+@click.option("--concurrency", type=click.IntRange(1), metavar="N", default=8, help="Rows at once; 8 by default.")
+@click.option("--encoding", default="utf-8-sig", metavar="NAME", help="Of the --inputs file; UTF-8 by default.")
+@click.option("--batch", metavar="ID", help="Name the batch. Its finished rows are never run again.")
+def command(
+    target: Target,
+    start: str | None,
+    sets: dict[str, str],
+    inputs: Path | None,
+    out: Path | None,
+    limit: int | None,
+    concurrency: int,
+    encoding: str,
+    batch: str | None,
+) -> None:
+    """Run a flock once, or on every row of a file."""
+    flock = target.flock
+    if not inputs and (limit or batch):
+        raise click.UsageError("--limit and --batch apply to the rows of --inputs.")
+    if batch and not flock.journal:
+        raise click.UsageError("--batch needs the journal.")
+    if inputs and out and inputs.exists() and out.exists() and out.samefile(inputs):
+        raise InputError(f"--out {out} would overwrite the inputs. Choose another file.")
+
+    analysis = analyse(flock, start)
+    start, wanted = analysis.graph.start, inputs_of(analysis)
+    values = read_sets(sets, declared_types(analysis) | {name: f.annotation for name, f in wanted.fields.items()})
+    rows = InputRows(inputs, wanted, values, encoding, limit) if inputs else None
+    given = rows.columns if rows else list(values)
+    if missing := [name for name, field in wanted.fields.items() if field.required and name not in given]:
+        words = shlex.join(word for name in missing for word in ("--set", f"{name}=..."))
+        raise InputError(f"The flock needs {', '.join(map(repr, missing))}. Give {words}, or --inputs FILE.")
+    # Whatever can be refused is refused before --out is emptied.
+    flock._launch(start, dict.fromkeys(given), None, None)
+    layout = Layout(given, possible_outputs(analysis))
+
+    if rows is None:
+        run_id = new_id()
+        see_through(target, lambda: flock.run(start, values, run_id=run_id), run_id, values, layout, out)
+    for name in rows.replaced:
+        tell(f"Warning: --set {name} replaces the column of that name.")
+    click.get_current_context().exit(BatchJob(target, start, rows, layout, out, concurrency).run(batch))

@@ -1,0 +1,24 @@
+from __future__ import annotations
+
+from dataclasses import asdict
+
+import click
+
+from flock.cli.options import journal_option
+from flock.cli.output import reserve_output
+from flock.cli.recorded import open_journal
+from flock.display.runs import run_view, step_data
+
+
+@click.command("show")
+@click.argument("run_id", metavar="RUN")
+@journal_option
+def command(run_id: str, journal: str) -> None:
+    """Show a run's steps, decisions, usage and open questions."""
+    output, records = reserve_output(), open_journal(journal, run_id)
+    summary, run = records.summary(run_id), records.read(run_id)
+    if output.is_terminal:
+        output.view(run_view(summary, run))
+    else:
+        steps = [step_data(step) for step in run.steps]
+        output.json(asdict(summary) | {"path": run.path, "steps": steps, "pending": list(run.pending)})

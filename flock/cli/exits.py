@@ -1,0 +1,20 @@
+"""Exit statuses."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from flock.engine.errors import FlockError, InputError, WiringError
+
+SUCCESS, FAILED, BAD_USAGE, PAUSED, INTERRUPTED = 0, 1, 2, 3, 130
+
+
+def exit_for_statuses(statuses: Collection[str]) -> int:
+    """`unsure` and `exhausted` are answers, not failures."""
+    return FAILED if "failed" in statuses else PAUSED if "paused" in statuses else SUCCESS
+
+
+def exit_for_error(error: FlockError) -> int:
+    """The user's own mistakes are those that show before a step has finished, and wrong answers."""
+    under_way = error.run is not None and error.run.steps and error.run.status != "paused"
+    return BAD_USAGE if isinstance(error, WiringError | InputError) and not under_way else FAILED

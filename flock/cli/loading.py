@@ -1,0 +1,99 @@
+"""Finds the flock that `FILE.py[:name]` names."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.machinery import SourceFileLoader
+from importlib.util import module_from_spec, spec_from_loader
+from pathlib import Path
+from types import ModuleType
+
+from flock.core import Flock, FlockAgent
+from flock.engine.errors import InputError, WiringError, nearest
+
+
+def split_spec(spec: str) -> tuple[Path, str]:
+    """The file, and the name after its last colon, if there is one."""
+    file, colon, name = spec.rpartition(":")
+    return (Path(file).expanduser(), name) if colon and name.isidentifier() else (Path(spec).expanduser(), "")
+
+
+def load_flock(spec: str) -> Flock:
+    """`name` is a flock, an agent, or a function that returns one. Without it: `flock`, or the only flock."""
+    path, name = split_spec(spec)
+    if not path.is_file() or path.suffix.lower() != ".py":
+        fault = "is not a Python file" if path.exists() else "does not exist"
+        raise InputError(f"{path} {fault}. Name the file that builds the flock, as FILE.py or FILE.py:name.")
+    with _blaming(path):
+        names = vars(_import(path.resolve()))
+    flocks = {key: value for key, value in names.items() if isinstance(value, Flock)}
+    if not name:
+        if not flocks:
+            raise InputError(
+                f"{path} has no Flock at its top level. Build it outside the `__main__` block, "
+                f"or name a function that returns it: {path}:name."
+            )
+        if "flock" not in flocks and len(set(flocks.values())) > 1:
+            raise InputError(f"{path} has several flocks: {', '.join(flocks)}. Choose one with {path}:name.")
+        return flocks.get("flock") or next(iter(flocks.values()))
+    if name not in names:
+        raise InputError(f"{path} has nothing called {name!r}. {nearest(name, flocks)}")
+    found = names[name]
+    if callable(found) and not isinstance(found, Flock | FlockAgent):
+        with _blaming(path):
+            found = found()
+    if isinstance(found, FlockAgent):
+        return Flock(found.name, agents=[found])
+    if not isinstance(found, Flock):
+        raise InputError(f"{spec} is a {type(found).__name__}, not a Flock.")
+    return found
+
+
+class _Loader(SourceFileLoader):
+    """Always reads the source: a cached copy would miss a small edit made within the same second."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        exec(self.source_to_code(self.get_data(self.path), self.path), vars(module))
+
+
+def _import(path: Path) -> ModuleType:
+    """As `python FILE` would, but under the file's own name."""
+    name = path.stem
+    taken = name in sys.modules and not isinstance(sys.modules[name].__loader__, _Loader)
+    if taken or name in sys.stdlib_module_names or "." in name:
+        name = f"flock_file_{name.replace('.', '_')}"
+    loader = _Loader(name, str(path))
+    spec = spec_from_loader(name, loader)
+    assert spec
+    sys.path.insert(0, str(path.parent))
+    # Dataclasses and Pydantic look the module up while it is still being run.
+    module = sys.modules[name] = module_from_spec(spec)
+    loader.exec_module(module)
+    return module
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    """Turns a fault into the last line of the user's own code that led to it."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        folder, where, message = path.resolve().parent, str(path), str(error)
+        for frame in traceback.extract_tb(error.__traceback__):
+            file = Path(frame.filename)
+            if file.is_relative_to(folder) and not _is_library(file):
+                where = f"{path.parent / file.relative_to(folder)}, line {frame.lineno}"
+        if isinstance(error, SyntaxError) and error.filename and error.lineno:
+            where, message = f"{error.filename}, line {error.lineno}", error.msg
+        if isinstance(error, SystemExit):
+            message = f'it exits on import ({message}). Put that code under `if __name__ == "__main__":`.'
+        raise WiringError(f"{where}: {type(error).__name__}: {message}") from error
+
+
+def _is_library(file: Path) -> bool:
+    return file.is_relative_to(Path(__file__).parents[1]) or not {"site-packages", "dist-packages"}.isdisjoint(
+        file.parts
+    )

@@ -1,0 +1,87 @@
+"""The arguments and options that commands share."""
+
+from __future__ import annotations
+
+import functools
+import os
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import click
+
+from flock.cli.loading import load_flock
+from flock.cli.output import reserve_output
+from flock.core import Flock
+from flock.engine.log import log
+
+DEFAULT_JOURNAL = ".flock/journal.db"
+
+start_option = click.option("--start", metavar="AGENT", help="The agent to start at. By default, the first.")
+journal_option = click.option(
+    "--journal",
+    metavar="PATH",
+    envvar="FLOCK_JOURNAL",
+    default=DEFAULT_JOURNAL,
+    help=f"The journal. By default $FLOCK_JOURNAL, else {DEFAULT_JOURNAL}.",
+)
+
+
+def set_option(help: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """`--set KEY=VALUE`, repeated, as a dict of texts called `sets`."""
+
+    def parse(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+        texts: dict[str, str] = {}
+        for pair in pairs:
+            key, equals, text = pair.partition("=")
+            if not (equals and key.strip()):
+                raise click.BadParameter(f"{pair!r} is not KEY=VALUE.")
+            if texts.setdefault(key.strip(), text) != text:
+                raise click.BadParameter(f'{key!r} is set twice. Give a list as JSON: \'{key}=["a", "b"]\'.')
+        return texts
+
+    return click.option("--set", "sets", multiple=True, metavar="KEY=VALUE", callback=parse, help=help)
+
+
+@dataclass(frozen=True)
+class Target:
+    """A loaded flock, and the words that would load it in the same way again."""
+
+    flock: Flock
+    spec: str
+    options: tuple[str, ...] = ()
+
+    def command(self, name: str, *arguments: str) -> str:
+        return shlex.join(["flockctl", name, self.spec, *arguments, *self.options])
+
+
+def runs_a_flock(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Takes `FILE.py[:name]` and the options for running it, and gives the command a `target`."""
+
+    @click.argument("spec", metavar="FILE.py[:name]")
+    @click.option("--model", metavar="MODEL", help="Replaces the flock's model. An agent's own model stays.")
+    @click.option(
+        "--journal", metavar="PATH", help=f"By default the flock's own, else $FLOCK_JOURNAL, else {DEFAULT_JOURNAL}."
+    )
+    @click.option("--no-journal", is_flag=True, help="Record nothing.")
+    @click.option("--cache", is_flag=True, help="Reuse the steps that have not changed.")
+    @click.option("-v", "--verbose", is_flag=True, help="Log to standard error.")
+    @functools.wraps(command)
+    def load(
+        spec: str, model: str | None, journal: str | None, no_journal: bool, cache: bool, verbose: bool, **rest: Any
+    ) -> Any:
+        if journal and no_journal:
+            raise click.UsageError("Give --journal or --no-journal, not both.")
+        reserve_output()
+        flock = load_flock(spec)
+        flock.model, flock.cache = model or flock.model, cache or flock.cache
+        flock.journal = (
+            None if no_journal else journal or flock.journal or os.environ.get("FLOCK_JOURNAL") or DEFAULT_JOURNAL
+        )
+        if verbose:
+            log.enable("flock")
+        again = [word for pair in (("--model", model), ("--journal", journal)) if pair[1] for word in map(str, pair)]
+        return command(Target(flock, spec, (*again, "--cache") if cache else tuple(again)), **rest)
+
+    return load

@@ -1,0 +1,100 @@
+"""A run as one flat row, and where the rows go."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rich.console import Group
+from rich.text import Text
+
+from flock.cli.output import reserve_output
+from flock.core.batch import Outcome
+from flock.display.text import field_table, harmless, status_text
+from flock.engine.check.analysis import Analysis
+from flock.engine.results import Run, outputs_of
+from flock.engine.signature import Signature
+from flock.tables import write_rows
+
+Row = dict[str, Any]
+_ABOUT_THE_RUN = ("status", "error", "path", "run_id")
+_PENDING, _OTHER = "pending", "other"
+
+
+def run_of(outcome: Outcome) -> Run | None:
+    if outcome.result is not None:
+        return outcome.result.run
+    return outcome.error.run if outcome.error else None
+
+
+def possible_outputs(analysis: Analysis) -> list[str]:
+    """The declared outputs of every step at which a run may end, however it ends."""
+    names: list[str] = []
+    for node in analysis.graph.nodes.values():
+        if node.ends:
+            names += node.agent.output_signature.fields
+            names += (name for route in node.ends for name in route.returns)
+            names += (name for edge in node.incoming for name in Signature.of(edge.route.add_output_fields).fields)
+    return list(dict.fromkeys(names))
+
+
+class Layout:
+    """Gives each value a column of its own. On a clash the run's facts keep the name, and then the output."""
+
+    def __init__(self, inputs: Iterable[str] = (), outputs: Iterable[str] = ()) -> None:
+        self._taken = {*_ABOUT_THE_RUN, _PENDING, _OTHER}
+        self._outputs = {name: self._claim(name, "output") for name in outputs}
+        self._inputs = {name: self._claim(name, "input") for name in dict.fromkeys(inputs)}
+        self.columns = [*self._inputs.values(), *self._outputs.values(), *_ABOUT_THE_RUN, _OTHER]
+
+    def row(self, outcome: Outcome) -> Row:
+        run = run_of(outcome)
+        outputs = {} if outcome.result is None else outputs_of(outcome.result)
+        row = self._placed(outcome.input, self._inputs, "input") | self._placed(outputs, self._outputs, "output")
+        row["status"], row["error"] = outcome.status, str(outcome.error) if outcome.error else None
+        row["path"], row["run_id"] = (run.path, run.id) if run else ([], None)
+        return row | {_PENDING: list(run.pending)} if run and run.pending else row
+
+    def _placed(self, values: Mapping[str, Any], columns: dict[str, str], side: str) -> Row:
+        for name in values:
+            if name not in columns:
+                columns[name] = self._claim(name, side)
+        return {columns[name]: value for name, value in values.items()}
+
+    def _claim(self, name: str, side: str) -> str:
+        while name in self._taken:
+            name = f"{side}.{name}"
+        self._taken.add(name)
+        return name
+
+
+@contextmanager
+def row_writer(layout: Layout, out: Path | None = None) -> Iterator[Callable[[Outcome], None]]:
+    """Writes each outcome to `out`, which is emptied on entry, or else to standard output."""
+    if out is None:
+        yield lambda outcome: print_row(layout.row(outcome))
+        return
+    known = set(layout.columns) if out.suffix.lower() in (".csv", ".tsv") else None
+    with write_rows(out, layout.columns) as write:
+
+        def write_outcome(outcome: Outcome) -> None:
+            row = layout.row(outcome)
+            if known:  # A table's columns are fixed by now, so the rest shares the last one.
+                row[_OTHER] = {name: value for name, value in row.items() if name not in known} or None
+            write(row)
+
+        yield write_outcome
+
+
+def print_row(row: Row) -> None:
+    output = reserve_output()
+    if not output.is_terminal:
+        output.json(row)
+        return
+    values = {name: value for name, value in row.items() if name not in (*_ABOUT_THE_RUN, _PENDING)}
+    if row["error"]:
+        values["error"] = Text(harmless(row["error"]), "red")
+    trail = harmless(f"  {' → '.join(row['path'])}  {row['run_id'] or ''}")
+    output.view(Group(field_table(values), Text.assemble(status_text(row["status"]), (trail, "dim"), "\n")))

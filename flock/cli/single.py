@@ -1,0 +1,53 @@
+"""Sees one run through: its questions, its row and the exit status."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from flock.cli.exits import FAILED, exit_for_error, exit_for_statuses
+from flock.cli.options import Target
+from flock.cli.output import reserve_output
+from flock.cli.questions import ask_until_done, explain_pause
+from flock.cli.results import Layout, row_writer
+from flock.core.batch import Outcome
+from flock.engine.errors import FlockError
+from flock.engine.results import Result
+
+
+def see_through(
+    target: Target,
+    work: Callable[[], Result],
+    run_id: str | None = None,
+    inputs: Mapping[str, Any] | None = None,
+    layout: Layout | None = None,
+    out: Path | None = None,
+) -> NoReturn:
+    """`run_id`, if it is known beforehand, lets Ctrl-C say how to continue."""
+    with row_writer(layout or Layout(), out) as write:
+        try:
+            result = work()
+            run_id = result.run.id
+            result = ask_until_done(target, result)
+        except KeyboardInterrupt as interrupt:
+            _note_how_to_continue(interrupt, target, run_id)
+            raise
+        except FlockError as error:
+            if error.run and error.run.status == "failed":
+                if out or not reserve_output().is_terminal:
+                    write(Outcome(inputs or {}, error=error))
+                if exit_for_error(error) == FAILED:
+                    _note_how_to_continue(error, target, error.run.id)
+            raise
+        write(Outcome(inputs or {}, result))
+    explain_pause(target, result.run)
+    click.get_current_context().exit(exit_for_statuses([result.run.status]))
+
+
+def _note_how_to_continue(stop: BaseException, target: Target, run_id: str | None) -> None:
+    if target.flock.journal:
+        known = f"Continue with: {target.command('resume', run_id or 'RUN')}"
+        stop.add_note(known if run_id else f"{known} (`flockctl runs` lists the runs)")

@@ -1,0 +1,67 @@
+"""The check's graph as a Mermaid flowchart."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator
+
+from flock.engine.check.analysis import Analysis
+from flock.engine.definition import ChildCall
+
+_NOT_PLAIN = re.compile(r"[^\w .,'?!/=+-]")
+
+
+def mermaid(analysis: Analysis) -> str:
+    """Solid arrows are hand-offs; a dotted one leads to a box of the agents that a step calls."""
+    numbers = itertools.count()
+    start, lines = _draw(analysis, numbers, {})
+    return "\n".join(["flowchart TD", *_indented([f'begin(["start"]) --> {start}', *lines])])
+
+
+def _draw(analysis: Analysis, numbers: Iterator[int], callers: dict[object, str]) -> tuple[str, list[str]]:
+    """The first agent's id, and the lines. Ids are numbers, so that no name can be read as syntax."""
+    graph = analysis.graph
+    ids = {name: f"n{next(numbers)}" for name in graph.nodes}
+    others: dict[str, str] = {}
+    lines = [f"{ids[name]}[{_quoted(name)}]" for name in graph.nodes]
+
+    def other(label: str) -> str:
+        if label not in others:
+            others[label] = f"n{next(numbers)}"
+            lines.append(f"{others[label]}([{_quoted(label)}])")
+        return others[label]
+
+    for name, node in graph.nodes.items():
+        for route in node.routing.routes:
+            if route.outcome == "next":
+                target = ids.get(route.target) or other(f"missing agent {route.target}")
+            else:
+                target = other("finished" if route.outcome in ("abstain", "finish") else route.outcome)
+            lines.append(f"{ids[name]} -->{f'|{_quoted(route.label)}|' if route.label else ''} {target}")
+        if not node.routing.routes_known:
+            unknown = other("undeclared targets")
+            lines.append(f"{ids[name]} -.-> {unknown}")
+        above = callers | {node.agent: ids[name]}
+        for call, child in analysis.children[node]:
+            if child is None:
+                target = above[call.start]
+            else:
+                target, inner = _draw(child, numbers, above)
+                lines += [f"subgraph n{next(numbers)} [{_quoted(f'inside {name}')}]", *_indented(inner), "end"]
+            lines.append(f"{ids[name]} -.->|{_quoted(_how_often(call))}| {target}")
+    return ids[graph.start], lines
+
+
+def _how_often(call: ChildCall) -> str:
+    if call.max_times is None:
+        return "any number of times"
+    return "calls" if call.max_times == 1 else f"up to {call.max_times:,} times"
+
+
+def _quoted(text: str) -> str:
+    return '"' + _NOT_PLAIN.sub(lambda found: f"#{ord(found[0])};", text) + '"'
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
