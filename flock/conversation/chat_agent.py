@@ -1,0 +1,112 @@
+"""An agent that talks in plain text, remembers its turns, and has fields picked out of its replies."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from flock.conversation.templates import render, variables
+from flock.engine.agent import AnyAgent, FlockAgent
+from flock.engine.chat import Message
+from flock.engine.completion import MAX_RETRIES
+from flock.engine.context import FlockContext
+from flock.engine.definition import Declaration, Definition
+from flock.engine.errors import WiringError
+from flock.engine.evaluator import Evaluator
+from flock.engine.field import Field
+from flock.engine.signature import Signature
+
+_TURNS = list[dict[str, str]]
+
+
+@dataclass(frozen=True)
+class ChatEvaluator(Evaluator):
+    system: str
+    prompt: str
+    followup: str
+    extract: Mapping[str, Sequence[str]]
+    reply_field: str
+    turns_field: str | None
+
+    reusable = True
+
+    def messages(self, agent: AnyAgent, inputs: Mapping[str, Any]) -> list[Message]:
+        owner, turns = f"Agent {agent.name!r}", inputs.get(self.turns_field or "") or []
+        system = render(self.system, inputs, owner)
+        asked = {"role": "user", "content": render(self.followup if turns else self.prompt, inputs, owner)}
+        return [*([{"role": "system", "content": system}] if system else []), *turns, asked]
+
+    async def evaluate(self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext) -> dict[str, Any]:
+        messages = self.messages(agent, inputs)
+        text = (await context.complete(messages)).text
+        outputs = {self.reply_field: text}
+        for name, patterns in self.extract.items():
+            # With no match the field is left out, so that its earlier value survives.
+            if found := next(filter(None, (re.search(pattern, text, re.DOTALL) for pattern in patterns)), None):
+                outputs[name] = found[found.lastindex or 0]
+        if self.turns_field:
+            earlier = inputs.get(self.turns_field) or []
+            outputs[self.turns_field] = [*earlier, messages[-1], {"role": "assistant", "content": text}]
+        return outputs
+
+    def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
+        return Declaration(max_calls=1 + MAX_RETRIES, models=[agent.model])
+
+    def identity(self) -> Any:
+        return dict(vars(self))
+
+
+class ChatAgent(FlockAgent):
+    """`system`, `prompt` and `followup` are Jinja templates, whose variables are the agent's inputs.
+
+    `prompt` opens the conversation, and `followup` (by default the same) continues it. The reply is the output
+    `reply_as`. `extract` maps further outputs to regular expressions, tried in order. The other options are those
+    of `FlockAgent`.
+    """
+
+    description = ""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        prompt: str,
+        system: str = "",
+        followup: str | None = None,
+        extract: Mapping[str, str | Sequence[str]] | None = None,
+        reply_as: str = "reply",
+        remembers: bool = True,
+        **options: Any,
+    ) -> None:
+        owner, followup = f"Agent {name!r}", prompt if followup is None else followup
+        if unusable := [option for option in ("tools", "handoffs", "output", "evaluator") if options.get(option)]:
+            raise WiringError(f"{owner}: a ChatAgent takes no `{unusable[0]}`. Use a FlockAgent.")
+        patterns = {key: _patterns(given, owner) for key, given in (extract or {}).items()}
+        opening = variables(system, owner) + variables(prompt, owner)
+        inputs = Signature.of(options.pop("input", None) or Signature(map(_required, dict.fromkeys(opening))))
+        later = [Field(key, optional=True) for key in opening + variables(followup, owner) if key not in inputs.fields]
+        outputs = [Field(reply_as, str), *(Field(key, str, optional=True) for key in patterns)]
+        turns = f"{name}_turns" if remembers else None
+        if turns:
+            later.append(Field(turns, _TURNS, optional=True))
+            outputs.append(Field(turns, _TURNS))
+        evaluator = ChatEvaluator(system, prompt, followup, patterns, reply_as, turns)
+        super().__init__(
+            name, input=inputs.with_fields(later), output=Signature(outputs), evaluator=evaluator, **options
+        )
+
+
+def _required(name: str) -> Field:
+    return Field(name, typed=False)
+
+
+def _patterns(given: str | Sequence[str], owner: str) -> list[str]:
+    patterns = [given] if isinstance(given, str) else list(given)
+    for pattern in patterns:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise WiringError(f"{owner}: {pattern!r} is not a regular expression: {error}") from None
+    return patterns

@@ -1,0 +1,1 @@
+"""Flows that write a program, test it and mend it."""

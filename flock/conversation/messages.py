@@ -1,0 +1,104 @@
+"""The record of a flow: messages, each of which names those that it came from."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from flock.conversation.run import create_unique_id, current_run
+from flock.engine.errors import InputError
+
+
+@dataclass(kw_only=True)
+class Message:
+    message_creator: str
+    content: str
+    message_type: str = "note"
+    """Flows and agents write `sample`, `system`, `prompt`, `response` and `state_update`."""
+    parents: list[str] = field(default_factory=list)
+    conversation_id: str | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+    """A response's parsed fields, or the values of a sample or a state update."""
+    message_id: str = field(default_factory=create_unique_id)
+    message_index: int = 0
+    flow_runner: str | None = None
+    created_at: str = field(default_factory=lambda: datetime.now(UTC).isoformat(), compare=False)
+
+    @property
+    def flow_run_id(self) -> str | None:
+        """EPFL Flows' later name for the conversation id."""
+        return self.conversation_id
+
+
+class MessageHistory:
+    def __init__(self, messages: Iterable[Message] = ()) -> None:
+        self._messages = {message.message_id: message for message in messages}
+
+    @property
+    def messages(self) -> list[Message]:
+        return list(self._messages.values())
+
+    @property
+    def conversation_ids(self) -> list[str]:
+        return list(dict.fromkeys(message.conversation_id for message in self if message.conversation_id))
+
+    flow_run_ids = conversation_ids
+
+    def add_message(self, message: Message) -> Message:
+        """Store a deep copy, and return it."""
+        if message.message_id in self._messages:
+            raise InputError(f"The history already holds message {message.message_id}.")
+        for parent in message.parents:
+            self.get_message(parent)
+        stored, latest = copy.deepcopy(message), self.get_latest_message()
+        stored.message_index = latest.message_index + 1 if latest else 0
+        if run := current_run.get(None):
+            stored.flow_runner = run.flow
+        self._messages[stored.message_id] = stored
+        return stored
+
+    def get_message(self, message_id: str) -> Message:
+        if not isinstance(message_id, str) or message_id not in self._messages:
+            raise InputError(f"The history has no message with the id {message_id!r}.")
+        return self._messages[message_id]
+
+    def get_messages_by(self, creator: str) -> list[Message]:
+        return [message for message in self if message.message_creator == creator]
+
+    def get_conversation(self, conversation_id: str) -> list[Message]:
+        return [message for message in self if message.conversation_id == conversation_id]
+
+    def get_latest_message(self) -> Message | None:
+        return next(reversed(self._messages.values()), None)
+
+    def remove_messages(self, ids: Iterable[str]) -> None:
+        for message_id in list(ids):
+            self._messages.pop(message_id, None)
+
+    def trace(self, message_id: str) -> list[Message]:
+        """A message and all that it came from, oldest first."""
+        found, waiting = {message_id}, [self.get_message(message_id)]
+        while waiting:
+            for parent in waiting.pop().parents:
+                if parent not in found and parent in self._messages:
+                    found.add(parent)
+                    waiting.append(self._messages[parent])
+        return [message for message in self if message.message_id in found]
+
+    def to_string(self) -> str:
+        return "\n\n".join(f"[{m.message_index}] {m.message_creator} ({m.message_type})\n{m.content}" for m in self)
+
+    def to_dict(self) -> dict[str, list[dict[str, Any]]]:
+        return {"history": [dict(vars(message)) for message in self]}
+
+    def __contains__(self, message_id: object) -> bool:
+        return message_id in self._messages
+
+    def __iter__(self) -> Iterator[Message]:
+        return iter(self._messages.values())
+
+    def __len__(self) -> int:
+        return len(self._messages)

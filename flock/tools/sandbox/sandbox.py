@@ -1,0 +1,131 @@
+"""One program, run within caps."""
+
+from __future__ import annotations
+
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from flock.engine.errors import InputError, WiringError
+from flock.tools.sandbox.bubblewrap import PYTHON, isolating_command
+from flock.tools.sandbox.watch import Cap, watch
+
+_MB = 1 << 20
+_OPEN_FILES = 64
+_BUBBLEWRAP_PROCESSES = 4
+_SHOWN_TO_A_MODEL = 10_000
+
+# More programs than cores would make one another miss their time limits.
+_cores = threading.BoundedSemaphore(max(2, os.cpu_count() or 2))
+
+
+@dataclass(frozen=True, slots=True)
+class Execution:
+    stdout: str
+    stderr: str
+    exit_code: int
+    exceeded: Cap | None = None
+    """The cap for which the program was ended. One that the kernel enforces shows as an error in `stderr`."""
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0 and self.exceeded is None
+
+    @property
+    def failure(self) -> str:
+        """Why it is not `ok`, in a sentence; otherwise empty."""
+        if self.exceeded:
+            return f"The program was stopped at its {self.exceeded} limit."
+        return f"The program ended with exit code {self.exit_code}." if self.exit_code else ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Sandbox:
+    """The caps for each program. It holds no state: every run starts in an empty scratch folder."""
+
+    seconds: float = 10
+    memory_mb: int = 512
+    processes: int = 16
+    """Threads count too."""
+    output_bytes: int = _MB
+    scratch_mb: int = 64
+    isolated: bool = True
+    """False runs code as you, with your files and your network. Only the caps remain, and code can evade them."""
+
+    def __post_init__(self) -> None:
+        for name in ("seconds", "memory_mb", "processes", "output_bytes", "scratch_mb"):
+            value, kinds = getattr(self, name), (int, float) if name == "seconds" else (int,)
+            if type(value) not in kinds or not 0 < value < 1 << 40:
+                kind = "number" if name == "seconds" else "whole number"
+                raise WiringError(f"Sandbox: {name} must be a {kind} above 0, not {value!r}.")
+        if not isinstance(self.isolated, bool):
+            raise WiringError(f"Sandbox: isolated is True or False, not {self.isolated!r}.")
+
+    def run(self, code: str, stdin: str = "") -> Execution:
+        """Run a Python program. Its failures are in the result; `SandboxError` means that it never started."""
+        if not (isinstance(code, str) and isinstance(stdin, str)):
+            raise InputError(f"A program and its input are text, not {type(code).__name__} and {type(stdin).__name__}.")
+        isolation = isolating_command(self.scratch_mb * _MB) if self.isolated else []
+        launcher = Path(__file__).with_name("launcher.py").read_text(encoding="utf-8")
+        with (
+            _cores,
+            tempfile.TemporaryDirectory(prefix="flock-") as folder,
+            _to_read(Path(folder, "code"), code) as source,
+            _to_read(Path(folder, "input"), stdin) as given,
+            subprocess.Popen(
+                [*isolation, PYTHON, "-I", "-S", "-c", launcher, str(source.fileno()), *self._kernel_limits()],
+                stdin=given,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                pass_fds=[source.fileno()],
+                cwd=folder,
+                env={},
+                start_new_session=True,
+            ) as process,
+        ):
+            processes = self.processes + (_BUBBLEWRAP_PROCESSES if self.isolated else 0)
+            stdout, stderr, exceeded = watch(process, self.seconds, self.memory_mb * _MB, processes, self.output_bytes)
+        # The folder's name would make the same failure read differently each time.
+        errors = stderr.decode(errors="replace").replace(os.path.realpath(folder), "/tmp")
+        return Execution(stdout.decode(errors="replace"), errors, process.returncode, exceeded)
+
+    def run_python(self, code: str) -> str:
+        """Run a Python program and return what it prints. It has the standard library, no network and no files."""
+        done = self.run(code)
+        parts = [clip(done.stdout, _SHOWN_TO_A_MODEL), clip(done.stderr, _SHOWN_TO_A_MODEL), done.failure]
+        return "\n".join(part.rstrip("\n") for part in parts if part) or "The program printed nothing."
+
+    def _kernel_limits(self) -> list[str]:
+        limits = {"CORE": 0, "FSIZE": self.scratch_mb * _MB, "NOFILE": _OPEN_FILES}
+        limits["CPU"] = math.ceil(self.seconds + 1) * self.processes  # In case nothing is left to watch it.
+        if sys.platform == "linux":
+            limits["AS"] = self.memory_mb * _MB
+        if self.isolated:  # Elsewhere it would count all of the user's processes. One is bubblewrap's.
+            limits["NPROC"] = self.processes + 1
+        return [f"{name}={value}" for name, value in limits.items()]
+
+
+def run_python(code: str) -> str:
+    """Run a Python program and return what it prints. It has the standard library, no network and no files."""
+    return Sandbox().run_python(code)
+
+
+def clip(text: str, limit: int) -> str:
+    """Both ends of a long text, since a traceback's last line matters most."""
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit // 2]}\n[{len(text) - limit:,} characters left out]\n{text[-(limit // 2) :]}"
+
+
+def _to_read(path: Path, text: str) -> BinaryIO:
+    """A nameless, read-only file: the program gets no way to write outside its scratch folder."""
+    path.write_bytes(text.encode(errors="replace"))
+    file = path.open("rb")
+    path.unlink()
+    return file
