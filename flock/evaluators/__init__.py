@@ -1,5 +1,6 @@
 """What does a model-backed agent's work."""
 
 from flock.engine.evaluator import DeclarativeEvaluator, Evaluator
+from flock.evaluators.dspy_evaluator import DSPyEvaluator
 
-__all__ = ["DeclarativeEvaluator", "Evaluator"]
+__all__ = ["DSPyEvaluator", "DeclarativeEvaluator", "Evaluator"]

@@ -1,0 +1,92 @@
+"""One evaluation by a DSPy module. It blocks, so it runs in a relay's thread."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import dspy
+from dspy.utils.exceptions import AdapterParseError
+
+from flock.engine.errors import OutputError, shorten
+from flock.engine.scope import Draft
+from flock.engine.tool import Tool
+from flock.evaluators.dspy_lm import Adapter, language_model
+from flock.evaluators.dspy_signatures import distinct_names, identifier, input_value, signature_of
+from flock.evaluators.dspy_tools import for_dspy, tools_of
+from flock.evaluators.relay import Relay
+
+if TYPE_CHECKING:
+    from flock.engine.agent import AnyAgent
+
+
+def run_module(
+    given: Any, options: Mapping[str, Any], agent: AnyAgent, values: Mapping[str, Any], draft: Draft, relay: Relay
+) -> dict[str, Any]:
+    def relayed(tool: Tool) -> Any:
+        return for_dspy(tool, draft, relay)
+
+    if isinstance(given, dspy.Module):
+        inputs = {name: identifier(name) for name in values}
+        outputs = {name: identifier(name) for name in agent.output_signature.fields}
+        module = _rewired(given, relayed, {})
+    else:
+        cls = getattr(dspy, given) if isinstance(given, str) else given
+        inputs, outputs = distinct_names(agent)
+        own = {"reasoning": "reasoning"} if cls is dspy.ChainOfThought and "reasoning" in outputs else {}
+        signature = signature_of(agent, values, inputs, {n: alias for n, alias in outputs.items() if n not in own})
+        outputs |= own
+        if issubclass(cls, dspy.ReAct):
+            options = {"max_iters": agent.max_turns, **options}
+        if agent.tools or issubclass(cls, dspy.ReAct):
+            options = {**options, "tools": [relayed(tool) for tool in agent.tools]}
+        module = cls(signature, **options)
+    arguments = {alias: input_value(values.get(name)) for name, alias in inputs.items()}
+    prediction = _predict(module, arguments, draft, relay)
+    return {name: _output_value(prediction[alias]) for name, alias in outputs.items() if alias in prediction}
+
+
+def _predict(module: Any, arguments: dict[str, Any], draft: Draft, relay: Relay) -> Any:
+    name = draft.agent.name
+    # These hold for this thread alone. The engine has validated the inputs, and keeps the history.
+    with dspy.context(
+        lm=language_model(draft, relay),
+        adapter=Adapter(),
+        disable_history=True,
+        trace=[],
+        send_stream=None,
+        warn_on_type_mismatch=False,
+    ):
+        try:
+            prediction = module(**arguments) if hasattr(module, "forward") else asyncio.run(module.acall(**arguments))
+        except (AdapterParseError, ValueError) as error:
+            if isinstance(error, AdapterParseError) or str(error).startswith("ReAct failed"):
+                raise OutputError(f"Agent {name!r} got no valid reply: {shorten(str(error), 600)}") from error
+            raise
+    if not isinstance(prediction, dspy.Example | Mapping):
+        raise OutputError(f"Agent {name!r}: its module gave {shorten(repr(prediction))}, not a dspy.Prediction.")
+    return prediction
+
+
+def _output_value(value: Any) -> Any:
+    return str(value) if isinstance(value, dspy.Reasoning) else value
+
+
+def _rewired(value: Any, relayed: Callable[[Tool], Any], twins: dict[int, Any]) -> Any:
+    """A copy for one evaluation, with no LM of its own. A deep copy would also clone what its tools act on."""
+    if isinstance(value, dspy.Module):
+        if id(value) not in twins:
+            twin = twins[id(value)] = copy.copy(value)
+            vars(twin).update({name: _rewired(part, relayed, twins) for name, part in vars(value).items()})
+            if isinstance(twin, dspy.Predict):
+                twin.lm = None
+            if isinstance(twin, dspy.ReAct):
+                twin.tools = twin.tools | {name: relayed(tool) for name, tool in tools_of(value).items()}
+        return twins[id(value)]
+    if type(value) in (list, tuple) and any(isinstance(item, dspy.Module) for item in value):
+        return type(value)(_rewired(item, relayed, twins) for item in value)
+    if type(value) is dict and any(isinstance(item, dspy.Module) for item in value.values()):
+        return {key: _rewired(item, relayed, twins) for key, item in value.items()}
+    return value
