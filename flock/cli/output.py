@@ -50,9 +50,9 @@ def reserve_output() -> Output:
 
 @contextmanager
 def _reserved_stdout() -> Iterator[TextIO]:
-    stdout = sys.stdout
+    stdout, is_real = sys.stdout, sys.stdout is sys.__stdout__
     with redirect_stdout(sys.stderr):
-        if stdout is not sys.__stdout__:  # Captured in this process, by a test for example.
+        if not is_real:  # Captured in this process, by a test for example.
             yield stdout
             return
         # The descriptor moves too, since child processes and C libraries write straight to it.

@@ -1,0 +1,96 @@
+"""Runs `flockctl` in an empty folder: in this process, in a child, or on a terminal."""
+
+import json
+import os
+import pty
+import select
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from support.servers import KEY, OpenAIServer
+
+from flock.cli import main
+
+COMMAND = [sys.executable, "-m", "flock"]
+IMPORTS = "from flock import *\nfrom flock.agents import *\nfrom flock.routers import *\n"
+
+
+class Terminal:
+    def __init__(self, arguments):
+        self._screen, child = pty.openpty()
+        environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
+        self.process = subprocess.Popen(
+            [*COMMAND, *arguments], stdin=child, stdout=child, stderr=child, env=environment
+        )
+        os.close(child)
+        self.shown = b""
+
+    def _read(self):
+        assert select.select([self._screen], [], [], 60)[0], self.shown
+        try:
+            more = os.read(self._screen, 65536)
+        except OSError:  # Linux's way of saying that the child has gone.
+            more = b""
+        self.shown += more
+        return more
+
+    def answer(self, prompt, keys):
+        seen = len(self.shown)
+        while prompt.encode() not in self.shown[seen:]:
+            assert self._read(), self.shown
+        os.write(self._screen, keys.encode())
+
+    def finish(self):
+        while self._read():
+            pass
+        os.close(self._screen)
+        return self.process.wait(), self.shown.decode()
+
+
+class Flockctl:
+    def __init__(self):
+        self.children = []
+
+    def __call__(self, *arguments):
+        result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+        result.rows = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
+        return result
+
+    def write(self, source, name="app.py"):
+        Path(name).write_text(IMPORTS + textwrap.dedent(source))
+
+    def spawn(self, *arguments):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        self.children.append(subprocess.Popen([*COMMAND, *arguments], text=True, **pipes))
+        return self.children[-1]
+
+    def terminal(self, *arguments):
+        terminal = Terminal(arguments)
+        self.children.append(terminal.process)
+        return terminal
+
+
+@pytest.fixture
+def flockctl(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    monkeypatch.delenv("FLOCK_JOURNAL", raising=False)
+    yield (runner := Flockctl())
+    for child in runner.children:
+        child.kill()
+        child.wait()
+
+
+@pytest.fixture
+def server(monkeypatch, request):
+    """The default model. Set `server.reply` to a function of the last message's text."""
+    with OpenAIServer(lambda body: server.reply(body["messages"][-1]["content"])) as server:
+        server.reply = lambda text: {"reply": "ok"}
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        monkeypatch.setenv("FLOCK_MODEL", f"openai/{request.node.originalname}")
+        yield server

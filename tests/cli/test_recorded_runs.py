@@ -1,0 +1,127 @@
+import shlex
+
+import pytest
+
+REVIEW = """
+    flock = Flock("review", agents=[
+        FlockAgent("write", input="text", output="reply", router=DefaultRouter(hand_off="approve")),
+        HumanAgent("approve", description="Send it?", input="reply", output="ok: bool, stars: int, note: str = ''"),
+    ])
+"""
+CHAIN = """
+    @agent(output="total: int")
+    def add(reply: str, n: int):
+        return {"total": 100 // n}
+
+    write = FlockAgent("write", input="text", output="reply", router=DefaultRouter(hand_off="add"))
+    flock = Flock(agents=[write, add])
+"""
+
+
+def run_chain(flockctl, *options, n=1):
+    return flockctl("run", "app.py", "--set", "text=a", "--set", f"n={n}", *options)
+
+
+def test_a_pause_prints_the_command_that_answers_it(flockctl, server):
+    flockctl.write(REVIEW)
+    paused = flockctl("run", "app.py", "--set", "text=a", "--journal", "my runs.db")
+    assert (paused.exit_code, paused.rows[0]["pending"][0]["question"]) == (3, "Send it?")
+    resume = ("resume", "app.py", paused.rows[0]["run_id"], "--journal", "my runs.db")
+    for wrong in (["--answer", "{ok"], ["--answer", '{"ok": true}'], ["--set", "okay=yes"], ["--set", "ok=maybe"]):
+        assert flockctl(*resume, *wrong).exit_code == 2
+    assert flockctl(*resume).exit_code == 3
+
+    printed = paused.stderr.partition("Answer with: flockctl")[2]
+    done = flockctl(*shlex.split(printed.replace("ok=...", "ok=yes").replace("stars=...", "stars=4")))
+    assert (done.exit_code, done.rows[0]["ok"], done.rows[0]["stars"], len(server.requests)) == (0, True, 4, 1)
+
+
+def test_several_questions_are_answered_one_by_one(flockctl):
+    flockctl.write("""
+        ask = HumanAgent(name="ask", input="item", output="n: int")
+        flock = Flock(agents=[MapAgent("each", agent=ask)])
+    """)
+    (row,) = flockctl("run", "app.py", "--set", 'items=["a", "b"]').rows
+    first, second = (question["id"] for question in row["pending"])
+    resume = ("resume", "app.py", row["run_id"])
+    assert "--question" in flockctl(*resume, "--set", "n=1").stderr
+    assert flockctl(*resume, "--question", first, "--set", "n=1").exit_code == 3
+    assert flockctl(*resume, "--question", second, "--answer", '{"n": 2}').rows[0]["results"] == [{"n": 1}, {"n": 2}]
+
+
+def test_a_terminal_prompts_field_by_field(flockctl, server):
+    flockctl.write(REVIEW)
+    terminal = flockctl.terminal("run", "app.py", "--set", "text=a")
+    terminal.answer("ok (yes or no): ", "perhaps\n")
+    terminal.answer("ok (yes or no): ", "y\n")
+    terminal.answer("stars (int): ", "5\n")
+    terminal.answer("optional): ", "\n")
+    status, shown = terminal.finish()
+    assert status == 0 and "Send it?" in shown and "neither true nor false" in shown
+    (run,) = flockctl("runs").rows
+    assert flockctl("show", run["id"]).rows[0]["steps"][1]["outputs"] == {"ok": True, "stars": 5, "note": ""}
+    for command in (["show", run["id"]], ["runs"]):
+        status, shown = flockctl.terminal(*command).finish()
+        assert status == 0 and run["id"] in shown and "finished" in shown and "{" not in shown
+
+
+def test_end_of_input_leaves_the_run_paused(flockctl, server):
+    flockctl.write(REVIEW)
+    terminal = flockctl.terminal("run", "app.py", "--set", "text=a")
+    terminal.answer("ok (yes or no): ", "\x04")
+    status, shown = terminal.finish()
+    assert status == 3 and "flockctl resume app.py" in shown
+
+
+def test_a_failed_run_can_be_forked_or_resumed(flockctl, server):
+    flockctl.write(CHAIN)
+    failed = run_chain(flockctl, n=0)
+    run_id = failed.rows[0]["run_id"]
+    assert failed.exit_code == 1 and "ZeroDivisionError" in failed.stderr
+    for step in ("1", "add"):
+        assert flockctl("fork", "app.py", run_id, "--step", step, "--set", "n=4").rows[0]["total"] == 25
+    assert flockctl("fork", "app.py", run_id, "--step", "9").exit_code == 2
+    assert [run["id"] for run in flockctl("runs", "--status", "failed").rows] == [run_id]
+    flockctl.write(CHAIN.replace("//", "+"))
+    assert flockctl("resume", "app.py", run_id).rows[0]["total"] == 100
+    assert len(server.requests) == 1
+
+
+def test_show_says_what_was_reused_and_what_changed(flockctl, server):
+    def first_step():
+        return flockctl("show", run_chain(flockctl, "--cache").rows[0]["run_id"]).rows[0]["steps"][0]
+
+    flockctl.write(CHAIN)
+    step = first_step()
+    assert (step["routing"]["next_agent"], step["usage"]["calls"], step["reused"]) == ("add", 1, False)
+    assert first_step()["reused"]
+    flockctl.write(CHAIN.replace('input="text"', 'description="Be brief.", input="text"'))
+    assert first_step()["changed"] == ["instructions"]
+
+
+def test_prune_spares_unfinished_runs_and_the_cache_unless_asked(flockctl, server):
+    def left(*options):
+        assert flockctl("prune", *options).exit_code == 0
+        return [run["id"] for run in flockctl("runs").rows]
+
+    flockctl.write(CHAIN)
+    failed, old, middle, new = (run_chain(flockctl, "--cache", n=n).rows[0]["run_id"] for n in range(4))
+    for refused in ([], ["--older-than", "soon"], [old, "absent"]):
+        assert flockctl("prune", *refused).exit_code == 2
+    assert left("--older-than", "1d") == [new, middle, old, failed]
+    assert left(middle) == [new, old, failed]
+    assert left("--keep", "1") == [new, failed]
+    assert left("--keep", "0", "--unfinished") == []
+    run_chain(flockctl, "--cache")
+    assert len(server.requests) == 1
+    left("--cache")
+    run_chain(flockctl, "--cache")
+    assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize("command", [["runs"], ["show", "x"], ["resume", "app.py", "x"]])
+def test_reading_makes_no_journal(flockctl, tmp_path, command):
+    flockctl.write(CHAIN)
+    result = flockctl(*command)
+    assert result.exit_code == 2 and "no journal" in result.stderr
+    assert not (tmp_path / ".flock").exists()
