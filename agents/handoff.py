@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import json
+import math
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
@@ -24,16 +27,19 @@ __all__ = ["HandoffAgent"]
 
 FINISH = "finish"
 FACTS = ("current_agent", "inputs", "result", "history", "candidates")
-INSTRUCTIONS = "Choose the agent that should handle this next."
+INSTRUCTIONS = "Choose the agent whose description best matches what is needed next."
 _FORMAT = (
     "Answer with a JSON object: next_agent (one of those names), confidence (from 0 to 1) "
     "and reasoning (one short sentence)."
 )
 _HISTORY_SHOWN = 20
+_NAME_SO_FAR = re.compile(r'"next_agent":\s*"([^"]*)$')
 
 
 def situation(agent: AnyAgent, result: dict[str, Any], offer: dict[str, str], context: FlockContext) -> dict[str, Any]:
     history = [step.agent for step in context.history[-_HISTORY_SHOWN:]]
+    if history and not agent.output_signature:  # A supervisor that only routes judges its worker's result.
+        result = context.history[-1].outputs
     return dict(zip(FACTS, (agent.name, dict(context.inputs), dict(result), history, offer), strict=True))
 
 
@@ -51,16 +57,56 @@ async def decide(
     shown = facts["inputs"] | facts["result"]
     if facts["history"] or facts["result"]:
         shown["Agents that have already run"] = ", ".join([*facts["history"], facts["current_agent"]])
+    embedded = draft.scope.definition.model_for(model or draft.agent.model).name.startswith("local/")
     messages: list[Message] = [
         {"role": "system", "content": f"{instructions}\n\n{choices}\n\n{_FORMAT}"},
+        *(_worked_examples(offer) if embedded else ()),
         {"role": "user", "content": user_content(shown)},
     ]
+    if embedded:
+        settings = {"logprobs": True, "top_logprobs": 10, **settings}
     try:
-        return dict((await complete(draft, messages, decision_signature(tuple(offer)), (), model, settings)).parsed)
+        reply = await complete(draft, messages, decision_signature(tuple(offer)), (), model, settings)
     except ReplyError:
         raise
     except OutputError as error:
         raise RoutingError(f"No successor to {facts['current_agent']!r} among {', '.join(offer)}. {error}") from None
+    decision = dict(reply.parsed)
+    measured = _probability(decision["next_agent"], offer, reply.logprobs)
+    return decision if measured is None else decision | {"confidence": measured}
+
+
+def _worked_examples(offer: Mapping[str, str]) -> Iterator[Message]:
+    """A small model hardly heeds a list of descriptions, but follows them as turns that it has answered."""
+    for name, about in offer.items():
+        decision = {"next_agent": name, "confidence": 0.9, "reasoning": f"It is about {name}."}
+        yield {"role": "user", "content": about}
+        yield {"role": "assistant", "content": json.dumps(decision)}
+
+
+def _probability(chosen: str, names: Collection[str], tokens: Sequence[Mapping[str, Any]]) -> float | None:
+    """How likely the model was to write this name and not another; None without log-probabilities."""
+    text, probability, measured = "", 1.0, False
+    for token in tokens:
+        if begun := _NAME_SO_FAR.search(text):
+            options = {option["token"]: option["logprob"] for option in (*token.get("top_logprobs", ()), token)}
+            towards = {
+                option: [
+                    name
+                    for name in names
+                    if f'{name}"'.startswith(begun[1] + option) or (begun[1] + option).startswith(f'{name}"')
+                ]
+                for option in options
+                if option
+            }
+            total = sum(math.exp(options[option]) for option, leads_to in towards.items() if leads_to)
+            if total:
+                probability *= (
+                    sum(math.exp(options[o]) for o, leads_to in towards.items() if chosen in leads_to) / total
+                )
+                measured = True
+        text += token["token"]
+    return round(probability, 3) if measured else None
 
 
 class _Decider(DeclarativeEvaluator):

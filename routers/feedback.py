@@ -10,6 +10,7 @@ from pydantic import NonNegativeInt
 from flock.engine.agent import AnyAgent
 from flock.engine.context import FlockContext
 from flock.engine.definition import Declaration, Definition, Route
+from flock.engine.field import quote
 from flock.engine.handoff import FEEDBACK_KEY, HandOffRequest
 from flock.routers.base import AgentRef, ConfiguredRouter, Counter, RouterConfig, route_to
 
@@ -31,7 +32,7 @@ class FeedbackRetryRouter(ConfiguredRouter[FeedbackRetryRouterConfig]):
         feedback, retries = variables.own(key), Counter(context, f"retries.{key}")
         if feedback and retries.count < self.config.max_retries:
             retries.increase()
-            added = [f"{name}_result | your last answer, which was rejected", feedback_field(key)]
+            added = [f"{quote(name + '_result')} | your rejected answer", feedback_field(key)]
             return HandOffRequest(name, "add", added, reasoning=str(feedback))
         retries.reset()
         if feedback and not self.config.fallback_agent:
@@ -54,4 +55,4 @@ class FeedbackRetryRouter(ConfiguredRouter[FeedbackRetryRouterConfig]):
 
 
 def feedback_field(key: str) -> str:
-    return f"{key} | what to correct in your new answer"
+    return f"{quote(key)} | what to correct in your new answer"

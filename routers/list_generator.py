@@ -11,6 +11,7 @@ from flock.engine.agent import AnyAgent
 from flock.engine.context import FlockContext
 from flock.engine.definition import Declaration, Definition, Route
 from flock.engine.errors import RoutingError, nearest
+from flock.engine.field import quote
 from flock.engine.handoff import HandOffRequest
 from flock.engine.threads import invoke
 from flock.routers.base import AgentRef, ConfiguredRouter, Counter, RouterConfig, route_to
@@ -42,7 +43,7 @@ class IterativeListGeneratorRouter(ConfiguredRouter[IterativeListGeneratorRouter
         items = variables[so_far]
         if rounds.count + 1 < config.max_iterations and not await self._is_complete(items, result):
             rounds.increase()
-            return HandOffRequest(current_agent.name, add_input_fields=f"{so_far} | the items so far; add a new one")
+            return HandOffRequest(current_agent.name, add_input_fields=f"{quote(so_far)} | the items so far")
         rounds.reset()
         variables.discard(so_far)
         return HandOffRequest(config.next_agent, result_updates={config.target_list_field: items})

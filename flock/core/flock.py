@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, overload
 
@@ -110,6 +111,7 @@ class Flock:
         *,
         output: type[Output],
         run_id: str | None = None,
+        session: str | None = None,
         deps: Any = None,
         limits: Limits | None = None,
     ) -> Output: ...
@@ -121,6 +123,7 @@ class Flock:
         *,
         output: None = None,
         run_id: str | None = None,
+        session: str | None = None,
         deps: Any = None,
         limits: Limits | None = None,
     ) -> Result: ...
@@ -131,11 +134,16 @@ class Flock:
         *,
         output: type[BaseModel] | None = None,
         run_id: str | None = None,
+        session: str | None = None,
         deps: Any = None,
         limits: Limits | None = None,
     ) -> Any:
-        """`output` fills that class from the run's state instead. `deps` and `limits` replace the flock's."""
-        result = await self._launch(start_agent, input, deps, limits, output).begin(run_id)
+        """`output` fills that class from the run's state instead. `deps` and `limits` replace the flock's.
+
+        `session` continues that conversation, after any turn of it that is under way.
+        """
+        launch_at = partial(self._launch, input=input, deps=deps, limits=limits, output=output)
+        result = await self._begin(launch_at, start_agent, run_id, session)
         return fill_output(output, result) if output else result
 
     def stream(
@@ -144,14 +152,17 @@ class Flock:
         input: Input = None,
         *,
         run_id: str | None = None,
+        session: str | None = None,
         deps: Any = None,
         limits: Limits | None = None,
     ) -> Stream[Event]:
         """The run's events, for `for` or `async for`. The last is `RunFinished`, unless the run raises."""
 
         async def run(listener: Listener) -> Result:
-            launch = self._launch(start_agent, input, deps, limits)
-            return await replace(launch, listeners=[listener], streams_text=True).begin(run_id)
+            def launch_at(start: Start) -> Launch:
+                return replace(self._launch(start, input, deps, limits), listeners=[listener], streams_text=True)
+
+            return await self._begin(launch_at, start_agent, run_id, session)
 
         return Stream(events_of(run))
 
@@ -275,6 +286,16 @@ class Flock:
         journal = self._open_journal() if self.journal or analysis.may_pause else None
         cache = self._open_journal() if self.cache else None
         return Launch(definition, start, dict(values), self.deps if deps is None else deps, journal, cache)
+
+    def _begin(
+        self, launch_at: Callable[[Start], Launch], start_agent: Start, run_id: str | None, session: str | None
+    ) -> Awaitable[Result]:
+        launch = launch_at(start_agent)
+        if session is None:
+            return launch.begin(run_id)
+        from flock.core.sessions import take_turn
+
+        return take_turn(replace(launch, journal=self._open_journal()), launch_at, session, run_id)
 
     def _relaunch(self, run_id: str, deps: Any, limits: Limits | None, also_given: Sequence[str] = ()) -> Launch:
         journal = self._open_journal()

@@ -35,10 +35,12 @@ class Launch:
     batch: Budget | None = None
     answers: dict[str, Any] = field(default_factory=dict)
 
-    async def begin(self, run_id: str | None = None, batch_id: str | None = None) -> Result:
+    async def begin(
+        self, run_id: str | None = None, batch_id: str | None = None, turn: tuple[str, int] | None = None
+    ) -> Result:
         scope = self._scope(run_id or new_id())
         if self.journal:
-            scope.run.recorder = self.journal.begin(scope, self.start.name, batch_id)
+            scope.run.recorder = self.journal.begin(scope, self.start.name, batch_id, turn)
         return await drive(scope, self.start.name, self.definition.limits.max_time)
 
     async def resume(self, run_id: str) -> Result:

@@ -89,6 +89,9 @@ class ChatModel(Protocol):
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
         """Answer one request, streaming only if `on_text` is given. Raises `ModelError`."""
 
+    def context_tokens(self) -> int:
+        """How many tokens a request and its reply may have together."""
+
     def has_price(self) -> bool:
         """Whether every reply's cost will be known, from fallbacks too."""
 

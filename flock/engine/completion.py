@@ -33,14 +33,16 @@ async def complete(
     model: ModelChoice = None,
     settings: Mapping[str, Any] | None = None,
     max_retries: int = MAX_RETRIES,
+    keep_truncated: bool = False,
 ) -> Reply:
+    """`keep_truncated` accepts plain text that the token limit cut short."""
     chosen = draft.scope.definition.model_for(model or draft.agent.model)
     request = Request(list(messages), schema.schema if isinstance(schema, Signature) else schema, tools, settings or {})
     address, retries_left = draft.next_address(), max_retries
     for attempt in itertools.count():
         effect = await _call(draft, f"{address}#{attempt}" if attempt else address, chosen, request)
         reply: Reply = effect.result
-        error: OutputError | None = _unusable(reply, draft, chosen)
+        error: OutputError | None = _unusable(reply, draft, chosen, keep_truncated and not (schema or tools))
         if error is None:
             try:
                 if not reply.tool_calls or not tools:
@@ -105,11 +107,11 @@ def _unwrap(text: str) -> str:
     return text[start : end + 1] if 0 <= start < end and not text.startswith("[") else text
 
 
-def _unusable(reply: Reply, draft: Draft, model: ChatModel) -> ReplyError | None:
+def _unusable(reply: Reply, draft: Draft, model: ChatModel, keep_truncated: bool) -> ReplyError | None:
     """The error for a reply that asking again would not mend."""
     if reply.refusal:
         return ReplyError(f"Agent {draft.agent.name!r}: {model.name} refused: {reply.refusal}")
-    if reply.truncated:
+    if reply.truncated and not keep_truncated:
         return ReplyError(
             f"Agent {draft.agent.name!r}: the reply of {model.name} was cut off (truncated) by the max_tokens "
             f"limit after {reply.usage.output_tokens} tokens. Raise max_tokens, or ask for less."

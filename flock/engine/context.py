@@ -58,6 +58,11 @@ class FlockContext:
         """The finished steps of this scope."""
         return self.draft.scope.steps
 
+    @property
+    def messages(self) -> list[Message]:
+        """The messages of the session's earlier turns."""
+        return [message for turn in self.draft.scope.run.turns or () for message in turn]
+
     def outputs(self, agent: str | AnyAgent) -> list[dict[str, Any]]:
         """Every round's outputs of one agent, in order."""
         name = agent if isinstance(agent, str) else agent.name

@@ -10,6 +10,7 @@ from flock.engine.chat import Message
 from flock.engine.code import digest_of
 from flock.engine.completion import MAX_RETRIES, complete, parse_reply
 from flock.engine.context import FlockContext
+from flock.engine.conversation import TOOL_MESSAGES, latest_that_fit, turns_seen_by
 from flock.engine.definition import Declaration, Definition
 from flock.engine.handoff import HandOffRequest, name_of
 from flock.engine.prompts import answer_format, as_text, fill, user_content
@@ -61,7 +62,13 @@ class DeclarativeEvaluator(Evaluator):
 
     async def evaluate(self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext) -> Any:
         outputs, draft = agent.output_signature, context.draft
-        messages = self._messages(agent, inputs)
+        if not (outputs or agent.tools or agent.handoffs):
+            return {}
+        messages = self.messages(agent, inputs)
+        if (turns := turns_seen_by(draft)) is not None:
+            room = draft.scope.definition.model_for(agent.model).context_tokens()
+            this_turn = [messages.pop(), *draft.variables.get(TOOL_MESSAGES, ())]
+            messages += [*latest_that_fit(turns, messages + this_turn, room), *this_turn]
         if agent.tools or agent.handoffs:
             answer = await self._use_tools(agent, messages, context)
             if answer is not None:
@@ -70,7 +77,7 @@ class DeclarativeEvaluator(Evaluator):
             return {}
         return (await complete(draft, messages, outputs, (), None, self.settings, self.max_retries)).parsed
 
-    def _messages(self, agent: AnyAgent, inputs: dict[str, Any]) -> list[Message]:
+    def messages(self, agent: AnyAgent, inputs: dict[str, Any]) -> list[Message]:
         instructions = [fill(agent.description, inputs)] if agent.description else []
         if agent.tools:
             instructions.append("Call the tools that you need first.")
@@ -100,7 +107,9 @@ class DeclarativeEvaluator(Evaluator):
                 messages.append({"role": "assistant", "content": reply.text, **reply.extra})
                 messages.append({"role": "user", "content": "Now give that answer as the JSON object."})
                 return None
-            messages += await answer_calls(draft, reply, tools)
+            messages += (exchange := await answer_calls(draft, reply, tools))
+            for message in exchange if turns_seen_by(draft) is not None else ():
+                context.append_variable(TOOL_MESSAGES, message)
             for call in reply.tool_calls:
                 if isinstance(transfer := tools.get(call.name), _Transfer):
                     return HandOffRequest(transfer.target)

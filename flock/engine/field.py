@@ -50,6 +50,7 @@ _NAME = re.compile(r"[^\W\d][\w-]*(\.[\w-]+)*")
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _CODE_TOKEN = re.compile(rf"{_QUOTED}|[][(){{}}|,=]", re.DOTALL)
 _PROSE_TOKEN = re.compile(r'"[^"]*"|[][(){},]')
+_QUOTED_NAME = re.compile(rf"\s*(?!\"\"|'')({_QUOTED})", re.DOTALL)
 _QUOTED_DESCRIPTION = re.compile(rf"\s*({_QUOTED})\s*(?=,|\Z)", re.DOTALL)
 
 
@@ -60,11 +61,14 @@ def parse_fields(text: str) -> list[Field]:
     fields, at = [], 0
     while at < len(text):
         end = _find(text, at, ",|=", _CODE_TOKEN)
-        name, colon, type_text = (part.strip() for part in text[at:end].partition(":"))
-        if not name and not colon and text[end : end + 1] in ("", ","):
+        quoted = _QUOTED_NAME.match(text, at, end)
+        name, colon, type_text = (part.strip() for part in text[quoted.end() if quoted else at : end].partition(":"))
+        if quoted and not name:
+            name = _unquote(quoted[1])
+        elif not name and not colon and text[end : end + 1] in ("", ","):
             at = end + 1
             continue
-        if not _NAME.fullmatch(name):
+        elif not _NAME.fullmatch(name):
             raise WiringError(
                 f"{shorten(name, 60)!r} is not a field name, in {shorten(text)!r}. "
                 "Put a description after `|`, in quotes if it holds a comma."
@@ -93,11 +97,20 @@ def _read_field(name: str, type_text: str | None, text: str, at: int) -> tuple[F
         default, at = parse_constant(text[at + 1 : end]), end
     if text[at : at + 1] == "|":
         if quoted := _QUOTED_DESCRIPTION.match(text, at + 1):
-            description, at = re.sub(r"""\\(["'\\])""", r"\1", quoted[1][1:-1]), quoted.end()
+            description, at = _unquote(quoted[1]), quoted.end()
         else:
             end = _find(text, at + 1, ",", _PROSE_TOKEN)
             description, at = text[at + 1 : end].strip(), end
     return Field(name, annotation, description, default, type_text is not None, default is not MISSING), at
+
+
+def quote(text: str) -> str:
+    """Any name or description, as a signature string can hold it."""
+    return '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
+
+
+def _unquote(quoted: str) -> str:
+    return re.sub(r"""\\(["'\\])""", r"\1", quoted[1:-1])
 
 
 def _find(text: str, start: int, stops: str, tokens: re.Pattern[str]) -> int:

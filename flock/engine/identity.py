@@ -8,6 +8,7 @@ from flock.engine.agent import AnyAgent
 from flock.engine.chat import ChatModel
 from flock.engine.check.graph import Graph
 from flock.engine.code import digest_of
+from flock.engine.conversation import TOOL_MESSAGES, turns_seen_by
 from flock.engine.definition import Definition
 from flock.engine.errors import WiringError
 from flock.engine.field import MISSING
@@ -27,6 +28,10 @@ def evaluation_identity(draft: Draft) -> dict[str, Any] | None:
         known[key] = _describe(agent, definition, read_by_children, {agent}), sorted(read_by_children)
     parts, names = known[key]
     seen = {name: value for name in names if (value := draft.lookup(name)) is not MISSING}
+    if turns := turns_seen_by(draft):
+        seen["flock.turns"] = turns
+    if exchanged := draft.variables.own(TOOL_MESSAGES):
+        seen[TOOL_MESSAGES] = exchanged
     return {"inputs": seen | draft.inputs, **parts}
 
 

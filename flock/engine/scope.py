@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 from flock.engine.chat import Usage
+from flock.engine.conversation import Turn
 from flock.engine.definition import Definition
 from flock.engine.errors import LimitError
 from flock.engine.events import Event, Listener
@@ -70,6 +71,8 @@ class RunState:
     streams_text: bool = False
     answers: dict[str, Any] = field(default_factory=dict)
     """Answers given to `resume`, by question id, until their questions come up."""
+    turns: Sequence[Turn] | None = None
+    """The session's earlier turns; None outside a session."""
     identities: dict[Any, Any] = field(default_factory=dict)
     """Each agent's description for the cache, worked out once a run."""
 

@@ -13,7 +13,7 @@ from flock.engine.calls import fan_out
 from flock.engine.chat import Message, Reply, ToolCall
 from flock.engine.context import FlockContext, current_context
 from flock.engine.effects import ask, perform
-from flock.engine.errors import explain, shorten, stops_the_run
+from flock.engine.errors import InputError, explain, shorten, stops_the_run
 from flock.engine.events import ToolCalled, ToolReturned
 from flock.engine.pause import Paused
 from flock.engine.prompts import as_text
@@ -61,8 +61,17 @@ def _object(call: ToolCall) -> dict[str, Any]:
     return arguments if isinstance(arguments, dict) else {}
 
 
+async def call_tool(draft: Draft, tool: Tool, arguments: str) -> str:
+    """One call that no model asked for, so that its failure is raised and not recorded as its result."""
+    call = ToolCall("", tool.name, arguments)
+    text, delta = await _answer(draft, draft.next_address(), call, {tool.name: tool}, raises=True)
+    for change in delta:
+        draft.variables.write(change)
+    return text
+
+
 async def _answer(
-    draft: Draft, address: str, call: ToolCall, tools: Mapping[str, Tool]
+    draft: Draft, address: str, call: ToolCall, tools: Mapping[str, Tool], raises: bool = False
 ) -> tuple[str, Sequence[Change]]:
     run, shown = draft.scope.run, _object(call)
     if run.listeners:
@@ -71,22 +80,37 @@ async def _answer(
     effect = Effect(address, "tool", call.name, shown)
 
     async def act() -> str:
-        if (tool := tools.get(call.name)) is None:
-            return f"Error: there is no tool {call.name!r}. The tools are: {', '.join(tools)}."
         try:
-            arguments = as_dict(tool.parameters.validate_json(call.arguments.strip() or "{}"))
-        except ValidationError as error:
-            return f"Error: invalid arguments {shorten(call.arguments)} for {tool.name}: {explain(error)}"
-        if tool.approval:
-            answer = await ask(branch, f"Allow {_spelled(effect)}?", Signature.of(_APPROVAL), shown, f"{address}?")
-            if not answer["approved"]:
-                return f"A person denied this call, so it did not run. {answer['reason']}".strip()
-        return await _run_at_most_once(branch, effect, tool, arguments)
+            return await _admit_and_run(branch, effect, call, tools)
+        except Exception as error:
+            if raises or stops_the_run(error) or getattr(error, "affects_all", False):
+                raise
+            return f"Error: {error}" if type(error) is _NotRun else f"Error: {type(error).__name__}: {error}"
 
     done = await perform(draft, effect, act)
     if run.listeners:
         run.emit(ToolReturned(run.id, address, draft.agent.name, call.name, done.result))
     return done.result, done.delta
+
+
+class _NotRun(InputError):
+    """The call was refused before the tool started."""
+
+
+async def _admit_and_run(branch: Draft, effect: Effect, call: ToolCall, tools: Mapping[str, Tool]) -> str:
+    if (tool := tools.get(call.name)) is None:
+        raise _NotRun(f"There is no tool {call.name!r}. The tools are: {', '.join(tools)}.")
+    try:
+        arguments = as_dict(tool.parameters.validate_json(call.arguments.strip() or "{}"))
+    except ValidationError as error:
+        raise _NotRun(f"{tool.name} got invalid arguments, {shorten(call.arguments)}: {explain(error)}") from None
+    if tool.approval:
+        answer = await ask(
+            branch, f"Allow {_spelled(effect)}?", Signature.of(_APPROVAL), effect.request, f"{effect.address}?"
+        )
+        if not answer["approved"]:
+            raise _NotRun(f"A person denied this call, so it did not run. {answer['reason']}".strip())
+    return await _run_at_most_once(branch, effect, tool, arguments)
 
 
 async def _run_at_most_once(branch: Draft, effect: Effect, tool: Tool, arguments: dict[str, Any]) -> str:
@@ -96,10 +120,10 @@ async def _run_at_most_once(branch: Draft, effect: Effect, tool: Tool, arguments
         return await _run(branch, effect, tool, arguments)
     for attempt in itertools.count():
         started = Effect(f"{effect.address}!{attempt}", "mark", tool.name, effect.request)
-        waited = Effect(f"{started.address}.paused", "mark", tool.name, effect.request)
+        stopped = Effect(f"{started.address}.stopped", "mark", tool.name, effect.request)
         if recorder.find_effect(started) is None:
             break
-        if recorder.find_effect(waited) is None:
+        if recorder.find_effect(stopped) is None:
             question = f"{_spelled(effect)} was interrupted and may have done its work. Run it again?"
             answer = await ask(branch, question, Signature.of(_IN_DOUBT), effect.request, f"{started.address}?")
             if not answer["run_again"]:
@@ -107,8 +131,10 @@ async def _run_at_most_once(branch: Draft, effect: Effect, tool: Tool, arguments
     recorder.add_effect(started)
     try:
         return await _run(branch, effect, tool, arguments)
-    except Paused:
-        recorder.add_effect(waited)
+    except (Paused, Exception) as error:
+        # It stopped of its own accord, which leaves no doubt; a limit may have cut it off half-way.
+        if not stops_the_run(error):
+            recorder.add_effect(stopped)
         raise
 
 
@@ -117,10 +143,6 @@ async def _run(branch: Draft, effect: Effect, tool: Tool, arguments: dict[str, A
     token = current_context.set(context)
     try:
         text = as_text(await tool.run(arguments, context))
-    except Exception as error:
-        if stops_the_run(error) or getattr(error, "affects_all", False):
-            raise
-        return f"Error: {type(error).__name__}: {error}"
     finally:
         current_context.reset(token)
     effect.delta = branch.variables.delta

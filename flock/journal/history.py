@@ -35,6 +35,9 @@ class RunRow(NamedTuple):
     updated: float
     batch: str | None
     forked_from: str | None
+    session: str | None
+    last_turn: int | None
+    """The session's latest turn when the run began."""
 
 
 class Record(NamedTuple):

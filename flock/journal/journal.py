@@ -82,6 +82,14 @@ class Journal:
         upkeep.reclaim_space(self._database)
         return len(doomed)
 
+    def forget_session(self, session: str) -> None:
+        """Delete a conversation, with its runs."""
+        with self._database.transaction():
+            runs = self._database.query("SELECT id FROM runs WHERE session = ?", session)
+            upkeep.delete_runs(self._database, [find_idle_run(self._database, run_id).number for (run_id,) in runs])
+            self._database.query("DELETE FROM turns WHERE session = ?", session)
+        upkeep.reclaim_space(self._database)
+
     def clear_cache(self) -> None:
         self._database.query("DELETE FROM cache")
         upkeep.reclaim_space(self._database)

@@ -31,7 +31,9 @@ class Owners:
         return self._token
 
     def is_working(self, token: str | None, run_id: str) -> bool:
-        if not token or token == self._token or not self._folder:
+        if not token:
+            return False
+        if token == self._token or not self._folder:
             return run_id in self.active
         if not token.replace("-", "").isalnum():
             return False

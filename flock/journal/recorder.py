@@ -83,6 +83,8 @@ class Recorder:
                 self._append("end", "", body, encoder)
                 update = "UPDATE runs SET status = ?, owner = NULL, updated = ? WHERE number = ?"
                 self._database.query(update, run.status, time.time(), self._number)
+                if self._on_end:
+                    self._on_end(run)
         except JournalError as failure:
             if error is None:  # Otherwise the first failure is the one to hear about.
                 failure.run = run
@@ -90,8 +92,6 @@ class Recorder:
         finally:
             self._opened = None
             self._database.owners.active.discard(self._run_id)
-        if self._on_end:
-            self._on_end(run)
 
     def _append(self, kind: str, address: str, body: Body, encoder: Encoder) -> None:
         if self._opened is None:

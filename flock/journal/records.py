@@ -106,7 +106,7 @@ def write_effect(effect: Effect, encoder: Encoder) -> Body:
     }
     usage = reply.usage
     return body | {
-        "messages": [encoder.field("messages", _without_files(message)) for message in effect.request.messages],
+        "messages": [encoder.field("messages", without_files(message)) for message in effect.request.messages],
         "reply": encoder.fields({name: value for name, value in said.items() if value}),
         "usage": [usage.calls, usage.input_tokens, usage.output_tokens, usage.cost, usage.cached_tokens],
     }
@@ -125,7 +125,7 @@ def read_effect(kind: Any, address: str, body: Body, decoder: Decoder) -> Effect
     return effect
 
 
-def _without_files(message: Message) -> Message:
+def without_files(message: Message) -> Message:
     """A prompt is kept for people to read; of an attached file, only its digest."""
     if not isinstance(message.get("content"), list):
         return message

@@ -15,8 +15,13 @@ MIGRATIONS: list[list[str]] = [
             created REAL NOT NULL,
             updated REAL NOT NULL,
             batch TEXT,
-            forked_from TEXT
+            forked_from TEXT,
+            session TEXT,
+            last_turn INTEGER
         )""",
+        "CREATE INDEX runs_by_session ON runs(session) WHERE session IS NOT NULL",
+        "CREATE TABLE turns(number INTEGER PRIMARY KEY AUTOINCREMENT, session TEXT NOT NULL, body TEXT NOT NULL)",
+        "CREATE INDEX turns_by_session ON turns(session)",
         "CREATE INDEX runs_by_batch ON runs(batch) WHERE batch IS NOT NULL",
         # Append-only. `copied` marks what a fork took over from its parent, and so did not pay for.
         """CREATE TABLE records(

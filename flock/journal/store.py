@@ -11,17 +11,18 @@ from pydantic import ValidationError
 
 from flock.engine.agent import AnyAgent
 from flock.engine.chat import Usage
+from flock.engine.conversation import turn_of
 from flock.engine.definition import Definition
 from flock.engine.errors import JournalError, explain, nearest
 from flock.engine.results import Question, Run
 from flock.engine.scope import Scope
 from flock.engine.signature import Signature
-from flock.journal import upkeep
+from flock.journal import sessions, upkeep
 from flock.journal.cache import RunCache
 from flock.journal.codec import Decoder, Encoder, digest, dumps
 from flock.journal.database import Database
 from flock.journal.declared import Classes, classes_of_flock
-from flock.journal.history import ENDED, History, find_idle_run, find_run, parse
+from flock.journal.history import ENDED, History, RunRow, find_idle_run, find_run, parse
 from flock.journal.recorder import Recorder
 from flock.journal.records import read_reuse, write_delta
 
@@ -31,13 +32,30 @@ class Store:
         self._database = Database(path)
         self._declared: tuple[object, Classes] = (None, {})
 
-    def begin(self, scope: Scope, start: str, batch_id: str | None) -> Recorder:
-        run_id, classes, owners = scope.run.id, self._classes(scope.definition), self._database.owners
-        encoder = Encoder(classes)
-        input = encoder.fields(scope.input)
-        number = self._add_run(run_id, scope.definition.name, start, input, encoder, owners.token, batch=batch_id)
-        owners.active.add(run_id)
-        return Recorder(self._database, run_id, number, classes, on_end=self._forget_unless(("paused",)))
+    def begin(self, scope: Scope, start: str, batch_id: str | None, turn: tuple[str, int] | None) -> Recorder:
+        """`turn` is a session, and the number of the turn that this run follows."""
+        run_id, classes, database = scope.run.id, self._classes(scope.definition), self._database
+        encoder, now, (session, last_turn) = Encoder(classes), time.time(), turn or (None, None)
+        input, owner = dumps(encoder.fields(scope.input)), database.owners.token
+        row = RunRow(
+            0,
+            run_id,
+            scope.definition.name,
+            start,
+            input,
+            "running",
+            owner,
+            now,
+            now,
+            batch_id,
+            None,
+            session,
+            last_turn,
+        )
+        with database.transaction():
+            if session and self.latest_turn(session)[0] != last_turn:
+                raise sessions.SessionBusy
+            return self._take(self._add_run(row, encoder), scope, None)
 
     def reopen(self, scope: Scope) -> Recorder:
         """Take a run over, if nobody is working on it and its records fit the flock."""
@@ -48,11 +66,27 @@ class Store:
             database.query(
                 "UPDATE runs SET status = 'running', owner = ? WHERE number = ?", database.owners.token, row.number
             )
-        database.owners.active.add(run_id)
-        if isinstance(scope.run.cache, RunCache):
-            scope.run.cache.already_used(entry for body in history.steps.values() for entry in read_reuse(body))
-        classes = self._classes(scope.definition)
-        return Recorder(database, run_id, row.number, classes, history, self._forget_unless(("paused", "failed")))
+            if isinstance(scope.run.cache, RunCache):
+                scope.run.cache.already_used(entry for body in history.steps.values() for entry in read_reuse(body))
+            return self._take(row, scope, history)
+
+    def _take(self, row: RunRow, scope: Scope, history: History | None) -> Recorder:
+        database = self._database
+        if row.session:
+            scope.run.turns = sessions.turns_until(database, row.session, row.last_turn or 0)
+
+        def on_end(run: Run) -> None:
+            if row.session and not row.forked_from and run.status in ENDED:
+                sessions.add_turn(database, row.session, run.path, turn_of(scope.input, run))
+            # In memory, a run is kept only while someone may come back to it.
+            if not database.path and (run.status in ENDED or (run.status == "failed" and not history)):
+                upkeep.delete_runs(database, [row.number])
+                if not database.query("SELECT 1 FROM runs UNION ALL SELECT 1 FROM cache LIMIT 1"):
+                    database.query("DELETE FROM blobs")
+
+        recorder = Recorder(database, row.id, row.number, self._classes(scope.definition), history, on_end)
+        database.owners.active.add(row.id)
+        return recorder
 
     def fork(
         self, run_id: str, fork_id: str, step: int | str, values: Mapping[str, Any], definition: Definition
@@ -69,10 +103,12 @@ class Store:
             last = history.steps[str(index - 1)]
             last["delta"] = [*last.get("delta", ()), *write_delta((("set", *pair) for pair in values.items()), encoder)]
             last["forked_in"] = [*last.get("forked_in", ()), *values]
+        now = time.time()
+        row = history.row._replace(
+            id=fork_id, input=dumps(input), status="running", owner=None, created=now, updated=now
+        )
         with self._database.transaction():
-            number = self._add_run(
-                fork_id, definition.name, history.row.start, input, encoder, None, forked_from=run_id
-            )
+            number = self._add_run(row._replace(batch=None, forked_from=run_id), encoder).number
             for kind, address, _, body in kept:
                 self._database.query("INSERT INTO records VALUES (?, ?, ?, 1, ?)", number, kind, address, dumps(body))
 
@@ -116,37 +152,14 @@ class Store:
     def close_batch(self, key: str) -> None:
         self._database.query("DELETE FROM open_batches WHERE key = ?", key)
 
-    def _add_run(
-        self,
-        run_id: str,
-        flock: str,
-        start: str,
-        input: dict[str, Any],
-        encoder: Encoder,
-        owner: str | None,
-        batch: str | None = None,
-        forked_from: str | None = None,
-    ) -> int:
-        now = time.time()
-        with self._database.transaction():
-            if self.has(run_id):
-                raise JournalError(f"The journal already has a run {run_id!r}. Resume it, or choose another id.")
-            row = (run_id, flock, start, dumps(input), owner, now, now, batch, forked_from)
-            self._database.write(
-                "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, 'running', ?, ?, ?, ?, ?)", row, encoder.blobs
-            )
-            return int(self._database.query("SELECT last_insert_rowid()")[0][0])
+    def latest_turn(self, session: str) -> tuple[int, list[str]]:
+        return sessions.latest_turn(self._database, session)
 
-    def _forget_unless(self, statuses: tuple[str, ...]) -> Any:
-        """In memory, a run is kept only while someone may come back to it."""
-
-        def forget(run: Run) -> None:
-            if run.status not in statuses:
-                upkeep.delete_runs(self._database, [find_run(self._database, run.id).number])
-                if not self._database.query("SELECT 1 FROM runs UNION ALL SELECT 1 FROM cache LIMIT 1"):
-                    self._database.query("DELETE FROM blobs")
-
-        return None if self._database.path else forget
+    def _add_run(self, row: RunRow, encoder: Encoder) -> RunRow:
+        if self.has(row.id):
+            raise JournalError(f"The journal already has a run {row.id!r}. Resume it, or choose another id.")
+        self._database.write(f"INSERT INTO runs VALUES (NULL{', ?' * len(row[1:])})", row[1:], encoder.blobs)
+        return row._replace(number=self._database.query("SELECT last_insert_rowid()")[0][0])
 
     def _classes(self, definition: Definition) -> Classes:
         """Worked out again only after an edit, which gives the flock a new mapping of agents."""

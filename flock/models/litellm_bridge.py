@@ -59,13 +59,13 @@ class LiteLLMTransport:
             **copy.deepcopy({key: body[key] for key in _EDITED if key in body}),
             **self._options,
         }
-        response = await _translated(self._litellm.acompletion(**arguments, num_retries=0, max_retries=0))
+        response = await translated(self._litellm.acompletion(**arguments, num_retries=0, max_retries=0))
         if on_text is None:
             return read_completion(_plain(response))
 
         completion, thinking = StreamedCompletion(on_text), []
         try:
-            while (chunk := await _translated(anext(response, None))) is not None:
+            while (chunk := await translated(anext(response, None))) is not None:
                 completion.add(_plain(chunk))
                 if chunk.choices and getattr(chunk.choices[0].delta, "thinking_blocks", None):
                     thinking.append(chunk)
@@ -95,7 +95,7 @@ def _plain(response: Any) -> Any:
     return completion
 
 
-async def _translated(call: Awaitable[Any]) -> Any:
+async def translated(call: Awaitable[Any]) -> Any:
     try:
         return await call
     except Exception as error:

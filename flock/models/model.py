@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import functools
 import math
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from flock.engine.chat import ChatModel, OnText, Reply, Request, Usage
@@ -17,13 +18,14 @@ from flock.engine.log import log
 from flock.models.failures import Failure
 from flock.models.gate import Gate
 from flock.models.pacing import Pacer
-from flock.models.prices import Price, listed_price
+from flock.models.prices import Price, listed_price, table_entry
 from flock.models.redaction import is_secret, public_url, redact, secrets_in
 from flock.models.retries import Listener, can_retry, retry
 from flock.models.routes import Endpoint, Route, Transport, is_http_url
 from flock.models.tokens import estimate_input, estimate_output
 
 _DEFAULT_TIMEOUT = 600.0
+_UNLISTED_CONTEXT = 8192  # Also that of the embedded model.
 _RESERVED = {
     "model",
     "messages",
@@ -51,6 +53,7 @@ class Model:
 
     `timeout` is in seconds per attempt. `price` is (input, output) in US dollars per million tokens.
     `fallbacks` are asked in order when this model fails. `extra` holds any other request parameters.
+    `context_tokens` is the size of its context, where LiteLLM's table lacks it.
     """
 
     def __init__(
@@ -69,6 +72,7 @@ class Model:
         temperature: float | None = None,
         max_tokens: int | None = None,
         extra: Mapping[str, Any] | None = None,
+        context_tokens: int | None = None,
     ) -> None:
         if not isinstance(name, str) or not all(part.strip() for part in name.split("/", 1)):
             raise WiringError(f"A model's name looks like 'openai/gpt-4o-mini', not {name!r}.")
@@ -82,7 +86,8 @@ class Model:
         self._require(temperature is None or _is_number(temperature), "temperature must be 0 or more")
         for label, value in (("timeout", timeout), ("rpm", rpm), ("tpm", tpm)):
             self._require(value is None or (_is_number(value) and value > 0), f"{label} must be above 0")
-        for label, value in (("max_concurrency", max_concurrency), ("max_tokens", max_tokens)):
+        counts = {"max_concurrency": max_concurrency, "max_tokens": max_tokens, "context_tokens": context_tokens}
+        for label, value in counts.items():
             fits = value is None or (_is_number(value, whole=True) and value > 0)
             self._require(fits, f"{label} must be a whole number above 0")
         self._require(
@@ -106,11 +111,27 @@ class Model:
             **(extra or {}),
             **{key: value for key, value in sampling.items() if value is not None},
         }
+        self._context_tokens = context_tokens
+        self._keyed: dict[str, Model] = {}
         self._link: _Link | None = None
         self._linking = threading.Lock()
 
     def __repr__(self) -> str:
         return f"Model({self.name!r})"
+
+    def with_api_key(self, key: str) -> Model:
+        """The same model under `key`, unless it has a key of its own or needs none."""
+        if self._route.is_embedded or self._route.api_key is not None:
+            return self
+        if key not in self._keyed:
+            keyed = copy.copy(self)
+            keyed._route, keyed._link = replace(self._route, api_key=key), None
+            self._keyed.setdefault(key, keyed)
+        return self._keyed[key]
+
+    def context_tokens(self) -> int:
+        own = self._context_tokens or table_entry(self._route.name).get("max_input_tokens") or _UNLISTED_CONTEXT
+        return min([int(own), *(fallback.context_tokens() for fallback in self._fallbacks)])
 
     def has_price(self) -> bool:
         return self._price is not None and all(fallback.has_price() for fallback in self._fallbacks)

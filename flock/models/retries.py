@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import random
 from collections.abc import Awaitable, Callable
+from typing import TypeVar
 from typing import TYPE_CHECKING
 
-from flock.engine.chat import OnText, Reply
+from flock.engine.chat import OnText
 from flock.engine.log import log
 from flock.models.failures import Failure
 
 if TYPE_CHECKING:
     from tenacity import RetryCallState
+
+T = TypeVar("T")
 
 LONGEST_WAIT = 120.0
 """A server that asks for a longer wait gets no retry."""
@@ -26,7 +29,7 @@ def can_retry(error: BaseException) -> bool:
     return isinstance(error, Failure) and error.transient and (error.retry_after or 0) <= LONGEST_WAIT
 
 
-async def retry(name: str, allowed: int, first: Failure, attempt: Callable[[], Awaitable[Reply]]) -> Reply:
+async def retry(name: str, allowed: int, first: Failure, attempt: Callable[[], Awaitable[T]]) -> T:
     """Go on with a call whose first attempt has failed. Starting here keeps tenacity off the usual path."""
     from tenacity import AsyncRetrying, retry_if_exception
 

@@ -79,6 +79,9 @@ class ScriptedModel:
         if kind is None:
             self.assert_done()
 
+    def context_tokens(self) -> int:
+        return 128_000
+
     def has_price(self) -> bool:
         return self._usage.cost is not None
 

@@ -1,5 +1,18 @@
 """Tools for agents. Any typed function is one; `@tool` adds options."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from flock.engine.tool import tool
 
-__all__ = ["tool"]
+if TYPE_CHECKING:
+    from flock.tools.sandbox import run_python
+    from flock.tools.web import Scrape, Search, Stock, WebError, http_tool, scrape, search, stock
+
+__all__ = ["Scrape", "Search", "Stock", "WebError", "http_tool", "run_python", "scrape", "search", "stock", "tool"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module("flock.tools.sandbox" if name == "run_python" else "flock.tools.web"), name)

@@ -1,0 +1,44 @@
+"""Beginning a session's next turn: one at a time, with the agent who had the floor."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+
+from flock.core.launch import Launch
+from flock.engine.agent import AnyAgent
+from flock.engine.errors import InputError, WiringError
+from flock.engine.results import Result
+from flock.journal.sessions import SessionBusy
+
+_POLL_SECONDS = 0.02
+
+
+async def take_turn(first: Launch, launch_at: Callable[[AnyAgent], Launch], session: str, run_id: str | None) -> Result:
+    if not isinstance(session, str) or not session:
+        raise InputError(f"A session is named by text, not {session!r}.")
+    assert first.journal
+    while True:
+        try:
+            last_turn, path = first.journal.latest_turn(session)
+            launch = _with_the_floor(first, launch_at, path)
+            return await replace(launch, journal=first.journal).begin(run_id, turn=(session, last_turn))
+        except SessionBusy:  # It may be another process's turn, so there is nothing to await.
+            await asyncio.sleep(_POLL_SECONDS)
+
+
+def _with_the_floor(first: Launch, launch_at: Callable[[AnyAgent], Launch], path: list[str]) -> Launch:
+    """The last agent of the last turn that can work from a new message alone."""
+    for name in reversed(path):
+        agent = first.definition.agents.get(name)
+        if (
+            agent
+            and agent.input_signature.fields.keys() & first.input
+            and first.input.keys() >= {*agent.required_inputs}
+        ):
+            try:
+                return launch_at(agent)
+            except WiringError:
+                continue
+    return first

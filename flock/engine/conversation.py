@@ -1,0 +1,52 @@
+"""A session's earlier turns, as the agents of one run see them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from flock.engine.chat import Message
+from flock.engine.prompts import as_text, user_content
+from flock.engine.results import Run
+
+if TYPE_CHECKING:
+    from flock.engine.scope import Draft
+
+Turn = Sequence[Message]
+"""The user's message, any tool calls with their results, and the answer."""
+
+TOOL_MESSAGES = "flock.tool_messages"
+"""The variable that collects a turn's tool calls and results."""
+
+# Fewer than most text has, and a share that leaves room for the reply and the tools.
+_CHARACTERS_PER_TOKEN = 3
+_SHARE_OF_CONTEXT = 0.75
+
+
+def turns_seen_by(draft: Draft) -> Sequence[Turn] | None:
+    """An agent that another one calls gets its task, not the conversation."""
+    return None if draft.scope.caller else draft.scope.run.turns
+
+
+def turn_of(input: Mapping[str, Any], run: Run) -> Turn:
+    messages: list[Message] = [{"role": "user", "content": user_content(input)}, *run.state.get(TOOL_MESSAGES, ())]
+    outputs = run.steps[-1].outputs if run.steps else None
+    return [*messages, {"role": "assistant", "content": as_text(outputs)}] if outputs else messages
+
+
+def latest_that_fit(turns: Sequence[Turn], others: Sequence[Message], context_tokens: int) -> list[Message]:
+    """Whole turns only, so that no tool result is parted from its call."""
+    room = context_tokens * _SHARE_OF_CONTEXT * _CHARACTERS_PER_TOKEN - _size(others)
+    kept = 0
+    while kept < len(turns) and (room := room - _size(turns[-1 - kept])) >= 0:
+        kept += 1
+    return [message for turn in turns[len(turns) - kept :] for message in turn]
+
+
+def _size(messages: Sequence[Message]) -> int:
+    total = 0
+    for message in messages:
+        content = message.get("content") or ""
+        text = content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+        total += len(text.encode(errors="replace")) + len(str(message.get("tool_calls", ""))) + 12
+    return total

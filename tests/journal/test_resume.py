@@ -1,0 +1,263 @@
+import asyncio
+import random
+import time
+from datetime import date
+
+import pytest
+from pydantic import BaseModel
+from support.agents import Py, constant, prompt_of
+
+from flock import (
+    Flock,
+    FlockAgent,
+    FlockContext,
+    FlockError,
+    InputError,
+    JournalError,
+    LimitError,
+    Limits,
+    ModelError,
+    OutputError,
+    agent,
+    tool,
+)
+from flock.agents import HumanAgent, MapAgent
+from flock.routers import DefaultRouter
+from flock.testing import ScriptedModel, replay, save_run, tool_call
+
+DOWN = lambda request: ModelError("The server is down.")  # noqa: E731
+
+
+def to(name):
+    return DefaultRouter(hand_off=name)
+
+
+def chain(journal, replies, **changes):
+    agents = {
+        "a": FlockAgent("a", input="topic", output="draft", router=to("b")),
+        "b": FlockAgent("b", input="draft", output="n: int", router=to("c")),
+        "c": Py("c", "n", "double", lambda inputs: {"double": 2 * inputs["n"]}),
+    } | changes
+    return Flock(model=ScriptedModel(replies), agents=filter(None, agents.values()), journal=journal)
+
+
+def fail(flock, error=FlockError, **options):
+    with pytest.raises(error) as raised:
+        flock.run(input={"topic": "bees"}, run_id="r", **options)
+    return raised.value.run
+
+
+def test_a_resume_after_an_error_repeats_no_finished_step(journal):
+    assert fail(chain(journal, [{"draft": "d"}, DOWN])).path == ["a"]
+    result = chain(journal, [{"n": 2}]).resume("r")
+    assert (result.double, result.run.path, result.run.usage.calls) == (4, ["a", "b", "c"], 2)
+    again = chain(journal, []).resume("r")
+    assert (again, again.run.state, again.run.usage) == (result, result.run.state, result.run.usage)
+    assert [step.inputs for step in again.run.steps] == [{"topic": "bees"}, {"draft": "d"}, {"n": 2}]
+
+
+def test_spending_carries_over_a_limit(journal):
+    fail(chain(journal, [{"draft": "d"}]), LimitError, limits=Limits(max_calls=1))
+    with pytest.raises(LimitError):
+        chain(journal, []).resume("r", limits=Limits(max_calls=1))
+    assert chain(journal, [{"n": 2}]).resume("r", limits=Limits(max_calls=2)).double == 4
+
+
+def test_a_run_that_failed_on_invalid_replies_gets_new_attempts(journal):
+    fail(chain(journal, [{"draft": "d"}, {}, {}, {}]), OutputError)
+    assert chain(journal, [{}, {"n": 2}]).resume("r").run.usage.calls == 6
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"a": None}, "'a', which is gone"),
+        ({"a": FlockAgent("a", output="draft, tone", router=to("b"))}, "outputs of 'a'.*tone"),
+        ({"a": FlockAgent("a", output="draft"), "b": None}, "'b', which is gone"),
+        ({"b": FlockAgent("b", description="New.", input="draft", output="n: int")}, "model call at 1/0 differs"),
+    ],
+)
+def test_a_definition_that_no_longer_fits_says_what_changed(journal, changes, message):
+    fail(chain(journal, [{"draft": "d"}, {}, DOWN]))
+    with pytest.raises(JournalError, match=message):
+        chain(journal, [], **changes).resume("r")
+    assert chain(journal, [{"n": 2}]).resume("r").double == 4
+
+
+def test_a_tool_that_succeeded_is_not_run_again_and_its_writes_stay(journal):
+    keys = []
+
+    def pay(context: FlockContext) -> str:
+        keys.append(context.idempotency_key)
+        context.set_variable("paid_on", date(2030, 1, 1))
+        return "paid"
+
+    def build(replies):
+        return Flock(model=ScriptedModel(replies), agents=[FlockAgent("a", output="n", tools=[pay])], journal=journal)
+
+    fail(build([tool_call("pay"), DOWN]))
+    run = build([tool_call("pay"), {"n": "2"}]).resume("r").run
+    assert len(set(keys)) == len(keys) == 2 and run.state["paid_on"] == date(2030, 1, 1)
+
+
+@pytest.mark.parametrize(("idempotent", "answer", "runs"), [(True, None, 2), (False, True, 2), (False, False, 1)])
+def test_an_interrupted_tool_runs_again_only_if_idempotent_or_allowed(journal, idempotent, answer, runs):
+    keys = []
+
+    @tool(idempotent=idempotent)
+    async def pay(context: FlockContext) -> str:
+        keys.append(context.idempotency_key)
+        return await asyncio.sleep(600 if len(keys) == 1 else 0, "paid")
+
+    model = ScriptedModel([tool_call("pay"), {"n": "1"}])
+    flock = Flock(model=model, agents=[FlockAgent("a", output="n", tools=[pay])], journal=journal)
+    fail(flock, LimitError, limits=Limits(max_time=1))
+    if not idempotent:
+        assert "pay() was interrupted" in flock.resume("r").run.pending[0].question
+    assert flock.resume("r", answer).n == "1"
+    assert keys == keys[:1] * runs
+
+
+def test_concurrent_calls_keep_their_addresses_whatever_their_timing(journal):
+    async def echo(request):
+        await asyncio.sleep(random.random() / 100)
+        return request.messages[0]["content"]
+
+    @agent
+    async def many(context: FlockContext) -> list:
+        async def twice(word):
+            return (await context.complete(word)).text + (await context.complete(word.upper())).text
+
+        words = await asyncio.gather(*map(twice, "abcdef"))
+        return [*words, (await context.ask("Go on?"))["answer"]]
+
+    Flock(model=ScriptedModel(echo), journal=journal).run(many, run_id="r")
+    resumed = Flock(model=ScriptedModel([]), agents=[many], journal=journal).resume("r", "yes")
+    assert resumed.many == ["aA", "bB", "cC", "dD", "eE", "fF", "yes"]
+
+
+class Review(BaseModel):
+    approved: bool
+    due: date
+
+
+@pytest.mark.parametrize("on_disk", [True, False])
+def test_a_person_answers_a_pause(journal, on_disk):
+    human = HumanAgent("review", description="Publish {draft}?", input="draft", output=Review, router=to("done"))
+    flock = Flock(
+        agents=[human, Py("done", "due: date", "year", lambda i: {"year": i["due"].year})],
+        journal=journal if on_disk else None,
+    )
+    paused = flock.run(input={"draft": "Bees"})
+    (question,) = paused.run.pending
+    assert (paused.run.status, question.question, question.schema["required"]) == (
+        "paused",
+        "Publish Bees?",
+        ["approved", "due"],
+    )
+    for read in (lambda: paused.year, lambda: paused["year"]):
+        with pytest.raises(FlockError, match="paused"):
+            read()
+    with pytest.raises(InputError, match="due") as raised:
+        flock.resume(paused.run.id, {"approved": True, "due": "soon"})
+    assert raised.value.run.status == flock.resume(paused.run.id).run.status == "paused"
+    assert flock.resume(paused.run.id, answer={"approved": True, "due": "2030-01-01"}).year == 2030
+
+
+def test_each_answer_is_used_once_and_a_denial_goes_back_with_its_reason(journal):
+    refunds = []
+
+    @tool(approval=True)
+    def refund(amount: int) -> str:
+        return refunds.append(amount) or "done"
+
+    with ScriptedModel([*(tool_call("refund", amount=n) for n in (90, 50, 10)), {"reply": "Refunded."}]) as model:
+        flock = Flock(model=model, agents=[FlockAgent("a", output="reply", tools=[refund])], journal=journal)
+        runs = [flock.run(run_id="r").run]
+        runs += [
+            flock.resume("r", answer).run
+            for answer in ({"approved": False, "reason": "Too much."}, False, {"approved": True})
+        ]
+    assert [[question.inputs for question in run.pending] for run in runs] == [
+        [{"amount": n}] for n in (90, 50, 10)
+    ] + [[]]
+    assert refunds == [10] and "Too much." in prompt_of(model.requests[1])
+
+
+def test_a_fan_out_asks_its_questions_together(journal):
+    flock = Flock(
+        agents=[MapAgent("all", agent=HumanAgent("h", input="item", output="n: int"), concurrency=1)], journal=journal
+    )
+    first, second = flock.run(input={"items": ["a", "b"]}, run_id="r").run.pending
+    with pytest.raises(InputError, match="2 open questions"):
+        flock.resume("r", {"n": 1})
+    assert flock.resume("r", {second.id: {"n": 2}}).run.pending == [first]
+    assert flock.resume("r", {"n": 1}).results == [{"n": 1}, {"n": 2}]
+
+
+def test_time_spent_paused_does_not_count(journal):
+    flock = Flock(agents=[HumanAgent("h", output="ok: bool")], journal=journal, limits=Limits(max_time=1))
+    flock.run(run_id="r")
+    time.sleep(1.1)
+    assert flock.resume("r", True).ok
+
+
+def test_a_fork_starts_before_a_step_and_leaves_the_old_run_alone(journal):
+    flock = chain(journal, [{"draft": "d"}, {"n": 2}, {"n": 5}, {"draft": "e"}, {"n": 7}])
+    old = flock.run(input={"topic": "bees"}, run_id="r")
+    forked = flock.fork("r", 1, values={"draft": "edited"})
+    assert (forked.double, forked.run.path, forked.run.usage.calls) == (10, ["a", "b", "c"], 1)
+    assert "edited" in prompt_of(flock.model.requests[-1])
+    assert flock.fork(forked.run.id, "c", {"n": 50}).run.state == {
+        "topic": "bees",
+        "draft": "edited",
+        "n": 50,
+        "double": 100,
+    }
+    assert flock.fork("r", 0, {"topic": "ants"}).double == 14
+    assert flock.resume("r").run.state == old.run.state
+    with pytest.raises(JournalError, match="steps 0 to 2"):
+        flock.fork("r", 3)
+
+
+def test_an_interrupted_batch_continues_with_its_spending(journal):
+    model = ScriptedModel(lambda request: {"n": prompt_of(request)[-1]})
+    flock = Flock(model=model, agents=[FlockAgent("a", input="x", output="n: int")], journal=journal)
+
+    def batch(max_calls, rows=range(6)):
+        outcomes = flock.run_batch(
+            "a", [{"x": x} for x in rows], concurrency=1, limits=Limits(max_calls=max_calls), batch_id="b"
+        )
+        return [outcome.result and outcome.result.n for outcome in outcomes]
+
+    for max_calls in (2, 4):
+        with pytest.raises(LimitError):
+            batch(max_calls)
+        assert len(model.requests) == max_calls
+    assert batch(6) == [0, 1, 2, 3, 4, 5] and len(model.requests) == 6
+    assert batch(7, [0, 9]) == [0, 9]
+
+
+def test_a_recorded_run_is_an_offline_regression_test(journal, tmp_path):
+    sent = []
+
+    def send(text: str) -> str:
+        return sent.append(text) or "x" * 3000
+
+    def build(replies, **changes):
+        return chain(
+            journal,
+            replies,
+            **{"b": FlockAgent("b", input="draft", output="n: int", tools=[send], router=to("c"))} | changes,
+        )
+
+    build([{"draft": "d"}, tool_call("send", text="hi"), {"n": 2}]).run(input={"topic": "bees"}, run_id="r")
+    save_run(journal, "r", path := tmp_path / "run.json")
+    assert replay(build([]), path).double == 4 and sent == ["hi"]
+    for changes, message in [
+        ({"c": constant("c", double=5)}, "'c' gives"),
+        ({"a": FlockAgent("a", description="New.", input="topic", output="draft")}, "no model request"),
+        ({"a": FlockAgent("a", input="topic", output="draft")}, "ends as"),
+    ]:
+        with pytest.raises(AssertionError, match=message):
+            replay(build([], **changes), path)
