@@ -45,7 +45,7 @@ def multiply(a: int, b: int) -> int:
 
 
 @pytest.mark.parametrize("module", ["Predict", dspy.Predict])
-def test_predict_is_one_counted_call_built_from_the_agent(module):
+def test_predict_is_one_counted_call_built_from_the_agent(module, capfd):
     with OpenAIServer([{"answer": 42}]) as server:
         result = flock_of(server, module, description="Do the sum.").run(input=QUESTION)
     assert result == {"answer": 42}
@@ -53,6 +53,7 @@ def test_predict_is_one_counted_call_built_from_the_agent(module):
     (request,) = server.requests
     assert "Do the sum." in sent(request) and "Six times seven?" in sent(request)
     assert set(request) == {"model", "messages", "response_format"}
+    assert capfd.readouterr() == ("", "")
 
 
 def test_chain_of_thought_gives_its_reasoning_to_an_output_of_that_name():

@@ -17,6 +17,7 @@ from flock.core import Flock
 from flock.engine.log import log
 
 DEFAULT_JOURNAL = ".flock/journal.db"
+MOST_RUNS = 10**9
 
 start_option = click.option("--start", metavar="AGENT", help="The agent to start at. By default, the first.")
 journal_option = click.option(

@@ -72,7 +72,8 @@ class DSPyEvaluator(Evaluator):
         return declared
 
     def identity(self) -> Any:
-        code = self._kind or digest_of(self.module, *(getattr(self.module, n, None) for n in ("forward", "aforward")))
+        cls = type(self.module) if self._ready else self.module
+        code = self._kind or digest_of(self.module, *(getattr(cls, n, None) for n in ("forward", "aforward")))
         if not self._ready:
             return [code, as_text(self.options)]
         predictors = [

@@ -60,7 +60,8 @@ def _predict(module: Any, arguments: dict[str, Any], draft: Draft, relay: Relay)
         warn_on_type_mismatch=False,
     ):
         try:
-            prediction = module(**arguments) if hasattr(module, "forward") else asyncio.run(module.acall(**arguments))
+            blocking = hasattr(type(module), "forward")
+            prediction = module(**arguments) if blocking else asyncio.run(module.acall(**arguments))
         except (AdapterParseError, ValueError) as error:
             if isinstance(error, AdapterParseError) or str(error).startswith("ReAct failed"):
                 raise OutputError(f"Agent {name!r} got no valid reply: {shorten(str(error), 600)}") from error

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import click
 
-from flock.cli.options import journal_option
+from flock.cli.options import MOST_RUNS, journal_option
 from flock.cli.output import tell
 from flock.cli.recorded import open_journal
 
@@ -22,7 +22,7 @@ def _age(text: str) -> timedelta:
 @click.argument("run_ids", metavar="[RUN]...", nargs=-1)
 @journal_option
 @click.option("--older-than", type=_age, metavar="AGE", help="Delete the runs older than this: 12h, 30d, 2w.")
-@click.option("--keep", type=click.IntRange(0), metavar="N", help="Spare the newest N runs.")
+@click.option("--keep", type=click.IntRange(0, MOST_RUNS), metavar="N", help="Spare the newest N runs.")
 @click.option("--unfinished", is_flag=True, help="Delete paused and failed runs too.")
 @click.option("--cache", is_flag=True, help="Empty the step cache.")
 def command(

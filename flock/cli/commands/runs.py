@@ -5,7 +5,7 @@ from typing import get_args
 
 import click
 
-from flock.cli.options import journal_option
+from flock.cli.options import MOST_RUNS, journal_option
 from flock.cli.output import reserve_output, tell
 from flock.cli.recorded import open_journal
 from flock.display.runs import runs_table
@@ -15,7 +15,9 @@ from flock.engine.results import Status
 @click.command("runs")
 @journal_option
 @click.option("--status", type=click.Choice(get_args(Status)), help="Only the runs with this status.")
-@click.option("--limit", type=click.IntRange(1), metavar="N", default=50, help="At most N runs; 50 by default.")
+@click.option(
+    "--limit", type=click.IntRange(1, MOST_RUNS), metavar="N", default=50, help="At most N runs; 50 by default."
+)
 def command(journal: str, status: Status | None, limit: int) -> None:
     """List the recorded runs, newest first."""
     output, summaries = reserve_output(), open_journal(journal).runs(status=status, limit=limit)
