@@ -94,6 +94,8 @@ class BatchJob:
                     if not (on_screen and outcome.error and outcome.error.affects_all):  # Said once, below.
                         write(outcome)
                     statuses[outcome.status] += 1
+                    if outcome.error and not outcome.error.affects_all and statuses["failed"] == 1 and not on_screen:
+                        tell(f"Row {statuses.total():,} is the first to fail: {outcome.error}")
                     usage += run.usage if (run := run_of(outcome)) else Usage()
                     bar.advance(statuses["failed"])
             except (KeyboardInterrupt, FlockError) as stop:

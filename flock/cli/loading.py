@@ -24,9 +24,13 @@ def split_spec(spec: str) -> tuple[Path, str]:
 def load_flock(spec: str) -> Flock:
     """`name` is a flock, an agent, or a function that returns one. Without it: `flock`, or the only flock."""
     path, name = split_spec(spec)
+    if path.suffix.lower() == ".json":
+        from flock.workflows import to_flock
+
+        return to_flock(path)
     if not path.is_file() or path.suffix.lower() != ".py":
         fault = "is not a Python file" if path.exists() else "does not exist"
-        raise InputError(f"{path} {fault}. Name the file that builds the flock, as FILE.py or FILE.py:name.")
+        raise InputError(f"{path} {fault}. Name a flock as FILE.py or FILE.py:name, or a workflow as FILE.json.")
     with _blaming(path):
         names = vars(_import(path.resolve()))
     flocks = {key: value for key, value in names.items() if isinstance(value, Flock)}
