@@ -22,7 +22,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from flock import Model, OutputError
+from flock import Model
 from flock.conversation import CodeTester, coding_flock
 from flock.models.default import EMBEDDED_DEFAULT
 
@@ -59,8 +59,8 @@ def examples(problem: Row) -> Iterator[str]:
         yield f"assert {name}{found[1]} == {expected!r}"
 
 
-def passes(code: str | None, problem: Row, hidden: bool = True) -> bool:
-    return bool(CodeTester().test(code, as_sample(problem), hidden=hidden)["all_tests_passed"])
+def passes(code: str | None, problem: Row) -> bool:
+    return bool(CodeTester().test(code, as_sample(problem), hidden=True)["all_tests_passed"])
 
 
 def check_tester(problems: list[Row]) -> tuple[int, int]:
@@ -79,15 +79,8 @@ def solve(problem: Row, model: Model, rounds: int, journal: Path) -> Row:
     row: Row = {"task_id": problem["task_id"], "public_tests": len(sample["public_tests"])}
     for flow in FLOWS:
         flock = coding_flock(flow, max_rounds=rounds, model=model, journal=journal, cache=True)
-        try:
-            run = flock.run(None, sample).run
-        except OutputError as error:  # A reply was cut off or empty. The last code so far is the answer.
-            assert error.run
-            run = error.run
-        code = run.state.get("code")
-        row[flow] = {"passed": passes(code, problem), "versions": run.path.count("coder"), "status": run.status}
-        if code is None and run.status == "failed":  # Decoding is greedy, so the other flow would start the same way.
-            return dict.fromkeys(FLOWS, row[flow]) | row
+        result = flock.run(None, sample)
+        row[flow] = {"passed": passes(result.code, problem), "versions": result.run.path.count("coder")}
     return row
 
 
@@ -97,11 +90,11 @@ def wilson(passed: int, total: int, z: float = 1.96) -> tuple[float, float]:
 
 
 def summary(rows: list[Row]) -> Iterator[str]:
-    yield "| Flow | Solved | pass@1 | 95% Wilson interval | Ended by a cut-off reply |\n|---|---|---|---|---|"
+    yield "| Flow | Solved | pass@1 | 95% Wilson interval |\n|---|---|---|---|"
     for flow in FLOWS:
-        passed, cut = sum(row[flow]["passed"] for row in rows), sum(row[flow]["status"] == "failed" for row in rows)
+        passed = sum(row[flow]["passed"] for row in rows)
         low, high = wilson(passed, len(rows))
-        yield f"| {flow} | {passed} of {len(rows)} | {passed / len(rows):.1%} | {low:.1%} to {high:.1%} | {cut} |"
+        yield f"| {flow} | {passed} of {len(rows)} | {passed / len(rows):.1%} | {low:.1%} to {high:.1%} |"
     changes = [row["Code_Debug"]["passed"] - row["Code"]["passed"] for row in rows]
     yield (
         f"\n{sum(row['public_tests'] > 0 for row in rows)} problems had public tests. Debugging rewrote "
@@ -119,7 +112,7 @@ def main() -> int:
     parser.add_argument("--problems", type=int, default=40)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--rounds", type=int, default=2, help="versions of the code, the first included")
-    parser.add_argument("--max-tokens", type=int, default=512)
+    parser.add_argument("--max-tokens", type=int, default=400)
     parser.add_argument("--minutes", type=float, default=math.inf, help="start no problem after this; 0 only reports")
     options = parser.parse_args()
     problems, deadline = read_problems(options.data), time.monotonic() + options.minutes * 60

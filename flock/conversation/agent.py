@@ -99,7 +99,8 @@ class Agent:
         self, data: Mapping[str, Any], history: MessageHistory, dry_run: bool
     ) -> tuple[dict[str, Any], list[str]]:
         """The inputs, and the ids of the messages that they came from."""
-        values, sources = {}, []
+        values: dict[str, Any] = {}
+        sources = []
         for name in self.agent.input_signature.fields:
             value, required = data.get(name), name in self.agent.required_inputs
             if isinstance(value, dict) and "value" in value and value.keys() <= {"value", "message_id"}:

@@ -25,7 +25,7 @@ class FlowState(dict[str, dict[str, Any]]):
     """One sample's final state. That of a failed or paused run is empty, and reading a key raises the reason."""
 
     def __init__(self, result: Result | None, error: FlockError | None = None) -> None:
-        outputs = result or {}
+        outputs: Mapping[str, Any] = result or {}
         super().__init__(outputs.get("state", {}))
         self.message_history = MessageHistory(Message(**fields) for fields in outputs.get("history", ()))
         self.error = error
@@ -54,7 +54,7 @@ class FlowAPIModel:
     """Several flows are instances that take the samples in turn. `options` are those of `Flock`."""
 
     def __init__(self, flow: Flow | Sequence[Flow], *, api_key: str | None = None, **options: Any) -> None:
-        flows = list(flow) if isinstance(flow, list | tuple) else [flow]
+        flows: list[Any] = list(flow) if isinstance(flow, list | tuple) else [flow]
         if not flows or not all(isinstance(each, Flow) for each in flows):
             raise WiringError(f"FlowAPIModel takes an instance of Flow or a list of them, not {shorten(repr(flow))}.")
         if not isinstance(api_key, str | None):

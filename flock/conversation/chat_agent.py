@@ -10,7 +10,7 @@ from typing import Any
 from flock.conversation.templates import render, variables
 from flock.engine.agent import AnyAgent, FlockAgent
 from flock.engine.chat import Message
-from flock.engine.completion import MAX_RETRIES
+from flock.engine.completion import MAX_RETRIES, complete
 from flock.engine.context import FlockContext
 from flock.engine.definition import Declaration, Definition
 from flock.engine.errors import WiringError
@@ -29,6 +29,7 @@ class ChatEvaluator(Evaluator):
     extract: Mapping[str, Sequence[str]]
     reply_field: str
     turns_field: str | None
+    keep_truncated: bool
 
     reusable = True
 
@@ -40,7 +41,7 @@ class ChatEvaluator(Evaluator):
 
     async def evaluate(self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext) -> dict[str, Any]:
         messages = self.messages(agent, inputs)
-        text = (await context.complete(messages)).text
+        text = (await complete(context.draft, messages, keep_truncated=self.keep_truncated)).text
         outputs = {self.reply_field: text}
         for name, patterns in self.extract.items():
             # With no match the field is left out, so that its earlier value survives.
@@ -62,8 +63,8 @@ class ChatAgent(FlockAgent):
     """`system`, `prompt` and `followup` are Jinja templates, whose variables are the agent's inputs.
 
     `prompt` opens the conversation, and `followup` (by default the same) continues it. The reply is the output
-    `reply_as`. `extract` maps further outputs to regular expressions, tried in order. The other options are those
-    of `FlockAgent`.
+    `reply_as`. `extract` maps further outputs to regular expressions, tried in order. `keep_truncated` accepts a
+    reply that the token limit cut off. The other options are those of `FlockAgent`.
     """
 
     description = ""
@@ -78,6 +79,7 @@ class ChatAgent(FlockAgent):
         extract: Mapping[str, str | Sequence[str]] | None = None,
         reply_as: str = "reply",
         remembers: bool = True,
+        keep_truncated: bool = False,
         **options: Any,
     ) -> None:
         owner, followup = f"Agent {name!r}", prompt if followup is None else followup
@@ -92,7 +94,7 @@ class ChatAgent(FlockAgent):
         if turns:
             later.append(Field(turns, _TURNS, optional=True))
             outputs.append(Field(turns, _TURNS))
-        evaluator = ChatEvaluator(system, prompt, followup, patterns, reply_as, turns)
+        evaluator = ChatEvaluator(system, prompt, followup, patterns, reply_as, turns, keep_truncated)
         super().__init__(
             name, input=inputs.with_fields(later), output=Signature(outputs), evaluator=evaluator, **options
         )

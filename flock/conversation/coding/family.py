@@ -32,7 +32,7 @@ def coding_flock(name: str = "Code", *, max_rounds: int = 4, tester: CodeTester 
     if not isinstance(max_rounds, int) or max_rounds < 1:
         raise WiringError(f"max_rounds is at least 1, not {max_rounds!r}.")
     planning = _plan_stage(stages[1].lower(), max_rounds) if stages[1] else []
-    coding = _code_stage(stages[2].lower(), max_rounds, copy.copy(tester) or CodeTester())
+    coding = _code_stage(stages[2].lower(), max_rounds, copy.copy(tester) if tester else CodeTester())
     return Flock(name, agents=[*planning, *coding, Answer()], **options)
 
 

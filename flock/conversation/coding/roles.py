@@ -35,6 +35,7 @@ def code_writer(name: str = "coder", **options: Any) -> ChatAgent:
         "followup": "{{ issue_description }}\n\nWrite the corrected code.",
         "input": "problem_description",
         "extract": {"code": _CODE_PATTERNS},
+        "keep_truncated": True,  # What is cut is often just the explanation, and the tester reports the rest.
     }
     return ChatAgent(name, **defaults | options)
 

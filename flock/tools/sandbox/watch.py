@@ -25,7 +25,8 @@ def watch(
     assert process.stdout and process.stderr
     stdout, stderr = bytearray(), bytearray()
     root, started = psutil.Process(process.pid), time.monotonic()
-    next_look, exceeded = started + _POLL_SECONDS, None
+    next_look = started + _POLL_SECONDS
+    exceeded: Cap | None = None
     try:
         with selectors.DefaultSelector() as selector:
             selector.register(process.stdout, selectors.EVENT_READ, stdout)
