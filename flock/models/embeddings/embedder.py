@@ -1,0 +1,98 @@
+"""An embedding model, by name."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from flock.engine.errors import ModelError, WiringError, shorten
+from flock.engine.threads import in_thread, run_blocking
+from flock.models.redaction import public_url, redact
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from flock.models.embeddings.onnx import Encoder
+
+Vectors: TypeAlias = "NDArray[np.float32]"
+"""One row a text, each of length 1, so that a dot product is a cosine."""
+
+DEFAULT_EMBEDDER = "local/Xenova/all-MiniLM-L6-v2"
+_LOCAL_PACKAGES = ("numpy", "huggingface_hub", "joblib", "onnxruntime", "platformdirs", "tokenizers")
+
+
+class Embedder:
+    """`local/<hub repository or folder>` runs on ONNX Runtime; any other name goes to LiteLLM."""
+
+    def __init__(self, name: str = DEFAULT_EMBEDDER, api_base: str | None = None, api_key: str | None = None) -> None:
+        if not isinstance(name, str) or not name.removeprefix("local/").strip():
+            raise WiringError(f"An embedding model's name looks like 'openai/text-embedding-3-small', not {name!r}.")
+        self.name = name
+        self.is_local = name.startswith("local/")
+        self._api_base, self._api_key = api_base, api_key
+        self._encoder: Encoder | None = None
+
+    def __repr__(self) -> str:
+        return f"Embedder({self.name!r})"
+
+    def identity(self) -> Mapping[str, Any]:
+        """The JSON values that decide the vectors. Never a key."""
+        return {"name": self.name, "api_base": self._api_base and public_url(self._api_base)}
+
+    def embed(self, texts: Sequence[str]) -> Vectors:
+        """Blocks until the vectors are there. Raises `ModelError`."""
+        return run_blocking(self.embed_async(texts))
+
+    async def embed_async(self, texts: Sequence[str]) -> Vectors:
+        if isinstance(texts, str) or not texts:
+            raise WiringError("An embedder takes a list of one or more texts.")
+        try:
+            return _normalised(await self._raw(list(texts)), len(texts))
+        except ModelError as error:
+            reason = shorten(redact(str(error), [self._api_key]), 1000)
+            failure = ModelError(f"{self.name}: {reason}", status=error.status, affects_all=error.affects_all)
+        raise failure  # Outside the handler, so that no cause carries a key along.
+
+    async def _raw(self, texts: list[str]) -> Any:
+        if not self.is_local:
+            from flock.models.embeddings.hosted import embed_hosted
+
+            return await embed_hosted(self.name, texts, self._api_base, self._api_key)
+        self._encoder = self._encoder or await in_thread(self._load)
+        return await self._encoder.encode(texts)
+
+    def _load(self) -> Encoder:
+        _require(_LOCAL_PACKAGES)
+        from flock.models.embeddings.onnx import load_encoder
+
+        return load_encoder(self.name.removeprefix("local/"))
+
+
+def resolve_embedder(embedder: str | Embedder | None) -> Embedder:
+    """For None, `$FLOCK_EMBEDDER`, then all-MiniLM-L6-v2."""
+    if isinstance(embedder, Embedder):
+        return embedder
+    return Embedder(embedder or os.environ.get("FLOCK_EMBEDDER") or DEFAULT_EMBEDDER)
+
+
+def _require(packages: Sequence[str]) -> None:
+    if missing := [package for package in packages if find_spec(package) is None]:
+        fix = 'In a checkout of Flock, run: pip install ".[local]"'
+        raise ModelError(f"it needs the `local` extra (missing: {', '.join(missing)}). {fix}", affects_all=True)
+
+
+def _normalised(rows: Any, count: int) -> Vectors:
+    _require(["numpy"])
+    import numpy as np
+
+    try:
+        vectors = np.asarray(rows, dtype=np.float32)
+    except (ValueError, TypeError):
+        raise ModelError("its answer is not a table of numbers") from None
+    if vectors.ndim != 2 or len(vectors) != count or not vectors.size or not np.isfinite(vectors).all():
+        raise ModelError(f"it did not give one vector for each of {count} text(s)")
+    unit: Vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+    return unit
