@@ -1,0 +1,62 @@
+"""One fixed HTTP endpoint as a tool."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from flock.engine.context import FlockContext
+from flock.engine.errors import WiringError
+from flock.engine.prompts import as_text
+from flock.engine.signature import Signature
+from flock.engine.tool import Tool
+from flock.models.routes import is_http_url
+from flock.tools.web.addresses import Allowed
+from flock.tools.web.fetching import MAX_BYTES, TIMEOUT, Fetcher
+
+_METHODS = ("GET", "POST", "PUT", "DELETE", "PATCH")
+
+
+class HttpTool(Tool):
+    """The model fills in `parameters`, which are sent as a JSON body, or for GET as the query.
+
+    The result is the response's text, whatever its status. `headers` are never shown to the model.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        description: str,
+        url: str,
+        method: str = "GET",
+        *,
+        parameters: str | type[BaseModel] | Signature | None = None,
+        headers: Mapping[str, str] | None = None,
+        approval: bool = False,
+        allow_private: Allowed = False,
+        timeout: float = TIMEOUT,
+        max_bytes: int = MAX_BYTES,
+    ) -> None:
+        self._url, self._method, self._headers = url, method.upper(), dict(headers or {})
+        if self._method not in _METHODS:
+            raise WiringError(f"Tool {name!r}: the method is one of {', '.join(_METHODS)}, not {method!r}.")
+        if not is_http_url(url):
+            raise WiringError(f"Tool {name!r}: its url must start with http:// or https://.")
+        self._fetcher = Fetcher(allow_private, timeout, max_bytes)
+        signature = Signature.of(parameters).for_model
+        super().__init__(name, description, signature, approval=approval, idempotent=self._method == "GET")
+
+    async def run(self, arguments: dict[str, Any], context: FlockContext) -> str:
+        url, body = self._url, to_jsonable_python(arguments)
+        if self._method == "GET":
+            parts = urlsplit(url)
+            added = urlencode({name: as_text(value) for name, value in body.items() if value is not None})
+            url, body = parts._replace(query="&".join(filter(None, [parts.query, added]))).geturl(), None
+        return (await self._fetcher.fetch(url, self._method, self._headers, body)).text
+
+
+http_tool = HttpTool
