@@ -1,0 +1,61 @@
+"""Reads the two kinds of file that a workflow comes in."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from flock.engine.errors import WiringError
+
+MAX_BYTES = 20_000_000
+
+
+def read_prompt(path: Path) -> str:
+    if path.suffix.lower() != ".md":
+        raise WiringError(f"A prompt file is Markdown and ends in .md, unlike {path}.")
+    try:
+        text = _read(path).decode("utf-8-sig").replace("\r\n", "\n")
+        if "\0" in text:
+            raise UnicodeError
+    except UnicodeError:
+        raise _not_unicode(path) from None
+    if not text.strip():
+        raise WiringError(f"The prompt file {path} is empty.")
+    return text
+
+
+def read_json(path: Path) -> Any:
+    data = _read(path)
+    try:
+        return json.loads(data, object_pairs_hook=_without_repeats)
+    except UnicodeError:
+        raise _not_unicode(path) from None
+    except ValueError as error:
+        raise WiringError(f"{path} is not valid JSON: {error}.") from None
+    except RecursionError:
+        raise WiringError(f"{path} is nested too deeply.") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found and found[key] != value:
+            raise ValueError(f"an object has two values for the key {key!r}")
+        found[key] = value
+    return found
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise WiringError(f"{path} cannot be read: {error.strerror}.") from None
+    if len(data) > MAX_BYTES:
+        raise WiringError(f"{path} is larger than {MAX_BYTES:,} bytes.")
+    return data
+
+
+def _not_unicode(path: Path) -> WiringError:
+    return WiringError(f"{path} is not UTF-8 text. Save it as UTF-8.")

@@ -1,0 +1,36 @@
+"""What all the agents and routers of one workflow share. It holds no run state."""
+
+from __future__ import annotations
+
+from flock.engine.context import FlockContext
+from flock.models.embeddings import Embedder
+from flock.workflows.enums import InputValueType
+from flock.workflows.format import RESULT, InputValue, TaskOutput, Workflow
+from flock.workflows.graph import TaskGraph
+from flock.workflows.memory import Memory, cache_keys, stack_name, variable_of
+from flock.workflows.toolbox import Toolbox
+
+_LAST_RESULT = TaskOutput(input=InputValue(type=InputValueType.READ, key=RESULT))
+
+
+class Plan:
+    def __init__(self, workflow: Workflow, toolbox: Toolbox, embedder: Embedder) -> None:
+        self.graph = TaskGraph(workflow)
+        self.toolbox = toolbox
+        self.returned = workflow.return_value or _LAST_RESULT
+        self.settings = {"max_tokens": workflow.config.max_tokens} if workflow.config.max_tokens else {}
+        self._initial, self._embedder = workflow.external_memory or {}, embedder
+        self.initial_names = {stack_name(k) if isinstance(v, list) else k for k, v in self._initial.items()}
+        self.own_names = {RESULT, *self.initial_names, *(variable_of(o) for t in workflow.tasks for o in t.outputs)}
+        """The variables that the workflow can supply itself."""
+        self.from_caller = [
+            name
+            for task in self.graph.reachable()
+            if not self.graph.edges[task].fallback
+            for name in cache_keys(given for given in self.graph.tasks[task].inputs if given.required)
+            if name not in self.own_names
+        ]
+        """Those that it cannot, and without which a task would fail for good."""
+
+    def memory(self, context: FlockContext) -> Memory:
+        return Memory(context, self._initial, self._embedder)

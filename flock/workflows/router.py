@@ -1,0 +1,106 @@
+"""A workflow's edge as a router."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from flock.engine import definition as declared
+from flock.engine.agent import AnyAgent
+from flock.engine.context import FlockContext
+from flock.engine.definition import Declaration, Definition, Route
+from flock.engine.errors import RoutingError, nearest, shorten
+from flock.engine.handoff import HandOffRequest
+from flock.engine.log import log
+from flock.engine.router import FlockRouter
+from flock.workflows.enums import Expression
+from flock.workflows.format import INPUT, Condition, Edge, Task
+from flock.workflows.memory import Memory, variable_of
+from flock.workflows.plan import Plan
+from flock.workflows.returning import RETURN_VALUE, return_value
+from flock.workflows.text import as_number, render
+
+_ORDERINGS = {
+    Expression.GREATER_THAN: operator.gt,
+    Expression.LESS_THAN: operator.lt,
+    Expression.GREATER_THAN_OR_EQUAL: operator.ge,
+    Expression.LESS_THAN_OR_EQUAL: operator.le,
+}
+
+
+class EdgeRouter(FlockRouter):
+    """The route that ends the run also works out the return value, so that ending takes no step."""
+
+    def __init__(self, task: Task, edge: Edge, plan: Plan) -> None:
+        self.task, self.edge, self.plan = task, edge, plan
+
+    async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
+        memory, condition = self.plan.memory(context), self.edge.condition
+        if condition is None:
+            return await self._go(self.edge.target, memory)
+        if await holds(condition, memory):
+            return await self._go(self.edge.target, memory, f"{_spelled(condition)} holds.")
+        return await self._go(condition.target_if_not, memory, f"{_spelled(condition)} does not hold.")
+
+    async def route_error(self, agent: AnyAgent, error: Exception, context: FlockContext) -> HandOffRequest:
+        if not (fallback := self.edge.fallback):
+            raise error
+        memory = self.plan.memory(context)
+        await memory.repeat_pops(self.task.inputs)
+        log.warning("Task {!r} failed and falls back to {!r}: {}", agent.name, fallback, error)
+        return await self._go(fallback, memory, f"It failed: {error}")
+
+    def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
+        edge, condition = self.edge, self.edge.condition
+        routes = [self._route(edge.target, _spelled(condition) if condition else "")]
+        read = [given.value for given in self.task.inputs if given.required]
+        if condition:
+            routes.append(self._route(condition.target_if_not, "otherwise"))
+            read.append(condition.input)
+        if edge.fallback:
+            routes.append(self._route(edge.fallback, "on error", skips_outputs=True))
+        if any(route.outcome == "finish" for route in routes):
+            read += self.plan.returned.references
+        # Dria runs with these names missing, so the check only warns of one that nothing writes.
+        names = {name for reference in read if (name := variable_of(reference))} - {INPUT, *self.plan.from_caller}
+        unwritten = [declared.Condition(name, False, lambda _: None) for name in sorted(names - self.plan.own_names)]
+        return Declaration(routes=routes, conditions=unwritten)
+
+    def _route(self, target: str, label: str, skips_outputs: bool = False) -> Route:
+        if not self.plan.graph.ends_at(target):
+            return Route(target, label=label, skips_outputs=skips_outputs, may_dangle=True)
+        returns = {RETURN_VALUE: str}
+        return Route(outcome="finish", label=label, writes=returns, returns=returns, skips_outputs=skips_outputs)
+
+    async def _go(self, target: str, memory: Memory, why: str | None = None) -> HandOffRequest:
+        graph = self.plan.graph
+        if graph.ends_at(target):
+            value = await return_value(self.plan.returned, memory)
+            return HandOffRequest(outcome="finish", reasoning=why, result_updates={RETURN_VALUE: value})
+        if target not in graph.tasks:
+            went = f"Task {self.task.id!r} goes to {target!r}, which is not a task."
+            raise RoutingError(f"{went} {nearest(target, graph.tasks)} {why or ''}".strip())
+        return HandOffRequest(target, reasoning=why)
+
+
+async def holds(condition: Condition, memory: Memory) -> bool:
+    value, expected = render(await memory.resolve(condition.input)), condition.expected
+    match condition.expression:
+        case Expression.EQUAL:
+            return value.strip() == expected.strip()
+        case Expression.NOT_EQUAL:
+            return value.strip() != expected.strip()
+        case Expression.CONTAINS:
+            return expected in value
+        case Expression.NOT_CONTAINS:
+            return expected not in value
+        case Expression.HAVE_SIMILAR if expected.strip():
+            return await memory.store.has_similar(expected, besides=value)
+        case Expression.HAVE_SIMILAR:
+            return await memory.store.has_similar(value)
+    number = as_number(value)
+    return number is not None and bool(_ORDERINGS[condition.expression](number, float(expected)))
+
+
+def _spelled(condition: Condition) -> str:
+    return f"{condition.input.type}({condition.input.key}) {condition.expression} {shorten(condition.expected, 40)!r}"

@@ -1,0 +1,106 @@
+"""The vector store that `Insert` fills and searches read."""
+
+from __future__ import annotations
+
+import base64
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from flock.engine.context import FlockContext
+from flock.engine.errors import ModelError
+from flock.models.embeddings import Embedder, Vectors
+from flock.workflows.recording import recorded, reused
+from flock.workflows.text import compact_json, parsed
+
+PASSAGES = "flock.passages"
+SIMILAR = 0.95
+MIN_BYTES = 25
+# Up to 250 characters: all that is left, or up to the end of a sentence, or of a word, or as many as fit.
+_PASSAGE = re.compile(r"\S.{0,249}\Z|\S.{0,248}[.!?](?=\s)|\S.{0,249}(?=\s)|\S{1,250}", re.DOTALL)
+
+
+class VectorStore:
+    """The state holds one entry an insert: its passages, and their vectors as text."""
+
+    def __init__(self, context: FlockContext, embedder: Embedder) -> None:
+        self._context, self._embedder = context, embedder
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._entries
+
+    async def insert(self, text: str) -> None:
+        value = parsed(text)
+        if not (passages := split(value if isinstance(value, str) else text)):
+            warnings.warn(f"{text!r} was not inserted: it is under {MIN_BYTES} bytes long.", stacklevel=1)
+        elif vectors := await self._embed_or_warn(passages):
+            self._context.append_variable(PASSAGES, {"passages": passages, "vectors": vectors})
+
+    async def search(self, query: str, count: int = 3) -> list[str]:
+        """The nearest passages, best first, each as a JSON object."""
+        if self.is_empty:
+            return []
+        ranked = sorted(self._similarities(await self._embed([query])).items(), key=lambda hit: -hit[1])
+        return [compact_json({"passage": text, "similarity": round(score, 4)}) for text, score in ranked[:count]]
+
+    async def has_similar(self, text: str, besides: str = "") -> bool:
+        """Whether a stored passage, or `besides`, means nearly the same as `text`."""
+        if not text.strip() or (self.is_empty and not besides.strip()):
+            return False
+        if not (encoded := await self._embed_or_warn([text, besides] if besides.strip() else [text])):
+            return False
+        vectors = _decoded(encoded, 2 if besides.strip() else 1)
+        scores = [*(vectors[1:] @ vectors[0]), *self._similarities(_encoded(vectors[:1])).values()]
+        return bool(max(scores) > SIMILAR)
+
+    @property
+    def _entries(self) -> Sequence[dict[str, Any]]:
+        return self._context.state.get(PASSAGES) or ()
+
+    def _similarities(self, encoded_query: str) -> dict[str, float]:
+        query = _decoded(encoded_query, 1)[0]
+        scores: dict[str, float] = {}
+        for entry in self._entries:
+            vectors = _decoded(entry["vectors"], len(entry["passages"]))
+            if vectors.shape[1] != len(query):
+                raise ModelError(f"The run's passages were not embedded by {self._embedder.name}.", affects_all=True)
+            scores.update(zip(entry["passages"], (vectors @ query).tolist(), strict=True))
+        return scores
+
+    async def _embed(self, texts: list[str]) -> str:
+        async def embed() -> str:
+            return _encoded(await self._embedder.embed_async(texts))
+
+        identity = {"inputs": texts, "model": self._embedder.identity()}
+        return await reused(self._context, identity, lambda: recorded(self._context, "embed", {"texts": texts}, embed))
+
+    async def _embed_or_warn(self, texts: list[str]) -> str | None:
+        """Dria goes on after an embedding error. So do we, unless it is one of set-up, such as a bad key."""
+        try:
+            return await self._embed(texts)
+        except ModelError as error:
+            if error.affects_all:
+                raise
+            warnings.warn(f"The workflow goes on without an embedding: {error}", stacklevel=1)
+            return None
+
+
+def split(text: str) -> list[str]:
+    """Passages that cover the text. One that is too short to mean much takes in some of its neighbours."""
+    text, passages = text.strip(), []
+    for found in _PASSAGE.finditer(text):
+        margin = 0 if len(found[0].strip()) >= MIN_BYTES else 100
+        passages.append(text[max(0, found.start() - margin) : found.start() + len(found[0].strip()) + margin].strip())
+    return passages if len(text.encode(errors="replace")) >= MIN_BYTES else []
+
+
+def _encoded(vectors: Vectors) -> str:
+    return base64.b64encode(vectors.astype("<f4").tobytes()).decode()
+
+
+def _decoded(text: str, count: int) -> Vectors:
+    import numpy as np
+
+    return np.frombuffer(base64.b64decode(text), "<f4").reshape(count, -1)
