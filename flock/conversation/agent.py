@@ -6,13 +6,12 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
+from flock.conversation.calling import call_agent
 from flock.conversation.chat_agent import ChatAgent, ChatEvaluator
-from flock.conversation.keys import call_with_key
 from flock.conversation.messages import Message, MessageHistory
 from flock.conversation.run import create_unique_id, current_run
 from flock.engine.agent import AnyAgent, FlockAgent
 from flock.engine.calls import finished_outputs
-from flock.engine.context import current_context
 from flock.engine.errors import FlockError, InputError, WiringError
 from flock.engine.evaluator import DeclarativeEvaluator
 from flock.engine.prompts import as_text, user_content
@@ -52,7 +51,7 @@ class Agent:
 
         Gives `prompt_message`, and `response_message` with the outputs in its `metadata`.
         """
-        if current_run.get(None) is None:
+        if (run := current_run.get(None)) is None:
             raise FlockError(f"Agent {self.name!r} can be called only in a running flow. Use FlowAPIModel(flow).run.")
         conversation_id = conversation_id or create_unique_id(message_history.conversation_ids)
         turns = [] if initialize_conversation else self._turns(message_history, conversation_id)
@@ -72,7 +71,7 @@ class Agent:
         if dry_run:
             print(MessageHistory([prompt] if turns else [*before, prompt]).to_string(), end="\n\n")
         else:
-            outputs |= finished_outputs(call_with_key(current_context.get(), agent, inputs, api_key))
+            outputs |= finished_outputs(call_agent(agent, inputs, run.model, api_key))
         content = as_text(outputs)
         if isinstance(chat := agent.evaluator, ChatEvaluator):
             outputs.pop(chat.turns_field or "", None)

@@ -42,7 +42,7 @@ class ChatEvaluator(Evaluator):
     async def evaluate(self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext) -> dict[str, Any]:
         messages = self.messages(agent, inputs)
         text = (await complete(context.draft, messages, keep_truncated=self.keep_truncated)).text
-        outputs = {self.reply_field: text}
+        outputs: dict[str, Any] = {self.reply_field: text}
         for name, patterns in self.extract.items():
             # With no match the field is left out, so that its earlier value survives.
             if found := next(filter(None, (re.search(pattern, text, re.DOTALL) for pattern in patterns)), None):

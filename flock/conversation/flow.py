@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 from flock.conversation.agent import HIDDEN, Agent
@@ -79,6 +80,7 @@ class Flow(FlockAgent):
     def declare_work(self, definition: Definition) -> Declaration:
         undeclared = not self.output_signature
         declared = Declaration(max_calls=None, writes_anything=undeclared, may_pause=True, calls_unknown_agents=True)
+        definition = replace(definition, model=self.model or definition.model)
         for held in self._held_agents():
             given = dict.fromkeys(held.agent.input_signature.fields, Any)
             declared += Declaration.of_call(definition, held.agent, given, max_times=None)
@@ -93,7 +95,7 @@ class Flow(FlockAgent):
                 yield from (member for member in group if isinstance(member, Agent))
 
     def _play(self, sample: Mapping[str, Any], api_key: str | None, dry_run: bool) -> FlowRun:
-        run = FlowRun(self.name, self.context.idempotency_key, MessageHistory())
+        run = FlowRun(self.name, self.context.idempotency_key, MessageHistory(), self.model)
         sample, token = without_hidden_tests(sample), current_run.set(run)
         try:
             self._set(run.history, "sample", sample, [])

@@ -10,6 +10,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from flock.engine.definition import ModelChoice
+
 if TYPE_CHECKING:
     from flock.conversation.messages import MessageHistory
 
@@ -23,6 +25,8 @@ class FlowRun:
     key: str
     """The step's idempotency key. Ids derive from it, so a resumed run makes the same ones."""
     history: MessageHistory
+    model: ModelChoice
+    """The flow's own model, for its agents that have none."""
     state: State = field(default_factory=dict)
     ids: Iterator[int] = field(default_factory=itertools.count)
 

@@ -208,6 +208,11 @@ def test_a_flow_without_a_signature_takes_and_gives_everything() -> None:
     assert result == {"topic": "owls", "reply": "Hoot"}
 
 
+def test_a_flows_own_model_serves_its_agents() -> None:
+    flow = talk(poet()).as_agent(model=ScriptedModel(["Hoot"]))
+    assert Flock(model=ScriptedModel()).run(flow, {"topic": "owls"}).reply == "Hoot"
+
+
 def test_history() -> None:
     history, first = MessageHistory(), Message(message_creator="a", content="hi", conversation_id="c")
     stored = history.add_message(first)

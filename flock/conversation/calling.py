@@ -1,4 +1,4 @@
-"""Calls an agent with an API key that stays out of the run's values, and so out of the journal."""
+"""Calls an agent with a flow's model and API key, which stay out of the run's values and so out of the journal."""
 
 from __future__ import annotations
 
@@ -9,22 +9,23 @@ from typing import Any
 from flock.engine.agent import AnyAgent
 from flock.engine.calls import call
 from flock.engine.chat import ChatModel
-from flock.engine.context import FlockContext
+from flock.engine.context import current_context
 from flock.engine.definition import ModelChoice
 from flock.engine.results import Result
 from flock.engine.threads import for_caller
 from flock.models import Model
 
 
-def call_with_key(context: FlockContext, agent: AnyAgent, inputs: Mapping[str, Any], api_key: str | None) -> Result:
-    """The key serves every model that the call reaches, except those with a key of their own."""
-    if not api_key:
+def call_agent(agent: AnyAgent, inputs: Mapping[str, Any], default: ModelChoice, api_key: str | None) -> Result:
+    """`default` and `api_key` serve all that the call reaches, except what has a model or a key of its own."""
+    context = current_context.get()
+    if not (default or api_key):
         return context.call(agent, inputs)  # type: ignore[no-any-return]
     definition = context.draft.scope.definition
 
     def resolve(choice: ModelChoice) -> ChatModel:
         model = definition.resolve_model(choice)
-        return model.with_api_key(api_key) if isinstance(model, Model) else model
+        return model.with_api_key(api_key) if api_key and isinstance(model, Model) else model
 
-    keyed = replace(definition, model=resolve(definition.model), resolve_model=resolve)
+    keyed = replace(definition, model=resolve(default or definition.model), resolve_model=resolve)
     return for_caller(call(context.draft, agent, inputs, nested=keyed))  # type: ignore[no-any-return]
