@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -46,7 +47,7 @@ class ChatEvaluator(Evaluator):
         for name, patterns in self.extract.items():
             # With no match the field is left out, so that its earlier value survives.
             if found := next(filter(None, (re.search(pattern, text, re.DOTALL) for pattern in patterns)), None):
-                outputs[name] = found[found.lastindex or 0]
+                outputs[name] = textwrap.dedent(found[found.lastindex or 0])
         if self.turns_field:
             earlier = inputs.get(self.turns_field) or []
             outputs[self.turns_field] = [*earlier, messages[-1], {"role": "assistant", "content": text}]

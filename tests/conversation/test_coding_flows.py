@@ -98,6 +98,7 @@ def test_a_tester_without_a_fixer_is_not_used(direct: Any) -> None:
         f"```python\n{RIGHT}",
         f"Sure: ```Python\r\n{RIGHT}\r\n```",
         f"```py\n{RIGHT}```",
+        f"1. The code:\n   ```python\n   {RIGHT}\n   ```",
         f"```text\n3\n```\nthen\n```python\n{RIGHT}\n```\n```python\nprint(double(3))\n```",
     ],
 )

@@ -14,8 +14,8 @@ CONFIRM_OR_CORRECT = f'If your answer is correct, reply with just "{FINAL_ANSWER
 _PROBLEM = "{{ problem_description }}{% if plan %}\n\nFollow this plan:\n{{ plan }}{% endif %}"
 _CODE = "```python\n{{ code }}\n```"
 _CODE_PATTERNS = [
-    r"(?im)^[^\n`]*```[ \t]*py(?:thon3?)?[ \t]*\r?\n(.+?)(?:\s*^[ \t]*```|```[ \t]*$|\s*\Z)",
-    r"(?m)^```[ \t]*\r?\n(.+?)(?:\s*^```|\s*\Z)",
+    r"(?im)^[^\n`]*```[ \t]*py(?:thon3?)?[ \t]*\r?\n(.*?\S)(?:\s*^[ \t]*```|```[ \t]*$|\s*\Z)",
+    r"(?m)^```[ \t]*\r?\n(.*?\S)(?:\s*^```|\s*\Z)",
     r"\A\s*((?:def|class|import|from) \w.*)",
 ]
 
