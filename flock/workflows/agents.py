@@ -64,10 +64,7 @@ class TaskAgent(FlockAgent):
 
     def messages(self, values: Values) -> list[Message]:
         texts = {name: render(value) for name, value in values.items()}
-        return [
-            {"role": m.role if m.role in ("system", "assistant") else "user", "content": fill(m.content, texts)}
-            for m in self.task.messages
-        ]
+        return [{"role": _role(m.role), "content": fill(m.content, texts)} for m in self.task.messages]
 
     def prompt(self, values: Values) -> str:
         return str(self.messages(values)[-1]["content"])
@@ -189,6 +186,11 @@ class CheckAgent(TaskAgent):
         if output.strip().replace("\n", "").lower() != expected.strip().replace("\n", "").lower():
             raise OutputError(f"Task {self.name!r} expected {shorten(expected)!r}, not {shorten(output)!r}.")
         return output
+
+
+def _role(written: str) -> str:
+    role = written.strip().lower()
+    return role if role in ("system", "assistant") else "user"
 
 
 AGENTS: dict[Operator, type[TaskAgent]] = {

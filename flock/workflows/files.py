@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ def read_prompt(path: Path) -> str:
     if path.suffix.lower() != ".md":
         raise WiringError(f"A prompt file is Markdown and ends in .md, unlike {path}.")
     try:
-        text = _read(path).decode("utf-8-sig").replace("\r\n", "\n")
+        text = io.TextIOWrapper(io.BytesIO(_read(path)), "utf-8-sig").read()
         if "\0" in text:
             raise UnicodeError
     except UnicodeError:

@@ -153,7 +153,7 @@ def test_max_tokens_cuts_each_call_short():
 
 
 def test_messages_keep_their_roles():
-    messages = [{"role": role, "content": "{k}"} for role in ("system", "assistant", "narrator")]
+    messages = [{"role": role, "content": "{k}"} for role in ("System", "assistant", "narrator")]
     run(file(task("a", inputs=[given("k")], messages=messages), memory=MEMORY), model=(model := echo()))
     assert model.requests[0].messages == [{"role": r, "content": "cached"} for r in ("system", "assistant", "user")]
 
