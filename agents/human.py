@@ -17,6 +17,7 @@ class HumanAgent(FlockAgent):
     """Pauses the run until `resume` brings its outputs. Its description is the question."""
 
     description = ""
+    asks_people = True
 
     async def evaluate(self, inputs: Any) -> dict[str, Any]:
         draft = self.context.draft

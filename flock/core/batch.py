@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import warnings
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -39,11 +40,18 @@ class Batch(Stream[Outcome]):
         super().__init__(outcomes)
         self._keeps = isinstance(inputs, Sequence)
         self._kept: list[Outcome] = []
+        self._was_read = False
+
+    def __del__(self) -> None:
+        if not self._was_read:
+            warnings.warn("A batch runs as it is read, and this one never was. Use list(batch).", stacklevel=2)
 
     def __next__(self) -> Outcome:
+        self._was_read = True
         return self._keep(super().__next__())
 
     async def __anext__(self) -> Outcome:
+        self._was_read = True
         return self._keep(await super().__anext__())
 
     def _keep(self, outcome: Outcome) -> Outcome:

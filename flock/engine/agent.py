@@ -58,6 +58,8 @@ class FlockAgent(Generic[In, Out]):
 
     takes_model = False
     """Whether `evaluate` gets the input class, as it does in `FlockAgent[In, Out]`, or a dict."""
+    asks_people = False
+    """Whether it may pause a run, which even a flock with no journal must then be able to resume."""
     open_outputs = False
     """Whether outputs that it does not declare are kept, as those of a nested flock are."""
 
@@ -158,6 +160,7 @@ class FlockAgent(Generic[In, Out]):
         if len({tool.name for tool in tools}) < len(tools):
             raise WiringError(f"Agent {self.name!r} has two tools of one name: {[tool.name for tool in tools]}.")
         vars(self).update(tools=tools, modules=tuple(self.modules), handoffs=tuple(self.handoffs))
+        self.asks_people = type(self).asks_people or any(tool.approval for tool in tools)
         self.starting_inputs = self.handoff_router.starting_inputs() if self.handoff_router else {}
         self.input_signature = inputs.with_fields(
             replace(field, annotation=union(field.annotation, None))

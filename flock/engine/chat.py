@@ -9,6 +9,9 @@ from typing import Any, Protocol
 Message = dict[str, Any]
 """A chat message in OpenAI's shape: `role`, `content` (text or parts), `tool_calls`, `tool_call_id`."""
 
+DIGEST_ONLY = "flock_digest_only"
+"""Set on a text part, such as a whole document, that the journal should keep only a digest of."""
+
 JsonSchema = dict[str, Any]
 OnText = Callable[[str], None]
 

@@ -14,7 +14,7 @@ import inspect
 import itertools
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
@@ -47,6 +47,10 @@ class Code:
                     read.add(name)
                     for value in _attributes(holder, name):
                         self._visit(name, value)
+
+    @property
+    def objects(self) -> Iterable[Any]:
+        return self._seen.values()
 
     @property
     def digest(self) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import from_json
 
-from flock.engine.chat import ChatModel, Message, Reply, Request, Schema
+from flock.engine.chat import DIGEST_ONLY, ChatModel, Message, Reply, Request, Schema
 from flock.engine.definition import ModelChoice
 from flock.engine.effects import perform
 from flock.engine.errors import ModelError, OutputError, ReplyError, explain, shorten
@@ -71,7 +71,7 @@ async def _call(draft: Draft, address: str, model: ChatModel, request: Request) 
         budget.reserve(model)
         reply = None
         try:
-            reply = await model.complete(request, on_text if run.streams_text else None)
+            reply = await model.complete(_as_sent(request), on_text if run.streams_text else None)
         except ModelError as error:
             error.args = (f"Agent {agent!r}: {error}",)
             raise
@@ -82,6 +82,19 @@ async def _call(draft: Draft, address: str, model: ChatModel, request: Request) 
         return reply
 
     return await perform(draft, Effect(address, "model", model.name, request), act)
+
+
+def _as_sent(request: Request) -> Request:
+    """Without the marks that are meant for the journal."""
+    if not any(isinstance(message.get("content"), list) for message in request.messages):
+        return request
+    messages = [
+        message | {"content": [{key: part[key] for key in part if key != DIGEST_ONLY} for part in message["content"]]}
+        if isinstance(message.get("content"), list)
+        else message
+        for message in request.messages
+    ]
+    return replace(request, messages=messages)
 
 
 def parse_reply(text: str, schema: Signature | Schema | None) -> Any:

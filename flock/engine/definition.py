@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -55,6 +56,10 @@ class Definition:
     def inside(self, outer: Definition) -> Definition:
         """This flock nested in another, whose model it uses if it has none."""
         return self if self.model else replace(self, model=outer.model)
+
+
+def _asks_people(found: Any) -> bool:
+    return inspect.getattr_static(found, "asks_people", False) is True
 
 
 def with_successors(*agents: AnyAgent) -> dict[str, AnyAgent]:
@@ -141,7 +146,7 @@ class Declaration:
         return Declaration(
             max_calls=None if calls or "complete" in code.names else 0,
             writes_anything=True,
-            may_pause=calls or "ask" in code.names,
+            may_pause="ask" in code.names or (calls and any(map(_asks_people, code.objects))),
             calls_unknown_agents=calls,
         )
 

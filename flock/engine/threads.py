@@ -59,7 +59,10 @@ def _background_loop() -> asyncio.AbstractEventLoop:
 def _serve(loop: asyncio.AbstractEventLoop, depth: int) -> None:
     _thread.depth = depth
     asyncio.set_event_loop(loop)
-    loop.run_forever()
+    while True:
+        # A task passes these to whoever awaits it, and also throws them out of the loop.
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
 
 
 def _close_connections(loop: asyncio.AbstractEventLoop, owner: int) -> None:

@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from flock.engine.chat import Message, Reply, Request, ToolCall, Usage
+from flock.engine.chat import DIGEST_ONLY, Message, Reply, Request, ToolCall, Usage
 from flock.engine.handoff import HandOffRequest
 from flock.engine.results import Effect, Question, Reuse, Step
 from flock.engine.variables import Change
@@ -131,7 +131,7 @@ def without_files(message: Message) -> Message:
         return message
     parts = [
         part
-        if part.get("type") == "text"
+        if part.get("type") == "text" and not part.get(DIGEST_ONLY)
         else {"type": "text", "text": f"[{part.get('type')} {hashlib.sha256(ascii(part).encode()).hexdigest()[:12]}]"}
         for part in message["content"]
     ]

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from flock.engine.chat import OnText
 from flock.engine.log import log
@@ -35,7 +34,7 @@ async def retry(name: str, allowed: int, first: Failure, attempt: Callable[[], A
 
     replay, counted = [first], 0
 
-    async def next_attempt() -> Reply:
+    async def next_attempt() -> T:
         if replay:
             raise replay.pop()
         return await attempt()
@@ -59,7 +58,7 @@ async def retry(name: str, allowed: int, first: Failure, attempt: Callable[[], A
         before_sleep=lambda state: log.warning("{}: {}; trying again", name, _failure(state)),
         reraise=True,
     )
-    reply: Reply = await retrying(next_attempt)
+    reply: T = await retrying(next_attempt)
     return reply
 
 

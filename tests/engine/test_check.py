@@ -1,6 +1,5 @@
 import contextlib
 import random
-from typing import Literal
 
 import pytest
 from pydantic import BaseModel, field_validator

@@ -339,3 +339,14 @@ def test_mistakes_in_a_flock_are_named():
         Flock(agents=[Py])
     with pytest.raises(WiringError, match="max_calls"):
         Limits(max_calls=-1)
+
+
+def test_an_exit_inside_a_batch_reaches_the_caller_and_the_loop_lives_on():
+    with pytest.raises(SystemExit):
+        list(Flock().run_batch(Py("a", work=lambda _: sys.exit()), [{}]))
+    assert Flock().run(constant("a", n=1)).n == 1
+
+
+def test_a_batch_that_nobody_reads_warns():
+    with pytest.warns(UserWarning, match="runs as it is read"):
+        Flock().run_batch(invert, [{"n": 1}])

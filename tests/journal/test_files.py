@@ -64,7 +64,9 @@ def test_a_full_disk_is_a_clear_error_and_the_run_resumes_later(journal):
         from flock import Flock, JournalError, agent
         from flock.routers import ConditionalRouter
 
-        @agent(output="n, noise", router=ConditionalRouter(condition_context_key="n", expected_number=20, failure_agent="grow"))
+        again = ConditionalRouter(condition_context_key="n", expected_number=20, failure_agent="grow")
+
+        @agent(output="n, noise", router=again)
         def grow(n: int) -> dict:
             return {"n": n + 1, "noise": os.urandom(50_000)}
 

@@ -261,3 +261,21 @@ def test_a_recorded_run_is_an_offline_regression_test(journal, tmp_path):
     ]:
         with pytest.raises(AssertionError, match=message):
             replay(build([], **changes), path)
+
+
+def test_with_no_journal_only_a_flock_that_can_pause_is_recorded():
+    human = HumanAgent("human", output="ok: bool")
+
+    @agent
+    def by_name(context: FlockContext) -> object:
+        return context.call("human").ok
+
+    @agent
+    def by_object(context: FlockContext) -> object:
+        return context.call(human).ok
+
+    for agents in ([by_name, human], [by_object], [constant("a", router=to(lambda context, result: "human")), human]):
+        flock = Flock(agents=agents)
+        assert list(flock.resume(flock.run().run.id, True).values()) == [True]
+    unstorable = object()
+    assert Flock(agents=[by_name, constant("human", ok=unstorable)]).run().by_name is unstorable

@@ -125,9 +125,9 @@ def test_a_renamed_or_changed_class_fails_loudly_and_a_compatible_one_loads(jour
 
     build("Thing", n=(int, ...)).run(run_id="r")
     assert build("Thing", n=(int, ...), m=(int, 2)).resume("r").value.m == 2
-    with pytest.raises(JournalError, match="'value'.*Thing"):
+    with pytest.raises(JournalError, match=r"'value'.*Thing"):
         build("Renamed", n=(int, ...)).resume("r")
-    with pytest.raises(JournalError, match="'value'.*m: Field required"):
+    with pytest.raises(JournalError, match=r"'value'.*m: Field required"):
         build("Thing", n=(int, ...), m=(int, ...)).resume("r")
 
 

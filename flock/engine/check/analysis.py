@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from pydantic import BaseModel
@@ -15,6 +17,7 @@ from flock.engine.chat import ChatModel
 from flock.engine.check.calls import max_calls, times
 from flock.engine.check.flow import Flow, Trail, can_be_taken
 from flock.engine.check.graph import Edge, Graph, Node
+from flock.engine.check.presence import Presence
 from flock.engine.check.report import Finding, Kind, Report, show_path
 from flock.engine.check.types import converts_by_hand, fit
 from flock.engine.definition import ChildCall, Condition, Definition
@@ -22,6 +25,8 @@ from flock.engine.errors import nearest
 from flock.engine.field import MISSING
 from flock.engine.signature import Signature
 from flock.engine.type_text import show_type
+
+_FINDINGS_PER_NAME = 20  # One missing name may concern a thousand agents.
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,7 @@ class Analysis:
         self.needs: list[Need] = []
         """What it reads that only its caller could supply."""
         self._start, self._given, self._callers = start, given, callers
+        self._findings: Counter[tuple[str, bool, bool]] = Counter()
         self._outputs: dict[type[BaseModel], Report] = {}
         self._reported: dict[Any, tuple[bool, Finding]] = {}
         self.children = {node: list(self._analyse_children(node)) for node in graph.nodes.values()}
@@ -78,7 +84,11 @@ class Analysis:
 
     @cached_property
     def may_pause(self) -> bool:
-        return any(node.work.may_pause or node.routing.may_pause for _, node in self.walk())
+        parts = [(flock, part) for flock, node in self.walk() for part in (node.work, node.routing)]
+        # Code that the check cannot follow may reach any agent of its flock.
+        open_flocks = {flock for flock, part in parts if part.calls_unknown_agents or not part.routes_known}
+        unseen = (agent.asks_people for flock in open_flocks for agent in flock.agents.values())
+        return any(part.may_pause for _, part in parts) or any(unseen)
 
     def models(self) -> list[ChatModel]:
         return [
@@ -150,9 +160,20 @@ class Analysis:
 
     def _check_names(self) -> None:
         readers: dict[str, list[tuple[Node, Need | Condition, list[Edge] | None]]] = {}
+        presence = Presence(self.graph, self._given)
         for node in self.graph.nodes.values():
             for name, reading, edges in self._readings(node):
-                readers.setdefault(name, []).append((node, reading, edges))
+                sure, types = presence.is_sure(name, node, edges is None), presence.types(name)
+                if isinstance(reading, Condition):
+                    sound = sure and not any(map(reading.never_holds, types))
+                else:
+                    sound = (sure or not reading.required) and all(
+                        fit(t, reading.annotation) == "always" for t in types
+                    )
+                if not sound:
+                    readers.setdefault(name, []).append((node, reading, edges))
+                elif not sure and isinstance(reading, Need):
+                    self.needs.append(reading)
         for name, readings in readers.items():
             flow = Flow(self.graph, name, self._given, (node for node, _, _ in readings))
             for node, reading, edges in readings:
@@ -195,9 +216,15 @@ class Analysis:
         verdict = "never" if absent else fit(value.annotation, need.annotation)
         if verdict == "always":
             return
+        proven = value.certain and need.proven and verdict == "never" and (absent or not need.lenient)
+        self._findings[name, absent, proven] += 1
+        if self._findings[name, absent, proven] > _FINDINGS_PER_NAME:
+            return
         edges = flow.edges(trail)
         path = [*(edge.route.target for edge in edges), *need.inner_path]
-        proven = value.certain and need.proven and can_be_taken(self.graph, edges, self._given)
+        if proven and not can_be_taken(self.graph, edges, self._given):
+            self._findings[name, absent, proven] -= 1
+            proven = False
         if absent and value.from_outside:
             self.needs.append(replace(need, proven=proven, inner_path=tuple(path)))
             if self._callers:
@@ -205,14 +232,15 @@ class Analysis:
         if absent:
             reader = f"The router of {need.reader!r} reads" if kind == "condition" else f"{need.reader!r} needs"
             text = f"{reader} {name!r}, which the path {show_path(path)} does not supply"
-            known = [*self._given, *(n for edge in edges if edge.source for n in edge.source.outputs if "." not in n)]
+            recent = (n for edge in edges[-20:] if edge.source for n in edge.source.outputs if "." not in n)
+            known = [*islice(self._given, 100), *recent]
             text += (
                 f". {nearest(name, dict.fromkeys(known))}"
                 if proven
                 else ", unless code that the check cannot see does."
             )
         else:
-            kind, proven = "type", proven and verdict == "never" and not need.lenient
+            kind = "type"
             text = (
                 f"{need.reader!r} takes {name!r} as {show_type(need.annotation)}, and on the path {show_path(path)} "
                 f"it is {show_type(value.annotation)}, which {'cannot' if proven else 'may not'} be accepted."

@@ -1,0 +1,85 @@
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import click
+
+from flock.cli.exits import exit_for_statuses
+from flock.cli.inputs import analyse, declared_types, read_sets
+from flock.cli.options import Target, runs_a_flock, set_option, start_option
+from flock.cli.output import reserve_output, tell
+from flock.cli.questions import ask_until_done, explain_pause
+from flock.cli.results import Layout
+from flock.core.batch import Outcome
+from flock.core.launch import new_id
+from flock.display.text import harmless
+from flock.engine.errors import FlockError, InputError
+from flock.engine.prompts import as_text
+from flock.engine.results import Result, outputs_of
+
+
+@click.command("chat")
+@runs_a_flock
+@start_option
+@click.option("--session", metavar="NAME", help="The conversation to continue. By default, a new one.")
+@set_option("An input that goes with every message.")
+def command(target: Target, start: str | None, session: str | None, sets: dict[str, str]) -> None:
+    """Talk to a flock, one line a message. Ctrl-D ends it."""
+    analysis = analyse(target.flock, start)
+    agent, fixed = analysis.graph.nodes[analysis.graph.start].agent, read_sets(sets, declared_types(analysis))
+    open_inputs = [name for name in agent.required_inputs or agent.input_signature.fields if name not in fixed]
+    if len(open_inputs) != 1:
+        raise InputError(
+            f"A chat needs one input for the message, but {agent.name!r} has {', '.join(open_inputs) or 'none'}. "
+            "Give any others with --set KEY=VALUE."
+        )
+    target.flock.check(agent, [*fixed, *open_inputs]).raise_problems()
+    session, statuses = session or new_id(), set[str]()
+    if target.flock.journal:
+        tell(f"To continue later: {target.command('chat', '--session', session)}")
+    while "paused" not in statuses and (message := _read_message()) is not None:
+        outcome = _take_turn(target, agent.name, fixed | {open_inputs[0]: message}, session)
+        statuses.add(outcome.status)
+        _show(outcome)
+        if outcome.result is not None:
+            explain_pause(target, outcome.result.run)
+    click.get_current_context().exit(exit_for_statuses(statuses))
+
+
+def _read_message() -> str | None:
+    while True:
+        if sys.stdin.isatty():
+            print("you: ", end="", file=sys.stderr, flush=True)
+        if not (line := sys.stdin.readline()) or line.strip():
+            return line.strip() or None
+
+
+def _take_turn(target: Target, start: str, inputs: dict[str, Any], session: str) -> Outcome:
+    try:
+        return Outcome(inputs, ask_until_done(target, target.flock.run(start, inputs, session=session)))
+    except FlockError as error:
+        if error.affects_all:
+            raise
+        if not (error.run and error.run.status == "paused"):
+            return Outcome(inputs, error=error)
+        # An earlier turn still waits for its answer; this message follows once it has one.
+        earlier = ask_until_done(target, Result(error.run))
+        if earlier.run.pending:
+            tell(f"Your message was not sent: {error}")
+            return Outcome({}, earlier)
+        _show(Outcome({}, earlier))
+        return _take_turn(target, start, inputs, session)
+
+
+def _show(outcome: Outcome) -> None:
+    output = reserve_output()
+    if not output.is_terminal:
+        output.json(Layout().row(outcome))
+    elif outcome.result is None:
+        tell(f"Error: {outcome.error}")
+    elif outputs := outputs_of(outcome.result):
+        said = as_text(next(iter(outputs.values())) if len(outputs) == 1 else outputs)
+        output.text(harmless(f"{outcome.result.run.path[-1]}: {said}"))
+    elif outcome.status != "paused":
+        tell(f"No answer: the run ended as {outcome.status}.")

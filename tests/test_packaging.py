@@ -1,0 +1,43 @@
+"""What users install is whole, and runs the triage example from another folder."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_wheel_holds_every_module_and_runs_the_example_on_the_embedded_model(tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    # Without the two symlinks, as on a system that has none.
+    shutil.copytree(ROOT / "flock", source / "flock", ignore=shutil.ignore_patterns("routers", "agents", "__pycache__"))
+    for name in ("routers", "agents", "pyproject.toml", "README.md"):
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
+    build = "import sys; from setuptools import build_meta; build_meta.build_wheel(sys.argv[1])"
+    subprocess.run([sys.executable, "-c", build, tmp_path], cwd=source, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(site)
+
+    expected = {
+        path.relative_to(source).as_posix()
+        for folder in ("flock", "routers", "agents")
+        for path in (source / folder).rglob("*.py")
+    }
+    shipped = {path.relative_to(site).as_posix() for path in site.rglob("*.py")}
+    assert shipped == {name if name.startswith("flock/") else f"flock/{name}" for name in expected}
+
+    model = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
+    command = ["run", ROOT / "examples/triage.py", "--set", "text=My card was stolen", "--model", model]
+    done = subprocess.run(
+        [sys.executable, "-m", "flock", *command],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(site)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["reply"]
