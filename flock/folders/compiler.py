@@ -1,0 +1,66 @@
+"""A plan as the agents of a flock."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from flock.agents import MapAgent
+from flock.engine.agent import AnyAgent, FlockAgent
+from flock.engine.chat import ChatModel
+from flock.folders.content import Reading
+from flock.folders.ledger import Origin
+from flock.folders.plan import Plan
+from flock.folders.roles.reducers import Branch, Concluder, Merger
+from flock.folders.roles.workers import PartWorker, Worker
+from flock.journal.codec import digest
+from flock.routers import DefaultRouter
+
+CONCURRENCY = 8
+
+
+class Write(FlockAgent):
+    input = "document: dict[str, str], text: str, calls: int"
+    output = "stands_for: int"
+
+    async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        desk, document = self.context.deps, inputs["document"]
+        origin = Origin(document["name"], document["digest"], desk.recipe)
+        desk.target.write(desk.paths[document["name"]], inputs["text"], origin, inputs["calls"])
+        return {"stands_for": inputs["calls"]}
+
+
+def mapping(plan: Plan, reading: Reading) -> list[AnyAgent]:
+    """Takes documents as `items`. Each output is written as soon as it is ready."""
+    worker = Worker.for_outputs("worker", plan, reading, router=DefaultRouter(hand_off=Write()))
+    purpose = f"{plan.task} Fields: {', '.join(plan.fields)}." if plan.fields else plan.task
+    return [_each("each_file", worker, errors_into="errors"), worker, *_for_long_files(purpose, reading)]
+
+
+def reduction(plan: Plan, reading: Reading) -> list[AnyAgent]:
+    """Takes the tree's root as `node`."""
+    branch, worker = Branch("branch", reading.room), Worker.for_notes("note_taker", plan.purpose, reading)
+    return [
+        branch,
+        MapAgent("each_branch", agent=branch, concurrency=2),  # It multiplies with each level of the tree.
+        _each("notes_on_each", worker, errors_into="errors"),
+        worker,
+        Concluder("conclude", plan),
+        *_for_long_files(plan.purpose, reading),
+    ]
+
+
+def recipe_of(agents: Iterable[AnyAgent], model: ChatModel) -> str:
+    """Changes with anything, besides the files, that these agents' results depend on."""
+    return digest(
+        [dict(model.identity()), [[agent.description, agent.code().digest] for agent in agents if agent.pure]]
+    )
+
+
+def _for_long_files(purpose: str, reading: Reading) -> list[AnyAgent]:
+    part_worker, merger = PartWorker.for_notes("part_worker", purpose, reading), Merger("merge", purpose, reading.room)
+    return [part_worker, _each("each_part", part_worker), merger, _each("merge_each", merger)]
+
+
+def _each(name: str, agent: AnyAgent, **options: Any) -> MapAgent:
+    return MapAgent(name, agent=agent, concurrency=CONCURRENCY, **options)

@@ -1,0 +1,166 @@
+"""Reads prompt.md, and finds the folders and file names in it. A plan may use these and no others."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from flock.engine.errors import InputError
+from flock.folders.plan import PROMPT, STATE, SUFFIX, TARGET, Place, stays_inside
+
+MAX_CHARACTERS = 20_000
+_VARIABLE = re.compile(r"\$(\$?)(\{[A-Za-z_]\w*\}|[A-Za-z_]\w*)", re.ASCII)
+_CREDENTIAL = re.compile(r"(?:^|_)(?:(?:API)?KEY|TOKEN|SECRET|PASS(?:WORD|WD)?|CREDENTIALS?)(?:_|$)", re.IGNORECASE)
+_DRIVE_LINK = re.compile(r"https://drive\.google\.com/(?:\S*?folders/|open\?id=)([\w-]+)/?(?:\?[\w=&%-]*)?", re.ASCII)
+_MENTION = re.compile(r"`([^`\n]+)`|\"([^\"\n]+)\"|“([^”\n]+)”|(?<!\w)['‘]([^'’\n]+)['’](?!\w)|((?:<[\w ]+>|[^\s`])+)")
+_STAND_IN = re.compile(r"<[^>]+>|\{[^}]+\}|\*|\b(?:FILE)?NAME\b")
+_WRITABLE = re.compile(r"\.(?:md|markdown|txt|json|jsonl|csv|tsv|html|xml|ya?ml|rst|tex)$", re.IGNORECASE)
+_KINDS = {
+    "markdown": ("*.md", "*.markdown"),
+    "pdf": ("*.pdf",),
+    "csv": ("*.csv",),
+    "word": ("*.docx",),
+    "image": ("*.png", "*.jpg", "*.jpeg", "*.gif", "*.webp"),
+}
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str
+    """As a model sees it: variables are filled in, and a label stands for each Drive link."""
+    places: dict[str, Place]
+    """By their labels in the text."""
+    patterns: list[str]
+    """The ways to name one output per file."""
+    files: list[str]
+    """The names for a single output."""
+    subfolder: str
+    """The folder under `out/` that it names, with its slash, or nothing."""
+    missing: list[str]
+    """Folders that it names and that do not exist."""
+
+
+def read_prompt(folder: Path) -> Prompt:
+    text, values = _fill(_read(folder / PROMPT))
+    places: dict[str, Place] = {}
+    for number, drive_id in enumerate(dict.fromkeys(_DRIVE_LINK.findall(text))):
+        places[f"GoogleDrive{number + 1 if number else ''}/"] = Place(location=drive_id, kind="google-drive")
+    labels = {place.location: label for label, place in places.items()}
+    text = _DRIVE_LINK.sub(lambda link: labels[link[1]], text)
+
+    mentions = [mention for mention in _mentions(text, values) if mention not in places and "://" not in mention]
+    outputs = [mention for mention in mentions if mention.startswith(f"{TARGET}/")]
+    for mention in outputs:
+        if not stays_inside(mention.rstrip("/")):
+            raise InputError(f"{PROMPT} names {mention}, which is not inside {TARGET}/.")
+    paths = [mention for mention in mentions if "/" in mention and mention not in outputs]
+    named = _folders(folder, paths, text) or ({} if places else _folders(folder, mentions, text))
+    missing = [path for path in paths if path.endswith("/") and path not in named]
+    if not (places := places | named):
+        problem = f"names {', '.join(missing)}, which is not there" if missing else "names no folder that exists"
+        raise InputError(f"{folder / PROMPT} {problem}. Say where the data is, as in `docs/`, or give a Drive link.")
+
+    subfolder = next((path.removeprefix(f"{TARGET}/") for path in outputs if path.endswith("/")), "")
+    patterns, files = _namings([mention for mention in mentions if mention not in places], subfolder)
+    if outputs and not files and not patterns:
+        files = [f"{subfolder}result.md"]
+    return Prompt(text, places, patterns, files, subfolder, missing)
+
+
+def _read(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_CHARACTERS + 1)
+        if "\0" in text:
+            raise UnicodeError
+    except OSError as error:
+        raise InputError(f"A flow is a folder with a {PROMPT}, but {path} cannot be read: {error.strerror}.") from None
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    if not text.strip() or len(text) > MAX_CHARACTERS:
+        raise InputError(f"{path} must say what you want, in 1 to {MAX_CHARACTERS:,} characters.")
+    return text.strip()
+
+
+def _fill(text: str) -> tuple[str, list[str]]:
+    """The text with its variables filled in, and their values."""
+    values = []
+
+    def value_of(found: re.Match[str]) -> str:
+        name = found[2].strip("{}")
+        if found[1]:
+            return found[0][1:]
+        if _CREDENTIAL.search(name):
+            raise InputError(f"{PROMPT} uses ${name}, which is named like a credential. A model would see it.")
+        if not (value := os.environ.get(name, "").strip()):
+            raise InputError(f"{PROMPT} uses ${name}, which is not set. Set it, or write $${name} for the text itself.")
+        values.append(value)
+        return value
+
+    return _VARIABLE.sub(value_of, text), values
+
+
+def _mentions(text: str, values: list[str]) -> list[str]:
+    """Every quoted span, word and value that could be a name, in order."""
+    found = [value for value in values if not _DRIVE_LINK.match(value)]
+    for *quoted, word in _MENTION.findall(text):
+        word = re.sub(r"^\*\*|\*\*$", "", word.lstrip("([").rstrip(".,;:!?)]"))
+        if span := "".join(quoted):
+            found.append("./" if span == "." else span)
+        elif re.search(r"\w", word):
+            found.append(word)
+    return list(dict.fromkeys(re.sub(r"^\./(?=.)", "", mention.replace("\\", "/")) for mention in found))
+
+
+def _folders(folder: Path, mentions: list[str], text: str) -> dict[str, Place]:
+    places = {}
+    for mention in mentions:
+        parent, _, last = mention.rpartition("/")
+        location, only = (parent.removesuffix("/**"), (last,)) if "*" in last else (mention, _kinds(mention, text))
+        if location in ("", "/") or (location := os.path.normpath(location)) in (TARGET, STATE):
+            continue
+        if os.path.isdir(folder / os.path.expanduser(location)):
+            places[mention] = Place(location=location, only=only)
+    return places
+
+
+def _kinds(mention: str, text: str) -> tuple[str, ...]:
+    """The patterns for a phrase such as "each Markdown file under docs/"."""
+    phrase = rf"(\w+,? (?:and |or )?)?\b({'|'.join(_KINDS)})s?( files?| doc\w*)? (?:in|under) \W?{re.escape(mention)}"
+    found = re.search(phrase, " ".join(text.split()), re.IGNORECASE)
+    is_one_of_several = found and re.search(r",| and | or ", found[1] or "")
+    return _KINDS[found[2].lower()] if found and not is_one_of_several else ()
+
+
+def _namings(mentions: list[str], subfolder: str) -> tuple[list[str], list[str]]:
+    patterns, files, examples = [], [], set()
+    for at, mention in enumerate(mentions):
+        parent, slash, name = mention.rpartition("/")
+        if not _WRITABLE.search(name):
+            continue
+        parent = (parent + slash).removeprefix(f"{TARGET}/") if mention.startswith(f"{TARGET}/") else ""
+        parent = parent or subfolder
+        if name.startswith(".") or _STAND_IN.search(name):
+            patterns.append(parent + _STAND_IN.sub("{stem}", f"*{name}" if name.startswith(".") else name, count=1))
+        elif pair := next(_generalised(name, mentions[:at] + mentions[at + 1 :]), None):
+            patterns.append(parent + pair[1])
+            examples.add(pair[0])
+        else:
+            files.append((mention, parent + name))
+    return list(dict.fromkeys(patterns)), list(dict.fromkeys(path for said, path in files if said not in examples))
+
+
+def _generalised(output: str, others: list[str]) -> Iterator[tuple[str, str]]:
+    """The example inputs that `output` is named after, each with the rule: `a.md` and `a.summary.md`, say."""
+    for other in others:
+        name = other.rpartition("/")[2]
+        stem = SUFFIX.sub("", name)
+        if (stem == name and " " not in name) or len(name) > len(output) + 1 or name == output:
+            continue
+        for part, placeholder in ((stem, "{stem}"), (name, "{name}"))[:: 1 if stem == name else -1]:
+            pattern, count = re.subn(rf"(?<![^\W_]){re.escape(part)}(?![^\W_])", placeholder, output, count=1)
+            if count and SUFFIX.search(pattern):
+                yield other, pattern

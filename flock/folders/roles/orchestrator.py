@@ -1,0 +1,110 @@
+"""Turns a prompt into a plan. It sees the prompt alone, so no edit to the data can change the plan."""
+
+from __future__ import annotations
+
+import json
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, create_model
+
+from flock.engine.chat import Message
+from flock.engine.signature import Signature
+from flock.folders.plan import MAX_FIELDS, Plan
+from flock.folders.prompt import Prompt
+from flock.folders.roles.base import Role
+
+_INSTRUCTIONS = """\
+Plan a job over folders of files. Reply with JSON.
+shape: "map" for one output per file; "reduce" for one result from all files; "table" for one JSON object per file, \
+if its columns are to be chosen from the data.
+task: all that the request says about the content, in its words, without folders and file names.
+fields: the JSON keys that the request names, if any.
+answer: "status" if it only wants to hear that the job is done, or the columns; else {"question": what it asks}."""
+
+# A small model follows examples better than rules.
+_EXAMPLES: list[tuple[str, dict[str, Any]]] = [
+    (
+        "Translate each letter in `mail/` into French. Save it in `out/`: `x.txt` becomes `x.fr.txt`. Say when done.",
+        {"shape": "map", "sources": ["mail/"], "output": "{stem}.fr.txt"}
+        | {"task": "Translate the letter into French.", "fields": [], "answer": "status"},
+    ),
+    (
+        "Read the reviews in `shop/` and list the praise and the complaints in `out/all.md`, under the headings "
+        "Good and Bad. Answer with a short status.",
+        {"shape": "reduce", "sources": ["shop/"], "output": "all.md"}
+        | {"task": "List the praise and the complaints, under the headings Good and Bad.", "answer": "status"},
+    ),
+    (
+        "Make a JSON record of each form in `forms/`. Pick the columns from the data, and tell me which.",
+        {"shape": "table", "sources": ["forms/"], "output": "{stem}.json"}
+        | {"task": "Make a JSON record of the form.", "answer": "status"},
+    ),
+    (
+        "For each CV in `cvs/`, write JSON with `name` and `city`. Who lives in Oslo?",
+        {"shape": "map", "sources": ["cvs/"], "output": "{stem}.json"}
+        | {"task": "Give the name and city.", "fields": ["name", "city"], "answer": {"question": "Who lives in Oslo?"}},
+    ),
+]
+
+
+class Orchestrator(Role):
+    role = "orchestrator"
+    description = _INSTRUCTIONS
+    input = "prompt: str, choices: dict[str, list[str]]"
+    output = "choice: dict, calls: int"
+
+    async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        examples: list[Message] = []
+        for request, plan in _EXAMPLES:
+            examples += [
+                {"role": "user", "content": request},
+                {"role": "assistant", "content": json.dumps({"plan": plan})},
+            ]
+        reply = await self.ask(inputs["prompt"], _schema(inputs["choices"]), examples)
+        return self.outputs(choice=reply.parsed.plan.model_dump())
+
+
+def choices_in(prompt: Prompt) -> dict[str, list[str]]:
+    """The sources that a plan may name, and each shape's outputs."""
+    as_text, as_json = (f"{prompt.subfolder}{{stem}}.{suffix}" for suffix in ("md", "json"))
+    return {
+        "sources": list(prompt.places),
+        "map": prompt.patterns or [as_text, as_json],
+        "reduce": prompt.files or [""],
+        "table": prompt.patterns or [as_json],
+    }
+
+
+def plan_of(choice: dict[str, Any], prompt: Prompt) -> Plan:
+    settled = {
+        "sources": tuple(dict.fromkeys(place for label, place in prompt.places.items() if label in choice["sources"])),
+        "task": choice["task"].strip(),
+        "fields": tuple(dict.fromkeys(choice.get("fields", ()))) if choice["output"].endswith(".json") else (),
+        "question": "" if choice["answer"] == "status" else choice["answer"]["question"].strip(),
+    }
+    return Plan(**choice | settled)
+
+
+def _schema(choices: dict[str, list[str]]) -> Signature:
+    """Paths are enums, so a plan cannot hold one that the prompt does not."""
+
+    def one_of(*options: str) -> Any:
+        return Literal[options]
+
+    question = create_model("Question", question=str)
+
+    def shape(name: str, **more: Any) -> Any:
+        source = one_of(*choices["sources"])
+        return create_model(
+            name.title(),
+            shape=one_of(name),
+            sources=Annotated[list[source], Field(min_length=1, max_length=len(choices["sources"]))],  # type: ignore[valid-type]
+            output=one_of(*choices[name]),
+            task=Annotated[str, Field(min_length=2)],
+            **more,
+            answer=one_of("status") | question,
+        )
+
+    fields = Annotated[list[Annotated[str, Field(min_length=1)]], Field(max_length=MAX_FIELDS)]
+    plan = shape("map", fields=fields) | shape("reduce") | shape("table")
+    return Signature.of(create_model("Choice", plan=plan))

@@ -1,0 +1,102 @@
+"""The agents that read files. A file that fits the context is one call."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from typing import Any
+
+from flock.engine.field import Field
+from flock.engine.prompts import answer_format
+from flock.engine.signature import Signature
+from flock.engine.threads import in_thread
+from flock.folders.content import Part, Reading, message_parts
+from flock.folders.plan import Plan
+from flock.folders.roles.base import Role
+from flock.folders.roles.reducers import condense, joined
+
+_RESULT = "Do this task for the file that you are given. Reply with the result alone.\n\nTask: "
+_NOTES = (
+    "Take brief notes on the file that you are given. Note only what it says, and only what this task needs. "
+    "Reply with the notes alone.\n\nTask: "
+)
+
+
+class Reader(Role):
+    description = ""
+
+    def __init__(self, name: str, description: str, reading: Reading, **options: Any) -> None:
+        self.reading = reading
+        super().__init__(name, description=description, **options)
+
+    async def parts_of(self, document: dict[str, str]) -> list[Part]:
+        desk, name = self.desk, document["name"]
+
+        def read() -> list[Part]:
+            data, suffix = desk.sources.read(name)
+            return self.reading.parts(data, suffix, lambda text: desk.result.warnings.append(f"{name}: {text}"))
+
+        parts: list[Part] = await in_thread(read)
+        return parts
+
+
+class Worker(Reader):
+    """Gives one file's output, or with no `form` and the instructions for notes, its notes."""
+
+    role = "worker"
+    input = "document: dict[str, str]"
+    output = "text: str, calls: int"
+    form: Signature | None = None
+
+    @classmethod
+    def for_notes(cls, name: str, task: str, reading: Reading) -> Worker:
+        return cls(name, _NOTES + task, reading)
+
+    @classmethod
+    def for_outputs(cls, name: str, plan: Plan, reading: Reading, **options: Any) -> Worker:
+        form, description = _form(plan), _RESULT + plan.task
+        if form:
+            description += f"\n\n{answer_format(form)}\nCopy values as the file has them. Use null for a missing one."
+        worker = cls(name, description, reading, **options)
+        worker.form = form
+        return worker
+
+    async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        name, parts = inputs["document"]["name"], await self.parts_of(inputs["document"])
+        if len(parts) > 1:
+            self.desk.result.warnings.append(f"{name}: too long for one call, so worked from notes on its parts.")
+            parts = [[joined(await condense(self.context, await self._notes_on(name, parts), self.reading.room))]]
+        reply = await self.ask(message_parts(name, parts[0]), self.form)
+        if self.form is None:
+            return self.outputs(text=reply.text.strip())
+        record = reply.parsed[_WHOLE] if _WHOLE in self.form.fields else reply.parsed
+        return self.outputs(text=json.dumps(record, indent=2, ensure_ascii=False))
+
+    async def _notes_on(self, name: str, parts: list[Part]) -> list[str]:
+        labelled = {f"{name}, part {number}": part for number, part in enumerate(parts, 1)}
+        documents = [{"name": label, "digest": _digest(part)} for label, part in labelled.items()]
+        self.desk.parts.update(labelled)
+        try:
+            results = (await self.context.call("each_part", {"items": documents}))["results"]
+        finally:
+            for label in labelled:
+                del self.desk.parts[label]
+        return [result["text"] for result in results]
+
+
+class PartWorker(Worker):
+    async def parts_of(self, document: dict[str, str]) -> list[Part]:
+        return [self.desk.parts[document["name"]]]
+
+
+_WHOLE = "json_object"
+
+
+def _form(plan: Plan) -> Signature | None:
+    if plan.fields:
+        return Signature(Field(name, str | None if plan.shape == "table" else Any) for name in plan.fields)
+    return Signature([Field(_WHOLE, dict[str, Any])]) if plan.output.endswith(".json") else None
+
+
+def _digest(part: Part) -> str:
+    return hashlib.sha256(json.dumps(message_parts("", part)).encode()).hexdigest()

@@ -1,0 +1,190 @@
+"""One run of a flow: plan, list the files, and do what is not up to date."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from flock.core import Flock
+from flock.engine.agent import AnyAgent
+from flock.engine.chat import ChatModel
+from flock.engine.definition import ModelChoice
+from flock.engine.errors import FlockError, InputError
+from flock.engine.limits import Limits
+from flock.engine.results import Result
+from flock.folders.atomic import write_atomically
+from flock.folders.compiler import mapping, recipe_of, reduction
+from flock.folders.content import Reading, Sight
+from flock.folders.ledger import Ledger, Origin
+from flock.folders.plan import PROMPT, STATE, TARGET, Plan
+from flock.folders.prompt import Prompt, read_prompt
+from flock.folders.result import FlowResult
+from flock.folders.roles.base import Desk
+from flock.folders.roles.orchestrator import Orchestrator, choices_in, plan_of
+from flock.folders.roles.planner import Planner, sample_of
+from flock.folders.roles.reducers import failures_in
+from flock.folders.sources import Sources
+from flock.folders.target import Target, output_paths
+from flock.folders.tree import Tree
+from flock.models import resolve_model
+
+
+def run_flow(
+    folder: str | os.PathLike[str],
+    *,
+    model: ModelChoice = None,
+    limits: Limits | None = None,
+    reads: Sight | None = None,
+    encoding: str = "utf-8-sig",
+) -> FlowResult:
+    """Do what the folder's prompt.md asks. A file that fails is in `result.failures`; anything else raises.
+
+    `reads` says what the model takes, where LiteLLM's table lacks it. `limits` cover the work on the files.
+    """
+    started, root, result = time.monotonic(), Path(folder).expanduser().resolve(), FlowResult()
+    try:
+        codecs.lookup(encoding)
+    except LookupError:
+        raise InputError(f"{encoding!r} is not a text encoding. Give a name such as cp1252 or utf-16.") from None
+    prompt, chosen = read_prompt(root), resolve_model(model or os.environ.get("LLM_MODEL") or None)
+    with _state_of(root) as ledger:
+        _Flow(root, chosen, limits, Desk(result, Target(root / TARGET, ledger, result))).run(prompt, reads, encoding)
+    result.warnings = list(dict.fromkeys(result.warnings))
+    result.seconds = time.monotonic() - started
+    return result
+
+
+@contextmanager
+def _state_of(root: Path) -> Iterator[Ledger]:
+    for name in (TARGET, STATE):
+        if (root / name).is_symlink():
+            raise InputError(f"{root / name} is a link. A flow writes only inside its own folder.")
+    try:
+        (root / STATE).mkdir(exist_ok=True)
+        with FileLock(root / STATE / "lock", timeout=0), closing(Ledger(root / STATE / "outputs.db")) as ledger:
+            yield ledger
+    except Timeout:
+        raise FlockError(f"The flow in {root} is already running.") from None
+    except (OSError, sqlite3.Error) as error:
+        raise FlockError(f"The flow's state in {root / STATE} cannot be used: {error}") from None
+
+
+@dataclass
+class _Flow:
+    root: Path
+    model: ChatModel
+    limits: Limits | None
+    desk: Desk
+    needed_calls: int = 0
+    """What the run would have taken with nothing to reuse."""
+
+    def run(self, prompt: Prompt, reads: Sight | None, encoding: str) -> None:
+        desk, result = self.desk, self.desk.result
+        result.warnings += [
+            f"{PROMPT} names {path}, which is not there; outputs go to {TARGET}/." for path in prompt.missing
+        ]
+        plan = plan_of(self._run([Orchestrator()], prompt=prompt.text, choices=choices_in(prompt))["choice"], prompt)
+        desk.sources = Sources(self.root, plan.sources, result)
+        result.files = len(desk.sources.digests)
+
+        def reading() -> Reading:
+            return Reading.of(self.model, " ".join([plan.task, plan.question, *plan.fields]), reads, encoding)
+
+        if plan.shape == "table" and result.files:
+            sample = [desk.sources.reference(name) for name in sample_of(desk.sources.digests)]
+            columns = self._run([Planner(plan.task, reading())], sample=sample)["columns"]
+            plan = plan.model_copy(update={"fields": tuple(columns)})
+        result.plan = plan
+        self._store(plan)
+        if plan.per_file:
+            self._map(plan, reading())
+        findings = self._reduce(plan, reading()) if plan.combines else None
+        result.answer = findings if findings and (plan.question or not plan.output) else self._status(plan)
+        result.reused_calls = max(0, self.needed_calls - result.usage.calls)
+
+    def _map(self, plan: Plan, reading: Reading) -> None:
+        desk, result, target, agents = self.desk, self.desk.result, self.desk.target, mapping(plan, reading)
+        desk.paths, desk.recipe = output_paths(plan.output, desk.sources.digests), recipe_of(agents, self.model)
+        owners = {path: name for name, path in desk.paths.items()}
+        target.remove_all_but(owners)
+        outdated = []
+        for name, digest in desk.sources.digests.items():
+            path = desk.paths[name]
+            if owners[path] != name:
+                result.failures[name] = f"Its output would be {TARGET}/{path}, as that of {owners[path]} is."
+            elif why := target.why_outdated(path, (name, digest, desk.recipe)):
+                result.changed[name] = why
+                try:
+                    target.require_writable(path)  # Before any money is spent on it.
+                    outdated.append(desk.sources.reference(name))
+                except InputError as error:
+                    result.failures[name] = str(error)
+            else:
+                self.needed_calls += target.ledger.outputs[path].calls
+        if outdated:
+            done = self._run(agents, self.limits, items=outdated)
+            result.failures |= failures_in(done["errors"])
+            self.needed_calls += sum(written["stands_for"] for written in done["results"])
+
+    def _reduce(self, plan: Plan, reading: Reading) -> str | None:
+        desk, result, target, agents = self.desk, self.desk.result, self.desk.target, reduction(plan, reading)
+        file = "" if plan.per_file else plan.output
+        # A branch is cached with its failures. Counting them changes its digest, so a failed file is tried again.
+        counts = target.ledger.failures
+        versions = {name: f"{digest}{counts.get(name, '')}" for name, digest in desk.sources.digests.items()}
+        desk.tree = Tree(versions, recipe_of(agents, self.model))
+        origin = Origin("", desk.tree.root, "tree")
+        if outdated := file and target.why_outdated(file, origin):
+            target.require_writable(file)
+        earlier = len(result.turns)
+        gathered = self._run(agents, self.limits, node=desk.tree.root)
+        for turn in result.turns[earlier:]:
+            if not turn.reused and turn.subject in versions:
+                result.changed.setdefault(turn.subject, turn.why)
+        for name, why in gathered["failures"].items():
+            result.failures[name] = why
+            target.ledger.count_failure(name)
+        if not plan.per_file:
+            target.remove_all_but([file] if gathered["notes"] or result.failures else [])
+        if not gathered["notes"]:
+            return None
+        concluded = self._run([agent for agent in agents if agent.name == "conclude"], notes=gathered["notes"])
+        if outdated:
+            target.write(file, concluded["text"], origin, 0)
+        return str(concluded["answer"])
+
+    def _run(self, agents: list[AnyAgent], limits: Limits | None = None, **inputs: Any) -> Result:
+        journal = self.root / STATE / "journal.db"
+        flock = Flock("flow", model=self.model, agents=agents, limits=limits, journal=journal, cache=True)
+        done = flock.run(agents[0], inputs, deps=self.desk)
+        self.desk.result.usage += done.run.usage
+        self.needed_calls += done.get("calls", 0)
+        return done
+
+    def _store(self, plan: Plan) -> None:
+        path, data = self.root / STATE / "plan.json", f"{plan.model_dump_json(indent=2)}\n".encode()
+        if not path.is_file() or path.read_bytes() != data:
+            write_atomically(path, data)
+
+    def _status(self, plan: Plan) -> str:
+        result = self.desk.result
+        done = sum(name not in result.failures for name in self.desk.sources.digests)
+        if not done:
+            return "No file gave a result." if result.failures else "There are no files to read."
+        status = (
+            f"{done:,} file(s) in {TARGET}/ are"
+            if plan.per_file
+            else f"{TARGET}/{plan.output}, from {done:,} file(s), is"
+        )
+        failed = f" {len(result.failures):,} failed." if result.failures else ""
+        columns = f" Columns: {', '.join(plan.fields)}." if plan.shape == "table" else ""
+        return f"{status} up to date.{failed}{columns}"

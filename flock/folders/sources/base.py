@@ -1,0 +1,64 @@
+"""What every kind of source provides."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from flock.engine.errors import InputError
+from flock.engine.media import MAX_BYTES
+
+TOO_LARGE = f"It is larger than {MAX_BYTES // 2**20} MiB."
+# Not following a link, and not waiting on a pipe, if one has taken the file's place since it was listed.
+_FLAGS = os.O_RDONLY | sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
+
+
+class File(NamedTuple):
+    name: str
+    """Its path in the source, with slashes."""
+    path: str
+    """Where its bytes are on this machine. The suffix gives their format."""
+
+
+class Remarks(Protocol):
+    """Where a source says what it could not list."""
+
+    def fail(self, name: str, why: str) -> None: ...
+
+    def warn(self, name: str, why: str) -> None: ...
+
+
+class Source(Protocol):
+    poll_seconds: float
+
+    def files(self, wanted: Callable[[str], bool], remarks: Remarks) -> list[File]:
+        """The files with a wanted name, at any depth. Raises if the folder itself cannot be listed."""
+
+    def stamp(self) -> object:
+        """Something cheap that changes whenever a file does."""
+
+
+def digest_of_bytes(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def read_bytes(path: str) -> bytes:
+    try:
+        descriptor = os.open(path, _FLAGS)
+        try:
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode):
+                raise InputError("It is not a regular file.")
+            if status.st_size > MAX_BYTES:
+                raise InputError(TOO_LARGE)
+            data = os.read(descriptor, status.st_size)
+            while len(data) < status.st_size and (more := os.read(descriptor, status.st_size)):
+                data += more
+            return data
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise InputError(f"It cannot be read: {error.strerror}.") from None

@@ -1,0 +1,76 @@
+"""The files of all of a plan's sources, each with the digest of its bytes."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from flock.engine.errors import InputError
+from flock.folders.plan import PROMPT, STATE, TARGET, Place
+from flock.folders.result import FlowResult
+from flock.folders.sources.base import Source, digest_of_bytes, read_bytes
+from flock.folders.sources.drive import DriveFolder
+from flock.folders.sources.local import LocalFolder
+from flock.folders.sources.sign_in import token_path
+
+MAX_FILES = 1_000_000
+_UNDECODABLE = re.compile("[\ud800-\udfff]")
+
+
+def open_source(folder: Path, place: Place) -> Source:
+    if place.kind == "google-drive":
+        return DriveFolder(place.location, folder / STATE / "drive" / place.location)
+    excluded = [folder / TARGET, folder / STATE, folder / PROMPT, token_path()]
+    return LocalFolder(folder / os.path.expanduser(place.location), excluded)
+
+
+class Sources:
+    def __init__(self, folder: Path, places: Sequence[Place], result: FlowResult) -> None:
+        self.digests: dict[str, str] = {}
+        """By name. With several sources, a name starts with that of its source."""
+        self._paths: dict[str, str] = {}
+        self._result = result
+        tops = [Path(place.location).name.strip(".") or "folder" for place in places]
+        for number, (place, top) in enumerate(zip(places, tops, strict=True), 1):
+            self._prefix = "" if len(places) == 1 else f"{top}/" if tops.count(top) == 1 else f"{top}-{number}/"
+            self._add(open_source(folder, place), place.only)
+
+    def reference(self, name: str) -> dict[str, str]:
+        """What steps pass, and the journal keeps, in place of the file."""
+        return {"name": name, "digest": self.digests[name]}
+
+    def read(self, name: str) -> tuple[bytes, str]:
+        """A file's bytes, and the suffix of their format."""
+        data = read_bytes(self._paths[name])
+        if digest_of_bytes(data) != self.digests[name]:
+            raise InputError("It changed during the run. Run the flow again.")
+        return data, os.path.splitext(self._paths[name])[1].lower()
+
+    def fail(self, name: str, why: str) -> None:
+        self._result.failures[self._prefix + name] = why
+
+    def warn(self, name: str, why: str) -> None:
+        self._result.warnings.append(f"{self._prefix}{name}: {why}")
+
+    def _add(self, source: Source, only: Sequence[str]) -> None:
+        def wanted(name: str) -> bool:
+            return not only or any(fnmatchcase(name.lower(), pattern.lower()) for pattern in only)
+
+        files = source.files(wanted, self)
+        if len(self.digests) + len(files) > MAX_FILES:
+            raise InputError(f"A flow reads at most {MAX_FILES:,} files.")
+        for name, path in sorted(files):
+            try:
+                if not name.isascii() and _UNDECODABLE.search(name):
+                    raise InputError("Its name is not valid UTF-8. Rename it.")
+                data = read_bytes(path)
+            except InputError as error:
+                self.fail(name, str(error))
+                continue
+            if data:
+                self.digests[self._prefix + name], self._paths[self._prefix + name] = digest_of_bytes(data), path
+            else:
+                self.warn(name, "empty, so left out.")

@@ -1,0 +1,58 @@
+"""A folder on this machine."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from flock.engine.errors import InputError
+from flock.folders.sources.base import File, Remarks
+
+_CLUTTER = ("Thumbs.db", "desktop.ini")
+
+
+class LocalFolder:
+    poll_seconds = 1.0
+
+    def __init__(self, root: Path, excluded: Collection[Path]) -> None:
+        self._root = root.resolve()
+        self._excluded = {str(path.resolve()) for path in excluded}
+
+    def files(self, wanted: Callable[[str], bool], remarks: Remarks) -> list[File]:
+        files = []
+        for name, entry in self._walk(remarks.fail):
+            if entry.is_symlink():
+                remarks.warn(name, "a link, which is not followed.")
+            elif wanted(entry.name):
+                files.append(File(name, entry.path))
+        return files
+
+    def stamp(self) -> object:
+        seen = {}
+        for name, entry in self._walk(lambda *_: None):
+            with suppress(OSError):  # Deleted just now.
+                status = entry.stat(follow_symlinks=False)
+                seen[name] = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return seen
+
+    def _walk(self, fail: Callable[[str, str], None]) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        waiting = [(str(self._root), "")]
+        while waiting:
+            path, prefix = waiting.pop()
+            try:
+                entries = list(os.scandir(path))
+            except OSError as error:
+                if not prefix:
+                    raise InputError(f"The folder {path} cannot be read: {error.strerror}.") from None
+                fail(prefix, f"It cannot be read: {error.strerror}.")
+                continue
+            for entry in entries:
+                name = entry.name
+                if name.startswith((".", "~$")) or name in _CLUTTER or entry.path in self._excluded:
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    waiting.append((entry.path, f"{prefix}{name}/"))
+                else:
+                    yield prefix + name, entry

@@ -1,0 +1,105 @@
+"""The folder `out/`. Only what the flow wrote there is ever replaced or removed."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from flock.engine.errors import InputError
+from flock.folders.atomic import write_atomically
+from flock.folders.ledger import Entry, Ledger, Origin
+from flock.folders.plan import PLACEHOLDER, SUFFIX, TARGET, stays_inside
+from flock.folders.result import FlowResult
+from flock.folders.sources.base import digest_of_bytes
+
+
+class Target:
+    def __init__(self, root: Path, ledger: Ledger, result: FlowResult) -> None:
+        self._root, self.ledger, self._result = root, ledger, result
+        self._present: set[str] = set()
+        for folder, _, names in os.walk(root):
+            prefix = "" if folder == str(root) else f"{Path(folder).relative_to(root).as_posix()}/"
+            self._present.update(prefix + name for name in names)
+
+    def why_outdated(self, path: str, origin: tuple[str, str, str]) -> str | None:
+        if (entry := self.ledger.outputs.get(path)) is None:
+            return "new"
+        if entry[:3] == origin:
+            return None if path in self._present else "its output is missing"
+        if not entry.recipe:
+            return "interrupted"
+        return "edited" if entry[:2] != origin[:2] else "the plan or the model changed"
+
+    def require_writable(self, path: str) -> str | None:
+        """The digest of our own file at that path, if there is one. Raises if anything else is in the way."""
+        file, entry = self._root / path, self.ledger.outputs.get(path)
+        if not stays_inside(path) or os.path.realpath(file) != str(file):
+            raise InputError(f"{TARGET}/{path} leads through a link or out of {TARGET}/, so it is left alone.")
+        try:
+            found = digest_of_bytes(file.read_bytes()) if entry else file.stat()
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise InputError(f"{TARGET}/{path} cannot be written: {error.strerror}.") from None
+        if entry and isinstance(found, str) and found in entry.contents.split():
+            return found
+        whose = "was edited since this flow wrote it" if entry else "was not written by this flow"
+        raise InputError(f"{TARGET}/{path} {whose}, so it is left alone. Move or delete it.")
+
+    def write(self, path: str, text: str, origin: Origin, calls: int) -> None:
+        data = f"{text}\n".encode(errors="replace")
+        old, new = self.require_writable(path), digest_of_bytes(data)
+        if new != old:
+            # Claimed first, so that after a crash either content is known to be ours.
+            self.ledger.record(path, Entry(origin.file, "", "", 0, f"{new} {old or ''}"))
+            try:
+                (self._root / path).parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(self._root / path, data)
+            except OSError as error:
+                raise InputError(f"{TARGET}/{path} cannot be written: {error.strerror}.") from None
+            self._result.written.append(path)
+        self.ledger.record(path, Entry(*origin, calls, new))
+
+    def remove_all_but(self, kept: Collection[str]) -> None:
+        """A file that cannot be read just now, or is in a folder that cannot, keeps its output too."""
+        failed = self._result.failures
+        folders = tuple(name for name in failed if name.endswith("/"))
+        for path in sorted(self.ledger.outputs.keys() - kept):
+            if (source := self.ledger.outputs[path].file) in failed or source.startswith(folders):
+                continue
+            try:
+                if self.require_writable(path):
+                    (self._root / path).unlink()
+                    self._result.removed.append(path)
+            except (InputError, OSError):
+                self._result.warnings.append(f"{TARGET}/{path} is no longer needed, but has changed, so it stays.")
+            self.ledger.forget(path)
+            with suppress(OSError):  # Folders go once they are empty.
+                for parent in Path(path).parents[:-1] if self._result.removed[-1:] == [path] else ():
+                    (self._root / parent).rmdir()
+
+
+def output_paths(pattern: str, names: Collection[str]) -> dict[str, str]:
+    """Each file's output. Where `a.md` and `a.txt` would share one, their whole names stand for their stems."""
+    top, slash, last = pattern.rpartition("/")
+    template = "{2}".join([_template(top + slash), _template(last)])
+
+    def path_of(name: str, whole: bool = False) -> str:
+        folder, slash, base = name.rpartition("/")
+        return template.format(base if whole else SUFFIX.sub("", base), base, folder + slash)
+
+    paths = {name: path_of(name) for name in names}
+    if len(set(paths.values())) < len(paths):
+        uses = Counter(paths.values())
+        paths |= {name: path_of(name, whole=True) for name, path in paths.items() if uses[path] > 1}
+    return paths
+
+
+def _template(pattern: str) -> str:
+    pieces = PLACEHOLDER.split(pattern)
+    pieces[::2] = [piece.replace("{", "{{").replace("}", "}}") for piece in pieces[::2]]
+    pieces[1::2] = ["{0}" if piece == "stem" else "{1}" for piece in pieces[1::2]]
+    return "".join(pieces)
