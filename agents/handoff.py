@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-import math
-import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 import pydantic
 
+from flock.agents.confidence import probability_of
 from flock.engine.agent import AnyAgent, FlockAgent
 from flock.engine.chat import Message
 from flock.engine.completion import complete
@@ -33,7 +32,6 @@ _FORMAT = (
     "and reasoning (one short sentence)."
 )
 _HISTORY_SHOWN = 20
-_NAME_SO_FAR = re.compile(r'"next_agent":\s*"([^"]*)$')
 
 
 def situation(agent: AnyAgent, result: dict[str, Any], offer: dict[str, str], context: FlockContext) -> dict[str, Any]:
@@ -45,8 +43,10 @@ def situation(agent: AnyAgent, result: dict[str, Any], offer: dict[str, str], co
 
 @lru_cache(maxsize=1024)
 def decision_signature(names: tuple[str, ...]) -> Signature:
+    # Pydantic would write a lone name as `const`, which not every provider takes.
+    name = Annotated[Literal[names], pydantic.WithJsonSchema({"type": "string", "enum": list(names)})]  # type: ignore[valid-type]
     confidence = Annotated[float, pydantic.Field(ge=0, le=1)]
-    return Signature([Field("next_agent", Literal[names]), Field("confidence", confidence), Field("reasoning", str)])
+    return Signature([Field("next_agent", name), Field("confidence", confidence), Field("reasoning", str)])
 
 
 async def decide(
@@ -72,7 +72,7 @@ async def decide(
     except OutputError as error:
         raise RoutingError(f"No successor to {facts['current_agent']!r} among {', '.join(offer)}. {error}") from None
     decision = dict(reply.parsed)
-    measured = _probability(decision["next_agent"], offer, reply.logprobs)
+    measured = probability_of(decision["next_agent"], offer, reply.logprobs)
     return decision if measured is None else decision | {"confidence": measured}
 
 
@@ -82,31 +82,6 @@ def _worked_examples(offer: Mapping[str, str]) -> Iterator[Message]:
         decision = {"next_agent": name, "confidence": 0.9, "reasoning": f"It is about {name}."}
         yield {"role": "user", "content": about}
         yield {"role": "assistant", "content": json.dumps(decision)}
-
-
-def _probability(chosen: str, names: Collection[str], tokens: Sequence[Mapping[str, Any]]) -> float | None:
-    """How likely the model was to write this name and not another; None without log-probabilities."""
-    text, probability, measured = "", 1.0, False
-    for token in tokens:
-        if begun := _NAME_SO_FAR.search(text):
-            options = {option["token"]: option["logprob"] for option in (*token.get("top_logprobs", ()), token)}
-            towards = {
-                option: [
-                    name
-                    for name in names
-                    if f'{name}"'.startswith(begun[1] + option) or (begun[1] + option).startswith(f'{name}"')
-                ]
-                for option in options
-                if option
-            }
-            total = sum(math.exp(options[option]) for option, leads_to in towards.items() if leads_to)
-            if total:
-                probability *= (
-                    sum(math.exp(options[o]) for o, leads_to in towards.items() if chosen in leads_to) / total
-                )
-                measured = True
-        text += token["token"]
-    return round(probability, 3) if measured else None
 
 
 class _Decider(DeclarativeEvaluator):

@@ -5,6 +5,7 @@ The check uses the names that it mentions; the step cache uses its digest.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import datetime
 import dis
@@ -18,7 +19,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from pydantic import BaseModel
@@ -67,9 +68,8 @@ class Code:
             self._facts.append((name, repr((value.pattern, value.flags))))
         elif id(value) not in self._seen:
             self._seen[id(value)] = value
-            self._facts.append(
-                (name, getattr(value if callable(value) else None, "__qualname__", type(value).__name__))
-            )
+            named = value if isinstance(value, FunctionType | BuiltinFunctionType | type) else type(value)
+            self._facts.append((name, named.__qualname__))
             for label, part in self._parts(name, value):
                 self._visit(label, part)
 
@@ -82,6 +82,8 @@ class Code:
             yield from (("", value.func), (name, value.args), (name, value.keywords))
         elif isinstance(value, property):
             yield "", value.fget
+        elif isinstance(value, functools.cached_property):
+            yield "", value.func
         elif isinstance(value, dict):
             yield from ((name, part) for pair in list(value.items()) for part in pair)
         elif isinstance(value, list | tuple | set | frozenset):
@@ -121,7 +123,7 @@ class Code:
             yield name, [getattr(value, field, None) for field in fields]
         elif _module_of(value).startswith("flock.models") and hasattr(value, "identity") and not callable(value):
             yield name, dict(value.identity())
-        elif wrapped := next(_attributes(value, "__wrapped__"), None):
+        elif (wrapped := next(_attributes(value, "__wrapped__"), None)) is not None:
             yield "", value.__wrapped__ if inspect.ismemberdescriptor(wrapped) else wrapped
         if self._is_ours(value):
             self._holders.append((value, set()))
@@ -147,7 +149,9 @@ def _module_of(value: Any) -> str:
 def _attributes(holder: Any, name: str) -> Iterator[Any]:
     """Every definition of an attribute, those that `super()` reaches included, without running any code."""
     classes = holder.__mro__ if isinstance(holder, type) else type(holder).__mro__
-    spaces: list[Mapping[str, Any]] = [getattr(holder, "__dict__", {}), *map(vars, classes)]
+    spaces: list[Mapping[str, Any]] = [*map(vars, classes)]
+    with contextlib.suppress(Exception):  # A proxy may object to being looked at.
+        spaces.insert(0, vars(holder))
     return (value for space in spaces if (value := space.get(name, MISSING)) is not MISSING)
 
 

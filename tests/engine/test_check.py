@@ -284,7 +284,7 @@ async def test_reports_agree_with_real_runs(seed):
 
     def steer(offered):
         position = len(current_context.get().history) + 1
-        return wanted[position] if position < len(wanted) else rng.choice(offered.get("enum") or [offered["const"]])
+        return wanted[position] if position < len(wanted) else rng.choice(offered["enum"])
 
     for _ in range(60):
         flock, given = random_flock(rng, steer)

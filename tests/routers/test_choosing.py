@@ -1,8 +1,12 @@
+import json
+import math
+
 import pytest
 from support.agents import Py, choice, constant, prompt_of
 
 from flock import Flock, FlockAgent, RoutingError
 from flock.agents import HandoffAgent
+from flock.engine.chat import Reply
 from flock.routers import AgentRouter, DefaultRouter, LLMRouter
 from flock.testing import ScriptedModel
 
@@ -91,3 +95,23 @@ def test_any_agent_can_decide():
         run(AgentRouter(agent=constant("stubborn", **choice("nobody"))), [])
     _, (request,) = run(AgentRouter(agent=HandoffAgent(description="Prefer editors.")), [choice("editor")])
     assert "Prefer editors." in prompt_of(request)
+
+
+def test_confidence_comes_from_log_probabilities_where_there_are_any():
+    def token(text, chance=1.0, **others):
+        top = [{"token": other, "logprob": math.log(p)} for other, p in others.items()]
+        return {"token": text, "logprob": math.log(chance), "top_logprobs": top}
+
+    tokens = [token('{"next_agent": "'), token("wr", 0.2, w=0.1, editor=0.5, banana=0.2), token("iter"), token('",')]
+    reply = Reply(json.dumps(choice("writer", 0.99)), logprobs=tokens)
+    run_ = run(LLMRouter(), [reply])[0].run
+    assert (run_.status, run_.steps[0].hand_off.confidence) == ("unsure", 0.375)
+
+
+def test_the_embedded_model_routes_with_a_measured_confidence():
+    agents = [FlockAgent("desk", input="text", router=LLMRouter(allow_finish=False, confidence_threshold=0))]
+    agents += [Py("cook", description="Food and cooking."), Py("mechanic", description="Cars and engines.")]
+    flock = Flock(model="local/HuggingFaceTB/SmolLM2-135M-Instruct", agents=agents)
+    step = flock.run("desk", {"text": "How do I cook food?"}).run.steps[0]
+    stated = json.loads(step.effects[0].result.text)["confidence"]
+    assert step.hand_off.next_agent in ("cook", "mechanic") and 0 < step.hand_off.confidence != stated
