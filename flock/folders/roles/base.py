@@ -54,7 +54,7 @@ class Role(FlockAgent):
     description = ""
     role = ""
     pure = True
-    modules = (_NoteTurn(),)
+    modules: Sequence[FlockModule] = (_NoteTurn(),)
 
     @property
     def desk(self) -> Desk:

@@ -95,15 +95,15 @@ def _schema(choices: dict[str, list[str]]) -> Signature:
 
     def shape(name: str, **more: Any) -> Any:
         source = one_of(*choices["sources"])
-        return create_model(
-            name.title(),
-            shape=one_of(name),
-            sources=Annotated[list[source], Field(min_length=1, max_length=len(choices["sources"]))],  # type: ignore[valid-type]
-            output=one_of(*choices[name]),
-            task=Annotated[str, Field(min_length=2)],
+        parts: dict[str, Any] = {
+            "shape": one_of(name),
+            "sources": Annotated[list[source], Field(min_length=1, max_length=len(choices["sources"]))],  # type: ignore[valid-type]
+            "output": one_of(*choices[name]),
+            "task": Annotated[str, Field(min_length=2)],
             **more,
-            answer=one_of("status") | question,
-        )
+            "answer": one_of("status") | question,
+        }
+        return create_model(name.title(), **parts)
 
     fields = Annotated[list[Annotated[str, Field(min_length=1)]], Field(max_length=MAX_FIELDS)]
     plan = shape("map", fields=fields) | shape("reduce") | shape("table")
