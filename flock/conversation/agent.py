@@ -12,8 +12,10 @@ from flock.conversation.messages import Message, MessageHistory
 from flock.conversation.run import create_unique_id, current_run
 from flock.engine.agent import AnyAgent, FlockAgent
 from flock.engine.calls import finished_outputs
+from flock.engine.context import current_context
 from flock.engine.errors import FlockError, InputError, WiringError
 from flock.engine.evaluator import DeclarativeEvaluator
+from flock.engine.field import MISSING
 from flock.engine.prompts import as_text, user_content
 
 HIDDEN = "hidden_tests"
@@ -56,7 +58,7 @@ class Agent:
         conversation_id = conversation_id or create_unique_id(message_history.conversation_ids)
         turns = [] if initialize_conversation else self._turns(message_history, conversation_id)
         values, sources = self._read(task_data, message_history, dry_run)
-        agent, inputs = self._remembering(turns, values)
+        agent, inputs = self._remembering(turns, self._shadows() | values)
         system, asked = _prompt(agent, inputs)
 
         def add(kind: str, content: str, parents: list[str], metadata: dict[str, Any]) -> Message:
@@ -85,11 +87,10 @@ class Agent:
         """This agent's answered prompts since it last opened the conversation."""
         turns: list[Turn] = []
         for message in history.get_conversation(conversation_id):
-            if (message.message_creator, message.message_type) == (self.name, "response") and message.parents[
-                0
-            ] in history:
+            is_own = (message.message_creator, message.message_type) == (self.name, "response")
+            if is_own and message.parents and message.parents[0] in history:
                 prompt = history.get_message(message.parents[0])
-                if not prompt.metadata["turn"]:
+                if prompt.metadata.get("turn") == 0:
                     turns.clear()
                 turns.append((prompt, message))
         return turns
@@ -100,7 +101,10 @@ class Agent:
         """The inputs, and the ids of the messages that they came from."""
         values: dict[str, Any] = {}
         sources = []
-        for name in self.agent.input_signature.fields:
+        takes_all = (
+            self.agent.open_outputs and not self.agent.input_signature
+        )  # As a flow that declares no inputs does.
+        for name in [n for n in data if not n.startswith(HIDDEN)] if takes_all else self.agent.input_signature.fields:
             value, required = data.get(name), name in self.agent.required_inputs
             if isinstance(value, dict) and "value" in value and value.keys() <= {"value", "message_id"}:
                 sources.append(value.get("message_id", ""))
@@ -112,6 +116,15 @@ class Agent:
             elif required:
                 raise InputError(f"Agent {self.name!r} needs {name!r}. Its task_data has: {', '.join(data)}.")
         return copy.deepcopy(values), [source for source in dict.fromkeys(sources) if source in history]
+
+    def _shadows(self) -> dict[str, Any]:
+        """Defaults that keep the values of the flock around a flow from filling in for what `task_data` lacks."""
+        outer = current_context.get().state
+        return {
+            name: None if field.default is MISSING else field.default
+            for name, field in self.agent.input_signature.fields.items()
+            if name in outer and (field.default is not MISSING or field.nullable or field.annotation is Any)
+        }
 
     def _remembering(self, turns: list[Turn], values: dict[str, Any]) -> tuple[AnyAgent, dict[str, Any]]:
         """The agent and the inputs that put the earlier turns before the model."""
@@ -125,7 +138,7 @@ class Agent:
             return agent, values | {evaluator.turns_field: said}
         if turns and isinstance(evaluator, DeclarativeEvaluator):
             agent, evaluator = copy.copy(agent), copy.copy(evaluator)
-            evaluator.examples += tuple((asked.metadata["inputs"], answer.metadata) for asked, answer in turns)
+            evaluator.examples += tuple((asked.metadata.get("inputs", {}), answer.metadata) for asked, answer in turns)
             vars(agent)["evaluator"] = evaluator  # Assigning it would make every flock check itself again.
         return agent, values
 

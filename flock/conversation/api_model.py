@@ -12,11 +12,12 @@ from flock.conversation.messages import Message, MessageHistory
 from flock.core import Flock
 from flock.engine.agent import FlockAgent
 from flock.engine.definition import Declaration, Definition
-from flock.engine.errors import FlockError, InputError, WiringError, nearest, shorten
+from flock.engine.errors import AgentError, FlockError, InputError, WiringError, nearest, shorten
 from flock.engine.limits import Limits
 from flock.engine.results import Result, Run, require_answer
 from flock.engine.signature import as_dict
 from flock.engine.threads import run_blocking
+from flock.models.redaction import redact
 
 Sample = Mapping[str, Any] | BaseModel
 
@@ -57,6 +58,8 @@ class FlowAPIModel:
         flows: list[Any] = list(flow) if isinstance(flow, list | tuple) else [flow]
         if not flows or not all(isinstance(each, Flow) for each in flows):
             raise WiringError(f"FlowAPIModel takes an instance of Flow or a list of them, not {shorten(repr(flow))}.")
+        if unready := [type(each).__name__ for each in flows if "input_signature" not in vars(each)]:
+            raise WiringError(f"{unready[0]}.__init__ must call super().__init__().")
         if not isinstance(api_key, str | None):
             raise WiringError(f"api_key is text, not a {type(api_key).__name__}.")
         self.flock = Flock(agents=[_Player(flows, SecretStr(api_key or ""))], **options)
@@ -109,8 +112,16 @@ class _Player(FlockAgent):
 
     def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:  # type: ignore[override]
         flow = self._flows[inputs["flock.index"] % len(self._flows)]
-        run = flow._play(inputs["flock.sample"], self._api_key.get_secret_value() or None, inputs["flock.dry_run"])
-        return {"state": run.state, **run.history.to_dict()}
+        key = self._api_key.get_secret_value() or None
+        try:
+            run = flow._play(inputs["flock.sample"], key, inputs["flock.dry_run"])
+            return {"state": run.state, **run.history.to_dict()}
+        except Exception as error:
+            # The flow's own code is given the key, and its error goes into the journal.
+            if not key or isinstance(error, FlockError) or (masked := redact(str(error), [key])) == str(error):
+                raise
+            failure = AgentError(f"Agent {self.name!r} raised {type(error).__name__}: {masked}")
+        raise failure  # Outside the handler, so that no cause carries the key along.
 
     def declare_work(self, definition: Definition) -> Declaration:
         return sum((flow.declare_work(definition) for flow in self._flows), Declaration())

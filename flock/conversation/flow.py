@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Self
@@ -24,6 +25,11 @@ class Flow(FlockAgent):
     """
 
     description = ""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if inspect.iscoroutinefunction(cls._flow):
+            raise WiringError(f"{cls.__name__}._flow must be a plain `def`. Its agent calls need no `await`.")
 
     def _flow(self, sample: dict[str, Any], api_key: Any, dry_run: bool = False) -> None:
         """Call agents and update `self.state`, which starts out holding the sample.

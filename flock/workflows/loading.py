@@ -25,6 +25,9 @@ _SECTIONS = ("config", "tasks", "steps", "return_value")
 
 def load(workflow: Source) -> Workflow:
     """Takes a workflow or a builder, ours or Dria's, a dict, or the path of a JSON file."""
+    if isinstance(workflow, str) and workflow.lstrip().startswith("{") and not os.path.exists(workflow):
+        # Not quoted, since a tool's headers may hold a key.
+        raise WiringError("A workflow given as text is a file's path. For JSON text, pass json.loads(text).")
     if isinstance(workflow, str | os.PathLike):
         return _from_data(read_json(Path(workflow)), os.fspath(workflow))
     if isinstance(workflow, WorkflowBuilder):

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from flock.engine.context import FlockContext
 from flock.engine.errors import InputError
-from flock.engine.field import MISSING
 from flock.models.embeddings import Embedder
 from flock.workflows.enums import InputValueType, OutputType
 from flock.workflows.format import INPUT, RESULT, Input, InputValue, Output
@@ -39,11 +38,17 @@ def cache_keys(inputs: Iterable[Input]) -> list[str]:
 class Memory:
     """One step's access."""
 
-    def __init__(self, context: FlockContext, initial: Mapping[str, str | list[str]], embedder: Embedder) -> None:
+    def __init__(
+        self,
+        context: FlockContext,
+        initial: Mapping[str, str | list[str]],
+        stacks_only: Container[str],
+        embedder: Embedder,
+    ) -> None:
         self.context = context
         self.store = VectorStore(context, embedder)
         if not context.history:
-            self._start_with(initial)
+            self._start_with(initial, stacks_only)
 
     def stack(self, key: str) -> list[str] | None:
         items: list[str] | None = self.context.state.get(stack_name(key))
@@ -100,21 +105,20 @@ class Memory:
         return None if value is None else as_item(value)
 
     def _value_or_text(self, key: str) -> str:
-        value = self._read(key)
+        # A list that the run was given is in the state under its plain key too.
+        value = None if isinstance(self.context.state.get(key), list) else self._read(key)
         return (self.stack(key) or [key])[-1] if value is None else value
 
-    def _start_with(self, initial: Mapping[str, str | list[str]]) -> None:
+    def _start_with(self, initial: Mapping[str, str | list[str]], stacks_only: Container[str]) -> None:
         """What the run was given replaces the workflow's own. Doing this twice changes nothing."""
         state = self.context.state
-        lists = {key: value for key, value in self.context.draft.scope.input.items() if isinstance(value, list)}
-        for key, value in {**initial, **lists}.items():
-            if not isinstance(value, list):
+        given = {key: value for key, value in self.context.draft.scope.input.items() if value is not None}
+        for key, value in {**initial, **given}.items():
+            if isinstance(value, list) or key in stacks_only or isinstance(initial.get(key), list):
+                if items := value if isinstance(value, list) else [value]:
+                    state.setdefault(stack_name(key), [as_item(item) for item in items])
+            else:
                 state.setdefault(key, value)
-                continue
-            given = self.context.draft.scope.input.get(key, MISSING)
-            items = value if given is MISSING or key in lists else [given]
-            if items:
-                state.setdefault(stack_name(key), [as_item(item) for item in items])
 
 
 def _why_not(reference: InputValue) -> str:

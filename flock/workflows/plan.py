@@ -23,6 +23,9 @@ class Plan:
         self.initial_names = {stack_name(k) if isinstance(v, list) else k for k, v in self._initial.items()}
         self.own_names = {RESULT, *self.initial_names, *(variable_of(o) for t in workflow.tasks for o in t.outputs)}
         """The variables that the workflow can supply itself."""
+        read = {variable_of(reference): reference.key for reference in workflow.references()}
+        stacks = {key for name, key in read.items() if name == stack_name(key)}
+        self._stacks_only = stacks - read.keys() - self._initial.keys()
         self.from_caller = [
             name
             for task in self.graph.reachable()
@@ -33,4 +36,4 @@ class Plan:
         """Those that it cannot, and without which a task would fail for good."""
 
     def memory(self, context: FlockContext) -> Memory:
-        return Memory(context, self._initial, self._embedder)
+        return Memory(context, self._initial, self._stacks_only, self._embedder)

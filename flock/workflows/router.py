@@ -18,7 +18,7 @@ from flock.workflows.format import INPUT, Condition, Edge, Task
 from flock.workflows.memory import Memory, variable_of
 from flock.workflows.plan import Plan
 from flock.workflows.returning import RETURN_VALUE, return_value
-from flock.workflows.text import as_number, render
+from flock.workflows.text import as_number, canonical, render
 
 _ORDERINGS = {
     Expression.GREATER_THAN: operator.gt,
@@ -62,9 +62,13 @@ class EdgeRouter(FlockRouter):
         if any(route.outcome == "finish" for route in routes):
             read += self.plan.returned.references
         # Dria runs with these names missing, so the check only warns of one that nothing writes.
-        names = {name for reference in read if (name := variable_of(reference))} - {INPUT, *self.plan.from_caller}
-        unwritten = [declared.Condition(name, False, lambda _: None) for name in sorted(names - self.plan.own_names)]
-        return Declaration(routes=routes, conditions=unwritten)
+        supplied = {None, INPUT, *self.plan.from_caller, *self.plan.own_names}
+        keys = {reference.key for reference in read if variable_of(reference) not in supplied}
+        # A caller fills a stack under its plain key. The cache's key of that name does not fill it.
+        names = sorted(f"{key} (as a stack)" if key in self.plan.own_names else key for key in keys)
+        return Declaration(
+            routes=routes, conditions=[declared.Condition(name, False, lambda _: None) for name in names]
+        )
 
     def _route(self, target: str, label: str, skips_outputs: bool = False) -> Route:
         if not self.plan.graph.ends_at(target):
@@ -87,9 +91,9 @@ async def holds(condition: Condition, memory: Memory) -> bool:
     value, expected = render(await memory.resolve(condition.input)), condition.expected
     match condition.expression:
         case Expression.EQUAL:
-            return value.strip() == expected.strip()
+            return _equal(value, expected)
         case Expression.NOT_EQUAL:
-            return value.strip() != expected.strip()
+            return not _equal(value, expected)
         case Expression.CONTAINS:
             return expected in value
         case Expression.NOT_CONTAINS:
@@ -100,6 +104,11 @@ async def holds(condition: Condition, memory: Memory) -> bool:
             return await memory.store.has_similar(value)
     number = as_number(value)
     return number is not None and bool(_ORDERINGS[condition.expression](number, float(expected)))
+
+
+def _equal(value: str, expected: str) -> bool:
+    """A result that is JSON has been compacted, so a reply of `3.10` would otherwise never equal "3.10"."""
+    return value.strip() in (expected.strip(), canonical(expected))
 
 
 def _spelled(condition: Condition) -> str:

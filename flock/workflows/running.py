@@ -90,7 +90,15 @@ def run_input(workflow: Workflow, input: Any, memory: Mapping[str, Any]) -> dict
         for key in memory:
             if key not in known:
                 raise InputError(f"The workflow never reads {key!r}. {nearest(key, known)}")
-    return {**memory} if input is None else {**memory, INPUT: as_item(input)}
+    values = {key: _as_text(key, value) for key, value in memory.items() if value is not None}
+    return values if input is None else {**values, INPUT: _as_text("input", [input])[0]}
+
+
+def _as_text(key: str, value: Any) -> Any:
+    try:
+        return [as_item(item) for item in value] if isinstance(value, list | tuple) else as_item(value)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The value of {key!r} is neither text nor JSON data: {error}") from None
 
 
 def missing_from(values: Mapping[str, Any], flock: Flock) -> list[str]:

@@ -163,3 +163,13 @@ def test_mistakes_are_named() -> None:
         coding_flock("Debugging")
     with pytest.raises(WiringError, match="Did you mean 'code_fixing_agent'"):
         DirectCodingFlow({"code_agent": code_writer(), "code_fixer_agent": code_writer()})
+
+
+def test_the_fixing_loop_takes_agents_that_are_not_wrapped(direct: Any) -> None:
+    agents = {
+        "code_agent": Agent(code_writer()),
+        "code_fixing_agent": code_writer(),
+        "code_testing_agent": CodeTester(),
+    }
+    [state] = FlowAPIModel(direct(agents), model=ScriptedModel([WRONG, RIGHT])).run([PROBLEM])
+    assert state["code"]["value"] == RIGHT

@@ -244,3 +244,48 @@ def test_history() -> None:
 def test_mistakes_are_named(mistake: Any, message: str) -> None:
     with pytest.raises(FlockError, match=message):
         mistake()
+
+
+def test_an_agent_reads_its_task_data_and_not_the_flock_around_it() -> None:
+    agent = Agent("a", prompt="{{ topic }}{% if notes %} {{ notes }}{% endif %}", input="topic")
+    flock = Flock(agents=[talk(agent).as_agent(input="topic", output="reply")], model=ScriptedModel(echo))
+    assert flock.run(input={"topic": "tea", "notes": "private"}).reply == "tea"
+
+
+def test_a_flow_calls_another() -> None:
+    inner = Agent(talk(poet()).as_agent("inner"))
+    [state] = FlowAPIModel(talk(inner), model=ScriptedModel(echo)).run([{"topic": "tea"}])
+    assert state["reply"]["value"] == "Write on tea."
+
+
+def test_a_turn_added_by_hand_is_remembered() -> None:
+    class Seeded(Flow):
+        def _flow(self, sample: dict[str, Any], api_key: str, dry_run: bool = False) -> None:
+            history = self.message_history
+            common: dict[str, Any] = {"message_creator": "a", "conversation_id": "c"}
+            history.add_message(Message(content="unasked", message_type="response", **common))
+            asked = history.add_message(Message(content="Q", message_type="prompt", **common))
+            history.add_message(Message(content="A", message_type="response", parents=[asked.message_id], **common))
+            Agent("a", prompt="Go on.")({}, history, "c")
+
+    FlowAPIModel(Seeded(), model=(model := ScriptedModel(echo))).run([{}])
+    assert said(model, 0) == ["Q", "A", "Go on."]
+
+
+def test_the_key_is_masked_in_a_flows_own_error(tmp_path: Path) -> None:
+    class Leaky(Flow):
+        def _flow(self, sample: dict[str, Any], api_key: str, dry_run: bool = False) -> None:
+            raise ValueError(f"refused ?key={api_key}")
+
+    [state] = FlowAPIModel(Leaky(), api_key="hunter2hunter2", journal=tmp_path / "j.db").run([{}])
+    assert "ValueError: refused" in str(state.error) and "hunter2" not in str(state.error)
+    assert not any(b"hunter2" in path.read_bytes() for path in tmp_path.iterdir() if path.is_file())
+
+
+def test_a_flow_that_could_not_run_is_refused() -> None:
+    async def _flow(self: Flow, sample: Any, api_key: str, dry_run: bool = False) -> None: ...
+
+    with pytest.raises(WiringError, match="plain `def`"):
+        type("Waiting", (Flow,), {"_flow": _flow})
+    with pytest.raises(WiringError, match=r"super\(\)"):
+        FlowAPIModel(type("Forgetful", (Flow,), {"__init__": lambda self: None})())

@@ -95,3 +95,11 @@ def test_humaneval_references_pass_and_empty_bodies_fail() -> None:
     assert benchmark["check_tester"](problems) == (11, 0)
     assert benchmark["as_sample"](problems[0])["public_tests"][0].endswith("([1.0, 2.0, 3.0], 0.5) == False")
     assert benchmark["wilson"](10, 40) == pytest.approx((0.1419, 0.4019), abs=1e-4)
+
+
+@pytest.mark.parametrize("ending", ["", 'if __name__ == "__main__":\n    check(add)'])
+def test_a_test_that_never_runs_its_checks_is_refused(ending: str) -> None:
+    defined = "META = {}\ndef check(candidate):\n    assert candidate(1, 2) == 3\n"
+    with pytest.raises(InputError, match="any code would pass"):
+        CodeTester().test("add = max", {"public_tests": defined + ending})
+    assert not CodeTester().test("add = max", {"public_tests": defined + "check(add)"})["all_tests_passed"]

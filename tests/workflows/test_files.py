@@ -159,3 +159,15 @@ def test_the_command(tmp_path, monkeypatch):
         resumed = flockctl("resume", "w.json", json.loads(failed.stdout)["run_id"])
     assert server.requests[1]["messages"][0]["content"] == "hi 1 z"
     assert resumed.exit_code == 0 and json.loads(resumed.stdout)["return_value"] == "done"
+
+
+def test_the_command_shows_only_the_return_value(tmp_path):
+    (tmp_path / "w.json").write_text(json.dumps(file(task("a", "hi", operator="sample"))))
+    row = json.loads(CliRunner().invoke(main, ["workflow", str(tmp_path / "w.json"), "--no-journal"]).stdout)
+    assert row["return_value"] == "hi" and "__result" not in row
+
+
+def test_json_text_in_place_of_a_path_is_not_echoed():
+    with pytest.raises(WiringError, match=r"json\.loads") as raised:
+        load(json.dumps(file(task("a", "secret"))))
+    assert "secret" not in str(raised.value)

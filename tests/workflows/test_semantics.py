@@ -233,3 +233,33 @@ def test_the_step_cache_reuses_what_did_not_change(tmp_path):
 def test_drias_model_names():
     assert to_flock(file(task("a")), Model.GPT4O).model == "openai/gpt-4o"
     assert to_flock(file(task("a")), Model.LLAMA3_1_8B).model == "ollama_chat/llama3.1:latest"
+
+
+@pytest.mark.parametrize("reply", ["3.10", '{"ok": true}', "[1, 2]"])
+def test_a_reply_in_json_equals_its_own_text(reply):
+    condition = {"input": ref("read", "r"), "expression": "Equal", "expected": reply, "target_if_not": "nowhere"}
+    steps = [{"source": "a", "target": "_end", "condition": condition}]
+    workflow = file(task("a", outputs=[out("write", "r")]), steps=steps)
+    assert json.loads(run(workflow, model=ScriptedModel([reply]))) == json.loads(reply)
+
+
+@pytest.mark.parametrize(("value", "text"), [("x", "x \n"), (["x", 1], "x \n1 \n"), (("x",), "x \n")])
+def test_the_caller_fills_a_stack_that_the_workflow_lacks(value, text):
+    assert run(file(task("a", "{s}", [given("s", "get_all")])), model=echo(), memory={"s": value}) == text
+
+
+def test_the_check_names_a_stack_by_its_key():
+    flock = to_flock(file(task("a", "{s}", [given("s", "pop")])), echo())
+    assert "looks for 's'," in str(flock.check())
+    assert not flock.check(input_fields=["s"]).warnings
+    mixed_up = to_flock(file(task("a", "{s}", [given("s", "pop")]), memory={"s": "cached"}), echo())
+    assert "looks for 's (as a stack)'," in str(mixed_up.check())
+
+
+@pytest.mark.parametrize("value", [object(), float("nan")])
+def test_a_value_that_is_not_data_is_refused(value):
+    workflow = file(task("a", "{k}", [given("k")]), memory={"k": "x"})
+    with pytest.raises(InputError, match="'input' is neither text nor JSON"):
+        run(workflow, value, echo())
+    with pytest.raises(InputError, match="'k' is neither text nor JSON"):
+        run(workflow, model=echo(), memory={"k": value})

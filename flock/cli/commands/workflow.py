@@ -4,14 +4,21 @@ import click
 
 from flock.cli.options import Target, runs_a_flock, set_option
 from flock.cli.output import tell
+from flock.cli.results import Layout, Row
 from flock.cli.single import see_through
+from flock.core.batch import Outcome
 from flock.core.launch import new_id
 from flock.engine.errors import InputError
 from flock.engine.results import Result
 from flock.workflows import load
-from flock.workflows.format import INPUT
+from flock.workflows.format import INPUT, RESULT
 from flock.workflows.running import missing_from, run_input
 from flock.workflows.text import parsed
+
+
+class _ReturnValueOnly(Layout):
+    def row(self, outcome: Outcome) -> Row:
+        return {name: value for name, value in super().row(outcome).items() if name != RESULT}
 
 
 @click.command("workflow")
@@ -33,7 +40,7 @@ def command(target: Target, input: str | None, sets: dict[str, str]) -> None:
         tell(*(f"Warning: task {s.agent!r} took its fallback after {s.error}" for s in result.run.steps if s.error))
         return result
 
-    see_through(target, work, run_id)
+    see_through(target, work, run_id, layout=_ReturnValueOnly())
 
 
 command.params[0].metavar = "FILE.json"

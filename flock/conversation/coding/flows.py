@@ -10,7 +10,7 @@ from flock.conversation.coding.report import complete_setup
 from flock.conversation.coding.tester import NO_CODE
 from flock.conversation.flow import Flow
 from flock.conversation.run import create_unique_id
-from flock.engine.agent import AnyAgent
+from flock.engine.agent import AnyAgent, FlockAgent
 from flock.engine.errors import WiringError, nearest
 from flock.engine.log import log
 
@@ -44,8 +44,8 @@ class CodingFlow(Flow):
                 return
             self._ask(fixer, conversation_id, api_key, dry_run)
 
-    def _ask(self, agent: Agent, conversation_id: str | None, api_key: str | None, dry_run: bool) -> None:
-        history = self.message_history
+    def _ask(self, agent: Agent | AnyAgent, conversation_id: str | None, api_key: str | None, dry_run: bool) -> None:
+        history, agent = self.message_history, Agent(agent) if isinstance(agent, FlockAgent) else agent
         data = {**self.state, "debugging_setup": self.debugging_setup} if self.debugging_setup else self.state
         response = agent(data, history, conversation_id, api_key=api_key, dry_run=dry_run)["response_message"]
         self._update_state(history, parents=[response.message_id], **response.metadata)

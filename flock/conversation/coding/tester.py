@@ -36,6 +36,17 @@ class _Tests(BaseModel):
                 raise ValueError(f"not Python: {error}") from None
         return given
 
+    @field_validator("assertions")
+    @classmethod
+    def _runs_something(cls, given: list[str] | str | None) -> list[str] | str | None:
+        for source in [given] if isinstance(given, str) else given or ():
+            if _is_never_run(ast.parse(source)):
+                raise ValueError(
+                    "a test only defines its checks, so any code would pass. End it with a call such as "
+                    "`check(my_function)`, outside any `__main__` block"
+                )
+        return given
+
     def cases(self, sandbox: Sandbox, code: str) -> list[Callable[[], CaseResult]]:
         tests = [self.assertions] if isinstance(self.assertions, str) else self.assertions or []
         return [
@@ -96,6 +107,18 @@ class CodeTester(FlockAgent):
 
     def declare_work(self, definition: Definition) -> Declaration:
         return Declaration()
+
+
+def _is_never_run(test: ast.Module) -> bool:
+    """Whether all that it has to check with lies in definitions, or in a `__main__` block."""
+    dormant = [
+        node
+        for node in test.body
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
+        or (isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'")
+    ]
+    run = (inner for node in test.body if node not in dormant for inner in ast.walk(node))
+    return bool(dormant) and not any(isinstance(node, ast.Assert | ast.Call | ast.Raise) for node in run)
 
 
 def _read_tests(problem: Mapping[str, Any], kind: str) -> _Tests:
