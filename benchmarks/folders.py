@@ -19,6 +19,7 @@ from typing import Any
 from flock import Model
 from flock.engine.chat import OnText, Reply, Request
 from flock.folders import run_flow
+from flock.folders.roles.orchestrator import SHAPES
 
 OUTPUTS = {"map": "{stem}.md", "reduce": "report.md"}
 
@@ -26,7 +27,7 @@ OUTPUTS = {"map": "{stem}.md", "reduce": "report.md"}
 class Instant(Model):
     def __init__(self, shape: str) -> None:
         super().__init__("openai/instant")
-        plan = {"shape": shape, "sources": ["docs/"], "output": OUTPUTS[shape], "task": "Summarise."}
+        plan = {"shape": SHAPES[shape], "sources": ["docs/"], "output": OUTPUTS[shape], "task": "Summarise."}
         self.plan = json.dumps({"plan": plan | {"fields": [], "answer": "status"}})
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:

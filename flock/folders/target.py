@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import csv
+import io
 import os
 from collections import Counter
 from collections.abc import Collection
@@ -14,6 +16,7 @@ from flock.folders.ledger import Entry, Ledger, Origin
 from flock.folders.plan import PLACEHOLDER, SUFFIX, TARGET, stays_inside
 from flock.folders.result import FlowResult
 from flock.folders.sources.base import digest_of_bytes
+from flock.tables.writing import _SEPARATORS, _cell
 
 
 class Target:
@@ -50,7 +53,7 @@ class Target:
         raise InputError(f"{TARGET}/{path} {whose}, so it is left alone. Move or delete it.")
 
     def write(self, path: str, text: str, origin: Origin, calls: int) -> None:
-        data = f"{text}\n".encode(errors="replace")
+        data = _as_file(path, text).encode(errors="replace")
         old, new = self.require_writable(path), digest_of_bytes(data)
         if new != old:
             # Claimed first, so that after a crash either content is known to be ours.
@@ -96,6 +99,15 @@ def output_paths(pattern: str, names: Collection[str]) -> dict[str, str]:
         uses = Counter(paths.values())
         paths |= {name: path_of(name, whole=True) for name, path in paths.items() if uses[path] > 1}
     return paths
+
+
+def _as_file(path: str, text: str) -> str:
+    """A spreadsheet must not run what a model wrote as a formula."""
+    if not (separator := _SEPARATORS.get(Path(path).suffix.lower())):
+        return f"{text}\n"
+    rows = csv.reader(io.StringIO(text, newline=None), delimiter=separator)
+    csv.writer(file := io.StringIO(), delimiter=separator).writerows(map(_cell, row) for row in rows)
+    return file.getvalue()
 
 
 def _template(pattern: str) -> str:

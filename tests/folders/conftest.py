@@ -12,6 +12,7 @@ from support.servers import KEY, OpenAIServer, answer
 
 from flock.cli import main
 from flock.folders import run_flow
+from flock.folders.roles.orchestrator import SHAPES
 
 EXAMPLES = Path(__file__).parents[2] / "examples/flows"
 PROMPTS = {"map": "Summarise `docs/`: `a.md` becomes `a.summary.md`.", "reduce": "Sum `docs/` up in `out/report.md`."}
@@ -71,7 +72,7 @@ class Flow:
             offered = schema["$defs"][self.plan["shape"].title()]["properties"]
             sources, output = (p.get("enum") or [p["const"]] for p in (offered["sources"]["items"], offered["output"]))
             plan = {"sources": sources, "output": output[0], "task": "Do it.", "fields": [], "answer": "status"}
-            return {"plan": plan | self.plan}
+            return {"plan": plan | self.plan | {"shape": SHAPES[self.plan["shape"]]}}
         if (reply := self.intercept(text)) is not None:
             return reply
         labelled = dict(re.findall(r"(?m)^(?!File)([\w ]+): (.*)", text))

@@ -106,3 +106,10 @@ def test_a_missing_extra_gives_the_install_command(flow, monkeypatch):
 def test_splitting_loses_nothing(text, room):
     pieces = list(split(text, room))
     assert "".join(pieces) == text and all(0 < len(piece.encode()) <= room for piece in pieces)
+
+
+def test_json_with_no_named_fields_is_up_to_the_model(flow):
+    flow.create("map", {"a.txt": "Cheese."}, "Convert `docs/` to `out/*.json`.")
+    flow.intercept = lambda text: {"json_object": {"food": ["Käse"]}}
+    flow.run()
+    assert flow.outputs() == {"a.json": '{\n  "food": [\n    "Käse"\n  ]\n}\n'}

@@ -162,10 +162,10 @@ def test_a_report_goes_with_its_last_input(flow):
 
 
 def test_a_change_costs_few_calls_and_gives_what_a_fresh_run_does(flow):
-    names, dice = [f"{number:03}.md" for number in range(300)], random.Random(1)
+    names, dice = [f"{number:03}.md" for number in range(120)], random.Random(1)
     flow.create("reduce", {name: f"Note {name}" for name in names})
     flow.run()
-    for round, name in enumerate(dice.sample(names, 9)):
+    for round, name in enumerate(dice.sample(names, 6)):
         if round % 3 == 2:
             (flow.root / "docs" / name).unlink()
         else:

@@ -81,3 +81,10 @@ def test_a_busy_or_damaged_state_is_named(flow):
         flow.run()
     with pytest.raises(FlockError, match="cannot be used"):
         flow.run()
+
+
+def test_a_csv_output_holds_no_formula(flow):
+    flow.create("reduce", {"a.md": "Apples."}, "List `docs/` in `out/all.csv`.")
+    flow.intercept = lambda text: 'name,price\n"=SUM(1,2)",-3'
+    flow.run()
+    assert flow.outputs() == {"all.csv": 'name,price\n"\'=SUM(1,2)",-3\n'}

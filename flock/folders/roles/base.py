@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -77,6 +78,10 @@ class Role(FlockAgent):
     def outputs(self, **values: Any) -> dict[str, Any]:
         draft = self.context.draft
         return values | {"calls": _calls(draft.effects, draft.children)}
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
 
 
 def _calls(effects: Sequence[Effect], children: Sequence[Step]) -> int:

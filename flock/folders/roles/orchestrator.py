@@ -13,36 +13,57 @@ from flock.folders.plan import MAX_FIELDS, Plan
 from flock.folders.prompt import Prompt
 from flock.folders.roles.base import Role
 
+# A small model picks by the sense of the words, and follows examples better than rules.
+SHAPES = {"map": "one output per file", "reduce": "one result from all files", "table": "choose columns from the data"}
 _INSTRUCTIONS = """\
 Plan a job over folders of files. Reply with JSON.
-shape: "map" for one output per file; "reduce" for one result from all files; "table" for one JSON object per file, \
-if its columns are to be chosen from the data.
 task: all that the request says about the content, in its words, without folders and file names.
 fields: the JSON keys that the request names, if any.
 answer: "status" if it only wants to hear that the job is done, or the columns; else {"question": what it asks}."""
-
-# A small model follows examples better than rules.
 _EXAMPLES: list[tuple[str, dict[str, Any]]] = [
     (
-        "Translate each letter in `mail/` into French. Save it in `out/`: `x.txt` becomes `x.fr.txt`. Say when done.",
-        {"shape": "map", "sources": ["mail/"], "output": "{stem}.fr.txt"}
-        | {"task": "Translate the letter into French.", "fields": [], "answer": "status"},
-    ),
-    (
-        "Read the reviews in `shop/` and list the praise and the complaints in `out/all.md`, under the headings "
-        "Good and Bad. Answer with a short status.",
-        {"shape": "reduce", "sources": ["shop/"], "output": "all.md"}
-        | {"task": "List the praise and the complaints, under the headings Good and Bad.", "answer": "status"},
-    ),
-    (
-        "Make a JSON record of each form in `forms/`. Pick the columns from the data, and tell me which.",
-        {"shape": "table", "sources": ["forms/"], "output": "{stem}.json"}
-        | {"task": "Make a JSON record of the form.", "answer": "status"},
-    ),
-    (
         "For each CV in `cvs/`, write JSON with `name` and `city`. Who lives in Oslo?",
-        {"shape": "map", "sources": ["cvs/"], "output": "{stem}.json"}
-        | {"task": "Give the name and city.", "fields": ["name", "city"], "answer": {"question": "Who lives in Oslo?"}},
+        {
+            "shape": SHAPES["map"],
+            "sources": ["cvs/"],
+            "output": "{stem}.json",
+            "task": "Give the name and city.",
+            "fields": ["name", "city"],
+            "answer": {"question": "Who lives in Oslo?"},
+        },
+    ),
+    (
+        "Describe each letter under `mail/` in ten words.\nIn `out/`, `x.txt` becomes `x.brief.txt`.\nSay when done.",
+        {
+            "shape": SHAPES["map"],
+            "sources": ["mail/"],
+            "output": "{stem}.brief.txt",
+            "task": "Describe the letter in ten words.",
+            "fields": [],
+            "answer": "status",
+        },
+    ),
+    (
+        "Read the reviews in `shop/` and write `out/all.md`.\n"
+        "List the praise under Good and the complaints under Bad.\nAnswer with a short status.",
+        {
+            "shape": SHAPES["reduce"],
+            "sources": ["shop/"],
+            "output": "all.md",
+            "task": "List the praise under Good and the complaints under Bad.",
+            "answer": "status",
+        },
+    ),
+    (
+        "Make a JSON record of each form under `forms/`: `f.txt` becomes `f.txt.json`.\n"
+        "Pick the columns from the data.\nAnswer with the columns.",
+        {
+            "shape": SHAPES["table"],
+            "sources": ["forms/"],
+            "output": "{name}.json",
+            "task": "Make a JSON record of the form.",
+            "answer": "status",
+        },
     ),
 ]
 
@@ -65,18 +86,19 @@ class Orchestrator(Role):
 
 
 def choices_in(prompt: Prompt) -> dict[str, list[str]]:
-    """The sources that a plan may name, and each shape's outputs."""
+    """The sources that a plan may name, and each shape's outputs. A shape with none is not offered."""
     as_text, as_json = (f"{prompt.subfolder}{{stem}}.{suffix}" for suffix in ("md", "json"))
     return {
         "sources": list(prompt.places),
         "map": prompt.patterns or [as_text, as_json],
-        "reduce": prompt.files or [""],
-        "table": prompt.patterns or [as_json],
+        "reduce": prompt.files or ([] if prompt.patterns else [""]),
+        "table": [pattern for pattern in prompt.patterns or [as_json] if pattern.endswith(".json")],
     }
 
 
 def plan_of(choice: dict[str, Any], prompt: Prompt) -> Plan:
     settled = {
+        "shape": next(name for name, words in SHAPES.items() if words == choice["shape"]),
         "sources": tuple(dict.fromkeys(place for label, place in prompt.places.items() if label in choice["sources"])),
         "task": choice["task"].strip(),
         "fields": tuple(dict.fromkeys(choice.get("fields", ()))) if choice["output"].endswith(".json") else (),
@@ -96,7 +118,7 @@ def _schema(choices: dict[str, list[str]]) -> Signature:
     def shape(name: str, **more: Any) -> Any:
         source = one_of(*choices["sources"])
         parts: dict[str, Any] = {
-            "shape": one_of(name),
+            "shape": one_of(SHAPES[name]),
             "sources": Annotated[list[source], Field(min_length=1, max_length=len(choices["sources"]))],  # type: ignore[valid-type]
             "output": one_of(*choices[name]),
             "task": Annotated[str, Field(min_length=2)],
@@ -106,5 +128,8 @@ def _schema(choices: dict[str, list[str]]) -> Signature:
         return create_model(name.title(), **parts)
 
     fields = Annotated[list[Annotated[str, Field(min_length=1)]], Field(max_length=MAX_FIELDS)]
-    plan = shape("map", fields=fields) | shape("reduce") | shape("table")
+    plan = shape("map", fields=fields)
+    for name in ("reduce", "table"):
+        if choices[name]:
+            plan |= shape(name)
     return Signature.of(create_model("Choice", plan=plan))

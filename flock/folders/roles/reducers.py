@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +12,7 @@ from flock.engine.prompts import answer_format
 from flock.engine.signature import Signature
 from flock.folders.content import size, split
 from flock.folders.plan import Plan
-from flock.folders.roles.base import Role
+from flock.folders.roles.base import Role, as_json
 
 _GAP = "\n\n"
 _MERGE = (
@@ -56,7 +55,7 @@ class Concluder(Role):
     async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
         reply = await self.ask(joined(inputs["notes"]), self.form)
         given = reply.parsed or {"file": reply.text, "answer": reply.text}
-        text = given["file"] if isinstance(given["file"], str) else json.dumps(given["file"], indent=2)
+        text = given["file"] if isinstance(given["file"], str) else as_json(given["file"])
         return self.outputs(text=text.strip(), answer=given.get("answer", "").strip())
 
 

@@ -12,9 +12,10 @@ from flock.engine.signature import Signature
 from flock.engine.threads import in_thread
 from flock.folders.content import Part, Reading, message_parts
 from flock.folders.plan import Plan
-from flock.folders.roles.base import Role
+from flock.folders.roles.base import Role, as_json
 from flock.folders.roles.reducers import condense, joined
 
+_WHOLE = "json_object"  # The one field of a reply whose keys are up to the model.
 _RESULT = "Do this task for the file that you are given. Reply with the result alone.\n\nTask: "
 _NOTES = (
     "Take brief notes on the file that you are given. Note only what it says, and only what this task needs. "
@@ -41,7 +42,7 @@ class Reader(Role):
 
 
 class Worker(Reader):
-    """Gives one file's output, or with no `form` and the instructions for notes, its notes."""
+    """Gives one file's output, or the notes on it."""
 
     role = "worker"
     input = "document: dict[str, str]"
@@ -70,7 +71,7 @@ class Worker(Reader):
         if self.form is None:
             return self.outputs(text=reply.text.strip())
         record = reply.parsed[_WHOLE] if _WHOLE in self.form.fields else reply.parsed
-        return self.outputs(text=json.dumps(record, indent=2, ensure_ascii=False))
+        return self.outputs(text=as_json(record))
 
     async def _notes_on(self, name: str, parts: list[Part]) -> list[str]:
         labelled = {f"{name}, part {number}": part for number, part in enumerate(parts, 1)}
@@ -87,9 +88,6 @@ class Worker(Reader):
 class PartWorker(Worker):
     async def parts_of(self, document: dict[str, str]) -> list[Part]:
         return [self.desk.parts[document["name"]]]
-
-
-_WHOLE = "json_object"
 
 
 def _form(plan: Plan) -> Signature | None:
