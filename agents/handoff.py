@@ -14,12 +14,13 @@ from flock.engine.agent import AnyAgent, FlockAgent
 from flock.engine.chat import Message
 from flock.engine.completion import complete
 from flock.engine.context import FlockContext
+from flock.engine.conversation import turns_seen_by
 from flock.engine.definition import ModelChoice
-from flock.engine.errors import OutputError, ReplyError, RoutingError
+from flock.engine.draft import Draft
+from flock.engine.errors import OutputError, ReplyError, RoutingError, shorten
 from flock.engine.evaluator import DeclarativeEvaluator
 from flock.engine.field import Field
-from flock.engine.prompts import user_content
-from flock.engine.scope import Draft
+from flock.engine.prompts import as_text, user_content
 from flock.engine.signature import Signature
 
 __all__ = ["HandoffAgent"]
@@ -31,7 +32,7 @@ _FORMAT = (
     "Answer with a JSON object: next_agent (one of those names), confidence (from 0 to 1) "
     "and reasoning (one short sentence)."
 )
-_HISTORY_SHOWN = 20
+_HISTORY_SHOWN, _TURNS_SHOWN = 20, 3
 
 
 def situation(agent: AnyAgent, result: dict[str, Any], offer: dict[str, str], context: FlockContext) -> dict[str, Any]:
@@ -58,6 +59,14 @@ async def decide(
     if facts["history"] or facts["result"]:
         shown["Agents that have already run"] = ", ".join([*facts["history"], facts["current_agent"]])
     embedded = draft.scope.definition.model_for(model or draft.agent.model).name.startswith("local/")
+    if turns := turns_seen_by(draft):
+        recent = [
+            f"{m['role']}: {shorten(as_text(m['content']))}"
+            for turn in turns[-_TURNS_SHOWN:]
+            for m in turn
+            if m["role"] != "tool" and m["content"]
+        ]
+        shown = {"The conversation so far": "\n".join(recent)} | shown
     messages: list[Message] = [
         {"role": "system", "content": f"{instructions}\n\n{choices}\n\n{_FORMAT}"},
         *(_worked_examples(offer) if embedded else ()),

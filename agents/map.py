@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from types import GenericAlias
 from typing import Any
 
 from flock.engine.agent import AnyAgent, FlockAgent
 from flock.engine.calls import call, fan_out, finished_outputs
+from flock.engine.check.types import converts_by_hand
 from flock.engine.definition import Declaration, Definition
-from flock.engine.errors import FlockError, LimitError, WiringError, stops_the_run
+from flock.engine.errors import FlockError, LimitError, WiringError, nearest, stops_the_run
 from flock.engine.field import Field
 from flock.engine.signature import Signature
 
@@ -38,6 +40,8 @@ class MapAgent(FlockAgent):
     ) -> None:
         self.agent = as_child(agent)
         needed = [] if isinstance(self.agent, str) else self.agent.required_inputs
+        if not item and len(needed) > 1 and "item" not in needed:
+            raise WiringError(f"MapAgent {name!r}: say with item= which of {', '.join(needed)} gets the items.")
         self.item = item or ("item" if "item" in needed or not needed else needed[0])
         self.over, self.into, self.errors_into = over, into, errors_into
         self.concurrency, self.max_items = concurrency, max_items
@@ -51,13 +55,14 @@ class MapAgent(FlockAgent):
         if self.max_items is not None and len(items) > self.max_items:
             message = f"{self.name!r} got {len(items):,} items in {self.over!r}, above max_items={self.max_items}."
             raise LimitError(message, limit="max_items")
-        address = draft.next_address()
+        address = draft.next_address(self.name)
 
         async def run_item(index: int) -> dict[str, Any] | str:
             try:
                 return finished_outputs(await call(draft, self.agent, {self.item: items[index]}, f"{address}/{index}"))
             except FlockError as error:
                 if self.errors_into and not stops_the_run(error) and not error.affects_all:
+                    draft.record_failures()
                     return f"{type(error).__name__}: {error}"
                 error.args = (f"In {self.name!r}, item {index} of {self.over!r}: {error}",)
                 raise
@@ -70,7 +75,16 @@ class MapAgent(FlockAgent):
         return outputs
 
     def declare_work(self, definition: Definition) -> Declaration:
-        return Declaration.of_call(definition, self.agent, {self.item: Any}, self.max_items)
+        declared = Declaration.of_call(definition, self.agent, {self.item: Any}, self.max_items)
+        for child in (called.start for called in declared.children):
+            fields = child.input_signature.fields
+            if self.item in fields and not (self.errors_into or converts_by_hand(child.input_signature.model)):
+                declared.expects = {self.over: GenericAlias(list, fields[self.item].annotation)}
+            elif self.item not in fields and fields and child.model_backed and not (child.router or child.tools):
+                declared.faults.append(
+                    f"{child.name!r} never reads the item {self.item!r}. {nearest(self.item, fields)}"
+                )
+        return declared
 
 
 def as_child(given: Any) -> str | AnyAgent:

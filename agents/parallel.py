@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from flock.agents.map import as_child
-from flock.engine.agent import FlockAgent
+from flock.engine.agent import AnyAgent, FlockAgent
 from flock.engine.calls import call, fan_out, finished_outputs
 from flock.engine.definition import Declaration, Definition
 from flock.engine.errors import OutputError, WiringError
@@ -27,17 +27,13 @@ class ParallelAgent(FlockAgent):
         self.agents = [as_child(agent) for agent in agents]
         known = [agent for agent in self.agents if not isinstance(agent, str)]
         inputs = {needed: Field(needed, typed=False) for agent in known for needed in agent.required_inputs}
-        owners: dict[str, str] = {}
-        outputs = []
-        for agent in known:
-            # A branch that hands off ends with another agent's outputs.
-            unsure = bool(agent.handoff_router or agent.handoffs)
-            for output, field in agent.output_signature.fields.items():
-                if output in owners:
-                    raise WiringError(_collision(name, output, owners[output], agent.name))
-                owners[output] = agent.name
-                optional = unsure or output not in agent.output_signature.always_present
-                outputs.append(replace(field, optional=optional, default=MISSING))
+        if collision := _declared_collision(name, known):
+            raise WiringError(collision)
+        outputs = [
+            replace(field, optional=output not in agent.output_signature.always_present, default=MISSING)
+            for agent in filter(_ends_its_branch, known)
+            for output, field in agent.output_signature.fields.items()
+        ]
         super().__init__(name, input=Signature(inputs.values()), output=Signature(outputs), **options)
 
     async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
@@ -55,11 +51,27 @@ class ParallelAgent(FlockAgent):
 
     def declare_work(self, definition: Definition) -> Declaration:
         declared = sum((Declaration.of_call(definition, agent, {}) for agent in self.agents), Declaration())
+        branches = [call.start for call in declared.children]
+        declared.faults += filter(None, [_declared_collision(self.name, branches)])
         declared.writes_anything = any(
-            isinstance(agent, str) or agent.handoff_router or agent.handoffs or agent.open_outputs
-            for agent in self.agents
+            not _ends_its_branch(a) or a.open_outputs or a not in self.agents for a in branches
         )
         return declared
+
+
+def _ends_its_branch(agent: AnyAgent) -> bool:
+    """A branch that hands off gives another agent's outputs, which are compared when it has run."""
+    return not (agent.handoff_router or agent.handoffs)
+
+
+def _declared_collision(name: str | None, agents: Iterable[AnyAgent]) -> str | None:
+    owners: dict[str, str] = {}
+    for agent in filter(_ends_its_branch, agents):
+        for output in agent.output_signature.fields:
+            if output in owners:
+                return _collision(name, output, owners[output], agent.name)
+            owners[output] = agent.name
+    return None
 
 
 def _collision(name: str | None, output: str, first: str, second: str) -> str:

@@ -5,6 +5,7 @@ flockctl run examples/triage.py --inputs examples/messages.csv
 """
 
 import re
+from typing import Literal
 
 from pydantic import BaseModel, Field
 
@@ -22,44 +23,57 @@ TOPICS = {
     "account": "Opening or closing an account, identity checks, passcodes and personal details.",
 }
 
-# An imaginary bank's approved answers. A small model follows worked examples far better than a list of facts.
-APPROVED = {
+# An imaginary bank's handbook: for each issue, a typical message and the approved answer.
+HANDBOOK = {
     "cards": {
-        "How do I get or activate a card?": "Order or activate any physical or virtual card in the app, under Cards.",
-        "When will my card arrive?": "A new card arrives within 5 working days. The day cannot be chosen.",
-        "I lost my card.": "Please freeze it now in the app, under Cards, and order a new one there.",
-        "My card does not work.": "Please check in the app, under Cards, that it is active and not frozen.",
-        "I need my PIN.": "You can see, change or unblock your PIN in the app, under Cards.",
-        "Where can I use my card?": "Your card works wherever Visa or Mastercard is accepted.",
+        "order or activate": ("How do I get a card?", "You can order and activate any card in the app, under Cards."),
+        "delivery": ("When will my card arrive?", "A new card arrives within 5 working days."),
+        "lost or stolen": ("I lost my card.", "Please freeze your card now in the app, and order a new one there."),
+        "not working": ("My card does not work.", "Please check in the app that your card is active and not frozen."),
+        "pin": ("I need my PIN.", "You can see, change or unblock your PIN in the app, under Cards."),
+        "where to use": ("Where can I use my card?", "Your card works wherever Visa or Mastercard is accepted."),
     },
     "payments": {
-        "Why is it still pending?": "A purchase or a withdrawal can stay pending for up to 7 days.",
-        "Where is my refund?": "Refunds come from the seller, so ask them first. They take up to 10 days to appear.",
-        "This charge is wrong or not mine.": "Tap it in the app and choose Dispute, and we will look into it.",
-        "What is this fee?": "Tap the fee in the app to see what it was for.",
-        "Why was it declined?": "Tap the declined payment in the app to see the reason.",
-        "Which ATMs can I use?": "You can use any ATM with the Visa or Mastercard sign.",
+        "pending": ("Why is it still pending?", "A purchase or a withdrawal can stay pending for up to 7 days."),
+        "refund": ("Where is my refund?", "Refunds come from the seller, and take up to 10 days to appear."),
+        "wrong charge": (
+            "This charge is not mine.",
+            "Please tap it in the app and choose Dispute. We will look into it.",
+        ),
+        "fee": ("What is this fee?", "Please tap the fee in the app to see what it was for."),
+        "declined": ("Why was it declined?", "Please tap the declined payment in the app to see the reason."),
+        "find an atm": ("Which ATMs can I use?", "You can use any ATM with the Visa or Mastercard sign."),
     },
     "transfers": {
-        "How long does a transfer take?": "A transfer takes up to 2 working days, or 5 from abroad.",
-        "My transfer failed.": "Please check the recipient's details and your balance, then try again.",
-        "Can I cancel a transfer?": "A transfer cannot be cancelled once it is sent, so please ask the recipient.",
-        "How do I add money?": "Top up by card or by bank transfer, once or automatically, under Top up in the app.",
-        "My top-up failed.": "The card's own bank has probably declined it. Please ask them, or try another card.",
-        "Does receiving money cost anything?": "No, receiving money and topping up are free.",
+        "not arrived yet": (
+            "The money has not arrived. How long does it take?",
+            "A transfer takes up to 2 working days, or 5 from abroad.",
+        ),
+        "transfer failed": (
+            "My transfer failed.",
+            "Please check the recipient's details and your balance, then retry.",
+        ),
+        "cancel": ("Can I cancel a transfer?", "A sent transfer cannot be cancelled, so please ask the recipient."),
+        "add money": ("How do I add money?", "You can add money by card or bank transfer, under Top up in the app."),
+        "top-up failed": ("My top-up failed.", "Your other bank has probably declined it. Please try another card."),
+        "cost": ("Is there a charge to receive money?", "Transfers and top-ups are free."),
     },
     "currency": {
-        "Which currencies can I use?": "You can hold and exchange 30 currencies. The app lists them under Exchange.",
-        "The rate I got was wrong.": "We use the market rate when a payment completes, so it can differ a little.",
-        "What does exchanging cost?": "Exchanging is free on weekdays and costs 1% at weekends.",
-        "How do I get the best rate abroad?": "Choose the local currency, or the shop or ATM applies its own rate.",
+        "supported": ("Which currencies can I use?", "You can hold 30 currencies. The app lists them under Exchange."),
+        "how to exchange": ("How do I exchange money?", "Open Exchange in the app, and choose the two currencies."),
+        "rate": ("The rate I got was wrong.", "We use the market rate at the moment that a payment completes."),
+        "fee": ("What does exchanging cost?", "Exchanging is free on weekdays and costs 1% at weekends."),
     },
     "account": {
-        "Who can open an account?": "Anyone who is 18 or older and lives in Europe.",
-        "Why and how do I verify myself?": "The law requires it. Please upload your ID in the app, under Profile.",
-        "How do I change or close my account?": "You can do both in the app, under Profile.",
-        "I forgot my passcode.": "You can reset it on the sign-in screen.",
-        "I lost my phone.": "Please sign in on our website and log that phone out.",
+        "open": ("Who can open an account?", "Anyone who is 18 or older and lives in Europe can open an account."),
+        "verification": (
+            "Why verify my identity?",
+            "The law requires it. Please upload your ID in the app, under Profile.",
+        ),
+        "change details": ("I have moved.", "You can change your details in the app, under Profile."),
+        "close": ("I want to leave.", "You can close your account in the app, under Profile."),
+        "passcode": ("I forgot my passcode.", "You can reset your passcode on the sign-in screen."),
+        "lost phone": ("I lost my phone.", "Please sign in on our website and log that phone out."),
     },
 }
 
@@ -68,39 +82,40 @@ class Message(BaseModel):
     text: str
 
 
-class Answer(BaseModel):
-    reply: str = Field(description="one or two sentences to the customer", max_length=400)
-
-
 def words(text: str) -> set[str]:
     return set(re.findall(r"\w+", text.casefold()))
 
 
 def specialist(name: str) -> FlockAgent:
-    approved = APPROVED[name]
-    known = words(" ".join([*approved, *approved.values()]))
+    handbook = HANDBOOK[name]
 
-    def keeps_to_the_facts(result: dict, inputs: dict) -> tuple[bool, str]:
-        said = words(result["reply"])
-        new = said - known - words(inputs["text"])
-        made_up = not said or any(word.isdigit() for word in new) or len(new) > len(said) / 4
-        return not made_up, "Make nothing up. Repeat the earlier answer that fits best, word for word."
+    class Answer(BaseModel):
+        issue: Literal[*handbook]
+        reply: str = Field(description="one or two sentences to the customer", max_length=300)
 
+    def keeps_to_the_handbook(result: dict, inputs: dict) -> tuple[bool, str]:
+        _, approved = handbook[result["issue"]]
+        said, wanted = words(result["reply"]), words(approved)
+        made_up_figure = any(map(str.isdigit, said - wanted - words(inputs["text"])))
+        return len(said & wanted) >= len(wanted) / 2 and not made_up_figure, f"The reply must be: {approved}"
+
+    # A small model follows worked examples far better than a list of facts.
+    examples = [({"text": text}, {"issue": issue, "reply": reply}) for issue, (text, reply) in handbook.items()]
     return FlockAgent(
         name=name,
-        description=f"{TOPICS[name]}\n\nYou answer a bank's customers. Say only what your earlier answers say.",
+        description=f"{TOPICS[name]}\n\nName the customer's issue, and give the bank's answer to that issue.",
         input=Message,
         output=Answer,
-        evaluator=DeclarativeEvaluator(examples=[({"text": q}, {"reply": a}) for q, a in approved.items()]),
-        modules=[AssertionCheckerModule([keeps_to_the_facts])],
+        evaluator=DeclarativeEvaluator(examples=examples),
+        modules=[AssertionCheckerModule([keeps_to_the_handbook])],
         router=FeedbackRetryRouter(max_retries=1, fallback_agent="colleague"),
     )
 
 
-@agent
-def colleague(message: Message) -> Answer:
-    """Takes what the router is unsure of, and what a specialist could not answer from the facts."""
-    return Answer(reply="Thank you. I have passed your message to a colleague, who will write to you soon.")
+@agent(output="reply")
+def colleague(text: str) -> str:
+    """Takes what the router is unsure of, and what a specialist could not answer from the handbook."""
+    return "Thank you. I have passed your message to a colleague, who will write to you soon."
 
 
 # An agent with no outputs makes no call of its own: it only routes.

@@ -4,6 +4,7 @@ from flock.routers.agent import AgentRouter, AgentRouterConfig
 from flock.routers.conditional import ConditionalRouter, ConditionalRouterConfig
 from flock.routers.default import DefaultRouter, DefaultRouterConfig
 from flock.routers.feedback import FeedbackRetryRouter, FeedbackRetryRouterConfig
+from flock.routers.learned import LearnedRouter, LearnedRouterConfig
 from flock.routers.list_generator import IterativeListGeneratorRouter, IterativeListGeneratorRouterConfig
 from flock.routers.llm import LLMRouter, LLMRouterConfig
 
@@ -20,4 +21,6 @@ __all__ = [
     "IterativeListGeneratorRouterConfig",
     "LLMRouter",
     "LLMRouterConfig",
+    "LearnedRouter",
+    "LearnedRouterConfig",
 ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from pydantic import Field
@@ -11,9 +11,10 @@ from flock.agents.handoff import FINISH
 from flock.engine.agent import AnyAgent
 from flock.engine.context import FlockContext
 from flock.engine.definition import Declaration, Definition, Route
-from flock.engine.errors import RoutingError
+from flock.engine.errors import RoutingError, shorten
 from flock.engine.field import MISSING
 from flock.engine.handoff import HandOffRequest, name_of
+from flock.engine.prompts import as_text
 from flock.routers.base import AgentRef, ConfiguredRouter, RouterConfig, route_to
 
 
@@ -37,13 +38,19 @@ class ChoosingRouter(ConfiguredRouter[Config]):
         if self.config.candidates is not None:
             agents = [definition.agent(name_of(candidate), agent.name) for candidate in self.config.candidates]
         else:
-            others = self._others(agent, definition)
+            callers, scope = set(), draft.scope
+            while scope.caller:  # A fan-out is no successor to its own child.
+                callers.add(scope.caller.agent.name)
+                scope = scope.caller.scope
+            others = [other for other in self._others(agent, definition) if other.name not in callers]
             agents = [a for a in others if all(draft.lookup(name) is not MISSING for name in a.required_inputs)]
         if any(candidate.name == FINISH for candidate in agents) and self.config.allow_finish:
             raise RoutingError(f"An agent named {FINISH!r} cannot be told from finishing; set allow_finish=False.")
         if not agents and not self.config.allow_finish:
             raise RoutingError(f"The router of {agent.name!r} has no candidate whose inputs the run can meet.")
-        offer = {candidate.name: _summary(candidate) for candidate in agents}
+        likeliest, ruled_out = draft.shortlist or ({}, ())
+        agents = [candidate for candidate in agents if candidate.name not in ruled_out] or agents
+        offer = {candidate.name: _summary(candidate, likeliest.get(candidate.name, ())) for candidate in agents}
         return (
             offer | {FINISH: "The work is done, and no other agent is needed."} if self.config.allow_finish else offer
         )
@@ -58,7 +65,7 @@ class ChoosingRouter(ConfiguredRouter[Config]):
             )
         if name == FINISH and self.config.allow_finish:
             return HandOffRequest(confidence=confidence, reasoning=reasoning, outcome="finish")
-        return HandOffRequest(name, confidence=confidence, reasoning=reasoning)
+        return HandOffRequest(name, confidence=confidence, reasoning=reasoning, decided_by="model")
 
     def declare_choices(self, agent: AnyAgent, definition: Definition) -> Declaration:
         if self.config.candidates is not None:
@@ -72,8 +79,9 @@ class ChoosingRouter(ConfiguredRouter[Config]):
         return [other for name, other in definition.agents.items() if name != agent.name]
 
 
-def _summary(agent: AnyAgent) -> str:
+def _summary(agent: AnyAgent, examples: Sequence[str]) -> str:
     """A description's first paragraph says what the agent is for; the rest is its own business."""
-    if about := " ".join(agent.description.strip().split("\n\n")[0].split()):
-        return about
-    return f"Takes {agent.input_signature or 'nothing'}; gives {agent.output_signature or 'nothing'}."
+    about = " ".join(agent.description.strip().split("\n\n")[0].split())
+    if examples:
+        return f"{about} For example: {as_text([shorten(example, 200) for example in examples])}".strip()
+    return about or f"Takes {agent.input_signature or 'nothing'}; gives {agent.output_signature or 'nothing'}."

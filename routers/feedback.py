@@ -30,9 +30,13 @@ class FeedbackRetryRouter(ConfiguredRouter[FeedbackRetryRouterConfig]):
     async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
         key, name, variables = self.config.feedback_context_key, current_agent.name, context.draft.variables
         feedback, retries = variables.own(key), Counter(context, f"retries.{key}")
+        if context.history and not retries.count and key not in result and not variables.wrote(key):
+            return HandOffRequest()  # Feedback from an earlier agent was advice for this answer, not a verdict on it.
         if feedback and retries.count < self.config.max_retries:
             retries.increase()
             added = [f"{quote(name + '_result')} | your rejected answer", feedback_field(key)]
+            carried = context.inputs.keys() - current_agent.input_signature.fields.keys() - {f"{name}_result", key}
+            added[:0] = [quote(field) for field in sorted(carried) if field in variables]
             return HandOffRequest(name, "add", added, reasoning=str(feedback))
         retries.reset()
         if feedback and not self.config.fallback_agent:

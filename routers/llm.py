@@ -10,6 +10,7 @@ from flock.agents.handoff import FINISH, INSTRUCTIONS, decide, situation
 from flock.engine.agent import AnyAgent
 from flock.engine.completion import MAX_RETRIES
 from flock.engine.context import FlockContext
+from flock.engine.conversation import turns_seen_by
 from flock.engine.definition import Declaration, Definition
 from flock.engine.handoff import HandOffRequest
 from flock.engine.identity import model_identity
@@ -44,7 +45,7 @@ class LLMRouter(ChoosingRouter[LLMRouterConfig]):
 
         if (cache := draft.scope.run.cache) is None:
             return self.follow(await ask())
-        seen = {name: value for name, value in facts.items() if name != "candidates"}
+        seen = {name: value for name, value in facts.items() if name != "candidates"} | {"turns": turns_seen_by(draft)}
         identity = {
             "inputs": seen,
             "candidates": offer,

@@ -83,7 +83,7 @@ class BatchJob:
     def _write(self, batch: Batch) -> Counter[str]:
         statuses, usage = Counter[str](), Usage()
         on_screen = not self.out and reserve_output().is_terminal
-        with row_writer(self.layout, self.out) as write, ProgressBar(len(self.rows)) as bar, closing(batch):
+        with closing(batch), row_writer(self.layout, self.out) as write, ProgressBar(len(self.rows)) as bar:
             try:
                 for outcome in self._outcomes(batch):
                     if outcome.status == "paused":

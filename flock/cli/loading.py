@@ -11,6 +11,8 @@ from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 from types import ModuleType
 
+import click
+
 from flock.core import Flock, FlockAgent
 from flock.engine.errors import InputError, WiringError, nearest
 
@@ -24,7 +26,7 @@ def split_spec(spec: str) -> tuple[Path, str]:
 def load_flock(spec: str) -> Flock:
     """`name` is a flock, an agent, or a function that returns one. Without it: `flock`, or the only flock."""
     path, name = split_spec(spec)
-    if path.suffix.lower() == ".json":
+    if path.suffix.lower() == ".json" or (path.is_file() and path.suffix.lower() != ".py" and _takes_workflows()):
         from flock.workflows import to_flock
 
         return to_flock(path)
@@ -54,6 +56,12 @@ def load_flock(spec: str) -> Flock:
     if not isinstance(found, Flock):
         raise InputError(f"{spec} is a {type(found).__name__}, not a Flock.")
     return found
+
+
+def _takes_workflows() -> bool:
+    """For `run`, a file of another kind is more likely a mistake than a workflow."""
+    context = click.get_current_context(silent=True)
+    return context is not None and context.info_name in ("workflow", "resume", "fork")
 
 
 class _Loader(SourceFileLoader):

@@ -41,13 +41,20 @@ class Batch(Stream[Outcome]):
         self._keeps = isinstance(inputs, Sequence)
         self._kept: list[Outcome] = []
         self._was_read = False
+        self._stopped: Exception | None = None
 
     def __del__(self) -> None:
         if not self._was_read:
             warnings.warn("A batch runs as it is read, and this one never was. Use list(batch).", stacklevel=2)
 
+    def close(self) -> None:
+        self._was_read = True
+        super().close()
+
     def __next__(self) -> Outcome:
         self._was_read = True
+        if self._stopped:  # `list` swallows a TypeError from `len`, and must meet it again when it iterates.
+            raise self._stopped
         return self._keep(super().__next__())
 
     async def __anext__(self) -> Outcome:
@@ -84,8 +91,12 @@ class Batch(Stream[Outcome]):
 
     def _all(self) -> list[Outcome]:
         self._keeps = True
-        while next(self, None):
-            pass
+        try:
+            while next(self, None):
+                pass
+        except Exception as error:
+            self._stopped = error
+            raise
         return self._kept
 
 
@@ -103,6 +114,8 @@ async def run_rows(
                 return None
             try:
                 try:
+                    if deadline is not None and asyncio.get_running_loop().time() >= deadline:
+                        raise TimeoutError  # A row that never waits would not notice.
                     async with asyncio.timeout_at(deadline):
                         return Outcome(row, await run_row(index, row))
                 except TimeoutError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,15 +13,15 @@ from typing import TYPE_CHECKING, Any, overload
 from pydantic import BaseModel
 
 from flock.core.batch import Batch, run_rows
-from flock.core.launch import Launch, answers_by_id, new_id
+from flock.core.launch import Launch, answers_by_id, as_id, new_id
 from flock.core.nested import NestedFlock
 from flock.core.roster import Roster
 from flock.core.streams import Stream, events_of
 from flock.core.typed_output import Output, fill_output
-from flock.engine.agent import AnyAgent
+from flock.engine.agent import AnyAgent, FlockAgent
 from flock.engine.check.report import Report
 from flock.engine.definition import Definition, ModelChoice
-from flock.engine.errors import InputError, WiringError, shorten
+from flock.engine.errors import InputError, WiringError, nearest, shorten
 from flock.engine.events import Event, Listener
 from flock.engine.limits import Budget, Limits, require_prices
 from flock.engine.results import Result
@@ -56,17 +57,17 @@ class Flock:
         journal: str | os.PathLike[str] | None = None,
         cache: bool = False,
     ) -> None:
-        if not isinstance(limits, Limits | None):
-            raise WiringError(f"limits takes Limits(...), not {limits!r}.")
+        if journal and not isinstance(journal, str | os.PathLike):
+            raise WiringError(f"journal takes the path of a file, not {journal!r}.")
         self.name = name
         self.model = model
-        self.limits = limits or Limits()
+        self.limits = _checked(limits) or Limits()
         self.deps = deps
         self.callables = dict(callables or {})
         self.checks_first = check
         self.journal = journal
         self.cache = cache
-        self._roster = Roster(agents)
+        self._roster = Roster([agents] if isinstance(agents, FlockAgent) else agents)
         self._journals: dict[str | None, Store] = {}
 
     @property
@@ -182,7 +183,7 @@ class Flock:
         """
         if concurrency < 1:
             raise WiringError(f"concurrency is at least 1, not {concurrency}.")
-        start, budget = self._start(start_agent), Budget(limits or Limits(), "batch")
+        start, budget = self._start(start_agent), Budget(_checked(limits) or Limits(), "batch")
         own_steps = limits is None or limits.max_steps == Limits().max_steps
         row_limits = None if own_steps else replace(self.limits, max_steps=budget.limits.max_steps)
         if self.checks_first:  # Faults that no row could mend are raised now, once.
@@ -199,7 +200,7 @@ class Flock:
             launch.batch = budget
             if not (journal and batch_id):
                 return await launch.begin()
-            run_id = journal.row_id(batch_id, index, launch.input)
+            run_id = journal.row_id(batch_id, index, start.name, launch.input)
             return await (self._resume(launch, run_id) if journal.has(run_id) else launch.begin(run_id, batch_id))
 
         return Batch(run_rows(inputs, run_row, concurrency, budget), inputs)
@@ -217,7 +218,7 @@ class Flock:
     async def resume_async(
         self, run_id: str, answer: Any = None, *, limits: Limits | None = None, deps: Any = None
     ) -> Result:
-        launch = self._relaunch(run_id, deps, limits)
+        launch = self._relaunch(run_id := as_id(run_id), deps, limits)
         if answer is not None:
             launch.answers = answers_by_id(answer, self._open_journal().pending(run_id), run_id)
         return await self._resume(launch, run_id)
@@ -238,7 +239,12 @@ class Flock:
         limits: Limits | None = None,
         deps: Any = None,
     ) -> Result:
-        old, fork_id = self._relaunch(run_id, deps, limits, list(values or ())), new_id()
+        if not isinstance(step, int | str):
+            raise InputError(f"A step is given by its index or its agent's name, not as a {type(step).__name__}.")
+        old, fork_id = self._relaunch(run_id := as_id(run_id), deps, limits, list(values or ())), new_id()
+        declared = [n for a in self.agents.values() for n in (*a.input_signature.fields, *a.output_signature.fields)]
+        for name in (values or {}).keys() - {*declared, *old.input}:
+            warnings.warn(f"The fork sets {name!r}, which no agent declares. {nearest(name, declared)}", stacklevel=2)
         self._open_journal().fork(run_id, fork_id, step, values or {}, old.definition)
         return await self._relaunch(fork_id, deps, limits, list(values or ())).resume(fork_id)
 
@@ -247,7 +253,7 @@ class Flock:
 
     def _define(self, limits: Limits | None = None) -> Definition:
         return Definition(
-            self.name, self._roster.agents, self.model, limits or self.limits, self.callables, resolve_model
+            self.name, self._roster.agents, self.model, _checked(limits) or self.limits, self.callables, resolve_model
         )
 
     def _start(self, start_agent: Start) -> AnyAgent:
@@ -273,7 +279,7 @@ class Flock:
     ) -> Launch:
         """Everything that can be refused before a run starts is refused here."""
         start, values = self._start(start_agent), {} if input is None else as_dict(input)
-        if not isinstance(values, dict):
+        if not isinstance(values, dict) or not all(isinstance(name, str) for name in values):
             raise InputError(f"A run's input is a dict of `{start.input_signature}`, not {shorten(repr(input))}.")
         definition = self._define(limits)
         analysis = self._roster.analyse(definition, start, [*values, *also_given])
@@ -285,7 +291,7 @@ class Flock:
             require_prices(analysis.models())
         journal = self._open_journal() if self.journal or analysis.may_pause else None
         cache = self._open_journal() if self.cache else None
-        return Launch(definition, start, dict(values), self.deps if deps is None else deps, journal, cache)
+        return Launch(definition, start, dict(values), self.deps if deps is None else deps, journal, cache, limits)
 
     def _begin(
         self, launch_at: Callable[[Start], Launch], start_agent: Start, run_id: str | None, session: str | None
@@ -300,7 +306,8 @@ class Flock:
     def _relaunch(self, run_id: str, deps: Any, limits: Limits | None, also_given: Sequence[str] = ()) -> Launch:
         journal = self._open_journal()
         start, input, forked_in = journal.beginning(run_id, self._define())
-        return replace(self._launch(start, input, deps, limits, None, [*forked_in, *also_given]), journal=journal)
+        launch = self._launch(start, input, deps, limits or journal.own_limits(run_id), None, [*forked_in, *also_given])
+        return replace(launch, journal=journal, own_limits=limits)
 
     async def _resume(self, launch: Launch, run_id: str) -> Result:
         ended = self._open_journal().ended_run(run_id, launch.definition)
@@ -312,3 +319,9 @@ class Flock:
 
         path = os.fspath(self.journal) if self.journal else None
         return self._journals.get(path) or self._journals.setdefault(path, Store(path))
+
+
+def _checked(limits: Limits | None) -> Limits | None:
+    if limits is not None and not isinstance(limits, Limits):
+        raise WiringError(f"limits takes Limits(...), not {limits!r}.")
+    return limits

@@ -6,18 +6,20 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
+from uuid import UUID
 
 from flock.engine.agent import AnyAgent
 from flock.engine.definition import Definition
-from flock.engine.errors import InputError, JournalError
+from flock.engine.errors import InputError, JournalError, shorten
 from flock.engine.events import Listener
-from flock.engine.limits import Budget
+from flock.engine.limits import Budget, Limits
 from flock.engine.results import Question, Result
 from flock.engine.runtime import LocalRuntime
 from flock.engine.scheduler import drive
 from flock.engine.scope import RunState, Scope
 
 if TYPE_CHECKING:
+    from flock.journal.recorder import Recorder
     from flock.journal.store import Store
 
 
@@ -30,6 +32,8 @@ class Launch:
     journal: Store | None
     cache: Store | None
     """Where the step cache lives, if it is on."""
+    own_limits: Limits | None = None
+    """Those given for this run, which then also hold when it is resumed."""
     listeners: Sequence[Listener] = ()
     streams_text: bool = False
     batch: Budget | None = None
@@ -38,18 +42,23 @@ class Launch:
     async def begin(
         self, run_id: str | None = None, batch_id: str | None = None, turn: tuple[str, int] | None = None
     ) -> Result:
-        scope = self._scope(run_id or new_id())
+        scope = self._scope(new_id() if run_id is None else as_id(run_id))
         if self.journal:
-            scope.run.recorder = self.journal.begin(scope, self.start.name, batch_id, turn)
+            self._record(scope, self.journal.begin(scope, self.start.name, batch_id, turn))
         return await drive(scope, self.start.name, self.definition.limits.max_time)
 
     async def resume(self, run_id: str) -> Result:
         assert self.journal
         scope = self._scope(run_id)
-        scope.run.recorder = recorder = self.journal.reopen(scope)
+        self._record(scope, recorder := self.journal.reopen(scope))
         scope.budget.usage = recorder.usage
         max_time = self.definition.limits.max_time
         return await drive(scope, self.start.name, None if max_time is None else max_time - recorder.seconds)
+
+    def _record(self, scope: Scope, recorder: Recorder) -> None:
+        scope.run.recorder = recorder
+        if self.own_limits:
+            recorder.add_limits(self.own_limits)
 
     def _scope(self, run_id: str) -> Scope:
         run = RunState(run_id, LocalRuntime(), self.deps, None, None, self.listeners, self.streams_text, self.answers)
@@ -60,6 +69,12 @@ class Launch:
 
 def new_id() -> str:
     return os.urandom(8).hex()
+
+
+def as_id(given: object) -> str:
+    if not isinstance(given, str | int | UUID) or given == "":
+        raise InputError(f"A run's id is text, as `result.run.id` is, not {shorten(repr(given))}.")
+    return str(given)
 
 
 def answers_by_id(answer: Any, pending: Sequence[Question], run_id: str) -> dict[str, Any]:

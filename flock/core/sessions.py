@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from flock.core.launch import Launch
@@ -19,26 +21,26 @@ async def take_turn(first: Launch, launch_at: Callable[[AnyAgent], Launch], sess
     if not isinstance(session, str) or not session:
         raise InputError(f"A session is named by text, not {session!r}.")
     assert first.journal
-    while True:
-        try:
-            last_turn, path = first.journal.latest_turn(session)
-            launch = _with_the_floor(first, launch_at, path)
-            return await replace(launch, journal=first.journal).begin(run_id, turn=(session, last_turn))
-        except SessionBusy:  # It may be another process's turn, so there is nothing to await.
-            await asyncio.sleep(_POLL_SECONDS)
+    waiting, ticket = first.journal.waiting, object()
+    (queue := waiting.setdefault(session, deque())).append(ticket)
+    try:
+        while True:
+            with suppress(SessionBusy):
+                if queue[0] is ticket:
+                    last_turn, path = first.journal.latest_turn(session)
+                    launch = _with_the_floor(first, launch_at, path)
+                    return await replace(launch, journal=first.journal).begin(run_id, turn=(session, last_turn))
+            await asyncio.sleep(_POLL_SECONDS)  # It may be another process's turn, so there is nothing to await.
+    finally:
+        queue.remove(ticket)
+        if not queue:
+            waiting.pop(session, None)
 
 
-def _with_the_floor(first: Launch, launch_at: Callable[[AnyAgent], Launch], path: list[str]) -> Launch:
-    """The last agent of the last turn that can work from a new message alone."""
-    for name in reversed(path):
-        agent = first.definition.agents.get(name)
-        if (
-            agent
-            and agent.input_signature.fields.keys() & first.input
-            and first.input.keys() >= {*agent.required_inputs}
-        ):
-            try:
+def _with_the_floor(first: Launch, launch_at: Callable[[AnyAgent], Launch], holders: list[str]) -> Launch:
+    """The last holder of the floor who can work from a new message alone."""
+    for name in reversed(holders):
+        if (agent := first.definition.agents.get(name)) and first.input.keys() >= {*agent.required_inputs}:
+            with suppress(WiringError):
                 return launch_at(agent)
-            except WiringError:
-                continue
     return first

@@ -159,7 +159,7 @@ class FlockAgent(Generic[In, Out]):
             raise WiringError(f"Agent {self.name!r}: the output name 'run' is taken by `result.run`.")
         if len({tool.name for tool in tools}) < len(tools):
             raise WiringError(f"Agent {self.name!r} has two tools of one name: {[tool.name for tool in tools]}.")
-        vars(self).update(tools=tools, modules=tuple(self.modules), handoffs=tuple(self.handoffs))
+        vars(self)["tools"] = tools
         self.asks_people = type(self).asks_people or any(tool.approval for tool in tools)
         self.starting_inputs = self.handoff_router.starting_inputs() if self.handoff_router else {}
         self.input_signature = inputs.with_fields(
@@ -171,7 +171,9 @@ class FlockAgent(Generic[In, Out]):
         self.required_inputs = [n for n, f in inputs.fields.items() if f.required and n not in self.starting_inputs]
 
     def _check_parts(self) -> None:
-        vars(self).update(tools=tuple(self.tools), modules=tuple(self.modules))
+        for name in ("tools", "modules", "handoffs"):
+            given = getattr(self, name)
+            vars(self)[name] = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
         parts: list[tuple[Any, type]] = [(module, FlockModule) for module in self.modules]
         parts += [(self.evaluator, Evaluator), (self.description, str)]
         if self.handoff_router is not None:
@@ -204,7 +206,9 @@ class FlockAgent(Generic[In, Out]):
             return self.evaluator.declare(self, definition)
         code = self.code()
         declared = Declaration.of_code(code) if "context" in code.names else Declaration()
-        return declared + self.evaluator.declare(self, definition) if "evaluate" in code.names else declared
+        if "evaluate" in code.names:  # It may ask the model through `super().evaluate`, any number of times.
+            return declared + replace(self.evaluator.declare(self, definition), max_calls=None)
+        return declared
 
     def declare(self, definition: Definition) -> tuple[Declaration, Declaration]:
         """What one step may do: in its work, modules included, and then in its routing."""

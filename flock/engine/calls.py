@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from flock.engine.definition import Definition
+from flock.engine.draft import Draft
+from flock.engine.effects import guard
 from flock.engine.errors import FlockError, LimitError, RoutingError
+from flock.engine.handoff import name_of
 from flock.engine.limits import Budget
 from flock.engine.pause import Paused
 from flock.engine.results import Result, outputs_of
 from flock.engine.scheduler import advance_in_time
-from flock.engine.scope import Draft, Scope
+from flock.engine.scope import Scope
 
 if TYPE_CHECKING:
     from flock.engine.agent import AnyAgent
@@ -20,21 +23,30 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-async def call(
+def call(
     draft: Draft,
     agent: str | AnyAgent,
     inputs: Mapping[str, Any],
     address: str | None = None,
     nested: Definition | None = None,
-) -> Result:
+) -> Coroutine[Any, Any, Result]:
     """Re-enter the loop at `agent`, in the caller's flock or in a `nested` one with its own limits."""
+    place = address or draft.next_address([name_of(agent), *inputs.items()])
+    return guard(draft, place, lambda: _call(draft, agent, inputs, place, nested))
+
+
+async def _call(
+    draft: Draft, agent: str | AnyAgent, inputs: Mapping[str, Any], address: str, nested: Definition | None
+) -> Result:
     definition, budget, seconds = draft.scope.definition, draft.scope.budget, None
     if nested:
         definition, seconds = nested.inside(definition), nested.limits.max_time
         budget = Budget(nested.limits, f"flock {nested.name!r}", budget)
+        if recorder := draft.scope.run.recorder:
+            budget.usage = recorder.spent_under(address)
     if not isinstance(agent, str):
         definition, agent = definition.including(agent), agent.name
-    scope = Scope(draft.scope.run, definition, budget, inputs, draft, address or draft.next_address())
+    scope = Scope(draft.scope.run, definition, budget, inputs, draft, address)
     try:
         return Result(scope.snapshot(await advance_in_time(scope, agent, seconds)))
     except FlockError as error:

@@ -14,19 +14,23 @@ import hashlib
 import inspect
 import itertools
 import re
+import string
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from enum import Enum
-from pathlib import PurePath
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from fractions import Fraction
+from importlib.util import find_spec
+from pathlib import Path, PurePath
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple, get_args
 
 from pydantic import BaseModel
 
 from flock.engine.field import MISSING
 
-_PLAIN = str | bytes | int | float | Decimal | Enum | PurePath | datetime.date | datetime.timedelta | None
+_PLAIN = str | bytes | int | float | Decimal | Enum | PurePath | range | None
+_PLAIN_TOO = datetime.date | datetime.time | datetime.timedelta | Fraction | complex
 _MUTATORS = {"append", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "discard", "clear"}
 
 
@@ -36,6 +40,7 @@ class Code:
     def __init__(self, *roots: Any) -> None:
         self.names = {"__call__"}
         self._written: set[str] = set()
+        self._imports: set[str] = set()
         self._packages = {_module_of(root).partition(".")[0] for root in roots}
         self._facts: list[tuple[str, str]] = []
         self._seen: dict[int, Any] = {}
@@ -44,7 +49,7 @@ class Code:
             self._visit("", root)
         while pending := [(holder, read) for holder, read in self._holders if self.names - read]:
             for holder, read in pending:
-                for name in sorted(self.names - read):
+                for name in sorted(self.names - read) + ([] if read else _special_methods(holder)):
                     read.add(name)
                     for value in _attributes(holder, name):
                         self._visit(name, value)
@@ -57,12 +62,16 @@ class Code:
     def digest(self) -> str:
         """Changes with the code and its constants, but not with a counter or a log that it writes to."""
         facts = [fact for fact in self._facts if fact[0] not in self._written]
-        return hashlib.sha256(ascii(facts).encode()).hexdigest()
+        files = [_own_source(module) for module in sorted(self._imports)]
+        return hashlib.sha256(ascii([facts, files]).encode()).hexdigest()
+
+    def mentions(self, text: str) -> bool:
+        return any(text in fact for _, fact in self._facts)
 
     def _visit(self, name: str, value: Any) -> None:
         if name in self._written:
             return
-        if isinstance(value, _PLAIN):
+        if isinstance(value, (_PLAIN, _PLAIN_TOO)):
             self._facts.append((name, repr(value)))
         elif isinstance(value, re.Pattern):
             self._facts.append((name, repr((value.pattern, value.flags))))
@@ -84,6 +93,10 @@ class Code:
             yield "", value.fget
         elif isinstance(value, functools.cached_property):
             yield "", value.func
+        elif isinstance(value, string.Template | SimpleNamespace):
+            yield name, vars(value)
+        elif type(value).__module__ in ("typing", "types") and (arguments := get_args(value)):
+            yield name, arguments
         elif isinstance(value, dict):
             yield from ((name, part) for pair in list(value.items()) for part in pair)
         elif isinstance(value, list | tuple | set | frozenset):
@@ -98,7 +111,8 @@ class Code:
             yield "", wrapped
         if not self._is_ours(function):
             return
-        text, names, written = _read(function.__code__)
+        text, names, written, imports = _read(function.__code__)
+        self._imports |= imports
         self.names |= names
         self._written |= written
         yield from (("", text), ("", function.__defaults__), ("", function.__kwdefaults__))
@@ -114,6 +128,8 @@ class Code:
             decorators = value.__pydantic_decorators__
             validators: tuple[Any, ...] = (*decorators.field_validators.values(), *decorators.model_validators.values())
             yield from (("", validator.func) for validator in validators)
+            for field in value.model_fields.values():
+                yield "", [field.annotation, field.metadata, field.default, field.default_factory]
         elif isinstance(value, BaseModel) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
             fields = (
                 type(value).model_fields
@@ -155,26 +171,67 @@ def _attributes(holder: Any, name: str) -> Iterator[Any]:
     return (value for space in spaces if (value := space.get(name, MISSING)) is not MISSING)
 
 
+def _special_methods(holder: Any) -> list[str]:
+    """A class runs these without any code naming them."""
+    spaces = map(vars, holder.__mro__) if isinstance(holder, type) else ()
+    return sorted(
+        {n for space in spaces for n, v in space.items() if n.startswith("__") and isinstance(v, FunctionType)}
+    )
+
+
+def _own_source(module: str) -> bytes:
+    """A module that is imported inside a function may not be loaded yet, so its file stands for it."""
+    package, *inner = module.split(".")
+    try:
+        spec = None if package in sys.stdlib_module_names or package == "flock" else find_spec(package)
+    except (ImportError, ValueError):
+        return b""
+    if not (spec and spec.origin) or "-packages" in spec.origin:
+        return b""
+    base = Path(spec.origin).parent.joinpath(*inner)
+    files = [base.with_suffix(".py"), base / "__init__.py"] if inner else [Path(spec.origin)]
+    return b"".join(file.read_bytes() for file in files if file.is_file())
+
+
+class _Reading(NamedTuple):
+    text: str
+    """Stands for the code, whatever its comments and line numbers."""
+    names: frozenset[str]
+    written: frozenset[str]
+    """The names whose values it changes."""
+    imports: frozenset[str]
+
+
 @functools.lru_cache(maxsize=4096)
-def _read(code: CodeType) -> tuple[str, frozenset[str], frozenset[str]]:
-    """A text that stands for the code, the names that it mentions, and those that it changes."""
-    names, written = set(code.co_names), set[str]()
-    constants = []
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            text, inner_names, inner_written = _read(constant)
-            constant, names, written = text, names | inner_names, written | inner_written
-        constants.append(sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant)
+def _read(code: CodeType) -> _Reading:
+    inner = {constant: _read(constant) for constant in code.co_consts if isinstance(constant, CodeType)}
+    constants = [
+        inner[c].text if isinstance(c, CodeType) else sorted(map(repr, c)) if isinstance(c, frozenset) else c
+        for c in code.co_consts
+    ]
     steps = list(dis.get_instructions(code))
+    written = set() if code.co_name == "__init__" else set(_names_written(steps))
+    imports = frozenset(step.argval for step in steps if step.opname == "IMPORT_NAME" and step.argval)
+    return _Reading(
+        repr((code.co_code, code.co_names, constants)),
+        frozenset(code.co_names).union(*(reading.names for reading in inner.values())),
+        frozenset(written.union(*(reading.written for reading in inner.values())) - set(code.co_cellvars)),
+        imports.union(*(reading.imports for reading in inner.values())),
+    )
+
+
+def _names_written(steps: list[dis.Instruction]) -> Iterator[str]:
     assigned_into = {_start(step) for step in steps if step.opname in ("STORE_SUBSCR", "DELETE_SUBSCR")}
+    # An attribute of a local object is no concern of ours, even if it is called like one of our constants.
+    lasting = {_start(step) for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF") or step.argval == "self"}
+    lasting |= {_start(after) for step, after in itertools.pairwise(steps) if step.argrepr.endswith(", self")}
     for step, following in itertools.pairwise(steps):
-        if step.opname in ("STORE_GLOBAL", "STORE_ATTR", "STORE_DEREF"):
-            written.add(step.argval)
+        if step.opname in ("STORE_GLOBAL", "STORE_DEREF") or (step.opname == "STORE_ATTR" and _start(step) in lasting):
+            yield step.argval
         elif step.opname in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_DEREF"):
             mutated = following.opname in ("LOAD_METHOD", "LOAD_ATTR") and following.argval in _MUTATORS
             if mutated or _start(step) in assigned_into:
-                written.add(step.argval)
-    return repr((code.co_code, code.co_names, constants)), frozenset(names), frozenset(written - set(code.co_cellvars))
+                yield step.argval
 
 
 def _start(step: dis.Instruction) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,11 +13,11 @@ from pydantic_core import from_json
 
 from flock.engine.chat import DIGEST_ONLY, ChatModel, Message, Reply, Request, Schema
 from flock.engine.definition import ModelChoice
-from flock.engine.effects import perform
+from flock.engine.draft import Draft
+from flock.engine.effects import guard, perform
 from flock.engine.errors import ModelError, OutputError, ReplyError, explain, shorten
 from flock.engine.events import ModelReplied, TextDelta
 from flock.engine.results import Effect
-from flock.engine.scope import Draft
 from flock.engine.signature import Signature
 
 MAX_RETRIES = 2
@@ -25,7 +25,7 @@ _REASONING_END = re.compile(r"</(?:think|thinking|reasoning)>", re.IGNORECASE)
 _REASONING_START = re.compile(r"<(?:think|thinking|reasoning)>", re.IGNORECASE)
 
 
-async def complete(
+def complete(
     draft: Draft,
     messages: Sequence[Message],
     schema: Signature | Schema | None = None,
@@ -34,18 +34,34 @@ async def complete(
     settings: Mapping[str, Any] | None = None,
     max_retries: int = MAX_RETRIES,
     keep_truncated: bool = False,
-) -> Reply:
-    """`keep_truncated` accepts plain text that the token limit cut short."""
+) -> Coroutine[Any, Any, Reply]:
+    """`keep_truncated` accepts plain text that the token limit cut short.
+
+    The address is taken now, so that it does not depend on when, or in which task, the result is awaited.
+    """
     chosen = draft.scope.definition.model_for(model or draft.agent.model)
     request = Request(list(messages), schema.schema if isinstance(schema, Signature) else schema, tools, settings or {})
-    address, retries_left = draft.next_address(), max_retries
+    address, keep_truncated = draft.next_address(request.messages), keep_truncated and not (schema or tools)
+    return guard(draft, address, lambda: _ask(draft, address, chosen, request, schema, max_retries, keep_truncated))
+
+
+async def _ask(
+    draft: Draft,
+    address: str,
+    chosen: ChatModel,
+    request: Request,
+    schema: Signature | Schema | None,
+    max_retries: int,
+    keep_truncated: bool,
+) -> Reply:
+    retries_left = max_retries
     for attempt in itertools.count():
         effect = await _call(draft, f"{address}#{attempt}" if attempt else address, chosen, request)
         reply: Reply = effect.result
-        error: OutputError | None = _unusable(reply, draft, chosen, keep_truncated and not (schema or tools))
+        error: OutputError | None = _unusable(reply, draft, chosen, keep_truncated)
         if error is None:
             try:
-                if not reply.tool_calls or not tools:
+                if not reply.tool_calls or not request.tools:
                     reply.parsed = parse_reply(reply.text, schema)
                 return reply
             except ValueError as fault:
@@ -55,7 +71,7 @@ async def complete(
                     continue
                 error = _invalid(reply, fault, draft, attempt + 1)
         # A run that failed on these very replies gets new attempts when it is resumed.
-        if not effect.before_failure:
+        if not effect.replayed:
             raise error
         retries_left = max_retries
     raise AssertionError("unreachable")
@@ -77,6 +93,8 @@ async def _call(draft: Draft, address: str, model: ChatModel, request: Request) 
             raise
         finally:
             budget.settle(reply.usage if reply else None)
+        if reply.model not in ("", model.name):
+            draft.degrade()
         if run.listeners:
             run.emit(ModelReplied(run.id, address, agent, reply))
         return reply

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, MutableMapping, Sequence
+import weakref
+from collections.abc import Coroutine, Mapping, MutableMapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +12,10 @@ from pydantic import BaseModel
 from flock.engine import calls, completion, effects
 from flock.engine.chat import JsonSchema, Message, Schema
 from flock.engine.definition import ModelChoice
+from flock.engine.draft import Draft
 from flock.engine.errors import InputError
 from flock.engine.field import MISSING
 from flock.engine.results import Step
-from flock.engine.scope import Draft
 from flock.engine.signature import Signature, as_dict
 from flock.engine.threads import for_caller
 
@@ -107,7 +108,7 @@ class FlockContext:
 
     def call(self, agent: str | AnyAgent, inputs: Mapping[str, Any] | BaseModel | None = None) -> Any:
         """Run an agent, and those it hands off to, in a scope that reads this one. Gives a `Result`."""
-        return for_caller(calls.call(self.draft, agent, as_dict(inputs or {})))
+        return self._do(calls.call(self.draft, agent, as_dict(inputs or {})))
 
     def complete(
         self,
@@ -131,14 +132,19 @@ class FlockContext:
         if schema is not None:
             shape = Schema("Answer", schema) if isinstance(schema, dict) else Signature.of(schema).for_model
         offered = [as_tool(function).schema for function in tools or ()]
-        return for_caller(completion.complete(self.draft, messages, shape, offered, model, settings))
+        return self._do(completion.complete(self.draft, messages, shape, offered, model, settings))
 
     def ask(self, question: str, schema: str | type[BaseModel] = "answer: str") -> Any:
         """Pause the run until a person answers. Gives the answer's fields as a dict.
 
         On a resume the step starts again from the top, with its calls and answers replayed.
         """
-        return for_caller(effects.ask(self.draft, question, Signature.of(schema), {}))
+        return self._do(effects.ask(self.draft, question, Signature.of(schema), {}, self.draft.next_address(question)))
+
+    def _do(self, work: Coroutine[Any, Any, Any]) -> Any:
+        watched = self.draft.watching(work)
+        weakref.finalize(watched, work.close)  # If it is cancelled before it starts, `work` never starts either.
+        return for_caller(watched)
 
 
 current_context: ContextVar[FlockContext] = ContextVar("flock_context")

@@ -10,7 +10,7 @@ from flock.engine.prompts import as_text, user_content
 from flock.engine.results import Run
 
 if TYPE_CHECKING:
-    from flock.engine.scope import Draft
+    from flock.engine.draft import Draft
 
 Turn = Sequence[Message]
 """The user's message, any tool calls with their results, and the answer."""
@@ -28,8 +28,16 @@ def turns_seen_by(draft: Draft) -> Sequence[Turn] | None:
     return None if draft.scope.caller else draft.scope.run.turns
 
 
+def floor_holders(start: str, run: Run) -> list[str]:
+    """Only a choice passes the floor on. A fixed route leads to a stage of the same answer."""
+    return [start, *(step.hand_off.next_agent for step in run.steps if step.hand_off.decided_by)]
+
+
 def turn_of(input: Mapping[str, Any], run: Run) -> Turn:
-    messages: list[Message] = [{"role": "user", "content": user_content(input)}, *run.state.get(TOOL_MESSAGES, ())]
+    # An agent ahead of the first model may have redacted the message.
+    shown = next((step.inputs for step in run.steps if step.usage.calls or step.cache), input)
+    said = {name: value for name, value in shown.items() if name in input} or shown
+    messages: list[Message] = [{"role": "user", "content": user_content(said)}, *run.state.get(TOOL_MESSAGES, ())]
     outputs = run.steps[-1].outputs if run.steps else None
     return [*messages, {"role": "assistant", "content": as_text(outputs)}] if outputs else messages
 

@@ -138,6 +138,8 @@ class Declaration:
     may_pause: bool = False
     calls_unknown_agents: bool = False
     faults: list[str] = field(default_factory=list)
+    expects: dict[str, Any] = field(default_factory=dict)
+    """Types that inputs must have, beyond what the signature validates."""
 
     @staticmethod
     def of_code(code: Code) -> Declaration:
@@ -175,6 +177,7 @@ class Declaration:
             self.may_pause or other.may_pause,
             self.calls_unknown_agents or other.calls_unknown_agents,
             self.faults + other.faults,
+            self.expects | other.expects,
         )
 
     def times(self, count: int) -> Declaration:

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from flock.engine.errors import InputError, explain
+from flock.engine import errors
+from flock.engine.draft import Draft
+from flock.engine.errors import FlockError, InputError, ModelError, explain, stops_the_run
 from flock.engine.pause import Paused
-from flock.engine.results import Effect, Question
-from flock.engine.scope import Draft
+from flock.engine.results import Effect, Failure, Question
 from flock.engine.signature import Signature, as_dict
+
+T = TypeVar("T")
+_ERRORS = {name: kind for name, kind in vars(errors).items() if isinstance(kind, type) and issubclass(kind, FlockError)}
 
 
 async def perform(draft: Draft, effect: Effect, act: Callable[[], Awaitable[Any]]) -> Effect:
@@ -30,11 +34,32 @@ async def perform(draft: Draft, effect: Effect, act: Callable[[], Awaitable[Any]
     return effect
 
 
+async def guard(draft: Draft, address: str, work: Callable[[], Awaitable[T]]) -> T:
+    """Do a model call or a child call, unless the step has already met its failure and gone on."""
+    recorder = draft.scope.run.recorder
+    recorded = recorder.find_failure(address) if recorder else None
+    try:
+        if recorded:
+            raise _revived(recorded)
+        return await work()
+    except FlockError as error:
+        error.addresses += (address,)
+        draft.degrade()
+        if recorder and not recorded and not stops_the_run(error):
+            draft.failures += (Failure(address, type(error).__name__, str(error), getattr(error, "status", None)),)
+        raise
+
+
+def _revived(failure: Failure) -> FlockError:
+    kind = _ERRORS.get(failure.kind, FlockError)
+    return kind(failure.message, status=failure.status) if issubclass(kind, ModelError) else kind(failure.message)
+
+
 async def ask(
     draft: Draft, question: str, answer: Signature, shown: Mapping[str, Any], address: str | None = None
 ) -> dict[str, Any]:
     """A person's validated answer. Until there is one, this pauses the run."""
-    address = address or draft.next_address()
+    address = address or draft.next_address(question)
     answers = draft.scope.run.answers
 
     async def take_answer() -> Any:
@@ -51,4 +76,6 @@ async def ask(
             raise Paused(pending, rejected) from None
 
     request = {"question": question, "inputs": shown}
-    return dict((await perform(draft, Effect(address, "answer", draft.agent.name, request), take_answer)).result)
+    return dict(
+        (await perform(draft, Effect(address, "answer", draft.agent.name, request, answer=answer), take_answer)).result
+    )

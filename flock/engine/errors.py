@@ -17,6 +17,8 @@ class FlockError(Exception):
 
     run: Run | None = None
     """The run so far, or None if nothing had started."""
+    addresses: tuple[str, ...] = ()
+    """The calls that it has passed through, innermost first."""
     affects_all = False
     """True if any other run would fail too (a bad key, an unknown model), which stops a batch."""
 

@@ -117,7 +117,7 @@ class DeclarativeEvaluator(Evaluator):
         return None
 
     def identity(self) -> Any:
-        return [super().identity(), self.settings, as_text(self.examples)]
+        return [digest_of(self.evaluate, self.messages), self.settings, as_text(self.examples)]
 
     def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
         turns = agent.max_turns if agent.tools or agent.handoffs else 0

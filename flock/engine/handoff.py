@@ -36,6 +36,8 @@ class HandOffRequest:
     """Values that join the finished step's outputs."""
     add_values: Mapping[str, Any] | None
     """Values that the next agent sees, and that are gone before its router runs."""
+    decided_by: str | None
+    """`model`, `examples` or `transfer`, where one of these chose `next_agent`."""
 
     def __init__(
         self,
@@ -50,6 +52,7 @@ class HandOffRequest:
         outcome: Outcome | None = None,
         result_updates: Mapping[str, Any] | None = None,
         add_values: Mapping[str, Any] | None = None,
+        decided_by: str | None = None,
     ) -> None:
         self.next_agent = name_of(next_agent) if next_agent else ""
         self.output_to_input_merge_strategy = output_to_input_merge_strategy
@@ -62,6 +65,7 @@ class HandOffRequest:
         self.outcome = outcome or ("next" if next_agent else "abstain")
         self.result_updates = result_updates
         self.add_values = add_values
+        self.decided_by = decided_by
         if self.outcome not in _OUTCOMES:
             raise WiringError(f"outcome is one of {', '.join(_OUTCOMES)}, not {outcome!r}.")
         if self.outcome == "next" and not next_agent:

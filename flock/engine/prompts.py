@@ -20,9 +20,7 @@ _PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
 def as_text(value: Any) -> str:
     if isinstance(value, str):
         return value
-    if isinstance(value, Mapping):
-        value = {key: value[key] for key in value}
-    return to_json(value, fallback=str, bytes_mode="base64").decode()
+    return to_json(as_dict(value) if isinstance(value, Mapping) else value, fallback=str, bytes_mode="base64").decode()
 
 
 def fill(template: str, values: Mapping[str, Any]) -> str:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from flock.engine.chat import JsonSchema, Usage
 from flock.engine.errors import FlockError, nearest
 from flock.engine.handoff import HandOffRequest
+from flock.engine.signature import Signature
 from flock.engine.variables import Change
 
 Reusable = Literal["evaluation", "judging", "routing"]
@@ -32,8 +33,19 @@ class Effect:
     """What a tool wrote to the context."""
     started: float = 0.0
     seconds: float = 0.0
-    before_failure: bool = False
-    """True if this comes from the journal, and the run failed after it."""
+    replayed: bool = False
+    answer: Signature | None = None
+    """What a person's answer must be."""
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """The error of a model call or a child call."""
+
+    address: str
+    kind: str
+    message: str
+    status: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -16,11 +14,12 @@ from flock.engine.events import Event, Listener
 from flock.engine.field import MISSING
 from flock.engine.handoff import HandOffRequest
 from flock.engine.limits import Budget
-from flock.engine.results import Effect, Question, Reusable, Reuse, Run, Status, Step, position
+from flock.engine.results import Effect, Failure, Question, Reusable, Run, Status, Step
 from flock.engine.variables import Variables
 
 if TYPE_CHECKING:
     from flock.engine.agent import AnyAgent
+    from flock.engine.draft import Draft
 
 MAX_DEPTH = 32
 
@@ -41,6 +40,15 @@ class Recorder(Protocol):
     def find_effect(self, wanted: Effect) -> Effect | None: ...
 
     def add_effect(self, effect: Effect) -> None: ...
+
+    def find_failure(self, address: str) -> Failure | None: ...
+
+    def add_failure(self, failure: Failure) -> None: ...
+
+    def spent_under(self, address: str) -> Usage:
+        """What a call had used before the run was resumed."""
+
+    def digest(self, request: Any) -> str: ...
 
     def end(self, run: Run, error: BaseException | None) -> None: ...
 
@@ -132,90 +140,3 @@ class Scope:
     def snapshot(self, status: Status, pending: Sequence[Question] = ()) -> Run:
         usage = sum((step.usage for step in self.steps), Usage()) if self.caller else self.budget.usage
         return Run(self.run.id, status, self.steps, self.variables.snapshot(), usage, pending)
-
-
-class Draft:
-    """A step in progress. Nothing in it counts until the scope commits it."""
-
-    __slots__ = (
-        "_base",
-        "_lanes",
-        "address",
-        "agent",
-        "cache",
-        "children",
-        "effects",
-        "inputs",
-        "outputs",
-        "scope",
-        "variables",
-    )
-
-    def __init__(self, scope: Scope, agent: AnyAgent, address: str, variables: Variables) -> None:
-        self.scope = scope
-        self.agent = agent
-        self.address = self._base = address
-        self.variables = variables
-        self.inputs: dict[str, Any] = {}
-        self.outputs: dict[str, Any] | None = None
-        self.effects: list[Effect] = []
-        self.children: list[Step] = []
-        self.cache: list[Reuse] = []
-        self._lanes: dict[asyncio.Task[Any] | None, list[int]] = {}
-
-    def lookup(self, name: str) -> Any:
-        """The latest value of that exact name, else a named agent's output, else `MISSING`."""
-        value = self.variables.get(name, MISSING)
-        if value is not MISSING or "." not in name:
-            return value
-        field = name.removeprefix(f"{self.agent.name}.")
-        if self.outputs and field != name and field in self.outputs:
-            return self.outputs[field]
-        return self.scope.named_output(name)
-
-    def next_address(self) -> str:
-        """The position of the next effect. Each task counts for itself, so that timing cannot shift it."""
-        lane = self._lanes.setdefault(asyncio.current_task(), [len(self._lanes), -1])
-        lane[1] += 1
-        return f"{self._base}/{lane[0]}.{lane[1]}" if lane[0] else f"{self._base}/{lane[1]}"
-
-    @contextmanager
-    def numbered_apart(self) -> Iterator[None]:
-        """Within this, any number of effects take up one position."""
-        inner, outer = self.next_address(), (self._base, self._lanes)
-        self._base, self._lanes = inner, {}
-        try:
-            yield
-        except BaseException:
-            self.stop_tasks()
-            raise
-        finally:
-            self._base, self._lanes = outer
-
-    def branch(self, address: str, variables: Variables | None = None) -> Draft:
-        """The same step, counting its effects from another address, and with its own writes if given."""
-        branch = Draft(self.scope, self.agent, address, self.variables if variables is None else variables)
-        branch.inputs, branch.effects = self.inputs, self.effects
-        branch.children, branch.cache = self.children, self.cache
-        return branch
-
-    def finish(self, hand_off: HandOffRequest, error: str | None) -> Step:
-        # Empty tuples are shared, where empty lists would stay in memory for every step of a long run.
-        return Step(
-            self.address,
-            self.agent.name,
-            self.inputs,
-            self.outputs or {},
-            self.variables.delta or (),
-            hand_off,
-            self.effects or (),
-            sorted(self.children, key=position) if self.children else (),
-            self.cache or (),
-            error,
-        )
-
-    def stop_tasks(self) -> None:
-        """Cancel the tasks that the agent's own code started and left behind."""
-        for task in self._lanes:
-            if task and task is not asyncio.current_task():
-                task.cancel()

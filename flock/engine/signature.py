@@ -105,7 +105,7 @@ def as_dict(values: Any) -> Any:
     if isinstance(values, BaseModel):
         named = {name: getattr(values, attribute) for attribute, name in _names(type(values)).items()}
         return named | (values.model_extra or {})
-    return dict(values) if isinstance(values, Mapping) else values
+    return {name: values[name] for name in values} if isinstance(values, Mapping) else values
 
 
 def parameters_of(function: Callable[..., Any]) -> tuple[list[Field], Any]:

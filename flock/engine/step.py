@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import asyncio
 import copy
 import warnings
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
 
 from flock.engine.agent import AnyAgent
 from flock.engine.context import FlockContext, current_context
+from flock.engine.draft import Draft
 from flock.engine.errors import (
     AgentError,
     FlockError,
@@ -24,9 +27,10 @@ from flock.engine.errors import (
 from flock.engine.field import MISSING
 from flock.engine.handoff import HandOffRequest, name_of
 from flock.engine.identity import evaluation_identity
+from flock.engine.pause import Paused
 from flock.engine.results import Step
 from flock.engine.router import checked, store
-from flock.engine.scope import Draft, Scope
+from flock.engine.scope import Scope
 from flock.engine.signature import as_dict
 from flock.engine.threads import invoke
 from flock.engine.variables import Variables
@@ -42,7 +46,12 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
     token = current_context.set(context)
     try:
         try:
-            result = await _work(agent, context)
+            try:
+                result = await _work(agent, context)
+            except asyncio.CancelledError as stray:
+                if (task := asyncio.current_task()) is None or task.cancelling():
+                    raise
+                raise AgentError(f"Agent {agent.name!r} awaited something that was cancelled.") from stray
         except Exception as error:
             hand_off, handled = await _route_error(agent, error, context), f"{type(error).__name__}: {error}"
         else:
@@ -50,8 +59,10 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
                 variables.forget_unless_written(name)
             hand_off = await _route(agent, result, context)
         store(hand_off, context)
-    except BaseException:
+    except BaseException as stop:
         draft.stop_tasks()
+        if isinstance(stop, Paused):
+            draft.record_failures()
         raise
     finally:
         current_context.reset(token)
@@ -126,7 +137,7 @@ def _accept(agent: AnyAgent, returned: Any) -> dict[str, Any] | HandOffRequest:
     if returned.next_agent not in map(name_of, agent.handoffs):
         fix = "List it in `handoffs`, or leave the decision to the agent's router."
         raise RoutingError(f"Agent {agent.name!r} returned a hand-off to {returned.next_agent!r}. {fix}")
-    return returned
+    return replace(returned, decided_by="transfer")
 
 
 def _validate_outputs(agent: AnyAgent, returned: Any, keep_undeclared: bool = False) -> dict[str, Any]:

@@ -20,6 +20,7 @@ _CLEAN_UP_SECONDS = 5
 _loops: dict[tuple[int, int], asyncio.AbstractEventLoop] = {}
 _loops_lock = threading.Lock()
 _thread = threading.local()
+_stands_for: contextvars.ContextVar[tuple[Any, asyncio.Task[Any] | None]] = contextvars.ContextVar("stands_for")
 
 
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:
@@ -35,6 +36,11 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
             loop.call_soon_threadsafe(lambda: tasks[0].cancel())
             concurrent.futures.wait([outcome], _CLEAN_UP_SECONDS)
         raise
+
+
+def in_background(work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
+    """Start `work` on the shared background loop, where it outlives its caller."""
+    return asyncio.run_coroutine_threadsafe(work, _background_loop())
 
 
 async def _report(work: Awaitable[T], outcome: concurrent.futures.Future[T]) -> None:
@@ -111,6 +117,7 @@ class _Callbacks:
     """Lets a thread wait for work on the loop that started it, until the thread is abandoned."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.task = acting_task()
         self._loop = loop
         self._waiting: concurrent.futures.Future[Any] | None = None
         self._closed = False
@@ -119,17 +126,32 @@ class _Callbacks:
         if self._closed:
             work.close()
             raise asyncio.CancelledError
-        self._waiting = waiting = asyncio.run_coroutine_threadsafe(work, self._loop)
+        self._waiting = waiting = asyncio.run_coroutine_threadsafe(self._standing_in(work), self._loop)
         if self._closed:
             waiting.cancel()
         with contextlib.suppress(concurrent.futures.CancelledError):
             return waiting.result()
         raise asyncio.CancelledError
 
+    async def _standing_in(self, work: Awaitable[T]) -> T:
+        _stands_for.set((asyncio.current_task(), self.task))
+        return await work
+
     def close(self) -> None:
         self._closed = True
         if self._waiting:
             self._waiting.cancel()
+
+
+def acting_task() -> asyncio.Task[Any] | None:
+    """The current task; for a plain `def` and its calls back, the task that is waiting for it."""
+    try:
+        current = asyncio.current_task()
+    except RuntimeError:
+        callbacks: _Callbacks | None = getattr(_thread, "callbacks", None)
+        return callbacks.task if callbacks else None
+    stand_in, principal = _stands_for.get((None, None))
+    return principal if stand_in is current else current
 
 
 def for_caller(work: Coroutine[Any, Any, Any]) -> Any:

@@ -12,13 +12,13 @@ from pydantic import ValidationError
 from flock.engine.calls import fan_out
 from flock.engine.chat import Message, Reply, ToolCall
 from flock.engine.context import FlockContext, current_context
+from flock.engine.draft import Draft
 from flock.engine.effects import ask, perform
-from flock.engine.errors import InputError, explain, shorten, stops_the_run
+from flock.engine.errors import InputError, JournalError, explain, shorten, stops_the_run
 from flock.engine.events import ToolCalled, ToolReturned
 from flock.engine.pause import Paused
 from flock.engine.prompts import as_text
 from flock.engine.results import Effect
-from flock.engine.scope import Draft
 from flock.engine.signature import Signature, as_dict
 from flock.engine.tool import Tool
 from flock.engine.variables import Change, Variables
@@ -30,7 +30,7 @@ _IN_DOUBT = "run_again: bool, result: str = '' | what to tell the model if it is
 
 async def answer_calls(draft: Draft, reply: Reply, tools: Mapping[str, Tool]) -> list[Message]:
     """Run one turn's calls side by side. Gives the assistant's message, then one result for each call."""
-    turn, calls = draft.next_address(), reply.tool_calls
+    turn, calls = draft.next_address(reply.tool_calls), reply.tool_calls
 
     async def answer(index: int) -> tuple[str, Sequence[Change]]:
         if index >= MAX_CALLS_PER_TURN:
@@ -64,7 +64,7 @@ def _object(call: ToolCall) -> dict[str, Any]:
 async def call_tool(draft: Draft, tool: Tool, arguments: str) -> str:
     """One call that no model asked for, so that its failure is raised and not recorded as its result."""
     call = ToolCall("", tool.name, arguments)
-    text, delta = await _answer(draft, draft.next_address(), call, {tool.name: tool}, raises=True)
+    text, delta = await _answer(draft, draft.next_address(call), call, {tool.name: tool}, raises=True)
     for change in delta:
         draft.variables.write(change)
     return text
@@ -83,11 +83,13 @@ async def _answer(
         try:
             return await _admit_and_run(branch, effect, call, tools)
         except Exception as error:
-            if raises or stops_the_run(error) or getattr(error, "affects_all", False):
+            if raises or _ends_the_step(error):
                 raise
             return f"Error: {error}" if type(error) is _NotRun else f"Error: {type(error).__name__}: {error}"
 
     done = await perform(draft, effect, act)
+    if branch.degraded:
+        draft.degrade()
     if run.listeners:
         run.emit(ToolReturned(run.id, address, draft.agent.name, call.name, done.result))
     return done.result, done.delta
@@ -120,10 +122,10 @@ async def _run_at_most_once(branch: Draft, effect: Effect, tool: Tool, arguments
         return await _run(branch, effect, tool, arguments)
     for attempt in itertools.count():
         started = Effect(f"{effect.address}!{attempt}", "mark", tool.name, effect.request)
-        stopped = Effect(f"{started.address}.stopped", "mark", tool.name, effect.request)
+        failed = Effect(f"{started.address}.failed", "mark", tool.name, effect.request)
         if recorder.find_effect(started) is None:
             break
-        if recorder.find_effect(stopped) is None:
+        if recorder.find_effect(failed) is None:
             question = f"{_spelled(effect)} was interrupted and may have done its work. Run it again?"
             answer = await ask(branch, question, Signature.of(_IN_DOUBT), effect.request, f"{started.address}?")
             if not answer["run_again"]:
@@ -131,11 +133,19 @@ async def _run_at_most_once(branch: Draft, effect: Effect, tool: Tool, arguments
     recorder.add_effect(started)
     try:
         return await _run(branch, effect, tool, arguments)
-    except (Paused, Exception) as error:
-        # It stopped of its own accord, which leaves no doubt; a limit may have cut it off half-way.
-        if not stops_the_run(error):
-            recorder.add_effect(stopped)
+    except Paused:
+        raise JournalError(
+            f"The tool {tool.name} pauses the run, and so would start again from its top. Mark it "
+            "@tool(idempotent=True) if that is safe, or ask beforehand with @tool(approval=True)."
+        ) from None
+    except Exception as error:
+        if not _ends_the_step(error):  # The tool's own failure is its outcome; any other cut it off half-way.
+            recorder.add_effect(failed)
         raise
+
+
+def _ends_the_step(error: Exception) -> bool:
+    return stops_the_run(error) or getattr(error, "affects_all", False)
 
 
 async def _run(branch: Draft, effect: Effect, tool: Tool, arguments: dict[str, Any]) -> str:

@@ -12,9 +12,9 @@ from dspy.clients.lm15_boundary import request_kwargs
 
 from flock.engine.chat import Reply, Schema, ToolCall
 from flock.engine.completion import complete
+from flock.engine.draft import Draft
 from flock.engine.field import MISSING, Field
 from flock.engine.prompts import as_text
-from flock.engine.scope import Draft
 from flock.engine.signature import Signature
 from flock.engine.tool_calls import MAX_CALLS_PER_TURN
 from flock.evaluators.relay import Relay

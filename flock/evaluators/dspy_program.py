@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import dspy
 from dspy.utils.exceptions import AdapterParseError
 
+from flock.engine.draft import Draft
 from flock.engine.errors import OutputError, shorten
-from flock.engine.scope import Draft
 from flock.engine.tool import Tool
 from flock.evaluators.dspy_lm import Adapter, language_model
 from flock.evaluators.dspy_signatures import distinct_names, identifier, input_value, signature_of

@@ -11,9 +11,9 @@ from dspy import lm15
 
 from flock.engine.chat import Reply, Schema, ToolCall
 from flock.engine.context import FlockContext
+from flock.engine.draft import Draft
 from flock.engine.field import Field
 from flock.engine.prompts import as_text
-from flock.engine.scope import Draft
 from flock.engine.signature import Signature
 from flock.engine.threads import invoke
 from flock.engine.tool import Tool

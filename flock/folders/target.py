@@ -16,7 +16,7 @@ from flock.folders.ledger import Entry, Ledger, Origin
 from flock.folders.plan import PLACEHOLDER, SUFFIX, TARGET, stays_inside
 from flock.folders.result import FlowResult
 from flock.folders.sources.base import digest_of_bytes
-from flock.tables.writing import _SEPARATORS, _cell
+from flock.tables.writing import SEPARATORS, spreadsheet_cell
 
 
 class Target:
@@ -103,10 +103,10 @@ def output_paths(pattern: str, names: Collection[str]) -> dict[str, str]:
 
 def _as_file(path: str, text: str) -> str:
     """A spreadsheet must not run what a model wrote as a formula."""
-    if not (separator := _SEPARATORS.get(Path(path).suffix.lower())):
+    if not (separator := SEPARATORS.get(Path(path).suffix.lower())):
         return f"{text}\n"
     rows = csv.reader(io.StringIO(text, newline=None), delimiter=separator)
-    csv.writer(file := io.StringIO(), delimiter=separator).writerows(map(_cell, row) for row in rows)
+    csv.writer(file := io.StringIO(), delimiter=separator).writerows(map(spreadsheet_cell, row) for row in rows)
     return file.getvalue()
 
 

@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from flock.engine.draft import Draft
 from flock.engine.errors import JournalError
 from flock.engine.handoff import HandOffRequest
 from flock.engine.results import Reusable, Reuse
-from flock.engine.scope import Draft
 from flock.journal.codec import Decoder, Encoder, digest, dumps
 from flock.journal.database import Database
 from flock.journal.declared import Classes, with_classes_of
@@ -74,6 +74,9 @@ class RunCache:
                 return value
         changed, written = self._changes(maker, parts), len(draft.variables.delta)
         value = await compute()
+        if draft.degraded:
+            draft.cache.append(Reuse(part, key, occurrence, False, changed))
+            return value
         encoder = Encoder(classes)
         try:
             transfer = isinstance(value, HandOffRequest)

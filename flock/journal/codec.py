@@ -12,7 +12,7 @@ import hashlib
 import json
 import math
 from collections import Counter, OrderedDict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
@@ -96,6 +96,19 @@ class Encoder:
             except JournalError:
                 encoded[name] = f"<{type(value).__name__}>"
         return encoded
+
+    def chained(self, name: str, items: Sequence[Any]) -> Any:
+        """A list that later records will repeat and extend, such as a prompt's messages.
+
+        Whenever enough items have come together they are stored once, with a link to those before them.
+        """
+        earlier, recent, size = None, [], 0
+        for item in items:
+            if size >= LARGE:
+                earlier, recent, size = self._blob("json", dumps(_link(earlier, recent)).encode()), [], 0
+            recent.append(self.field(name, item))
+            size += len(dumps(recent[-1]))
+        return _link(earlier, recent)
 
     def _blob(self, form: str, data: bytes) -> dict[str, str]:
         digest = hashlib.sha256(data).hexdigest()[:40]
@@ -197,6 +210,12 @@ class Decoder:
                 return self._read_blob(stored["blob"])
             case "json":
                 return self._decode(json.loads(self._read_blob(stored["blob"])))
+            case "chain":
+                runs = []
+                while isinstance(stored, dict):
+                    runs.append(stored["v"])
+                    stored = json.loads(self._read_blob(stored["after"]["blob"]))
+                return self._decode([item for run in (stored, *reversed(runs)) for item in run])
             case "class":
                 value = self._decode(stored["v"])
                 with suppress(*(() if self._strict else (ValueError,))):
@@ -231,6 +250,10 @@ class Decoder:
         for name in field_types(kind).keys() & value.keys():
             object.__setattr__(instance, name, value[name])
         return instance
+
+
+def _link(earlier: dict[str, str] | None, recent: list[Any]) -> Any:
+    return {"$": "chain", "after": earlier, "v": recent} if earlier else recent
 
 
 def _validated(named: list[type], value: Any) -> Any:

@@ -36,9 +36,13 @@ def classes_of_flock(definition: Definition) -> Classes:
 
 
 def with_classes_of(agents: Iterable[AnyAgent], known: Classes) -> Classes:
+    return with_classes_in((s for agent in agents for s in (agent.input_signature, agent.output_signature)), known)
+
+
+def with_classes_in(signatures: Iterable[Signature | None], known: Classes) -> Classes:
     classes = known
-    for agent in agents:
-        for kind in (*_in_signature(agent.input_signature), *_in_signature(agent.output_signature)):
+    for signature in filter(None, signatures):
+        for kind in _in_signature(signature):
             if kind not in classes.get(kind.__qualname__, ()):
                 classes = dict(classes) if classes is known else classes
                 classes[kind.__qualname__] = [*classes.get(kind.__qualname__, ()), kind]

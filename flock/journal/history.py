@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from flock.engine.chat import Usage
@@ -18,6 +19,10 @@ ENDED = ("finished", "unsure", "exhausted")
 _KINDS = {
     "step": {"agent", "in", "out", "to", "at", "s"},
     "model": {"name", "digest", "messages", "reply", "usage", "at", "s"},
+    "correction": {"step", "agent"},
+    "failure": {"kind", "message", "status"},
+    "limits": set(),
+    "question": {"agent", "question", "schema", "inputs"},
     "end": {"status", "s", "pending"},
     **dict.fromkeys(("tool", "answer", "mark"), frozenset({"name", "digest", "request", "result", "delta", "at", "s"})),
 }
@@ -33,10 +38,10 @@ class RunRow(NamedTuple):
     owner: str | None
     created: float
     updated: float
-    batch: str | None
-    forked_from: str | None
-    session: str | None
-    last_turn: int | None
+    batch: str | None = None
+    forked_from: str | None = None
+    session: str | None = None
+    last_turn: int | None = None
     """The session's latest turn when the run began."""
 
 
@@ -84,7 +89,7 @@ class History:
         self.steps = {record.address: record.body for record in self.records if record.kind == "step"}
         self._inside: dict[str, list[Record]] = {}
         for record in self.records:
-            if record.kind != "end" and (owner := self._enclosing_step(record.address)):
+            if record.kind in ("step", "model", "tool", "answer") and (owner := self._enclosing_step(record.address)):
                 self._inside.setdefault(owner, []).append(record)
 
     def _enclosing_step(self, address: str) -> str:
@@ -114,29 +119,39 @@ class History:
     def pending(self, decoder: Decoder) -> Sequence[Question]:
         if self.row.status != "paused":
             return ()
-        return [read_question(question, decoder.lenient) for question in self.endings[-1]["pending"]]
+        asked = {record.address: record.body for record in self.records if record.kind == "question"}
+        return [read_question(address, asked[address], decoder.lenient) for address in self.endings[-1]["pending"]]
 
-    def step(self, address: str, decoder: Decoder, before: Variables | None = None) -> Step:
-        """A step with its effects and children. Top-level inputs are read from the variables `before` it."""
+    def step(self, address: str, decoder: Decoder, before: Variables) -> Step:
+        """A step with its effects and children. Its inputs are read from the variables `before` it."""
         body = self.steps[address]
-        step = read_step(address, body, decoder)
-        if isinstance(body["in"], dict):
-            step.inputs = decoder.lenient.fields(body["in"])
-        elif before is not None:
-            step.inputs = {name: before[name] for name in body["in"] if name in before}
-        inside = self._inside.get(address, ())
-        effects = [
-            read_effect(r.kind, r.address, r.body, decoder.lenient) for r in inside if r.kind not in ("step", "mark")
+        step, given = read_step(address, body, decoder), decoder.lenient.fields(body.get("given", {}))
+        step.inputs = {
+            name: given.get(name, before.get(name)) for name in body["in"] if name in given or name in before
+        }
+        effects, calls = [], dict[str, list[str]]()
+        for kind, inner, _, inner_body in self._inside.get(address, ()):
+            if kind == "step":
+                calls.setdefault(inner.rpartition("/")[0], []).append(inner)
+            else:
+                effects.append(read_effect(kind, inner, inner_body, decoder.lenient))
+        children = [
+            child for call in calls.values() for child in self._scope(call, decoder.lenient, Variables({}, None))
         ]
-        children = [self.step(record.address, decoder.lenient) for record in inside if record.kind == "step"]
         step.effects, step.children = effects or (), sorted(children, key=position) or ()
         return step
 
     def run(self, decoder: Decoder) -> Run:
-        variables, steps = Variables(decoder.fields(self.input), None), list[Step]()
-        for address, _ in self.top_steps:
+        variables = Variables(decoder.fields(self.input), None)
+        steps = self._scope([address for address, _ in self.top_steps], decoder, variables)
+        return Run(self.row.id, self.row.status, steps, variables.snapshot(), self.usage, self.pending(decoder))
+
+    def _scope(self, addresses: Sequence[str], decoder: Decoder, variables: Variables) -> list[Step]:
+        steps: list[Step] = []
+        for address in addresses:
             lent = steps[-1].hand_off.add_values if steps else None
             steps.append(step := self.step(address, decoder, Variables(dict(lent or {}), variables)))
             variables.layer.update(step.outputs)
-            variables.apply(step.delta)
-        return Run(self.row.id, self.row.status, steps, variables.snapshot(), self.usage, self.pending(decoder))
+            with suppress(KeyError):  # A child may pop from a list of its caller's, which is not rebuilt here.
+                variables.apply(step.delta)
+        return steps

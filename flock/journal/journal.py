@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -14,6 +15,7 @@ from flock.engine.results import Run, Status
 from flock.journal import upkeep
 from flock.journal.codec import Decoder
 from flock.journal.database import Database
+from flock.journal.decisions import Decision, add_correction, decisions_of
 from flock.journal.history import ENDED, History, RunRow, find_idle_run, find_run, parse
 from flock.journal.replay import export_run
 
@@ -55,6 +57,14 @@ class Journal:
         run = history.run(Decoder(self._database.blob, None))
         run.status = self._status(history.row)
         return run
+
+    def correct(self, run_id: str, step: int | str, agent: str) -> None:
+        """Note that a step (by number, address or agent) should have been routed to `agent`."""
+        add_correction(self._database, run_id, step, agent)
+
+    def decisions(self, agent: str) -> Iterator[Decision]:
+        """What the router of `agent` decided, newest run first."""
+        return decisions_of(self._database, agent)
 
     def export(self, run_id: str) -> dict[str, Any]:
         """A run as the JSON document that `flock.testing.replay` plays back."""

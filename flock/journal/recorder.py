@@ -4,17 +4,30 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any
 
 from flock.engine.agent import AnyAgent
 from flock.engine.chat import Usage
-from flock.engine.errors import JournalError
-from flock.engine.results import Effect, Run, Step
+from flock.engine.errors import FlockError, JournalError
+from flock.engine.field import MISSING
+from flock.engine.limits import Limits
+from flock.engine.results import Effect, Failure, Run, Step
 from flock.engine.scope import Scope
 from flock.journal.codec import Decoder, Encoder, digest, dumps
 from flock.journal.database import Database
-from flock.journal.declared import Classes, with_classes_of
-from flock.journal.history import History
-from flock.journal.records import Body, read_effect, request_digest, write_effect, write_question, write_step
+from flock.journal.declared import Classes, with_classes_in, with_classes_of
+from flock.journal.history import History, Record
+from flock.journal.records import (
+    Body,
+    any_digest,
+    read_effect,
+    request_digest,
+    write_effect,
+    write_question,
+    write_step,
+)
 
 _WHAT = {"model": "model call", "tool": "tool call", "mark": "tool call", "answer": "question"}
 
@@ -35,9 +48,18 @@ class Recorder:
         self._history, self._on_end = history, on_end
         self._decoder = Decoder(database.blob, classes)
         self._opened: float | None = time.monotonic()
-        records = history.records if history else []
-        self._effects = {r.address: (index, r) for index, r in enumerate(records) if r.kind in _WHAT}
-        self._failed_at = max((i for i, r in enumerate(records) if r.kind == "end" and r.body.get("retry")), default=-1)
+        self._effects: dict[str, Record] = {}
+        self._failures: dict[str, Body] = {}
+        self._asked: set[str] = set()
+        for record in history.records if history else ():
+            if record.kind in _WHAT:
+                self._effects[record.address] = record
+            elif record.kind == "failure":
+                self._failures[record.address] = record.body
+            elif record.kind == "question":
+                self._asked.add(record.address)
+            for address in record.body.get("retry", ()):
+                self._failures.pop(address, None)
 
     def find_step(self, scope: Scope, agent: AnyAgent) -> Step | None:
         if self._history is None or (body := self._history.steps.get(address := scope.next_address)) is None:
@@ -50,7 +72,7 @@ class Recorder:
     def add_step(self, scope: Scope, step: Step) -> None:
         encoder = Encoder(self._classes_in(scope) if scope.caller else self._classes)
         try:
-            body = write_step(step, encoder, nested=scope.caller is not None)
+            body = write_step(step, encoder, _from_the_caller(scope, step))
         except JournalError as error:
             raise JournalError(f"Agent {step.agent!r}: {error}") from None
         if call := _call_digest(scope):
@@ -60,27 +82,56 @@ class Recorder:
     def find_effect(self, wanted: Effect) -> Effect | None:
         if wanted.address not in self._effects:
             return None
-        index, record = self._effects[wanted.address]
+        record = self._effects[wanted.address]
         if record.kind != wanted.kind or record.body["digest"] != request_digest(wanted):
             raise self._departure(f"the {_WHAT[wanted.kind]} at {wanted.address}", f"another {_WHAT[record.kind]}")
-        effect = read_effect(record.kind, record.address, record.body, self._decoder)
-        effect.request, effect.before_failure = wanted.request, index < self._failed_at
+        decoder = Decoder(self._database.blob, with_classes_in([wanted.answer], self._classes))
+        effect = read_effect(record.kind, record.address, record.body, decoder)
+        effect.request = wanted.request
         return effect
 
     def add_effect(self, effect: Effect) -> None:
-        encoder = Encoder(self._classes)
+        encoder = Encoder(with_classes_in([effect.answer], self._classes))
         self._append(effect.kind, effect.address, write_effect(effect, encoder), encoder)
+
+    def find_failure(self, address: str) -> Failure | None:
+        body = self._failures.get(address)
+        return Failure(address, body["kind"], body["message"], body["status"]) if body else None
+
+    def add_failure(self, failure: Failure) -> None:
+        body = {"kind": failure.kind, "message": failure.message, "status": failure.status}
+        self._append("failure", failure.address, body, Encoder(None))
+
+    def add_limits(self, limits: Limits) -> None:
+        self._append("limits", "", asdict(limits), Encoder(None))
+
+    def spent_under(self, address: str) -> Usage:
+        return self._spent.get(address, Usage())
+
+    @cached_property
+    def _spent(self) -> dict[str, Usage]:
+        spent: dict[str, Usage] = {}
+        for kind, address, _, body in self._effects.values():
+            while kind == "model" and (address := address.rpartition("/")[0]):
+                spent[address] = spent.get(address, Usage()) + Usage(*body["usage"])
+        return spent
+
+    digest = staticmethod(any_digest)
 
     def end(self, run: Run, error: BaseException | None) -> None:
         assert self._opened is not None
-        encoder, seconds = Encoder(None), round(time.monotonic() - self._opened, 4)
-        body: Body = {"status": run.status, "s": seconds, "pending": [write_question(q, encoder) for q in run.pending]}
+        seconds = round(time.monotonic() - self._opened, 4)
+        body: Body = {"status": run.status, "s": seconds, "pending": [question.id for question in run.pending]}
         if error and run.status == "failed":
             body["error"] = f"{type(error).__name__}: {error}" if isinstance(error, Exception) else "Interrupted."
-            body["retry"] = isinstance(error, Exception) and not hasattr(error, "limit")
+            body["retry"] = _calls_behind(error)
         try:
             with self._database.transaction():
-                self._append("end", "", body, encoder)
+                for question in run.pending:
+                    if question.id not in self._asked:
+                        encoder = Encoder(None)
+                        self._append("question", question.id, write_question(question, encoder), encoder)
+                self._append("end", "", body, Encoder(None))
                 update = "UPDATE runs SET status = ?, owner = NULL, updated = ? WHERE number = ?"
                 self._database.query(update, run.status, time.time(), self._number)
                 if self._on_end:
@@ -110,6 +161,23 @@ class Recorder:
             "instructions, inputs, outputs or tools have changed since, or its code does not act the same way "
             "each time. Restore them, or fork the run at this step."
         )
+
+
+def _from_the_caller(scope: Scope, step: Step) -> dict[str, Any]:
+    """The inputs of a nested step that no earlier step of its scope wrote."""
+    if scope.caller is None:
+        return {}
+    written = scope.variables.layer
+    return {n: v for n, v in step.inputs.items() if n not in written or written[n] is scope.input.get(n, MISSING)}
+
+
+def _calls_behind(error: BaseException | None) -> list[str]:
+    """The failures that ended the run. A resume tries these calls again, whatever is on record."""
+    seen: list[BaseException] = []
+    while error and error not in seen:
+        seen.append(error)
+        error = error.__cause__
+    return [address for error in seen if isinstance(error, FlockError) for address in error.addresses]
 
 
 def _call_digest(scope: Scope) -> str | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from flock.engine.chat import DIGEST_ONLY, Message, Reply, Request, ToolCall, Usage
@@ -21,16 +21,20 @@ for _name in ("result_updates", "override_context", "outcome"):
     del _PLAIN_HAND_OFF[_name]
 
 
-def write_step(step: Step, encoder: Encoder, nested: bool) -> Body:
-    """A top-level step's inputs follow from the steps before it, so only their names are kept."""
+def write_step(step: Step, encoder: Encoder, given: Mapping[str, Any]) -> Body:
+    """Most inputs follow from the steps before, so only their names are kept; `given` came from a caller."""
     body: Body = {
         "agent": step.agent,
-        "in": encoder.shown(step.inputs) if nested else list(step.inputs),
+        "in": list(step.inputs),
         "out": encoder.fields(step.outputs),
         "to": write_hand_off(step.hand_off, encoder),
         "at": round(step.started, 3),
         "s": round(step.seconds, 4),
     }
+    if given:
+        body["given"] = encoder.shown(given)
+    if step.hand_off.result_updates:
+        body["updated"] = list(step.hand_off.result_updates)
     if step.delta:
         body["delta"] = write_delta(step.delta, encoder)
     if step.cache:
@@ -72,6 +76,12 @@ def read_delta(stored: Iterable[Any], decoder: Decoder) -> Sequence[Change]:
     return [(operation, name, decoder.field(name, value)) for operation, name, value in stored] or ()
 
 
+def any_digest(request: Any) -> str:
+    """A part that has no JSON form counts by its type alone."""
+    parts = request if isinstance(request, list | tuple) else [request]
+    return digest(Encoder(None).shown({str(index): part for index, part in enumerate(parts)}))
+
+
 def request_digest(effect: Effect) -> str:
     """The model's name is left out, so that a run can be resumed on another."""
     if not isinstance(request := effect.request, Request):
@@ -106,14 +116,14 @@ def write_effect(effect: Effect, encoder: Encoder) -> Body:
     }
     usage = reply.usage
     return body | {
-        "messages": [encoder.field("messages", without_files(message)) for message in effect.request.messages],
+        "messages": encoder.chained("messages", [without_files(message) for message in effect.request.messages]),
         "reply": encoder.fields({name: value for name, value in said.items() if value}),
         "usage": [usage.calls, usage.input_tokens, usage.output_tokens, usage.cost, usage.cached_tokens],
     }
 
 
 def read_effect(kind: Any, address: str, body: Body, decoder: Decoder) -> Effect:
-    effect = Effect(address, kind, body["name"], None, started=body["at"], seconds=body["s"])
+    effect = Effect(address, kind, body["name"], None, started=body["at"], seconds=body["s"], replayed=True)
     if kind == "model":
         said = decoder.fields(body["reply"])
         said["tool_calls"] = tuple(ToolCall(*call) for call in said.get("tool_calls", ()))
@@ -139,11 +149,10 @@ def without_files(message: Message) -> Message:
 
 
 def write_question(question: Question, encoder: Encoder) -> Body:
-    asked = {"id": question.id, "agent": question.agent, "question": question.question, "schema": question.schema}
+    asked = {"agent": question.agent, "question": question.question, "schema": question.schema}
     return encoder.fields(asked) | {"inputs": encoder.shown(question.inputs)}
 
 
-def read_question(body: Body, decoder: Decoder) -> Question:
-    return Question(
-        **decoder.fields({k: v for k, v in body.items() if k != "inputs"}), inputs=decoder.fields(body["inputs"])
-    )
+def read_question(address: str, body: Body, decoder: Decoder) -> Question:
+    asked = (decoder.field(name, body[name]) for name in ("agent", "question", "schema"))
+    return Question(address, *asked, inputs=decoder.fields(body["inputs"]))  # type: ignore[misc]

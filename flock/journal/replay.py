@@ -7,15 +7,16 @@ from collections import deque
 from typing import Any
 
 from flock.engine.agent import AnyAgent
+from flock.engine.chat import Usage
 from flock.engine.definition import Definition
 from flock.engine.errors import JournalError, shorten
-from flock.engine.results import Effect, Run, Step
+from flock.engine.results import Effect, Failure, Run, Step
 from flock.engine.scope import Scope
 from flock.journal.codec import Decoder, dumps
 from flock.journal.database import Database
-from flock.journal.declared import classes_of_flock
+from flock.journal.declared import classes_of_flock, with_classes_in
 from flock.journal.history import ENDED, History
-from flock.journal.records import read_effect, read_reuse, request_digest
+from flock.journal.records import any_digest, read_effect, read_reuse, request_digest
 from flock.journal.upkeep import blobs_in
 
 FORMAT = 1
@@ -40,6 +41,7 @@ def export_run(database: Database, run_id: str) -> dict[str, Any]:
         "status": history.row.status,
         "steps": [{"agent": body["agent"], "outputs": body["out"]} for _, body in history.top_steps],
         "effects": [{"kind": r.kind, **r.body} for r in history.records if r.kind in ("model", "tool", "answer")],
+        "failures": [{"address": r.address, **r.body} for r in history.records if r.kind == "failure"],
     }
     blobs = blobs_in(database, [dumps(document)])
     return document | {"blobs": {digest: base64.b64encode(database.blob(digest)).decode() for digest in sorted(blobs)}}
@@ -52,9 +54,8 @@ class Playback:
         if not isinstance(document, dict) or document.get("flock_recording") != FORMAT:
             raise JournalError("This is not a recording that `save_run` wrote, or a newer Flock wrote it.")
         self._document = document
-        self._decoder = Decoder(
-            lambda digest: base64.b64decode(document["blobs"][digest]), classes_of_flock(definition)
-        )
+        self._classes = classes_of_flock(definition)
+        self._decoder = Decoder(self._blob, self._classes)
         self.start: str = document["start"]
         self.input = self._decoder.fields(document["input"])
         self._effects: dict[tuple[str, str], deque[dict[str, Any]]] = {}
@@ -78,10 +79,22 @@ class Playback:
         if not (bodies := self._effects.get((wanted.kind, request_digest(wanted)))):
             request = shorten(repr(getattr(wanted.request, "messages", wanted.request)), 1000)
             raise ReplayError(f"The recording has no {wanted.kind} request like the one at {wanted.address}: {request}")
-        return read_effect(wanted.kind, wanted.address, bodies.popleft(), self._decoder)
+        decoder = Decoder(self._blob, with_classes_in([wanted.answer], self._classes))
+        return read_effect(wanted.kind, wanted.address, bodies.popleft(), decoder)
 
     def add_effect(self, effect: Effect) -> None:
         raise ReplayError(f"Nothing may act during a replay, but {effect.name} did.")
+
+    def find_failure(self, address: str) -> Failure | None:
+        return next((Failure(**body) for body in self._document["failures"] if body["address"] == address), None)
+
+    def add_failure(self, failure: Failure) -> None:
+        return None
+
+    def spent_under(self, address: str) -> Usage:
+        return Usage()
+
+    digest = staticmethod(any_digest)
 
     def end(self, run: Run, error: BaseException | None) -> None:
         recorded = self._document["status"], [step["agent"] for step in self._document["steps"]]
@@ -89,3 +102,6 @@ class Playback:
             raise ReplayError(
                 f"The run ends as {run.status} after {run.path}; it ended as {recorded[0]} after {recorded[1]}."
             )
+
+    def _blob(self, digest: str) -> bytes:
+        return base64.b64decode(self._document["blobs"][digest])

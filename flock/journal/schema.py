@@ -19,7 +19,7 @@ MIGRATIONS: list[list[str]] = [
             session TEXT,
             last_turn INTEGER
         )""",
-        "CREATE INDEX runs_by_session ON runs(session) WHERE session IS NOT NULL",
+        "CREATE INDEX runs_by_session ON runs(session, status) WHERE session IS NOT NULL",
         "CREATE TABLE turns(number INTEGER PRIMARY KEY AUTOINCREMENT, session TEXT NOT NULL, body TEXT NOT NULL)",
         "CREATE INDEX turns_by_session ON turns(session)",
         "CREATE INDEX runs_by_batch ON runs(batch) WHERE batch IS NOT NULL",

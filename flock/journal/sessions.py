@@ -20,9 +20,9 @@ class SessionBusy(Exception):
 
 
 def latest_turn(database: Database, session: str) -> tuple[int, list[str]]:
-    """The number of the last turn, and the agents that it went through. Raises unless a new one may begin."""
-    latest = "SELECT * FROM runs WHERE session = ? AND forked_from IS NULL ORDER BY number DESC LIMIT 1"
-    for row in map(RunRow._make, database.query(latest, session)):
+    """The number of the last turn, and the agents that held the floor in it. Raises unless a new one may begin."""
+    under_way = "SELECT * FROM runs WHERE session = ? AND status IN ('running', 'paused') AND forked_from IS NULL"
+    for row in map(RunRow._make, database.query(under_way, session)):
         if database.owners.is_working(row.owner, row.id):
             raise SessionBusy
         if row.status == "paused":

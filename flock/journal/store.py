@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import Any
 
-from pydantic import ValidationError
-
-from flock.engine.agent import AnyAgent
 from flock.engine.chat import Usage
-from flock.engine.conversation import turn_of
+from flock.engine.conversation import floor_holders, turn_of
 from flock.engine.definition import Definition
-from flock.engine.errors import JournalError, explain, nearest
+from flock.engine.errors import JournalError, nearest
+from flock.engine.limits import Limits
 from flock.engine.results import Question, Run
 from flock.engine.scope import Scope
-from flock.engine.signature import Signature
 from flock.journal import sessions, upkeep
 from flock.journal.cache import RunCache
 from flock.journal.codec import Decoder, Encoder, digest, dumps
 from flock.journal.database import Database
 from flock.journal.declared import Classes, classes_of_flock
+from flock.journal.fitting import changed, require_fit, step_index
 from flock.journal.history import ENDED, History, RunRow, find_idle_run, find_run, parse
 from flock.journal.recorder import Recorder
 from flock.journal.records import read_reuse, write_delta
@@ -31,27 +29,17 @@ class Store:
     def __init__(self, path: str | None) -> None:
         self._database = Database(path)
         self._declared: tuple[object, Classes] = (None, {})
+        self._blobs_in_use = 0
+        self.waiting: dict[str, deque[object]] = {}
+        """For each session, this flock's messages that wait for their turn, in order."""
 
     def begin(self, scope: Scope, start: str, batch_id: str | None, turn: tuple[str, int] | None) -> Recorder:
         """`turn` is a session, and the number of the turn that this run follows."""
         run_id, classes, database = scope.run.id, self._classes(scope.definition), self._database
         encoder, now, (session, last_turn) = Encoder(classes), time.time(), turn or (None, None)
         input, owner = dumps(encoder.fields(scope.input)), database.owners.token
-        row = RunRow(
-            0,
-            run_id,
-            scope.definition.name,
-            start,
-            input,
-            "running",
-            owner,
-            now,
-            now,
-            batch_id,
-            None,
-            session,
-            last_turn,
-        )
+        row = RunRow(0, run_id, scope.definition.name, start, input, "running", owner, now, now)
+        row = row._replace(batch=batch_id, session=session, last_turn=last_turn)
         with database.transaction():
             if session and self.latest_turn(session)[0] != last_turn:
                 raise sessions.SessionBusy
@@ -62,7 +50,7 @@ class Store:
         run_id, database = scope.run.id, self._database
         with database.transaction():
             row, history = find_idle_run(database, run_id), History(database, run_id)
-            self._require_fit(history, history.top_steps, scope.definition)
+            require_fit(history, scope.definition, self._decoder(scope.definition))
             database.query(
                 "UPDATE runs SET status = 'running', owner = ? WHERE number = ?", database.owners.token, row.number
             )
@@ -77,12 +65,13 @@ class Store:
 
         def on_end(run: Run) -> None:
             if row.session and not row.forked_from and run.status in ENDED:
-                sessions.add_turn(database, row.session, run.path, turn_of(scope.input, run))
+                sessions.add_turn(database, row.session, floor_holders(row.start, run), turn_of(scope.input, run))
             # In memory, a run is kept only while someone may come back to it.
             if not database.path and (run.status in ENDED or (run.status == "failed" and not history)):
                 upkeep.delete_runs(database, [row.number])
-                if not database.query("SELECT 1 FROM runs UNION ALL SELECT 1 FROM cache LIMIT 1"):
-                    database.query("DELETE FROM blobs")
+                if upkeep.count_blobs(database) > 2 * self._blobs_in_use:  # Seldom enough to cost little.
+                    upkeep.drop_unused_blobs(database)
+                    self._blobs_in_use = upkeep.count_blobs(database)
 
         recorder = Recorder(database, row.id, row.number, self._classes(scope.definition), history, on_end)
         database.owners.active.add(row.id)
@@ -93,15 +82,18 @@ class Store:
     ) -> None:
         """Copy the steps before `step` into a new run, which is then ready to be reopened."""
         history, encoder = History(self._database, run_id), Encoder(self._classes(definition))
-        index = _step_index(history, step)
-        self._require_fit(history, history.top_steps[:index], definition)
-        kept = [r for r in history.records if r.kind != "end" and int(r.address.partition("/")[0]) < index]
+        index = step_index(history, step)
+        require_fit(history, definition, self._decoder(definition), index)
+        kept = [r for r in history.records if r.address and int(r.address.partition("/")[0]) < index]
         input = history.input
         if index == 0:
             input = input | encoder.fields(values)
         else:
             last = history.steps[str(index - 1)]
             last["delta"] = [*last.get("delta", ()), *write_delta((("set", *pair) for pair in values.items()), encoder)]
+            if lent := last["to"].get("add_values"):
+                kept_lent = self._decoder(definition).field("add_values", lent).items()
+                last["to"]["add_values"] = encoder.field("add_values", {n: v for n, v in kept_lent if n not in values})
             last["forked_in"] = [*last.get("forked_in", ()), *values]
         now = time.time()
         row = history.row._replace(
@@ -116,12 +108,16 @@ class Store:
         """A run's start agent and input, and the names that forks have set since."""
         row = find_run(self._database, run_id)
         if row.start not in definition.agents:
-            raise _changed(
-                run_id, f"it starts at {row.start!r}, which is gone. {nearest(row.start, definition.agents)}"
-            )
+            raise changed(run_id, f"it starts at {row.start!r}, which is gone. {nearest(row.start, definition.agents)}")
         steps = History(self._database, run_id).top_steps if row.forked_from else []
         input = self._decoder(definition).fields(parse(self._database, row.input))
         return row.start, input, [name for _, body in steps for name in body.get("forked_in", ())]
+
+    def own_limits(self, run_id: str) -> Limits | None:
+        """The last limits that the run was given in place of its flock's."""
+        latest = "SELECT body FROM records WHERE run = ? AND kind = 'limits' ORDER BY rowid DESC LIMIT 1"
+        found = self._database.query(latest, find_run(self._database, run_id).number)
+        return Limits(**parse(self._database, found[0][0])) if found else None
 
     def ended_run(self, run_id: str, definition: Definition) -> Run | None:
         if find_run(self._database, run_id).status not in ENDED:
@@ -137,9 +133,9 @@ class Store:
     def has(self, run_id: str) -> bool:
         return bool(self._database.query("SELECT 1 FROM runs WHERE id = ?", run_id))
 
-    def row_id(self, batch_id: str, index: int, input: Mapping[str, Any]) -> str:
-        """A row that was edited since gets another id, and so runs anew."""
-        return f"{batch_id}-{index}-{digest(Encoder(None).fields(dict(sorted(input.items()))))[:8]}"
+    def row_id(self, batch_id: str, index: int, start: str, input: Mapping[str, Any]) -> str:
+        """A row that was edited since, or starts elsewhere, gets another id, and so runs anew."""
+        return f"{batch_id}-{index}-{digest([start, Encoder(None).fields(dict(sorted(input.items())))])[:8]}"
 
     def batch_usage(self, batch_id: str) -> Usage:
         return upkeep.usage(self._database, "batch", batch_id)
@@ -170,51 +166,3 @@ class Store:
 
     def _decoder(self, definition: Definition) -> Decoder:
         return Decoder(self._database.blob, self._classes(definition))
-
-    def _require_fit(self, history: History, steps: list[tuple[str, dict[str, Any]]], definition: Definition) -> None:
-        run_id, decoder, agents = history.row.id, self._decoder(definition), definition.agents
-        for address, body in steps:
-            for name in (body["agent"], body["to"].get("next_agent") if "outcome" not in body["to"] else None):
-                if name and name not in agents:
-                    raise _changed(run_id, f"step {address} involves {name!r}, which is gone. {nearest(name, agents)}")
-            outputs = decoder.fields(body["out"])
-            if "error" not in body and (outputs or not agents[body["agent"]].handoffs):
-                _require_outputs(run_id, address, agents[body["agent"]], outputs)
-
-
-def _require_outputs(run_id: str, address: str, agent: AnyAgent, outputs: dict[str, Any]) -> None:
-    try:
-        _types_only(agent.output_signature).validate(outputs)
-    except ValidationError as error:
-        raise _changed(
-            run_id, f"the outputs of {agent.name!r} have changed since step {address}: {explain(error)}."
-        ) from None
-
-
-@lru_cache(maxsize=1024)
-def _types_only(signature: Signature) -> Signature:
-    """Without a class's own validators, which have already had their say on these values."""
-    return Signature(signature.fields.values())
-
-
-def _changed(run_id: str, what: str) -> JournalError:
-    return JournalError(f"Run {run_id} no longer fits this flock: {what} Restore it, or fork from an earlier step.")
-
-
-def _step_index(history: History, step: int | str) -> int:
-    """A run that has not ended can also be forked at the step that it was about to take."""
-    steps = history.top_steps
-    path = [body["agent"] for _, body in steps]
-    if history.row.status not in ENDED and (
-        upcoming := steps[-1][1]["to"].get("next_agent") if steps else history.row.start
-    ):
-        path.append(upcoming)
-    if isinstance(step, str):
-        if path.count(step) != 1:
-            at = [index for index, agent in enumerate(path) if agent == step]
-            hint = f"Give one of the step numbers {at[:20]}." if at else nearest(step, dict.fromkeys(path))
-            raise JournalError(f"{step!r} ran {len(at)} times in run {history.row.id}. {hint}")
-        return path.index(step)
-    if not -len(path) <= step < len(path):
-        raise JournalError(f"Run {history.row.id} has steps 0 to {len(path) - 1}, not {step}.")
-    return step % len(path)

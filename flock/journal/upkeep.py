@@ -42,12 +42,16 @@ def blobs_in(database: Database, texts: Iterable[str]) -> set[str]:
     return found
 
 
-def reclaim_space(database: Database) -> None:
+def drop_unused_blobs(database: Database) -> None:
     with database.transaction():
         used = blobs_in(database, _texts_with_blobs(database))
         for (digest,) in database.query("SELECT digest FROM blobs"):
             if digest not in used:
                 database.query("DELETE FROM blobs WHERE digest = ?", digest)
+
+
+def reclaim_space(database: Database) -> None:
+    drop_unused_blobs(database)
     database.query("VACUUM")
     database.query("PRAGMA wal_checkpoint(TRUNCATE)")
 
@@ -59,3 +63,7 @@ def _texts_with_blobs(database: Database) -> Iterator[str]:
         while rows := database.query(page, last, '"blob":'):
             yield from (text for _, text in rows)
             last = rows[-1][0]
+
+
+def count_blobs(database: Database) -> int:
+    return int(database.query("SELECT count(*) FROM blobs")[0][0])

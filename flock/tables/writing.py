@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from flock.engine.errors import InputError
 
-_SEPARATORS = {".jsonl": None, ".ndjson": None, ".csv": ",", ".tsv": "\t"}
+SEPARATORS = {".jsonl": None, ".ndjson": None, ".csv": ",", ".tsv": "\t"}
 _FORMULA = re.compile(r"[\t\r]|[\s\0\ufeff]*[=+\-@＝＋－＠]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 # Some readers end a line at the first three, and UTF-8 cannot hold a lone surrogate.
@@ -33,9 +33,9 @@ def write_rows(path: str | PathLike[str], columns: Sequence[str]) -> Iterator[Ca
     unknown suffix or a file that cannot be written.
     """
     path = Path(path)
-    if path.suffix.lower() not in _SEPARATORS:
-        raise InputError(f"{path}: Results cannot be written in this format. Use {', '.join(_SEPARATORS)}.")
-    separator = _SEPARATORS[path.suffix.lower()]
+    if path.suffix.lower() not in SEPARATORS:
+        raise InputError(f"{path}: Results cannot be written in this format. Use {', '.join(SEPARATORS)}.")
+    separator = SEPARATORS[path.suffix.lower()]
     encoding = "utf-8-sig" if separator else "utf-8"  # Excel needs the BOM to recognise UTF-8.
     with _reporting(path):
         file = path.open("w", encoding=encoding, errors="backslashreplace", newline="")
@@ -43,7 +43,7 @@ def write_rows(path: str | PathLike[str], columns: Sequence[str]) -> Iterator[Ca
 
     def write_cells(values: Iterable[Any]) -> None:
         with _reporting(path):
-            table.writerow(map(_cell, values))
+            table.writerow(map(spreadsheet_cell, values))
             file.flush()
 
     def write_json(row: Mapping[str, Any]) -> None:
@@ -69,7 +69,7 @@ def _reporting(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: It cannot be written: {error.strerror}. Choose another --out.") from None
 
 
-def _cell(value: Any) -> str:
+def spreadsheet_cell(value: Any) -> str:
     plain = _plain(value)
     text = "" if plain is None else plain if isinstance(plain, str) else _dump(plain)
     return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text

@@ -328,3 +328,27 @@ async def test_max_calls_bounds_the_worst_replies(seed):
         ]
         flock = Flock(model=ScriptedModel(worst), agents=agents, limits=Limits(None))
         assert 0 < (await flock.run_async()).run.usage.calls <= flock.check().max_calls
+
+
+def test_a_fan_out_is_no_candidate_for_its_own_child():
+    mapped = MapAgent("all", agent=FlockAgent("child", input="item", router=LLMRouter()), max_items=2)
+    flock = Flock(model=ScriptedModel([choice("other")]), agents=[mapped, constant("other", n=1)])
+    assert (flock.check().max_calls, flock.run(input={"items": [1]}).results) == (6, [{"n": 1}])
+    assert "all" not in flock.model.requests[0].schema.json["properties"]["next_agent"]["enum"]
+
+
+def test_a_map_whose_items_go_nowhere_or_cannot_fit_is_a_problem():
+    reader = FlockAgent("child", input="text: list[str]", output="n")
+    assert kinds(check(MapAgent("all", agent=reader, item="txt"), given=["items", "text"]).problems) == ["definition"]
+    source = FlockAgent("a", output="items: list[int]", router=to(MapAgent("all", agent=reader)))
+    assert kinds(check(source).problems) == ["type"]
+    with pytest.raises(WiringError, match="item="):
+        MapAgent("all", agent=FlockAgent("child", input="language, text"))
+
+
+def test_an_agent_that_may_ask_the_model_many_times_has_no_bound():
+    class Vote(FlockAgent):
+        async def evaluate(self, inputs):
+            return [await super(Vote, self).evaluate(inputs) for _ in range(5)][0]  # noqa: RUF015
+
+    assert check(Vote(output="n")).max_calls is None

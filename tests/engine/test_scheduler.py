@@ -350,3 +350,22 @@ def test_an_exit_inside_a_batch_reaches_the_caller_and_the_loop_lives_on():
 def test_a_batch_that_nobody_reads_warns():
     with pytest.warns(UserWarning, match="runs as it is read"):
         Flock().run_batch(invert, [{"n": 1}])
+
+
+def test_an_error_in_the_rows_themselves_is_not_swallowed():
+    with pytest.raises(TypeError):
+        list(Flock().run_batch(invert, ({"n": int(text)} for text in ["1", None, "2"])))
+
+
+def test_a_batchs_time_limit_holds_for_rows_that_never_wait():
+    with pytest.raises(LimitError, match="batch reached max_time"):
+        list(Flock().run_batch(constant("a"), ({} for _ in range(10**9)), limits=Limits(max_time=0.05)))
+
+
+def test_a_cancellation_inside_an_agent_is_that_rows_error():
+    @agent
+    async def stray() -> None:
+        (task := asyncio.create_task(asyncio.sleep(1))).cancel()
+        await task
+
+    assert "cancelled" in str(Flock().run_batch(stray, [{}])[0].error)

@@ -4,10 +4,11 @@ import random
 
 import pytest
 from support.agents import choice, constant, prompt_of
-from support.servers import OpenAIServer
+from support.servers import OpenAIServer, http_error
 
 from flock import Flock, FlockAgent, ModelError, OutputError, agent
 from flock.agents import MapAgent
+from flock.evaluators import DeclarativeEvaluator
 from flock.modules import AssertionCheckerModule
 from flock.routers import AgentRouter, DefaultRouter, FeedbackRetryRouter, LLMRouter
 from flock.testing import ScriptedModel, tool_call
@@ -165,3 +166,52 @@ def test_a_pure_fan_out_is_reused_whole_until_anything_in_it_changes():
     ]
     worker.description = "Edited."
     assert run([1, 2]) == (False, 2, 2) and "Edited." in prompt_of(flock.model.requests[-1])
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "class Rule:\n def __init__(self): self.n = EDIT\ndef work(): return Rule().n",
+        "class Settings(BaseModel):\n n: int = EDIT\ndef work(): return Settings().n",
+        "class Box: pass\nclass Rule:\n n = EDIT\n def go(self):\n  box = Box()\n  box.n = self.n\n  return box.n\n"
+        "def work(): return Rule().go()",
+        "TEXT = string.Template('EDIT')\ndef work(): return int(TEXT.substitute())",
+        "SPAN = range(EDIT)\ndef work(): return len(SPAN)",
+        "child = agent(lambda: EDIT, name='child', output='n')\n"
+        "def work(context: FlockContext): return context.call(child).n",
+        "class Inner(BaseModel):\n n: Annotated[int, AfterValidator(lambda n: EDIT)]\n"
+        "class Out(BaseModel):\n n: Inner\ndef work() -> Out: return {'n': {'n': 0}}",
+    ],
+)
+def test_an_edit_is_seen_wherever_it_is(cell):
+    imports = (
+        "import string\nfrom typing import *\nfrom pydantic import AfterValidator, BaseModel\nfrom flock import *\n"
+    )
+    flock, seen = Flock(cache=True), []
+    for value in "112":
+        exec(imports + cell.replace("EDIT", value), notebook := {"__name__": "__main__"})
+        result = flock.run(agent(notebook["work"], pure=True, **({} if "Out" in cell else {"output": "n"})))
+        seen.append((getattr(result.n, "n", result.n), result.run.steps[0].reused))
+    assert seen == [(1, False), (1, True), (2, False)]
+
+
+def test_an_evaluators_own_prompt_is_in_the_key():
+    def run(text):
+        class Own(DeclarativeEvaluator):
+            def messages(self, agent, inputs):
+                return [{"role": "user", "content": text}]
+
+        return flock.run(FlockAgent("a", output="n", evaluator=Own())).n
+
+    flock = Flock(model=counting(), cache=True)
+    assert [run(text) for text in "aab"] == ["0", "0", "1"]
+
+
+def test_neither_a_collected_failure_nor_a_fallbacks_reply_is_kept():
+    mapped = MapAgent("all", agent=FlockAgent("a", input="item", output="n"), errors_into="errors", pure=True)
+    flock = Flock(model=ScriptedModel([ModelError("Down."), {"n": "1"}]), agents=[mapped], cache=True)
+    assert [len(flock.run(input={"items": [1]}).errors) for _ in range(3)] == [1, 0, 0]
+    with OpenAIServer([http_error(500), {"n": "main"}]) as server:
+        model = server.model(max_retries=0, fallbacks=[ScriptedModel([{"n": "spare"}])])
+        flock = Flock(model=model, agents=[FlockAgent("a", output="n")], cache=True)
+        assert [flock.run().n for _ in range(3)] == ["spare", "main", "main"]

@@ -2,6 +2,7 @@ import asyncio
 import random
 import time
 from datetime import date
+from enum import Enum
 
 import pytest
 from pydantic import BaseModel
@@ -12,6 +13,7 @@ from flock import (
     FlockAgent,
     FlockContext,
     FlockError,
+    HandOffRequest,
     InputError,
     JournalError,
     LimitError,
@@ -22,7 +24,7 @@ from flock import (
     tool,
 )
 from flock.agents import HumanAgent, MapAgent
-from flock.routers import DefaultRouter
+from flock.routers import DefaultRouter, IterativeListGeneratorRouter
 from flock.testing import ScriptedModel, replay, save_run, tool_call
 
 DOWN = lambda request: ModelError("The server is down.")  # noqa: E731
@@ -111,7 +113,9 @@ def test_an_interrupted_tool_runs_again_only_if_idempotent_or_allowed(journal, i
 
     model = ScriptedModel([tool_call("pay"), {"n": "1"}])
     flock = Flock(model=model, agents=[FlockAgent("a", output="n", tools=[pay])], journal=journal)
-    fail(flock, LimitError, limits=Limits(max_time=1))
+    flock.limits = Limits(max_time=1)
+    fail(flock, LimitError)
+    flock.limits = Limits()
     if not idempotent:
         assert "pay() was interrupted" in flock.resume("r").run.pending[0].question
     assert flock.resume("r", answer).n == "1"
@@ -279,3 +283,132 @@ def test_with_no_journal_only_a_flock_that_can_pause_is_recorded():
         assert list(flock.resume(flock.run().run.id, True).values()) == [True]
     unstorable = object()
     assert Flock(agents=[by_name, constant("human", ok=unstorable)]).run().by_name is unstorable
+
+
+def test_a_failure_that_the_step_survived_is_met_again_and_not_repeated(journal):
+    @agent
+    async def careful(context: FlockContext) -> str:
+        try:
+            text = (await context.complete("first")).text
+        except ModelError as error:
+            text = f"{error.status} {(await context.complete('second')).text}"
+        return text + (await context.ask("More?"))["answer"]
+
+    with ScriptedModel([ModelError("Down.", status=503), DOWN, "ok"]) as model:
+        flock = Flock(model=model, agents=[careful], journal=journal)
+        fail(flock, ModelError)
+        assert flock.resume("r").run.status == "paused"
+        assert flock.resume("r", "!").careful == "503 ok!"
+
+
+def test_an_item_whose_failure_was_collected_does_not_run_again(journal):
+    ran = []
+
+    @agent
+    async def work(item: int, context: FlockContext) -> str:
+        ran.append(item)
+        return str(1 / item) + (await context.ask("Fine?"))["answer"]
+
+    flock = Flock(agents=[MapAgent("all", agent=work, errors_into="errors")], journal=journal)
+    flock.run(input={"items": [0, 1]}, run_id="r")
+    result = flock.resume("r", "!")
+    assert (ran.count(0), result.results, len(result.errors)) == (1, [{"work": "1.0!"}], 1)
+
+
+def test_tasks_that_reach_their_calls_in_another_order_find_their_records(journal):
+    delays = [0.05, 0]
+
+    @agent
+    async def many(context: FlockContext) -> list:
+        async def one(word, delay):
+            await asyncio.sleep(delay)
+            return [(await asyncio.wait_for(context.complete(word * n), 30)).text for n in (1, 2)]
+
+        words = await asyncio.gather(*map(one, "ab", delays))
+        await context.ask("Go on?")
+        return words
+
+    Flock(model=ScriptedModel(prompt_of), journal=journal).run(many, run_id="r")
+    delays.reverse()
+    assert Flock(model=ScriptedModel([]), agents=[many], journal=journal).resume("r", "y").many == [
+        ["a", "aa"],
+        ["b", "bb"],
+    ]
+
+
+def test_a_tool_that_was_cut_off_by_a_call_of_its_own_is_in_doubt(journal):
+    paid = []
+
+    def pay(context: FlockContext) -> str:
+        paid.append(1)
+        return context.complete("Write a receipt.").text
+
+    def confirm(context: FlockContext) -> str:
+        return context.ask("Sure?")["answer"]
+
+    model = ScriptedModel([tool_call("pay"), ModelError("Bad key.", affects_all=True), tool_call("confirm")])
+    flock = Flock(model=model, agents=[FlockAgent("a", output="n", tools=[pay, confirm])], journal=journal)
+    fail(flock, ModelError)
+    assert (flock.resume("r").run.status, paid) == ("paused", [1])
+    with pytest.raises(JournalError, match="idempotent=True"):
+        flock.run()
+
+
+def test_a_runs_own_limits_and_a_nested_flocks_spending_outlast_a_pause(journal):
+    def build():
+        asking = FlockAgent("a", output="n", router=to(HumanAgent("h", output="ok: bool", router=to("a"))))
+        return Flock("inner", model=ScriptedModel(lambda _: {"n": "1"}), agents=[asking], journal=journal)
+
+    inner = build()
+    inner.limits = Limits(max_calls=2)
+    for run_id, flock, limits in [
+        ("own", build(), inner.limits),
+        ("nested", Flock(agents=[inner.as_agent()], journal=journal), None),
+    ]:
+        flock.run(run_id=run_id, limits=limits)
+        flock.resume(run_id, True)
+        with pytest.raises(LimitError, match="max_calls=2"):
+            flock.resume(run_id, True)
+
+
+class Size(Enum):
+    SMALL = "small"
+
+
+class Choice(BaseModel):
+    size: Size
+
+
+def test_an_answer_may_have_classes_that_no_agent_declares(journal):
+    @agent
+    def choose(context: FlockContext) -> str:
+        return context.ask("Size?", Choice)["size"].name + context.ask("Sure?")["answer"]
+
+    flock = Flock(agents=[choose], journal=journal)
+    flock.run(run_id="r")
+    flock.resume("r", {"size": "small"})
+    assert flock.resume("r", "!").choose == "SMALL!"
+
+
+def test_an_output_that_a_router_replaced_still_fits(journal):
+    listing = IterativeListGeneratorRouter(
+        target_list_field="n", item_output_field="n", max_iterations=2, next_agent="h"
+    )
+    flock = Flock(
+        agents=[constant("a", "n: int", router=listing, n=1), HumanAgent("h", output="ok: bool")], journal=journal
+    )
+    assert flock.resume(flock.run().run.id, True).run.state["n"] == [1, 1]
+
+
+def test_a_batch_id_does_not_serve_another_start_agent(journal):
+    flock = Flock(agents=[constant("a", n=1), constant("b", n=2)], journal=journal)
+    assert [flock.run_batch(name, [{}], batch_id="x")[0].result.n for name in "ab"] == [1, 2]
+
+
+def test_a_fork_warns_of_an_unknown_name_and_overrides_a_lent_value(journal):
+    lending = to(HandOffRequest("b", add_values={"note": "lent"}))
+    flock = Flock(agents=[constant("a", router=lending), Py("b", "note", "note", lambda i: i)], journal=journal)
+    flock.run(run_id="r")
+    assert flock.fork("r", "b", {"note": "mine"}).note == "mine"
+    with pytest.warns(UserWarning, match="Did you mean 'note'"):
+        flock.fork("r", "b", {"noet": "mine"})

@@ -1,12 +1,12 @@
 import asyncio
 
 import pytest
-from support.agents import prompt_of
+from support.agents import Py, choice, constant, prompt_of
 from support.servers import AnthropicServer, OpenAIServer, delayed, tool_call
 
 from flock import Flock, FlockAgent, InputError, ModelError, tool
 from flock.journal import Journal
-from flock.routers import DefaultRouter
+from flock.routers import DefaultRouter, LLMRouter
 from flock.testing import ScriptedModel
 
 
@@ -107,3 +107,28 @@ def test_a_failed_turn_leaves_no_trace_and_the_cache_sees_the_history(journal):
     assert "Lost" not in prompt_of(model.requests[-1])
     Journal(journal).forget_session("s")
     assert say(flock, "Again").reply == "1"
+
+
+def test_a_fixed_stage_ahead_of_the_model_is_never_skipped():
+    bot = FlockAgent("bot", input="message", output="reply")
+    redact = Py("front", "message", "message", lambda i: {"message": i["message"].replace("1234", "****")})
+    redact.router = DefaultRouter(hand_off=bot)
+    flock = Flock(model=ScriptedModel(lambda _: {"reply": "ok"}), agents=[redact])
+    assert [say(flock, "Card 1234").run.path for _ in range(2)] == [["front", "bot"]] * 2
+    assert "1234" not in prompt_of(flock.model.requests[-1])
+
+
+def test_a_routers_choice_passes_the_floor_on_and_its_fallback_does_not():
+    front = FlockAgent("front", input="message", router=LLMRouter(fallback_agent="unsure"))
+    agents = [front, constant("unsure", reply="Which card?"), constant("cards", reply="Blocked.")]
+    flock = Flock(model=ScriptedModel([choice("cards", 0.1), choice("cards")]), agents=agents)
+    paths = [say(flock, message).run.path for message in ("Block it", "The Visa", "Thanks")]
+    assert paths == [["front", "unsure"], ["front", "cards"], ["cards"]]
+    assert "Which card?" in prompt_of(flock.model.requests[1])
+
+
+async def test_waiting_messages_keep_their_order():
+    with OpenAIServer(lambda _: delayed(0.01, {"reply": "ok"})) as server:
+        flock = desk(server.model())
+        await asyncio.gather(*(flock.run_async("front", {"message": str(n)}, session="s") for n in range(8)))
+    assert [request["messages"][-1]["content"][-1] for request in server.requests] == list("01234567")

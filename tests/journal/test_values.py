@@ -15,8 +15,9 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field, HttpUrl, SecretStr, create_model, field_validator
 from support.agents import Py, constant
 
-from flock import Flock, FlockContext, Image, JournalError, agent
-from flock.routers import DefaultRouter
+from flock import Flock, FlockAgent, FlockContext, Image, JournalError, agent
+from flock.routers import DefaultRouter, IterativeListGeneratorRouter
+from flock.testing import ScriptedModel
 
 
 @dataclasses.dataclass(frozen=True)
@@ -152,3 +153,30 @@ def test_a_large_value_is_stored_once(journal, large):
     sqlite3.connect(journal).execute("PRAGMA wal_checkpoint(TRUNCATE)")
     assert len(run.steps) == 50 and journal.stat().st_size < 250_000
     assert flock.resume(run.id).doc == large
+
+
+def chatting(journal, turns):
+    flock = Flock(model=ScriptedModel(lambda _: {"reply": "r" * 300}), journal=journal)
+    for turn in range(turns):
+        run = flock.run(FlockAgent("a", input="text", output="reply"), {"text": f"{turn} " * 100}, session="s").run
+    assert flock.resume(run.id).run.steps[0].effects[0].request.messages == flock.model.requests[-1].messages
+
+
+def nested_list(journal, rounds):
+    router = IterativeListGeneratorRouter(target_list_field="all", item_output_field="n", max_iterations=rounds)
+    inner = Flock(
+        agents=[Py("a", "previous_items", "n", lambda i: {"n": f"{len(i['previous_items'])} " * 50}, router=router)]
+    )
+    flock = Flock(agents=[inner.as_agent()], journal=journal)
+    run = flock.run().run
+    assert flock.resume(run.id).run.steps[0].children[-1].inputs == run.steps[0].children[-1].inputs
+
+
+@pytest.mark.parametrize("fill", [chatting, nested_list])
+def test_the_journal_grows_in_step_with_the_work(tmp_path, fill):
+    def stored(count):
+        fill(path := tmp_path / f"{count}.db", count)
+        both = "SELECT (SELECT total(length(body)) FROM records) + (SELECT total(length(data)) FROM blobs)"
+        return sqlite3.connect(path).execute(both).fetchone()[0]
+
+    assert stored(80) < 2.3 * stored(40)

@@ -5,7 +5,7 @@ from support.agents import Py, choice, constant, prompt_of
 from flock import Flock, FlockAgent, WiringError
 from flock.agents import MapAgent
 from flock.modules import AssertionCheckerModule
-from flock.routers import DefaultRouter, FeedbackRetryRouter, IterativeListGeneratorRouter, LLMRouter
+from flock.routers import ConditionalRouter, DefaultRouter, FeedbackRetryRouter, IterativeListGeneratorRouter, LLMRouter
 from flock.testing import ScriptedModel
 
 FEEDBACK = "flock.assertion_feedback"
@@ -97,3 +97,16 @@ def test_an_item_field_that_is_no_output_is_refused():
     router = IterativeListGeneratorRouter(target_list_field="all", item_output_field="chaptr")
     with pytest.raises(WiringError, match="Did you mean 'chapter'"):
         Flock().run(FlockAgent("a", output="chapter", router=router))
+
+
+def test_a_retry_within_a_list_still_sees_the_list():
+    listing = IterativeListGeneratorRouter(target_list_field="all", item_output_field="n", max_iterations=2)
+    run, requests = guess(FeedbackRetryRouter() | listing, [{"n": 11}, {"n": 1}, {"n": 12}])
+    assert run.state["all"] == [11, 12] and "[11]" in prompt_of(requests[2])
+
+
+def test_a_reviewers_feedback_is_no_verdict_on_the_new_answer():
+    again = ConditionalRouter(condition_context_key="n", expected_number=2, retry_on_failure=True, retry_agent="writer")
+    writer = FlockAgent("writer", output="n: int", router=FeedbackRetryRouter() | DefaultRouter(hand_off="reviewer"))
+    flock = Flock(model=ScriptedModel([{"n": 1}, {"n": 2}]), agents=[writer, FlockAgent("reviewer", router=again)])
+    assert flock.run().run.path == ["writer", "reviewer"] * 2

@@ -54,7 +54,7 @@ class Analysis:
         callers: tuple[AnyAgent, ...] = (),
         last: AnyAgent | None = None,
     ) -> None:
-        self.graph = graph = Graph(definition, start, last)
+        self.graph = graph = Graph(definition, start, last, callers)
         self.report = Report()
         self.needs: list[Need] = []
         """What it reads that only its caller could supply."""
@@ -108,7 +108,9 @@ class Analysis:
     def _analyse_children(self, node: Node) -> Iterator[tuple[ChildCall, Analysis | None]]:
         callers = (*self._callers, node.agent)
         for call in node.work.children + node.routing.children:
-            if call.start in callers:  # Recursion: already being checked, and without a bound.
+            if (
+                call.start in callers or node.agent in self._callers
+            ):  # Recursion: already being checked, and without a bound.
                 yield call, None
                 continue
             child = Analysis(call.definition, call.start, call.given, callers)
@@ -197,7 +199,10 @@ class Analysis:
                     if name not in signature.fields:
                         yield name, Need(name, field.annotation, field.required, agent.name), [edge]
             if edge.route.add_output_fields:
-                node.work.may_write |= set(Signature.of(edge.route.add_output_fields).fields)
+                added = Signature.of(edge.route.add_output_fields).fields
+                node.work.may_write |= {*added, *(f"{agent.name}.{name}" for name in added)}
+        for name, annotation in node.work.expects.items():
+            yield name, Need(name, annotation, False, agent.name), node.incoming
         for condition in node.routing.conditions:
             yield condition.key, condition, None
         for call, child in self.children[node]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -35,7 +36,9 @@ class Edge(NamedTuple):
 
 
 class Graph:
-    def __init__(self, definition: Definition, start: AnyAgent, last: AnyAgent | None = None) -> None:
+    def __init__(
+        self, definition: Definition, start: AnyAgent, last: AnyAgent | None = None, callers: Sequence[AnyAgent] = ()
+    ) -> None:
         """`last` is joined to every route that finishes, to stand for whoever reads the run's state."""
         self.definition = definition
         self.start = start.name
@@ -48,7 +51,7 @@ class Graph:
             for route in node.routing.routes:
                 if last and node.agent is not last and route.outcome in ("abstain", "finish"):
                     route = replace(route, target=last.name, outcome="next")
-                if route.outcome != "next":
+                if route.outcome != "next" or (route.if_ready and any(c.name == route.target for c in callers)):
                     continue
                 edge = Edge(node, route)
                 if target := self.nodes.get(route.target):

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from flock.engine.errors import ModelError, WiringError, shorten
-from flock.engine.threads import in_thread, run_blocking
+from flock.engine.threads import in_thread, invoke, run_blocking
 from flock.models.redaction import public_url, redact
 
 if TYPE_CHECKING:
@@ -71,10 +71,21 @@ class Embedder:
         return load_encoder(self.name.removeprefix("local/"))
 
 
-def resolve_embedder(embedder: str | Embedder | None) -> Embedder:
+class _FunctionEmbedder(Embedder):
+    def __init__(self, function: Callable[[list[str]], Any]) -> None:
+        super().__init__(f"function/{getattr(function, '__qualname__', type(function).__name__)}")
+        self._function = function
+
+    async def _raw(self, texts: list[str]) -> Any:
+        return await invoke(self._function, texts)
+
+
+def resolve_embedder(embedder: str | Embedder | Callable[[list[str]], Any] | None) -> Embedder:
     """For None, `$FLOCK_EMBEDDER`, then all-MiniLM-L6-v2."""
     if isinstance(embedder, Embedder):
         return embedder
+    if callable(embedder):
+        return _FunctionEmbedder(embedder)
     return Embedder(embedder or os.environ.get("FLOCK_EMBEDDER") or DEFAULT_EMBEDDER)
 
 

@@ -1,0 +1,54 @@
+"""Past routing decisions, and people's corrections of them, for routers to learn from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from flock.engine.errors import JournalError
+from flock.engine.handoff import HandOffRequest
+from flock.engine.results import Step
+from flock.journal.codec import Decoder, dumps
+from flock.journal.database import Database
+from flock.journal.history import History
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    run_id: str
+    address: str
+    values: Mapping[str, Any]
+    """The run's values when it was made."""
+    hand_off: HandOffRequest
+    correction: str | None
+
+
+def add_correction(database: Database, run_id: str, step: int | str, agent: str) -> None:
+    history = History(database, run_id)
+    named = [address for address, body in history.steps.items() if str(step) in (address, body["agent"])]
+    if len(named) != 1:
+        raise JournalError(f"{step!r} names {len(named)} steps of run {run_id}. Give one step's number or address.")
+    body = dumps({"step": named[0], "agent": agent})
+    database.write("INSERT INTO records VALUES (?, 'correction', '', 0, ?)", (history.row.number, body), {})
+
+
+def decisions_of(database: Database, agent: str) -> Iterator[Decision]:
+    """Newest run first."""
+    with_agent = """SELECT id FROM runs WHERE EXISTS (
+        SELECT 1 FROM records WHERE run = number AND kind = 'step' AND json_extract(body, '$.agent') = ?
+    ) ORDER BY number DESC"""
+    for (run_id,) in database.query(with_agent, agent):
+        history, decoder = History(database, run_id), Decoder(database.blob, None)
+        corrections = {r.body["step"]: r.body["agent"] for r in history.records if r.kind == "correction"}
+        for step, values in _with_values(history.run(decoder).steps, decoder.fields(history.input)):
+            if step.agent == agent:
+                yield Decision(run_id, step.address, values, step.hand_off, corrections.get(step.address))
+
+
+def _with_values(steps: Sequence[Step], values: dict[str, Any]) -> Iterator[tuple[Step, dict[str, Any]]]:
+    for step in steps:
+        yield from _with_values(step.children, values)
+        written = {name: value for operation, name, value in step.delta if operation == "set"}
+        named = {f"{step.agent}.{name}": value for name, value in step.outputs.items()}
+        yield step, (values := {**values, **step.inputs, **step.outputs, **named, **written})

@@ -1,0 +1,239 @@
+"""The router itself. NumPy and SciPy are imported when it is first fitted."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import os
+import threading
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import Field, PositiveInt, field_validator
+
+from flock.engine.agent import AnyAgent
+from flock.engine.context import FlockContext
+from flock.engine.definition import Condition, Declaration, Definition, Route
+from flock.engine.draft import Shortlist
+from flock.engine.errors import InputError, RoutingError, WiringError, nearest, shorten
+from flock.engine.field import MISSING
+from flock.engine.handoff import HandOffRequest
+from flock.engine.threads import in_background, run_blocking
+from flock.models.embeddings import Embedder, resolve_embedder
+from flock.routers.base import AgentRef, ConfiguredRouter, RouterConfig, route_to
+
+if TYPE_CHECKING:
+    from flock.routers.learned.calibration import Calibration, Promise
+    from flock.routers.learned.memory import Memory
+
+MAX_EXAMPLES = 20_000
+_EXAMPLES_SHOWN = 3
+_BATCH = 512
+
+
+class LearnedRouterConfig(RouterConfig):
+    input_field: str
+    examples: dict[str, list[str]] = Field(default_factory=dict, repr=False)
+    """For each agent's name, messages that belong to it."""
+    max_error: float | None = Field(default=0.02, gt=0, lt=1)
+    """The share of routed messages that may go wrong. None always routes."""
+    confidence: float = Field(default=0.9, gt=0, lt=1)
+    """How sure it must be that `max_error` holds, for messages like the examples."""
+    embedder: Any = None
+    """A name, an `Embedder`, or a function from a list of texts to their vectors."""
+    shortlist: PositiveInt = 5
+    """How many of its agents the next router is offered when it is unsure."""
+    fallback_agent: AgentRef | None = None
+
+    @field_validator("examples")
+    @classmethod
+    def _are_usable(cls, examples: dict[str, list[str]]) -> dict[str, list[str]]:
+        if (count := sum(map(len, examples.values()))) > MAX_EXAMPLES:
+            raise ValueError(f"it takes up to {MAX_EXAMPLES:,} examples, not {count:,}; give it a random sample")
+        return {route: [text for text in texts if text.strip()] for route, texts in examples.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    agent: str
+    confidence: float
+    routed: bool
+    """False if the router would be unsure."""
+    reasoning: str
+    likeliest: dict[str, list[str]]
+    """The likeliest agents, each with its nearest examples."""
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    memory: Memory
+    calibration: Calibration
+
+
+class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
+    """Classifies `input_field` among the agents in `examples`, and is unsure where it might break `max_error`."""
+
+    def __init__(self, config: LearnedRouterConfig | None = None, **fields: Any) -> None:
+        super().__init__(config, **fields)
+        self._lock = threading.Lock()
+        self._fitted_for: tuple[Any, ...] = ()
+        self._fitting: concurrent.futures.Future[_Fitted]
+        self._embedder: Embedder
+
+    def fit(self) -> Promise:
+        """Learn now, and not at the first decision. Says what the examples support."""
+        return run_blocking(self._fitted()).calibration.promise
+
+    def predict(self, texts: Sequence[str]) -> list[Prediction]:
+        if isinstance(texts, str):
+            raise InputError("predict takes a list of texts. Put a single one in brackets.")
+        batches = (list(texts[at : at + _BATCH]) for at in range(0, len(texts), _BATCH))
+        return [prediction for batch in batches for prediction in run_blocking(self._predict(batch))]
+
+    def learn_from(self, journal: str | os.PathLike[str], agent: str, *, decisions: bool = True) -> Self:
+        """A router that also knows the corrections to `agent`'s routing, and the choices that a model made there.
+
+        With `decisions`, `max_error` bounds how often it disagrees with that model, not how often it is wrong.
+        """
+        from flock.journal import Journal
+
+        routes = {text: route for route, texts in self.config.examples.items() for text in texts}
+        corrected, chosen = dict[str, str](), dict[str, str]()
+        for decision in Journal(journal).decisions(agent):
+            if isinstance(text := decision.values.get(self.config.input_field), str):
+                if decision.correction:
+                    corrected.setdefault(text, decision.correction)
+                elif decisions and decision.hand_off.decided_by == "model" and decision.hand_off.next_agent:
+                    chosen.setdefault(text, decision.hand_off.next_agent)
+        routes |= corrected
+        unseen = [text for text in chosen if text not in routes][: max(0, MAX_EXAMPLES - len(routes))]
+        examples: dict[str, list[str]] = {route: [] for route in self.config.examples}
+        for text, route in (routes | {text: chosen[text] for text in unseen}).items():
+            examples.setdefault(route, []).append(text)
+        return type(self)(self.config, examples=examples)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """One file of arrays and JSON. Of the embedder, only the name is kept."""
+        memory, config = run_blocking(self._fitted()).memory, self.config
+        settings = config.model_dump(include={"input_field", "max_error", "confidence", "shortlist"})
+        fallback = getattr(config.fallback_agent, "name", config.fallback_agent)
+        name = None if callable(config.embedder) else self._embedder.name
+        memory.save(Path(path), settings | {"embedder": name, "fallback_agent": fallback})
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], **changes: Any) -> Self:
+        """`changes` replace saved settings. The embedder must give the same vectors as before."""
+        _require_extra()
+        from flock.routers.learned.memory import Memory
+
+        memory, settings = Memory.load(Path(path))
+        if not (settings | changes).get("embedder"):
+            raise WiringError(f"{path} was fitted with an embedding function. Pass it again, as embedder=.")
+        examples: dict[str, list[str]] = {route: [] for route in memory.routes}
+        for text, label in zip(memory.texts, memory.labels, strict=False):
+            examples[memory.routes[label]].append(text)
+        router = cls(**{**settings, "examples": examples, **changes})
+        run_blocking(router._fitted(None if "examples" in changes else memory))
+        return router
+
+    async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
+        config, draft = self.config, context.draft
+        if not isinstance(text := draft.lookup(config.input_field), str):
+            found = (
+                f"is missing. {nearest(config.input_field, draft.variables)}" if text is MISSING else f"is {text!r}."
+            )
+            raise RoutingError(
+                f"The router of {current_agent.name!r} reads text from {config.input_field!r}, which {shorten(found)}"
+            )
+        if config.max_error is not None and not self._has_examples():
+            return self._unsure(None, "It has no examples of two agents yet.")
+        (guess,) = await self._predict([text])
+        if guess.routed:
+            return HandOffRequest(
+                guess.agent, confidence=guess.confidence, reasoning=guess.reasoning, decided_by="examples"
+            )
+        draft.shortlist = Shortlist(guess.likeliest, config.examples.keys() - guess.likeliest.keys())
+        return self._unsure(guess.confidence, guess.reasoning)
+
+    def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
+        config = self.config
+        unsure = [] if config.max_error is None else [route_to(config.fallback_agent, "unsure", label="unsure")]
+        reads = Condition(config.input_field, True, lambda _: None)
+        return Declaration(routes=[*map(Route, config.examples), *unsure], conditions=[reads])
+
+    def _unsure(self, confidence: float | None, why: str) -> HandOffRequest:
+        fallback = self.config.fallback_agent
+        return HandOffRequest(fallback, confidence=confidence, reasoning=why, outcome=None if fallback else "unsure")
+
+    def _has_examples(self) -> bool:
+        return sum(map(bool, self.config.examples.values())) >= 2
+
+    async def _predict(self, texts: list[str]) -> list[Prediction]:
+        fitted = await self._fitted()
+        from flock.routers.learned.classifier import score
+
+        memory, calibration, vectors = fitted.memory, fitted.calibration, await self._embedder.embed_async(texts)
+        if vectors.shape[1] != memory.vectors.shape[1]:
+            raise WiringError(f"{self._embedder.name} is not the embedder that this router was fitted with.")
+        scores = score(cosines := vectors @ memory.vectors.T, memory.weights)
+        margin, familiarity, confidence = scores.margin, scores.familiarity, calibration.confidence(scores.margin)
+        predictions = []
+        for row, by_route in enumerate(scores.by_route):
+            ranked = (-by_route).argsort()[: self.config.shortlist]
+            likeliest = {memory.routes[r]: memory.nearest_texts(cosines[row], r, _EXAMPLES_SHOWN) for r in ranked}
+            best, doubt = next(iter(likeliest)), None
+            if calibration.promise.more_examples:
+                doubt = self._shortfall(calibration.promise)
+            elif familiarity[row] < calibration.min_familiarity:
+                doubt = "The message is unlike every example."
+            elif margin[row] < calibration.min_margin:
+                doubt = f"{best!r} does not lead clearly enough for max_error={self.config.max_error}."
+            why = doubt or f"It is like {shorten(next(iter(likeliest[best]), best), 100)!r}."
+            predictions.append(Prediction(best, round(float(confidence[row]), 4), doubt is None, why, likeliest))
+        return predictions
+
+    async def _fitted(self, memory: Memory | None = None) -> _Fitted:
+        """Fitted once for all runs and loops, in a thread that a run's cancellation does not disturb."""
+        config = self.config
+        wanted = (config.examples, config.embedder, config.max_error, config.confidence)
+        with self._lock:
+            unchanged = len(self._fitted_for) == len(wanted) and all(
+                a is b for a, b in zip(wanted, self._fitted_for, strict=True)
+            )
+            if not unchanged or (self._fitting.done() and self._fitting.exception()):
+                self._embedder = resolve_embedder(config.embedder)
+                self._fitting, self._fitted_for = in_background(self._fit(memory)), wanted
+            fitting = self._fitting
+        return fitting.result() if fitting.done() else await asyncio.shield(asyncio.wrap_future(fitting))
+
+    async def _fit(self, memory: Memory | None) -> _Fitted:
+        if not self._has_examples():
+            raise WiringError("A LearnedRouter needs examples of at least two agents.")
+        _require_extra()
+        from flock.routers.learned.calibration import Calibration
+        from flock.routers.learned.memory import Memory
+
+        config = self.config
+        memory = memory or await Memory.of(config.examples, self._embedder.embed_async)
+        calibration = Calibration(memory.margin, memory.familiarity, memory.right, config.max_error, config.confidence)
+        if calibration.promise.more_examples:
+            warnings.warn(
+                f"LearnedRouter is unsure of every message. {self._shortfall(calibration.promise)}", stacklevel=1
+            )
+        return _Fitted(memory, calibration)
+
+    def _shortfall(self, promise: Promise) -> str:
+        return (
+            f"With {promise.examples:,} examples it can promise max_error={promise.lowest_max_error:g} at "
+            f"{self.config.confidence:.0%} confidence. For {self.config.max_error:g} it needs at least "
+            f"{promise.more_examples:,} more examples."
+        )
+
+
+def _require_extra() -> None:
+    if find_spec("numpy") is None or find_spec("scipy") is None:
+        raise WiringError('LearnedRouter needs the `learn` extra. In a checkout of Flock, run: pip install ".[learn]"')

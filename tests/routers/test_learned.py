@@ -1,0 +1,133 @@
+import csv
+import random
+import zlib
+
+import numpy as np
+import pytest
+from support.agents import choice, constant, prompt_of
+
+from flock import Flock, FlockAgent, InputError, RoutingError, WiringError
+from flock.journal import Journal
+from flock.routers import LLMRouter
+from flock.routers.learned import LearnedRouter
+from flock.testing import ScriptedModel
+
+ROUTES = ("red", "green", "blue")
+
+
+def embed(texts):
+    """Each word is a fixed random direction, so that routes overlap by as much as their messages share words."""
+
+    def direction(word):
+        return np.random.default_rng(zlib.crc32(word.encode())).normal(size=48)
+
+    return [sum(map(direction, text.split())) for text in texts]
+
+
+def messages(route, count, rng):
+    def word():
+        return f"{route if rng.random() < 0.65 else rng.choice(ROUTES)}{rng.randrange(6)}"
+
+    return [" ".join(word() for _ in range(5)) for _ in range(count)]
+
+
+def router(count=300, seed=0, **options):
+    rng = random.Random(seed)
+    examples = {route: messages(route, count, rng) for route in ROUTES}
+    return LearnedRouter(
+        **{"input_field": "text", "examples": examples, "embedder": embed, "max_error": 0.05} | options
+    )
+
+
+def desk(deciding, replies=(), **options):
+    agents = [FlockAgent("desk", input="text", router=deciding), *map(constant, (*ROUTES, "chitchat"))]
+    return Flock(model=ScriptedModel(replies), agents=agents, **options)
+
+
+def test_the_promised_error_rate_holds_about_as_often_as_promised():
+    rng = random.Random(-1)
+    truth = [(text, route) for route in ROUTES for text in messages(route, 400, rng)]
+    broken = 0
+    for seed in range(10):
+        guesses = router(200, seed, max_error=0.03).predict([text for text, _ in truth])
+        wrong = [guess.agent != route for guess, (_, route) in zip(guesses, truth, strict=True) if guess.routed]
+        assert 0.4 < len(wrong) / len(truth) < 0.97
+        broken += sum(wrong) > 0.03 * len(wrong)
+    assert broken <= 2
+
+
+def test_a_clear_message_is_routed_with_no_call_and_an_unclear_one_goes_to_the_model_with_a_shortlist():
+    flock = desk(router(shortlist=2) | LLMRouter(), [choice("green")])
+    clear = flock.run("desk", {"text": "red0 red1 red2 red3 red4"}).run
+    assert (clear.path, clear.usage.calls) == (["desk", "red"], 0) and clear.steps[0].hand_off.confidence > 0.95
+    mixed = [f"red{a} green{b} red{b} green{a}" for a in range(6) for b in range(a)]
+    unclear = next(text for text, guess in zip(mixed, router().predict(mixed), strict=True) if not guess.routed)
+    assert flock.run("desk", {"text": unclear}).run.path == ["desk", "green"]
+    (request,) = flock.model.requests
+    assert request.schema.json["properties"]["next_agent"]["enum"] == ["red", "green", "chitchat", "finish"]
+    assert prompt_of(request).count("For example") == 2
+
+
+def test_a_message_unlike_any_example_is_left_alone_unless_it_must_always_route():
+    strange = {"text": "nothing of the kind"}
+    assert desk(router(max_error=0.5)).run("desk", strange).run.status == "unsure"
+    assert desk(router(fallback_agent="chitchat")).run("desk", strange).run.path[-1] == "chitchat"
+    assert desk(router(max_error=None)).run("desk", strange).run.path[-1] in ROUTES
+
+
+def test_with_too_few_examples_it_says_what_it_needs_and_what_it_can_promise():
+    few = router(10, max_error=0.02)
+    with pytest.warns(UserWarning, match=r"With 30 examples it can promise max_error=0\.\d+ .* at least \d+ more"):
+        promise = few.fit()
+    assert desk(few).run("desk", {"text": "red0 red1 red2"}).run.status == "unsure"
+    assert router(10, max_error=promise.lowest_max_error).fit().share_routed > 0
+    assert 100 < promise.more_examples < 1500 and router(500, max_error=0.02).fit().more_examples == 0
+
+
+def test_it_is_saved_and_loaded_without_pickle(tmp_path):
+    original, texts = router(), messages("red", 20, random.Random(9))
+    original.save(path := tmp_path / "router.npz")
+    assert LearnedRouter.load(path, embedder=embed).predict(texts) == original.predict(texts)
+    assert all(guess.routed for guess in LearnedRouter.load(path, embedder=embed, max_error=None).predict(texts))
+    with pytest.raises(WiringError, match="embedder="):
+        LearnedRouter.load(path)
+    np.savez(path, about=np.array([print], dtype=object))
+    with pytest.raises(InputError, match="not a file that"):
+        LearnedRouter.load(path)
+
+
+def test_it_learns_from_a_models_decisions_and_from_corrections(journal):
+    blank = LearnedRouter(input_field="text", embedder=embed)
+    replies = [choice("red"), choice("green"), choice("green"), choice("blue", 0.1)]
+    flock = desk(blank | LLMRouter(fallback_agent="chitchat"), replies, journal=journal)
+    for text in ("red0", "green0", "blue0", "hello"):
+        flock.run("desk", {"text": text}, run_id=text)
+    Journal(journal).correct("blue0", "desk", "blue")
+    assert blank.learn_from(journal, "desk").config.examples == {
+        "red": ["red0"],
+        "green": ["green0"],
+        "blue": ["blue0"],
+    }
+    assert blank.learn_from(journal, "desk", decisions=False).config.examples == {"blue": ["blue0"]}
+    assert flock.fork("blue0", 1).run.path == ["desk", "green"]
+
+
+def test_mistakes_are_named():
+    with pytest.raises(WiringError, match="Did you mean 'red'"):
+        desk(router(examples={"rd": ["a"], "blue": ["b"]})).run("desk", {"text": "a"})
+    with pytest.raises(RoutingError, match="is 3"):
+        desk(router()).run("desk", {"text": 3})
+    with pytest.raises(WiringError, match="20,000"):
+        router(examples={"red": ["a"] * 20_001})
+    with pytest.raises(WiringError, match="two agents"):
+        router(examples={"red": ["a"]}).fit()
+
+
+def test_it_routes_real_messages_on_the_embedded_encoder(shared):
+    with (shared / "data" / "banking77" / "train.csv").open(encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    routes = ("card_arrival", "exchange_rate", "terminate_account")
+    examples = {route: [row["text"] for row in rows if row["category"] == route][:60] for route in routes}
+    learned = LearnedRouter(input_field="text", examples=examples, max_error=0.05)
+    card, weather = learned.predict(["My new card has still not arrived.", "Will it rain in Oslo tomorrow?"])
+    assert (card.agent, card.routed, weather.routed) == ("card_arrival", True, False)
