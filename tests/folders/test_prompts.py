@@ -64,3 +64,9 @@ def test_a_bad_prompt_is_refused_before_any_call(flow, prompt, message):
     with pytest.raises(InputError, match=message):
         flow.run()
     assert flow.server.requests == []
+
+
+def test_a_task_keeps_the_words_that_the_orchestrator_dropped(flow):
+    prompt = "Summarise `docs/` in one sentence. Tell me when done."
+    flow.create("map", {"a.md": "A."}, prompt, task="Summarise docs. Be exact.")
+    assert flow.run().plan.task == "Summarise `docs/` in one sentence. Be exact."

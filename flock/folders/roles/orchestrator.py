@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, create_model
@@ -15,6 +16,7 @@ from flock.folders.roles.base import Role
 
 # A small model picks by the sense of the words, and follows examples better than rules.
 SHAPES = {"map": "one output per file", "reduce": "one result from all files", "table": "choose columns from the data"}
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
 _INSTRUCTIONS = """\
 Plan a job over folders of files. Reply with JSON.
 task: all that the request says about the content, in its words, without folders and file names.
@@ -100,11 +102,25 @@ def plan_of(choice: dict[str, Any], prompt: Prompt) -> Plan:
     settled = {
         "shape": next(name for name, words in SHAPES.items() if words == choice["shape"]),
         "sources": tuple(dict.fromkeys(place for label, place in prompt.places.items() if label in choice["sources"])),
-        "task": choice["task"].strip(),
+        "task": _unabridged(choice["task"].strip(), prompt.text),
         "fields": tuple(dict.fromkeys(choice.get("fields", ()))) if choice["output"].endswith(".json") else (),
         "question": "" if choice["answer"] == "status" else choice["answer"]["question"].strip(),
     }
     return Plan(**choice | settled)
+
+
+def _unabridged(task: str, request: str) -> str:
+    """Small models drop words, such as "in one sentence". A shortened sentence is put back as the user wrote it."""
+
+    def words(sentence: str) -> set[str]:
+        return set(re.findall(r"\w+", sentence.lower()))
+
+    originals = _SENTENCE_END.split(request)
+    restored = (
+        next((original for original in originals if words(sentence) <= words(original)), sentence)
+        for sentence in _SENTENCE_END.split(task)
+    )
+    return " ".join(dict.fromkeys(restored))
 
 
 def _schema(choices: dict[str, list[str]]) -> Signature:
