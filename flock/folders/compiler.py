@@ -31,10 +31,10 @@ class Write(FlockAgent):
 
 
 def mapping(plan: Plan, reading: Reading) -> list[AnyAgent]:
-    """Takes documents as `items`. Each output is written as soon as it is ready."""
+    """Takes `documents`. Each output is written as soon as it is ready."""
     worker = Worker.for_outputs("worker", plan, reading, router=DefaultRouter(hand_off=Write()))
     purpose = f"{plan.task} Fields: {', '.join(plan.fields)}." if plan.fields else plan.task
-    return [_each("each_file", worker, errors_into="errors"), worker, *_for_long_files(purpose, reading)]
+    return [_each("each_file", worker, "documents", errors_into="errors"), worker, *_for_long_files(purpose, reading)]
 
 
 def reduction(plan: Plan, reading: Reading) -> list[AnyAgent]:
@@ -42,8 +42,7 @@ def reduction(plan: Plan, reading: Reading) -> list[AnyAgent]:
     branch, worker = Branch("branch", reading.room), Worker.for_notes("note_taker", plan.purpose, reading)
     return [
         branch,
-        MapAgent("each_branch", agent=branch, concurrency=2),  # It multiplies with each level of the tree.
-        _each("notes_on_each", worker, errors_into="errors"),
+        _each("notes_on_each", worker, "documents", errors_into="errors"),
         worker,
         Concluder("conclude", plan),
         *_for_long_files(plan.purpose, reading),
@@ -59,8 +58,9 @@ def recipe_of(agents: Iterable[AnyAgent], model: ChatModel) -> str:
 
 def _for_long_files(purpose: str, reading: Reading) -> list[AnyAgent]:
     part_worker, merger = PartWorker.for_notes("part_worker", purpose, reading), Merger("merge", purpose, reading.room)
-    return [part_worker, _each("each_part", part_worker), merger, _each("merge_each", merger)]
+    return [part_worker, _each("each_part", part_worker, "parts"), merger, _each("merge_each", merger, "batches")]
 
 
-def _each(name: str, agent: AnyAgent, **options: Any) -> MapAgent:
-    return MapAgent(name, agent=agent, concurrency=CONCURRENCY, **options)
+def _each(name: str, agent: AnyAgent, over: str, **options: Any) -> MapAgent:
+    """`over` differs between nested maps: a list that a step's children could read is part of its cache key."""
+    return MapAgent(name, agent=agent, over=over, concurrency=CONCURRENCY, **options)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 _TABLES = """
 PRAGMA journal_mode = WAL;
 CREATE TABLE IF NOT EXISTS outputs (path TEXT PRIMARY KEY, file, digest, recipe, calls, contents) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS failures (file TEXT PRIMARY KEY, count) WITHOUT ROWID;
 """
 
 
@@ -35,8 +34,6 @@ class Ledger:
         self._database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
         self._database.executescript(_TABLES)
         self.outputs = {row[0]: Entry._make(row[1:]) for row in self._database.execute("SELECT * FROM outputs")}
-        self.failures: dict[str, int] = dict(self._database.execute("SELECT * FROM failures"))
-        """How often each file has failed in a reduction."""
 
     def record(self, path: str, entry: Entry) -> None:
         self._database.execute("INSERT OR REPLACE INTO outputs VALUES (?, ?, ?, ?, ?, ?)", (path, *entry))
@@ -45,9 +42,6 @@ class Ledger:
     def forget(self, path: str) -> None:
         self._database.execute("DELETE FROM outputs WHERE path = ?", (path,))
         del self.outputs[path]
-
-    def count_failure(self, file: str) -> None:
-        self._database.execute("INSERT OR REPLACE INTO failures VALUES (?, ?)", (file, self.failures.get(file, 0) + 1))
 
     def close(self) -> None:
         self._database.close()

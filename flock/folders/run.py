@@ -131,35 +131,31 @@ class _Flow:
             else:
                 self.needed_calls += target.ledger.outputs[path].calls
         if outdated:
-            done = self._run(agents, self.limits, items=outdated)
+            done = self._run(agents, self.limits, documents=outdated)
             result.failures |= failures_in(done["errors"])
             self.needed_calls += sum(written["stands_for"] for written in done["results"])
 
     def _reduce(self, plan: Plan, reading: Reading) -> str | None:
         desk, result, target, agents = self.desk, self.desk.result, self.desk.target, reduction(plan, reading)
         file = "" if plan.per_file else plan.output
-        # A branch is cached with its failures. Counting them changes its digest, so a failed file is tried again.
-        counts = target.ledger.failures
-        versions = {name: f"{digest}{counts.get(name, '')}" for name, digest in desk.sources.digests.items()}
-        desk.tree = Tree(versions, recipe_of(agents, self.model))
-        origin = Origin("", desk.tree.root, "tree")
+        desk.tree = Tree(desk.sources.digests, recipe_of(agents, self.model))
+        origin = Origin("", desk.tree.root, "complete")
         if outdated := file and target.why_outdated(file, origin):
             target.require_writable(file)
         earlier = len(result.turns)
         gathered = self._run(agents, self.limits, node=desk.tree.root)
         for turn in result.turns[earlier:]:
-            if not turn.reused and turn.subject in versions:
+            if not turn.reused and turn.subject in desk.sources.digests:
                 result.changed.setdefault(turn.subject, turn.why)
-        for name, why in gathered["failures"].items():
-            result.failures[name] = why
-            target.ledger.count_failure(name)
+        result.failures |= gathered["failures"]
         if not plan.per_file:
             target.remove_all_but([file] if gathered["notes"] or result.failures else [])
         if not gathered["notes"]:
             return None
         concluded = self._run([agent for agent in agents if agent.name == "conclude"], notes=gathered["notes"])
         if outdated:
-            target.write(file, concluded["text"], origin, 0)
+            made_from = origin._replace(recipe="partial") if gathered["failures"] else origin
+            target.write(file, concluded["text"], made_from, 0)
         return str(concluded["answer"])
 
     def _run(self, agents: list[AnyAgent], limits: Limits | None = None, **inputs: Any) -> Result:

@@ -129,15 +129,16 @@ def test_a_crash_during_a_write_leaves_the_old_output_and_is_mended(flow, monkey
     assert (flow.run().written, flow.sent) == (["a.summary.md"], [])
 
 
-@pytest.mark.parametrize(("shape", "again"), [("map", 1), ("reduce", 2)])
+@pytest.mark.parametrize(("shape", "again"), [("map", 1), ("reduce", 3)])
 def test_a_failed_file_spares_the_rest_and_is_tried_again(flow, shape, again):
-    flow.create(shape, FILES | {"broken.pdf": b"%PDF-1.4 and no more"})
+    flow.create(shape, FILES | {"broken.pdf": b"%PDF-1.4 and no more"} | {f"{n}.md": "Note." for n in range(20)})
     flow.intercept = lambda text: http_error(500) if "Bees" in text else None
     result = flow.run()
     assert sorted(result.failures) == ["b.md", "broken.pdf"]
     assert result.written and result.answer.endswith("2 failed.")
     flow.intercept = lambda text: None
-    assert (list(flow.run().failures), len(flow.sent)) == (["broken.pdf"], again)
+    result = flow.run()
+    assert (list(result.failures), len(flow.sent), len(result.written)) == (["broken.pdf"], again, 1)
     assert (list(flow.run().failures), flow.sent) == (["broken.pdf"], [])
 
 

@@ -106,7 +106,7 @@ def plan_of(choice: dict[str, Any], prompt: Prompt) -> Plan:
         "fields": tuple(dict.fromkeys(choice.get("fields", ()))) if choice["output"].endswith(".json") else (),
         "question": "" if choice["answer"] == "status" else choice["answer"]["question"].strip(),
     }
-    return Plan(**choice | settled)
+    return Plan.model_validate(choice | settled)
 
 
 def _unabridged(task: str, request: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from flock.engine.calls import fan_out
 from flock.engine.context import FlockContext
 from flock.engine.errors import OutputError
 from flock.engine.field import Field
@@ -15,6 +16,7 @@ from flock.folders.plan import Plan
 from flock.folders.roles.base import Role, as_json
 
 _GAP = "\n\n"
+_BRANCHES_AT_ONCE = 2  # It multiplies with each level of the tree.
 _MERGE = (
     "Merge the notes that you are given into one shorter set, of at most {words} words. Keep what this task needs, "
     "with the names of the files. Reply with the notes alone.\n\nTask: "
@@ -76,12 +78,13 @@ class Branch(Role):
         node = tree.nodes[inputs["node"]]
         if node.holds_files:
             documents = [self.desk.sources.reference(name) for name in node.children]
-            done = await context.call("notes_on_each", {"items": documents})
+            done = await context.call("notes_on_each", {"documents": documents})
             failures = failures_in(done["errors"])
             read = zip((name for name in node.children if name not in failures), done["results"], strict=True)
             notes = [f"From {name}:\n{result['text']}" for name, result in read]
         else:
-            branches = (await context.call("each_branch", {"items": node.children}))["results"]
+            below = [{"node": child} for child in node.children]
+            branches = await fan_out(len(below), lambda at: context.call(self.name, below[at]), _BRANCHES_AT_ONCE)
             failures = {name: why for branch in branches for name, why in branch["failures"].items()}
             notes = [note for branch in branches for note in branch["notes"]]
         notes = await condense(context, notes, self.room)
@@ -103,7 +106,7 @@ async def condense(context: FlockContext, notes: list[str], room: int) -> list[s
     """The notes, merged as far as it takes to fit them in one request."""
     while (before := size(joined(notes))) > room:
         batches = list(_batches([piece for note in notes for piece in split(note, room)], room))
-        notes = [result["text"] for result in (await context.call("merge_each", {"items": batches}))["results"]]
+        notes = [result["text"] for result in (await context.call("merge_each", {"batches": batches}))["results"]]
         if size(joined(notes)) > max(room, 0.9 * before):
             raise OutputError("The model does not shorten its notes, and they exceed its context. Use a larger one.")
     return notes

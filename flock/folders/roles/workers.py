@@ -78,7 +78,7 @@ class Worker(Reader):
         documents = [{"name": label, "digest": _digest(part)} for label, part in labelled.items()]
         self.desk.parts.update(labelled)
         try:
-            results = (await self.context.call("each_part", {"items": documents}))["results"]
+            results = (await self.context.call("each_part", {"parts": documents}))["results"]
         finally:
             for label in labelled:
                 del self.desk.parts[label]
@@ -86,8 +86,9 @@ class Worker(Reader):
 
 
 class PartWorker(Worker):
-    async def parts_of(self, document: dict[str, str]) -> list[Part]:
-        return [self.desk.parts[document["name"]]]
+    async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        label = inputs["document"]["name"]
+        return self.outputs(text=(await self.ask(message_parts(label, self.desk.parts[label]))).text.strip())
 
 
 def _form(plan: Plan) -> Signature | None:
