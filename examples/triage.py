@@ -49,13 +49,16 @@ HANDBOOK = {
             "The money has not arrived. How long does it take?",
             "A transfer takes up to 2 working days, or 5 from abroad.",
         ),
-        "transfer failed": (
+        "failed transfer": (
             "My transfer failed.",
             "Please check the recipient's details and your balance, then retry.",
         ),
         "cancel": ("Can I cancel a transfer?", "A sent transfer cannot be cancelled, so please ask the recipient."),
-        "add money": ("How do I add money?", "You can add money by card or bank transfer, under Top up in the app."),
-        "top-up failed": ("My top-up failed.", "Your other bank has probably declined it. Please try another card."),
+        "top-up options": (
+            "How do I top up?",
+            "You can top up by card or transfer, once or automatically, in the app.",
+        ),
+        "failed top-up": ("My top-up failed.", "Your other bank has probably declined it. Please try another card."),
         "cost": ("Is there a charge to receive money?", "Transfers and top-ups are free."),
     },
     "currency": {
@@ -96,8 +99,9 @@ def specialist(name: str) -> FlockAgent:
     def keeps_to_the_handbook(result: dict, inputs: dict) -> tuple[bool, str]:
         _, approved = handbook[result["issue"]]
         said, wanted = words(result["reply"]), words(approved)
-        made_up_figure = any(map(str.isdigit, said - wanted - words(inputs["text"])))
-        return len(said & wanted) >= len(wanted) / 2 and not made_up_figure, f"The reply must be: {approved}"
+        added = said - wanted - words(inputs["text"])
+        kept = len(said & wanted) >= len(wanted) / 2 > len(added) and not any(map(str.isdigit, added))
+        return kept, f"The reply must be: {approved}"
 
     # A small model follows worked examples far better than a list of facts.
     examples = [({"text": text}, {"issue": issue, "reply": reply}) for issue, (text, reply) in handbook.items()]
@@ -118,11 +122,12 @@ def colleague(text: str) -> str:
     return "Thank you. I have passed your message to a colleague, who will write to you soon."
 
 
-# An agent with no outputs makes no call of its own: it only routes.
+# An agent with no outputs makes no call of its own: it only routes. The threshold is high because a
+# customer would rather wait for a colleague than get another team's answer.
 desk = FlockAgent(
     name="desk",
     input=Message,
-    router=LLMRouter(candidates=list(TOPICS), allow_finish=False, confidence_threshold=0.5, fallback_agent="colleague"),
+    router=LLMRouter(candidates=list(TOPICS), allow_finish=False, confidence_threshold=0.8, fallback_agent="colleague"),
 )
 
 flock = Flock("triage", agents=[desk, *map(specialist, TOPICS), colleague])
