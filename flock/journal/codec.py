@@ -102,7 +102,7 @@ class Encoder:
 
         Whenever enough items have come together they are stored once, with a link to those before them.
         """
-        earlier, recent, size = None, [], 0
+        earlier, recent, size = None, list[Any](), 0
         for item in items:
             if size >= LARGE:
                 earlier, recent, size = self._blob("json", dumps(_link(earlier, recent)).encode()), [], 0
