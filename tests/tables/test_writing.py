@@ -48,7 +48,7 @@ def test_no_cell_becomes_a_formula(tmp_path, text):
         (Opaque(), "opaque"),
         ("a\ud800", "a\\ud800"),
     ],
-    ids=ascii,
+    ids=lambda value: type(value).__name__,
 )
 def test_values_as_cells(tmp_path, value, cell):
     assert written_cell(tmp_path, value) == cell
