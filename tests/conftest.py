@@ -4,9 +4,14 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from flock.tools.sandbox import Sandbox, SandboxError
+
+NEED_THE_SANDBOX = ("sandbox", "test_tester", "coding_flow", "conversation-flows")
+
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
-os.environ.setdefault("FLOCK_THREADS", "1")  # Tests run side by side.
+for threads in ("FLOCK_THREADS", "OPENBLAS_NUM_THREADS"):  # Tests run side by side.
+    os.environ.setdefault(threads, "1")
 
 
 @pytest.fixture(autouse=True)
@@ -34,3 +39,12 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("CI"):
         report.outcome, report.longrepr = "failed", f"No test may skip in CI: {report.longrepr}"
     return report
+
+
+def pytest_collection_modifyitems(items):
+    try:
+        Sandbox().run("")
+    except SandboxError as error:
+        for item in items:
+            if any(part in item.nodeid for part in NEED_THE_SANDBOX):
+                item.add_marker(pytest.mark.skip(reason=str(error)))

@@ -1,4 +1,5 @@
 import csv
+import functools
 import random
 import zlib
 
@@ -15,12 +16,13 @@ from flock.testing import ScriptedModel
 ROUTES = ("red", "green", "blue")
 
 
+@functools.cache
+def direction(word):
+    return np.random.default_rng(zlib.crc32(word.encode())).normal(size=48)
+
+
 def embed(texts):
     """Each word is a fixed random direction, so that routes overlap by as much as their messages share words."""
-
-    def direction(word):
-        return np.random.default_rng(zlib.crc32(word.encode())).normal(size=48)
-
     return [sum(map(direction, text.split())) for text in texts]
 
 
