@@ -127,7 +127,7 @@ def colleague(text: str) -> str:
 desk = FlockAgent(
     name="desk",
     input=Message,
-    router=LLMRouter(candidates=list(TOPICS), allow_finish=False, confidence_threshold=0.8, fallback_agent="colleague"),
+    router=LLMRouter(candidates=list(TOPICS), allow_finish=False, confidence_threshold=0.7, fallback_agent="colleague"),
 )
 
 flock = Flock("triage", agents=[desk, *map(specialist, TOPICS), colleague])
