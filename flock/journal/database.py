@@ -86,7 +86,7 @@ class Database:
             if self.path:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
             self._sqlite = sqlite3.connect(
-                self.path or ":memory:", BUSY_SECONDS, isolation_level=None, check_same_thread=False
+                self.path or ":memory:", timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
             if self._version() < VERSION:
                 with self.owners.setting_up():
