@@ -136,4 +136,4 @@ class _Transfer(Tool):
         self.target = target.name
 
     async def run(self, arguments: dict[str, Any], context: FlockContext) -> str:
-        return f"You are now {self.target}. Nothing has been done about the request yet: use your own tools."
+        return f"Passed on to {self.target}."
