@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sqlite3
 import threading
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -88,6 +89,7 @@ class Database:
             self._sqlite = sqlite3.connect(
                 self.path or ":memory:", timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
+            weakref.finalize(self, _close, self._sqlite, self._lock, self._process)
             if self._version() < VERSION:
                 with self.owners.setting_up():
                     self._migrate()
@@ -113,3 +115,9 @@ class Database:
                     self.query(statement)
             self.query(f"PRAGMA application_id = {APPLICATION_ID}")
             self.query(f"PRAGMA user_version = {VERSION}")
+
+
+def _close(connection: sqlite3.Connection, lock: threading.RLock, opener: int) -> None:
+    if opener == os.getpid():
+        with lock:
+            connection.close()
