@@ -9,7 +9,7 @@ from flock.engine.agent import AnyAgent, FlockAgent
 from flock.engine.calls import call, fan_out, finished_outputs
 from flock.engine.check.types import converts_by_hand
 from flock.engine.definition import Declaration, Definition
-from flock.engine.errors import FlockError, LimitError, WiringError, nearest, stops_the_run
+from flock.engine.errors import FlockError, LimitError, WiringError, ends_the_step, nearest
 from flock.engine.field import Field
 from flock.engine.signature import Signature
 
@@ -61,7 +61,7 @@ class MapAgent(FlockAgent):
             try:
                 return finished_outputs(await call(draft, self.agent, {self.item: items[index]}, f"{address}/{index}"))
             except FlockError as error:
-                if self.errors_into and not stops_the_run(error) and not error.affects_all:
+                if self.errors_into and not ends_the_step(error):
                     draft.record_failures()
                     return f"{type(error).__name__}: {error}"
                 error.args = (f"In {self.name!r}, item {index} of {self.over!r}: {error}",)

@@ -100,5 +100,10 @@ def shorten(text: str, limit: int = 300) -> str:
 
 
 def stops_the_run(error: BaseException) -> bool:
-    """Whether no error edge, tool loop or fan-out may treat this as one agent's own failure."""
+    """Whether not even an error edge may treat this as one agent's own failure."""
     return isinstance(error, LimitError | JournalError)
+
+
+def ends_the_step(error: BaseException) -> bool:
+    """Whether it is more than one tool's or one item's own failure: the others would meet it too."""
+    return stops_the_run(error) or getattr(error, "affects_all", False)

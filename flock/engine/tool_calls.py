@@ -14,7 +14,7 @@ from flock.engine.chat import Message, Reply, ToolCall
 from flock.engine.context import FlockContext, current_context
 from flock.engine.draft import Draft
 from flock.engine.effects import ask, perform
-from flock.engine.errors import InputError, JournalError, explain, shorten, stops_the_run
+from flock.engine.errors import InputError, JournalError, ends_the_step, explain, shorten
 from flock.engine.events import ToolCalled, ToolReturned
 from flock.engine.pause import Paused
 from flock.engine.prompts import as_text
@@ -47,8 +47,7 @@ async def answer_calls(draft: Draft, reply: Reply, tools: Mapping[str, Tool]) ->
     ]
     for call, (text, delta) in zip(calls, answers, strict=True):
         messages.append({"role": "tool", "tool_call_id": call.id, "content": text})
-        for change in delta:
-            draft.variables.write(change)
+        draft.variables.write(*delta)
     return messages
 
 
@@ -65,8 +64,7 @@ async def call_tool(draft: Draft, tool: Tool, arguments: str) -> str:
     """One call that no model asked for, so that its failure is raised and not recorded as its result."""
     call = ToolCall("", tool.name, arguments)
     text, delta = await _answer(draft, draft.next_address(call), call, {tool.name: tool}, raises=True)
-    for change in delta:
-        draft.variables.write(change)
+    draft.variables.write(*delta)
     return text
 
 
@@ -83,7 +81,7 @@ async def _answer(
         try:
             return await _admit_and_run(branch, effect, call, tools)
         except Exception as error:
-            if raises or _ends_the_step(error):
+            if raises or ends_the_step(error):
                 raise
             return f"Error: {error}" if type(error) is _NotRun else f"Error: {type(error).__name__}: {error}"
 
@@ -139,13 +137,9 @@ async def _run_at_most_once(branch: Draft, effect: Effect, tool: Tool, arguments
             "@tool(idempotent=True) if that is safe, or ask beforehand with @tool(approval=True)."
         ) from None
     except Exception as error:
-        if not _ends_the_step(error):  # The tool's own failure is its outcome; any other cut it off half-way.
+        if not ends_the_step(error):  # The tool's own failure is its outcome; any other cut it off half-way.
             recorder.add_effect(failed)
         raise
-
-
-def _ends_the_step(error: Exception) -> bool:
-    return stops_the_run(error) or getattr(error, "affects_all", False)
 
 
 async def _run(branch: Draft, effect: Effect, tool: Tool, arguments: dict[str, Any]) -> str:

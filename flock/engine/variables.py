@@ -39,9 +39,9 @@ class Variables(MutableMapping[str, Any]):
             return self.get(name, default)
         return default if self._starts_scope or self._below is None else self._below.own(name, default)
 
-    def write(self, change: Change) -> None:
-        self.apply((change,))
-        self.delta.append(change)
+    def write(self, *changes: Change) -> None:
+        self.apply(changes)
+        self.delta.extend(changes)
 
     def apply(self, changes: Iterable[Change]) -> None:
         # Lists are copied, because earlier steps still hold them as their inputs.

@@ -123,6 +123,5 @@ class RunCache:
 
 def _restore(body: dict[str, Any], draft: Draft, decoder: Decoder) -> Any:
     value, delta = decoder.fields(body["value"]), read_delta(body["delta"], decoder)
-    for change in delta:
-        draft.variables.write(change)
+    draft.variables.write(*delta)
     return HandOffRequest(**value) if body.get("transfer") else value
