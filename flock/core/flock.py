@@ -24,6 +24,7 @@ from flock.engine.definition import Definition, ModelChoice
 from flock.engine.errors import InputError, WiringError, nearest, shorten
 from flock.engine.events import Event, Listener
 from flock.engine.limits import Budget, Limits, require_prices
+from flock.engine.notebook import Drawn
 from flock.engine.results import Result
 from flock.engine.signature import Signature, as_dict
 from flock.engine.threads import run_blocking
@@ -37,7 +38,7 @@ Start = str | AnyAgent | None
 Input = Mapping[str, Any] | BaseModel | None
 
 
-class Flock:
+class Flock(Drawn):
     """Holds no run state, so one flock serves any number of runs at once.
 
     Each blocking method has an `_async` twin with the same arguments, and works inside a running loop.

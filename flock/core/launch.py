@@ -11,8 +11,9 @@ from uuid import UUID
 from flock.engine.agent import AnyAgent
 from flock.engine.definition import Definition
 from flock.engine.errors import InputError, JournalError, shorten
-from flock.engine.events import Listener
+from flock.engine.events import Listener, watchers
 from flock.engine.limits import Budget, Limits
+from flock.engine.notebook import live_progress
 from flock.engine.results import Question, Result
 from flock.engine.runtime import LocalRuntime
 from flock.engine.scheduler import drive
@@ -45,7 +46,8 @@ class Launch:
         scope = self._scope(new_id() if run_id is None else as_id(run_id))
         if self.journal:
             self._record(scope, self.journal.begin(scope, self.start.name, batch_id, turn))
-        return await drive(scope, self.start.name, self.definition.limits.max_time)
+        with live_progress(scope):
+            return await drive(scope, self.start.name, self.definition.limits.max_time)
 
     async def resume(self, run_id: str) -> Result:
         assert self.journal
@@ -53,7 +55,8 @@ class Launch:
         self._record(scope, recorder := self.journal.reopen(scope))
         scope.budget.usage = recorder.usage
         max_time = self.definition.limits.max_time
-        return await drive(scope, self.start.name, None if max_time is None else max_time - recorder.seconds)
+        with live_progress(scope):
+            return await drive(scope, self.start.name, None if max_time is None else max_time - recorder.seconds)
 
     def _record(self, scope: Scope, recorder: Recorder) -> None:
         scope.run.recorder = recorder
@@ -62,6 +65,8 @@ class Launch:
 
     def _scope(self, run_id: str) -> Scope:
         run = RunState(run_id, LocalRuntime(), self.deps, None, None, self.listeners, self.streams_text, self.answers)
+        for listener, wants_text in watchers.get():
+            run.listeners, run.streams_text = (*run.listeners, listener), run.streams_text or wants_text
         if self.cache:
             run.cache = self.cache.step_cache(self.definition)
         return Scope(run, self.definition, Budget(self.definition.limits, "run", self.batch), self.input)

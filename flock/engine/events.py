@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,3 +71,14 @@ class RunFinished(Event):
 
 
 Listener = Callable[[Event], None]
+watchers: ContextVar[tuple[tuple[Listener, bool], ...]] = ContextVar("watchers", default=())
+
+
+@contextmanager
+def watching(listener: Listener, text: bool = False) -> Iterator[None]:
+    """Tell `listener` of every run that begins or resumes within this; with `text`, of models' text deltas too."""
+    token = watchers.set((*watchers.get(), (listener, text)))
+    try:
+        yield
+    finally:
+        watchers.reset(token)

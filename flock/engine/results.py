@@ -11,6 +11,7 @@ from typing import Any, Literal
 from flock.engine.chat import JsonSchema, Usage
 from flock.engine.errors import FlockError, nearest
 from flock.engine.handoff import HandOffRequest
+from flock.engine.notebook import Drawn
 from flock.engine.signature import Signature
 from flock.engine.variables import Change
 
@@ -113,7 +114,7 @@ class Question:
 
 
 @dataclass(slots=True, repr=False)
-class Run:
+class Run(Drawn):
     id: str
     status: Status
     steps: list[Step]
@@ -129,7 +130,7 @@ class Run:
         return f"Run(id={self.id!r}, status={self.status!r}, steps={len(self.steps)}, usage={self.usage})"
 
 
-class Result(Mapping[str, Any]):
+class Result(Mapping[str, Any], Drawn):
     """The last agent's outputs, by key or by attribute, and the `run` that led to them."""
 
     __slots__ = ("_outputs", "run")
