@@ -1,0 +1,1 @@
+"""A flock over HTTP and MCP. Needs the `serve` extra."""
