@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
@@ -21,6 +21,7 @@ from flock.engine.errors import OutputError, ReplyError, RoutingError, shorten
 from flock.engine.evaluator import DeclarativeEvaluator
 from flock.engine.field import Field
 from flock.engine.prompts import as_text, user_content
+from flock.engine.results import Step
 from flock.engine.signature import Signature
 
 __all__ = ["HandoffAgent"]
@@ -34,12 +35,28 @@ _FORMAT = (
 )
 _HISTORY_SHOWN, _TURNS_SHOWN = 20, 3
 
+Example = tuple[Mapping[str, Any], Mapping[str, Any]]
+"""The values that the model is shown, and its decision on them: `next_agent`, and optionally the other two."""
+
 
 def situation(agent: AnyAgent, result: dict[str, Any], offer: dict[str, str], context: FlockContext) -> dict[str, Any]:
-    history = [step.agent for step in context.history[-_HISTORY_SHOWN:]]
+    return facts_after(agent, context.inputs, result, context.history) | {"candidates": offer}
+
+
+def facts_after(
+    agent: AnyAgent, inputs: Mapping[str, Any], result: Mapping[str, Any], earlier: Sequence[Step]
+) -> dict[str, Any]:
+    history = [step.agent for step in earlier[-_HISTORY_SHOWN:]]
     if history and not agent.output_signature:  # A supervisor that only routes judges its worker's result.
-        result = context.history[-1].outputs
-    return dict(zip(FACTS, (agent.name, dict(context.inputs), dict(result), history, offer), strict=True))
+        result = earlier[-1].outputs
+    return {"current_agent": agent.name, "inputs": dict(inputs), "result": dict(result), "history": history}
+
+
+def values_shown(facts: Mapping[str, Any]) -> dict[str, Any]:
+    shown: dict[str, Any] = facts["inputs"] | facts["result"]
+    if facts["history"] or facts["result"]:
+        shown["Agents that have already run"] = ", ".join([*facts["history"], facts["current_agent"]])
+    return shown
 
 
 @lru_cache(maxsize=1024)
@@ -51,13 +68,16 @@ def decision_signature(names: tuple[str, ...]) -> Signature:
 
 
 async def decide(
-    draft: Draft, instructions: str, facts: Mapping[str, Any], model: ModelChoice, settings: Mapping[str, Any]
+    draft: Draft,
+    instructions: str,
+    facts: Mapping[str, Any],
+    model: ModelChoice,
+    settings: Mapping[str, Any],
+    examples: Sequence[Example] = (),
 ) -> dict[str, Any]:
     offer: Mapping[str, str] = facts["candidates"]
     choices = "\n".join(f"- {name}: {about}" for name, about in offer.items())
-    shown = facts["inputs"] | facts["result"]
-    if facts["history"] or facts["result"]:
-        shown["Agents that have already run"] = ", ".join([*facts["history"], facts["current_agent"]])
+    shown = values_shown(facts)
     embedded = draft.scope.definition.model_for(model or draft.agent.model).name.startswith("local/")
     if turns := turns_seen_by(draft):
         recent = [
@@ -69,7 +89,8 @@ async def decide(
         shown = {"The conversation so far": "\n".join(recent)} | shown
     messages: list[Message] = [
         {"role": "system", "content": f"{instructions}\n\n{choices}\n\n{_FORMAT}"},
-        *(_worked_examples(offer) if embedded else ()),
+        *(_descriptions_as_turns(offer) if embedded else ()),
+        *_examples_as_turns(examples, offer),
         {"role": "user", "content": user_content(shown)},
     ]
     if embedded:
@@ -85,17 +106,28 @@ async def decide(
     return decision if measured is None else decision | {"confidence": measured}
 
 
-def _worked_examples(offer: Mapping[str, str]) -> Iterator[Message]:
+def _descriptions_as_turns(offer: Mapping[str, str]) -> Iterator[Message]:
     """A small model hardly heeds a list of descriptions, but follows them as turns that it has answered."""
     for name, about in offer.items():
-        decision = {"next_agent": name, "confidence": 0.9, "reasoning": f"It is about {name}."}
-        yield {"role": "user", "content": about}
-        yield {"role": "assistant", "content": json.dumps(decision)}
+        yield from _exchange(about, {"next_agent": name})
+
+
+def _examples_as_turns(examples: Sequence[Example], offer: Mapping[str, str]) -> Iterator[Message]:
+    for shown, decision in examples:
+        if decision.get("next_agent") in offer:
+            yield from _exchange(user_content(shown), decision)
+
+
+def _exchange(content: Any, decision: Mapping[str, Any]) -> Iterator[Message]:
+    name = decision["next_agent"]
+    whole = {"next_agent": name, "confidence": 0.9, "reasoning": f"It is about {name}.", **decision}
+    yield {"role": "user", "content": content}
+    yield {"role": "assistant", "content": json.dumps(whole)}
 
 
 class _Decider(DeclarativeEvaluator):
     async def evaluate(self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext) -> Any:
-        return await decide(context.draft, agent.description, inputs, None, self.settings)
+        return await decide(context.draft, agent.description, inputs, None, self.settings, self.examples)
 
 
 class HandoffAgent(FlockAgent):

@@ -7,14 +7,14 @@ from typing import Any
 
 from pydantic import Field, ValidationError
 
-from flock.agents.handoff import FACTS, FINISH, HandoffAgent, decision_signature, situation
+from flock.agents.handoff import FACTS, HandoffAgent, decision_signature
 from flock.engine.agent import AnyAgent
 from flock.engine.calls import call, finished_outputs
 from flock.engine.completion import MAX_RETRIES
 from flock.engine.context import FlockContext
 from flock.engine.definition import Declaration, Definition
 from flock.engine.errors import RoutingError, explain
-from flock.engine.handoff import HandOffRequest, name_of
+from flock.engine.handoff import name_of
 from flock.routers.base import AgentRef
 from flock.routers.choosing import ChoosingConfig, ChoosingRouter
 
@@ -28,19 +28,16 @@ class AgentRouterConfig(ChoosingConfig):
 
 
 class AgentRouter(ChoosingRouter[AgentRouterConfig]):
-    async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
-        offer = self.offer(current_agent, context)
-        if list(offer) == [FINISH] and self.config.allow_finish:
-            return HandOffRequest(outcome="finish", reasoning="No other agent's inputs can be met.")
-        facts, feedback = situation(current_agent, result, offer, context), None
+    async def choose(self, agent: AnyAgent, facts: dict[str, Any], context: FlockContext) -> Any:
+        feedback = None
         for _ in range(1 + MAX_RETRIES):
             decision = finished_outputs(await call(context.draft, self.config.agent, facts | {"feedback": feedback}))
             try:
-                return self.follow(decision_signature(tuple(offer)).validate({"reasoning": ""} | decision))
+                return decision_signature(tuple(facts["candidates"])).validate({"reasoning": ""} | decision)
             except ValidationError as error:
                 feedback = explain(error)
         decider = name_of(self.config.agent)
-        raise RoutingError(f"{decider!r} chose no valid successor to {current_agent.name!r}: {feedback}")
+        raise RoutingError(f"{decider!r} chose no valid successor to {agent.name!r}: {feedback}")
 
     def successors(self) -> Iterable[AnyAgent]:
         return [agent for agent in super().successors() if agent is not self.config.agent]

@@ -7,11 +7,12 @@ from typing import Any, TypeVar
 
 from pydantic import Field
 
-from flock.agents.handoff import FINISH
+from flock.agents.handoff import FINISH, situation
 from flock.engine.agent import AnyAgent
 from flock.engine.context import FlockContext
 from flock.engine.definition import Declaration, Definition, Route
 from flock.engine.errors import RoutingError, shorten
+from flock.engine.evaluator import purpose_of
 from flock.engine.field import MISSING
 from flock.engine.handoff import HandOffRequest, name_of
 from flock.engine.prompts import as_text
@@ -31,6 +32,16 @@ Config = TypeVar("Config", bound=ChoosingConfig)
 
 
 class ChoosingRouter(ConfiguredRouter[Config]):
+    async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
+        offer = self.offer(current_agent, context)
+        if list(offer) == [FINISH] and self.config.allow_finish:
+            return HandOffRequest(outcome="finish", reasoning="No other agent's inputs can be met.")
+        return self.follow(await self.choose(current_agent, situation(current_agent, result, offer, context), context))
+
+    async def choose(self, agent: AnyAgent, facts: dict[str, Any], context: FlockContext) -> Mapping[str, Any]:
+        """A valid decision among `facts["candidates"]`."""
+        raise NotImplementedError
+
     def offer(self, agent: AnyAgent, context: FlockContext) -> dict[str, str]:
         """Each choice with its description. The names offered and the names accepted are both these."""
         draft = context.draft
@@ -81,7 +92,7 @@ class ChoosingRouter(ConfiguredRouter[Config]):
 
 def _summary(agent: AnyAgent, examples: Sequence[str]) -> str:
     """A description's first paragraph says what the agent is for; the rest is its own business."""
-    about = " ".join(agent.description.strip().split("\n\n")[0].split())
+    about = " ".join(purpose_of(agent).strip().split("\n\n")[0].split())
     if examples:
         return f"{about} For example: {as_text([shorten(example, 200) for example in examples])}".strip()
     return about or f"Takes {agent.input_signature or 'nothing'}; gives {agent.output_signature or 'nothing'}."

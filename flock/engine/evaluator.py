@@ -128,10 +128,15 @@ class DeclarativeEvaluator(Evaluator):
         return declared
 
 
+def purpose_of(agent: AnyAgent) -> str:
+    """What others are told that it is for: its author's description, even under optimised instructions."""
+    return str(vars(agent).get("_purpose", agent.description))
+
+
 class _Transfer(Tool):
     def __init__(self, target: AnyAgent) -> None:
         name = "".join(c if c.isascii() and c.isalnum() else "_" for c in f"transfer_to_{target.name}")[:64]
-        about = f"Pass the request on to {target.name}. {target.description}".strip()
+        about = f"Pass the request on to {target.name}. {purpose_of(target)}".strip()
         super().__init__(name, about, Signature(), idempotent=True)
         self.target = target.name
 

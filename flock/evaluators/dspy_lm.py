@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, ClassVar
 
@@ -10,14 +11,14 @@ import dspy
 from dspy import lm15
 from dspy.clients.lm15_boundary import request_kwargs
 
-from flock.engine.chat import Reply, Schema, ToolCall
-from flock.engine.completion import complete
-from flock.engine.draft import Draft
+from flock.engine.chat import Message, Reply, Schema, ToolCall
 from flock.engine.field import MISSING, Field
 from flock.engine.prompts import as_text
 from flock.engine.signature import Signature
 from flock.engine.tool_calls import MAX_CALLS_PER_TURN
-from flock.evaluators.relay import Relay
+
+Ask = Callable[[list[Message], Signature | None, list[Schema], dict[str, Any]], Reply]
+"""Blocks until the engine has answered these messages, outputs, tools and settings."""
 
 _asked: ContextVar[Signature | None] = ContextVar("flock_dspy_outputs", default=None)
 
@@ -42,8 +43,8 @@ def _field(name: str, info: Any) -> Field:
     return Field(name, annotation, default=default, optional=default is not MISSING)
 
 
-def language_model(draft: Draft, relay: Relay) -> Any:
-    engine = _Engine(draft, relay)
+def language_model(ask: Ask) -> Any:
+    engine = _Engine(ask)
     return dspy.BaseLM("flock", cache=False, num_retries=0, engine=engine, async_engine=_AsyncEngine(engine))
 
 
@@ -51,8 +52,8 @@ class _Engine:
     supports_function_calling = True
     supported_params: ClassVar = {"response_format"}
 
-    def __init__(self, draft: Draft, relay: Relay) -> None:
-        self._draft, self._relay = draft, relay
+    def __init__(self, ask: Ask) -> None:
+        self._ask = ask
 
     def complete(self, request: Any) -> Any:
         settings = request_kwargs(request, "chat")
@@ -63,7 +64,7 @@ class _Engine:
         tools = [Schema(tool.name, dict(tool.parameters), tool.description or "") for tool in request.tools]
         # Turns with tools carry no schema, since some servers then never call one.
         outputs = _asked.get() if settings.pop("response_format", None) and not tools else None
-        reply = self._relay.wait(lambda: complete(self._draft, messages, outputs, tools, None, settings))
+        reply = self._ask(messages, outputs, tools, settings)
         return _response(reply, as_text(reply.parsed) if outputs else reply.text)
 
 

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 import dspy
 from dspy.utils.exceptions import AdapterParseError
 
+from flock.engine.chat import Reply
+from flock.engine.completion import complete
 from flock.engine.draft import Draft
 from flock.engine.errors import OutputError, shorten
 from flock.engine.tool import Tool
@@ -49,10 +51,13 @@ def run_module(
 
 
 def _predict(module: Any, arguments: dict[str, Any], draft: Draft, relay: Relay) -> Any:
+    def ask(messages: Any, outputs: Any, tools: Any, settings: Any) -> Reply:
+        return relay.wait(lambda: complete(draft, messages, outputs, tools, None, settings))
+
     name = draft.agent.name
     # These hold for this thread alone. The engine has validated the inputs, and keeps the history.
     with dspy.context(
-        lm=language_model(draft, relay),
+        lm=language_model(ask),
         adapter=Adapter(),
         disable_history=True,
         trace=[],

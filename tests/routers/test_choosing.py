@@ -4,7 +4,7 @@ import math
 import pytest
 from support.agents import Py, choice, constant, prompt_of
 
-from flock import Flock, FlockAgent, RoutingError
+from flock import Flock, FlockAgent, RoutingError, WiringError
 from flock.agents import HandoffAgent
 from flock.engine.chat import Reply
 from flock.routers import AgentRouter, DefaultRouter, LLMRouter
@@ -115,3 +115,14 @@ def test_the_embedded_model_routes_with_a_measured_confidence():
     step = flock.run("desk", {"text": "How do I cook food?"}).run.steps[0]
     stated = json.loads(step.effects[0].result.text)["confidence"]
     assert step.hand_off.next_agent in ("cook", "mechanic") and 0 < step.hand_off.confidence != stated
+
+
+def test_examples_are_shown_as_turns_if_their_agent_is_on_offer():
+    examples = [({"text": "Write it"}, {"next_agent": "writer"}), ({"text": "Gone"}, {"next_agent": "retired"})]
+    model = ScriptedModel([choice("writer")])
+    desk = FlockAgent("desk", input="text", router=LLMRouter(examples=examples))
+    Flock(model=model, agents=[desk, FlockAgent("writer")]).run("desk", {"text": "Now"})
+    _, shown, decided, asked = (message["content"] for message in model.requests[0].messages)
+    assert (shown, asked) == ("text: Write it", "text: Now") and decided.startswith('{"next_agent": "writer"')
+    with pytest.raises(WiringError, match="a pair like"):
+        LLMRouter(examples=[({"text": "Write it"}, {"agent": "writer"})])

@@ -1,0 +1,44 @@
+"""What BootstrapFewShot does to the routing of the triage example, on held-out messages.
+
+python benchmarks/optimize_triage.py ../shared/data/banking77 OUT_FOLDER
+
+It learns from train.csv and is measured on sample.csv. Run it again, and it goes on from the journal in OUT_FOLDER.
+"""
+
+import csv
+import random
+import runpy
+import sys
+from pathlib import Path
+
+from banking_teams import TEAM_OF
+
+from flock import Flock, FlockAgent
+from flock.evaluation import evaluate, optimize
+from flock.routers import LLMRouter
+
+data, out = map(Path, sys.argv[1:])
+out.mkdir(exist_ok=True)
+
+
+def read(name):
+    with (data / name).open(encoding="utf-8", newline="") as file:
+        return [{"text": row["text"], "route": TEAM_OF[row["category"]]} for row in csv.DictReader(file)]
+
+
+# The example's own router and descriptions. It always routes, and the teams do not answer.
+triage = runpy.run_path(str(Path(__file__).parents[1] / "examples/triage.py"))
+router = LLMRouter(triage["desk"].router.config, confidence_threshold=0, fallback_agent=None)
+teams = [FlockAgent(name, description=triage["flock"].agents[name].description) for name in triage["TOPICS"]]
+desk = FlockAgent("desk", input="text: str", router=router)
+flock = Flock("triage", agents=[desk, *teams], journal=out / "triage.db")
+
+before = evaluate(flock, read("sample.csv"))
+print(before, flush=True)
+training = random.Random(0).sample(read("train.csv"), 60)
+found = optimize(flock, training, max_calls=20, validation=0, max_bootstrapped_demos=4, max_labeled_demos=12)
+found.prompts.save(out / "prompts.json")
+print(f"Optimised in {found.usage.calls} calls.", flush=True)
+after = evaluate(found.prompts.apply(flock), read("sample.csv"))
+after.against(before).save(out / "comparison.html")
+print(after, after.against(before), sep="\n\n")

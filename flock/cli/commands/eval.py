@@ -1,0 +1,133 @@
+from __future__ import annotations
+
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from flock.cli.exits import exit_for_statuses
+from flock.cli.loading import _blaming, _import, load_flock, split_spec
+from flock.cli.options import Target, runs_a_flock, start_option
+from flock.cli.output import reserve_output, tell
+from flock.cli.progress import ProgressBar
+from flock.core import Flock
+from flock.engine.errors import FlockError, InputError, nearest
+from flock.evaluation import Case, Comparison, Prompts, Report, close, contains, exact, overlap, route
+from flock.evaluation.cases import LabelledRow
+from flock.evaluation.evaluating import sit, with_cache
+from flock.evaluation.exam import Exam
+from flock.evaluation.labelled import Source
+from flock.evaluation.metrics import Metric
+from flock.evaluation.report import checked_suffix
+from flock.evaluation.views import as_plain
+
+_BUILT_IN = {metric.__name__: metric for metric in (exact, contains, overlap, close)}
+
+
+@click.command("eval")
+@runs_a_flock
+@start_option
+@click.option("--inputs", type=Path, required=True, metavar="FILE", help="Labelled CSV, TSV, JSON Lines or JSON.")
+@click.option(
+    "--metric",
+    "metric_specs",
+    multiple=True,
+    metavar="METRIC",
+    help="route[:AGENT][=COLUMN]; exact, contains, overlap or close, as KIND:OUTPUT[=COLUMN]; or FILE.py:function. "
+    "By default, the column `route` and those named like outputs.",
+)
+@click.option("--prompts", type=Path, metavar="FILE", help="Apply the prompts that `optimize` saved.")
+@click.option("--against", metavar="FILE.py[:name]", help="Compare with this flock, row by row.")
+@click.option("--against-model", metavar="MODEL", help="Compare with the flock on this model.")
+@click.option("--out", type=Path, metavar="FILE", help="Also save the report as .html or .json, or its plot as .svg.")
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="Score only the first N rows.")
+@click.option("--concurrency", type=click.IntRange(1), metavar="N", default=8, help="Rows at once; 8 by default.")
+@click.option("--encoding", default="utf-8-sig", metavar="NAME", help="Of the --inputs file; UTF-8 by default.")
+@click.option("--no-cache", is_flag=True, help="Ask the model afresh. The cache is otherwise on.")
+def command(
+    target: Target,
+    start: str | None,
+    inputs: Path,
+    metric_specs: tuple[str, ...],
+    prompts: Path | None,
+    against: str | None,
+    against_model: str | None,
+    out: Path | None,
+    limit: int | None,
+    concurrency: int,
+    encoding: str,
+    no_cache: bool,
+) -> None:
+    """Score a flock on a labelled file, or compare two variants."""
+    if out:
+        _check_out(out, [inputs, *([prompts] if prompts else [])])
+    variants = [Prompts.load(prompts).apply(target.flock) if prompts else target.flock]
+    if against or against_model:
+        baseline = load_flock(against or target.spec)
+        baseline.journal, baseline.model = target.flock.journal, against_model or _model_given(target) or baseline.model
+        variants.insert(0, baseline)
+    metrics, source = [_metric(spec) for spec in metric_specs] or None, Source(inputs, encoding)
+    exams = [Exam(flock, start, metrics, source) for flock in variants]
+    rows = [exam.read(source)[:limit] for exam in exams]
+    flocks = [with_cache(flock, not no_cache) for flock in variants]
+    reports = [_sit(*variant, concurrency) for variant in zip(flocks, exams, rows, strict=True)]
+    found: Report | Comparison = reports[1].against(reports[0]) if len(reports) > 1 else reports[0]
+    if (output := reserve_output()).is_terminal:
+        output.text(as_plain(found._tables(), shutil.get_terminal_size().columns))
+    else:
+        output.json(found.to_dict())
+    if out:
+        found.save(out)
+        tell(f"The report is in {out}.")
+    click.get_current_context().exit(exit_for_statuses(reports[-1].statuses))
+
+
+def _sit(flock: Flock, exam: Exam, rows: Sequence[LabelledRow], concurrency: int) -> Report:
+    statuses = Counter[str]()
+    with ProgressBar(len(rows)) as bar:
+
+        def count(case: Case) -> None:
+            statuses[case.status] += 1
+            bar.advance(statuses["failed"])
+
+        try:
+            return sit(flock, exam, rows, concurrency, on_case=count)
+        except (KeyboardInterrupt, FlockError) as stop:
+            kept = " The cache keeps the answers so far." if flock.cache and flock.journal and statuses else ""
+            stop.add_note(f"Stopped after {statuses.total():,} of {len(rows):,} rows.{kept}")
+            raise
+
+
+def _model_given(target: Target) -> str | None:
+    return dict(zip(target.options[::2], target.options[1::2], strict=False)).get("--model")
+
+
+def _check_out(out: Path, read: Sequence[Path]) -> None:
+    checked_suffix(out)
+    if not out.parent.is_dir():
+        raise InputError(f"--out {out}: the folder {out.parent} does not exist.")
+    if out.exists() and any(path.exists() and out.samefile(path) for path in read):
+        raise InputError(f"--out {out} would overwrite a file that is read. Choose another.")
+
+
+def _metric(spec: str) -> Metric:
+    path, function = split_spec(spec)
+    if path.suffix == ".py":
+        if not (path.is_file() and function):
+            raise InputError(f"--metric {spec}: name a function in an existing file, as FILE.py:function.")
+        with _blaming(path):
+            names = vars(_import(path.resolve()))
+        if function not in names:
+            raise InputError(f"{path} has nothing called {function!r}. {nearest(function, names)}")
+        return names[function]  # type: ignore[no-any-return]
+    scored, _, column = spec.partition("=")
+    kind, _, subject = scored.partition(":")
+    if kind == "route":
+        return route(column or "route", at=subject or None)
+    if kind not in _BUILT_IN:
+        raise InputError(f"--metric {spec}: no metric is called {kind!r}. {nearest(kind, ['route', *_BUILT_IN])}")
+    if not subject:
+        raise InputError(f"--metric {spec}: name the output, as {kind}:OUTPUT or {kind}:OUTPUT=COLUMN.")
+    return _BUILT_IN[kind](subject, column or None)

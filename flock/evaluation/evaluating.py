@@ -1,0 +1,64 @@
+"""Runs a flock over labelled rows."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+
+from flock.core import Flock
+from flock.core.flock import Start
+from flock.engine.limits import Limits
+from flock.evaluation.cases import Case, LabelledRow
+from flock.evaluation.exam import Exam
+from flock.evaluation.labelled import Data, Source
+from flock.evaluation.metrics import Metric
+from flock.evaluation.report import Report
+
+
+def evaluate(
+    flock: Flock,
+    data: Data,
+    metrics: Metric | Iterable[Metric] | None = None,
+    *,
+    start_agent: Start = None,
+    concurrency: int = 8,
+    limits: Limits | None = None,
+    cache: bool = True,
+    encoding: str = "utf-8-sig",
+) -> Report:
+    """Score every row of `data`, a file or a list of dicts. `limits` cover all the rows together.
+
+    Without `metrics`, a column called `route` and those named like outputs are the labels.
+    """
+    source = Source(data, encoding)
+    exam = Exam(flock, start_agent, metrics, source)
+    return sit(with_cache(flock, cache), exam, exam.read(source), concurrency, limits)
+
+
+def with_cache(flock: Flock, cache: bool = True) -> Flock:
+    """A copy shares the flock's journal, even one in memory."""
+    twin = copy.copy(flock)
+    twin.cache = cache
+    return twin
+
+
+def sit(
+    flock: Flock,
+    exam: Exam,
+    rows: Sequence[LabelledRow],
+    concurrency: int,
+    limits: Limits | None = None,
+    on_case: Callable[[Case], None] = lambda _: None,
+) -> Report:
+    """An error that stops the batch is raised: a score over some of the rows would pass for the whole."""
+    cases = []
+    with closing(
+        flock.run_batch(exam.start, (r.inputs for r in rows), concurrency=concurrency, limits=limits)
+    ) as batch:
+        for row, outcome in zip(rows, batch, strict=True):
+            if outcome.error and outcome.error.affects_all:
+                raise outcome.error
+            cases.append(exam.mark(row, outcome))
+            on_case(cases[-1])
+    return Report(flock.name, cases)

@@ -1,0 +1,154 @@
+"""Searches for better prompts with DSPy's optimisers. Only `dspy_search` imports DSPy."""
+
+from __future__ import annotations
+
+import random
+import warnings
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+from flock.core import Flock
+from flock.core.flock import Start
+from flock.engine.chat import Usage
+from flock.engine.definition import ModelChoice
+from flock.engine.errors import InputError, WiringError, nearest
+from flock.evaluation.cases import LabelledRow
+from flock.evaluation.exam import Exam
+from flock.evaluation.labelled import Data, Source
+from flock.evaluation.metrics import Metric
+from flock.evaluation.parts import Part, parts_of
+from flock.evaluation.prompts import Prompts
+from flock.evaluation.report import Comparison
+from flock.evaluation.trials import Stop, Trials
+
+
+@dataclass(frozen=True, slots=True)
+class Optimization:
+    prompts: Prompts
+    """Empty if nothing beat the flock's own."""
+    usage: Usage
+    budget_spent: bool
+    """Whether `max_calls` ended the search early."""
+    comparison: Comparison | None
+    """On the validation rows. They chose the winner, so it flatters: evaluate on other rows."""
+
+
+def optimize(
+    flock: Flock,
+    data: Data,
+    metrics: Metric | Iterable[Metric] | None = None,
+    *,
+    max_calls: int,
+    optimizer: str = "BootstrapFewShot",
+    validation: Data | float = 1 / 3,
+    agents: Iterable[str] | None = None,
+    proposer_model: ModelChoice = None,
+    start_agent: Start = None,
+    concurrency: int = 8,
+    seed: int = 0,
+    encoding: str = "utf-8-sig",
+    **options: Any,
+) -> Optimization:
+    """Find instructions and examples that raise the mean of `metrics`, in at most `max_calls` model calls.
+
+    `optimizer` is `BootstrapFewShot`, `MIPROv2` or `GEPA`, and `options` are its own. `validation` is the rows
+    that choose among candidates, or their share of `data`. The flock is not changed.
+    """
+    from flock.evaluation.dspy_search import Search
+
+    for name, value, least in (("max_calls", max_calls, 0), ("concurrency", concurrency, 1)):
+        if not isinstance(value, int) or value < least:
+            raise WiringError(f"{name} is a whole number of at least {least}, not {value!r}.")
+    source = Source(data, encoding)
+    exam = Exam(flock, start_agent, metrics, source)
+    training, held_out = _split(exam, exam.read(source), validation, seed, encoding)
+    if flock.checks_first:
+        flock.check(exam.start, training[0].inputs).raise_problems()
+    trials = Trials(flock, exam, held_out, max_calls)
+    search = Search(optimizer, options, trials, _chosen_parts(flock, exam, agents), training, concurrency, seed)
+    found, pool = None, ThreadPoolExecutor(concurrency)
+    try:
+        list(pool.map(partial(trials.case, Prompts()), held_out))
+        found = search.run(proposer_model)
+        list(pool.map(partial(trials.case, found), held_out))
+    except Stop:
+        pass
+    except BaseException:
+        trials.close(abandon=True)
+        raise
+    finally:
+        trials.close(abandon=False)
+        pool.shutdown(cancel_futures=True)
+    return _best(trials, found)
+
+
+def _best(trials: Trials, found: Prompts | None) -> Optimization:
+    if trials.stopped_by and not trials.spent:
+        raise trials.stopped_by
+    reports = trials.reports()
+    if failed := trials.failed_proposals:
+        warnings.warn(f"{len(failed)} request(s) for new instructions failed. The last: {failed[-1]}", stacklevel=3)
+    if trials.spent and len(reports) < 2:
+        warnings.warn(
+            f"max_calls={trials.budget.limits.max_calls} was spent before any new prompts were scored on all "
+            f"{len(trials.validation)} validation rows, so none are returned. Call it again to go on from the cache.",
+            stacklevel=3,
+        )
+    if not reports:
+        unchecked = found if found is not None and not trials.validation else Prompts()
+        return Optimization(unchecked, trials.budget.usage, trials.spent, None)
+    # The first is the flock as it is, which therefore wins a tie.
+    prompts, report = max(reports, key=lambda tried: fmean(case.score for case in tried[1].cases))
+    return Optimization(prompts, trials.budget.usage, trials.spent, report.against(reports[0][1]))
+
+
+def _split(
+    exam: Exam, rows: list[LabelledRow], validation: Data | float, seed: int, encoding: str
+) -> tuple[Sequence[LabelledRow], Sequence[LabelledRow]]:
+    random.Random(seed).shuffle(rows)  # Files are often sorted by label.
+    if not isinstance(validation, int | float):
+        return rows, exam.read(Source(validation, encoding))
+    if not 0 <= validation < 1:
+        raise WiringError(f"validation is labelled rows, or a share from 0 to below 1; not {validation!r}.")
+    count = max(1, round(validation * len(rows))) if validation else 0
+    if count >= len(rows):
+        raise InputError(f"{len(rows)} row(s) are too few to learn from some and validate on others.")
+    return rows[count:], rows[:count]
+
+
+def _chosen_parts(flock: Flock, exam: Exam, names: Iterable[str] | None) -> list[Part]:
+    parts = parts_of(flock)
+    if names is not None:
+        names, known = [names] if isinstance(names, str) else list(names), [part.agent.name for part in parts]
+        for name in set(names) - set(known):
+            raise WiringError(f"{name!r} has no prompt to optimise. {nearest(name, dict.fromkeys(known))}")
+        parts = [part for part in parts if part.agent.name in names]
+    else:
+        idle = _without_effect(exam)
+        parts = [part for part in parts if part.owner not in idle]
+    if not parts:
+        raise WiringError("Nothing to optimise: no model-backed agent, LLMRouter or AgentRouter affects the metrics.")
+    return parts
+
+
+def _without_effect(exam: Exam) -> set[str]:
+    """The agents that are sure not to move the score."""
+    graph = exam.analysis.graph
+    if not all(node.routing.routes_known and not node.work.calls_unknown_agents for node in graph.nodes.values()):
+        return set()
+    active = list(graph.nodes.values())
+    if exam.route and len(exam.metrics) == 1 and exam.route.at in graph.nodes:
+        active = [graph.nodes[exam.route.at]]
+        for node in active:
+            active += dict.fromkeys(source for source, _ in node.incoming if source and source not in active)
+    called = {
+        child.agent.name
+        for node in active
+        for _, analysis in exam.analysis.children[node]
+        for _, child in (analysis.walk() if analysis else ())
+    }
+    return graph.definition.agents.keys() - called - {node.agent.name for node in active}

@@ -1,0 +1,202 @@
+"""The parts of a flock that have a prompt: how to change it, and what each did in a run."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
+from pydantic_core import to_json
+
+from flock.agents.handoff import FINISH, INSTRUCTIONS, HandoffAgent, facts_after, values_shown
+from flock.core import Flock
+from flock.engine.agent import AnyAgent, FlockAgent
+from flock.engine.errors import WiringError, explain, nearest
+from flock.engine.evaluator import DeclarativeEvaluator, purpose_of
+from flock.engine.handoff import name_of
+from flock.engine.results import Step
+from flock.engine.router import FlockRouter, RouterChain
+from flock.routers.agent import AgentRouter
+from flock.routers.llm import LLMRouter
+
+Pair = tuple[Mapping[str, Any], Mapping[str, Any]]
+
+
+class Example(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    inputs: dict[str, JsonValue]
+    outputs: dict[str, JsonValue]
+
+
+class Prompt(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    instructions: str | None = None
+    """None keeps the author's."""
+    examples: list[Example] = Field(default_factory=list)
+    """These follow the author's."""
+
+    def after(self, own: Sequence[Pair]) -> list[Pair]:
+        found = [(example.inputs, example.outputs) for example in self.examples]
+        return [*own, *(pair for pair in found if pair not in own)]
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A model-backed agent."""
+
+    agent: AnyAgent
+    owner: str
+    """The agent of the flock whose step it runs in."""
+    kind: ClassVar = "agents"
+
+    @property
+    def instructions(self) -> str:
+        return self.agent.description
+
+    @property
+    def task(self) -> str:
+        return f"The outputs of the agent {self.agent.name!r}: {self.agent.output_signature}"
+
+    def install(self, prompt: Prompt, twin: AnyAgent) -> None:
+        _instruct(twin, prompt)
+
+    def check(self, prompt: Prompt, flock: Flock) -> None:
+        for number, example in enumerate(prompt.examples, 1):
+            if fault := self.fault_of(example, flock):
+                raise WiringError(f"The prompts do not fit: example {number} of {self.agent.name!r}: {fault}")
+
+    def fault_of(self, example: Example, flock: Flock) -> str | None:
+        inputs, outputs = self.agent.input_signature, self.agent.output_signature
+        for given, declared in ((example.inputs, inputs.fields), (example.outputs, outputs.fields)):
+            for name in given.keys() - declared.keys():
+                return f"the agent has no {name!r}. {nearest(name, declared)}"
+        try:
+            outputs.validate_json(to_json(example.outputs).decode())
+        except ValidationError as error:
+            return explain(error)
+        return None
+
+    def work_in(self, steps: Sequence[Step]) -> list[Pair]:
+        """Only its last answer, since the earlier ones may be those that were sent back."""
+        own = [step for step, _ in _walk(steps) if step.agent == self.agent.name and step.outputs and not step.error]
+        inputs, outputs = self.agent.input_signature.fields, self.agent.output_signature.fields
+        return [(_only(step.inputs, inputs), _only(step.outputs, outputs)) for step in own[-1:]]
+
+
+class RouterPart(Part):
+    """The `LLMRouter` of `agent`, or the agent that decides for its `AgentRouter`."""
+
+    kind: ClassVar = "routers"
+
+    @property
+    def router(self) -> LLMRouter | AgentRouter:
+        return _choosers(self.agent.handoff_router)[0]
+
+    @property
+    def instructions(self) -> str:
+        if isinstance(router := self.router, LLMRouter):
+            return router.config.prompt or INSTRUCTIONS
+        return _decider(router).description
+
+    @property
+    def task(self) -> str:
+        return f"The choice of the agent that follows {self.agent.name!r}, from a list of names with descriptions"
+
+    def install(self, prompt: Prompt, twin: AnyAgent) -> None:
+        router = self.router
+        changes: dict[str, Any]
+        if isinstance(router, LLMRouter):
+            instructions = prompt.instructions or router.config.prompt
+            changes = {"prompt": instructions, "examples": prompt.after(router.config.examples)}
+        else:
+            _instruct(decider := copy.copy(_decider(router)), prompt)
+            changes = {"agent": decider}
+        tuned = copy.copy(router)
+        vars(tuned)["config"] = router.config.model_copy(update=changes)
+        vars(twin)["handoff_router"] = _replaced(twin.handoff_router, router, tuned)
+
+    def fault_of(self, example: Example, flock: Flock) -> str | None:
+        config, name = self.router.config, str(example.outputs.get("next_agent"))
+        names = [*map(name_of, config.candidates or flock.agents), *[FINISH] * config.allow_finish]
+        return None if name in names else f"next_agent cannot be {name!r}. {nearest(name, names)}"
+
+    def work_in(self, steps: Sequence[Step]) -> list[Pair]:
+        work: list[Pair] = []
+        for step, earlier in _walk(steps):
+            if step.agent == self.agent.name and self._was_asked(step):
+                chosen = step.hand_off
+                name = chosen.next_agent if chosen.decided_by else FINISH if chosen.outcome == "finish" else None
+                decision = {"next_agent": name, "confidence": chosen.confidence, "reasoning": chosen.reasoning}
+                work.append((values_shown(facts_after(self.agent, step.inputs, step.outputs, earlier())), decision))
+        return work
+
+    def _was_asked(self, step: Step) -> bool:
+        if isinstance(router := self.router, LLMRouter):
+            return any(entry.part == "routing" for entry in step.cache)
+        return any(child.agent == _decider(router).name for child in step.children)
+
+
+def parts_of(flock: Flock) -> list[Part]:
+    """An `AgentRouter`'s own kind of agent counts as an agent; a `HandoffAgent` counts as the router."""
+    parts: list[Part] = []
+    waiting, seen = [(agent, agent.name) for agent in flock.agents.values()], set[str]()
+    for agent, owner in waiting:
+        if agent.name in seen or isinstance(agent, HandoffAgent):
+            continue
+        seen.add(agent.name)
+        answers = agent.output_signature or agent.handoffs
+        if agent.model_backed and isinstance(agent.evaluator, DeclarativeEvaluator) and answers:
+            parts.append(Part(agent, owner))
+        if _choosers(agent.handoff_router):
+            parts.append(RouterPart(agent, owner))
+        for held in public_attributes(agent).values():
+            items = held if type(held) in (list, tuple) else [held]
+            waiting += [(item, owner) for item in items if isinstance(item, FlockAgent)]
+    return parts
+
+
+def public_attributes(agent: AnyAgent) -> dict[str, Any]:
+    return {name: value for name, value in vars(agent).items() if not name.startswith("_")}
+
+
+def _instruct(twin: AnyAgent, prompt: Prompt) -> None:
+    evaluator: Any = copy.copy(twin.evaluator)
+    evaluator.examples = tuple(prompt.after(evaluator.examples))
+    vars(twin).update(
+        evaluator=evaluator, _purpose=purpose_of(twin), description=prompt.instructions or twin.description
+    )
+
+
+def _choosers(router: FlockRouter | None) -> list[LLMRouter | AgentRouter]:
+    if isinstance(router, RouterChain):
+        return _choosers(router.first) + _choosers(router.second)
+    if isinstance(router, LLMRouter) or (
+        isinstance(router, AgentRouter) and isinstance(router.config.agent, HandoffAgent)
+    ):
+        return [router]
+    return []
+
+
+def _decider(router: AgentRouter) -> AnyAgent:
+    assert not isinstance(router.config.agent, str)
+    return router.config.agent
+
+
+def _replaced(router: Any, old: FlockRouter, new: FlockRouter) -> Any:
+    if isinstance(router, RouterChain):
+        return RouterChain(_replaced(router.first, old, new), _replaced(router.second, old, new))
+    return new if router is old else router
+
+
+def _walk(steps: Sequence[Step]) -> Iterator[tuple[Step, Any]]:
+    for index, step in enumerate(steps):
+        yield from _walk(step.children)
+        yield step, lambda index=index: steps[:index]
+
+
+def _only(values: Mapping[str, Any], names: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name in names}

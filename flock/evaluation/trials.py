@@ -1,0 +1,144 @@
+"""Runs candidate prompts on labelled rows, within one budget of calls, and remembers the best."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, wait
+from typing import Any
+
+from flock.core import Flock
+from flock.core.batch import Outcome
+from flock.engine.agent import FlockAgent
+from flock.engine.chat import Message, Reply, Usage
+from flock.engine.completion import complete
+from flock.engine.definition import ModelChoice
+from flock.engine.errors import FlockError, LimitError
+from flock.engine.limits import Budget, Limits
+from flock.engine.prompts import as_text
+from flock.engine.results import Result
+from flock.engine.signature import Signature
+from flock.engine.threads import in_background
+from flock.evaluation.cases import Case, LabelledRow
+from flock.evaluation.evaluating import with_cache
+from flock.evaluation.exam import Exam
+from flock.evaluation.prompts import Prompts
+from flock.evaluation.report import Report
+
+
+class Stop(BaseException):
+    """Ends the search. DSPy would score an `Exception` as 0 and go on."""
+
+
+class _Allowance(Budget):
+    """A call that fails counts too."""
+
+    def settle(self, usage: Usage | None) -> None:
+        super().settle(usage or Usage(calls=1))
+
+
+class Trials:
+    """Its methods block, and any thread may call them."""
+
+    def __init__(self, flock: Flock, exam: Exam, validation: Sequence[LabelledRow], max_calls: int) -> None:
+        self.flock, self.exam, self.validation = with_cache(flock), exam, validation
+        self.flock._open_journal()  # Now, so that every copy shares one.
+        self.budget = _Allowance(Limits(max_calls=max_calls), "batch")
+        self.stopped_by: FlockError | None = None
+        self.failed_proposals: list[FlockError] = []
+        self._tried: dict[str, tuple[Prompts, Flock, dict[int, Case]]] = {}
+        self._validated = {id(row) for row in validation}
+        self._asked = Counter[str]()
+        self._running: set[Future[Result]] = set()
+        self._lock, self._closed = threading.Lock(), False
+
+    @property
+    def spent(self) -> bool:
+        return isinstance(self.stopped_by, LimitError) and self.stopped_by.limit == "max_calls"
+
+    def case(self, prompts: Prompts, row: LabelledRow) -> Case:
+        key = prompts.model_dump_json()
+        with self._lock:
+            if key not in self._tried:
+                self._tried[key] = prompts, prompts.apply(self.flock), {}
+        _, flock, cases = self._tried[key]
+        if id(row) in cases:
+            return cases[id(row)]
+        outcome = self._run(flock, self.exam.start, row.inputs)
+        try:
+            case = self.exam.mark(row, outcome)
+        except FlockError as error:
+            self.stopped_by = error
+            raise Stop from None
+        return cases.setdefault(id(row), case) if id(row) in self._validated else case
+
+    def reports(self) -> list[tuple[Prompts, Report]]:
+        """Of the candidates that have been scored on every validation row, in the order of their first trial."""
+        return [
+            (prompts, Report(self.flock.name, [cases[id(row)] for row in self.validation]))
+            for prompts, _, cases in self._tried.values()
+            if len(cases) == len(self.validation) > 0
+        ]
+
+    def propose(
+        self, model: ModelChoice, messages: list[Message], outputs: Signature | None, settings: Mapping[str, Any]
+    ) -> Reply:
+        """An optimiser's own call, as a run, so that it is counted, recorded and cached like any other."""
+        request = {"messages": messages, "settings": settings}
+        with self._lock:
+            self._asked[key := as_text(request)] += 1
+            request["sample"] = self._asked[key]  # type: ignore[assignment]
+        flock = Flock(f"{self.flock.name} proposer", model=model or self.flock.model, agents=[_Proposer(outputs)])
+        flock.journal, flock.cache, flock._journals = self.flock.journal, True, self.flock._journals
+        outcome = self._run(flock, None, request)
+        if outcome.result is None:
+            assert outcome.error
+            self.failed_proposals.append(outcome.error)
+            raise outcome.error
+        return Reply(text := outcome.result["text"], parsed=text)
+
+    def close(self, abandon: bool) -> None:
+        """Start no more runs, and see those under way to their end, so that the count of calls is final."""
+        with self._lock:
+            self._closed, running = True, list(self._running)
+        for run in running if abandon else ():
+            run.cancel()
+        wait([] if abandon else running)
+
+    def _run(self, flock: Flock, start: str | None, inputs: Mapping[str, Any]) -> Outcome:
+        async def run() -> Result:
+            launch = flock._launch(start, inputs, None, None)
+            launch.batch = self.budget
+            return await launch.begin()
+
+        with self._lock:
+            if self._closed or self.stopped_by:
+                raise Stop
+            self._running.add(running := in_background(run()))
+        try:
+            outcome = Outcome(inputs, running.result())
+        except FlockError as error:
+            if error.affects_all:
+                self.stopped_by = self.stopped_by or error
+                raise Stop from None
+            outcome = Outcome(inputs, error=error)
+        except Exception:
+            if running.cancelled():
+                raise Stop from None
+            raise
+        with self._lock:
+            self._running.discard(running)
+        return outcome
+
+
+class _Proposer(FlockAgent):
+    input, output, pure = "messages: list, settings: dict, sample: int", "text: str", True
+
+    def __init__(self, outputs: Signature | None) -> None:
+        super().__init__("proposer")
+        self._outputs = outputs
+
+    async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        reply = await complete(self.context.draft, inputs["messages"], self._outputs, (), None, inputs["settings"])
+        return {"text": as_text(reply.parsed) if self._outputs else reply.text}

@@ -1,0 +1,82 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from flock.cli import main
+from flock.evaluation import Prompts
+
+APP = """
+from flock import Flock, FlockAgent
+from flock.testing import ScriptedModel
+
+def answer(request):
+    instructions, text, *_ = (message["content"] for message in request.messages)
+    return "?" if "crash" in text else {"team": "loans" if "loan" in text and "Loans" in instructions else "cards"}
+
+def is_short(row, result):
+    return len(result.team) < 9
+
+flock = Flock(model=ScriptedModel(answer), agents=[FlockAgent("sorter", input="text", output="team")])
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    Path("app.py").write_text(APP)
+    Path("rows.csv").write_text("text,team,word\nmy card,cards,card\nmy loan,loans,card\n")
+    return lambda *more: CliRunner().invoke(
+        main, ["eval", "app.py", "--inputs", "rows.csv", *more], catch_exceptions=False
+    )
+
+
+def means(report):
+    return {name: score["mean"] for name, score in report["scores"].items()}
+
+
+def test_it_scores_a_file_and_is_free_the_second_time(run):
+    first, second, afresh = (json.loads(done.stdout) for done in (run(), run(), run("--no-cache", "--limit", "1")))
+    assert means(first) == means(second) == {"exact:team": 0.5}
+    assert [report["usage"]["calls"] for report in (first, second, afresh)] == [2, 0, 1]
+
+
+def test_metrics_are_named_on_the_command_line(run):
+    done = run("--metric", "contains:team=word", "--metric", "app.py:is_short", "--out", "report.html")
+    assert (done.exit_code, means(json.loads(done.stdout))) == (0, {"contains:team=word": 1, "is_short": 1})
+    assert "is_short" in Path("report.html").read_text()
+
+
+def test_saved_prompts_are_compared_with_the_flocks_own(run):
+    Prompts(agents={"sorter": {"instructions": "Loans matter."}}).save("prompts.json")
+    found = json.loads(run("--prompts", "prompts.json", "--against", "app.py").stdout)
+    assert (found["differences"]["exact:team"]["mean"], means(found["after"])) == (0.5, {"exact:team": 1})
+
+
+def test_a_failed_row_is_scored_and_sets_the_exit_status(run):
+    Path("rows.csv").write_text("text,team\nmy card,cards\ncrash,cards\n")
+    done = run()
+    assert (done.exit_code, means(json.loads(done.stdout))) == (1, {"exact:team": 0.5})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--metric", "exakt:team"], "Did you mean 'exact'"),
+        (["--metric", "exact"], "name the output"),
+        (["--metric", "route"], "no route to score"),
+        (["--metric", "app.py:is_shrt"], "Did you mean 'is_short'"),
+        (["--metric", "other.py:f"], "an existing file"),
+        (["--out", "report.csv"], ".html, .json, .svg"),
+        (["--out", "nowhere/report.html"], "does not exist"),
+        (["--prompts", "absent.json"], "cannot be read"),
+        (["--inputs", "absent.csv"], "absent.csv"),
+    ],
+)
+def test_a_mistake_gets_a_message(run, arguments, message):
+    done = run(*arguments)
+    assert (done.exit_code, done.stdout) == (2, "")
+    assert message in done.stderr
