@@ -1,0 +1,62 @@
+from __future__ import annotations
+
+import asyncio
+import os
+
+import click
+
+from flock.cli.options import Target, runs_a_flock, start_option
+from flock.cli.output import reserve_output, tell
+from flock.tools.mcp.extra import needing_the_extra
+
+
+@click.command("serve")
+@runs_a_flock
+@start_option
+@click.option("--host", metavar="ADDRESS", help="By default 127.0.0.1. Any but loopback needs $FLOCK_TOKEN.")
+@click.option("--port", type=click.IntRange(0, 65535), metavar="N", help="By default 8000; 0 takes any free one.")
+@click.option("--mcp", is_flag=True, help="Offer it as an MCP tool: on stdio, or with --port or --host, at /mcp.")
+@click.option("--allow-host", "hosts", multiple=True, metavar="NAME", help="A name that clients reach it by.")
+@click.option("--allow-origin", "origins", multiple=True, metavar="URL", help="A site whose pages may call it.")
+@click.option("--max-body", type=click.IntRange(1), metavar="BYTES", help="By default 10 MiB.")
+@click.option("--max-runs", type=click.IntRange(1), metavar="N", help="Runs in flight; by default 1,000.")
+def command(
+    target: Target,
+    start: str | None,
+    host: str | None,
+    port: int | None,
+    mcp: bool,
+    hosts: tuple[str, ...],
+    origins: tuple[str, ...],
+    max_body: int | None,
+    max_runs: int | None,
+) -> None:
+    """Serve a flock over HTTP, or as an MCP tool."""
+    with needing_the_extra():
+        from flock.serve.app import FlockApp
+        from flock.serve.guard import MAX_BODY
+        from flock.serve.listening import listen
+        from flock.serve.runs import MAX_RUNS, Runs
+
+    flock, max_runs, max_body = target.flock, max_runs or MAX_RUNS, max_body or MAX_BODY
+    if mcp and host is None and port is None:
+        from flock.serve.mcp_server import serve_stdio
+
+        return asyncio.run(serve_stdio(Runs(flock, start, max_runs), reserve_output()._stream))
+
+    def announce(url: str) -> None:
+        tell(f"Serving {flock.name} at {url}", f"OpenAPI: {url}/openapi.json", *([f"MCP: {url}/mcp"] if mcp else []))
+
+    token = os.environ.get("FLOCK_TOKEN") or None
+    app = FlockApp(flock, start_agent=start, mcp=mcp, token=token, max_body=max_body, max_runs=max_runs)
+    return listen(
+        app._api,  # The listener puts the guard in front.
+        host="127.0.0.1" if host is None else host,
+        port=8000 if port is None else port,
+        token=token,
+        hosts=hosts,
+        origins=origins,
+        max_body=max_body,
+        on_ready=announce,
+        on_stop=app._runs.close,
+    )

@@ -1,0 +1,92 @@
+"""A flock as an ASGI app."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from starlette.types import Receive, Scope, Send
+
+from flock.core import Flock
+from flock.engine.errors import JournalError
+from flock.serve.backend import ServedRun
+from flock.serve.guard import MAX_BODY, Guard
+from flock.serve.openapi import describe
+from flock.serve.refusals import Refusal
+from flock.serve.routes import as_json, routes
+from flock.serve.runs import MAX_RUNS, Runs
+
+
+class FlockApp:
+    """Run it with any ASGI server, or mount it in another app.
+
+    `deps` is a FastAPI dependency whose value becomes `context.deps`. A run that is continued after a restart has no
+    request, and gets what `restart_deps(run)` gives, or else the flock's own. `mcp` adds an MCP endpoint at /mcp.
+    Without a `token` only this machine is served, unless `anonymous` says that something else checks callers.
+    """
+
+    def __init__(
+        self,
+        flock: Flock,
+        *,
+        start_agent: str | None = None,
+        deps: Callable[..., Any] | None = None,
+        restart_deps: Callable[[ServedRun], Any] | None = None,
+        mcp: bool = False,
+        token: str | None = None,
+        anonymous: bool = False,
+        hosts: Iterable[str] = (),
+        origins: Iterable[str] = (),
+        max_body: int = MAX_BODY,
+        max_runs: int = MAX_RUNS,
+    ) -> None:
+        self._runs = runs = Runs(flock, start_agent, max_runs, restart_deps)
+        self._api = api = FastAPI(
+            title=flock.name,
+            docs_url=None,  # These two pages load scripts from other sites.
+            redoc_url=None,
+            lifespan=self.lifespan,
+            generate_unique_id_function=lambda route: route.name,
+            exception_handlers={Refusal: _refuse, JournalError: _refuse},
+        )
+        api.include_router(routes(runs, deps or _no_deps))
+        if mcp:
+            from flock.serve.mcp_server import mcp_routes
+
+            api.include_router(mcp_routes(runs, deps or _no_deps, max_body))
+        describe(api, runs.contract, token is not None)
+        self._guard = Guard(
+            self._open, token=token, anonymous=anonymous, hosts=hosts, origins=origins, max_body=max_body
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._guard(scope, receive, send)
+
+    @asynccontextmanager
+    async def lifespan(self, _app: object = None) -> AsyncIterator[None]:
+        """Give this to the app that mounts it, so that interrupted runs go on at once, not at the first request."""
+        self._runs.followers.closed = False
+        await self._runs.open()
+        try:
+            yield
+        finally:
+            await self._runs.close()
+
+    async def _open(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            await self._runs.open()
+        await self._api(scope, receive, send)
+
+
+async def _no_deps() -> None:
+    return None
+
+
+async def _refuse(_request: Request, error: Exception) -> Response:
+    refusal = error if isinstance(error, Refusal) else Refusal(503, str(error))
+    response = as_json({"detail": refusal.detail}, refusal.status)
+    if refusal.status in (429, 503):
+        response.headers["Retry-After"] = "1"
+    return response

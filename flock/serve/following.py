@@ -1,0 +1,90 @@
+"""A run's events for those who follow it: the recorded ones from its backend, and live ones in between."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import fields
+
+from flock.engine.events import Event, StepStarted, TextDelta, ToolCalled
+from flock.serve.backend import Backend, RunEvent
+
+POLL_SECONDS = 0.5
+"""How often to look at a run that another process may be working on."""
+_QUIET_SECONDS = 15
+_MOST_LIVE_EVENTS = 10_000
+_LIVE = {StepStarted: "step_started", TextDelta: "text_delta", ToolCalled: "tool_called"}
+
+
+class _Follower:
+    def __init__(self) -> None:
+        self.live: deque[RunEvent] = deque(maxlen=_MOST_LIVE_EVENTS)
+        self.news = asyncio.Event()
+
+    def live_before(self, recorded: RunEvent) -> list[RunEvent]:
+        """Take the live events up to the last that announced this one, a part of it, or a step around it."""
+        if recorded.name == "run_started":
+            return []
+        at = f"{recorded.address}/"
+        related = (
+            index
+            for index, event in enumerate(self.live, 1)
+            if at == "/" or at.startswith(f"{event.address}/") or event.address.startswith(at)
+        )
+        return [self.live.popleft() for _ in range(max(related, default=0))]
+
+
+class Followers:
+    def __init__(self, backend: Backend) -> None:
+        self.closed = False
+        self._backend = backend
+        self._of_run: dict[str, set[_Follower]] = {}
+
+    def tell(self, event: Event) -> None:
+        for follower in self._of_run.get(event.run_id, ()):
+            if name := _LIVE.get(type(event)):
+                data = {f.name: getattr(event, f.name) for f in fields(event) if f.name not in ("run_id", "address")}
+                follower.live.append(RunEvent(name, event.address, data))
+            follower.news.set()
+
+    def wake(self, run_id: str) -> None:
+        for follower in self._of_run.get(run_id, ()):
+            follower.news.set()
+
+    def close(self) -> None:
+        self.closed = True
+        for run_id in self._of_run:
+            self.wake(run_id)
+
+    async def follow(self, run_id: str, after: int) -> AsyncIterator[RunEvent | None]:
+        """Until the run ends or pauses. None is a sign of life, after a silence."""
+        follower, spoke = _Follower(), time.monotonic()
+        self._of_run.setdefault(run_id, set()).add(follower)
+        try:
+            while not self.closed and (status := await self._backend.status(run_id)):
+                follower.news.clear()
+                ready: list[RunEvent | None] = []
+                for event in await self._backend.events(run_id, after):
+                    ready += (*follower.live_before(event), event)
+                    after = event.id or after
+                ready += follower.live
+                follower.live.clear()
+                for each in ready or ([None] if time.monotonic() - spoke > _QUIET_SECONDS else []):
+                    yield each
+                    spoke = time.monotonic()
+                if status != "running":  # It was read before the events, so they include the ending.
+                    return
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(POLL_SECONDS):
+                        await follower.news.wait()
+        finally:
+            self._of_run[run_id].discard(follower)
+            if not self._of_run[run_id]:
+                del self._of_run[run_id]
+
+    async def has_more(self, run_id: str, after: int) -> bool:
+        unended = await self._backend.status(run_id) in ("running", "paused")
+        return unended or bool(await self._backend.events(run_id, after))

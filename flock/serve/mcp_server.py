@@ -1,0 +1,93 @@
+"""A flock as an MCP tool, with a second tool to answer its questions."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, TextIO
+
+import anyio
+from fastapi import APIRouter, Depends, Request, Response
+from mcp import types
+from mcp.server import Server
+from mcp.server.context import ServerRequestContext
+from mcp.server.stdio import stdio_server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.types import Receive, Scope, Send
+
+from flock.engine.errors import FlockError, nearest
+from flock.serve.backend import ServedRun, plain
+from flock.serve.contract import ANSWER, check
+from flock.serve.refusals import Refusal
+from flock.serve.runs import Runs
+
+_ANSWER = ANSWER | {
+    "properties": {"run": {"type": "string", "description": "The paused run's id."}, **ANSWER["properties"]},
+    "required": ["run", *ANSWER["required"]],
+}
+
+
+def mcp_server(runs: Runs) -> Server[Any]:
+    contract, name = runs.contract, re.sub(r"[^A-Za-z0-9_-]", "_", runs.name)[:57]
+    description = contract.start.description or f"Runs the flock {runs.name}."
+    tools = [types.Tool(name=name, description=description, input_schema=contract.input, output_schema=contract.run)]
+    if contract.may_pause:
+        tools[0].description = f"{description}\n\nIf the status is `paused`, go on with {name}_answer."
+        how = f"Continues a paused run of {name}. Its `pending` questions are meant for a person: pass on their answer."
+        tools.append(
+            types.Tool(name=f"{name}_answer", description=how, input_schema=_ANSWER, output_schema=contract.run)
+        )
+
+    async def list_tools(_context: ServerRequestContext[Any], _params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=tools)
+
+    async def run_for(called: str, arguments: dict[str, Any], deps: Any) -> ServedRun:
+        if called not in (names := [tool.name for tool in tools]):
+            raise Refusal(404, f"There is no tool {called!r}. {nearest(called, names)}")
+        if called == name:
+            return await runs.read(await runs.start(arguments, deps=deps), wait=True)
+        check(_ANSWER, arguments)
+        await runs.answer(arguments["run"], arguments["question"], arguments["answer"], deps)
+        return await runs.read(arguments["run"], wait=True)
+
+    async def call_tool(context: ServerRequestContext[Any], call: types.CallToolRequestParams) -> types.CallToolResult:
+        try:
+            run = await run_for(
+                call.name, call.arguments or {}, context.request.state.deps if context.request else None
+            )
+        except FlockError as error:
+            return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
+        shown = plain(run)
+        text = types.TextContent(text=json.dumps(shown, ensure_ascii=False))
+        unanswered = run.status in ("failed", "cancelled", "running")
+        return types.CallToolResult(content=[text], structured_content=shown, is_error=unanswered)
+
+    return Server(name, on_list_tools=list_tools, on_call_tool=call_tool)
+
+
+async def serve_stdio(runs: Runs, stdout: TextIO) -> None:
+    server = mcp_server(runs)
+    async with stdio_server(stdout=anyio.wrap_file(stdout)) as (reading, writing):
+        await runs.open()
+        try:
+            await server.run(reading, writing, server.create_initialization_options())
+        finally:
+            await runs.close()
+
+
+def mcp_routes(runs: Runs, deps: Callable[..., Any], max_body: int) -> APIRouter:
+    router, server = APIRouter(), mcp_server(runs)
+
+    class Exchange(Response):
+        """Each request has a manager of its own, since a mounted app has no lifespan to keep one in."""
+
+        async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+            manager = StreamableHTTPSessionManager(server, stateless=True, max_request_body_size=max_body)
+            async with manager.run():
+                await manager.handle_request(scope, receive, send)
+
+    @router.post("/mcp", include_in_schema=False)
+    async def exchange(request: Request, given: Annotated[Any, Depends(deps)]) -> Response:
+        request.state.deps = given
+        return Exchange()
+
+    return router

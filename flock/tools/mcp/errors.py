@@ -1,0 +1,5 @@
+from flock.engine.errors import FlockError
+
+
+class MCPError(FlockError):
+    """An MCP server could not be reached, or its tool failed."""

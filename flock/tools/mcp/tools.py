@@ -1,0 +1,141 @@
+"""An MCP server's tools as Flock's own."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import re
+import weakref
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import BaseModel
+
+from flock.engine.chat import Schema
+from flock.engine.code import Code
+from flock.engine.context import FlockContext
+from flock.engine.errors import WiringError, nearest
+from flock.engine.prompts import as_text
+from flock.engine.signature import Signature
+from flock.engine.tool import Tool
+from flock.tools.mcp.errors import MCPError
+from flock.tools.mcp.extra import needing_the_extra
+
+if TYPE_CHECKING:
+    from mcp import Client, types
+
+    from flock.tools.mcp.address import Command
+    from flock.tools.mcp.connection import Connection
+
+_MOST_PAGES = 100
+
+
+def mcp_tools(
+    server: Command,
+    *,
+    only: Collection[str] | None = None,
+    approval: bool | Collection[str] = False,
+    idempotent: bool | Collection[str] = False,
+    prefix: str = "",
+    timeout: float = 60,
+    env: Mapping[str, str] | None = None,
+    cwd: str | os.PathLike[str] | None = None,
+    headers: Mapping[str, str] | None = None,
+) -> MCPTools:
+    """The tools of the server at a URL, or of the one that a command starts. It connects now, to list them.
+
+    `only`, `approval` and `idempotent` name tools as the server does; True marks them all.
+    """
+    with needing_the_extra():
+        from flock.tools.mcp.address import Address
+        from flock.tools.mcp.connection import Connection
+
+    if not timeout > 0:
+        raise WiringError(f"timeout is a number of seconds above 0, not {timeout!r}.")
+    shared = _Shared(Connection(Address(server, env, headers, cwd), timeout))
+    try:
+        offered = shared.connection.submit(_list_tools, repeatable=True).result()
+        names = [tool.name for tool in offered]
+        chosen, asking, safe = (
+            _named(given, names) for given in (True if only is None else only, approval, idempotent)
+        )
+    except BaseException:
+        shared.connection.close()
+        raise
+    tools = MCPTools(_MCPTool(shared, t, prefix, t.name in asking, t.name in safe) for t in offered if t.name in chosen)
+    tools._shared = shared
+    return tools
+
+
+class MCPTools(list[Tool]):
+    """Their server is closed with the last of them, at exit, or by `close` or a `with` block."""
+
+    _shared: _Shared
+
+    def close(self) -> None:
+        self._shared.connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class _Shared:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        weakref.finalize(self, connection.close)
+
+
+class _AnyObject(BaseModel, extra="allow"):
+    """The server checks its own arguments, and what it finds goes back to the model."""
+
+
+class _MCPTool(Tool):
+    def __init__(self, shared: _Shared, offered: types.Tool, prefix: str, approval: bool, idempotent: bool) -> None:
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", prefix + offered.name)[:64]
+        description = offered.description or ""
+        super().__init__(name, description, Signature.of(_AnyObject), approval=approval, idempotent=idempotent)
+        self.schema = Schema(name, {"type": "object", "properties": {}, **offered.input_schema}, description)
+        self._shared, self._remote_name = shared, offered.name
+
+    async def run(self, arguments: dict[str, Any], context: FlockContext) -> str:
+        connection = self._shared.connection
+        call = connection.submit(lambda client: client.call_tool(self._remote_name, arguments), self.idempotent)
+        result = await asyncio.wrap_future(call)
+        text = "\n".join(map(_text_of, result.content))
+        if not text and result.structured_content is not None:
+            text = as_text(result.structured_content)
+        if result.is_error:
+            raise MCPError(connection.address.safe_error(text))
+        return connection.address.safe_result(text)
+
+    def code(self) -> Code:
+        return Code(self._shared.connection.address.identity)
+
+
+async def _list_tools(client: Client) -> list[types.Tool]:
+    tools, cursor = [], None
+    for _ in range(_MOST_PAGES):
+        page = await client.list_tools(cursor=cursor)
+        tools += page.tools
+        if not (cursor := page.next_cursor):
+            return tools
+    raise MCPError(f"its list of tools goes on for more than {_MOST_PAGES} pages.")
+
+
+def _named(given: bool | Collection[str], names: list[str]) -> Collection[str]:
+    if isinstance(given, bool):
+        return names if given else ()
+    for name in (wanted := [given] if isinstance(given, str) else list(given)):
+        if name not in names:
+            raise WiringError(f"The MCP server has no tool {name!r}. {nearest(name, names)}")
+    return wanted
+
+
+def _text_of(block: types.ContentBlock) -> str:
+    part = getattr(block, "resource", block)
+    if (text := getattr(part, "text", None)) is not None:
+        return str(text)
+    return f"[{block.type}, not shown: {getattr(part, 'uri', None) or getattr(part, 'mime_type', '')}]"

@@ -1,0 +1,50 @@
+"""An MCP server made with the SDK. Run as a file, it speaks on stdio."""
+
+import asyncio
+import os
+from pathlib import Path
+
+from mcp.server.mcpserver import Image, MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+
+
+def notes():
+    server = MCPServer("notes", log_level="CRITICAL")
+
+    @server.tool()
+    def add(a: int, b: int = 1) -> int:
+        """Add two numbers."""
+        return a + b
+
+    @server.tool(name="process.id")
+    def process_id() -> int:
+        return os.getpid()
+
+    @server.tool()
+    async def nap(seconds: float) -> str:
+        await asyncio.sleep(seconds)
+        return "awake"
+
+    @server.tool()
+    def crash_once(marker: str) -> str:
+        if not Path(marker).exists():
+            Path(marker).touch()
+            os._exit(1)
+        return "survived"
+
+    @server.tool()
+    def repeat(text: str = "", fail: bool = False) -> str:
+        text = text or f"{os.environ.get('NOTES_TOKEN')} in {os.environ.get('NOTES_FOLDER')}"
+        if fail:
+            raise ToolError(text)
+        return text
+
+    @server.tool()
+    def picture() -> Image:
+        return Image(data=b"\x89PNG", format="png")
+
+    return server
+
+
+if __name__ == "__main__":
+    notes().run()
