@@ -5,14 +5,28 @@ from __future__ import annotations
 import asyncio
 import warnings
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from flock.core.frames import frame_of, is_frame, rows_of
 from flock.core.streams import Stream, cancel
-from flock.engine.errors import FlockError
+from flock.engine.errors import FlockError, InputError
 from flock.engine.limits import Budget
+from flock.engine.notebook import batch_progress, draw_batch, is_followed
 from flock.engine.results import Result, Status
+
+if TYPE_CHECKING:
+    import pandas
 
 # Rows that may finish ahead of a slow one, for each that runs at once.
 _LOOK_AHEAD = 8
@@ -32,13 +46,15 @@ class Outcome:
 class Batch(Stream[Outcome]):
     """A batch's outcomes. It runs as it is read: by `for`, `async for`, `await`, `len` or an index.
 
-    Outcomes are kept for a second reading only if the inputs were a list or a tuple, so that a
-    generator of any length runs in flat memory.
+    Outcomes are kept for a second reading only if the inputs were a list, a tuple or a DataFrame,
+    so that a generator of any length runs in flat memory.
     """
 
     def __init__(self, outcomes: AsyncGenerator[Outcome], inputs: Iterable[Any]) -> None:
         super().__init__(outcomes)
-        self._keeps = isinstance(inputs, Sequence)
+        self._frame = inputs if is_frame(inputs) else None
+        self._keeps = isinstance(inputs, Sequence) or self._frame is not None
+        self._dropped = 0
         self._kept: list[Outcome] = []
         self._was_read = False
         self._stopped: Exception | None = None
@@ -64,6 +80,8 @@ class Batch(Stream[Outcome]):
     def _keep(self, outcome: Outcome) -> Outcome:
         if self._keeps:
             self._kept.append(outcome)
+        else:
+            self._dropped += 1
         return outcome
 
     def __iter__(self) -> Iterator[Outcome]:
@@ -89,6 +107,17 @@ class Batch(Stream[Outcome]):
     def __getitem__(self, index: Any) -> Any:
         return self._all()[index]
 
+    def to_pandas(self) -> pandas.DataFrame:
+        """A row for each outcome: its inputs, its outputs and how its run went. A DataFrame's index is kept."""
+        if self._dropped:
+            raise InputError(
+                f"{self._dropped:,} outcome(s) were read before and not kept. Give the batch its inputs as a list."
+            )
+        return frame_of(self._all, self._frame)
+
+    def _repr_html_(self) -> str | None:
+        return None if self._dropped else draw_batch(self._all())
+
     def _all(self) -> list[Outcome]:
         self._keeps = True
         try:
@@ -108,39 +137,46 @@ async def run_rows(
     seconds = budget.limits.max_time
     deadline = None if seconds is None else asyncio.get_running_loop().time() + seconds
 
+    async def outcome_of(index: int, row: Any) -> Outcome:
+        try:
+            try:
+                if deadline is not None and asyncio.get_running_loop().time() >= deadline:
+                    raise TimeoutError  # A row that never waits would not notice.
+                async with asyncio.timeout_at(deadline):
+                    return Outcome(row, await run_row(index, row))
+            except TimeoutError:
+                raise budget.reached("max_time") from None
+        except FlockError as error:
+            if error.affects_all:
+                stops.append(error)
+            return Outcome(row, error=error)
+
     async def attempt(index: int, row: Any) -> Outcome | None:
+        is_followed.set(True)
         async with slots:
             if stops:
                 return None
-            try:
-                try:
-                    if deadline is not None and asyncio.get_running_loop().time() >= deadline:
-                        raise TimeoutError  # A row that never waits would not notice.
-                    async with asyncio.timeout_at(deadline):
-                        return Outcome(row, await run_row(index, row))
-                except TimeoutError:
-                    raise budget.reached("max_time") from None
-            except FlockError as error:
-                if error.affects_all:
-                    stops.append(error)
-                return Outcome(row, error=error)
+            count_row((outcome := await outcome_of(index, row)).status)
+            return outcome
 
     window: deque[asyncio.Task[Outcome | None]] = deque()
-    unread, unreadable = enumerate(rows), None
-    try:
-        while True:
-            try:
-                while len(window) < concurrency * _LOOK_AHEAD and not stops and (numbered := next(unread, None)):
-                    window.append(asyncio.create_task(attempt(*numbered)))
-            except Exception as error:  # The rows before it still get their outcomes.
-                unread, unreadable = enumerate(()), error
-            if not window:
-                break
-            outcome = await window[0]
-            window.popleft()
-            if outcome:
-                yield outcome
-        if stopped := stops[0] if stops else unreadable:
-            raise stopped
-    finally:
-        await cancel(*window)
+    total = len(rows) if isinstance(rows, Sequence) or is_frame(rows) else None
+    unread, unreadable = enumerate(rows_of(rows) if is_frame(rows) else rows), None
+    with batch_progress(budget, total) as count_row:
+        try:
+            while True:
+                try:
+                    while len(window) < concurrency * _LOOK_AHEAD and not stops and (numbered := next(unread, None)):
+                        window.append(asyncio.create_task(attempt(*numbered)))
+                except Exception as error:  # The rows before it still get their outcomes.
+                    unread, unreadable = enumerate(()), error
+                if not window:
+                    break
+                outcome = await window[0]
+                window.popleft()
+                if outcome:
+                    yield outcome
+            if stopped := stops[0] if stops else unreadable:
+                raise stopped
+        finally:
+            await cancel(*window)

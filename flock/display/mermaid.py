@@ -49,11 +49,11 @@ def _draw(analysis: Analysis, numbers: Iterator[int], callers: dict[object, str]
             else:
                 target, inner = _draw(child, numbers, above)
                 lines += [f"subgraph n{next(numbers)} [{_quoted(f'inside {name}')}]", *_indented(inner), "end"]
-            lines.append(f"{ids[name]} -.->|{_quoted(_how_often(call))}| {target}")
+            lines.append(f"{ids[name]} -.->|{_quoted(how_often(call))}| {target}")
     return ids[graph.start], lines
 
 
-def _how_often(call: ChildCall) -> str:
+def how_often(call: ChildCall) -> str:
     if call.max_times is None:
         return "any number of times"
     return "calls" if call.max_times == 1 else f"up to {call.max_times:,} times"

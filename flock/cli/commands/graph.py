@@ -12,7 +12,13 @@ from flock.display import mermaid
 @click.command("graph")
 @click.argument("spec", metavar="FILE.py[:name]")
 @start_option
-def command(spec: str, start: str | None) -> None:
+@click.option("--html", is_flag=True, help="Write a self-contained web page instead, with the check's findings.")
+def command(spec: str, start: str | None, html: bool) -> None:
     """Print a flock as a Mermaid diagram."""
-    output = reserve_output()
-    output.text(mermaid(analyse(load_flock(spec), start)))
+    output, flock = reserve_output(), load_flock(spec)
+    if html:
+        from flock.display.html.views import flock_page
+
+        output.text(flock_page(flock, start))
+    else:
+        output.text(mermaid(analyse(flock, start)))

@@ -13,9 +13,16 @@ from flock.display.runs import run_view, step_data
 @click.command("show")
 @click.argument("run_id", metavar="RUN")
 @journal_option
-def command(run_id: str, journal: str) -> None:
+@click.option("--html", is_flag=True, help="Write one self-contained web page to standard output.")
+def command(run_id: str, journal: str, html: bool) -> None:
     """Show a run's steps, decisions, usage and open questions."""
     output, records = reserve_output(), open_journal(journal, run_id)
+    if html:
+        from flock.display.html.views import run_page
+        from flock.journal.browser import Browser
+
+        output.text(run_page(records.summary(run_id), Browser(journal).outline(run_id).run))
+        return
     summary, run = records.summary(run_id), records.read(run_id)
     if output.is_terminal:
         output.view(run_view(summary, run))

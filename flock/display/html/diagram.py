@@ -1,0 +1,194 @@
+"""What a graph shows: the routes that a flock declares, the check's findings, and the path that a run took."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from flock.agents import HumanAgent, MapAgent, ParallelAgent
+from flock.core import Flock
+from flock.display.mermaid import how_often
+from flock.engine.agent import AnyAgent
+from flock.engine.check.analysis import Analysis
+from flock.engine.check.report import Report
+from flock.engine.definition import Definition, Route
+from flock.engine.results import Run, Step
+from flock.engine.router import FlockRouter, RouterChain
+from flock.journal.outline import is_unfinished, upcoming
+
+MAX_AGENTS, MAX_EDGES = 60, 200
+
+Key = tuple[str, ...]
+"""An agent's name after those of its callers. A way of ending is the agent's key, an empty name and the outcome."""
+
+_START: Key = ("", "start")
+_KINDS = {HumanAgent: "person", MapAgent: "map", ParallelAgent: "parallel"}
+
+
+@dataclass
+class Node:
+    name: str
+    kind: Literal["agent", "missing", "terminal"] = "agent"
+    role: str = ""
+    hint: str = ""
+    mark: str = ""
+    """`problem` or `warning` from the check, or the status of a run that stopped here."""
+    visits: int = 0
+
+
+@dataclass
+class Edge:
+    routers: dict[str, None] = field(default_factory=dict)
+    labels: dict[str, None] = field(default_factory=dict)
+    calls: bool = False
+    visits: int = 0
+    confidence: float | None = None
+
+
+class Diagram:
+    def __init__(self) -> None:
+        self.nodes: dict[Key, Node] = {}
+        self.edges: dict[tuple[Key, Key], Edge] = {}
+        self.report = Report()
+        self.has_run = False
+        self.is_cut = False
+        self._agents = 0
+
+    def add_flock(self, flock: Flock, start: str | None = None, *, whole: bool = True) -> None:
+        """What can be reached from `start`, and with `whole`, the other agents too."""
+        definition, first = flock._define(), flock._start(start)
+        analysis = flock._roster.analyse(definition, first, first.required_inputs)
+        self._node(_START, "terminal")
+        self._edge(_START, self._add_analysis(analysis, (), {}))
+        if not whole:
+            return
+        self.report = analysis.report
+        for finding in self.report.warnings:
+            if finding.kind == "unreachable" and (finding.agent,) not in self.nodes and not self.is_cut:
+                self._add_analysis(Analysis(definition, definition.agents[finding.agent], {}), (), {})
+        for mark, findings in (("warning", self.report.warnings), ("problem", self.report.problems)):
+            named = {finding.agent for finding in findings}
+            for node in self.nodes.values():
+                if node.kind == "agent" and node.name in named:
+                    node.mark = mark
+
+    def _add_analysis(self, analysis: Analysis, within: Key, callers: dict[AnyAgent, Key]) -> Key:
+        graph = analysis.graph
+        for name, reached in graph.nodes.items():
+            if node := self._node((*within, name)):
+                agent = reached.agent
+                node.role = _role(agent)
+                node.hint = f"{agent.input_signature} → {agent.output_signature}\n{agent.description}"
+        for name, reached in graph.nodes.items():
+            if (key := (*within, name)) not in self.nodes:
+                continue
+            routers = _routers_by_route(reached.agent, graph.definition)
+            for route in reached.routing.routes:
+                if route.outcome == "next":
+                    target = (*within, route.target)
+                    if route.target not in graph.definition.agents and route.target not in graph.nodes:
+                        self._node(target, "missing")
+                elif within and not reached.agent.handoff_router:
+                    continue
+                else:
+                    self._node(target := _ending(key, route.outcome), "terminal")
+                if edge := self._edge(key, target):
+                    edge.routers[routers.get(_identity(route), "")] = edge.labels[route.label] = None
+            if not reached.routing.routes_known:
+                self._node(unknown := (*key, "", "any agent"), "terminal")
+                if edge := self._edge(key, unknown):
+                    edge.routers |= dict.fromkeys(routers.values())
+                    edge.labels["no targets declared"] = None
+            above = callers | {reached.agent: key}
+            for call, child in analysis.children[reached]:
+                if edge := self._edge(key, self._add_analysis(child, key, above) if child else above[call.start]):
+                    edge.calls, edge.labels[how_often(call)] = True, None
+        return (*within, graph.start)
+
+    def add_run(self, run: Run) -> None:
+        self.has_run = True
+        if start := self._node(_START, "terminal"):
+            start.visits = 1
+        for step in run.steps[:1]:
+            self._take(_START, (step.agent,))
+        self._add_steps(run.steps, ())
+        if name := upcoming(run):
+            if not (run.steps and is_unfinished(run.steps[-1])):
+                self._take((run.steps[-1].agent,) if run.steps else _START, (name,))
+            if node := self.nodes.get((name,)):
+                node.mark = run.status
+
+    def _add_steps(self, steps: Sequence[Step], within: Key) -> None:
+        for index, step in enumerate(steps):
+            key, decision = (*within, step.agent), step.hand_off
+            if within and step.address.endswith("/0") and (edge := self._take(within, key)):
+                edge.calls = True
+            self._add_steps(step.children, key)
+            if decision.outcome == "next":
+                following = steps[index + 1].address if index + 1 < len(steps) else "/0"
+                edge = None if following.endswith("/0") else self._take(key, (*within, decision.next_agent))
+            elif is_unfinished(step) or (within and _ending(key, decision.outcome) not in self.nodes):
+                continue
+            else:
+                edge = self._take(key, _ending(key, decision.outcome), "terminal")
+            if edge:
+                edge.confidence = decision.confidence
+
+    def _take(self, source: Key, target: Key, kind: Literal["agent", "terminal"] = "agent") -> Edge | None:
+        if (kind == "agent" or source in self.nodes) and (node := self._node(target, kind)):
+            node.visits += 1
+        if edge := self._edge(source, target):
+            edge.visits += 1
+        return edge
+
+    def _node(self, key: Key, kind: Literal["agent", "missing", "terminal"] = "agent") -> Node | None:
+        if key not in self.nodes:
+            if len(self.edges) >= MAX_EDGES or (kind != "terminal" and self._agents >= MAX_AGENTS):
+                self.is_cut = True
+                return None
+            self._agents += kind != "terminal"
+            self.nodes[key] = Node(key[-1], kind, "not in the flock" if kind == "missing" else "")
+        return self.nodes[key]
+
+    def _edge(self, source: Key, target: Key) -> Edge | None:
+        if (source, target) not in self.edges:
+            if source not in self.nodes or target not in self.nodes:
+                return None
+            if len(self.edges) >= MAX_EDGES:
+                self.is_cut = True
+                return None
+            self.edges[source, target] = Edge()
+        return self.edges[source, target]
+
+
+def _ending(agent: Key, outcome: str) -> Key:
+    return (*agent, "", "end" if outcome in ("abstain", "finish") else outcome)
+
+
+def _role(agent: AnyAgent) -> str:
+    role = next((role for kind, role in _KINDS.items() if isinstance(agent, kind)), None)
+    role = role or ("model" if agent.model_backed else "Python")
+    return f"{role} + tools" if agent.tools else role
+
+
+def _routers_by_route(agent: AnyAgent, definition: Definition) -> dict[tuple[str, str, str], str]:
+    """In `a | b`, a route belongs to the first that declares it, and abstaining to the last."""
+    found: dict[tuple[str, str, str], str] = {}
+    for router in _links(agent.handoff_router):
+        for route in router.declare(agent, definition).routes:
+            if route.outcome == "abstain" or _identity(route) not in found:
+                found[_identity(route)] = type(router).__name__
+    return found
+
+
+def _links(router: FlockRouter | None) -> Iterator[FlockRouter]:
+    if isinstance(router, RouterChain):
+        yield from _links(router.first)
+        yield from _links(router.second)
+    elif router:
+        yield router
+
+
+def _identity(route: Route) -> tuple[str, str, str]:
+    return route.target, route.outcome, route.label

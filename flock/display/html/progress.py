@@ -1,0 +1,120 @@
+"""One line under a notebook's cell that follows a long run or batch."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from flock.engine.events import Event, RunFinished, StepFinished, StepStarted
+from flock.engine.limits import Budget
+from flock.engine.scope import Scope
+from flock.journal.recorder import Recorder
+
+_QUIET_SECONDS, _REFRESH_SECONDS = 0.5, 0.25
+_NOT_KEPT = (
+    "This flock has no journal, so the work cannot be resumed. With Flock(journal='runs.db') it can, "
+    "and no finished call is made twice."
+)
+
+
+class Progress:
+    """Events only change counters; a timer draws. Work that ends within half a second shows nothing."""
+
+    def __init__(self, budget: Budget, noun: str, total: int | None = None) -> None:
+        self.status, self.done = "running", 0
+        self.working: dict[str, str] = {}
+        """The agent at each address that is under way."""
+        self.notes: Counter[str] = Counter()
+        self._budget, self._noun, self._total = budget, noun, total
+        self._began = time.monotonic()
+        self._handle: Any = None
+        self._drawn: object = None
+        self._timer = asyncio.get_running_loop().call_later(_QUIET_SECONDS, self._tick)
+
+    def hear(self, event: Event) -> None:
+        if isinstance(event, StepStarted):
+            self.working[event.address] = event.agent
+        elif isinstance(event, StepFinished):
+            self.done += 1
+            self.working.pop(event.address, None)
+            if "/" not in event.address:  # A child that failed has not said so.
+                self.working.clear()
+        elif isinstance(event, RunFinished):
+            self.status = event.result.run.status
+
+    def count_row(self, status: str) -> None:
+        self.done += 1
+        if status != "finished":
+            self.notes[status] += 1
+
+    @contextmanager
+    def showing(self, how_to_go_on: str) -> Iterator[None]:
+        advice = ""
+        try:
+            yield
+            self.status = "finished" if self.status == "running" else self.status
+        except Exception:
+            self.status = "failed"
+            raise
+        except BaseException as stop:
+            self.status, advice = "stopped", "" if isinstance(stop, GeneratorExit) else how_to_go_on
+            raise
+        finally:
+            self._timer.cancel()
+            self.working.clear()
+            if self._handle:
+                self._draw(advice)
+
+    def _tick(self) -> None:
+        # A batch that nobody reads on stands still, and must not be redrawn for ever.
+        if self.working or self._drawn != (self.done, self._budget.usage):
+            self._drawn = self.done, self._budget.usage
+            self._draw("")
+        self._timer = asyncio.get_running_loop().call_later(_REFRESH_SECONDS, self._tick)
+
+    def _draw(self, advice: str) -> None:
+        from IPython.display import display
+
+        from flock.display.html.views import CELL, render
+        from flock.display.html.words import count
+
+        done = count(self.done, self._noun) if self._total is None else f"{self.done:,} of {self._total:,} rows"
+        agents = [name if n == 1 else f"{name} ×{n:,}" for name, n in Counter(self.working.values()).items()]
+        working = " › ".join(agents) or ", ".join(f"{n:,} {status}" for status, n in self.notes.items())
+        html = render(
+            "progress.html",
+            CELL,
+            status=self.status,
+            done=done,
+            share=round(100 * self.done / self._total, 1) if self._total else None,
+            working=working,
+            usage=self._budget.usage,
+            seconds=time.monotonic() - self._began,
+            advice=advice,
+        )
+        bundle = {"text/html": html, "text/plain": f"{self.status}: {done}. {advice}".strip()}
+        if self._handle:
+            self._handle.update(bundle, raw=True)
+        else:
+            self._handle = display(bundle, raw=True, display_id=True)  # type: ignore[no-untyped-call]
+
+
+@contextmanager
+def following_run(scope: Scope) -> Iterator[None]:
+    progress, run = Progress(scope.budget, "step"), scope.run
+    run.listeners = (*run.listeners, progress.hear)
+    in_memory = isinstance(run.recorder, Recorder) and run.recorder._database.path is None
+    kept = f"The journal has the finished work. Go on with flock.resume({run.id!r})."
+    with progress.showing(kept if run.recorder and not in_memory else _NOT_KEPT):
+        yield
+
+
+@contextmanager
+def following_batch(budget: Budget, total: int | None) -> Iterator[Callable[[str], None]]:
+    progress = Progress(budget, "row", total)
+    with progress.showing("With a journal and the same batch_id, running it again skips the finished rows."):
+        yield progress.count_row

@@ -1,0 +1,53 @@
+"""The templates, in which every value is escaped."""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from flock.display.html import words
+from flock.display.html.diagram import MAX_AGENTS, MAX_EDGES
+from flock.display.html.timeline import Gap, spending
+from flock.display.text import harmless
+from flock.engine.results import position
+from flock.journal.outline import is_copied, is_unfinished, upcoming
+
+
+def _finalize(value: Any) -> Any:
+    return harmless(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+environment = Environment(
+    loader=PackageLoader(__package__, "."),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=_finalize,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+environment.filters |= {
+    "clip": words.clip,
+    "spelled": words.spelled,
+    "gist": words.gist,
+    "duration": words.duration,
+    "money": words.money,
+    "counted": words.count,
+    "said": words.said,
+    "number": "{:,}".format,
+    "spending": spending,
+    "upcoming": upcoming,
+    "in_order": lambda effects: sorted(effects, key=position),
+}
+environment.tests |= {"gap": lambda row: isinstance(row, Gap), "unfinished": is_unfinished, "copied": is_copied}
+environment.globals |= {"MAX_AGENTS": MAX_AGENTS, "MAX_EDGES": MAX_EDGES}
+
+
+@cache
+def styles(*names: str) -> Markup:
+    texts = (files(__package__).joinpath(name).read_text(encoding="utf-8") for name in names)
+    return Markup(" ".join(" ".join(texts).split()))

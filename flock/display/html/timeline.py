@@ -1,0 +1,89 @@
+"""A run's steps as rows on one time axis, and what each agent spent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import NamedTuple
+
+from flock.engine.chat import Usage
+from flock.engine.results import Run, Step
+from flock.journal.outline import own_usage
+
+_THINNEST = 0.6
+
+
+class Row(NamedTuple):
+    step: Step
+    left: float
+    width: float
+    """Both in per cent of the run's time."""
+
+
+class Gap(NamedTuple):
+    """The steps from `start` up to `stop` of those `under` an address, which are left out."""
+
+    under: str
+    start: int
+    stop: int
+
+
+class Timeline:
+    """The run's own steps lie end to end, so the wait of a pause or before a fork takes no room."""
+
+    def __init__(self, run: Run, head: int, tail: int, most: int | None = None) -> None:
+        """A list of steps shows its first `head` and last `tail`. After `most` rows in all, it shows one of each."""
+        self.run, self._head, self._tail, self._left = run, head, tail, most
+        *starts, self.seconds = accumulate((step.seconds for step in run.steps), initial=0.0)
+        self._tops = {step.address: (step, start) for step, start in zip(run.steps, starts, strict=True)}
+
+    def rows(self, under: Step | None = None, start: int = 0, stop: int | None = None) -> list[Row | Gap]:
+        steps, head, tail = under.children if under else self.run.steps, self._head, self._tail
+        stop = len(steps) if stop is None else min(stop, len(steps))
+        if self._left is not None:
+            if self._left < head + tail:
+                head = tail = self._left // 2
+            self._left -= min(head + tail, stop - start)
+        if stop - start <= head + tail:
+            return [self.row(step) for step in steps[start:stop]]
+        gap = Gap(under.address if under else "", start + head, stop - tail)
+        return [*map(self.row, steps[start : gap.start]), gap, *map(self.row, steps[gap.stop : stop])]
+
+    def row(self, step: Step) -> Row:
+        top, start = self._tops.get(step.address.partition("/")[0], (step, 0.0))
+        start += min(max(step.started - top.started, 0), top.seconds)
+        scale = 100 / (self.seconds or 1)
+        width = min(max(step.seconds * scale, _THINNEST), 100)
+        return Row(step, round(min(start * scale, 100 - width), 2), round(width, 2))
+
+
+@dataclass
+class Spending:
+    agent: str
+    steps: int = 0
+    usage: Usage = field(default_factory=Usage)
+    share: float = 0
+    """In per cent of the dearest agent's cost, or of its tokens if there are no prices."""
+
+
+def spending(run: Run) -> list[Spending]:
+    """Dearest first. A call counts for the agent that made it, not for that one's callers."""
+    agents: dict[str, Spending] = {}
+    for step in walk(run.steps):
+        spent = agents.get(step.agent) or agents.setdefault(step.agent, Spending(step.agent))
+        spent.steps += 1
+        spent.usage += own_usage(step)
+    payers = [spent for spent in agents.values() if spent.usage.calls]
+    priced = all(spent.usage.cost for spent in payers)
+    weights = [(spent.usage.cost or 0) if priced else spent.usage.total_tokens for spent in payers]
+    heaviest = max(weights, default=0) or 1
+    for spent, weight in zip(payers, weights, strict=True):
+        spent.share = round(100 * weight / heaviest, 1)
+    return sorted(payers, key=lambda spent: -spent.share)
+
+
+def walk(steps: Sequence[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield step
+        yield from walk(step.children)

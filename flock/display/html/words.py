@@ -1,0 +1,70 @@
+"""Values and figures as short text. The templates escape it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from flock.display.text import harmless
+from flock.engine.chat import Usage
+
+_ONE_LINE = 80
+
+
+def clip(value: Any, most: int) -> str:
+    """On one line."""
+    text = " ".join(harmless(value[: most * 4] if isinstance(value, str) else value)[: most * 4].split())
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def spelled(value: Any, most: int) -> tuple[str, int]:
+    """Text as it is and other values as JSON, and how many characters were cut off."""
+    if isinstance(value, bytes):
+        return f"{len(value):,} bytes", 0
+    if isinstance(value, str):
+        return harmless(value[:most]), max(len(value) - most, 0)
+    text = harmless(value)
+    if _ONE_LINE < len(text) < most:
+        with suppress(ValueError, RecursionError):
+            text = json.dumps(json.loads(text), indent=2, ensure_ascii=False)
+    return text[:most], max(len(text) - most, 0)
+
+
+def gist(values: Mapping[str, Any]) -> str:
+    """The beginning of some fields."""
+    text = ""
+    for name in values:
+        if len(text) < 2 * _ONE_LINE:
+            value = values[name]
+            label = "" if len(values) == 1 and isinstance(value, str) else f"{name}: "
+            text += f"{' · ' if text else ''}{label}{clip(value, 2 * _ONE_LINE)}"
+    return clip(text, 2 * _ONE_LINE)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms"
+    return f"{seconds:.1f} s" if seconds < 60 else f"{seconds // 60:,.0f} min {int(seconds % 60)} s"
+
+
+def money(usage: Usage) -> str:
+    if usage.cost is None:
+        return "unknown"
+    if 0 < usage.cost < 0.0001:
+        return "<$0.0001"
+    return f"${usage.cost:,.{4 if usage.cost < 1 else 2}f}" if usage.cost else "$0"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def said(message: Mapping[str, Any]) -> str:
+    """A chat message's text. An attachment is only named."""
+    content = message.get("content") or ""
+    if isinstance(content, list):
+        content = "\n".join(part.get("text") or f"[{part.get('type')}]" for part in content)
+    calls = [call["function"] for call in message.get("tool_calls") or ()]
+    return "\n".join(filter(None, [str(content), *(f"{call['name']}({call['arguments']})" for call in calls)]))

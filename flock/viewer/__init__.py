@@ -1,0 +1,1 @@
+"""The journal in a browser: `flockctl view`. Needs the `serve` extra."""
