@@ -82,8 +82,12 @@ class Backend(Protocol):
 
 
 def plain(value: Any) -> Any:
-    """Any value as JSON's own types."""
-    return to_jsonable_python(value, by_alias=True, bytes_mode="base64", inf_nan_mode="null", fallback=_type_name)
+    """Any value as JSON's own types. A part that has no such form is named, so that the rest can still be read."""
+    try:
+        return to_jsonable_python(value, by_alias=True, bytes_mode="base64", inf_nan_mode="null", fallback=_type_name)
+    except (ValueError, TypeError):
+        parts = vars(value) if isinstance(value, ServedRun) else value
+        return {str(key): plain(part) for key, part in parts.items()} if type(parts) is dict else _type_name(value)
 
 
 def _type_name(value: Any) -> str:

@@ -29,13 +29,13 @@ _ANSWER = ANSWER | {
 def mcp_server(runs: Runs) -> Server[Any]:
     contract, name = runs.contract, re.sub(r"[^A-Za-z0-9_-]", "_", runs.name)[:57]
     description = contract.start.description or f"Runs the flock {runs.name}."
-    tools = [types.Tool(name=name, description=description, input_schema=contract.input, output_schema=contract.run)]
+    properties = _without_request(contract.run["properties"])
+    result = contract.run | {"properties": properties, "required": list(properties)}
+    tools = [types.Tool(name=name, description=description, input_schema=contract.input, output_schema=result)]
     if contract.may_pause:
         tools[0].description = f"{description}\n\nIf the status is `paused`, go on with {name}_answer."
         how = f"Continues a paused run of {name}. Its `pending` questions are meant for a person: pass on their answer."
-        tools.append(
-            types.Tool(name=f"{name}_answer", description=how, input_schema=_ANSWER, output_schema=contract.run)
-        )
+        tools.append(types.Tool(name=f"{name}_answer", description=how, input_schema=_ANSWER, output_schema=result))
 
     async def list_tools(_context: ServerRequestContext[Any], _params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=tools)
@@ -56,12 +56,19 @@ def mcp_server(runs: Runs) -> Server[Any]:
             )
         except FlockError as error:
             return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
-        shown = plain(run)
-        text = types.TextContent(text=json.dumps(shown, ensure_ascii=False))
+        # The SDK cannot send half a surrogate pair, which a model may write.
+        text = json.dumps(_without_request(plain(run)), ensure_ascii=False).encode(errors="replace").decode()
         unanswered = run.status in ("failed", "cancelled", "running")
-        return types.CallToolResult(content=[text], structured_content=shown, is_error=unanswered)
+        return types.CallToolResult(
+            content=[types.TextContent(text=text)], structured_content=json.loads(text), is_error=unanswered
+        )
 
     return Server(name, on_list_tools=list_tools, on_call_tool=call_tool)
+
+
+def _without_request(run: dict[str, Any]) -> dict[str, Any]:
+    """The calling model knows what it sent, and would pay to read it again."""
+    return {name: part for name, part in run.items() if name not in ("input", "session")}
 
 
 async def serve_stdio(runs: Runs, stdout: TextIO) -> None:

@@ -31,8 +31,7 @@ async def connected(how, mode, shop, folder):
             yield client
 
 
-@pytest.mark.parametrize("mode", ["auto", "legacy"])
-@pytest.mark.parametrize("how", ["stdio", "http"])
+@pytest.mark.parametrize(("how", "mode"), [("stdio", "auto"), ("http", "auto"), ("http", "legacy")])
 async def test_the_sdks_client_runs_a_flock_and_answers_it(how, mode, shop, tmp_path):
     async with connected(how, mode, shop, tmp_path) as client:
         run, answer = (await client.list_tools()).tools

@@ -269,14 +269,16 @@ def test_the_description_comes_from_the_agents_types(http):
 
 
 def test_files_come_in_and_odd_values_go_out(journal):
-    @agent(output="size: int, ratio: float, data: bytes, text: str, photo: Image")
+    halves = {"\udc00": "\ud800"}
+
+    @agent(output="size: int, ratio: float, data: bytes, halves: dict, photo: Image")
     def measure(photo: Image):
-        return {"size": len(photo.data), "ratio": float("inf"), "data": b"\xff", "text": "a", "photo": photo}
+        return {"size": len(photo.data), "ratio": float("inf"), "data": b"\xff", "halves": halves, "photo": photo}
 
     with running(FlockApp(Flock(agents=[measure], journal=journal))) as http:
         photo = {"data": base64.b64encode(b"\x89PNG\xfb\xff").decode()}
         outputs = http.post("/runs", json={"photo": photo}).json()["outputs"]
-        assert outputs.items() >= {"size": 6, "ratio": None, "data": "_w=="}.items()
+        assert outputs.items() >= {"size": 6, "ratio": None, "data": "_w==", "halves": halves}.items()
         assert http.post("/runs", json={"photo": outputs["photo"]}).json()["outputs"]["size"] == 6
         assert http.post("/runs", json={"photo": "photo.png"}).status_code == 422
 

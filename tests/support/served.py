@@ -117,7 +117,8 @@ def flockctl_serve(folder, *options, **env):
     command = [*COMMAND, "--port", "0", *options]
     with subprocess.Popen(command, cwd=folder, env=os.environ | env, stderr=subprocess.PIPE, text=True) as process:
         try:
-            assert (line := process.stderr.readline()).startswith("Serving shop at "), line + process.stderr.read()
+            line = process.stderr.readline()
+            assert line.startswith("Serving shop at "), line + process.stderr.read()
             with httpx.Client(base_url=line.split()[-1], timeout=60) as http:
                 yield process, http
         finally:

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import signal
 
 import click
 
@@ -42,6 +43,8 @@ def command(
     if mcp and host is None and port is None:
         from flock.serve.mcp_server import serve_stdio
 
+        # Ctrl-C would otherwise wait for the SDK's thread that reads standard input. The journal survives any end.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
         return asyncio.run(serve_stdio(Runs(flock, start, max_runs), reserve_output()._stream))
 
     def announce(url: str) -> None:
