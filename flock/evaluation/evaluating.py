@@ -37,9 +37,9 @@ def evaluate(
 
 
 def with_cache(flock: Flock, cache: bool = True) -> Flock:
-    """A copy shares the flock's journal, even one in memory."""
+    """A copy shares the flock's journal, even one in memory. It runs here: a worker would know only the original."""
     twin = copy.copy(flock)
-    twin.cache = cache
+    twin.cache, twin.temporal = cache, None
     return twin
 
 

@@ -25,6 +25,8 @@ from flock.evaluation.prompts import Prompts
 from flock.evaluation.report import Comparison
 from flock.evaluation.trials import Stop, Trials
 
+_FEWEST_VALIDATED, _MOST_VALIDATED = 10, 100
+
 
 @dataclass(frozen=True, slots=True)
 class Optimization:
@@ -44,7 +46,7 @@ def optimize(
     *,
     max_calls: int,
     optimizer: str = "BootstrapFewShot",
-    validation: Data | float = 1 / 3,
+    validation: Data | float | None = None,
     agents: Iterable[str] | None = None,
     proposer_model: ModelChoice = None,
     start_agent: Start = None,
@@ -65,7 +67,7 @@ def optimize(
             raise WiringError(f"{name} is a whole number of at least {least}, not {value!r}.")
     source = Source(data, encoding)
     exam = Exam(flock, start_agent, metrics, source)
-    training, held_out = _split(exam, exam.read(source), validation, seed, encoding)
+    training, held_out = _split(exam, exam.read(source), validation, max_calls, seed, encoding)
     if flock.checks_first:
         flock.check(exam.start, training[0].inputs).raise_problems()
     trials = Trials(flock, exam, held_out, max_calls)
@@ -73,7 +75,7 @@ def optimize(
     found, pool = None, ThreadPoolExecutor(concurrency)
     try:
         list(pool.map(partial(trials.case, Prompts()), held_out))
-        found = search.run(proposer_model)
+        found = pool.submit(search.run, proposer_model).result()  # GEPA would keep Ctrl-C waiting for its calls.
         list(pool.map(partial(trials.case, found), held_out))
     except Stop:
         pass
@@ -94,8 +96,8 @@ def _best(trials: Trials, found: Prompts | None) -> Optimization:
         warnings.warn(f"{len(failed)} request(s) for new instructions failed. The last: {failed[-1]}", stacklevel=3)
     if trials.spent and len(reports) < 2:
         warnings.warn(
-            f"max_calls={trials.budget.limits.max_calls} was spent before any new prompts were scored on all "
-            f"{len(trials.validation)} validation rows, so none are returned. Call it again to go on from the cache.",
+            f"max_calls={trials.budget.limits.max_calls} was spent before any new prompts were found and validated, "
+            "so none are returned. Call it again to go on from the cache.",
             stacklevel=3,
         )
     if not reports:
@@ -107,9 +109,15 @@ def _best(trials: Trials, found: Prompts | None) -> Optimization:
 
 
 def _split(
-    exam: Exam, rows: list[LabelledRow], validation: Data | float, seed: int, encoding: str
+    exam: Exam, rows: list[LabelledRow], validation: Data | float | None, max_calls: int, seed: int, encoding: str
 ) -> tuple[Sequence[LabelledRow], Sequence[LabelledRow]]:
     random.Random(seed).shuffle(rows)  # Files are often sorted by label.
+    if validation is None and len(rows) > 1:
+        # Several candidates must fit in the budget. A larger one only adds rows, so the cache still serves.
+        aside = min(round(len(rows) / 3), _MOST_VALIDATED)
+        return rows[aside:], rows[: min(aside, max(max_calls // 5, _FEWEST_VALIDATED))]
+    if validation is None:
+        raise InputError("One row is too few to learn from some and validate on others.")
     if not isinstance(validation, int | float):
         return rows, exam.read(Source(validation, encoding))
     if not 0 <= validation < 1:

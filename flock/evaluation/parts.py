@@ -12,12 +12,12 @@ from pydantic_core import to_json
 
 from flock.agents.handoff import FINISH, INSTRUCTIONS, HandoffAgent, facts_after, values_shown
 from flock.core import Flock
-from flock.engine.agent import AnyAgent, FlockAgent
+from flock.engine.agent import AnyAgent
 from flock.engine.errors import WiringError, explain, nearest
 from flock.engine.evaluator import DeclarativeEvaluator, purpose_of
 from flock.engine.handoff import name_of
 from flock.engine.results import Step
-from flock.engine.router import FlockRouter, RouterChain
+from flock.evaluation.twins import held_by, links, reconfigure
 from flock.routers.agent import AgentRouter
 from flock.routers.llm import LLMRouter
 
@@ -94,7 +94,7 @@ class RouterPart(Part):
 
     @property
     def router(self) -> LLMRouter | AgentRouter:
-        return _choosers(self.agent.handoff_router)[0]
+        return _choosers(self.agent)[0]
 
     @property
     def instructions(self) -> str:
@@ -115,9 +115,7 @@ class RouterPart(Part):
         else:
             _instruct(decider := copy.copy(_decider(router)), prompt)
             changes = {"agent": decider}
-        tuned = copy.copy(router)
-        vars(tuned)["config"] = router.config.model_copy(update=changes)
-        vars(twin)["handoff_router"] = _replaced(twin.handoff_router, router, tuned)
+        reconfigure(twin, router, **changes)
 
     def fault_of(self, example: Example, flock: Flock) -> str | None:
         config, name = self.router.config, str(example.outputs.get("next_agent"))
@@ -141,7 +139,7 @@ class RouterPart(Part):
 
 
 def parts_of(flock: Flock) -> list[Part]:
-    """An `AgentRouter`'s own kind of agent counts as an agent; a `HandoffAgent` counts as the router."""
+    """A `HandoffAgent` counts as its router. Any other agent that decides for one counts as an agent."""
     parts: list[Part] = []
     waiting, seen = [(agent, agent.name) for agent in flock.agents.values()], set[str]()
     for agent, owner in waiting:
@@ -151,16 +149,10 @@ def parts_of(flock: Flock) -> list[Part]:
         answers = agent.output_signature or agent.handoffs
         if agent.model_backed and isinstance(agent.evaluator, DeclarativeEvaluator) and answers:
             parts.append(Part(agent, owner))
-        if _choosers(agent.handoff_router):
+        if _choosers(agent):
             parts.append(RouterPart(agent, owner))
-        for held in public_attributes(agent).values():
-            items = held if type(held) in (list, tuple) else [held]
-            waiting += [(item, owner) for item in items if isinstance(item, FlockAgent)]
+        waiting += [(held, owner) for held in held_by(agent)]
     return parts
-
-
-def public_attributes(agent: AnyAgent) -> dict[str, Any]:
-    return {name: value for name, value in vars(agent).items() if not name.startswith("_")}
 
 
 def _instruct(twin: AnyAgent, prompt: Prompt) -> None:
@@ -171,25 +163,18 @@ def _instruct(twin: AnyAgent, prompt: Prompt) -> None:
     )
 
 
-def _choosers(router: FlockRouter | None) -> list[LLMRouter | AgentRouter]:
-    if isinstance(router, RouterChain):
-        return _choosers(router.first) + _choosers(router.second)
-    if isinstance(router, LLMRouter) or (
-        isinstance(router, AgentRouter) and isinstance(router.config.agent, HandoffAgent)
-    ):
-        return [router]
-    return []
+def _choosers(agent: AnyAgent) -> list[LLMRouter | AgentRouter]:
+    return [
+        router
+        for router in links(agent.handoff_router)
+        if isinstance(router, LLMRouter)
+        or (isinstance(router, AgentRouter) and isinstance(router.config.agent, HandoffAgent))
+    ]
 
 
 def _decider(router: AgentRouter) -> AnyAgent:
     assert not isinstance(router.config.agent, str)
     return router.config.agent
-
-
-def _replaced(router: Any, old: FlockRouter, new: FlockRouter) -> Any:
-    if isinstance(router, RouterChain):
-        return RouterChain(_replaced(router.first, old, new), _replaced(router.second, old, new))
-    return new if router is old else router
 
 
 def _walk(steps: Sequence[Step]) -> Iterator[tuple[Step, Any]]:

@@ -6,16 +6,16 @@ import copy
 import json
 import os
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from flock.core import Flock
 from flock.core.roster import Roster
-from flock.engine.agent import AnyAgent, FlockAgent
+from flock.engine.agent import AnyAgent
 from flock.engine.errors import InputError, WiringError, explain, nearest
 from flock.evaluation.files import write_text
-from flock.evaluation.parts import Part, Prompt, parts_of, public_attributes
+from flock.evaluation.parts import Prompt, parts_of
+from flock.evaluation.twins import twin_of
 
 FORMAT = 1
 
@@ -53,39 +53,15 @@ class Prompts(BaseModel):
 
     def apply(self, flock: Flock) -> Flock:
         """A copy of the flock that uses these prompts, and the same journal."""
-        parts = parts_of(flock)
-        changes: dict[Part, Prompt] = {}
+        tuned, twins, parts = copy.copy(flock), dict[AnyAgent, AnyAgent](), parts_of(flock)
+        tuned._roster = Roster(twin_of(agent, twins) for agent in flock.agents.values())
         for kind, prompts in (("agents", self.agents), ("routers", self.routers)):
             known = {part.agent.name: part for part in parts if part.kind == kind}
             for name, prompt in prompts.items():
                 if name not in known:
-                    what = "model-backed agent" if kind == "agents" else "router that asks a model at"
-                    raise WiringError(
-                        f"The prompts do not fit: the flock has no {what} {name!r}. {nearest(name, known)}"
-                    )
+                    lacking = "model-backed agent" if kind == "agents" else "router that asks a model at"
+                    hint = nearest(name, known)
+                    raise WiringError(f"The prompts do not fit: the flock has no {lacking} {name!r}. {hint}")
                 known[name].check(prompt, flock)
-                changes[known[name]] = prompt
-        tuned, twins = copy.copy(flock), _Twins(changes)
-        tuned._roster = Roster(twins.of(agent) for agent in flock.agents.values())
+                known[name].install(prompt, twins[known[name].agent])
         return tuned
-
-
-class _Twins:
-    """Copies of agents. Routes go by name, but a fan-out holds its children, which are therefore copied with it."""
-
-    def __init__(self, changes: dict[Part, Prompt]) -> None:
-        self._changes = changes
-        self._made: dict[AnyAgent, AnyAgent] = {}
-
-    def of(self, value: Any) -> Any:
-        if type(value) in (list, tuple) and any(isinstance(item, FlockAgent) for item in value):
-            return type(value)(map(self.of, value))
-        if not isinstance(value, FlockAgent):
-            return value
-        if value not in self._made:
-            twin = self._made[value] = copy.copy(value)
-            vars(twin).update({name: self.of(held) for name, held in public_attributes(value).items()})
-            for part, prompt in self._changes.items():
-                if part.agent is value:
-                    part.install(prompt, twin)
-        return self._made[value]

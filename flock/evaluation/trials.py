@@ -16,6 +16,7 @@ from flock.engine.completion import complete
 from flock.engine.definition import ModelChoice
 from flock.engine.errors import FlockError, LimitError
 from flock.engine.limits import Budget, Limits
+from flock.engine.notebook import is_followed
 from flock.engine.prompts import as_text
 from flock.engine.results import Result
 from flock.engine.signature import Signature
@@ -108,6 +109,7 @@ class Trials:
 
     def _run(self, flock: Flock, start: str | None, inputs: Mapping[str, Any]) -> Outcome:
         async def run() -> Result:
+            is_followed.set(True)  # Or a notebook would draw every trial.
             launch = flock._launch(start, inputs, None, None)
             launch.batch = self.budget
             return await launch.begin()

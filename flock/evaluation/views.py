@@ -117,12 +117,12 @@ def as_page(body: str) -> str:
 
 def _html_table(table: Table) -> str:
     def cell(row: Sequence[object], column: int) -> str:
-        value, shade = row[column], ""
+        value, wrap, shade = row[column], "pre-wrap" if column else "pre", ""
         if table.is_matrix and isinstance(value, int):
             share = value / sum(count for count in row if isinstance(count, int))
             hue = "46,160,67" if table.header[column] == row[0] else "218,54,51"
             shade = f";background:rgba({hue},{0.1 + share / 2:.2f})"
-        return f'<td style="{_CELL};white-space:pre-wrap{shade}">{_text(value)}</td>'
+        return f'<td style="{_CELL};white-space:{wrap}{shade}">{_text(value)}</td>'
 
     header = "".join(f'<th style="{_CELL}">{_text(heading)}</th>' for heading in table.header)
     rows = "".join(f"<tr>{''.join(cell(row, column) for column in range(len(row)))}</tr>" for row in table.rows)

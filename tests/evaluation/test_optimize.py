@@ -1,9 +1,12 @@
 """DSPy's real optimisers, on a model that is right only when its prompt helps it."""
 
+import asyncio
 import json
+import signal
 import subprocess
 import sys
 import textwrap
+import threading
 
 import pytest
 
@@ -131,6 +134,25 @@ def test_a_proposer_that_fails_is_reported(optimizer):
         optimize(desk(), ROWS, proposer_model=ScriptedModel([ModelError("bad key", affects_all=True)]), **options)
 
 
+@pytest.mark.parametrize("optimizer", SMALL)
+def test_ctrl_c_cancels_the_calls_under_way(optimizer, request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+
+    async def hanging(request):
+        if len(model.requests) == 9:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        if len(model.requests) >= 9:
+            await asyncio.sleep(60)
+            answered_late.append(request)
+        return pupil(request)
+
+    model, answered_late = ScriptedModel(hanging), []
+    with pytest.raises(KeyboardInterrupt):
+        optimize(desk(model=model), ROWS, optimizer=optimizer, max_calls=99)
+    assert not answered_late
+
+
 def test_a_faulty_metric_is_not_swallowed():
     with pytest.raises(FlockError, match="raised KeyError"):
         optimize(desk(), ROWS, lambda row, result: row["nothing"], max_calls=99, validation=0)
@@ -158,6 +180,21 @@ def test_a_router_in_a_chain_is_optimised():
         )
 
     assert mean(optimize(flock := desk(chain), ROWS, max_calls=99).prompts.apply(flock), ROWS) == 1
+
+
+def test_an_agent_of_ones_own_that_decides_for_a_router_is_optimised():
+    decider = FlockAgent("decider", input="text", output="next_agent, confidence: float")
+    flock = desk(lambda **options: AgentRouter(agent=decider, **options))
+    prompts = optimize(flock, ROWS, optimizer="GEPA", max_calls=99, max_metric_calls=30).prompts
+    assert (list(prompts.agents), mean(prompts.apply(flock), ROWS), mean(flock, ROWS)) == (["decider"], 1, 0.5)
+
+
+@pytest.mark.parametrize("optimizer", SMALL)
+def test_the_defaults_fit_many_rows_into_a_small_budget(optimizer):
+    many = [row | {"text": f"{row['text']} {copy}"} for copy in range(50) for row in ROWS]
+    found = optimize(flock := desk(), many, optimizer=optimizer, max_calls=120)
+    assert len(flock.model.requests) <= 120
+    assert mean(found.prompts.apply(flock), ROWS) == 1
 
 
 def test_an_agent_with_tools_gets_no_examples():
