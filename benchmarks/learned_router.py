@@ -1,6 +1,8 @@
 """The learned router on Banking77: fitted on the training set, measured on the test set.
 
-python benchmarks/learned_router.py ../shared/data/banking77
+python benchmarks/learned_router.py ../shared/data/banking77 vectors.npz
+
+The embeddings are kept in vectors.npz, for the next run and for learned_router_peer.py.
 """
 
 import csv
@@ -10,6 +12,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+import numpy as np
 
 from flock.models.embeddings import resolve_embedder
 from flock.routers import LearnedRouter
@@ -27,7 +31,10 @@ OFF_TOPIC = """Will it rain in Oslo tomorrow?|Who won the football last night?|H
 |What is my house worth?|Can you make me a monthly budget?|My landlord kept my deposit.|What is an index fund?
 |Can I rent a safe deposit box?|How do I start a company?""".replace("\n", "").split("|")
 
-encoder, vectors = resolve_embedder(None), {}
+encoder, vectors, kept = resolve_embedder(None), {}, Path(sys.argv[2])
+if kept.exists():
+    with np.load(kept) as saved:
+        vectors.update(zip(saved["texts"].tolist(), saved["vectors"], strict=True))
 
 
 def remembered(texts):
@@ -74,3 +81,4 @@ for seed in range(5):
     router = LearnedRouter(input_field="text", examples=few, embedder=remembered, max_error=None)
     accuracies.append(report(f"10 examples a route, draw {seed}", router))
 print(f"Mean of the draws: {statistics.mean(accuracies):.2%}")
+np.savez(kept, texts=list(vectors), vectors=list(vectors.values()))

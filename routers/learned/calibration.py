@@ -18,6 +18,7 @@ UNFAMILIAR_SHARE = 0.05
 # confidence. Each series: the share of examples that it starts with, and its share of the allowed risk.
 _SERIES = ((0.5, 0.8), (0.15, 0.2))
 _STEPS = 200
+_MOST_NEEDED = 1e9
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,9 @@ class Calibration:
         self._margins = margin[by_margin]
         # One imagined success and one failure keep a handful of examples from claiming certainty.
         self._precision = (isotonic_regression(right[by_margin]).x * len(right) + 1) / (len(right) + 2)
+        # A lead smaller than any that was seen is worth less, down to a toss-up.
+        self._margins = np.insert(self._margins, 0, 0)
+        self._precision = np.insert(self._precision, 0, min(self._precision[0], 0.5))
         self.min_familiarity = -math.inf if max_error is None else float(np.quantile(familiarity, UNFAMILIAR_SHARE))
         surest_first = by_margin[::-1][familiarity[by_margin[::-1]] >= self.min_familiarity]
         errors = np.cumsum(~right[surest_first])
@@ -82,6 +86,6 @@ def _last_certified(counts: Array, bounds: Array, max_error: float) -> int:
 def _needed(seen: float, max_error: float, risk: float) -> float:
     """How many routed examples would prove the bound. More examples lower the error, so assume half at most."""
     rate, count = min(seen, max_error / 2), 1.0
-    while upper_bound(round(rate * count), round(count), risk) > max_error:
+    while count < _MOST_NEEDED and upper_bound(round(rate * count), round(count), risk) > max_error:
         count = count * 1.02 + 1
     return count

@@ -7,7 +7,7 @@ import concurrent.futures
 import os
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 MAX_EXAMPLES = 20_000
 _EXAMPLES_SHOWN = 3
 _BATCH = 512
+_EMBEDDER_DRIFT = 0.1  # The squared distance at a cosine of 0.95, which allows for a quantised copy.
 
 
 class LearnedRouterConfig(RouterConfig):
@@ -81,6 +82,7 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
         super().__init__(config, **fields)
         self._lock = threading.Lock()
         self._fitted_for: tuple[Any, ...] = ()
+        self._counts: list[int] | None = None
         self._fitting: concurrent.futures.Future[_Fitted]
         self._embedder: Embedder
 
@@ -88,10 +90,14 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
         """Learn now, and not at the first decision. Says what the examples support."""
         return run_blocking(self._fitted()).calibration.promise
 
-    def predict(self, texts: Sequence[str]) -> list[Prediction]:
+    def predict(self, texts: Iterable[str]) -> list[Prediction]:
         if isinstance(texts, str):
             raise InputError("predict takes a list of texts. Put a single one in brackets.")
-        batches = (list(texts[at : at + _BATCH]) for at in range(0, len(texts), _BATCH))
+        listed: list[Any] = list(texts)
+        for number, text in enumerate(listed, 1):
+            if not isinstance(text, str):
+                raise InputError(f"predict takes texts, but number {number:,} is {shorten(repr(text), 80)}.")
+        batches = (listed[at : at + _BATCH] for at in range(0, len(listed), _BATCH))
         return [prediction for batch in batches for prediction in run_blocking(self._predict(batch))]
 
     def learn_from(self, journal: str | os.PathLike[str], agent: str, *, decisions: bool = True) -> Self:
@@ -138,7 +144,16 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
             examples[memory.routes[label]].append(text)
         router = cls(**{**settings, "examples": examples, **changes})
         run_blocking(router._fitted(None if "examples" in changes else memory))
+        if "embedder" in changes and "examples" not in changes:
+            (vector,), known = router._embedder.embed(memory.kernel.examples[:1]), memory.vectors[0]
+            if vector.shape != known.shape or ((vector - known) ** 2).sum() > _EMBEDDER_DRIFT:
+                raise WiringError(f"{router._embedder.name} is not the embedder that {path} was fitted with.")
         return router
+
+    def __repr__(self) -> str:
+        config = self.config
+        examples = f"{sum(map(len, config.examples.values())):,} examples of {len(config.examples):,} agents"
+        return f"LearnedRouter(input_field={config.input_field!r}, max_error={config.max_error}, {examples})"
 
     async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
         config, draft = self.config, context.draft
@@ -175,11 +190,13 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
     async def _predict(self, texts: list[str]) -> list[Prediction]:
         fitted = await self._fitted()
         from flock.routers.learned.classifier import score
+        from flock.routers.learned.memory import readable
 
+        texts = list(map(readable, texts))
         memory, calibration, vectors = fitted.memory, fitted.calibration, await self._embedder.embed_async(texts)
         if vectors.shape[1] != memory.vectors.shape[1]:
             raise WiringError(f"{self._embedder.name} is not the embedder that this router was fitted with.")
-        scores = score(cosines := vectors @ memory.vectors.T, memory.weights)
+        scores = score(cosines := vectors @ memory.vectors.T, texts, memory.weights, memory.kernel)
         margin, familiarity, confidence = scores.margin, scores.familiarity, calibration.confidence(scores.margin)
         predictions = []
         for row, by_route in enumerate(scores.by_route):
@@ -200,13 +217,12 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
         """Fitted once for all runs and loops, in a thread that a run's cancellation does not disturb."""
         config = self.config
         wanted = (config.examples, config.embedder, config.max_error, config.confidence)
+        counts = [len(texts) for texts in config.examples.values()]  # Examples may be added in place.
         with self._lock:
-            unchanged = len(self._fitted_for) == len(wanted) and all(
-                a is b for a, b in zip(wanted, self._fitted_for, strict=True)
-            )
+            unchanged = counts == self._counts and all(a is b for a, b in zip(wanted, self._fitted_for, strict=True))
             if not unchanged or (self._fitting.done() and self._fitting.exception()):
                 self._embedder = resolve_embedder(config.embedder)
-                self._fitting, self._fitted_for = in_background(self._fit(memory)), wanted
+                self._fitting, self._fitted_for, self._counts = in_background(self._fit(memory)), wanted, counts
             fitting = self._fitting
         return fitting.result() if fitting.done() else await asyncio.shield(asyncio.wrap_future(fitting))
 

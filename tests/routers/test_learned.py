@@ -2,6 +2,7 @@ import csv
 import functools
 import random
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -133,3 +134,65 @@ def test_it_routes_real_messages_on_the_embedded_encoder(shared):
     learned = LearnedRouter(input_field="text", examples=examples, max_error=0.05)
     card, weather = learned.predict(["My new card has still not arrived.", "Will it rain in Oslo tomorrow?"])
     assert (card.agent, card.routed, weather.routed) == ("card_arrival", True, False)
+
+
+def test_a_file_of_format_1_decides_as_it_did():
+    old = LearnedRouter.load(Path(__file__).with_name("learned_format_1.npz"), embedder=embed)
+    guesses = old.predict(messages("red", 6, random.Random(9)))
+    assert [(guess.agent, guess.confidence, guess.routed) for guess in guesses] == [
+        ("red", 0.9918, True),
+        ("red", 0.2268, False),
+        ("red", 0.2268, False),
+        ("green", 0.9372, True),
+        ("red", 0.9918, True),
+        ("red", 0.9918, True),
+    ]
+
+
+def test_wording_tells_apart_what_the_embedding_does_not():
+    def blind_to_order(source, goal):
+        return [f"from {source} to {goal} {number}" for number in range(60)]
+
+    examples = {"red": blind_to_order("card", "bank"), "blue": blind_to_order("bank", "card")}
+    guesses = router(examples=examples, max_error=None).predict(["from card to bank now", "from bank to card now"])
+    assert [guess.agent for guess in guesses] == ["red", "blue"]
+
+
+def test_a_text_under_two_agents_is_reported_and_counts_for_the_commoner():
+    disputed = router(examples={"red": ["x", "X", "red0"], "blue": ["x ", "blue0"]}, max_error=None)
+    with pytest.warns(UserWarning, match="1 example.*under 'red' and 'blue'"):
+        assert disputed.predict(["x"])[0].agent == "red"
+
+
+def test_examples_that_are_added_in_place_are_learned():
+    growing = router(5, max_error=None)
+    growing.fit()
+    growing.config.examples["chitchat"] = ["hello there"]
+    assert growing.predict(["hello"])[0].agent == "chitchat"
+
+
+def test_a_toss_up_is_not_called_sure_because_a_few_examples_were_easy():
+    easy = {route: [f"{route} {route} {route} {number}" for number in range(8)] for route in ("red", "blue")}
+    clear, torn = router(examples=easy, max_error=None).predict(["red", "red blue"])
+    assert clear.confidence > 0.9 and torn.confidence < 0.65
+
+
+def test_only_the_start_of_a_very_long_text_is_embedded():
+    seen = []
+    learned = router(5, max_error=None, embedder=lambda texts: seen.extend(texts) or embed(texts))
+    assert learned.predict(text for text in ["red0 " * 1_000_000])[0].agent == "red"
+    assert len(seen[-1]) == 32_000
+
+
+def test_misuse_gets_a_message(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (learned := router(5, max_error=None)).save("router.npz")
+    assert repr(learned) == "LearnedRouter(input_field='text', max_error=None, 15 examples of 3 agents)"
+    with pytest.raises(WiringError, match="not the embedder"):
+        LearnedRouter.load("router.npz", embedder=lambda texts: embed([text.upper() for text in texts]))
+    with pytest.raises(InputError, match="number 2 is None"):
+        learned.predict(["red0", None])
+    with pytest.raises(InputError, match="cannot be saved"):
+        learned.save(".")
+    with pytest.warns(UserWarning, match="more examples"):
+        router(5, max_error=1e-300).fit()
