@@ -6,7 +6,7 @@ from types import GenericAlias
 from typing import Any
 
 from flock.engine.agent import AnyAgent, FlockAgent
-from flock.engine.calls import call, fan_out, finished_outputs
+from flock.engine.calls import call, finished_outputs
 from flock.engine.check.types import converts_by_hand
 from flock.engine.definition import Declaration, Definition
 from flock.engine.errors import FlockError, LimitError, WiringError, ends_the_step, nearest
@@ -24,6 +24,7 @@ class MapAgent(FlockAgent):
     """
 
     description = ""
+    only_delegates = True
 
     def __init__(
         self,
@@ -67,7 +68,7 @@ class MapAgent(FlockAgent):
                 error.args = (f"In {self.name!r}, item {index} of {self.over!r}: {error}",)
                 raise
 
-        outcomes = await fan_out(len(items), run_item, self.concurrency)
+        outcomes = await draft.scope.run.runtime.spread(draft, address, len(items), run_item, self.concurrency)
         outputs: dict[str, Any] = {self.into: [outcome for outcome in outcomes if isinstance(outcome, dict)]}
         if self.errors_into:
             failed = ((index, outcome) for index, outcome in enumerate(outcomes) if isinstance(outcome, str))

@@ -8,7 +8,7 @@ from typing import Any
 
 from flock.agents.map import as_child
 from flock.engine.agent import AnyAgent, FlockAgent
-from flock.engine.calls import call, fan_out, finished_outputs
+from flock.engine.calls import call, finished_outputs
 from flock.engine.definition import Declaration, Definition
 from flock.engine.errors import OutputError, WiringError
 from flock.engine.field import MISSING, Field
@@ -21,6 +21,7 @@ class ParallelAgent(FlockAgent):
     """Each of `agents` reads the same state in a scope of its own. Their outputs, which must differ, are joined."""
 
     description = ""
+    only_delegates = True
     open_outputs = True
 
     def __init__(self, name: str | None = None, *, agents: Iterable[Any], **options: Any) -> None:
@@ -39,7 +40,9 @@ class ParallelAgent(FlockAgent):
     async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
         draft = self.context.draft
         address = draft.next_address()
-        results = await fan_out(len(self.agents), lambda i: call(draft, self.agents[i], inputs, f"{address}/{i}"))
+        results = await draft.scope.run.runtime.spread(
+            draft, address, len(self.agents), lambda i: call(draft, self.agents[i], inputs, f"{address}/{i}"), None
+        )
         joined: dict[str, Any] = {}
         owners: dict[str, str] = {}
         for result in results:

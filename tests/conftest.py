@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from support.temporal import TemporalServer
 
 from flock.tools.sandbox import Sandbox, SandboxError
 
@@ -31,6 +32,12 @@ def shared():
     if not folder.is_dir():
         pytest.skip("needs the folder ../shared")
     return folder
+
+
+@pytest.fixture(scope="session")
+def temporal_server(tmp_path_factory):
+    with TemporalServer(tmp_path_factory.mktemp("temporal")) as server:
+        yield server
 
 
 @pytest.hookimpl(wrapper=True)

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from flock.cli.exits import exit_for_statuses
-from flock.cli.inputs import as_written, takes_files, with_paths
 from flock.cli.loading import split_spec
 from flock.cli.options import Target
 from flock.cli.output import reserve_output, tell
@@ -27,6 +26,7 @@ from flock.engine.errors import FlockError
 from flock.engine.signature import Signature
 from flock.models import resolve_model
 from flock.tables import Row, json_line, read_rows
+from flock.tables.paths import as_written, takes_files, with_paths
 
 
 class InputRows:

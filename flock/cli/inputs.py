@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any
 
 from flock.cli.output import tell
 from flock.core import Flock
 from flock.engine.check.analysis import Analysis
 from flock.engine.errors import InputError, nearest
-from flock.engine.media import Media
-from flock.engine.type_text import union
 from flock.tables import from_text
-from flock.tables.cells import alternatives
+from flock.tables.paths import as_written, with_paths
 
 
 def analyse(flock: Flock, start: str | None) -> Analysis:
@@ -43,30 +40,3 @@ def read_sets(texts: Mapping[str, str], types: Mapping[str, Any]) -> dict[str, A
         except InputError as error:
             raise InputError(f"--set {name}: {error}") from None
     return values
-
-
-def as_written(annotation: Any) -> Any:
-    """The type in which a person writes such a value: an image or a PDF is its path."""
-    return (
-        union(*(str if _is_media(kind) else kind for kind in alternatives(annotation)))
-        if takes_files(annotation)
-        else annotation
-    )
-
-
-def takes_files(annotation: Any) -> bool:
-    return _is_media(annotation) or any(map(takes_files, get_args(annotation)))
-
-
-def with_paths(value: Any, annotation: Any) -> Any:
-    """The value with the text that names a file as a `Path`, which is what lets the engine open it."""
-    for kind in alternatives(annotation):
-        if _is_media(kind) and isinstance(value, str) and not value.startswith(("data:", "http://", "https://")):
-            return Path(value).expanduser().absolute() if value else None
-        if get_origin(kind) and isinstance(value, list) and takes_files(kind):
-            return [with_paths(item, get_args(kind)[0]) for item in value]
-    return value
-
-
-def _is_media(kind: Any) -> bool:
-    return isinstance(kind, type) and issubclass(kind, Media)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 import traceback
 from collections.abc import Iterator
@@ -36,6 +37,7 @@ def load_flock(spec: str) -> Flock:
     with _blaming(path):
         names = vars(_import(path.resolve()))
     flocks = {key: value for key, value in names.items() if isinstance(value, Flock)}
+    flocks = flocks or {key: inner for key, value in names.items() if isinstance(inner := _held(value), Flock)}
     if not name:
         if not flocks:
             raise InputError(
@@ -53,15 +55,21 @@ def load_flock(spec: str) -> Flock:
             found = found()
     if isinstance(found, FlockAgent):
         return Flock(found.name, agents=[found])
-    if not isinstance(found, Flock):
+    if not isinstance(found := _held(found), Flock):
         raise InputError(f"{spec} is a {type(found).__name__}, not a Flock.")
     return found
+
+
+def _held(value: object) -> object:
+    """A front end, such as `FlowAPIModel`, holds its flock."""
+    held = inspect.getattr_static(value, "flock", None)
+    return held if isinstance(held, Flock) and not isinstance(value, ModuleType) else value
 
 
 def _takes_workflows() -> bool:
     """For `run`, a file of another kind is more likely a mistake than a workflow."""
     context = click.get_current_context(silent=True)
-    return context is not None and context.info_name in ("workflow", "resume", "fork")
+    return context is not None and context.info_name in ("workflow", "resume", "fork", "worker")
 
 
 class _Loader(SourceFileLoader):

@@ -6,13 +6,13 @@ import functools
 import os
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import click
 
 from flock.cli.loading import load_flock
-from flock.cli.output import reserve_output
+from flock.cli.output import reserve_output, tell
 from flock.core import Flock
 from flock.engine.log import log
 
@@ -67,6 +67,10 @@ def runs_a_flock(command: Callable[..., Any]) -> Callable[..., Any]:
     )
     @click.option("--no-journal", is_flag=True, help="Record nothing.")
     @click.option("--cache", is_flag=True, help="Reuse the steps that have not changed.")
+    @click.option("--temporal", metavar="HOST:PORT", help="Run on the workers of this Temporal server.")
+    @click.option("--namespace", metavar="NAME", help="Temporal's. By default $TEMPORAL_NAMESPACE, else default.")
+    @click.option("--queue", metavar="NAME", help="Temporal's task queue. By default the flock's name.")
+    @click.option("--store", metavar="URL", help="Where Temporal's large values go. By default $FLOCK_STORE.")
     @click.option("-v", "--verbose", is_flag=True, help="Log to standard error.")
     @functools.wraps(command)
     def load(
@@ -82,7 +86,23 @@ def runs_a_flock(command: Callable[..., Any]) -> Callable[..., Any]:
         )
         if verbose:
             log.enable("flock")
-        again = [word for pair in (("--model", model), ("--journal", journal)) if pair[1] for word in map(str, pair)]
+        cluster = {name: given for name in ("temporal", "namespace", "queue", "store") if (given := rest.pop(name))}
+        _choose_cluster(flock, **cluster)
+        if model and flock.temporal and click.get_current_context().info_name != "worker":
+            tell("Warning: on Temporal the workers' model answers. Give --model to `flockctl worker`.")
+        given = {"model": model, "journal": journal, **cluster}
+        again = [word for name, value in given.items() if value for word in (f"--{name}", value)]
         return command(Target(flock, spec, (*again, "--cache") if cache else tuple(again)), **rest)
 
     return load
+
+
+def _choose_cluster(flock: Flock, temporal: str | None = None, **settings: Any) -> None:
+    if not (temporal or settings):
+        return
+    if not (chosen := flock.temporal or temporal):
+        raise click.UsageError(f"--{next(iter(settings))} needs --temporal.")
+    from flock.temporal import Temporal
+
+    cluster = Temporal.of(chosen)
+    flock.temporal = replace(cluster, address=temporal or cluster.address, **settings)

@@ -8,7 +8,9 @@ from contextlib import contextmanager
 
 import click
 
+from flock.core import Flock
 from flock.engine.errors import InputError, JournalError
+from flock.engine.threads import run_blocking
 from flock.journal import Journal
 
 
@@ -21,6 +23,14 @@ def open_journal(path: str | os.PathLike[str] | None, *run_ids: str) -> Journal:
         for run_id in run_ids:
             journal.summary(run_id)
     return journal
+
+
+def journal_with(flock: Flock, run_id: str) -> Journal:
+    """The flock's journal, which first learns of the run from Temporal if that is where it runs."""
+    if flock.journal:
+        with refusing():
+            run_blocking(flock._catch_up(run_id))
+    return open_journal(flock.journal, run_id)
 
 
 @contextmanager

@@ -33,6 +33,7 @@ from flock.models import resolve_model
 
 if TYPE_CHECKING:
     from flock.journal.store import Store
+    from flock.temporal import Temporal
 
 Start = str | AnyAgent | None
 Input = Mapping[str, Any] | BaseModel | None
@@ -57,6 +58,7 @@ class Flock(Drawn):
         check: bool = True,
         journal: str | os.PathLike[str] | None = None,
         cache: bool = False,
+        temporal: str | Temporal | None = None,
     ) -> None:
         if journal and not isinstance(journal, str | os.PathLike):
             raise WiringError(f"journal takes the path of a file, not {journal!r}.")
@@ -68,6 +70,7 @@ class Flock(Drawn):
         self.checks_first = check
         self.journal = journal
         self.cache = cache
+        self.temporal = temporal
         self._roster = Roster([agents] if isinstance(agents, FlockAgent) else agents)
         self._journals: dict[str | None, Store] = {}
 
@@ -202,7 +205,10 @@ class Flock(Drawn):
             if not (journal and batch_id):
                 return await launch.begin()
             run_id = journal.row_id(batch_id, index, start.name, launch.input)
-            return await (self._resume(launch, run_id) if journal.has(run_id) else launch.begin(run_id, batch_id))
+            if not journal.has(run_id):
+                return await launch.begin(run_id, batch_id)
+            await self._catch_up(run_id)
+            return await self._resume(launch, run_id)
 
         return Batch(run_rows(inputs, run_row, concurrency, budget), inputs)
 
@@ -219,7 +225,8 @@ class Flock(Drawn):
     async def resume_async(
         self, run_id: str, answer: Any = None, *, limits: Limits | None = None, deps: Any = None
     ) -> Result:
-        launch = self._relaunch(run_id := as_id(run_id), deps, limits)
+        await self._catch_up(run_id := as_id(run_id))
+        launch = self._relaunch(run_id, deps, limits)
         if answer is not None:
             launch.answers = answers_by_id(answer, self._open_journal().pending(run_id), run_id)
         return await self._resume(launch, run_id)
@@ -242,7 +249,8 @@ class Flock(Drawn):
     ) -> Result:
         if not isinstance(step, int | str):
             raise InputError(f"A step is given by its index or its agent's name, not as a {type(step).__name__}.")
-        old, fork_id = self._relaunch(run_id := as_id(run_id), deps, limits, list(values or ())), new_id()
+        await self._catch_up(run_id := as_id(run_id))
+        old, fork_id = self._relaunch(run_id, deps, limits, list(values or ())), new_id()
         declared = [n for a in self.agents.values() for n in (*a.input_signature.fields, *a.output_signature.fields)]
         for name in (values or {}).keys() - {*declared, *old.input}:
             warnings.warn(f"The fork sets {name!r}, which no agent declares. {nearest(name, declared)}", stacklevel=2)
@@ -290,9 +298,24 @@ class Flock(Drawn):
                 analysis.check_output(output).raise_problems()
         if definition.limits.max_cost is not None:
             require_prices(analysis.models())
-        journal = self._open_journal() if self.journal or analysis.may_pause else None
-        cache = self._open_journal() if self.cache else None
-        return Launch(definition, start, dict(values), self.deps if deps is None else deps, journal, cache, limits)
+        if self.temporal and deps is not None:
+            raise WiringError("`deps` cannot travel to Temporal's workers. Give them to the workers' Flock(deps=...).")
+        journal = self._open_journal() if self.journal or self.temporal or analysis.may_pause else None
+        cache, deps = self._open_journal() if self.cache else None, self.deps if deps is None else deps
+        return Launch(definition, start, dict(values), deps, journal, cache, limits, self._cluster())
+
+    def _cluster(self) -> Temporal | None:
+        if not self.temporal:
+            return None
+        from flock.temporal import Temporal
+
+        return Temporal.of(self.temporal)
+
+    async def _catch_up(self, run_id: str) -> None:
+        if cluster := self._cluster():
+            from flock.temporal.client import catch_up
+
+            await catch_up(cluster, run_id, self._open_journal())
 
     def _begin(
         self, launch_at: Callable[[Start], Launch], start_agent: Start, run_id: str | None, session: str | None

@@ -22,6 +22,7 @@ from flock.engine.scope import RunState, Scope
 if TYPE_CHECKING:
     from flock.journal.recorder import Recorder
     from flock.journal.store import Store
+    from flock.temporal import Temporal
 
 
 @dataclass(slots=True)
@@ -35,6 +36,7 @@ class Launch:
     """Where the step cache lives, if it is on."""
     own_limits: Limits | None = None
     """Those given for this run, which then also hold when it is resumed."""
+    temporal: Temporal | None = None
     listeners: Sequence[Listener] = ()
     streams_text: bool = False
     batch: Budget | None = None
@@ -46,8 +48,7 @@ class Launch:
         scope = self._scope(new_id() if run_id is None else as_id(run_id))
         if self.journal:
             self._record(scope, self.journal.begin(scope, self.start.name, batch_id, turn))
-        with live_progress(scope):
-            return await drive(scope, self.start.name, self.definition.limits.max_time)
+        return await self._drive(scope, self.definition.limits.max_time, is_new=True)
 
     async def resume(self, run_id: str) -> Result:
         assert self.journal
@@ -55,8 +56,17 @@ class Launch:
         self._record(scope, recorder := self.journal.reopen(scope))
         scope.budget.usage = recorder.usage
         max_time = self.definition.limits.max_time
+        return await self._drive(scope, None if max_time is None else max_time - recorder.seconds, is_new=False)
+
+    async def _drive(self, scope: Scope, seconds: float | None, is_new: bool) -> Result:
         with live_progress(scope):
-            return await drive(scope, self.start.name, None if max_time is None else max_time - recorder.seconds)
+            if not self.temporal:
+                return await drive(scope, self.start.name, seconds)
+            from flock.temporal.client import Follower
+
+            assert self.journal
+            follower = Follower(self.temporal, scope, self.journal, self.batch, bool(self.cache), is_new)
+            return await drive(scope, self.start.name, seconds, follower.advance)
 
     def _record(self, scope: Scope, recorder: Recorder) -> None:
         scope.run.recorder = recorder

@@ -19,6 +19,7 @@ class NestedFlock(FlockAgent):
     """Its inputs are all that the flock needs from outside; its outputs are those of its last agent."""
 
     description = ""
+    only_delegates = True
     open_outputs = True
 
     def __init__(self, define: Callable[[], Definition], start: AnyAgent, name: str, **options: Any) -> None:

@@ -55,6 +55,8 @@ class FlockAgent(Generic[In, Out]):
     """True promises that the outputs depend on the inputs alone, so the step cache may reuse them."""
     handoffs: Sequence[str | AnyAgent] = ()
     """Agents that it may pass the work to instead of answering. The router is then not asked."""
+    task_queue: str | None = None
+    """On Temporal, the queue whose workers take its steps. By default that of its caller, or of the flock."""
 
     takes_model = False
     """Whether `evaluate` gets the input class, as it does in `FlockAgent[In, Out]`, or a dict."""
@@ -62,6 +64,8 @@ class FlockAgent(Generic[In, Out]):
     """Whether it may pause a run, which even a flock with no journal must then be able to resume."""
     open_outputs = False
     """Whether outputs that it does not declare are kept, as those of a nested flock are."""
+    only_delegates = False
+    """Whether `evaluate` does nothing but call other agents, so that many workers may each go through it."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -71,6 +75,8 @@ class FlockAgent(Generic[In, Out]):
                 given, returned = (kind if _is_model(kind) else None for kind in get_args(base))
                 cls.input, cls.output = own.get("input", given), own.get("output", returned)
                 cls.takes_model = given is not None
+        if "evaluate" in own:
+            cls.only_delegates = own.get("only_delegates", False)
         if "router" in own:
             cls.handoff_router = own["router"]
             delattr(cls, "router")
@@ -96,11 +102,13 @@ class FlockAgent(Generic[In, Out]):
         pure: bool | None = None,
         handoffs: Iterable[str | AnyAgent] | None = None,
         handoff_router: FlockRouter | None = None,
+        task_queue: str | None = None,
     ) -> None:
         if router and handoff_router:
             raise WiringError("Give `router` or `handoff_router`, not both; join two routers with `|`.")
         given = (name, description, input, output, model, router or handoff_router, tools, modules, evaluator)
         settings = dict(zip(_SETTINGS, given, strict=True), max_turns=max_turns, pure=pure, handoffs=handoffs)
+        settings["task_queue"] = task_queue
         vars(self).update({key: value for key, value in settings.items() if value is not None})
         self._define()
 

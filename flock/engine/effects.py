@@ -8,15 +8,13 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from flock.engine import errors
 from flock.engine.draft import Draft
-from flock.engine.errors import FlockError, InputError, ModelError, explain, stops_the_run
+from flock.engine.errors import KINDS, FlockError, InputError, ModelError, explain, stops_the_run
 from flock.engine.pause import Paused
 from flock.engine.results import Effect, Failure, Question
 from flock.engine.signature import Signature, as_dict
 
 T = TypeVar("T")
-_ERRORS = {name: kind for name, kind in vars(errors).items() if isinstance(kind, type) and issubclass(kind, FlockError)}
 
 
 async def perform(draft: Draft, effect: Effect, act: Callable[[], Awaitable[Any]]) -> Effect:
@@ -51,7 +49,7 @@ async def guard(draft: Draft, address: str, work: Callable[[], Awaitable[T]]) ->
 
 
 def _revived(failure: Failure) -> FlockError:
-    kind = _ERRORS.get(failure.kind, FlockError)
+    kind = KINDS.get(failure.kind, FlockError)
     return kind(failure.message, status=failure.status) if issubclass(kind, ModelError) else kind(failure.message)
 
 

@@ -76,6 +76,10 @@ class JournalError(FlockError):
     """A run could not be recorded, found or replayed."""
 
 
+KINDS = {name: kind for name, kind in list(vars().items()) if isinstance(kind, type) and issubclass(kind, FlockError)}
+"""The errors above by name, for those that were stored or sent."""
+
+
 def nearest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the closest known name, or else lists some."""
     names = list(known)

@@ -42,18 +42,21 @@ class Budget:
 
     def reserve(self, model: ChatModel) -> None:
         """Admit one call, which must then be settled, or raise `LimitError`."""
+        if self.limits.max_cost is not None:
+            require_prices([model])
+        self.require_room()
+        if self._outer:
+            self._outer.reserve(model)
+        self._in_flight += 1
+
+    def require_room(self) -> None:
         limits, usage = self.limits, self.usage
         if limits.max_calls is not None and usage.calls + self._in_flight >= limits.max_calls:
             raise self.reached("max_calls")
         if limits.max_tokens is not None and usage.total_tokens >= limits.max_tokens:
             raise self.reached("max_tokens", f", with {usage.total_tokens:,} used")
-        if limits.max_cost is not None:
-            require_prices([model])
-            if (usage.cost or 0) >= limits.max_cost:
-                raise self.reached("max_cost", f", with ${usage.cost or 0:.4f} spent")
-        if self._outer:
-            self._outer.reserve(model)
-        self._in_flight += 1
+        if limits.max_cost is not None and (usage.cost or 0) >= limits.max_cost:
+            raise self.reached("max_cost", f", with ${usage.cost or 0:.4f} spent")
 
     def settle(self, usage: Usage | None) -> None:
         self._in_flight -= 1

@@ -95,9 +95,9 @@ class Step:
         return list(dict.fromkeys(part for entry in self.cache for part in entry.changed))
 
 
-def position(record: Step | Effect) -> list[int]:
+def position(record: Step | Effect | str) -> list[int]:
     """Sorts by address, whatever the order in which concurrent work finished."""
-    return [int(number) for number in re.findall(r"\d+", record.address)]
+    return [int(number) for number in re.findall(r"\d+", record if isinstance(record, str) else record.address)]
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
 
 from flock.engine.agent import AnyAgent
+from flock.engine.calls import fan_out
+from flock.engine.draft import Draft
 from flock.engine.events import StepStarted
 from flock.engine.handoff import HandOffRequest
 from flock.engine.log import log
@@ -14,6 +18,7 @@ from flock.engine.scope import Scope
 from flock.engine.step import take_step
 
 _TIME_SLICE = 0.005
+T = TypeVar("T")
 
 
 class LocalRuntime:
@@ -38,3 +43,8 @@ class LocalRuntime:
             run.recorder.add_step(scope, step)
         log.debug("Run {} step {}: {} → {}", run.id, step.address, agent.name, step.hand_off.next_agent or "end")
         return step
+
+    async def spread(
+        self, draft: Draft, address: str, count: int, item: Callable[[int], Awaitable[T]], concurrency: int | None
+    ) -> Sequence[T]:
+        return await fan_out(count, item, concurrency)

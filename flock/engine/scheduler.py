@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from flock.engine.errors import FlockError
 from flock.engine.events import HandedOff, RunFinished, RunStarted, StepFinished
 from flock.engine.handoff import HandOffRequest
-from flock.engine.limits import too_many_steps
+from flock.engine.limits import Budget, too_many_steps
 from flock.engine.pause import Paused
 from flock.engine.results import Result, Run, Status
 from flock.engine.scope import Scope
+
+T = TypeVar("T")
+Advancing = Callable[[Scope, str, float | None], Awaitable[Status]]
 
 
 async def advance(scope: Scope, start: str) -> Status:
@@ -31,26 +36,30 @@ async def advance(scope: Scope, start: str) -> Status:
     return hand_off.outcome if hand_off.outcome in ("unsure", "exhausted") else "finished"
 
 
-async def advance_in_time(scope: Scope, start: str, seconds: float | None) -> Status:
+def advance_in_time(scope: Scope, start: str, seconds: float | None) -> Awaitable[Status]:
+    return in_time(lambda: advance(scope, start), scope.budget, seconds)
+
+
+async def in_time(work: Callable[[], Awaitable[T]], budget: Budget, seconds: float | None) -> T:
     if seconds is None:
-        return await advance(scope, start)
+        return await work()
     if seconds > 0:
         try:
             async with asyncio.timeout(seconds) as timer:
-                return await advance(scope, start)
+                return await work()
         except TimeoutError:
             if not timer.expired():
                 raise
-    raise scope.budget.reached("max_time")
+    raise budget.reached("max_time")
 
 
-async def drive(scope: Scope, start: str, seconds: float | None) -> Result:
+async def drive(scope: Scope, start: str, seconds: float | None, advancing: Advancing = advance_in_time) -> Result:
     """Advance a run's outermost scope, and account for however it ends."""
     run = scope.run
     if run.listeners:
         run.emit(RunStarted(run.id, "", start, scope.input))
     try:
-        ended = scope.snapshot(await advance_in_time(scope, start, seconds))
+        ended = scope.snapshot(await advancing(scope, start, seconds))
     except Paused as pause:
         ended = scope.snapshot("paused", pause.questions)
         if pause.rejected:

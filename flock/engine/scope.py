@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from flock.engine.chat import Usage
 from flock.engine.conversation import Turn
@@ -22,12 +22,18 @@ if TYPE_CHECKING:
     from flock.engine.draft import Draft
 
 MAX_DEPTH = 32
+T = TypeVar("T")
 
 
 class Runtime(Protocol):
     """Where steps happen. The loop itself does no I/O and reads no clock."""
 
     async def step(self, scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> Step: ...
+
+    async def spread(
+        self, draft: Draft, address: str, count: int, item: Callable[[int], Awaitable[T]], concurrency: int | None
+    ) -> Sequence[T]:
+        """The results of a fan-out whose item `n` is a call at `address/n`, and so may be made elsewhere."""
 
 
 class Recorder(Protocol):
@@ -47,6 +53,9 @@ class Recorder(Protocol):
 
     def spent_under(self, address: str) -> Usage:
         """What a call had used before the run was resumed."""
+
+    async def secure(self) -> None:
+        """Wait until all that was added would survive a crash."""
 
     def digest(self, request: Any) -> str: ...
 

@@ -43,6 +43,11 @@ def in_background(work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
     return asyncio.run_coroutine_threadsafe(work, _background_loop())
 
 
+async def on_own_loop(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """Run `work` to its end on a new loop in a new thread, where nothing on this one can hold it up."""
+    return await in_thread(lambda: asyncio.run(work()))  # type: ignore[no-any-return]
+
+
 async def _report(work: Awaitable[T], outcome: concurrent.futures.Future[T]) -> None:
     try:
         outcome.set_result(await work)

@@ -129,6 +129,7 @@ async def _run_at_most_once(branch: Draft, effect: Effect, tool: Tool, arguments
             if not answer["run_again"]:
                 return answer["result"] or "The call was interrupted and not repeated; its result is unknown."
     recorder.add_effect(started)
+    await recorder.secure()
     try:
         return await _run(branch, effect, tool, arguments)
     except Paused:

@@ -8,19 +8,21 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
 from flock.core import Flock
+from flock.core.launch import new_id
 from flock.engine.agent import AnyAgent
 from flock.engine.chat import ChatModel
 from flock.engine.definition import ModelChoice
 from flock.engine.errors import FlockError, InputError
 from flock.engine.limits import Limits
 from flock.engine.results import Result
+from flock.engine.threads import run_blocking
 from flock.folders.atomic import write_atomically
 from flock.folders.compiler import mapping, recipe_of, reduction
 from flock.folders.content import Reading, Sight
@@ -37,6 +39,9 @@ from flock.folders.target import Target, output_paths
 from flock.folders.tree import Tree
 from flock.models import resolve_model
 
+if TYPE_CHECKING:
+    from flock.temporal import Temporal
+
 
 def run_flow(
     folder: str | os.PathLike[str],
@@ -45,10 +50,12 @@ def run_flow(
     limits: Limits | None = None,
     reads: Sight | None = None,
     encoding: str = "utf-8-sig",
+    temporal: str | Temporal | None = None,
 ) -> FlowResult:
     """Do what the folder's prompt.md asks. A file that fails is in `result.failures`; anything else raises.
 
     `reads` says what the model takes, where LiteLLM's table lacks it. `limits` cover the work on the files.
+    With `temporal` that server schedules the steps, and this process takes them, since the folder is here.
     """
     started, root, result = time.monotonic(), Path(folder).expanduser().resolve(), FlowResult()
     try:
@@ -57,7 +64,8 @@ def run_flow(
         raise InputError(f"{encoding!r} is not a text encoding. Give a name such as cp1252 or utf-16.") from None
     prompt, chosen = read_prompt(root), resolve_model(model or os.environ.get("LLM_MODEL") or None)
     with _state_of(root) as ledger:
-        _Flow(root, chosen, limits, Desk(result, Target(root / TARGET, ledger, result))).run(prompt, reads, encoding)
+        desk = Desk(result, Target(root / TARGET, ledger, result))
+        _Flow(root, chosen, limits, desk, temporal).run(prompt, reads, encoding)
     result.warnings = list(dict.fromkeys(result.warnings))
     result.seconds = time.monotonic() - started
     return result
@@ -78,12 +86,21 @@ def _state_of(root: Path) -> Iterator[Ledger]:
         raise FlockError(f"The flow's state in {root / STATE} cannot be used: {error}") from None
 
 
+async def _on_temporal(flock: Flock, temporal: str | Temporal, inputs: dict[str, Any]) -> Result:
+    from flock.temporal import Temporal, Worker
+
+    flock.temporal = replace(Temporal.of(temporal), queue=f"flow-{new_id()}")
+    async with Worker(flock):
+        return await flock.run_async(None, inputs)
+
+
 @dataclass
 class _Flow:
     root: Path
     model: ChatModel
     limits: Limits | None
     desk: Desk
+    temporal: str | Temporal | None
     needed_calls: int = 0
     """What the run would have taken with nothing to reuse."""
 
@@ -160,8 +177,10 @@ class _Flow:
 
     def _run(self, agents: list[AnyAgent], limits: Limits | None = None, **inputs: Any) -> Result:
         journal = self.root / STATE / "journal.db"
-        flock = Flock("flow", model=self.model, agents=agents, limits=limits, journal=journal, cache=True)
-        done = flock.run(agents[0], inputs, deps=self.desk)
+        flock = Flock(
+            "flow", model=self.model, agents=agents, limits=limits, deps=self.desk, journal=journal, cache=True
+        )
+        done = run_blocking(_on_temporal(flock, self.temporal, inputs)) if self.temporal else flock.run(None, inputs)
         self.desk.result.usage += done.run.usage
         self.needed_calls += done.get("calls", 0)
         return done

@@ -77,15 +77,11 @@ def parse(database: Database, text: Any, keys: Any = frozenset()) -> Body:
     return body
 
 
-class History:
-    def __init__(self, database: Database, run_id: str) -> None:
-        self.row = row = find_run(database, run_id)
-        self.input = parse(database, row.input)
-        stored = database.query(
-            "SELECT kind, address, copied, body FROM records WHERE run = ? ORDER BY rowid", row.number
-        )
-        self.records = [Record(*head, parse(database, body, _KINDS.get(head[0]))) for *head, body in stored]  # type: ignore[call-arg]
-        self.endings = [record.body for record in self.records if record.kind == "end"]
+class Trail:
+    """Records of one run, wherever they were kept."""
+
+    def __init__(self, records: list[Record]) -> None:
+        self.records = records
         self.steps = {record.address: record.body for record in self.records if record.kind == "step"}
         self._inside: dict[str, list[Record]] = {}
         for record in self.records:
@@ -116,11 +112,9 @@ class History:
                 unaccounted += body["s"]
         return total + unaccounted
 
-    def pending(self, decoder: Decoder) -> Sequence[Question]:
-        if self.row.status != "paused":
-            return ()
+    def questions(self, ids: Sequence[str], decoder: Decoder) -> Sequence[Question]:
         asked = {record.address: record.body for record in self.records if record.kind == "question"}
-        return [read_question(address, asked[address], decoder.lenient) for address in self.endings[-1]["pending"]]
+        return [read_question(address, asked[address], decoder.lenient) for address in ids]
 
     def step(self, address: str, decoder: Decoder, before: Variables) -> Step:
         """A step with its effects and children. Its inputs are read from the variables `before` it."""
@@ -141,11 +135,6 @@ class History:
         step.effects, step.children = effects or (), sorted(children, key=position) or ()
         return step
 
-    def run(self, decoder: Decoder) -> Run:
-        variables = Variables(decoder.fields(self.input), None)
-        steps = self._scope([address for address, _ in self.top_steps], decoder, variables)
-        return Run(self.row.id, self.row.status, steps, variables.snapshot(), self.usage, self.pending(decoder))
-
     def _scope(self, addresses: Sequence[str], decoder: Decoder, variables: Variables) -> list[Step]:
         steps: list[Step] = []
         for address in addresses:
@@ -155,3 +144,24 @@ class History:
             with suppress(KeyError):  # A child may pop from a list of its caller's, which is not rebuilt here.
                 variables.apply(step.delta)
         return steps
+
+
+class History(Trail):
+    """All of a run's records in a journal."""
+
+    def __init__(self, database: Database, run_id: str) -> None:
+        self.row = row = find_run(database, run_id)
+        self.input = parse(database, row.input)
+        stored = database.query(
+            "SELECT kind, address, copied, body FROM records WHERE run = ? ORDER BY rowid", row.number
+        )
+        super().__init__([Record(*head, parse(database, body, _KINDS.get(head[0]))) for *head, body in stored])  # type: ignore[call-arg]
+        self.endings = [record.body for record in self.records if record.kind == "end"]
+
+    def pending(self, decoder: Decoder) -> Sequence[Question]:
+        return self.questions(self.endings[-1]["pending"], decoder) if self.row.status == "paused" else ()
+
+    def run(self, decoder: Decoder) -> Run:
+        variables = Variables(decoder.fields(self.input), None)
+        steps = self._scope([address for address, _ in self.top_steps], decoder, variables)
+        return Run(self.row.id, self.row.status, steps, variables.snapshot(), self.usage, self.pending(decoder))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any
@@ -13,12 +14,12 @@ from flock.engine.chat import Usage
 from flock.engine.errors import FlockError, JournalError
 from flock.engine.field import MISSING
 from flock.engine.limits import Limits
-from flock.engine.results import Effect, Failure, Run, Step
+from flock.engine.results import Effect, Failure, Question, Run, Step
 from flock.engine.scope import Scope
 from flock.journal.codec import Decoder, Encoder, digest, dumps
 from flock.journal.database import Database
 from flock.journal.declared import Classes, with_classes_in, with_classes_of
-from flock.journal.history import History, Record
+from flock.journal.history import Record, Trail
 from flock.journal.records import (
     Body,
     any_digest,
@@ -32,22 +33,14 @@ from flock.journal.records import (
 _WHAT = {"model": "model call", "tool": "tool call", "mark": "tool call", "answer": "question"}
 
 
-class Recorder:
-    def __init__(
-        self,
-        database: Database,
-        run_id: str,
-        number: int,
-        classes: Classes,
-        history: History | None = None,
-        on_end: Callable[[Run], None] | None = None,
-    ) -> None:
+class Recording(ABC):
+    """Turns what happens into records, and back. A subclass says where they are kept."""
+
+    def __init__(self, run_id: str, classes: Classes, read_blob: Callable[[str], bytes], history: Trail | None) -> None:
         self.usage = history.usage if history else Usage()
         self.seconds = history.seconds if history else 0.0
-        self._database, self._run_id, self._number, self._classes = database, run_id, number, classes
-        self._history, self._on_end = history, on_end
-        self._decoder = Decoder(database.blob, classes)
-        self._opened: float | None = time.monotonic()
+        self._run_id, self._classes, self._read_blob, self._history = run_id, classes, read_blob, history
+        self._decoder = Decoder(read_blob, classes)
         self._effects: dict[str, Record] = {}
         self._failures: dict[str, Body] = {}
         self._asked: set[str] = set()
@@ -66,13 +59,13 @@ class Recorder:
             return None
         if body["agent"] != agent.name or body.get("call") != _call_digest(scope):
             raise self._departure(f"the call of {agent.name!r} at {address}", f"{body['agent']!r} with other inputs")
-        decoder = Decoder(self._database.blob, self._classes_in(scope)) if scope.caller else self._decoder
+        decoder = Decoder(self._read_blob, self._classes_in(scope)) if scope.caller else self._decoder
         return self._history.step(address, decoder, scope.variables)
 
     def add_step(self, scope: Scope, step: Step) -> None:
         encoder = Encoder(self._classes_in(scope) if scope.caller else self._classes)
         try:
-            body = write_step(step, encoder, _from_the_caller(scope, step))
+            body = write_step(step, encoder, _given(scope, step))
         except JournalError as error:
             raise JournalError(f"Agent {step.agent!r}: {error}") from None
         if call := _call_digest(scope):
@@ -85,7 +78,7 @@ class Recorder:
         record = self._effects[wanted.address]
         if record.kind != wanted.kind or record.body["digest"] != request_digest(wanted):
             raise self._departure(f"the {_WHAT[wanted.kind]} at {wanted.address}", f"another {_WHAT[record.kind]}")
-        decoder = Decoder(self._database.blob, with_classes_in([wanted.answer], self._classes))
+        decoder = Decoder(self._read_blob, with_classes_in([wanted.answer], self._classes))
         effect = read_effect(record.kind, record.address, record.body, decoder)
         effect.request = wanted.request
         return effect
@@ -118,19 +111,57 @@ class Recorder:
 
     digest = staticmethod(any_digest)
 
+    async def secure(self) -> None:  # noqa: B027
+        """Records are safe as soon as they are appended, unless a subclass holds them back."""
+
+    def add_questions(self, questions: Iterable[Question]) -> None:
+        for question in questions:
+            if question.id not in self._asked:
+                encoder = Encoder(None)
+                self._append("question", question.id, write_question(question, encoder), encoder)
+
+    @abstractmethod
+    def _append(self, kind: str, address: str, body: Body, encoder: Encoder) -> None: ...
+
+    def _classes_in(self, scope: Scope) -> Classes:
+        """A called agent need not be in the flock; its own scope may use its classes."""
+        visitors = getattr(scope.definition.agents, "maps", [{}])[0]
+        return with_classes_of(visitors.values(), self._classes)
+
+    def _departure(self, asked: str, recorded: str) -> JournalError:
+        return JournalError(
+            f"Run {self._run_id} cannot be resumed: {asked} differs from its record, which has {recorded}. Its "
+            "instructions, inputs, outputs or tools have changed since, or its code does not act the same way "
+            "each time. Restore them, or fork the run at this step."
+        )
+
+
+class Recorder(Recording):
+    """Keeps them in a journal."""
+
+    def __init__(
+        self,
+        database: Database,
+        run_id: str,
+        number: int,
+        classes: Classes,
+        history: Trail | None = None,
+        on_end: Callable[[Run], None] | None = None,
+    ) -> None:
+        super().__init__(run_id, classes, database.blob, history)
+        self._database, self._number, self._on_end = database, number, on_end
+        self._opened: float | None = time.monotonic()
+
     def end(self, run: Run, error: BaseException | None) -> None:
         assert self._opened is not None
         seconds = round(time.monotonic() - self._opened, 4)
         body: Body = {"status": run.status, "s": seconds, "pending": [question.id for question in run.pending]}
         if error and run.status == "failed":
             body["error"] = f"{type(error).__name__}: {error}" if isinstance(error, Exception) else "Interrupted."
-            body["retry"] = _calls_behind(error)
+            body["retry"] = calls_behind(error)
         try:
             with self._database.transaction():
-                for question in run.pending:
-                    if question.id not in self._asked:
-                        encoder = Encoder(None)
-                        self._append("question", question.id, write_question(question, encoder), encoder)
+                self.add_questions(run.pending)
                 self._append("end", "", body, Encoder(None))
                 update = "UPDATE runs SET status = ?, owner = NULL, updated = ? WHERE number = ?"
                 self._database.query(update, run.status, time.time(), self._number)
@@ -150,28 +181,16 @@ class Recorder:
         row = (self._number, kind, address, dumps(body))
         self._database.write("INSERT INTO records VALUES (?, ?, ?, 0, ?)", row, encoder.blobs)
 
-    def _classes_in(self, scope: Scope) -> Classes:
-        """A called agent need not be in the flock; its own scope may use its classes."""
-        visitors = getattr(scope.definition.agents, "maps", [{}])[0]
-        return with_classes_of(visitors.values(), self._classes)
 
-    def _departure(self, asked: str, recorded: str) -> JournalError:
-        return JournalError(
-            f"Run {self._run_id} cannot be resumed: {asked} differs from its record, which has {recorded}. Its "
-            "instructions, inputs, outputs or tools have changed since, or its code does not act the same way "
-            "each time. Restore them, or fork the run at this step."
-        )
-
-
-def _from_the_caller(scope: Scope, step: Step) -> dict[str, Any]:
-    """The inputs of a nested step that no earlier step of its scope wrote."""
-    if scope.caller is None:
-        return {}
+def _given(scope: Scope, step: Step) -> dict[str, Any]:
+    """The inputs that the records before this one do not hold: a caller's values, and defaults."""
     written = scope.variables.layer
+    if scope.caller is None:
+        return {name: value for name, value in step.inputs.items() if name not in written}
     return {n: v for n, v in step.inputs.items() if n not in written or written[n] is scope.input.get(n, MISSING)}
 
 
-def _calls_behind(error: BaseException | None) -> list[str]:
+def calls_behind(error: BaseException | None) -> list[str]:
     """The failures that ended the run. A resume tries these calls again, whatever is on record."""
     seen: list[BaseException] = []
     while error and error not in seen:

@@ -22,7 +22,7 @@ for _name in ("result_updates", "override_context", "outcome"):
 
 
 def write_step(step: Step, encoder: Encoder, given: Mapping[str, Any]) -> Body:
-    """Most inputs follow from the steps before, so only their names are kept; `given` came from a caller."""
+    """Most inputs follow from the steps before, so only their names are kept; `given` are the others."""
     body: Body = {
         "agent": step.agent,
         "in": list(step.inputs),

@@ -94,6 +94,9 @@ class Playback:
     def spent_under(self, address: str) -> Usage:
         return Usage()
 
+    async def secure(self) -> None:
+        return None
+
     digest = staticmethod(any_digest)
 
     def end(self, run: Run, error: BaseException | None) -> None:

@@ -19,6 +19,7 @@ from flock.journal.cache import RunCache
 from flock.journal.codec import Decoder, Encoder, digest, dumps
 from flock.journal.database import Database
 from flock.journal.declared import Classes, classes_of_flock
+from flock.journal.exchange import Exchange
 from flock.journal.fitting import changed, require_fit, step_index
 from flock.journal.history import ENDED, History, RunRow, find_idle_run, find_run, parse
 from flock.journal.recorder import Recorder
@@ -35,7 +36,7 @@ class Store:
 
     def begin(self, scope: Scope, start: str, batch_id: str | None, turn: tuple[str, int] | None) -> Recorder:
         """`turn` is a session, and the number of the turn that this run follows."""
-        run_id, classes, database = scope.run.id, self._classes(scope.definition), self._database
+        run_id, classes, database = scope.run.id, self.classes(scope.definition), self._database
         encoder, now, (session, last_turn) = Encoder(classes), time.time(), turn or (None, None)
         input, owner = dumps(encoder.fields(scope.input)), database.owners.token
         row = RunRow(0, run_id, scope.definition.name, start, input, "running", owner, now, now)
@@ -73,7 +74,7 @@ class Store:
                     upkeep.drop_unused_blobs(database)
                     self._blobs_in_use = upkeep.count_blobs(database)
 
-        recorder = Recorder(database, row.id, row.number, self._classes(scope.definition), history, on_end)
+        recorder = Recorder(database, row.id, row.number, self.classes(scope.definition), history, on_end)
         database.owners.active.add(row.id)
         return recorder
 
@@ -81,7 +82,7 @@ class Store:
         self, run_id: str, fork_id: str, step: int | str, values: Mapping[str, Any], definition: Definition
     ) -> None:
         """Copy the steps before `step` into a new run, which is then ready to be reopened."""
-        history, encoder = History(self._database, run_id), Encoder(self._classes(definition))
+        history, encoder = History(self._database, run_id), Encoder(self.classes(definition))
         index = step_index(history, step)
         require_fit(history, definition, self._decoder(definition), index)
         kept = [r for r in history.records if r.address and int(r.address.partition("/")[0]) < index]
@@ -128,7 +129,18 @@ class Store:
         return History(self._database, run_id).pending(Decoder(self._database.blob, None))
 
     def step_cache(self, definition: Definition) -> RunCache:
-        return RunCache(self._database, self._classes(definition))
+        return RunCache(self._database, self.classes(definition))
+
+    def exchange(self, run_id: str) -> Exchange:
+        return Exchange(self._database, run_id)
+
+    def adopt(self, run_id: str, flock: str, start: str, input: str) -> Exchange:
+        """Make room for a run that may have begun elsewhere."""
+        now = time.time()
+        with self._database.transaction():
+            if not self.has(run_id):
+                self._add_run(RunRow(0, run_id, flock, start, input, "running", None, now, now), Encoder(None))
+        return self.exchange(run_id)
 
     def has(self, run_id: str) -> bool:
         return bool(self._database.query("SELECT 1 FROM runs WHERE id = ?", run_id))
@@ -157,7 +169,7 @@ class Store:
         self._database.write(f"INSERT INTO runs VALUES (NULL{', ?' * len(row[1:])})", row[1:], encoder.blobs)
         return row._replace(number=self._database.query("SELECT last_insert_rowid()")[0][0])
 
-    def _classes(self, definition: Definition) -> Classes:
+    def classes(self, definition: Definition) -> Classes:
         """Worked out again only after an edit, which gives the flock a new mapping of agents."""
         agents, classes = self._declared
         if agents is not definition.agents:
@@ -165,4 +177,4 @@ class Store:
         return classes
 
     def _decoder(self, definition: Definition) -> Decoder:
-        return Decoder(self._database.blob, self._classes(definition))
+        return Decoder(self._database.blob, self.classes(definition))

@@ -21,6 +21,7 @@ from flock.engine.log import log
 @click.option("--watch", is_flag=True, help="Run again whenever the prompt or a file changes.")
 @click.option("--reads", type=click.Choice(["pdf", "images", "text"]), help="The most that an unlisted model takes.")
 @click.option("--encoding", default="utf-8-sig", metavar="NAME", help="Of the text files; UTF-8 by default.")
+@click.option("--temporal", metavar="HOST:PORT", help="Schedule the steps on this Temporal server.")
 @click.option("-v", "--verbose", count=True, help="Log each turn; with -vv, each request too.")
 def command(folder: Path, stats: bool, plan: bool, watch: bool, verbose: int, **options: Any) -> None:
     """Do what DIR/prompt.md asks of a folder, redoing only what changed."""

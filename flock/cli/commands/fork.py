@@ -6,7 +6,7 @@ import click
 
 from flock.cli.inputs import analyse, declared_types, read_sets
 from flock.cli.options import Target, runs_a_flock, set_option
-from flock.cli.recorded import open_journal, refusing
+from flock.cli.recorded import journal_with, refusing
 from flock.cli.single import see_through
 
 
@@ -18,7 +18,7 @@ from flock.cli.single import see_through
 def command(target: Target, run_id: str, step: str, sets: dict[str, str]) -> None:
     """Start a new run from the middle of an old one, which stays as it is."""
     flock = target.flock
-    open_journal(flock.journal, run_id)
+    journal_with(flock, run_id)
     values = read_sets(sets, declared_types(analyse(flock, None)))
     before = int(step) if re.fullmatch(r"-?[0-9]{1,18}", step) else step
     with refusing():

@@ -9,7 +9,7 @@ import click
 from flock.cli.inputs import read_sets
 from flock.cli.options import Target, runs_a_flock, set_option
 from flock.cli.questions import answer_types
-from flock.cli.recorded import open_journal, refusing
+from flock.cli.recorded import journal_with, refusing
 from flock.cli.single import see_through
 from flock.engine.errors import InputError, nearest
 from flock.engine.results import Question
@@ -25,7 +25,7 @@ def command(target: Target, run_id: str, answer: str | None, sets: dict[str, str
     """Go on with a paused, failed or interrupted run."""
     if answer is not None and sets:
         raise click.UsageError("Give --answer or --set, not both.")
-    pending = open_journal(target.flock.journal, run_id).read(run_id).pending
+    pending = journal_with(target.flock, run_id).read(run_id).pending
     given = None if answer is None else _parsed(answer)
     if sets:
         asked = _chosen(pending, question)

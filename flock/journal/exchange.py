@@ -1,0 +1,78 @@
+"""A run's records as plain rows, for a runtime that keeps them elsewhere while the run is under way."""
+
+from __future__ import annotations
+
+import base64
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from flock.journal.codec import dumps
+from flock.journal.database import Database
+from flock.journal.history import ENDED, History, find_run
+from flock.journal.upkeep import blobs_in
+
+Row = Any
+"""`[kind, address, copied, text]`: a record, the run's `input`, or a `blob` under its digest."""
+
+_NOT_RECORDS = ("input", "turns", "blob")
+
+
+def blob_rows(blobs: Mapping[str, bytes]) -> list[Row]:
+    return [["blob", digest, 0, base64.b64encode(data).decode()] for digest, data in blobs.items()]
+
+
+def blobs_among(rows: Iterable[Row]) -> dict[str, bytes]:
+    return {digest: base64.b64decode(text) for kind, digest, _, text in rows if kind == "blob"}
+
+
+def records_among(rows: Iterable[Row]) -> list[Row]:
+    return [row for row in rows if row[0] not in _NOT_RECORDS]
+
+
+class Exchange:
+    def __init__(self, database: Database, run_id: str) -> None:
+        self._database, self._run = database, find_run(database, run_id)
+        self.has_ended = self._run.status in ENDED
+
+    def rows(self) -> list[Row]:
+        """All that the journal has of the run. Large values come before the rows that refer to them."""
+        rows = [["input", "", 0, self._run.input], *map(list, self._records())]
+        digests = sorted(blobs_in(self._database, (text for *_, text in rows)))
+        return [*blob_rows({digest: self._database.blob(digest) for digest in digests}), *rows]
+
+    def add(self, rows: Sequence[Row]) -> list[Row]:
+        """Keep the records that are new, and give them."""
+        new = []
+        with self._database.transaction():
+            for digest, data in blobs_among(rows).items():
+                self._database.query("INSERT OR IGNORE INTO blobs VALUES (?, ?)", digest, data)
+            for row in map(tuple, records_among(rows)):
+                if hash(row) not in self._known:
+                    self._known.add(hash(row))
+                    new.append(row)
+                    self._database.query("INSERT INTO records VALUES (?, ?, ?, ?, ?)", self._run.number, *row)
+        return new
+
+    def catch_up(self, rows: Sequence[Row], ending: dict[str, Any]) -> None:
+        """Learn what happened while nobody here was following. Only a run's follower may end it."""
+        run, database, status = self._run, self._database, ending["status"]
+        if self.has_ended or database.owners.is_working(run.owner, run.id):
+            return
+        with database.transaction():
+            if not self.add(rows) and status == "failed" and run.status != "running":
+                return  # The run may since have been continued from this journal.
+            if status in ("paused", "failed"):
+                ending = ending | {"s": max(0.0, ending["s"] - sum(e["s"] for e in History(database, run.id).endings))}
+                database.query("INSERT INTO records VALUES (?, 'end', '', 0, ?)", run.number, dumps(ending))
+            update = "UPDATE runs SET status = ?, updated = ? WHERE number = ?"
+            database.query(update, "running" if status in ENDED else status, time.time(), run.number)
+
+    @cached_property
+    def _known(self) -> set[int]:
+        return set(map(hash, self._records()))
+
+    def _records(self) -> list[Any]:
+        query = "SELECT kind, address, copied, body FROM records WHERE run = ? ORDER BY rowid"
+        return self._database.query(query, self._run.number)

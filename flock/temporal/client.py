@@ -1,0 +1,166 @@
+"""A flock's side of Temporal: it starts or answers a run, and follows it into its own scope and journal."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from contextlib import suppress
+from dataclasses import asdict
+
+from temporalio.client import WorkflowFailureError, WorkflowUpdateFailedError
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import TemporalError, WorkflowAlreadyStartedError
+from temporalio.service import RPCError
+
+from flock.engine.chat import Usage
+from flock.engine.errors import JournalError
+from flock.engine.limits import Budget
+from flock.engine.pause import Paused
+from flock.engine.results import Status, position
+from flock.engine.scope import Scope
+from flock.journal.codec import Decoder, Encoder, dumps
+from flock.journal.exchange import Row, blob_rows, blobs_among
+from flock.journal.history import Trail
+from flock.journal.store import Store
+from flock.temporal.announcing import announce
+from flock.temporal.cluster import Handle, Temporal
+from flock.temporal.following import next_stop, progress_of
+from flock.temporal.messages import Progress, Resume, Terms
+from flock.temporal.past import Past, trail_of
+from flock.temporal.store import SharedStore
+from flock.temporal.waiting import GRACE_SECONDS, no_worker, stopping_all
+from flock.temporal.workflow import FlockWorkflow
+
+LEAVE_RUNNING = "flock: leave the run to its workers"
+"""Cancel a follower's task with this message, and its run goes on."""
+_WIND_DOWN_SECONDS = 4
+
+
+async def catch_up(cluster: Temporal, run_id: str, journal: Store) -> None:
+    """Bring the journal up to date with a run that Temporal has, which may have been started anywhere."""
+    if journal.has(run_id) and journal.exchange(run_id).has_ended:
+        return
+    if (handle := await cluster.find(run_id)) is None:
+        if not journal.has(run_id):
+            raise JournalError(f"Temporal at {cluster.address} has no run {run_id!r}.")
+        return
+    progress = await progress_of(handle)
+    rows = await SharedStore(cluster.store, run_id).rows(progress.log + progress.step_log)
+    ending = {"status": progress.status, "s": progress.seconds, "pending": progress.questions}
+    if progress.status == "failed" and (fault := progress.fault):
+        ending |= {"error": f"{fault.kind}: {fault.message}", "retry": fault.details.get("addresses", [])}
+    input = next(text for kind, *_, text in rows if kind == "input")
+    journal.adopt(run_id, progress.terms.flock, progress.terms.start, input).catch_up(rows, ending)
+
+
+class Follower:
+    def __init__(
+        self, cluster: Temporal, scope: Scope, journal: Store, batch: Budget | None, cache: bool, is_new: bool
+    ) -> None:
+        self._cluster, self._scope, self._batch, self._cache, self._is_new = cluster, scope, batch, cache, is_new
+        self._exchange, self._store = journal.exchange(scope.run.id), SharedStore(self._cluster.store, scope.run.id)
+        self._past = Past(scope, journal.classes(scope.definition))
+        self._queue = self._cluster.queue or scope.definition.name
+        self._seen = Usage()
+
+    async def advance(self, scope: Scope, start: str, seconds: float | None) -> Status:
+        """Stands in for the loop, which runs in the workflow."""
+        if self._batch:
+            self._batch.require_room()
+        handle = (await self._cluster.connect()).get_workflow_handle_for(FlockWorkflow.run, scope.run.id)
+        try:
+            pauses = await self._set_going(handle, start, seconds)
+            progress = await next_stop(self._cluster, handle, pauses, self._take_in if scope.run.listeners else None)
+        except asyncio.CancelledError as cancelled:
+            if LEAVE_RUNNING not in cancelled.args:
+                with suppress(TimeoutError, TemporalError, WorkflowFailureError):
+                    async with asyncio.timeout(_WIND_DOWN_SECONDS):
+                        await handle.cancel()
+                        await handle.result()
+            raise
+        except RPCError as error:
+            raise self._cluster.unreachable(error) from None
+        await self._take_in(progress)
+        unfinished = self._keep(rows := await self._store.rows(progress.step_log))
+        scope.budget.usage = self._seen
+        if progress.status == "paused":
+            blobs = self._past.blobs | blobs_among(rows)
+            questions = unfinished.questions(progress.questions, Decoder(blobs.__getitem__, self._past.classes))
+            raise Paused(sorted(questions, key=lambda q: position(q.id)), progress.fault and progress.fault.error())  # type: ignore[arg-type]
+        if progress.fault:
+            raise progress.fault.error()
+        return progress.status  # type: ignore[return-value]
+
+    async def _set_going(self, handle: Handle, start: str, seconds: float | None) -> int:
+        """Gives the number of pauses that are behind the run."""
+        if not self._is_new and await self._cluster.find(handle.id):
+            progress = await progress_of(handle)
+            if progress.status == "paused":
+                return await self._answer(handle)
+            if progress.status != "failed":
+                return progress.pauses
+        policy = WorkflowIDReusePolicy.REJECT_DUPLICATE if self._is_new else WorkflowIDReusePolicy.ALLOW_DUPLICATE
+        try:
+            await (await self._cluster.connect()).start_workflow(
+                FlockWorkflow.run,
+                await self._beginning(start, seconds),
+                id=handle.id,
+                task_queue=self._queue,
+                id_reuse_policy=policy,
+            )
+        except WorkflowAlreadyStartedError:
+            raise JournalError(f"Temporal already has a run {handle.id!r}. Resume it, or choose another id.") from None
+        return 0
+
+    async def _beginning(self, start: str, seconds: float | None) -> Progress:
+        """All that the journal has: a new run's input, or the records of one that failed or was forked."""
+        scope, definition, rows = self._scope, self._scope.definition, self._exchange.rows()
+        trail = trail_of(rows)
+        onward = [body["to"].get("next_agent") for _, body in trail.top_steps if "outcome" not in body["to"]]
+        onward = [name for name in onward if name]  # A last step that ended the run is replayed, to end it again.
+
+        def is_past(row: Row) -> bool:
+            return row[0] in ("blob", "input") or bool(row[1] and position(row[1])[0] < len(onward))
+
+        log = [row for row in rows if is_past(row)]
+        log += [] if scope.run.turns is None else [["turns", "", 0, dumps(scope.run.turns)]]
+        key, limits = os.urandom(8).hex(), definition.limits
+        return Progress(
+            Terms(key, definition.name, start, self._queue, asdict(limits), self._cache, self._cluster.lost_after),
+            {name: agent.task_queue or self._queue for name, agent in definition.agents.items()},
+            await self._store.fitted(log),
+            await self._store.fitted([row for row in rows if not is_past(row)]),
+            onward[-1] if onward else start,
+            len(onward),
+            trail.usage,
+            (limits.max_time or 0) - (seconds or 0),
+        )
+
+    async def _answer(self, handle: Handle) -> int:
+        encoder, scope = Encoder(None), self._scope
+        answers = {question: dumps(encoder.field("answer", given)) for question, given in scope.run.answers.items()}
+        own_limits = [row for row in self._exchange.rows() if row[0] == "limits"][-1:]
+        log = await self._store.fitted(blob_rows(encoder.blobs) + own_limits)
+        try:
+            async with asyncio.timeout(2 * GRACE_SECONDS):
+                return await handle.execute_update(
+                    FlockWorkflow.resume, Resume(answers, log, asdict(scope.definition.limits))
+                )
+        except WorkflowUpdateFailedError as error:
+            raise JournalError(getattr(error.cause, "message", str(error.cause))) from None
+        except TimeoutError:
+            raise stopping_all(no_worker(self._queue)) from None
+
+    def _keep(self, rows: list[Row]) -> Trail:
+        trail, new = trail_of(rows), self._exchange.add(rows)
+        self._seen += trail.usage
+        if self._batch:
+            self._batch.usage += trail_of(new).usage
+        return trail
+
+    async def _take_in(self, progress: Progress) -> None:
+        rows = await self._store.rows(progress.log, self._past.rows)
+        self._keep(rows)
+        for step in self._past.extend(rows):
+            if self._scope.run.listeners:
+                announce(self._scope.run, step)

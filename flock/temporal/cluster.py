@@ -1,0 +1,122 @@
+"""Where Temporal is, and how to reach it."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cache
+from typing import Any
+
+from platformdirs import user_data_path
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import Client, WorkflowHandle
+from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError, RPCStatusCode, TLSConfig
+
+from flock.engine.errors import FlockError, JournalError, WiringError
+from flock.engine.threads import run_blocking
+from flock.models.redaction import redact
+from flock.temporal.messages import Progress
+from flock.temporal.waiting import GRACE_SECONDS, ask_worker, stopping_all
+from flock.temporal.workflow import FlockWorkflow
+
+Handle = WorkflowHandle[FlockWorkflow, Progress]
+
+
+def _default_store() -> str:
+    return os.environ.get("FLOCK_STORE") or str(user_data_path("flock") / "temporal")
+
+
+@dataclass(eq=False)
+class Temporal:
+    """What is left out comes from Temporal's own settings: `$TEMPORAL_API_KEY`, `$TEMPORAL_TLS_*` and so on."""
+
+    address: str
+    _: KW_ONLY
+    namespace: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+    tls: bool | TLSConfig | None = field(default=None, repr=False)
+    """On by default if there is an API key."""
+    queue: str | None = None
+    """By default the flock's name."""
+    store: str = field(default_factory=_default_store, repr=False)
+    """A folder or an fsspec URL, which the client and every worker can reach."""
+    lost_after: float = 10.0
+    """The seconds without a heartbeat after which a step goes to another worker."""
+    _client: Client | None = field(default=None, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.address, str) or not self.address.rpartition(":")[2].isdigit() or "/" in self.address:
+            raise WiringError(self._hidden(f"Temporal's address is 'host:port', not {self.address!r}."))
+        if not self.lost_after >= 3:
+            raise WiringError(f"lost_after is at least 3 seconds, not {self.lost_after}.")
+        self.store = os.fspath(self.store)
+
+    def status(self, run_id: str) -> dict[str, Any]:
+        """A run's `status`, `agent`, `steps`, `usage` and the ids of its open `questions`."""
+        return run_blocking(self.status_async(run_id))
+
+    async def status_async(self, run_id: str) -> dict[str, Any]:
+        return await ask_worker(await self._existing(run_id), FlockWorkflow.status)
+
+    def cancel(self, run_id: str) -> None:
+        """Stop a run, and the agents that are at work on it. It can be resumed."""
+        run_blocking(self.cancel_async(run_id))
+
+    async def cancel_async(self, run_id: str) -> None:
+        await (await self._existing(run_id)).cancel()
+
+    # The rest serves the runtime.
+
+    @staticmethod
+    def of(given: str | Temporal) -> Temporal:
+        return given if isinstance(given, Temporal) else _at(given) if isinstance(given, str) else Temporal(given)
+
+    async def connect(self) -> Client:
+        if self._client is None:
+            given = {"target_host": self.address, "namespace": self.namespace, "api_key": self.api_key, "tls": self.tls}
+            try:
+                settings: Any = ClientConfig.load_client_connect_config()
+                settings |= {name: value for name, value in given.items() if value is not None}
+                async with asyncio.timeout(GRACE_SECONDS):
+                    client = await Client.connect(**settings)
+                    await _require_namespace(client)
+            except (RuntimeError, RPCError, OSError, ValueError) as error:
+                raise self.unreachable(error) from None
+            self._client = self._client or client
+        return self._client
+
+    async def find(self, run_id: str) -> Handle | None:
+        handle = (await self.connect()).get_workflow_handle_for(FlockWorkflow.run, run_id)
+        try:
+            described = await handle.describe()
+        except RPCError as error:
+            if error.status == RPCStatusCode.NOT_FOUND:
+                return None
+            raise self.unreachable(error) from None
+        return handle if described.workflow_type == "FlockRun" else None
+
+    def unreachable(self, error: BaseException) -> FlockError:
+        fix = "Check its address and credentials, or start one with: temporal server start-dev"
+        cause = "the connection was refused" if "refused" in str(error) else str(error) or "it does not answer"
+        return stopping_all(self._hidden(f"Temporal at {self.address} cannot be used: {cause}. {fix}"))
+
+    async def _existing(self, run_id: str) -> Handle:
+        if handle := await self.find(run_id):
+            return handle
+        raise JournalError(f"Temporal at {self.address} has no run {run_id!r}.")
+
+    def _hidden(self, text: str) -> str:
+        return redact(text, [self.api_key])
+
+
+_at = cache(Temporal)
+
+
+async def _require_namespace(client: Client) -> None:
+    try:
+        await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))
+    except RPCError as error:
+        if error.status != RPCStatusCode.PERMISSION_DENIED:  # A key may be allowed to run workflows and no more.
+            raise

@@ -1,0 +1,163 @@
+"""The workflow's side of one step: an activity, and more of them for the parts that it sends elsewhere."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+from collections import deque
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+
+from temporalio import exceptions, workflow
+from temporalio.common import RetryPolicy
+
+from flock.engine.chat import Usage
+from flock.engine.errors import AgentError, FlockError, JournalError
+from flock.temporal.messages import Checkpoint, Fault, Job, Part, Progress, Report
+
+ACTIVITY = "flock_step"
+MAX_LOSSES = 5
+# Temporal retries nothing by itself: models have their own retries, and a lost part must start from its records.
+_ONCE = RetryPolicy(maximum_attempts=1)
+# Temporal suggests a new history at 4,096 events, and ends one at 51,200. A short one is quicker to replay.
+_HISTORY_EVENTS = 3000
+
+
+class Dispatcher:
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._numbers = itertools.count()
+        self._running: dict[int, list[Checkpoint]] = {}
+        self._refused: Fault | None = None
+        self._deadline: float | None = None
+
+    async def take_step(self, part: Part) -> Report | None:
+        """None if the history is full. What was done is then in `part.log`, and nothing is running."""
+        began, self._refused = workflow.time(), None
+        seconds = self._progress.terms.limits["max_time"]
+        self._deadline = None if seconds is None else began + seconds - self._progress.seconds
+        try:
+            report = await self._complete(part)
+        finally:
+            self._progress.seconds += workflow.time() - began
+        if report and report.outcome == "paused":
+            return replace(report, questions=_questions(report, part), fault=report.fault or self._refused)
+        return report
+
+    def keep(self, checkpoint: Checkpoint) -> None:
+        if (kept := self._running.get(checkpoint.job)) is not None and checkpoint.index == len(kept):
+            kept.append(checkpoint)
+
+    async def _complete(self, part: Part) -> Report | None:
+        """Run a part, then what it asks of others, then the part again, which replays what they recorded."""
+        losses = 0
+        while part.faults or not _history_is_full():
+            if (report := await self._attempt(part)) is None:
+                if (losses := losses + 1) == MAX_LOSSES:
+                    raise AgentError(f"Agent {self._progress.next_agent!r} lost its worker {losses} times in a row.")
+            elif report.shares:
+                each = {"width": part.width // len(report.shares), "room": part.room // len(report.shares)}
+                shares = [
+                    replace(_under(part), shares=[*part.shares, share], **each)  # type: ignore[arg-type]
+                    for share in report.shares
+                ]
+                await self._side_by_side(part, shares, report.lanes)
+            elif report.visits:
+                visits = [replace(_under(part), queue=q, visits=steps) for q, steps in sorted(report.visits.items())]
+                await self._side_by_side(part, visits, len(visits))
+            elif report.outcome != "interrupted":
+                return report
+        return None
+
+    async def _side_by_side(self, whole: Part, parts: list[Part], lanes: int) -> None:
+        """As in one process, an item's error cancels the others, and a limit lets those under way finish."""
+        waiting = deque(parts)
+
+        async def work() -> None:
+            try:
+                while waiting and (report := await self._complete(part := waiting.popleft())):
+                    if report.outcome == "failed" and report.fault:
+                        raise report.fault.error()
+                    whole.waiting += _questions(report, part)
+                    whole.faults, self._refused = report.faults | whole.faults, self._refused or report.fault
+                    if report.faults and not part.visits:
+                        stop(cancels=all(fault.kind != "LimitError" for fault in report.faults.values()))
+            except Exception:
+                stop(cancels=True)
+                raise
+
+        def stop(cancels: bool) -> None:
+            waiting.clear()
+            for task in tasks:
+                if cancels and task is not asyncio.current_task():
+                    task.cancel()
+
+        tasks = [asyncio.create_task(work()) for _ in range(min(lanes, len(parts)))]
+        try:
+            endings = await asyncio.gather(*tasks, return_exceptions=True)
+        finally:
+            whole.log = whole.log + [row for part in parts for row in part.log]
+        for ending in endings:
+            if isinstance(ending, Exception):
+                raise ending
+
+    async def _attempt(self, part: Part) -> Report | None:
+        """One activity. None if its worker was lost."""
+        progress, number = self._progress, next(self._numbers)
+        # Each part that is running is taken to be making one call, as a call in flight counts in one process.
+        spent = progress.usage + Usage(calls=len(self._running))
+        seconds = None if self._deadline is None else self._deadline - workflow.time()
+        self._running[number] = []
+        activity = workflow.start_activity(
+            ACTIVITY,
+            Job(number, progress.terms, progress.log, part, progress.answers, spent, seconds),
+            result_type=Report,
+            task_queue=part.queue,
+            summary=progress.next_agent[:100],
+            start_to_close_timeout=timedelta(days=365),
+            heartbeat_timeout=timedelta(seconds=progress.terms.lost_after),
+            retry_policy=_ONCE,
+            cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+        )
+        settling = asyncio.create_task(self._settle(activity, number, part))
+        try:
+            return await asyncio.shield(settling)
+        except asyncio.CancelledError:
+            activity.cancel()
+            while not settling.done():  # It reports what it has paid for.
+                with suppress(asyncio.CancelledError, FlockError):
+                    await asyncio.shield(settling)
+            raise
+
+    async def _settle(self, activity: workflow.ActivityHandle[Report], number: int, part: Part) -> Report | None:
+        progress = self._progress
+        try:
+            report = await activity
+        except exceptions.ActivityError as error:
+            if isinstance(error.cause, exceptions.TimeoutError):
+                for beat in error.cause.last_heartbeat_details:
+                    self.keep(Checkpoint(**beat | {"usage": Usage(**beat["usage"])}))
+            for checkpoint in self._running[number]:
+                part.log, progress.usage = part.log + checkpoint.log, progress.usage + checkpoint.usage
+            if isinstance(error.cause, exceptions.TimeoutError | exceptions.CancelledError):
+                return None
+            raise JournalError(f"A worker on the queue {part.queue!r} could not take the step: {error.cause}") from None
+        finally:
+            del self._running[number]
+        part.log, progress.usage = report.log, progress.usage + report.usage
+        progress.log = report.run_log or progress.log
+        return report
+
+
+def _under(part: Part) -> Part:
+    return replace(part, inherited=part.inherited + part.log, log=[], waiting=[], faults={})
+
+
+def _questions(report: Report, part: Part) -> list[str]:
+    return list(dict.fromkeys(report.questions + part.waiting))
+
+
+def _history_is_full() -> bool:
+    info = workflow.info()
+    return info.is_continue_as_new_suggested() or info.get_current_history_length() > _HISTORY_EVENTS

@@ -1,0 +1,145 @@
+"""What a worker does with one job: rebuild the run, take its part of the step, and report."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import Callable, Set
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from cachetools import TTLCache
+
+from flock.engine.chat import Usage
+from flock.engine.definition import Definition
+from flock.engine.errors import FlockError, JournalError, WiringError
+from flock.engine.handoff import HandOffRequest
+from flock.engine.limits import Budget, Limits
+from flock.engine.pause import Paused
+from flock.engine.runtime import LocalRuntime
+from flock.engine.scheduler import in_time
+from flock.engine.scope import RunState, Scope
+from flock.journal.cache import RunCache
+from flock.journal.declared import Classes
+from flock.journal.records import read_reuse
+from flock.temporal.messages import Fault, Job, Report
+from flock.temporal.past import Past
+from flock.temporal.placement import Placement
+from flock.temporal.recorder import JobRecorder, Send
+from flock.temporal.store import SharedStore, count_of
+
+_ROWS_INLINE = 40
+_PAST_CHARACTERS, _PAST_SECONDS = 200_000_000, 300
+
+
+def _weight(past: Past) -> int:
+    return min(past.size + 10_000, _PAST_CHARACTERS)
+
+
+@dataclass
+class Host:
+    """What a worker lends to its jobs."""
+
+    definition: Definition
+    classes: Classes
+    deps: Any
+    step_cache: Callable[[], RunCache]
+    always_caches: bool
+    queues: Set[str]
+    store: str
+    pasts: TTLCache[str, Past] = field(
+        default_factory=lambda: TTLCache(_PAST_CHARACTERS, _PAST_SECONDS, getsizeof=_weight)
+    )
+    """The runs that it has seen lately, so that a step costs the same however many came before it."""
+
+
+class Work:
+    def __init__(self, host: Host, run_id: str, job: Job, send: Send) -> None:
+        self._host, self._run_id, self._job, self._send = host, run_id, job, send
+        self._store = SharedStore(host.store, run_id)
+        self.recorder: JobRecorder | None = None
+        self._task: asyncio.Task[Any] | None = None
+
+    def interrupt(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+    async def report(self) -> Report:
+        """Interrupted, it still reports what it has recorded."""
+        job, report = self._job, Report("interrupted", self._job.part.log, Usage())
+        self._task = asyncio.current_task()
+        try:
+            await self._take_part(report)
+        except asyncio.CancelledError:
+            report.outcome = "interrupted"
+        except FlockError as error:
+            report.outcome, report.fault = "failed", Fault.of(error)
+        except SystemExit as error:
+            report.outcome, report.fault = "failed", Fault("AgentError", f"An agent called sys.exit({error.code!r}).")
+        self._task = None
+        if self.recorder:
+            report.log, report.usage = await self.recorder.whole_log(), self.recorder.spent
+        if report.outcome == "step" and report.hand_off[1] != "next":
+            self._host.pasts.pop(job.terms.key, None)
+        elif report.outcome == "step":
+            # Every job carries the run's log, so a long run's is cut short even while it is small.
+            log = await (self._store.stored if len(job.log) > _ROWS_INLINE else self._store.fitted)(job.log)
+            report.run_log = None if log is job.log else log
+        return report
+
+    async def _take_part(self, report: Report) -> None:
+        job, host = self._job, self._host
+        if job.terms.flock != host.definition.name:
+            fix = "Give each flock a task queue of its own."
+            raise WiringError(f"A worker of {host.definition.name!r} got a run of {job.terms.flock!r}. {fix}")
+        earlier = await self._store.rows(job.part.inherited + job.part.log)
+        past = await self._past()
+        self.recorder = recorder = JobRecorder(job, past, earlier, self._store, self._send)
+        placement = Placement(job, host.queues, recorder.trail)
+        scope = self._scope(past, placement, recorder)
+        arrival = scope.steps[-1].hand_off if scope.steps else HandOffRequest(job.terms.start)
+        agent = scope.definition.agent(arrival.next_agent, scope.steps[-1].agent if scope.steps else None)
+        try:
+            step = await in_time(lambda: placement.step(scope, agent, arrival), scope.budget, job.seconds)
+        except Paused as pause:
+            if job.part.visits and not (placement.visited or placement.visits):
+                fix = "Its code must make the same calls each time."
+                raise JournalError(
+                    f"Agent {agent.name!r} did not come to its call at {job.part.visits[0]}. {fix}"
+                ) from None
+            recorder.add_questions(pause.questions)
+            report.outcome, report.questions = "paused", [question.id for question in pause.questions]
+            report.fault, report.faults = Fault.of(pause.rejected) if pause.rejected else None, placement.faults
+            if not placement.faults or job.part.visits:
+                report.shares, report.lanes, report.visits = placement.shares, placement.lanes, placement.visits
+        else:
+            report.outcome, report.hand_off = "step", [step.hand_off.next_agent, step.hand_off.outcome]
+
+    async def _past(self) -> Past:
+        host, job = self._host, self._job
+        while True:
+            past = host.pasts.get(job.terms.key)
+            if past is None or past.rows > count_of(job.log):
+                run = RunState(self._run_id, LocalRuntime())
+                past = Past(Scope(run, host.definition, Budget(Limits()), {}), host.classes)
+            known = past.rows
+            rows = await self._store.rows(job.log, known)
+            if past.rows == known:  # Or else another part of the step was reading them too.
+                host.pasts.pop(job.terms.key, None)
+                past.extend(rows)
+                host.pasts[job.terms.key] = past
+                return past
+
+    def _scope(self, past: Past, placement: Placement, recorder: JobRecorder) -> Scope:
+        job, host, before = self._job, self._host, past.scope
+        answers = {question: recorder.decode(json.loads(text)) for question, text in job.answers.items()}
+        run = RunState(self._run_id, placement, host.deps, recorder, answers=answers, turns=before.run.turns)
+        if job.terms.cache or host.always_caches:
+            run.cache = cache = host.step_cache()
+            cache.already_used(past.reused)
+            cache.already_used(entry for body in recorder.trail.steps.values() for entry in read_reuse(body))
+        limits = Limits(**job.terms.limits)
+        scope = Scope(run, replace(host.definition, limits=limits), Budget(limits), before.input)
+        scope.steps, scope.outputs, scope.variables = before.steps, before.outputs, before.variables
+        scope.budget.usage = job.spent
+        return scope

@@ -1,0 +1,167 @@
+"""What clients, the workflow and workers send one another. Histories store these, so fields are only ever added."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from flock.engine.chat import Usage
+from flock.engine.errors import KINDS, FlockError
+from flock.models.redaction import redact
+
+Log = list[Any]
+"""The journal's rows, in which a `stored` row stands for many. The workflow joins logs and never reads one."""
+
+ROOM = 100_000
+"""The characters of a log that travel inline. Temporal warns at 256 KB a payload, and refuses 2 MB."""
+WIDTH = 500
+"""The most activities that one step's fan-outs are cut into. Temporal allows 2,000 at once."""
+
+_MESSAGE_CHARACTERS = 20_000
+_DETAILS = ("addresses", "affects_all", "status", "limit", "cycle")
+
+
+@dataclass
+class Fault:
+    """A `FlockError` on its way to another process."""
+
+    kind: str
+    message: str
+    details: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @staticmethod
+    def of(error: FlockError) -> Fault:
+        kind = next(kind.__name__ for kind in type(error).__mro__ if kind in KINDS.values())
+        details = {name: getattr(error, name) for name in _DETAILS if hasattr(error, name)}
+        message, *notes = (
+            redact(text, ())[:_MESSAGE_CHARACTERS] for text in (str(error), *getattr(error, "__notes__", ())[:10])
+        )
+        return Fault(kind, message, details, notes)
+
+    def error(self) -> FlockError:
+        error = KINDS.get(self.kind, FlockError)(self.message)
+        vars(error).update({name: self.details[name] for name in _DETAILS if name in self.details})
+        error.addresses = tuple(error.addresses)
+        for note in self.notes:
+            error.add_note(note)
+        return error
+
+
+@dataclass
+class Terms:
+    """What holds for every activity of a run."""
+
+    key: str
+    """New with each start, since a run's id may come back with other records."""
+    flock: str
+    start: str
+    queue: str
+    limits: dict[str, Any]
+    cache: bool
+    lost_after: float
+
+
+@dataclass
+class Progress:
+    """A run's whole state: the workflow's argument, its result, and what it continues as new with."""
+
+    terms: Terms
+    queues: dict[str, str]
+    """Each agent's task queue."""
+    log: Log
+    """The input and the finished steps."""
+    step_log: Log
+    """What the step under way has recorded."""
+    next_agent: str
+    steps: int
+    usage: Usage
+    seconds: float
+    recent: list[str] = field(default_factory=list)
+    """The end of the path, for the message at `max_steps`."""
+    answers: dict[str, str] = field(default_factory=dict)
+    status: str = "running"
+    pauses: int = 0
+    questions: list[str] = field(default_factory=list)
+    fault: Fault | None = None
+    """Why it failed, or why an answer was refused."""
+
+
+@dataclass
+class Resume:
+    answers: dict[str, str] = field(default_factory=dict)
+    """JSON text, by question id."""
+    log: Log = field(default_factory=list)
+    """The large values that the answers refer to."""
+    limits: dict[str, Any] | None = None
+
+
+@dataclass
+class Share:
+    """The items from `start` up to `stop` of the fan-out at `address`."""
+
+    address: str
+    start: int
+    stop: int
+    concurrency: int
+
+
+@dataclass
+class Part:
+    """Which part of a step an activity takes. With no shares and no visits, all of it."""
+
+    queue: str
+    shares: list[Share] = field(default_factory=list)
+    """One for each fan-out on the way down."""
+    visits: list[str] = field(default_factory=list)
+    """Nested steps that belong to this queue."""
+    width: int = WIDTH
+    room: int = ROOM
+    inherited: Log = field(default_factory=list)
+    log: Log = field(default_factory=list)
+    waiting: list[str] = field(default_factory=list)
+    """Questions that came up in the parts that it sent elsewhere."""
+    faults: dict[str, Fault] = field(default_factory=dict)
+    """What those parts failed with, to be raised at these addresses."""
+
+
+@dataclass
+class Job:
+    number: int
+    terms: Terms
+    log: Log
+    part: Part
+    answers: dict[str, str]
+    spent: Usage
+    seconds: float | None
+
+
+@dataclass
+class Checkpoint:
+    """What a running activity has recorded since its last one."""
+
+    job: int
+    index: int
+    log: Log
+    usage: Usage
+
+
+@dataclass
+class Report:
+    outcome: Literal["step", "paused", "failed", "interrupted"]
+    """A part that has done its share, or needs others to go on, is `paused` with no questions."""
+    log: Log
+    """Replaces the part's."""
+    usage: Usage
+    run_log: Log | None = None
+    """Replaces the run's, if that had grown too long."""
+    hand_off: list[str] = field(default_factory=list)
+    """The next agent, and the outcome."""
+    questions: list[str] = field(default_factory=list)
+    fault: Fault | None = None
+    faults: dict[str, Fault] = field(default_factory=dict)
+    shares: list[Share] = field(default_factory=list)
+    lanes: int = 0
+    """How many of the shares may run at once."""
+    visits: dict[str, list[str]] = field(default_factory=dict)
+    """Nested steps, by the queue that they need."""

@@ -1,0 +1,136 @@
+"""The runtime inside an activity. It takes its own part of a step, and notes what belongs on other workers.
+
+No agent is ever sent anywhere. A worker finds its part by going through the step from the top, with the
+recorded calls replayed, and leaves the same way that a pause does.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Iterator, Sequence, Set
+from typing import TypeVar
+
+from flock.engine.agent import AnyAgent
+from flock.engine.calls import fan_out
+from flock.engine.draft import Draft
+from flock.engine.errors import FlockError
+from flock.engine.handoff import HandOffRequest
+from flock.engine.pause import Paused
+from flock.engine.results import Step
+from flock.engine.runtime import LocalRuntime
+from flock.engine.scope import Scope
+from flock.journal.history import Trail
+from flock.temporal.messages import Fault, Job, Share
+
+T = TypeVar("T")
+_LOOK_AGAIN_SECONDS = 0.02
+
+
+class Placement(LocalRuntime):
+    def __init__(self, job: Job, queues: Set[str], recorded: Trail) -> None:
+        super().__init__()
+        self.shares: list[Share] = []
+        self.lanes = 0
+        self.visits: dict[str, list[str]] = {}
+        self.faults: dict[str, Fault] = {}
+        self.visited = 0
+        self._part, self._default, self._queues, self._recorded = job.part, job.terms.queue, queues, recorded
+        self._own_visits = set(job.part.visits)
+        self._on_the_way = {
+            outer for a in (*job.part.visits, *(s.address for s in job.part.shares)) for outer in _above(a)
+        }
+        self._waiting = {outer for question in job.part.waiting for outer in _above(question)}
+        self._visiting = self._unspread = 0
+
+    async def step(self, scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> Step:
+        address = scope.next_address
+        if not scope.caller or address in self._recorded.steps or address in self._on_the_way:
+            return await super().step(scope, agent, arrival)
+        if address in self._own_visits:
+            await self._visit(address, super().step(scope, agent, arrival))
+        if self._own_visits and self._own_visits.isdisjoint(_above(address)):
+            await self._leave()
+        if address in self._part.faults:
+            raise self._part.faults[address].error()
+        queue = next(filter(None, (a.task_queue for a in (agent, *_callers(scope)))), self._default)
+        if queue in self._queues:
+            return await super().step(scope, agent, arrival)
+        if address not in self._waiting:
+            self.visits.setdefault(queue, []).append(address)
+        raise Paused([])
+
+    async def spread(
+        self, draft: Draft, address: str, count: int, item: Callable[[int], Awaitable[T]], concurrency: int | None
+    ) -> Sequence[T]:
+        if address in self._part.faults:
+            raise self._part.faults[address].error()
+        if self._own_visits and address in self._on_the_way:
+            indexes = [index for index in range(count) if f"{address}/{index}" in self._on_the_way]
+            return await self._here(indexes, item, concurrency)
+        for share in self._part.shares:
+            if share.address == address:
+                await self._take_share(share, item)
+        if shares := self._cut(draft, address, count, concurrency or count):
+            self.shares, self.lanes = shares, min(len(shares), concurrency or count)
+            raise Paused([])
+        return await self._here(range(count), item, concurrency)
+
+    def _cut(self, draft: Draft, address: str, count: int, concurrency: int) -> list[Share]:
+        """The shares that hold items not yet begun. Users' code above a fan-out must run once, so keeps it here."""
+        agents = (draft.agent, *_callers(draft.scope))
+        if self._unspread or self._own_visits or not all(a.only_delegates and not a.modules for a in agents):
+            return []
+        begun = {outer for record in self._recorded.records for outer in (record.address, *_above(record.address))}
+        fresh = [index for index in range(count) if f"{address}/{index}" not in begun]
+        if not fresh or self._part.width < 2:
+            return []
+        size = math.ceil(count / self._part.width)
+        starts = sorted({index - index % size for index in fresh})
+        each = max(1, concurrency // len(starts))
+        return [Share(address, start, min(start + size, count), each) for start in starts] if len(starts) > 1 else []
+
+    async def _here(
+        self, indexes: Sequence[int], item: Callable[[int], Awaitable[T]], concurrency: int | None
+    ) -> Sequence[T]:
+        self._unspread += (several := len(indexes) > 1)
+        try:
+            return await fan_out(len(indexes), lambda at: item(indexes[at]), concurrency)
+        finally:
+            self._unspread -= several
+
+    async def _take_share(self, share: Share, item: Callable[[int], Awaitable[T]]) -> None:
+        try:
+            await self._here(range(share.start, share.stop), item, share.concurrency)
+        except FlockError as error:
+            self.faults[share.address] = Fault.of(error)
+        raise Paused([])
+
+    async def _visit(self, address: str, step: Awaitable[Step]) -> None:
+        self._visiting, self.visited = self._visiting + 1, self.visited + 1
+        try:
+            await step
+        except FlockError as error:
+            self.faults[address] = Fault.of(error)
+        except Paused as pause:
+            await self._leave(pause, ended=1)
+        await self._leave(ended=1)
+
+    async def _leave(self, pause: Paused | None = None, ended: int = 0) -> None:
+        """Not before the other visits are over, since leaving cancels the tasks of the agent that called them."""
+        self._visiting -= ended
+        await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+        while self._visiting:
+            await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+        raise pause or Paused([])
+
+
+def _above(address: str) -> Iterator[str]:
+    while address := address.rpartition("/")[0]:
+        yield address
+
+
+def _callers(scope: Scope) -> Iterator[AnyAgent]:
+    while scope.caller:
+        yield scope.caller.agent
+        scope = scope.caller.scope

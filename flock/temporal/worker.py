@@ -1,0 +1,135 @@
+"""A process that takes a flock's steps from Temporal's task queues."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Coroutine, Iterable
+from contextlib import AsyncExitStack, suppress
+from datetime import timedelta
+from typing import Any, Protocol, Self, TypeVar
+
+from temporalio import activity, worker
+from temporalio.service import RPCError
+
+from flock.engine.definition import Definition
+from flock.engine.errors import JournalError, WiringError
+from flock.engine.threads import on_own_loop
+from flock.journal.declared import classes_of_flock
+from flock.journal.store import Store
+from flock.temporal.cluster import Temporal
+from flock.temporal.dispatch import ACTIVITY
+from flock.temporal.job import Host, Work
+from flock.temporal.messages import Checkpoint, Job, Report
+from flock.temporal.workflow import FlockWorkflow
+
+T = TypeVar("T")
+_BEAT_SECONDS = 1.0
+
+
+class _Flock(Protocol):
+    deps: Any
+    cache: bool
+    temporal: Any
+
+    def _define(self) -> Definition: ...
+
+    def _open_journal(self) -> Store: ...
+
+
+class Worker:
+    """Works within `async with`, or until `run` is cancelled. Steps under way then move to another worker.
+
+    `queues` are by default the flock's own. `concurrency` is the most steps that it takes at once from each.
+    """
+
+    def __init__(
+        self,
+        flock: _Flock,
+        temporal: str | Temporal | None = None,
+        *,
+        queues: Iterable[str] = (),
+        concurrency: int = 100,
+    ) -> None:
+        if not (temporal := temporal or flock.temporal):
+            raise WiringError('A worker needs a server: Worker(flock, "host:port"), or Flock(temporal=...).')
+        if concurrency < 1:
+            raise WiringError(f"concurrency is at least 1, not {concurrency}.")
+        self._cluster, self._concurrency, definition = Temporal.of(temporal), concurrency, flock._define()
+        self.queues = list(dict.fromkeys([queues] if isinstance(queues, str) else queues))
+        self.queues = self.queues or [self._cluster.queue or definition.name]
+        self._host = Host(
+            definition,
+            classes_of_flock(definition),
+            flock.deps,
+            lambda: flock._open_journal().step_cache(definition),
+            flock.cache,
+            set(self.queues),
+            self._cluster.store,
+        )
+
+    async def run(self) -> None:
+        async with self:
+            await asyncio.shield(self._polling)
+
+    async def __aenter__(self) -> Self:
+        await self._cluster.connect()
+        # Agents run on the caller's loop, with its deps. Heartbeats come from another, which no agent can block.
+        self._agents_loop = asyncio.get_running_loop()
+        self._stopping = asyncio.Event()
+        self._polling = asyncio.ensure_future(on_own_loop(self._poll))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._stopping.set()
+        await self._polling
+
+    async def _poll(self) -> None:
+        client, beat = await self._cluster.connect(), timedelta(seconds=_BEAT_SECONDS)
+        async with AsyncExitStack() as stack:
+            for queue in self.queues:
+                polling = worker.Worker(
+                    client,
+                    task_queue=queue,
+                    workflows=[FlockWorkflow],
+                    activities=[self._take],
+                    max_concurrent_activities=self._concurrency,
+                    max_heartbeat_throttle_interval=beat,
+                    sticky_queue_schedule_to_start_timeout=2 * beat,
+                )
+                await stack.enter_async_context(polling)
+            await self._with_agents(self._stopping.wait())
+
+    @activity.defn(name=ACTIVITY)
+    async def _take(self, job: Job) -> Report:
+        info = activity.info()
+        assert info.workflow_id
+        handle = activity.client().get_workflow_handle(info.workflow_id, run_id=info.workflow_run_id)
+
+        async def send(checkpoint: Checkpoint) -> None:
+            try:
+                await handle.signal(FlockWorkflow.checkpoint, checkpoint)
+            except RPCError as error:
+                raise JournalError(f"Temporal could not note that a tool starts, so it did not: {error}") from None
+
+        work = Work(self._host, info.workflow_id, job, send)
+        reporting = self._with_agents(work.report())
+        while not reporting.done():
+            try:
+                await self._beat_until(reporting, work)
+            except asyncio.CancelledError:
+                self._agents_loop.call_soon_threadsafe(work.interrupt)
+        return reporting.result()
+
+    async def _beat_until(self, reporting: asyncio.Future[Report], work: Work) -> None:
+        latest: list[Checkpoint] = []
+        asked: asyncio.Future[Checkpoint] | None = None
+        while not (await asyncio.wait([reporting], timeout=_BEAT_SECONDS))[0]:
+            if work.recorder and (asked is None or asked.done()):
+                asked = self._with_agents(work.recorder.checkpoint())
+            if asked and (await asyncio.wait([asked], timeout=_BEAT_SECONDS / 4))[0]:
+                with suppress(JournalError):  # The report meets the store's failure too.
+                    latest = [asked.result()]
+            activity.heartbeat(*latest)
+
+    def _with_agents(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._agents_loop))

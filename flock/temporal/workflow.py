@@ -1,0 +1,128 @@
+"""The workflow: the scheduler loop, with each step handed to workers.
+
+It runs none of the flock's code and reads none of its values, so editing a flock never breaks a history.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from dataclasses import asdict
+from types import SimpleNamespace
+from typing import Any
+
+from temporalio import workflow
+from temporalio.exceptions import ApplicationError
+
+from flock.engine.definition import Definition
+from flock.engine.errors import FlockError, shorten
+from flock.engine.handoff import HandOffRequest
+from flock.engine.limits import Budget, Limits
+from flock.engine.results import Step
+from flock.engine.scheduler import advance
+from flock.engine.scope import RunState, Scope
+from flock.models import resolve_model
+from flock.temporal.dispatch import Dispatcher
+from flock.temporal.messages import Checkpoint, Fault, Part, Progress, Resume
+
+_RECENT_STEPS = 100
+
+
+@workflow.defn(name="FlockRun", sandboxed=False)
+class FlockWorkflow:
+    @workflow.init
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._dispatcher = Dispatcher(progress)
+
+    @workflow.run
+    async def run(self, progress: Progress) -> Progress:
+        try:
+            while progress.status == "running":
+                try:
+                    progress.status = await advance(self._scope(), progress.next_agent)
+                except _Asked:
+                    progress.status, progress.pauses = "paused", progress.pauses + 1
+                    workflow.upsert_memo({"pauses": progress.pauses})  # Clients see this without a worker.
+                    await workflow.wait_condition(lambda: progress.status == "running")
+        except FlockError as error:
+            progress.status, progress.fault = "failed", Fault.of(error)
+            raise ApplicationError(str(error), progress, type=progress.fault.kind, non_retryable=True) from None
+        except asyncio.CancelledError:
+            progress.status = "failed"
+            raise
+        return progress
+
+    async def step(self, scope: Scope, agent: Any, arrival: HandOffRequest) -> Step:
+        """This makes the workflow the loop's runtime."""
+        progress = self._progress
+        part = Part(progress.queues[agent.name], log=progress.step_log)
+        try:
+            report = await self._dispatcher.take_step(part)
+        finally:
+            progress.step_log = part.log
+        if report is None:
+            workflow.continue_as_new(progress)
+        progress.answers = {}
+        if report.outcome == "failed" and report.fault:
+            raise report.fault.error()
+        if report.outcome == "paused":
+            progress.questions, progress.fault = report.questions, report.fault
+            raise _Asked
+        progress.log, progress.step_log = progress.log + part.log, []
+        progress.steps, progress.recent = progress.steps + 1, [*progress.recent[-_RECENT_STEPS:], agent.name]
+        progress.next_agent, outcome = report.hand_off
+        return _outline(agent.name, HandOffRequest(progress.next_agent, outcome=outcome))  # type: ignore[arg-type]
+
+    def _scope(self) -> Scope:
+        """The loop needs only the agents' names, and the path so far."""
+        progress, limits = self._progress, Limits(**self._progress.terms.limits)
+        agents: Any = {name: SimpleNamespace(name=name) for name in progress.queues}
+        definition = Definition(progress.terms.flock, agents, None, limits, {}, resolve_model)
+        scope = Scope(RunState(workflow.info().workflow_id, self), definition, Budget(limits), {})  # type: ignore[arg-type]
+        scope.steps += [_outline("", HandOffRequest())] * (progress.steps - len(progress.recent))
+        scope.steps += [_outline(name, HandOffRequest()) for name in progress.recent]
+        return scope
+
+    @workflow.update
+    def resume(self, resume: Resume) -> int:
+        """Gives the number of pauses so far. An answer that does not fit its type leads straight to the next."""
+        progress = self._progress
+        progress.status, progress.questions, progress.fault = "running", [], None
+        progress.answers, progress.step_log = resume.answers, progress.step_log + resume.log
+        progress.terms.limits = resume.limits or progress.terms.limits
+        return progress.pauses
+
+    @resume.validator
+    def _check_resume(self, resume: Resume) -> None:
+        run = f"Run {workflow.info().workflow_id}"
+        if self._progress.status != "paused":
+            raise ValueError(f"{run} is {self._progress.status}, so there is nothing to answer.")
+        for question, answer in resume.answers.items():
+            if question not in self._progress.questions:
+                asked = shorten(", ".join(self._progress.questions))
+                raise ValueError(f"{run} has no open question {question!r}. It has: {asked}")
+            json.loads(answer)
+        Limits(**resume.limits or {})
+
+    @workflow.signal
+    def checkpoint(self, checkpoint: Checkpoint) -> None:
+        self._dispatcher.keep(checkpoint)
+
+    @workflow.query
+    def status(self) -> dict[str, Any]:
+        progress = self._progress
+        counts = {"steps": progress.steps, "usage": asdict(progress.usage)}
+        return {"status": progress.status, "agent": progress.next_agent, "questions": progress.questions, **counts}
+
+    @workflow.query
+    def progress(self) -> Progress:
+        return self._progress
+
+
+class _Asked(Exception):
+    """The step waits for a person."""
+
+
+def _outline(agent: str, hand_off: HandOffRequest) -> Step:
+    return Step("", agent, {}, {}, (), hand_off)
