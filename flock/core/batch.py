@@ -53,7 +53,8 @@ class Batch(Stream[Outcome]):
     def __init__(self, outcomes: AsyncGenerator[Outcome], inputs: Iterable[Any]) -> None:
         super().__init__(outcomes)
         self._frame = inputs if is_frame(inputs) else None
-        self._keeps = isinstance(inputs, Sequence) or self._frame is not None
+        self._total = _count(inputs)
+        self._keeps = self._total is not None
         self._dropped = 0
         self._kept: list[Outcome] = []
         self._was_read = False
@@ -113,10 +114,15 @@ class Batch(Stream[Outcome]):
             raise InputError(
                 f"{self._dropped:,} outcome(s) were read before and not kept. Give the batch its inputs as a list."
             )
-        return frame_of(self._all, self._frame)
+        return frame_of(self._all_there_are, self._frame)
 
     def _repr_html_(self) -> str | None:
-        return None if self._dropped else draw_batch(self._all())
+        return None if self._dropped else draw_batch(self._all_there_are())
+
+    def _all_there_are(self) -> list[Outcome]:
+        if len(outcomes := self._all()) < (self._total or 0):
+            warnings.warn(f"The batch was stopped after {len(outcomes):,} of {self._total:,} rows.", stacklevel=4)
+        return outcomes
 
     def _all(self) -> list[Outcome]:
         self._keeps = True
@@ -127,6 +133,10 @@ class Batch(Stream[Outcome]):
             self._stopped = error
             raise
         return self._kept
+
+
+def _count(rows: Iterable[Any]) -> int | None:
+    return len(rows) if isinstance(rows, Sequence) or is_frame(rows) else None
 
 
 async def run_rows(
@@ -160,9 +170,8 @@ async def run_rows(
             return outcome
 
     window: deque[asyncio.Task[Outcome | None]] = deque()
-    total = len(rows) if isinstance(rows, Sequence) or is_frame(rows) else None
     unread, unreadable = enumerate(rows_of(rows) if is_frame(rows) else rows), None
-    with batch_progress(budget, total) as count_row:
+    with batch_progress(budget, _count(rows)) as count_row:
         try:
             while True:
                 try:

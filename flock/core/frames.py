@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeGuard
 
@@ -55,8 +54,6 @@ def frame_of(read: Callable[[], Sequence[Outcome]], given: Any) -> pandas.DataFr
     if given is None:
         inputs = pandas.DataFrame([row if isinstance(row := as_dict(o.input), dict) else {} for o in outcomes])
     else:
-        if len(outcomes) < len(given):
-            warnings.warn(f"The batch was stopped after {len(outcomes):,} of {len(given):,} rows.", stacklevel=3)
         inputs = given.iloc[: len(outcomes)].reset_index(drop=True)
     outputs = pandas.DataFrame([{} if o.result is None else outputs_of(o.result) for o in outcomes])
     facts = pandas.DataFrame(map(_facts, outcomes), columns=list(_ABOUT_THE_RUN))

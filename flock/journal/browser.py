@@ -18,7 +18,7 @@ from flock.journal.journal import Journal, RunSummary
 from flock.journal.outline import Outline
 from flock.journal.sessions import turns_until
 
-_OUTLINES_KEPT = 4
+_OUTLINES_KEPT, _SUMMARIES_KEPT = 4, 1000
 _MOST_NAMES = 200
 
 # ?1 is the text as a LIKE pattern, and ?2 the same as JSON spells it. A large value is a blob, which others may hold.
@@ -50,6 +50,7 @@ class Browser(Journal):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__(path)
         self._outline_at = lru_cache(_OUTLINES_KEPT)(self._read_outline)
+        self._summary_at = lru_cache(_SUMMARIES_KEPT)(super()._summarise)
 
     def search(
         self, text: str = "", status: Status | None = None, *, before: int | None = None, limit: int = 50, **exact: str
@@ -98,6 +99,10 @@ class Browser(Journal):
         """The conversation that the run went on with."""
         row = outline.row
         return turns_until(self._database, row.session, row.last_turn or 0) if row.session else []
+
+    def _summarise(self, row: RunRow) -> RunSummary:
+        """While nobody works on a run, its row says whether it has changed."""
+        return super()._summarise(row) if row.status == "running" else self._summary_at(row)
 
     def _read_outline(self, run_id: str, _version: str) -> Outline:
         history = History(self._database, run_id)

@@ -27,7 +27,7 @@ _templates = environment.overlay(loader=ChoiceLoader([PackageLoader(__package__,
 
 
 class Filters(BaseModel):
-    q: str = Field("", max_length=1000)
+    q: str = Field("", max_length=1000, pattern=r"^[^\x00]*$")
     status: Status | None = None
     flock: str = ""
     batch: str = ""

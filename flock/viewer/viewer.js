@@ -7,9 +7,8 @@ const page = runs.length > 1 ? "compare" : runs.length ? "run" : "runs";
 const opened = new Set(), ticked = new Set(), served = new Map();
 
 // The token arrives after the #, which a browser sends to no server.
-const given = new URLSearchParams(location.hash.slice(1)).get("token");
-if (given) {
-  localStorage.token = given;
+if (location.hash.startsWith("#token=")) {
+  localStorage.token = location.hash.slice("#token=".length).replace(/%[0-7][0-9a-f]/gi, decodeURIComponent);
   history.replaceState(null, "", location.pathname + location.search);
 }
 

@@ -11,7 +11,7 @@ from flock.cli.loading import load_flock
 from flock.cli.options import DEFAULT_JOURNAL
 from flock.cli.output import reserve_output, tell
 from flock.cli.recorded import refusing
-from flock.engine.errors import InputError
+from flock.tools.mcp.extra import needing_the_extra
 
 
 @click.command("view")
@@ -36,12 +36,9 @@ def command(
     no_browser: bool,
 ) -> None:
     """Browse the journal. With the flock's file, also answer, resume and fork its runs."""
-    try:
+    with needing_the_extra():
         from flock.serve.listening import listen
         from flock.viewer.app import PUBLIC, create_app
-    except ImportError as error:
-        fix = 'In a checkout of Flock, run: pip install ".[serve]"'
-        raise InputError(f"The viewer needs the `serve` extra ({error}). {fix}") from None
     output, flock = reserve_output(), load_flock(spec) if spec else None
     path = journal or (flock and flock.journal) or os.environ.get("FLOCK_JOURNAL") or DEFAULT_JOURNAL
     token = os.environ.get("FLOCK_TOKEN", "").strip() or None

@@ -168,7 +168,7 @@ def _ending(agent: Key, outcome: str) -> Key:
 
 def _role(agent: AnyAgent) -> str:
     role = next((role for kind, role in _KINDS.items() if isinstance(agent, kind)), None)
-    role = role or ("model" if agent.model_backed else "Python")
+    role = role or ("Python" if not agent.model_backed else "model" if agent.output_signature else "routes only")
     return f"{role} + tools" if agent.tools else role
 
 

@@ -90,11 +90,12 @@ def _distances(start: Box, onward: dict[Box, list[Box]]) -> dict[Box, int]:
 
 
 def _chain(line: Line) -> list[Box]:
-    """The boxes along a line. Between two nodes of one column, it turns in the next."""
+    """The boxes along a line. Between two nodes of one column, it turns after the next, and comes back."""
     first, last = line.source.column, line.target.column
     step = -1 if last < first else 1
     line.label.column = first + step
     lanes = [Box(column=column) for column in range(first + 2 * step, last, step)]
+    lanes = [Box(column=first + 1)] if first == last else lanes
     chain = [line.source, line.label, *lanes, line.target]
     for one, other in pairwise(chain):
         one.neighbours.append(other)
@@ -110,7 +111,7 @@ def _spread(columns: list[list[Box]]) -> int:
             box.x = left + width / 2
             box.width = width if not box.height else box.width
         left += width + _COLUMN_GAP
-    return round(left - _COLUMN_GAP + _MARGIN)
+    return round(left if columns[-1][0].column % 2 else left - _COLUMN_GAP + _MARGIN)
 
 
 def _stack(columns: list[list[Box]]) -> int:
@@ -121,8 +122,9 @@ def _stack(columns: list[list[Box]]) -> int:
             wishes = {box: _wish(box, side) for box in column}
             column.sort(key=wishes.__getitem__)
             _pack(column, wishes)
-    for column in columns[-2::-2]:  # Lines then fan out early, and arrive straight.
-        _pack(column, {box: _wish(box, 1) for box in column})
+    for column in columns:  # Lines then fan out early, and arrive straight.
+        if column[0].column % 2:
+            _pack(column, {box: _wish(box, 1) for box in column})
     boxes = [box for column in columns for box in column]
     top = min(box.y - box.height / 2 - box.above for box in boxes) - _MARGIN
     for box in boxes:
@@ -171,17 +173,15 @@ def _trace(line: Line, chain: list[Box], ports: dict[tuple[Box, Box], float]) ->
     end_x, end_y = target.x - arrives * target.width / 2, ports[target, chain[-2]]
     path = f"M{x:.0f} {y:.0f}"
     for box in chain[1:-1]:
-        path += _curve(x, y, box.x - leaves * box.width / 2, box.y)
-        x, y = box.x + leaves * box.width / 2, box.y
+        heading = leaves if box is label else arrives
+        turn = x + _COLUMN_GAP if heading != leaves else None
+        path += _curve(x, y, box.x - heading * box.width / 2, box.y, turn)
+        x, y = box.x + heading * box.width / 2, box.y
         path += f"H{x:.0f}"
-    if leaves == arrives:
-        line.path = path + _curve(x, y, end_x - arrives * _ARROW, end_y)
-    else:
-        bend = x + _COLUMN_GAP
-        line.path = path + f"C{bend:.0f} {y:.0f} {bend:.0f} {end_y:.0f} {x:.0f} {end_y:.0f}H{end_x + _ARROW:.0f}"
+    line.path = path + _curve(x, y, end_x - arrives * _ARROW, end_y)
     line.arrow = f"M{end_x:.0f} {end_y:.0f}l{-arrives * (_ARROW + 1)} -4v8z"
 
 
-def _curve(x: float, y: float, to_x: float, to_y: float) -> str:
-    middle = (x + to_x) / 2
+def _curve(x: float, y: float, to_x: float, to_y: float, turn: float | None = None) -> str:
+    middle = turn or (x + to_x) / 2
     return f"C{middle:.0f} {y:.0f} {middle:.0f} {to_y:.0f} {to_x:.0f} {to_y:.0f}"

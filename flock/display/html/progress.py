@@ -108,8 +108,11 @@ def following_run(scope: Scope) -> Iterator[None]:
     progress, run = Progress(scope.budget, "step"), scope.run
     run.listeners = (*run.listeners, progress.hear)
     in_memory = isinstance(run.recorder, Recorder) and run.recorder._database.path is None
-    kept = f"The journal has the finished work. Go on with flock.resume({run.id!r})."
-    with progress.showing(kept if run.recorder and not in_memory else _NOT_KEPT):
+    if run.recorder and not in_memory:
+        advice = f"The journal has the finished work. Go on with flock.resume({run.id!r})."
+    else:
+        advice = f"{_NOT_KEPT} Running it again reuses the steps in the cache." if run.cache else _NOT_KEPT
+    with progress.showing(advice):
         yield
 
 

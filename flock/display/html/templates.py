@@ -44,7 +44,8 @@ environment.filters |= {
     "in_order": lambda effects: sorted(effects, key=position),
 }
 environment.tests |= {"gap": lambda row: isinstance(row, Gap), "unfinished": is_unfinished, "copied": is_copied}
-environment.globals |= {"MAX_AGENTS": MAX_AGENTS, "MAX_EDGES": MAX_EDGES}
+# Without PLAIN, a notebook typesets the text between two dollar signs as mathematics.
+environment.globals |= {"PLAIN": "mathjax_ignore tex2jax_ignore", "MAX_AGENTS": MAX_AGENTS, "MAX_EDGES": MAX_EDGES}
 
 
 @cache

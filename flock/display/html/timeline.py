@@ -33,7 +33,7 @@ class Timeline:
     """The run's own steps lie end to end, so the wait of a pause or before a fork takes no room."""
 
     def __init__(self, run: Run, head: int, tail: int, most: int | None = None) -> None:
-        """A list of steps shows its first `head` and last `tail`. After `most` rows in all, it shows one of each."""
+        """A list of steps shows its first `head` and last `tail`. All lists together show `most` at most."""
         self.run, self._head, self._tail, self._left = run, head, tail, most
         *starts, self.seconds = accumulate((step.seconds for step in run.steps), initial=0.0)
         self._tops = {step.address: (step, start) for step, start in zip(run.steps, starts, strict=True)}

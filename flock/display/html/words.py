@@ -15,21 +15,27 @@ _ONE_LINE = 80
 
 def clip(value: Any, most: int) -> str:
     """On one line."""
-    text = " ".join(harmless(value[: most * 4] if isinstance(value, str) else value)[: most * 4].split())
+    text = " ".join(harmless(value[: most * 4] if isinstance(value, str | list) else value)[: most * 4].split())
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
-def spelled(value: Any, most: int) -> tuple[str, int]:
-    """Text as it is and other values as JSON, and how many characters were cut off."""
+def spelled(value: Any, most: int) -> tuple[str, str]:
+    """Text as it is and other values as JSON, and a note if it was cut."""
     if isinstance(value, bytes):
-        return f"{len(value):,} bytes", 0
+        return f"{len(value):,} bytes", ""
     if isinstance(value, str):
-        return harmless(value[:most]), max(len(value) - most, 0)
+        return harmless(value[:most]), _cut(len(value), most)
+    if isinstance(value, list | tuple) and len(value) > most:
+        return harmless(value[:most])[:most], f"Cut here. It has {count(len(value), 'item')}."
     text = harmless(value)
     if _ONE_LINE < len(text) < most:
         with suppress(ValueError, RecursionError):
             text = json.dumps(json.loads(text), indent=2, ensure_ascii=False)
-    return text[:most], max(len(text) - most, 0)
+    return text[:most], _cut(len(text), most)
+
+
+def _cut(length: int, most: int) -> str:
+    return f"{count(length - most, 'more character')} not shown." if length > most else ""
 
 
 def gist(values: Mapping[str, Any]) -> str:

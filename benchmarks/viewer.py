@@ -1,0 +1,69 @@
+"""How long the viewer's pages take in Chromium, with 10,000 runs and with 10,000 steps in one.
+
+python benchmarks/viewer.py [SIZE]
+"""
+
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+from playwright.sync_api import sync_playwright
+
+from flock import Flock, FlockAgent, Limits
+from flock.agents import MapAgent
+from flock.routers import DefaultRouter
+from flock.testing import ScriptedModel
+
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+size = int(sys.argv[1]) if sys.argv[1:] else 10_000
+
+
+def fill(journal):
+    model = ScriptedModel(lambda request: {"text": "A reply of ordinary length. " * 8})
+    flock = Flock(model=model, journal=journal, limits=Limits(max_steps=None))
+    writer = FlockAgent("writer", description="Write about the topic.", input="topic", output="text")
+    for _ in flock.run_batch(writer, ({"topic": f"topic {n}."} for n in range(size))):
+        pass
+
+    def again(context, _):
+        return "looper" if len(context.history) < size - 1 else None
+
+    looper = FlockAgent("looper", input="topic", output="text", router=DefaultRouter(hand_off=again))
+    flock.run(looper, {"topic": "bees"}, run_id="long")
+    flock.run(MapAgent("each", agent=writer), {"items": list(range(size))}, run_id="wide")
+
+
+def timed(name, act, shown):
+    """From the navigation or the click until the content is on the page: the first time, and the median of five."""
+    times = []
+    for round in range(6):
+        started = time.perf_counter()
+        act(round)
+        page.wait_for_function("selector => document.querySelector(selector)", arg=shown.format(round))
+        times.append(1000 * (time.perf_counter() - started))
+    print(f"{name:<34}{times[0]:>8.0f} ms at first{statistics.median(times[1:]):>8.0f} ms later")
+
+
+with tempfile.TemporaryDirectory() as folder:
+    fill(journal := f"{folder}/journal.db")
+    view = [sys.executable, "-m", "flock", "view", "--journal", journal, "--port", "0", "--no-browser"]
+    with subprocess.Popen(view, stdout=subprocess.PIPE, text=True) as viewer, sync_playwright() as playwright:
+        try:
+            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
+            page, url = browser.new_page(bypass_csp=True), viewer.stdout.readline().strip()
+            for name, query, shown in [
+                ("The newest runs", "", ".runs"),
+                ("The oldest runs", "before=51", ".runs"),
+                ("A search that reads everything", "q=topic 7.", ".runs"),
+                (f"A fan-out of {size:,}", "run=wide", ".fl-step"),
+                (f"A run of {size:,} steps", "run=long", ".fl-step"),
+            ]:
+                timed(name, lambda _, query=query: page.goto(f"{url}?{query}"), shown)
+            click = "n => document.querySelector(`[data-step='${n}'] > summary`).click()"
+            timed("Opening one of its steps", lambda n: page.evaluate(click, n), "[data-step='{}'] .fl-detail")
+            timed("Both side by side", lambda _: page.goto(f"{url}?run=long&run=wide"), ".fl-step")
+        finally:
+            viewer.terminate()
