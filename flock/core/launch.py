@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
@@ -18,6 +18,8 @@ from flock.engine.results import Question, Result
 from flock.engine.runtime import LocalRuntime
 from flock.engine.scheduler import drive
 from flock.engine.scope import RunState, Scope
+from flock.models.redaction import redact
+from flock.traces import attach_tracer
 
 if TYPE_CHECKING:
     from flock.journal.recorder import Recorder
@@ -48,7 +50,8 @@ class Launch:
         scope = self._scope(new_id() if run_id is None else as_id(run_id))
         if self.journal:
             self._record(scope, self.journal.begin(scope, self.start.name, batch_id, turn))
-        return await self._drive(scope, self.definition.limits.max_time, is_new=True)
+        attach_tracer(scope.run, redact, turn[0] if turn else None)
+        return await self._traced(scope, self.definition.limits.max_time, is_new=True)
 
     async def resume(self, run_id: str) -> Result:
         assert self.journal
@@ -56,7 +59,12 @@ class Launch:
         self._record(scope, recorder := self.journal.reopen(scope))
         scope.budget.usage = recorder.usage
         max_time = self.definition.limits.max_time
-        return await self._drive(scope, None if max_time is None else max_time - recorder.seconds, is_new=False)
+        attach_tracer(scope.run, redact, None if scope.run.turns is None else _session_of(self.journal, run_id))
+        return await self._traced(scope, None if max_time is None else max_time - recorder.seconds, is_new=False)
+
+    def _traced(self, scope: Scope, seconds: float | None, is_new: bool) -> Awaitable[Result]:
+        work, tracer = self._drive(scope, seconds, is_new), scope.run.tracer
+        return tracer.run(scope, work, resumed=not is_new) if tracer else work
 
     async def _drive(self, scope: Scope, seconds: float | None, is_new: bool) -> Result:
         with live_progress(scope):
@@ -80,6 +88,12 @@ class Launch:
         if self.cache:
             run.cache = self.cache.step_cache(self.definition)
         return Scope(run, self.definition, Budget(self.definition.limits, "run", self.batch), self.input)
+
+
+def _session_of(journal: Store, run_id: str) -> str | None:
+    from flock.journal.history import find_run
+
+    return find_run(journal._database, run_id).session
 
 
 def new_id() -> str:

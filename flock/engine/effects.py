@@ -19,12 +19,13 @@ T = TypeVar("T")
 
 async def perform(draft: Draft, effect: Effect, act: Callable[[], Awaitable[Any]]) -> Effect:
     """`effect` with its result: the recorded one on a resume, and otherwise that of `act`."""
-    recorder = draft.scope.run.recorder
+    run = draft.scope.run
+    recorder = run.recorder
     if recorder and (recorded := recorder.find_effect(effect)):
         draft.effects.append(recorded)
         return recorded
     effect.started = time.time()
-    effect.result = await act()
+    effect.result = await (run.tracer.effect(draft, effect, act()) if run.tracer else act())
     effect.seconds = time.time() - effect.started
     if recorder:
         recorder.add_effect(effect)

@@ -37,7 +37,8 @@ class LocalRuntime:
             run.emit(StepStarted(run.id, scope.next_address, agent.name))
         if run.recorder and (recorded := run.recorder.find_step(scope, agent)):
             return recorded
-        step = await take_step(scope, agent, arrival)
+        work = take_step(scope, agent, arrival)
+        step = await (run.tracer.step(scope, agent, work) if run.tracer else work)
         step.started, step.seconds = started, time.time() - started
         if run.recorder:
             run.recorder.add_step(scope, step)

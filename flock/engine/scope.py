@@ -14,7 +14,7 @@ from flock.engine.events import Event, Listener
 from flock.engine.field import MISSING
 from flock.engine.handoff import HandOffRequest
 from flock.engine.limits import Budget
-from flock.engine.results import Effect, Failure, Question, Reusable, Run, Status, Step
+from flock.engine.results import Effect, Failure, Question, Result, Reusable, Run, Status, Step
 from flock.engine.variables import Variables
 
 if TYPE_CHECKING:
@@ -75,6 +75,16 @@ class StepCache(Protocol):
         """An earlier value for the same identity, or else the computed one, which is then kept."""
 
 
+class Tracer(Protocol):
+    """Each method does the work that it is given inside a span. Replayed work never comes here."""
+
+    async def run(self, scope: Scope, work: Awaitable[Result], resumed: bool) -> Result: ...
+
+    async def step(self, scope: Scope, agent: AnyAgent, work: Awaitable[Step]) -> Step: ...
+
+    async def effect(self, draft: Draft, effect: Effect, work: Awaitable[T]) -> T: ...
+
+
 @dataclass(slots=True)
 class RunState:
     """What all the scopes of one run share."""
@@ -92,6 +102,7 @@ class RunState:
     """The session's earlier turns; None outside a session."""
     identities: dict[Any, Any] = field(default_factory=dict)
     """Each agent's description for the cache, worked out once a run."""
+    tracer: Tracer | None = None
 
     def emit(self, event: Event) -> None:
         for listener in self.listeners:
