@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from datetime import date, datetime
 from typing import Any, Literal
 
@@ -50,12 +51,16 @@ def _can_ask() -> bool:
     return sys.stdin is not None and sys.stdin.isatty()
 
 
-def ask_until_done(target: Target, result: Result) -> Result:
+def ask_until_done(
+    target: Target, result: Result, showing: Callable[[], AbstractContextManager[None]] = nullcontext
+) -> Result:
     """Prompt and go on for as long as the run pauses. At the end of input it stays paused."""
     while result.run.pending and _can_ask():
         question = result.run.pending[0]
         try:
-            result = target.flock.resume(result.run.id, {question.id: _prompt(question)})
+            answer = _prompt(question)
+            with showing():
+                result = target.flock.resume(result.run.id, {question.id: answer})
         except EOFError:
             tell("")
             break

@@ -1,8 +1,10 @@
-"""Sees one run through: its questions, its row and the exit status."""
+"""Sees one run through: its live tree, its questions, its row and the exit status."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -14,6 +16,7 @@ from flock.cli.output import reserve_output
 from flock.cli.questions import ask_until_done, explain_pause
 from flock.cli.results import Layout, row_writer
 from flock.core.batch import Outcome
+from flock.display.terminal import LiveRun
 from flock.engine.errors import FlockError
 from flock.engine.results import Result
 
@@ -27,11 +30,17 @@ def see_through(
     out: Path | None = None,
 ) -> NoReturn:
     """`run_id`, if it is known beforehand, lets Ctrl-C say how to continue."""
-    with row_writer(layout or Layout(), out) as write:
+    with ExitStack() as stack:
+        write, live = stack.enter_context(row_writer(layout or Layout(), out)), LiveRun(sys.stderr)
+        stack.callback(live.print_totals)
         try:
-            result = work()
-            run_id = result.run.id
-            result = ask_until_done(target, result)
+            try:
+                with live.showing():
+                    result = work()
+                run_id = result.run.id
+                result = ask_until_done(target, result, live.showing)
+            finally:
+                live.print_tree()
         except KeyboardInterrupt as interrupt:
             _note_how_to_continue(interrupt, target, run_id)
             raise

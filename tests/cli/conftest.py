@@ -7,8 +7,10 @@ import select
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
+import pyte
 import pytest
 from click.testing import CliRunner
 from support.servers import KEY, OpenAIServer
@@ -22,12 +24,26 @@ IMPORTS = "from flock import *\nfrom flock.agents import *\nfrom flock.routers i
 class Terminal:
     def __init__(self, arguments):
         self._screen, child = pty.openpty()
-        environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
+        environment = os.environ | {"TERM": "xterm", "COLUMNS": "120", "LINES": "20"}
         self.process = subprocess.Popen(
             [*COMMAND, *arguments], stdin=child, stdout=child, stderr=child, env=environment
         )
         os.close(child)
         self.shown = b""
+        self._emulator = pyte.HistoryScreen(120, 20, history=10_000)
+        self._feed = pyte.ByteStream(self._emulator).feed
+
+    @property
+    def lines(self):
+        """What a person would see, scrolling back too."""
+        earlier = ["".join(row[column].data for column in range(120)) for row in self._emulator.history.top]
+        return [line.rstrip() for line in (*earlier, *self._emulator.display) if line.strip()]
+
+    def wait_for(self, *texts):
+        deadline = time.monotonic() + 15
+        while not all(text in "\n".join(self.lines) for text in texts):
+            assert self._read() and time.monotonic() < deadline, "\n".join(self.lines)
+        return self.lines
 
     def _read(self):
         assert select.select([self._screen], [], [], 60)[0], self.shown
@@ -36,6 +52,7 @@ class Terminal:
         except OSError:  # Linux's way of saying that the child has gone.
             more = b""
         self.shown += more
+        self._feed(more)
         return more
 
     def answer(self, prompt, keys):

@@ -1,0 +1,1 @@
+"""The files that `flockctl new` writes."""

@@ -1,0 +1,36 @@
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import pytest
+from packaging.requirements import Requirement
+
+
+def test_the_starter_passes_its_tests_and_its_check_and_runs(flockctl, server, monkeypatch):
+    assert flockctl("new", "help-desk").exit_code == 0
+    monkeypatch.chdir("help-desk")
+    tested = subprocess.run([sys.executable, "-m", "pytest", "-q"], capture_output=True, text=True)
+    assert tested.returncode == 0 and "3 passed" in tested.stdout, tested.stdout
+    (report,) = flockctl("check", "app.py").rows
+    assert report["ok"] and not report["warnings"]
+    server.reply = lambda text: {"urgent": True}
+    assert flockctl("run", "app.py", "--set", "message=Fire").rows[0]["path"] == ["triage", "escalate"]
+    source = Requirement(Path("requirements.txt").read_text().splitlines()[0]).url
+    assert Path(unquote(urlsplit(source).path), "pyproject.toml").is_file()
+    assert ".flock/" in Path(".gitignore").read_text()
+
+
+@pytest.mark.parametrize("name", ['a "b" $name\\', "größe 🐑"])
+def test_any_folder_name_gives_working_code(flockctl, name):
+    assert flockctl("new", f"projects/{name}").exit_code == 0
+    assert runpy.run_path(f"projects/{name}/app.py")["flock"].name == name
+
+
+def test_nothing_is_overwritten(flockctl):
+    Path("README.md").write_text("mine")
+    refused = flockctl("new", ".")
+    assert refused.exit_code == 2 and "README.md" in refused.stderr
+    assert flockctl("new", "README.md").exit_code == 2
+    assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("README.md", "mine")]
