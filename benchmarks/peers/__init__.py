@@ -1,0 +1,1 @@
+"""Flock beside other agent frameworks. See README.md."""

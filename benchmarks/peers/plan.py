@@ -1,0 +1,66 @@
+"""What is measured: the cases, and the rows that take part in each."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Case:
+    workload: str
+    size: int
+    title: str
+    unit: str
+    """Of the CPU column; it is per step or call if it names one."""
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    adapter: str
+    """Also the name of its virtual environment."""
+    workloads: str
+    options: dict = field(default_factory=dict)
+
+
+CASES = {
+    "w1": Case("w1", 1, "Import, build two agents, get the first typed reply", "s"),
+    "w2": Case("w2", 10_000, "{size:,} hand-offs between two Python functions", "µs a step"),
+    "w3": Case("w3", 200, "{size:,} durable steps of 1 KB", "µs a step"),
+    "w3_long": Case("w3", 2_000, "{size:,} durable steps of 1 KB", "µs a step"),
+    "w4": Case("w4", 300, "{size:,} typed calls, one after another", "ms a call"),
+    "w5": Case("w5", 1_000, "{size:,} concurrent chains of three 200 ms calls", "s"),
+}
+
+_AIOHTTP = {"aiohttp": True}
+ROWS = {
+    "floor": Row("No framework (the floor)", "floor", "w1 w2 w3 w4 w5"),
+    "flock": Row("Flock", "flock", "w1 w2 w3 w4 w5"),
+    "flock_journal": Row("Flock, journal on", "flock", "w4 w5", {"journal": "runs.db"}),
+    "flock_litellm": Row("Flock through LiteLLM", "flock", "w1 w4 w5", {"prefix": "litellm/"}),
+    "agno": Row("Agno", "agno", "w1 w2 w4 w5"),
+    "agno_aiohttp": Row("Agno, aiohttp", "agno", "w4 w5", _AIOHTTP),
+    "burr": Row("Burr", "burr", "w1 w2 w3 w4 w5"),
+    "burr_aiohttp": Row("Burr, aiohttp", "burr", "w4 w5", _AIOHTTP),
+    "crewai": Row("CrewAI", "crewai", "w1 w2 w3 w4 w5"),
+    "dspy": Row("DSPy", "dspy", "w1 w4 w5"),
+    "langgraph": Row("LangGraph", "langgraph", "w1 w2 w3 w4 w5"),
+    "langgraph_aiohttp": Row("LangGraph, aiohttp", "langgraph", "w4 w5", _AIOHTTP),
+    "langgraph_delta": Row("LangGraph, delta channel", "langgraph", "w3", {"delta": True}),
+    "openai_agents": Row("OpenAI Agents SDK", "openai_agents", "w1 w4 w5"),
+    "openai_agents_aiohttp": Row("OpenAI Agents SDK, aiohttp", "openai_agents", "w4 w5", _AIOHTTP),
+    "pydantic_ai": Row("Pydantic AI", "pydantic_ai", "w1 w2 w4 w5"),
+    "pydantic_ai_aiohttp": Row("Pydantic AI, aiohttp", "pydantic_ai", "w4 w5", _AIOHTTP),
+}
+
+# The case, Flock's row, the measure, and the most that it may be as a multiple of another row's.
+TARGETS = [
+    ("w1", "flock", "cpu", 1, "dspy"),
+    ("w2", "flock", "cpu", 1, "agno"),
+    ("w3", "flock", "cpu", 2, "floor"),
+    ("w3", "flock", "bytes", 1.5, "floor"),
+    ("w3_long", "flock", "cpu", 2, "floor"),
+    ("w3_long", "flock", "bytes", 1.5, "floor"),
+    ("w4", "flock", "cpu", 2, "floor"),
+    ("w5", "flock", "cpu", 2, "floor"),
+    ("w5", "flock", "mib", 2, "floor"),
+    ("w5", "flock_journal", "cpu", 4, "floor"),
+]
