@@ -88,7 +88,7 @@ class _Spans:
     async def effect(self, draft: Draft, effect: Effect, work: Awaitable[T]) -> T:
         known = {"gen_ai.agent.name": draft.agent.name, "flock.address": effect.address}
         traced = {"model": self._chat, "tool": self._tool}.get(effect.kind)
-        return await (traced(effect, known, work) if traced else work)  # type: ignore[no-any-return]
+        return await (traced(effect, known, work) if traced else work)
 
     async def _chat(self, effect: Effect, known: Mapping[str, Any], work: Awaitable[Any]) -> Any:
         request: Request = effect.request

@@ -11,6 +11,7 @@ from support.servers import KEY, OpenAIServer
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+TEMPORAL = "localhost:7233"
 EXAMPLES = sorted(path for path in ROOT.glob("examples/*.py") if "__main__" in path.read_text(encoding="utf-8"))
 
 
@@ -29,8 +30,10 @@ def run(script, folder):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name)
-def test_a_pages_code_runs_and_prints_what_it_says(page, tmp_path):
-    (script := tmp_path / "page.py").write_text(code := code_of(page), encoding="utf-8")
+def test_a_pages_code_runs_and_prints_what_it_says(page, tmp_path, request):
+    if TEMPORAL in (code := code_of(page)):
+        code = code.replace(TEMPORAL, request.getfixturevalue("temporal_server").address)
+    (script := tmp_path / "page.py").write_text(code, encoding="utf-8")
     printed = run(script, tmp_path).splitlines()
     assert set(re.findall(r"  # prints: (.*)", code)) <= set(printed), printed
 

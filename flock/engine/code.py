@@ -72,7 +72,9 @@ class Code:
         if name in self._written:
             return
         if isinstance(value, (_PLAIN, _PLAIN_TOO)):
-            self._facts.append((name, repr(value)))
+            self._facts.append(
+                (name, hex(value) if type(value) is int and value.bit_length() > 10_000 else repr(value))
+            )
         elif isinstance(value, re.Pattern):
             self._facts.append((name, repr((value.pattern, value.flags))))
         elif id(value) not in self._seen:

@@ -92,14 +92,22 @@ class FlockContext:
     def append_variable(self, name: str, item: Any) -> None:
         """Add to a list, starting one if needed. Only the item is recorded."""
         self._list(name)
+        self._keep_lent(name)
         self.draft.variables.write(("append", name, item))
 
     def pop_variable(self, name: str) -> Any:
         """Remove and return a list's last item."""
         if not (items := self._list(name)):
             raise InputError(f"Agent {self.draft.agent.name!r} pops from {name!r}, which is empty.")
+        self._keep_lent(name)
         self.draft.variables.write(("pop", name, None))
         return items[-1]
+
+    def _keep_lent(self, name: str) -> None:
+        """A list that a hand-off lent is not in the scope, where the change will be made again."""
+        variables = self.draft.variables
+        if name in variables.layer and not variables.wrote(name) and name not in (self.draft.outputs or ()):
+            variables[name] = variables[name]
 
     def _list(self, name: str) -> list[Any]:
         if not isinstance(items := self.draft.variables.get(name, []), list):

@@ -61,8 +61,9 @@ class Exchange:
         if self.has_ended or database.owners.is_working(run.owner, run.id):
             return
         with database.transaction():
-            if not self.add(rows) and status == "failed" and run.status != "running":
-                return  # The run may since have been continued from this journal.
+            # A run that failed elsewhere may since have been continued from this journal.
+            if not self.add(rows) and (run.status == status or (status == "failed" and run.status != "running")):
+                return
             if status in ("paused", "failed"):
                 ending = ending | {"s": max(0.0, ending["s"] - sum(e["s"] for e in History(database, run.id).endings))}
                 database.query("INSERT INTO records VALUES (?, 'end', '', 0, ?)", run.number, dumps(ending))

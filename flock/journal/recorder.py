@@ -184,9 +184,9 @@ class Recorder(Recording):
 
 def _given(scope: Scope, step: Step) -> dict[str, Any]:
     """The inputs that the records before this one do not hold: a caller's values, and defaults."""
-    written = scope.variables.layer
     if scope.caller is None:
-        return {name: value for name, value in step.inputs.items() if name not in written}
+        return {name: value for name, value in step.inputs.items() if scope.variables.get(name, MISSING) is MISSING}
+    written = scope.variables.layer
     return {n: v for n, v in step.inputs.items() if n not in written or written[n] is scope.input.get(n, MISSING)}
 
 

@@ -26,7 +26,11 @@ _SWEEP_SECONDS = 10
 
 
 def backend_for(flock: Flock, start: str, prefix: str) -> Backend:
-    return JournalBackend(flock, start, prefix)
+    if not flock.temporal:
+        return JournalBackend(flock, start, prefix)
+    from flock.serve.on_temporal import TemporalBackend
+
+    return TemporalBackend(flock, start, prefix)
 
 
 class Runs:

@@ -24,15 +24,13 @@ from flock.journal.history import Trail
 from flock.journal.store import Store
 from flock.temporal.announcing import announce
 from flock.temporal.cluster import Handle, Temporal
-from flock.temporal.following import next_stop, progress_of
+from flock.temporal.following import is_only_following, next_stop, progress_of
 from flock.temporal.messages import Progress, Resume, Terms
 from flock.temporal.past import Past, trail_of
 from flock.temporal.store import SharedStore
 from flock.temporal.waiting import GRACE_SECONDS, no_worker, stopping_all
 from flock.temporal.workflow import FlockWorkflow
 
-LEAVE_RUNNING = "flock: leave the run to its workers"
-"""Cancel a follower's task with this message, and its run goes on."""
 _WIND_DOWN_SECONDS = 4
 
 
@@ -71,8 +69,8 @@ class Follower:
         try:
             pauses = await self._set_going(handle, start, seconds)
             progress = await next_stop(self._cluster, handle, pauses, self._take_in if scope.run.listeners else None)
-        except asyncio.CancelledError as cancelled:
-            if LEAVE_RUNNING not in cancelled.args:
+        except asyncio.CancelledError:
+            if not is_only_following.get():
                 with suppress(TimeoutError, TemporalError, WorkflowFailureError):
                     async with asyncio.timeout(_WIND_DOWN_SECONDS):
                         await handle.cancel()

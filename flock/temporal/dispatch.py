@@ -20,8 +20,8 @@ ACTIVITY = "flock_step"
 MAX_LOSSES = 5
 # Temporal retries nothing by itself: models have their own retries, and a lost part must start from its records.
 _ONCE = RetryPolicy(maximum_attempts=1)
-# Temporal suggests a new history at 4,096 events, and ends one at 51,200. A short one is quicker to replay.
-_HISTORY_EVENTS = 3000
+# Temporal ends a history at 51,200 events or 50 MB. Between steps its own, earlier, suggestion is taken.
+_HISTORY_EVENTS, _HISTORY_BYTES = 10_000, 20_000_000
 
 
 class Dispatcher:
@@ -30,17 +30,15 @@ class Dispatcher:
         self._numbers = itertools.count()
         self._running: dict[int, list[Checkpoint]] = {}
         self._refused: Fault | None = None
-        self._deadline: float | None = None
+        self._began = 0.0
+        """When the run would have begun, had it never paused."""
 
     async def take_step(self, part: Part) -> Report | None:
         """None if the history is full. What was done is then in `part.log`, and nothing is running."""
-        began, self._refused = workflow.time(), None
-        seconds = self._progress.terms.limits["max_time"]
-        self._deadline = None if seconds is None else began + seconds - self._progress.seconds
-        try:
-            report = await self._complete(part)
-        finally:
-            self._progress.seconds += workflow.time() - began
+        if workflow.info().is_continue_as_new_suggested():
+            return None
+        self._began, self._refused = workflow.time() - self._progress.seconds, None
+        report = await self._complete(part)
         if report and report.outcome == "paused":
             return replace(report, questions=_questions(report, part), fault=report.fault or self._refused)
         return report
@@ -57,14 +55,14 @@ class Dispatcher:
                 if (losses := losses + 1) == MAX_LOSSES:
                     raise AgentError(f"Agent {self._progress.next_agent!r} lost its worker {losses} times in a row.")
             elif report.shares:
-                each = {"width": part.width // len(report.shares), "room": part.room // len(report.shares)}
+                width, room = part.width // len(report.shares), part.room // len(report.shares)
                 shares = [
-                    replace(_under(part), shares=[*part.shares, share], **each)  # type: ignore[arg-type]
+                    Part(part.queue, [*part.shares, share], width=width, room=room, inherited=report.for_shares)
                     for share in report.shares
                 ]
                 await self._side_by_side(part, shares, report.lanes)
             elif report.visits:
-                visits = [replace(_under(part), queue=q, visits=steps) for q, steps in sorted(report.visits.items())]
+                visits = [_visit(part, *wanted) for wanted in sorted(report.visits.items())]
                 await self._side_by_side(part, visits, len(visits))
             elif report.outcome != "interrupted":
                 return report
@@ -107,7 +105,8 @@ class Dispatcher:
         progress, number = self._progress, next(self._numbers)
         # Each part that is running is taken to be making one call, as a call in flight counts in one process.
         spent = progress.usage + Usage(calls=len(self._running))
-        seconds = None if self._deadline is None else self._deadline - workflow.time()
+        max_time = progress.terms.limits["max_time"]
+        seconds = None if max_time is None else self._began + max_time - workflow.time()
         self._running[number] = []
         activity = workflow.start_activity(
             ACTIVITY,
@@ -132,13 +131,15 @@ class Dispatcher:
 
     async def _settle(self, activity: workflow.ActivityHandle[Report], number: int, part: Part) -> Report | None:
         progress = self._progress
+        await workflow.wait_condition(activity.done)
+        progress.seconds, checkpoints = workflow.time() - self._began, self._running[number]
         try:
-            report = await activity
+            report = activity.result()
         except exceptions.ActivityError as error:
             if isinstance(error.cause, exceptions.TimeoutError):
                 for beat in error.cause.last_heartbeat_details:
                     self.keep(Checkpoint(**beat | {"usage": Usage(**beat["usage"])}))
-            for checkpoint in self._running[number]:
+            for checkpoint in checkpoints:
                 part.log, progress.usage = part.log + checkpoint.log, progress.usage + checkpoint.usage
             if isinstance(error.cause, exceptions.TimeoutError | exceptions.CancelledError):
                 return None
@@ -150,8 +151,8 @@ class Dispatcher:
         return report
 
 
-def _under(part: Part) -> Part:
-    return replace(part, inherited=part.inherited + part.log, log=[], waiting=[], faults={})
+def _visit(part: Part, queue: str, steps: list[str]) -> Part:
+    return Part(queue, part.shares, steps, room=part.room, inherited=part.inherited + part.log)
 
 
 def _questions(report: Report, part: Part) -> list[str]:
@@ -160,4 +161,4 @@ def _questions(report: Report, part: Part) -> list[str]:
 
 def _history_is_full() -> bool:
     info = workflow.info()
-    return info.is_continue_as_new_suggested() or info.get_current_history_length() > _HISTORY_EVENTS
+    return info.get_current_history_length() > _HISTORY_EVENTS or info.get_current_history_size() > _HISTORY_BYTES

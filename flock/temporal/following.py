@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 
 from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.converter import value_to_type
@@ -20,6 +21,19 @@ from flock.temporal.workflow import FlockWorkflow
 
 _FIRST_LOOK, _WATCHED_LOOK, _RAREST_LOOK = 0.1, 0.25, 2.0
 _OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+
+
+is_only_following = ContextVar("only_following", default=False)
+
+
+@contextmanager
+def only_following() -> Iterator[None]:
+    """Within this, a run is not cancelled with its follower, who also waits for as long as it takes."""
+    token = is_only_following.set(True)
+    try:
+        yield
+    finally:
+        is_only_following.reset(token)
 
 
 async def progress_of(handle: Handle) -> Progress:
@@ -48,7 +62,7 @@ async def next_stop(
                         await on_progress(progress)
                 answered = time.monotonic()
             except RPCError as error:
-                if time.monotonic() - answered > PATIENCE_SECONDS:
+                if time.monotonic() - answered > PATIENCE_SECONDS and not is_only_following.get():
                     raise _left(cluster.unreachable(error), handle) from None
                 watch.tell(f"Waiting for Temporal at {cluster.address}, which does not answer.")
                 await asyncio.sleep(interval)
@@ -61,7 +75,7 @@ async def next_stop(
 
 async def _look(handle: Handle, watch: StallWatch, pauses: int, always: bool) -> Progress | None:
     run = await handle.describe()
-    if queue := await watch.deserted_queue(run):
+    if (queue := await watch.deserted_queue(run)) and not is_only_following.get():
         if not is_untouched(run):
             raise _left(stopping_all(no_worker(queue)), handle)
         await handle.terminate(reason="No worker took the run.")  # So that it does not start once nobody expects it.

@@ -22,7 +22,7 @@ from flock.engine.scope import RunState, Scope
 from flock.journal.cache import RunCache
 from flock.journal.declared import Classes
 from flock.journal.records import read_reuse
-from flock.temporal.messages import Fault, Job, Report
+from flock.temporal.messages import ROOM, Fault, Job, Report
 from flock.temporal.past import Past
 from flock.temporal.placement import Placement
 from flock.temporal.recorder import JobRecorder, Send
@@ -79,13 +79,25 @@ class Work:
         self._task = None
         if self.recorder:
             report.log, report.usage = await self.recorder.whole_log(), self.recorder.spent
-        if report.outcome == "step" and report.hand_off[1] != "next":
+        if report.shares:
+            await self._pack_for_shares(report)
+        elif report.outcome == "step" and report.hand_off[1] != "next":
             self._host.pasts.pop(job.terms.key, None)
         elif report.outcome == "step":
             # Every job carries the run's log, so a long run's is cut short even while it is small.
             log = await (self._store.stored if len(job.log) > _ROWS_INLINE else self._store.fitted)(job.log)
             report.run_log = None if log is job.log else log
         return report
+
+    async def _pack_for_shares(self, report: Report) -> None:
+        """Every share's job carries these logs, so they must be short, and hold nothing of other items."""
+        job, room, under = self._job, 10 * ROOM // len(report.shares), f"{report.shares[0].address}/"
+        rows = await self._store.rows(job.part.inherited + report.log)
+        before = next((at for at, row in enumerate(rows) if row[1].startswith(under)), len(rows))
+        endings = [row for row in rows[before:] if row[0] == "end"]  # They say which failures to try again.
+        report.for_shares = await self._store.fitted(rows[:before] + endings, min(room, ROOM))
+        if not job.part.shares and (log := await self._store.fitted(job.log, room)) is not job.log:
+            report.run_log = log
 
     async def _take_part(self, report: Report) -> None:
         job, host = self._job, self._host

@@ -1,7 +1,5 @@
 """What clients, the workflow and workers send one another. Histories store these, so fields are only ever added."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -31,7 +29,7 @@ class Fault:
     notes: list[str] = field(default_factory=list)
 
     @staticmethod
-    def of(error: FlockError) -> Fault:
+    def of(error: FlockError) -> "Fault":
         kind = next(kind.__name__ for kind in type(error).__mro__ if kind in KINDS.values())
         details = {name: getattr(error, name) for name in _DETAILS if hasattr(error, name)}
         message, *notes = (
@@ -161,6 +159,8 @@ class Report:
     fault: Fault | None = None
     faults: dict[str, Fault] = field(default_factory=dict)
     shares: list[Share] = field(default_factory=list)
+    for_shares: Log = field(default_factory=list)
+    """The step's records from before the fan-out."""
     lanes: int = 0
     """How many of the shares may run at once."""
     visits: dict[str, list[str]] = field(default_factory=dict)

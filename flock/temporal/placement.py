@@ -77,18 +77,18 @@ class Placement(LocalRuntime):
         return await self._here(range(count), item, concurrency)
 
     def _cut(self, draft: Draft, address: str, count: int, concurrency: int) -> list[Share]:
-        """The shares that hold items not yet begun. Users' code above a fan-out must run once, so keeps it here."""
+        """Shares of the items not yet begun. Users' code above a fan-out must run once, so keeps it here."""
         agents = (draft.agent, *_callers(draft.scope))
         if self._unspread or self._own_visits or not all(a.only_delegates and not a.modules for a in agents):
             return []
         begun = {outer for record in self._recorded.records for outer in (record.address, *_above(record.address))}
-        fresh = [index for index in range(count) if f"{address}/{index}" not in begun]
-        if not fresh or self._part.width < 2:
-            return []
-        size = math.ceil(count / self._part.width)
-        starts = sorted({index - index % size for index in fresh})
-        each = max(1, concurrency // len(starts))
-        return [Share(address, start, min(start + size, count), each) for start in starts] if len(starts) > 1 else []
+        size, spans = max(1, math.ceil(count / self._part.width)), []
+        for first in range(0, count, size):
+            start = stop = min(first + size, count)
+            while start > first and f"{address}/{start - 1}" not in begun:
+                start -= 1
+            spans += [(start, stop)] if start < stop else []
+        return [Share(address, *span, max(1, concurrency // len(spans))) for span in spans] if len(spans) > 1 else []
 
     async def _here(
         self, indexes: Sequence[int], item: Callable[[int], Awaitable[T]], concurrency: int | None

@@ -75,8 +75,11 @@ class Worker:
         await self._cluster.connect()
         # Agents run on the caller's loop, with its deps. Heartbeats come from another, which no agent can block.
         self._agents_loop = asyncio.get_running_loop()
-        self._stopping = asyncio.Event()
+        self._stopping, self._started = asyncio.Event(), self._agents_loop.create_future()
         self._polling = asyncio.ensure_future(on_own_loop(self._poll))
+        await asyncio.wait([self._polling, self._started], return_when=asyncio.FIRST_COMPLETED)
+        if self._polling.done():
+            self._polling.result()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -92,11 +95,13 @@ class Worker:
                     task_queue=queue,
                     workflows=[FlockWorkflow],
                     activities=[self._take],
+                    build_id="flock",  # By default every loaded module is hashed for one.
                     max_concurrent_activities=self._concurrency,
                     max_heartbeat_throttle_interval=beat,
                     sticky_queue_schedule_to_start_timeout=2 * beat,
                 )
                 await stack.enter_async_context(polling)
+            self._agents_loop.call_soon_threadsafe(self._started.set_result, None)
             await self._with_agents(self._stopping.wait())
 
     @activity.defn(name=ACTIVITY)

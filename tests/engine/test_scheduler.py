@@ -10,7 +10,18 @@ from loguru import logger
 from support.agents import Py, choice, constant
 from support.servers import OpenAIServer, answer, delayed, http_error, tool_call
 
-from flock import Flock, FlockAgent, FlockContext, LimitError, Limits, ModelError, WiringError, agent, events
+from flock import (
+    Flock,
+    FlockAgent,
+    FlockContext,
+    HandOffRequest,
+    LimitError,
+    Limits,
+    ModelError,
+    WiringError,
+    agent,
+    events,
+)
 from flock.routers import DefaultRouter, LLMRouter
 from flock.testing import ScriptedModel
 
@@ -369,3 +380,14 @@ def test_a_cancellation_inside_an_agent_is_that_rows_error():
         await task
 
     assert "cancelled" in str(Flock().run_batch(stray, [{}])[0].error)
+
+
+@pytest.mark.parametrize(("change", "left"), [("pop_variable", [1]), ("append_variable", [1, 2, 3])])
+def test_a_list_that_a_hand_off_lent_can_be_changed(change, left):
+    def work(_):
+        getattr(edit.context, change)("todo", *left[2:])
+        return {}
+
+    edit = Py("edit", work=work)
+    lend = constant("lend", router=DefaultRouter(hand_off=HandOffRequest("edit", add_values={"todo": [1, 2]})))
+    assert Flock(agents=[lend, edit]).run().run.state["todo"] == left

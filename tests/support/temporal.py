@@ -26,20 +26,22 @@ class TemporalServer:
             self.port = free.getsockname()[1]
         self.address, self._folder = f"127.0.0.1:{self.port}", folder
         self._options = ["--db-filename", folder / "temporal.db"] if keeps else []
+        # By default a shard looks for new tasks 20 times a second, which holds one run to 10 steps a second.
+        self._options += ["--dynamic-config-value", "history.transferProcessorMaxPollRPS=1000"]
 
     def start(self):
         command = ["temporal", "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(self.port)]
         with (self._folder / "temporal.log").open("a") as log:
-            self._process = subprocess.Popen([*command, "--namespace", "other", *self._options], stdout=log, stderr=log)
+            self.process = subprocess.Popen([*command, "--namespace", "other", *self._options], stdout=log, stderr=log)
         health = ["temporal", "operator", "namespace", "describe", "--namespace", "other", "--address", self.address]
         eventually(
-            lambda: self._process.poll() is not None or not subprocess.run(health, capture_output=True).returncode
+            lambda: self.process.poll() is not None or not subprocess.run(health, capture_output=True).returncode
         )
-        assert self._process.poll() is None, (self._folder / "temporal.log").read_text()
+        assert self.process.poll() is None, (self._folder / "temporal.log").read_text()
 
     def stop(self):
-        self._process.kill()
-        self._process.wait()
+        self.process.kill()
+        self.process.wait()
 
     def __enter__(self):
         self.start()

@@ -44,7 +44,7 @@ async def test_a_pause_waits_for_a_valid_answer_from_any_process(on_temporal, te
             await handle.execute_update("resume", {"answers": {"9/9": "1"}})
         assert "no open question '9/9'" in str(refused.value.cause)
         other = approval(temporal=temporal, journal=journal)
-        with pytest.raises(InputError, match="stars.*still paused"):
+        with pytest.raises(InputError, match=r"stars.*still paused"):
             await other.resume_async(run.id, {"stars": "many"})
 
         result = await other.resume_async(run.id, {"stars": 4, "note": "long " * 1_000_000})

@@ -140,16 +140,16 @@ FLOCKS = {
 
 
 @pytest.mark.parametrize("kind", FLOCKS)
-async def test_every_router_and_fan_out(kind, on_temporal):
-    flock = Flock(model=ScriptedModel(answering), agents=FLOCKS[kind]())
+async def test_every_router_and_fan_out(kind, on_temporal, journal):
+    flock = Flock(model=ScriptedModel(answering), agents=FLOCKS[kind](), journal=journal)
     here = await flock.run_async(input={"text": "my card was lost"})
     async with on_temporal(flock):
         assert summary(await flock.run_async(input={"text": "my card was lost"})) == summary(here)
 
 
-async def test_tools_loops_and_a_fan_out_pay_for_each_action_once(on_temporal):
+async def test_tools_loops_and_a_fan_out_pay_for_each_action_once(on_temporal, journal):
     here, there = [], []
-    expected = await ledger.build(None, lambda *action: here.append(action)).run_async(input={"round": 0})
+    expected = await ledger.build(journal, lambda *action: here.append(action)).run_async(input={"round": 0})
     async with on_temporal(ledger.build(None, lambda *action: there.append(action))) as flock:
         assert summary(await flock.run_async(input={"round": 0})) == summary(expected)
     assert sorted(there) == sorted(here)

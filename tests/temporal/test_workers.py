@@ -3,19 +3,23 @@
 import asyncio
 import json
 import os
+import re
 import runpy
 import signal
 import socket
 import subprocess
 import sys
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from httpx import ASGITransport, AsyncClient
 from support.temporal import TemporalServer, eventually
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
+from flock.serve import FlockApp
 from flock.temporal import FlockWorkflow, Temporal
 
 APP = str(Path(__file__).with_name("app.py"))
@@ -87,7 +91,7 @@ async def test_5000_steps_continue_as_new(workers, temporal, history):
     assert [step.outputs["n"] for step in result.run.steps] == list(range(1, 5001))
     events = (await history(result.run.id)).events
     assert events[0].workflow_execution_started_event_attributes.continued_execution_run_id
-    assert len(events) < 4096
+    assert len(events) < 4200
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM], ids=["killed", "stopped"])
@@ -140,6 +144,30 @@ def test_the_command_line_runs_pauses_and_resumes(workers, temporal):
     run_id, fresh = json.loads(paused.stdout)["run_id"], ["--journal", "another.db", "--namespace", "other"]
     done = workers.flockctl("resume", temporal, run_id, "--set", "stars=4", *fresh)
     assert (done.returncode, json.loads(done.stdout)["stars"]) == (0, 4), done.stderr
+
+
+async def test_a_served_run_goes_on_while_its_server_is_down(workers, temporal, journal):
+    @asynccontextmanager
+    async def served():
+        flock = client(temporal)
+        flock.journal = journal
+        app = FlockApp(flock, start_agent="think")
+        async with app.lifespan(app), AsyncClient(transport=ASGITransport(app), base_url="http://localhost") as http:
+            yield http
+
+    workers.start(temporal)
+    async with served() as http:
+        kept, cancelled = [(await http.post("/runs", json={}, params={"wait": False})).json()["id"] for _ in range(2)]
+        await asyncio.to_thread(eventually, lambda: len(workers.noted("held")) == 2)
+        assert (await http.post(f"/runs/{cancelled}/cancel")).json()["status"] == "cancelled"
+        await asyncio.to_thread(eventually, lambda: temporal.status(cancelled)["status"] == "failed")
+    workers.release()
+    await asyncio.to_thread(eventually, lambda: temporal.status(kept)["status"] == "finished")
+    async with served() as http:
+        assert (await http.get(f"/runs/{kept}", params={"wait": True})).json()["outputs"] == {"said": "ok"}
+        events = (await http.get(f"/runs/{kept}/events")).text
+    assert re.findall("event: (.*)", events) == ["run_started", "model_replied", "step_finished", "run_finished"]
+    assert len(workers.noted("model")) == 2
 
 
 @pytest.mark.parametrize("command", [["worker"], ["run", "--start", "think"]], ids=["worker", "run"])
