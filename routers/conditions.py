@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Callable, Collection
-from decimal import Decimal
 from enum import Enum
 from typing import Any, ClassVar, Literal, NamedTuple, Self, get_origin
 
@@ -165,7 +164,7 @@ def _text(value: Any) -> str:
 def _number(value: Any) -> Any:
     if isinstance(value, str):  # A model's untyped outputs are text.
         return float(value)
-    if not isinstance(value, int | float | Decimal) and not hasattr(value, "__float__"):
+    if not hasattr(value, "__float__"):
         raise TypeError("a number")
     return value
 

@@ -54,10 +54,10 @@ class HandOffRequest:
         add_values: Mapping[str, Any] | None = None,
         decided_by: str | None = None,
     ) -> None:
-        self.next_agent = name_of(next_agent) if next_agent else ""
+        self.next_agent = next_agent if type(next_agent) is str else name_of(next_agent) if next_agent else ""
         self.output_to_input_merge_strategy = output_to_input_merge_strategy
-        self.add_input_fields = _joined(add_input_fields)
-        self.add_output_fields = _joined(add_output_fields)
+        self.add_input_fields = None if add_input_fields is None else _joined(add_input_fields)
+        self.add_output_fields = None if add_output_fields is None else _joined(add_output_fields)
         self.add_description = add_description
         self.override_context = override_context
         self.confidence = confidence
@@ -81,5 +81,5 @@ def name_of(agent: str | FlockAgent[Any, Any]) -> str:
     return name
 
 
-def _joined(fields: str | Sequence[str] | None) -> str | None:
-    return fields if fields is None or isinstance(fields, str) else ", ".join(fields)
+def _joined(fields: str | Sequence[str]) -> str:
+    return fields if isinstance(fields, str) else ", ".join(fields)

@@ -12,7 +12,7 @@ from flock.engine.calls import fan_out
 from flock.engine.draft import Draft
 from flock.engine.events import StepStarted
 from flock.engine.handoff import HandOffRequest
-from flock.engine.log import log
+from flock.engine.log import log, log_start
 from flock.engine.results import Step
 from flock.engine.scope import Scope
 from flock.engine.step import take_step
@@ -22,10 +22,11 @@ T = TypeVar("T")
 
 
 class LocalRuntime:
-    __slots__ = ("_yielded",)
+    __slots__ = ("_logs", "_yielded")
 
     def __init__(self) -> None:
         self._yielded = time.time()
+        self._logs: bool | None = None
 
     async def step(self, scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> Step:
         run, started = scope.run, time.time()
@@ -33,6 +34,8 @@ class LocalRuntime:
             # Agents that never wait would otherwise shut out time limits, cancellation and other runs.
             await asyncio.sleep(0)
             started = self._yielded = time.time()
+        if self._logs is None:
+            self._logs = log_start(run.id)
         if run.listeners:
             run.emit(StepStarted(run.id, scope.next_address, agent.name))
         if run.recorder and (recorded := run.recorder.find_step(scope, agent)):
@@ -42,7 +45,8 @@ class LocalRuntime:
         step.started, step.seconds = started, time.time() - started
         if run.recorder:
             run.recorder.add_step(scope, step)
-        log.debug("Run {} step {}: {} → {}", run.id, step.address, agent.name, step.hand_off.next_agent or "end")
+        if self._logs:
+            log.debug("Run {} step {}: {} → {}", run.id, step.address, agent.name, step.hand_off.next_agent or "end")
         return step
 
     async def spread(

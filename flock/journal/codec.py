@@ -80,7 +80,7 @@ class Encoder:
             encoded = self._encode(value, 0)
         except ValueError as error:
             raise JournalError(f"{name!r} cannot be stored in the journal: {error}") from None
-        if isinstance(encoded, list | dict) and len(text := dumps(encoded)) >= LARGE:
+        if type(encoded) in (list, dict) and len(text := dumps(encoded)) >= LARGE:
             return self._blob("json", text.encode())
         return encoded
 
