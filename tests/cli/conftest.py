@@ -6,6 +6,7 @@ import pty
 import select
 import subprocess
 import sys
+import termios
 import textwrap
 import time
 from pathlib import Path
@@ -24,6 +25,7 @@ IMPORTS = "from flock import *\nfrom flock.agents import *\nfrom flock.routers i
 class Terminal:
     def __init__(self, arguments):
         self._screen, child = pty.openpty()
+        termios.tcsetwinsize(child, (20, 120))  # A new one has no rows, and tqdm draws no bar in those.
         environment = os.environ | {"TERM": "xterm", "COLUMNS": "120", "LINES": "20"}
         self.process = subprocess.Popen(
             [*COMMAND, *arguments], stdin=child, stdout=child, stderr=child, env=environment
