@@ -28,6 +28,7 @@ from flock.temporal.following import is_only_following, next_stop, progress_of
 from flock.temporal.messages import Progress, Resume, Terms
 from flock.temporal.past import Past, trail_of
 from flock.temporal.store import SharedStore
+from flock.temporal.tracing import current_trace
 from flock.temporal.waiting import GRACE_SECONDS, no_worker, stopping_all
 from flock.temporal.workflow import FlockWorkflow
 
@@ -122,9 +123,9 @@ class Follower:
 
         log = [row for row in rows if is_past(row)]
         log += [] if scope.run.turns is None else [["turns", "", 0, dumps(scope.run.turns)]]
-        key, limits = os.urandom(8).hex(), definition.limits
+        key, limits, lost_after = os.urandom(8).hex(), definition.limits, self._cluster.lost_after
         return Progress(
-            Terms(key, definition.name, start, self._queue, asdict(limits), self._cache, self._cluster.lost_after),
+            Terms(key, definition.name, start, self._queue, asdict(limits), self._cache, lost_after, current_trace()),
             {name: agent.task_queue or self._queue for name, agent in definition.agents.items()},
             await self._store.fitted(log),
             await self._store.fitted([row for row in rows if not is_past(row)]),

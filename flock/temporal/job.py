@@ -22,11 +22,14 @@ from flock.engine.scope import RunState, Scope
 from flock.journal.cache import RunCache
 from flock.journal.declared import Classes
 from flock.journal.records import read_reuse
+from flock.models.redaction import redact
 from flock.temporal.messages import ROOM, Fault, Job, Report
 from flock.temporal.past import Past
 from flock.temporal.placement import Placement
 from flock.temporal.recorder import JobRecorder, Send
 from flock.temporal.store import SharedStore, count_of
+from flock.temporal.tracing import within_trace
+from flock.traces import attach_tracer
 
 _ROWS_INLINE = 40
 _PAST_CHARACTERS, _PAST_SECONDS = 200_000_000, 300
@@ -69,7 +72,8 @@ class Work:
         job, report = self._job, Report("interrupted", self._job.part.log, Usage())
         self._task = asyncio.current_task()
         try:
-            await self._take_part(report)
+            with within_trace(job.terms.trace):
+                await self._take_part(report)
         except asyncio.CancelledError:
             report.outcome = "interrupted"
         except FlockError as error:
@@ -146,6 +150,7 @@ class Work:
         job, host, before = self._job, self._host, past.scope
         answers = {question: recorder.decode(json.loads(text)) for question, text in job.answers.items()}
         run = RunState(self._run_id, placement, host.deps, recorder, answers=answers, turns=before.run.turns)
+        attach_tracer(run, redact)
         if job.terms.cache or host.always_caches:
             run.cache = cache = host.step_cache()
             cache.already_used(past.reused)

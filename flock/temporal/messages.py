@@ -58,6 +58,8 @@ class Terms:
     limits: dict[str, Any]
     cache: bool
     lost_after: float
+    trace: dict[str, str] = field(default_factory=dict)
+    """The span that started the run."""
 
 
 @dataclass
