@@ -105,7 +105,7 @@ class Pacer:
         # Well past the old ceiling the limit must have moved, so the climb grows steep again.
         climb = min(max(self._step, self._rate / self._ceiling - 1.1), 1.0) * min(self._rate / 5, 1.0)
         # The longer a 429 stops everyone, the more slowly we approach the next.
-        creep = min(0.01 / max(self._pause, 0.2), self._rate / 50)
+        creep = min(0.005 / max(self._pause, 0.2), self._rate / 50)
         self._rate += max(climb, creep)
 
     def _lower_rate(self) -> None:
@@ -116,7 +116,7 @@ class Pacer:
             # A steep climb overshoots before the server objects, so what it accepted says more.
             seen = max(self._accepted_rate(3 / self._rate), self._rate / 3) if self._step > 0.1 else self._rate
             self._rate = max(min(0.9 * self._rate, 0.95 * seen), 1 / 60)
-            self._step /= 8
+            self._step /= 64
 
     def _accepted_rate(self, shortest_span: float = 0.0) -> float:
         span = max(self._pause, 1.0, shortest_span)
