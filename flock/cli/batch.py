@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from flock.cli.exits import exit_for_statuses
-from flock.cli.loading import split_spec
+from flock.cli.loading import is_definition, parts_spec, split_spec
 from flock.cli.options import Target
 from flock.cli.output import reserve_output, tell
 from flock.cli.progress import ProgressBar
@@ -126,6 +126,9 @@ class BatchJob:
         file, name = split_spec(self.target.spec)
         model = resolve_model(self.target.flock.model).name
         parts = {"flock": [_digest(file), name, self.start, model], "rows": self.rows.identity}
+        if is_definition(file) and (spec := parts_spec()):
+            code, dict_name = split_spec(spec)
+            parts["parts"] = [_digest(code), dict_name]
         return hashlib.sha256(json_line(parts).encode()).hexdigest()
 
 

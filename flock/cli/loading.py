@@ -1,21 +1,25 @@
-"""Finds the flock that `FILE.py[:name]` names."""
+"""Finds the flock that `FILE.py[:name]`, `FILE.yaml` or `FILE.json` names."""
 
 from __future__ import annotations
 
 import inspect
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import click
 
 from flock.core import Flock, FlockAgent
 from flock.engine.errors import InputError, WiringError, nearest
+
+PARTS = f"{__name__}.parts"
+"""Where in Click's context `--parts` is kept, so that it serves every file that a command loads."""
 
 
 def split_spec(spec: str) -> tuple[Path, str]:
@@ -27,13 +31,19 @@ def split_spec(spec: str) -> tuple[Path, str]:
 def load_flock(spec: str) -> Flock:
     """`name` is a flock, an agent, or a function that returns one. Without it: `flock`, or the only flock."""
     path, name = split_spec(spec)
+    if is_definition(path):
+        from flock import definitions
+
+        if name:
+            raise InputError(f"{path} holds one flock, so leave out :{name}. To begin at an agent, give --start.")
+        return definitions.load_flock(path, _load_parts(parts) if (parts := parts_spec()) else None)
     if path.suffix.lower() == ".json" or (path.is_file() and path.suffix.lower() != ".py" and _takes_workflows()):
         from flock.workflows import to_flock
 
         return to_flock(path)
     if not path.is_file() or path.suffix.lower() != ".py":
         fault = "is not a Python file" if path.exists() else "does not exist"
-        raise InputError(f"{path} {fault}. Name a flock as FILE.py or FILE.py:name, or a workflow as FILE.json.")
+        raise InputError(f"{path} {fault}. Name a flock as FILE.py[:name] or FILE.yaml, or a workflow as FILE.json.")
     with _blaming(path):
         names = vars(_import(path.resolve()))
     flocks = {key: value for key, value in names.items() if isinstance(value, Flock)}
@@ -58,6 +68,30 @@ def load_flock(spec: str) -> Flock:
     if not isinstance(found := _held(found), Flock):
         raise InputError(f"{spec} is a {type(found).__name__}, not a Flock.")
     return found
+
+
+def is_definition(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml")
+
+
+def parts_spec() -> str | None:
+    context = click.get_current_context(silent=True)
+    return context.meta.get(PARTS) if context else None
+
+
+def _load_parts(spec: str) -> Mapping[str, Any]:
+    """The dict that is named; else the names in the file's `__all__`; else all that do not start with `_`."""
+    path, name = split_spec(spec)
+    if not path.is_file() or path.suffix.lower() != ".py":
+        raise InputError(f"--parts {path} {'is not a Python file' if path.exists() else 'does not exist'}.")
+    with _blaming(path):
+        names = vars(_import(path.resolve()))
+    if not name:
+        public = names.get("__all__", [key for key in names if not key.startswith("_")])
+        return {key: names[key] for key in public if key in names}
+    if not isinstance(parts := names.get(name), Mapping):
+        raise InputError(f"--parts {spec}: {path} has no dict called {name!r}.")
+    return parts
 
 
 def _held(value: object) -> object:

@@ -11,13 +11,14 @@ from typing import Any
 
 import click
 
-from flock.cli.loading import load_flock
+from flock.cli.loading import PARTS, load_flock, parts_spec
 from flock.cli.output import reserve_output, tell
 from flock.core import Flock
 from flock.engine.log import log
 
 DEFAULT_JOURNAL = ".flock/journal.db"
 MOST_RUNS = 10**9
+FLOCK_FILE = "FILE.py[:name]|FILE.yaml"
 
 start_option = click.option("--start", metavar="AGENT", help="The agent to start at. By default, the first.")
 journal_option = click.option(
@@ -26,6 +27,13 @@ journal_option = click.option(
     envvar="FLOCK_JOURNAL",
     default=DEFAULT_JOURNAL,
     help=f"The journal. By default $FLOCK_JOURNAL, else {DEFAULT_JOURNAL}.",
+)
+parts_option = click.option(
+    "--parts",
+    metavar="FILE.py[:name]",
+    expose_value=False,
+    callback=lambda context, _option, spec: context.meta.update({PARTS: spec}),
+    help="The Python objects that a YAML file names: those of this file, or of a dict in it.",
 )
 
 
@@ -58,9 +66,10 @@ class Target:
 
 
 def runs_a_flock(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Takes `FILE.py[:name]` and the options for running it, and gives the command a `target`."""
+    """Takes the flock's file and the options for running it, and gives the command a `target`."""
 
-    @click.argument("spec", metavar="FILE.py[:name]")
+    @click.argument("spec", metavar=FLOCK_FILE)
+    @parts_option
     @click.option("--model", metavar="MODEL", help="Replaces the flock's model. An agent's own model stays.")
     @click.option(
         "--journal", metavar="PATH", help=f"By default the flock's own, else $FLOCK_JOURNAL, else {DEFAULT_JOURNAL}."
@@ -90,7 +99,7 @@ def runs_a_flock(command: Callable[..., Any]) -> Callable[..., Any]:
         _choose_cluster(flock, **cluster)
         if model and flock.temporal and click.get_current_context().info_name != "worker":
             tell("Warning: on Temporal the workers' model answers. Give --model to `flockctl worker`.")
-        given = {"model": model, "journal": journal, **cluster}
+        given = {"parts": parts_spec(), "model": model, "journal": journal, **cluster}
         again = [word for name, value in given.items() if value for word in (f"--{name}", value)]
         return command(Target(flock, spec, (*again, "--cache") if cache else tuple(again)), **rest)
 

@@ -25,6 +25,7 @@ from flock.models.routes import Endpoint, Route, Transport, is_http_url
 from flock.models.tokens import estimate_input, estimate_output
 
 _DEFAULT_TIMEOUT = 600.0
+_DEFAULT_RETRIES = 2
 _UNLISTED_CONTEXT = 8192  # Also that of the embedded model.
 _RESERVED = {
     "model",
@@ -62,7 +63,7 @@ class Model:
         api_base: str | None = None,
         api_key: str | None = None,
         *,
-        max_retries: int = 2,
+        max_retries: int = _DEFAULT_RETRIES,
         timeout: float | None = None,
         fallbacks: Sequence[str | ChatModel] | None = None,
         max_concurrency: int | None = None,
@@ -99,6 +100,12 @@ class Model:
         for key in extra or ():
             self._require(isinstance(key, str) and key not in _RESERVED, f"extra cannot set {key!r}")
 
+        retries = None if max_retries == _DEFAULT_RETRIES else max_retries
+        given: dict[str, Any] = {"api_base": api_base, "max_retries": retries, "timeout": timeout}
+        given |= {"rpm": rpm, "tpm": tpm, "price": price, "temperature": temperature, **counts}
+        given |= {"extra": extra or None, "fallbacks": fallbacks or None}
+        self._given = {label: value for label, value in given.items() if value is not None}
+        """The arguments that a saved flock writes down: all but the key."""
         self._route = Route.to(name, api_base, api_key)
         self._max_retries = max_retries
         self._timeout = timeout or (None if self._route.is_embedded else _DEFAULT_TIMEOUT)

@@ -1,0 +1,243 @@
+"""From a valid document to a flock."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import reduce
+from typing import Any
+
+from pydantic import BaseModel
+
+from flock.core import Flock
+from flock.definitions.document import Document
+from flock.definitions.kinds import AGENTS, ROUTERS, SHAPES
+from flock.definitions.records import build_record
+from flock.definitions.secrets import NO_KEYS, secret_names
+from flock.engine.agent import AnyAgent, FlockAgent
+from flock.engine.errors import WiringError, nearest
+from flock.engine.evaluator import DeclarativeEvaluator, Evaluator
+from flock.engine.handoff import HandOffRequest
+from flock.engine.limits import Limits
+from flock.engine.module import FlockModule
+from flock.engine.router import FlockRouter
+from flock.engine.signature import Signature
+from flock.engine.tool import FunctionTool, Tool, as_tool
+from flock.models import Model
+from flock.models.embeddings import Embedder
+from flock.models.model import as_model
+from flock.modules import AssertionCheckerModule
+from flock.routers import DefaultRouter
+
+Entry = dict[str, Any]
+
+
+class _Located(Exception):
+    """An error that has its line, which the entries around it must not replace."""
+
+
+class Builder:
+    def __init__(self, document: Document, parts: Mapping[str, Any]) -> None:
+        self._document, self._parts = document, parts
+        self._built: dict[Any, Any] = {}
+
+    def flock(self) -> Flock:
+        try:
+            return self._flock(self._document.data)
+        except _Located as located:
+            raise self._document.error_at(*located.args) from None
+
+    def _flock(self, entry: Entry) -> Flock:
+        agents: dict[str, AnyAgent] = {}
+        for item in entry["agents"]:
+            agent = self.agent(item)
+            with self._at(item, "name"):
+                if agent.name in agents:
+                    raise WiringError(f"Two agents are named {agent.name!r}.")
+            agents[agent.name] = agent
+        settings = self._settings(entry, without=("format", "agents"))
+        if "deps" in entry:
+            settings["deps"] = self._instance(entry["deps"], object)
+        if isinstance(entry.get("temporal"), dict):
+            from flock.temporal import Temporal
+
+            settings["temporal"] = self._instance(entry["temporal"], Temporal)
+        settings["callables"] = {name: self.function(part) for name, part in entry.get("callables", {}).items()}
+        settings["limits"] = Limits(**entry.get("limits", {}))
+        return Flock(**settings, agents=agents.values())
+
+    # The shapes.
+
+    def agent(self, entry: str | Entry) -> Any:
+        if isinstance(entry, str):
+            return entry
+        return self._once(entry, self._python_agent if "part" in entry else self._written_agent)
+
+    def agents(self, entries: list[Any]) -> list[Any]:
+        return [self.agent(entry) for entry in entries]
+
+    target, targets = agent, agents
+
+    def signature(self, entry: str | Entry) -> Any:
+        if isinstance(entry, str):
+            Signature.of(entry)  # So that a mistake is reported at this line.
+            return entry
+        if "part" in entry:
+            return self._part(entry, "a Pydantic class", _declares_fields)
+        with self._at(entry, "fields"):
+            return build_record(**entry)
+
+    def model(self, entry: str | Entry) -> Any:
+        if isinstance(entry, str):
+            as_model(entry)  # Likewise.
+            return entry
+        if "part" in entry:
+            return self._part(entry, "a model", lambda part: isinstance(part, str) or hasattr(part, "complete"))
+        return self._once(entry, self._written_model)
+
+    def function(self, entry: str | Entry) -> Any:
+        return entry if isinstance(entry, str) else self._part(entry, "a function", callable)
+
+    def embedder(self, entry: str | Entry) -> Any:
+        if isinstance(entry, str):
+            return entry
+        return self._part(entry, "an embedder", lambda part: isinstance(part, str | Embedder) or callable(part))
+
+    def hand_off(self, entry: str | Entry) -> Any:
+        if isinstance(entry, str) or "part" in entry:
+            return self.function(entry)
+        if "agent" in entry:
+            return self.agent(entry["agent"])
+        for key in ("add_input_fields", "add_output_fields"):
+            with self._at(entry, key):
+                Signature.of(entry.get(key))
+        return HandOffRequest(**entry)
+
+    def router(self, entry: Any) -> FlockRouter:
+        if isinstance(entry, list):
+            return reduce(operator.or_, map(self.router, entry))
+        if isinstance(entry, str):
+            return DefaultRouter(hand_off=entry)
+        if "part" in entry:
+            return self._instance(entry, FlockRouter)  # type: ignore[no-any-return]
+        with self._at(entry):
+            return ROUTERS[entry["type"]](**self._settings(entry))
+
+    def evaluator(self, entry: Entry, kind: Any = DeclarativeEvaluator) -> Any:
+        if "part" in entry:
+            return self._instance(entry, Evaluator)
+        self._refuse_keys(entry)
+        settings = {key: value for key, value in entry.items() if key not in ("extra", "examples")}
+        evaluator = kind(examples=[tuple(pair) for pair in entry.get("examples", ())], **settings)
+        evaluator.settings = entry.get("extra", {}) | evaluator.settings
+        return evaluator
+
+    def tools(self, entries: list[Any]) -> list[Tool]:
+        tools = []
+        for index, entry in enumerate(entries):
+            with self._at(entries, index):
+                tools.append(self._tool({"part": entry} if isinstance(entry, str) else entry))
+        return tools
+
+    def modules(self, entries: list[Entry]) -> list[FlockModule]:
+        return [self._instance(entry, FlockModule) if "part" in entry else self._assertions(entry) for entry in entries]
+
+    # What they are made of.
+
+    def _written_agent(self, entry: Entry) -> AnyAgent:
+        kind, settings = AGENTS[entry.get("type", "model")], self._settings(entry, without=("evaluator", "purpose"))
+        if "evaluator" in entry:  # A handoff agent has a kind of its own.
+            settings["evaluator"] = self.evaluator(entry["evaluator"], type(kind.evaluator))
+        agent = kind(**settings)
+        if "purpose" in entry:
+            vars(agent)["_purpose"] = entry["purpose"]
+        return agent
+
+    def _python_agent(self, entry: Entry) -> AnyAgent:
+        part = self._part(
+            entry, "an agent (an instance, or a function under @agent) or a flock", _is_a(FlockAgent, Flock)
+        )
+        changes = self._settings(entry, without=("part",))
+        agent: AnyAgent = part.as_agent() if isinstance(part, Flock) else copy.copy(part) if changes else part
+        for key, value in changes.items():
+            setattr(agent, key, value)
+        return agent
+
+    def _written_model(self, entry: Entry) -> Model:
+        self._refuse_keys(entry)
+        fallbacks = [self.model(fallback) for fallback in entry.get("fallbacks", ())]
+        return Model(**self._settings(entry, without=("fallbacks",)), fallbacks=fallbacks)
+
+    def _tool(self, entry: Entry) -> Tool:
+        if "agent" in entry:
+            return as_tool(self.agent(entry["agent"]))
+        part = self._look_up(
+            entry["part"], "a tool", lambda part: callable(part) or _is_a(Tool, FlockAgent, Flock)(part)
+        )
+        tool = copy.copy(as_tool(part))
+        if "name" in entry:
+            if not isinstance(tool, FunctionTool):
+                raise WiringError(f"Only a function can be renamed, and {entry['part']!r} is none.")
+            tool = FunctionTool(tool.function, entry["name"], tool.approval, tool.idempotent)
+        if tool.approval and entry.get("approval") is False:
+            raise WiringError(f"The tool {tool.name!r} needs approval in Python, which a file cannot waive.")
+        tool.approval, tool.idempotent = entry.get("approval", tool.approval), entry.get("idempotent", tool.idempotent)
+        return tool
+
+    def _assertions(self, entry: Entry) -> AssertionCheckerModule:
+        rules = [self.function(rule) for rule in entry["rules"]]
+        return AssertionCheckerModule(rules, **self._settings(entry, without=("rules",)))
+
+    def _settings(self, entry: Entry, without: tuple[str, ...] = ()) -> Entry:
+        settings = {key: value for key, value in entry.items() if key not in ("type", *without)}
+        for key, value in settings.items():
+            if key in SHAPES and value is not None:
+                with self._at(entry, key):
+                    settings[key] = getattr(self, SHAPES[key])(value)
+        return settings
+
+    def _refuse_keys(self, entry: Entry) -> None:
+        for key in secret_names(entry.get("extra", {})):
+            with self._at(entry, "extra"):
+                raise WiringError(f"{key!r} may hold a secret. {NO_KEYS}")
+
+    def _instance(self, entry: Entry, kind: type) -> Any:
+        return self._part(entry, f"an instance of {kind.__name__}", _is_a(kind))
+
+    def _part(self, entry: Entry, wanted: str, fits: Callable[[Any], bool]) -> Any:
+        with self._at(entry, "part"):
+            return self._look_up(entry["part"], wanted, fits)
+
+    def _look_up(self, name: str, wanted: str, fits: Callable[[Any], bool]) -> Any:
+        if name not in self._parts:
+            how = "Supply it with load_flock(parts=...), or with --parts FILE.py on the command line."
+            hint = nearest(name, [known for known, part in self._parts.items() if fits(part)])
+            raise WiringError(f"the part {name!r} is missing. {how} {hint}".strip())
+        if not fits(part := self._parts[name]):
+            found = "a class" if isinstance(part, type) else f"a {type(part).__name__}"
+            raise WiringError(f"the part {name!r} must be {wanted}, but is {found}.")
+        return part
+
+    def _once(self, entry: Entry, build: Callable[[Entry], Any]) -> Any:
+        """An alias is the same object as its anchor, so that agents can share a model's rate limits."""
+        if (key := (self._document.origin(entry), build)) not in self._built:
+            with self._at(entry):
+                self._built[key] = build(entry)
+        return self._built[key]
+
+    @contextmanager
+    def _at(self, container: Any, key: Any = None) -> Iterator[None]:
+        try:
+            yield
+        except WiringError as error:
+            raise _Located(self._document.line(container, key), str(error)) from None
+
+
+def _is_a(*kinds: type) -> Callable[[Any], bool]:
+    return lambda part: isinstance(part, kinds)
+
+
+def _declares_fields(part: Any) -> bool:
+    return isinstance(part, Signature) or (isinstance(part, type) and issubclass(part, BaseModel))

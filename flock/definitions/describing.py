@@ -1,0 +1,301 @@
+"""From a flock to plain data. Whatever can be written down is; the rest is named, or else refused."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from flock.core import Flock
+from flock.definitions.kinds import AGENT_SETTINGS, AGENTS, FORMAT, ROUTERS, SHAPES
+from flock.definitions.parts import PartNames
+from flock.definitions.records import describe_record
+from flock.definitions.secrets import secret_names
+from flock.engine.agent import AnyAgent, FlockAgent, _AgentTool
+from flock.engine.completion import MAX_RETRIES
+from flock.engine.errors import WiringError, shorten
+from flock.engine.evaluator import DeclarativeEvaluator
+from flock.engine.handoff import FEEDBACK_KEY, HandOffRequest
+from flock.engine.limits import Limits
+from flock.engine.router import FlockRouter, RouterChain
+from flock.engine.tool import FunctionTool, Tool
+from flock.models import Model
+from flock.models.redaction import public_url
+from flock.modules import AssertionCheckerModule
+
+Entry = dict[str, Any]
+_WORKED_OUT = {"input_signature", "output_signature", "starting_inputs", "required_inputs", "takes_model"}
+_ROUTER_WORDS = {kind: word for word, kind in ROUTERS.items()}
+
+
+class Describer:
+    def __init__(self, flock: Flock, names: PartNames) -> None:
+        self._flock, self._names = flock, names
+        self._entries: dict[int, Entry] = {}
+        """By an object's id. An entry that is used twice becomes an anchor and an alias."""
+        self._under_way: set[AnyAgent] = set()
+
+    def flock(self) -> Entry:
+        flock = self._flock
+        settings: dict[str, tuple[Any, Callable[[Any], Any]]] = {
+            "name": (flock.name, _plain),
+            "model": (flock.model, self.model),
+            "limits": (_changed(flock.limits, Limits()) or None, _plain),
+            "check": (None if flock.checks_first else False, _plain),
+            "cache": (flock.cache or None, _plain),
+            "journal": (flock.journal or None, os.fspath),
+            "temporal": (flock.temporal, self.function),
+            "deps": (flock.deps, self._part),
+            "callables": (flock.callables or None, lambda named: {n: self._callable(n, f) for n, f in named.items()}),
+        }
+        entry: Entry = {"format": FORMAT}
+        with _within(f"Flock {flock.name!r} cannot be saved"):
+            for key, (value, describe) in settings.items():
+                with _within(key):
+                    entry |= {} if value is None else {key: describe(value)}
+            return entry | {"agents": self.agents(flock.agents.values())}
+
+    # The shapes.
+
+    def agent(self, agent: str | AnyAgent) -> Any:
+        if isinstance(agent, str):
+            return agent
+        if agent in self._under_way:
+            return agent.name
+        if id(agent) not in self._entries:
+            self._under_way.add(agent)
+            with _within(f"agent {agent.name!r}"):
+                word = _word_for(agent)
+                self._entries[id(agent)] = self._written_agent(agent, word) if word else self._python_agent(agent)
+            self._under_way.remove(agent)
+        return self._entries[id(agent)]
+
+    def agents(self, agents: Iterable[str | AnyAgent]) -> list[Any]:
+        return [self.agent(agent) for agent in agents]
+
+    def target(self, agent: str | AnyAgent) -> Any:
+        """One that only a fan-out's child hands off to is not in the flock, so its name would lead nowhere."""
+        in_flock = not isinstance(agent, str) and self._flock.agents.get(agent.name) is agent
+        return agent.name if in_flock else self.agent(agent)  # type: ignore[union-attr]
+
+    def targets(self, agents: Iterable[str | AnyAgent]) -> list[Any]:
+        return [self.target(agent) for agent in agents]
+
+    def signature(self, declared: Any) -> Any:
+        if isinstance(declared, str):
+            return declared
+        return (isinstance(declared, type) and describe_record(declared)) or self._part(declared)
+
+    def model(self, model: Any) -> Any:
+        if isinstance(model, str):
+            return model
+        if type(model) is not Model:
+            return self._part(model)
+        if id(model) not in self._entries:
+            self._entries[id(model)] = self._or_named(model, self._written_model)
+        return self._entries[id(model)]
+
+    def function(self, function: Any) -> Any:
+        return function if isinstance(function, str) else self._part(function)
+
+    embedder = function
+
+    def hand_off(self, hand_off: Any) -> Any:
+        if isinstance(hand_off, FlockAgent):
+            return name if isinstance(name := self.target(hand_off), str) else {"agent": name}
+        if isinstance(hand_off, HandOffRequest):
+            first = {"next_agent": hand_off.next_agent} if hand_off.next_agent else {}
+            return _plain(first | _changed(hand_off, HandOffRequest(hand_off.next_agent)))
+        return self.function(hand_off)
+
+    def router(self, router: FlockRouter) -> Any:
+        if type(router) is RouterChain:
+            halves = self.router(router.first), self.router(router.second)
+            return [link for half in halves for link in (half if isinstance(half, list) else [half])]
+        if type(router) not in _ROUTER_WORDS or _is_patched(router):
+            return self._part(router)
+        entry = self._or_named(router, self._written_router)
+        return entry["hand_off"] if len(entry) == 2 and isinstance(entry.get("hand_off"), str) else entry
+
+    def evaluator(self, evaluator: Any, kind: type = DeclarativeEvaluator) -> Entry:
+        if type(evaluator) is not kind or _is_patched(evaluator):
+            return self._part(evaluator)
+        return self._or_named(evaluator, _written_evaluator)
+
+    def tools(self, tools: Iterable[Tool]) -> list[Any]:
+        return [self._tool(tool) for tool in tools]
+
+    def modules(self, modules: Iterable[Any]) -> list[Entry]:
+        return [
+            self._or_named(module, self._assertions)
+            if type(module) is AssertionCheckerModule and not _is_patched(module)
+            else self._part(module)
+            for module in modules
+        ]
+
+    # What they are made of.
+
+    def _written_agent(self, agent: AnyAgent, word: str) -> Entry:
+        kind = AGENTS[word]
+        defaults = {key: given.default for key, given in inspect.signature(kind.__init__).parameters.items()}
+        defaults |= {key: getattr(kind, key) for key in AGENT_SETTINGS["model"]} | {"name": None, "router": None}
+        entry: Entry = {"name": agent.name} | ({} if word == "model" else {"type": word})
+        for key in AGENT_SETTINGS[word]:
+            if (value := getattr(agent, key)) != defaults[key]:
+                with _within(key):
+                    own_kind = key == "evaluator"
+                    entry[key] = self.evaluator(value, type(kind.evaluator)) if own_kind else self._value(key, value)
+        if vars(agent).get("_purpose", agent.description) != agent.description:
+            entry["purpose"] = vars(agent)["_purpose"]
+        return entry
+
+    def _python_agent(self, agent: AnyAgent) -> Entry:
+        """Its router is written too, so that the file shows the routes. One that cannot be stays with the part."""
+        entry = self._part(agent)
+        if entry["part"] != agent.name:
+            entry["name"] = agent.name
+        if agent.router:
+            with suppress(WiringError), self._all_or_nothing():
+                entry["router"] = self.router(agent.router)
+        return entry
+
+    def _written_model(self, model: Model) -> Entry:
+        given = dict(model._given)
+        base = given.get("api_base")
+        if model._route.api_key is not None or (base and public_url(base).lower() != base.lower()):
+            raise WiringError(f"{model!r} has a key or a login, which is never saved. Leave that to the environment")
+        fallbacks = [self.model(fallback) for fallback in given.pop("fallbacks", ())]
+        _refuse_secrets(given.get("extra", {}))
+        if "price" in given:
+            given["price"] = list(given["price"])
+        return {"name": model.name, **_plain(given), **({"fallbacks": fallbacks} if fallbacks else {})}
+
+    def _written_router(self, router: Any) -> Entry:
+        entry: Entry = {"type": _ROUTER_WORDS[type(router)]}
+        for key, field in type(router.config).model_fields.items():
+            value, default = getattr(router.config, key), field.get_default(call_default_factory=True)
+            with _within(key):
+                if key == "examples" and isinstance(value, list):
+                    entry |= {key: _pairs(value)} if value else {}
+                elif value != default and not _is_untouched(value, default):
+                    entry[key] = self._value(key, value)
+        return entry
+
+    def _tool(self, tool: Tool) -> Any:
+        marks = {"approval": tool.approval, "idempotent": tool.idempotent}
+        if type(tool) is _AgentTool and marks == {"approval": False, "idempotent": True}:
+            if isinstance(inner := self.agent(tool.agent), dict):
+                return {"agent": inner}
+            raise WiringError(f"{inner!r} is a tool of itself, which cannot be written down.")
+        if type(tool) is not FunctionTool:
+            return self._names.name(tool)
+        # The marks go into the file, so that they hold even if the bare function is supplied.
+        whole = self._names.given(tool) or tool.description != FunctionTool(tool.function, tool.name).description
+        entry = self._part(tool if whole else tool.function)
+        entry |= {"name": tool.name} if tool.name != entry["part"] else {}
+        entry |= {mark: True for mark, is_set in marks.items() if is_set}
+        return entry if len(entry) > 1 else entry["part"]
+
+    def _assertions(self, module: AssertionCheckerModule) -> Entry:
+        entry: Entry = {"type": "assertions", "rules": [self.function(rule) for rule in module.rules]}
+        if module.model:
+            entry["model"] = self.model(module.model)
+        if module.feedback_context_key != FEEDBACK_KEY:
+            entry["feedback_context_key"] = module.feedback_context_key
+        return entry
+
+    def _callable(self, name: str, function: Any) -> Entry:
+        return {"part": self._names.name(function, name)}
+
+    def _value(self, key: str, value: Any) -> Any:
+        return getattr(self, SHAPES[key])(value) if key in SHAPES and value is not None else _plain(value)
+
+    def _or_named(self, thing: Any, write: Callable[[Any], Entry]) -> Entry:
+        try:
+            with self._all_or_nothing():
+                return write(thing)
+        except WiringError as error:
+            if not self._names.given(thing):
+                advice = "" if "`parts`" in str(error) else f", or name this {type(thing).__name__} in `parts`."
+                raise WiringError(f"{error}{advice}") from None
+        return self._part(thing)
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """An entry that fails half-way leaves no parts behind that the file would not need."""
+        before = dict(self._names.used), dict(self._entries), set(self._under_way)
+        try:
+            yield
+        except WiringError:
+            self._names.used, self._entries, self._under_way = before
+            raise
+
+    def _part(self, part: Any) -> Entry:
+        return {"part": self._names.name(part)}
+
+
+def _word_for(agent: AnyAgent) -> str | None:
+    """The built-in kind that it is, if its class and its attributes add nothing but settings."""
+    base = next(kind for kind in type(agent).__mro__ if kind in AGENTS.values())
+    word = next(word for word, kind in AGENTS.items() if kind is base)
+    subclasses = [vars(kind) for kind in type(agent).__mro__ if kind not in base.__mro__]
+    added = {name for own in subclasses for name, held in own.items() if not name.startswith("__") or callable(held)}
+    added |= vars(agent).keys() - {"asks_people", "_purpose"}
+    known = {*AGENT_SETTINGS[word], "handoff_router", "input", "output", *_WORKED_OUT}
+    return word if added <= known else None
+
+
+def _is_untouched(value: Any, default: Any) -> bool:
+    """Each `AgentRouter` makes its own default agent."""
+    return isinstance(default, FlockAgent) and type(value) is type(default) and vars(value) == vars(default)
+
+
+def _is_patched(thing: Any) -> bool:
+    return any(inspect.isfunction(getattr(type(thing), name, None)) for name in vars(thing))
+
+
+def _written_evaluator(evaluator: DeclarativeEvaluator) -> Entry:
+    _refuse_secrets(extra := dict(evaluator.settings))
+    entry: Entry = {key: extra.pop(key) for key in ("temperature", "max_tokens") if key in extra}
+    if evaluator.max_retries != MAX_RETRIES:
+        entry["max_retries"] = evaluator.max_retries
+    more = {"extra": extra, "examples": _pairs(evaluator.examples)}
+    return _plain(entry | {key: value for key, value in more.items() if value})  # type: ignore[no-any-return]
+
+
+def _refuse_secrets(parameters: Mapping[str, Any]) -> None:
+    for name in secret_names(parameters):
+        raise WiringError(f"{name!r} may hold a secret, which is never saved. Leave it out")
+
+
+def _changed(settings: Any, defaults: Any) -> Entry:
+    values = {field.name: getattr(settings, field.name) for field in dataclasses.fields(settings)}
+    return {key: value for key, value in values.items() if value != getattr(defaults, key)}
+
+
+def _pairs(examples: Iterable[Any]) -> list[Any]:
+    return [_plain(list(pair)) for pair in examples]
+
+
+def _plain(value: Any) -> Any:
+    """A copy of data that YAML gives back as it was."""
+    if type(value) is list:
+        return [_plain(item) for item in value]
+    if isinstance(value, Mapping) and all(type(key) is str for key in value):
+        return {key: _plain(item) for key, item in value.items()}
+    if value is None or type(value) in (str, int, bool) or (type(value) is float and math.isfinite(value)):
+        return value
+    found = "a dict with keys that are not text" if isinstance(value, Mapping) else shorten(repr(value), 60)
+    raise WiringError(f"{found} is not plain data. Use text, finite numbers, booleans, None, lists and dicts")
+
+
+@contextmanager
+def _within(place: str) -> Iterator[None]:
+    try:
+        yield
+    except WiringError as error:
+        raise WiringError(f"{place}: {error}") from None

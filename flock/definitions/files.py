@@ -1,0 +1,55 @@
+"""Loading and saving a flock."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from flock.core import Flock
+from flock.definitions.building import Builder
+from flock.definitions.describing import Describer
+from flock.definitions.document import MAX_BYTES, Document
+from flock.definitions.dumping import dump
+from flock.definitions.parts import PartNames
+from flock.definitions.validation import validate
+from flock.engine.errors import InputError, WiringError
+
+
+def load_flock(path: str | os.PathLike[str], parts: Mapping[str, Any] | None = None) -> Flock:
+    """The flock in a YAML file. `parts` has the Python objects that the file names; it can reach no others.
+
+    A mistake in the file raises `WiringError`, with its line.
+    """
+    try:
+        with Path(path).open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    return _read(content, os.fspath(path), parts or {})
+
+
+def save_flock(flock: Flock, path: str | os.PathLike[str], parts: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Write a flock as YAML, and give the parts that loading it will need.
+
+    A function, a class or an agent goes by its name in `parts`, else by its own. Any other Python object must be
+    in `parts`. What can be neither written nor named raises `WiringError`, and the file stays as it was.
+    """
+    names = PartNames(parts or {})
+    content = dump(Describer(flock, names).flock())
+    try:
+        _read(content, "the YAML", names.used)
+    except WiringError as error:
+        raise WiringError(f"Flock {flock.name!r} cannot be saved, since it would not load again: {error}") from None
+    try:
+        Path(path).write_bytes(content)
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}.") from None
+    return names.used
+
+
+def _read(content: bytes, source: str, parts: Mapping[str, Any]) -> Flock:
+    document = Document(content, source)
+    validate(document)
+    return Builder(document, parts).flock()

@@ -1,0 +1,50 @@
+"""What a file can spell out, under the words that it uses for them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flock import agents, routers
+from flock.engine.agent import AnyAgent, FlockAgent
+from flock.routers.base import ConfiguredRouter
+
+FORMAT = 1
+
+AGENTS: dict[str, type[AnyAgent]] = {
+    "model": FlockAgent,
+    "human": agents.HumanAgent,
+    "handoff": agents.HandoffAgent,
+    "map": agents.MapAgent,
+    "parallel": agents.ParallelAgent,
+}
+ROUTERS: dict[str, type[ConfiguredRouter[Any]]] = {
+    "default": routers.DefaultRouter,
+    "llm": routers.LLMRouter,
+    "agent": routers.AgentRouter,
+    "conditional": routers.ConditionalRouter,
+    "feedback": routers.FeedbackRetryRouter,
+    "list_generator": routers.IterativeListGeneratorRouter,
+    "learned": routers.LearnedRouter,
+}
+
+SHAPES = {
+    **dict.fromkeys(("input", "output"), "signature"),
+    **dict.fromkeys(("fallback_agent", "success_agent", "failure_agent", "retry_agent", "next_agent"), "target"),
+    **dict.fromkeys(("handoffs", "candidates", "targets"), "targets"),
+    **dict.fromkeys(("condition_callable", "until"), "function"),
+    **{key: key for key in ("model", "agent", "agents", "router", "hand_off", "evaluator", "tools", "modules")},
+    "embedder": "embedder",
+}
+"""The settings of agents and routers that are more than plain data. The schema, the `Builder` and the `Describer`
+each have a member named after the shape."""
+
+_COMMON = ("model", "evaluator", "tools", "max_turns", "modules", "pure", "task_queue", "handoffs", "router")
+_TYPED = ("name", "description", "input", "output", *_COMMON)
+_MAPPING = ("agent", "over", "item", "into", "errors_into", "concurrency", "max_items")
+AGENT_SETTINGS = {
+    "model": _TYPED,
+    "human": _TYPED,
+    "handoff": _TYPED,
+    "map": ("name", "description", *_MAPPING, *_COMMON),
+    "parallel": ("name", "description", "agents", *_COMMON),
+}

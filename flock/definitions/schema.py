@@ -1,0 +1,197 @@
+"""The JSON Schema of a file. Editors complete from it, and the reader enforces it."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Annotated, Any, get_args
+
+from pydantic import TypeAdapter
+from pydantic.fields import FieldInfo
+
+from flock.definitions.kinds import AGENT_SETTINGS, AGENTS, FORMAT, ROUTERS, SHAPES
+from flock.engine.handoff import Outcome
+
+Schema = dict[str, Any]
+MAX_CHAIN = 32
+
+
+def json_schema() -> Schema:
+    """The JSON Schema (draft 7) of the files that `load_flock` reads."""
+    return copy.deepcopy(_file())
+
+
+def _of(kinds: str, about: str = "", **rules: Any) -> Schema:
+    return {"type": kinds.split() if " " in kinds else kinds, **({"description": about} if about else {}), **rules}
+
+
+def _ref(shape: str) -> Schema:
+    return {"$ref": f"#/definitions/{shape}"}
+
+
+def _list(item: Schema, about: str = "", **rules: Any) -> Schema:
+    return _of("array", about, items=item, **rules)
+
+
+def _entry(properties: Mapping[str, Schema], required: Iterable[str] = ()) -> Schema:
+    return {"properties": dict(properties), "required": list(required), "additionalProperties": False}
+
+
+def _if_key(key: str, then: Schema, otherwise: Schema) -> Schema:
+    """Unlike `anyOf`, this leaves no doubt about which form a mistake is in."""
+    return {"if": {"type": "object", "required": [key]}, "then": then, "else": otherwise}
+
+
+def _or_part(kinds: str, about: str, otherwise: Schema) -> Schema:
+    return _of(kinds, about) | _if_key("part", _ref("part"), otherwise)
+
+
+def _by_type(entries: Mapping[str, Schema]) -> Schema:
+    cases = [
+        {"if": _of("object", properties={"type": {"const": word}}, required=["type"]), "then": entry}
+        for word, entry in entries.items()
+    ]
+    return {"properties": {"type": {"enum": list(entries)}}, "required": ["type"], "allOf": cases}
+
+
+def _settings(keys: Iterable[str]) -> dict[str, Schema]:
+    return {key: _ref(SHAPES[key]) if key in SHAPES else _AGENT_VALUES[key] for key in keys}
+
+
+_TEXT, _NAME, _FLAG = _of("string"), _of("string", minLength=1), _of("boolean")
+_COUNT, _POSITIVE = _of("integer", minimum=0), _of("integer", minimum=1)
+_AMOUNT, _RATE = _of("number", minimum=0), _of("number", exclusiveMinimum=0)
+_EXAMPLES = _list(_list(_of("object"), minItems=2, maxItems=2), "Pairs of what is shown and what is answered.")
+_SAMPLING = {"temperature": _AMOUNT, "max_tokens": _POSITIVE, "extra": _of("object", "Other request parameters.")}
+_AGENT_VALUES = {
+    "name": _NAME,
+    "description": _of("string", "The instructions. {name} is replaced by the input of that name."),
+    "purpose": _of("string", "What routers are told about it, in place of the description."),
+    "max_turns": _POSITIVE | {"description": "Rounds of tool calls before it must answer."},
+    "pure": _of("boolean", "The outputs depend on the inputs alone, so the step cache may reuse them."),
+    "task_queue": _of("string", "On Temporal, the queue whose workers take its steps."),
+    "over": _NAME | {"description": "The input that holds the items."},
+    "item": _NAME | {"description": "The input under which the agent gets each item."},
+    "into": _NAME | {"description": "The output that lists the results."},
+    "errors_into": _NAME | {"description": "The output that collects the failed items."},
+    "concurrency": _POSITIVE,
+    "max_items": _COUNT,
+}
+
+
+def _agent() -> Schema:
+    required = {"handoff": [], "map": ["name", "agent"], "parallel": ["name", "agents"]}
+    entries = {
+        word: _entry({"type": {"enum": list(AGENTS)}} | _settings([*keys, "purpose"]), required.get(word, ["name"]))
+        for word, keys in AGENT_SETTINGS.items()
+    }
+    written = _if_key("type", _by_type(entries), entries["model"])
+    return _if_key("part", _entry({"part": _NAME} | _settings(["name", "router"])), written)
+
+
+def _router(word: str) -> Schema:
+    fields: dict[str, FieldInfo] = ROUTERS[word]._config_type.model_fields
+    properties = {key: _ref(SHAPES[key]) if key in SHAPES else _plain(field) for key, field in fields.items()}
+    if word == "llm":
+        properties["examples"] = _EXAMPLES
+    about = inspect.getdoc(inspect.getmodule(ROUTERS[word]) if word != "learned" else ROUTERS[word])
+    required = [key for key, field in fields.items() if field.is_required()]
+    return _entry({"type": {"description": about}} | properties, required)
+
+
+def _plain(field: FieldInfo) -> Schema:
+    hint: Any = Annotated[field.annotation, None, *field.metadata]
+    schema = TypeAdapter(hint).json_schema()
+    if choices := schema.pop("anyOf", None):
+        schema |= {key: rule for choice in choices for key, rule in choice.items()}
+        schema["type"] = [choice["type"] for choice in choices]
+    return schema if field.is_required() or field.default_factory else schema | {"default": field.default}
+
+
+def _model() -> Schema:
+    return _entry(
+        {
+            "name": _NAME,
+            "api_base": _TEXT,
+            "max_retries": _COUNT,
+            "fallbacks": _list(_ref("model"), "Asked in order when this model fails."),
+            "price": _list(_AMOUNT, "Input and output, in US dollars per million tokens.", minItems=2, maxItems=2),
+            **dict.fromkeys(("timeout", "rpm", "tpm"), _RATE),
+            **dict.fromkeys(("max_concurrency", "context_tokens"), _POSITIVE),
+            **_SAMPLING,
+        },
+        ["name"],
+    )
+
+
+def _request() -> Schema:
+    texts = ("next_agent", "add_input_fields", "add_output_fields", "add_description", "reasoning", "decided_by")
+    return _entry(
+        {
+            **dict.fromkeys(texts, _TEXT),
+            **dict.fromkeys(("override_context", "result_updates", "add_values"), _of("object")),
+            "output_to_input_merge_strategy": {"enum": ["match", "add"]},
+            "outcome": {"enum": list(get_args(Outcome))},
+            "confidence": _AMOUNT,
+        }
+    )
+
+
+def _shapes() -> dict[str, Schema]:
+    part = _entry({"part": _NAME | {"description": "The name of a Python object that the caller supplies."}}, ["part"])
+    text_or_part = _of("string object") | part
+    record = _entry({"title": _NAME, "description": _TEXT, "fields": _TEXT}, ["title", "fields"])
+    tool = _entry({"part": _NAME, "name": _NAME, "approval": _FLAG, "idempotent": _FLAG}, ["part"])
+    rules = _list(text_or_part, "Sentences that a model judges, or parts.")
+    assertions = {"type": {}, "rules": rules, "model": _ref("model"), "feedback_context_key": _NAME}
+    evaluator = _entry({"max_retries": _COUNT, "examples": _EXAMPLES, **_SAMPLING})
+    routers = _by_type({word: _router(word) for word in ROUTERS})
+    held = _entry({"agent": _of("object", allOf=[_ref("entry")])})
+    request = _if_key("agent", held, _request())
+    return {
+        "part": _of("object") | part,
+        "entry": _agent(),
+        "agent": _of("string object", "The name of an agent, or the agent itself.", allOf=[_ref("entry")]),
+        "agents": _list(_ref("agent")),
+        "target": _of("string object null", "An agent to hand off to.", allOf=[_ref("entry")]),
+        "targets": _list(_ref("agent"), "Agents to hand off to."),
+        "signature": _or_part("string object", 'Fields, as in "topic, n: int = 3 | how many", or a class.', record),
+        "model": _or_part("string object", "A name such as openai/gpt-4o-mini, or that with settings.", _model()),
+        "function": text_or_part,
+        "embedder": text_or_part,
+        "hand_off": _or_part("string object null", "An agent's name, a request, or a function.", request),
+        "evaluator": _or_part("object", "How the model is asked.", evaluator),
+        "tools": _list(_of("string object") | _if_key("agent", held, tool)),
+        "modules": _list(_or_part("object", "", _by_type({"assertions": _entry(assertions, ["rules"])}))),
+        "link": _or_part("string object", "A router, or the name of the next agent.", routers),
+        "router": {
+            "if": _of("array"),
+            "then": _list(_ref("link"), "Each is asked if the last abstains.", minItems=1, maxItems=MAX_CHAIN),
+            "else": _ref("link"),
+        },
+    }
+
+
+@cache
+def _file() -> Schema:
+    counts = dict.fromkeys(("max_steps", "max_calls", "max_tokens"), _of("integer null", minimum=0))
+    amounts = dict.fromkeys(("max_time", "max_cost"), _of("number null", minimum=0))
+    flock = {
+        "format": {"description": "The version of this file format.", "const": FORMAT},
+        "name": _NAME,
+        "model": _ref("model"),
+        "limits": _of("object", "For each run. Time is in seconds, cost in US dollars.") | _entry(counts | amounts),
+        "check": _of("boolean", "Whether the flock is checked before it runs.", default=True),
+        "cache": _of("boolean", "Whether unchanged steps are reused.", default=False),
+        "journal": _of("string", "The journal's path, from the current folder."),
+        "temporal": _of("string object", "A Temporal server, as HOST:PORT.") | _entry({"part": _NAME}, ["part"]),
+        "deps": _ref("part"),
+        "callables": _of(
+            "object", "The functions that a condition_callable may name.", additionalProperties=_ref("part")
+        ),
+        "agents": _list(_of("object", allOf=[_ref("entry")]), "Runs start at the first, by default."),
+    }
+    about = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "A flock", "type": "object"}
+    return about | _entry(flock, ["format", "agents"]) | {"definitions": _shapes()}
