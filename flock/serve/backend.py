@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-from pydantic_core import to_jsonable_python
-
 from flock.engine.chat import Usage
 from flock.engine.results import Question, Run, Step
 from flock.models.redaction import redact
@@ -79,16 +77,3 @@ class Backend(Protocol):
 
     async def abandoned(self) -> list[str]:
         """The runs that were in flight in a server that has since stopped."""
-
-
-def plain(value: Any) -> Any:
-    """Any value as JSON's own types. A part that has no such form is named, so that the rest can still be read."""
-    try:
-        return to_jsonable_python(value, by_alias=True, bytes_mode="base64", inf_nan_mode="null", fallback=_type_name)
-    except (ValueError, TypeError):
-        parts = vars(value) if isinstance(value, ServedRun) else value
-        return {str(key): plain(part) for key, part in parts.items()} if type(parts) is dict else _type_name(value)
-
-
-def _type_name(value: Any) -> str:
-    return f"<{type(value).__name__}>"

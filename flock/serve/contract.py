@@ -3,25 +3,19 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 from typing import Annotated, Any
 
 import pydantic
-from jsonschema import Draft202012Validator, validators
 
 from flock.core import Flock
 from flock.engine.chat import JsonSchema
-from flock.engine.errors import WiringError, nearest, shorten
+from flock.engine.errors import WiringError
 from flock.engine.field import MISSING, Field
 from flock.engine.signature import Signature, _names
 from flock.serve.backend import ServedRun
-from flock.serve.refusals import Fault, Invalid, fault
-
-_MOST_FAULTS = 20
-# Pydantic checks patterns afterwards, and makes sets. It does both in linear time, which jsonschema does not.
-_Validator = validators.extend(Draft202012Validator, dict.fromkeys(("pattern", "uniqueItems"), lambda *_: ()))  # type: ignore[no-untyped-call]
+from flock.serve.checking import MOST_FAULTS, check
+from flock.serve.refusals import Invalid, fault
 
 ANSWER: JsonSchema = {
     "type": "object",
@@ -51,9 +45,9 @@ class Contract:
             raise WiringError(f"The inputs `{self._inputs}` hold a secret, which would be stored. Pass it in `deps`.")
         self.run = _run_schema(whole.output_signature)
 
-    def check_input(self, given: Any) -> None:
+    async def check_input(self, given: Any) -> None:
         """The run gets the values as they were sent, so that validators which rewrite them act once."""
-        check(self.input, given)
+        await check(self.input, given)
         own = self.start.input_signature
         absent = {name: None for name, field in own.fields.items() if field.nullable and not field.optional}
         first = {name: v for name, v in (absent | {**self.start.starting_inputs} | given).items() if name in own.fields}
@@ -63,7 +57,7 @@ class Contract:
             if later:
                 later.validate(given)
         except pydantic.ValidationError as error:
-            faults = error.errors()[:_MOST_FAULTS]
+            faults = error.errors()[:MOST_FAULTS]
             raise Invalid([fault(f["msg"], *f["loc"], kind=f["type"]) for f in faults]) from None
 
     def _as_given(self, field: Field) -> Field:
@@ -77,32 +71,6 @@ class Contract:
                 default = MISSING if info.is_required() or info.default_factory else info.default
                 return replace(field, annotation=annotation, default=default)
         return field
-
-
-def check(schema: JsonSchema, given: Any, *where: str) -> None:
-    if faults := list(islice(_faults(schema, given, where), _MOST_FAULTS)):
-        raise Invalid(faults)
-
-
-def _faults(schema: JsonSchema, given: Any, where: tuple[str, ...]) -> Iterator[Fault]:
-    reported = set()
-    for error in _Validator(schema).iter_errors(given):
-        # Of `X | None`, the alternative that got furthest names the field.
-        while deeper := [inner for inner in error.context if inner.validator != "type" or inner.relative_path]:
-            error = max(deeper, key=lambda inner: len(inner.absolute_path))
-        path = (*where, *error.absolute_path)
-        if error.validator == "required":
-            for name in error.validator_value:
-                if name not in error.instance and (path, name) not in reported:
-                    reported.add((path, name))
-                    yield fault("Field required", *path, name, kind="missing")
-        elif error.validator == "additionalProperties":
-            known = error.schema.get("properties", {})
-            for name in (shorten(name, 80) for name in error.instance if name not in known):
-                yield fault(f"There is no such field. {nearest(name, known)}".strip(), *path, name, kind="extra")
-        else:
-            shown = repr(error.instance)
-            yield fault(shorten(error.message.replace(shown, shorten(shown, 80))), *path, kind=str(error.validator))
 
 
 def _run_schema(outputs: Signature) -> JsonSchema:

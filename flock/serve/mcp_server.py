@@ -15,8 +15,10 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Receive, Scope, Send
 
 from flock.engine.errors import FlockError, nearest
-from flock.serve.backend import ServedRun, plain
-from flock.serve.contract import ANSWER, check
+from flock.serve.backend import ServedRun
+from flock.serve.checking import check
+from flock.serve.contract import ANSWER
+from flock.serve.json_text import json_text
 from flock.serve.refusals import Refusal
 from flock.serve.runs import Runs
 
@@ -45,7 +47,7 @@ def mcp_server(runs: Runs) -> Server[Any]:
             raise Refusal(404, f"There is no tool {called!r}. {nearest(called, names)}")
         if called == name:
             return await runs.read(await runs.start(arguments, deps=deps), wait=True)
-        check(_ANSWER, arguments)
+        await check(_ANSWER, arguments)
         await runs.answer(arguments["run"], arguments["question"], arguments["answer"], deps)
         return await runs.read(arguments["run"], wait=True)
 
@@ -57,7 +59,7 @@ def mcp_server(runs: Runs) -> Server[Any]:
         except FlockError as error:
             return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
         # The SDK cannot send half a surrogate pair, which a model may write.
-        text = json.dumps(_without_request(plain(run)), ensure_ascii=False).encode(errors="replace").decode()
+        text = json_text(_without_request(vars(run)), ensure_ascii=False).encode(errors="replace").decode()
         unanswered = run.status in ("failed", "cancelled", "running")
         return types.CallToolResult(
             content=[types.TextContent(text=text)], structured_content=json.loads(text), is_error=unanswered

@@ -1,7 +1,6 @@
 """The HTTP routes."""
 
 import codecs
-import json
 from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any
 
@@ -9,8 +8,9 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic_core import from_json
 
-from flock.serve.backend import plain
-from flock.serve.contract import ANSWER, check
+from flock.serve.checking import check
+from flock.serve.contract import ANSWER
+from flock.serve.json_text import json_text
 from flock.serve.openapi import EVENTS, RUN, RUNNING, body, refusals
 from flock.serve.refusals import Invalid, fault
 from flock.serve.runs import Runs
@@ -57,7 +57,7 @@ def routes(runs: Runs, deps: Callable[..., Any]) -> APIRouter:
     async def answer_question(
         request: Request, run_id: str, given: Annotated[Any, Depends(deps)], wait: Wait = True
     ) -> Response:
-        check(ANSWER, sent := await _body(request))
+        await check(ANSWER, sent := await _body(request))
         await runs.answer(run_id, sent["question"], sent["answer"], given)
         return await reply(run_id, wait, 202)
 
@@ -70,7 +70,7 @@ def routes(runs: Runs, deps: Callable[..., Any]) -> APIRouter:
 
 
 def as_json(value: Any, status: int) -> Response:
-    return Response(json.dumps(plain(value)), status, media_type="application/json")
+    return Response(json_text(value), status, media_type="application/json")
 
 
 async def _body(request: Request) -> Any:
@@ -85,5 +85,5 @@ async def _events(runs: Runs, run_id: str, after: int) -> AsyncIterator[str]:
         if event is None:
             yield ": waiting\n\n"
         else:
-            data = json.dumps(plain({"address": event.address, **event.data}))
+            data = json_text({"address": event.address, **event.data})
             yield (f"id: {event.id}\n" if event.id else "") + f"event: {event.name}\ndata: {data}\n\n"

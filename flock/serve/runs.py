@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
-import json
 import os
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -13,12 +12,15 @@ from typing import Any
 from flock.core import Flock
 from flock.engine.errors import FlockError, InputError, JournalError, WiringError, shorten
 from flock.engine.log import log
+from flock.engine.results import Question
 from flock.engine.threads import invoke
-from flock.serve.backend import Backend, ServedRun, Status, plain
-from flock.serve.contract import Contract, check
+from flock.serve.backend import Backend, ServedRun, Status
+from flock.serve.checking import check
+from flock.serve.contract import Contract
 from flock.serve.flight import Flight
 from flock.serve.following import POLL_SECONDS, Followers
 from flock.serve.journaled import JournalBackend
+from flock.serve.json_text import json_text
 from flock.serve.refusals import Invalid, Refusal, fault
 
 MAX_RUNS = 1000
@@ -71,7 +73,7 @@ class Runs:
 
     async def start(self, input: Any, *, session: str | None = None, key: str | None = None, deps: Any = None) -> str:
         """The run's id, once the run is on record."""
-        self.contract.check_input(input)
+        await self.contract.check_input(input)
         run_id, order = (
             self._prefix + (os.urandom(16).hex() if key is None else _digest(key)),
             _digest([input, session]),
@@ -92,14 +94,8 @@ class Runs:
 
     async def answer(self, run_id: str, question: str, answer: Any, deps: Any = None) -> None:
         """Returns once the answer is on record."""
-        run = await self.read(run_id)
-        if run.status != "paused" or self._flight(run_id):
-            status = "running" if run.status == "paused" else run.status
-            raise Refusal(409, f"The run is {status}, so it has no open question.")
-        if not (asked := next((pending for pending in run.pending if pending.id == question), None)):
-            ids = ", ".join(pending.id for pending in run.pending[:20])
-            raise Refusal(409, f"The question {shorten(question, 80)!r} is not open. These are: {ids}")
-        check(asked.schema, answer, "answer")
+        await check((await self._open_question(run_id, question)).schema, answer, "answer")
+        await self._open_question(run_id, question)  # It may have been answered or cancelled during the check.
         flight = self._admit(run_id, partial(self._backend.resume, run_id, {question: answer}, deps))
         await flight.begun()
         after, landed = 0, False
@@ -134,6 +130,16 @@ class Runs:
             flight = self._flight(run_id)
             await (flight.landed() if flight else asyncio.sleep(POLL_SECONDS))
         return await self._backend.read(run_id)
+
+    async def _open_question(self, run_id: str, question: str) -> Question:
+        run = await self.read(run_id)
+        if run.status != "paused" or self._flight(run_id):
+            status = "running" if run.status == "paused" else run.status
+            raise Refusal(409, f"The run is {status}, so it has no open question.")
+        if not (asked := next((pending for pending in run.pending if pending.id == question), None)):
+            ids = ", ".join(pending.id for pending in run.pending[:20])
+            raise Refusal(409, f"The question {shorten(question, 80)!r} is not open. These are: {ids}")
+        return asked
 
     def _flight(self, run_id: str) -> Flight | None:
         flight = self._flights.get(run_id)
@@ -187,4 +193,4 @@ def _why_not_begun(error: BaseException | None, otherwise: int = 422) -> Refusal
 
 
 def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(plain(value), sort_keys=True).encode()).hexdigest()[:32]
+    return hashlib.sha256(json_text(value, sort_keys=True).encode()).hexdigest()[:32]

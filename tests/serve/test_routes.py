@@ -2,19 +2,19 @@ import asyncio
 import base64
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated
+from typing import Annotated, Literal
 
 import aiohttp
 import httpx
 import pytest
 from fastapi import FastAPI, Header, HTTPException
-from pydantic import SecretStr
+from pydantic import BaseModel, Field, SecretStr
 from support.served import SECRET, events, running, until
 
 from flock import Flock, FlockAgent, Image, WiringError, agent
 from flock.agents import HumanAgent, MapAgent
 from flock.journal import Journal
-from flock.serve import FlockApp
+from flock.serve import FlockApp, checking
 from flock.testing import ScriptedModel, tool_call
 
 YES = {"question": "1/0", "answer": {"approved": True}}
@@ -281,6 +281,85 @@ def test_files_come_in_and_odd_values_go_out(journal):
         assert outputs.items() >= {"size": 6, "ratio": None, "data": "_w==", "halves": halves}.items()
         assert http.post("/runs", json={"photo": outputs["photo"]}).json()["outputs"]["size"] == 6
         assert http.post("/runs", json={"photo": "photo.png"}).status_code == 422
+
+
+def test_an_integer_too_long_for_a_client_is_refused_coming_in_and_quoted_going_out(journal):
+    @agent(output="powers: list[int]")
+    def power(n: int):
+        return {"powers": [10 ** (n - 1), -(10**n)]}
+
+    with running(FlockApp(Flock(agents=[power], journal=journal))) as http:
+        assert http.post("/runs", content=b'{"n": %s}' % (b"9" * 4301)).status_code == 422
+        run = http.post("/runs", json={"n": 4300}).json()
+        assert run["outputs"] == {"powers": [10**4299, "-1" + "0" * 4300]}
+        assert list(events(http, run["id"]))[-1][2]["outputs"] == run["outputs"]
+
+
+def test_a_multiple_is_judged_as_the_agent_judges_it(journal):
+    class Dose(BaseModel):
+        grams: float = Field(multiple_of=0.1)
+
+    @agent(output="grams: float")
+    def weigh(dose: Dose):
+        return {"grams": dose.grams}
+
+    with running(FlockApp(Flock(agents=[weigh], journal=journal))) as http:
+        assert http.post("/runs", json={"grams": 0.3}).json()["outputs"] == {"grams": 0.3}
+        for grams in (0.35, 10**400):
+            (fault,) = http.post("/runs", json={"grams": grams}).json()["detail"]
+            assert fault["loc"] == ["body", "grams"]
+
+
+class Sum(BaseModel):
+    terms: list["Term"]
+    kind: Literal["sum"]
+
+
+class Product(BaseModel):
+    terms: list["Term"]
+    kind: Literal["product"]
+
+
+Term = Annotated[Sum | Product, Field(discriminator="kind")]
+
+
+def test_a_recursive_union_is_not_checked_once_for_each_way_down(journal):
+    @agent(output="kind: str")
+    def read(term: Term):
+        return {"kind": term.kind}
+
+    def nested(term):
+        for _ in range(40):
+            term = {"terms": [term], "kind": "product"}
+        return {"term": term}
+
+    with running(FlockApp(Flock(agents=[read], journal=journal))) as http:
+        assert http.post("/runs", json=nested({"terms": [], "kind": "sum"})).json()["outputs"] == {"kind": "product"}
+        (fault,) = http.post("/runs", json=nested({"terms": 1, "kind": "sum"})).json()["detail"]
+        assert fault["loc"] == ["body", "term", *["terms", 0] * 40, "terms"]
+        (fault,) = http.post("/runs", json={"term": {"kind": "product"}}).json()["detail"]
+        assert (fault["loc"], fault["type"]) == (["body", "term", "terms"], "missing")
+
+
+def test_a_long_check_holds_up_no_other_request_and_revives_no_cancelled_run(http, monkeypatch):
+    run_id = http.post("/runs", json={"item": "car"}).json()["id"]
+    began, go_on, faults = threading.Event(), threading.Event(), checking._faults
+
+    def slow(schema, given, where):
+        if where == ("answer",):
+            began.set()
+            go_on.wait()
+        return faults(schema, given, where)
+
+    monkeypatch.setattr(checking, "_faults", slow)
+    with ThreadPoolExecutor(1) as pool:
+        answering = pool.submit(http.post, f"/runs/{run_id}/answer", json=YES)
+        try:
+            until(began.is_set)
+            assert http.post(f"/runs/{run_id}/cancel").json()["status"] == "cancelled"
+        finally:
+            go_on.set()
+        assert answering.result().json() == {"detail": "The run is cancelled, so it has no open question."}
 
 
 def test_what_cannot_be_served_is_refused_at_once(journal):
