@@ -27,7 +27,7 @@ def evaluate(
     cache: bool = True,
     encoding: str = "utf-8-sig",
 ) -> Report:
-    """Score every row of `data`, a file or a list of dicts. `limits` cover all the rows together.
+    """Score every row of `data`, a file, a list of dicts or a DataFrame. `limits` cover all the rows together.
 
     Without `metrics`, a column called `route` and those named like outputs are the labels.
     """

@@ -66,6 +66,8 @@ class Exam:
             scores[name] = float(scores[name])
             if scores[name] < 1:
                 faults.append(f"{name}: {why}")
+        if decision and decision.expected == status and min(scores.values()) == 1:
+            faults.clear()  # It was meant to end so, as an off-topic message is.
         labels = {name: value for name, value in row.values.items() if name not in row.inputs}
         return Case(row.place, row.inputs, labels, status, run, error, scores, tuple(faults), decision)
 

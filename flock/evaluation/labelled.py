@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -9,6 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from flock.core.frames import is_frame, rows_of
 from flock.engine.errors import InputError, WiringError, explain, shorten
 from flock.engine.field import Field
 from flock.engine.signature import Signature, as_dict
@@ -68,10 +70,12 @@ class Source:
 
 
 def _listed(data: Any) -> list[dict[str, Any]]:
-    if hasattr(data, "columns") and hasattr(data, "to_dict"):
-        raise InputError("Give a data frame as its rows: frame.to_dict('records').")
+    if is_frame(data):
+        return list(rows_of(data))
     if isinstance(data, Mapping) or not isinstance(data, Iterable):
-        raise InputError(f"Labelled data is a file's path or a list of dicts, not {shorten(repr(data), 80)}.")
+        raise InputError(
+            f"Labelled data is a file's path, a list of dicts or a DataFrame, not {shorten(repr(data), 80)}."
+        )
     rows = [as_dict(row) for row in data]
     for number, row in enumerate(rows, 1):
         if not isinstance(row, dict):
@@ -84,10 +88,17 @@ def _opened(values: dict[str, Any], inputs: Mapping[str, Field]) -> dict[str, An
     return values | {field.name: with_paths(values[field.name], field.annotation) for field in files}
 
 
+def _is_empty(value: Any) -> bool:
+    """NaN is what pandas leaves in a dict for an empty cell."""
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
 def _label(place: str, values: Mapping[str, Any], name: str, signature: Signature) -> Any:
     field, value = signature.fields[name], values.get(name)
     try:
-        if value is None or (isinstance(value, str) and not value.strip()):
+        if _is_empty(value):
             if field.required:
                 raise InputError("The label is empty.")
             return None

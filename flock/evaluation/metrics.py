@@ -11,13 +11,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from flock.engine.errors import InputError
+from flock.engine.errors import InputError, WiringError
 from flock.engine.prompts import as_text
 from flock.engine.results import Result, Run, Step
 from flock.tables import from_text
 
 Custom = Callable[[Mapping[str, Any], Result], bool | float]
 """Scores a finished run, given its whole row, from 0 to 1."""
+# Chinese, Japanese and Thai have no spaces, so each character counts as a word.
+_UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +82,8 @@ def overlap(output: str, column: str | None = None) -> OutputMetric:
 
 def close(output: str, column: str | None = None, *, relative: float = 0.01, absolute: float = 0) -> OutputMetric:
     """Whether a number is within either tolerance of the label."""
+    if not (relative >= 0 and absolute >= 0):
+        raise WiringError(f"The tolerances of close are 0 or more, not relative={relative} and absolute={absolute}.")
 
     def is_close(got: Any, label: float) -> bool:
         try:
@@ -97,6 +101,9 @@ def name_of_metric(metric: Metric) -> str:
 
 
 def _plain(value: Any) -> str:
+    """A list gives its items' own text, since JSON's escapes would change their words."""
+    if value is None or isinstance(value, list | tuple):
+        return " ".join(map(_plain, value or ()))
     return " ".join(unicodedata.normalize("NFC", as_text(value)).casefold().split())
 
 
@@ -106,9 +113,17 @@ def _equal(got: Any, label: Any) -> bool:
     if isinstance(label, str) and got is not None:  # An untyped output's label is still the file's text.
         with suppress(InputError):
             label = from_text(label, float if type(got) is int else type(got))
+    if isinstance(got, list) and isinstance(label, list):
+        return len(got) == len(label) and all(map(_equal, got, label))
     return bool(got == label)
 
 
+def _words(value: Any) -> Counter[str]:
+    """Not by `\\w`, which would cut words at the vowel signs of Hindi or Arabic."""
+    text = "".join(sign if unicodedata.category(sign)[0] in "LMN" else " " for sign in _plain(value))
+    return Counter(_UNSPACED.sub(r" \g<0> ", text).split())
+
+
 def _shared_words(got: Any, label: str) -> float:
-    said, wanted = (Counter(re.findall(r"\w+", _plain(text))) for text in (got, label))
+    said, wanted = _words(got), _words(label)
     return 2 * (said & wanted).total() / (said.total() + wanted.total()) if said or wanted else _equal(got, label)

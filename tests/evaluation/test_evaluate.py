@@ -5,6 +5,7 @@ import re
 from datetime import date
 from xml.etree import ElementTree
 
+import pandas
 import pytest
 from scipy.stats import binomtest
 
@@ -133,6 +134,13 @@ def test_the_route_scored_is_that_of_the_first_agent_with_a_choice():
         ("str", "Please FREEZE it.", contains, "freeze", 1),
         ("str", "Please wait.", contains, "freeze", 0),
         ("str", "the red card", overlap, "A red card, lost", 4 / 7),
+        ("str", "मैं किताब", overlap, "मौ किताब", 1 / 2),
+        ("str", "我喜欢猫。", overlap, "我喜欢狗", 3 / 4),
+        ("list[str]", ["one\ntwo", "three"], overlap, "one two three", 1),
+        ("list[str]", ['Say "hi"'], contains, 'say "hi"', 1),
+        ("str | None", None, contains, "null", 0),
+        ("list[str]", ["Red", "green"], exact, '["red", "Green"]', 1),
+        ("list[str]", ["red", "green"], exact, '["red"]', 0),
         ("float", 100.9, close, "100", 1),
         ("float", 102, close, 100, 0),
         ("str", "many", close, 100, 0),
@@ -142,6 +150,21 @@ def test_built_in_metrics(annotation, got, metric, label, score):
     report = evaluate(echo(annotation), [{"text": json.dumps(got), "gold": label}], metric("answer", "gold"))
     assert report.statuses == {"finished": 1}
     assert report.cases[0].score == pytest.approx(score)
+
+
+def test_a_negative_tolerance_is_refused():
+    with pytest.raises(WiringError, match="0 or more"):
+        close("answer", absolute=-1)
+
+
+def test_a_data_frame_scores_as_its_rows_do():
+    assert evaluate(desk(), pandas.DataFrame(MIXED)).scores["route"].mean == 3 / 8
+
+
+def test_a_row_that_is_rightly_left_unrouted_is_no_worst_case():
+    report = evaluate(desk(), rows(("cards 0.1", "unsure"), ("cards 0.1", "cards")), route())
+    assert [case.score for case in report.cases] == [1, 0]
+    assert [case.place for case in report.worst()] == ["Row 2"]
 
 
 def test_a_metric_of_ones_own_sees_the_row_and_only_finished_runs():
@@ -180,6 +203,8 @@ def test_a_faulty_metric_is_named(metrics, error, message):
         ([{"text": "a", "category": "x"}], "name the metrics"),
         ([*MIXED, {"text": "a", "route": "card", "team": "x"}], "Row 9, column 'route'.*Did you mean 'cards'"),
         ([*MIXED, {"text": "a", "team": "x"}], "Row 9, column 'route': The label is empty"),
+        ([*MIXED, {"text": "a", "route": "cards", "team": math.nan}], "Row 9, column 'team': The label is empty"),
+        (pandas.DataFrame([*MIXED, {"route": "cards", "team": "x"}]), "Row 9: it lacks 'text'"),
         ([*MIXED, {"route": "cards", "team": "x"}], "Row 9: it lacks 'text'"),
     ],
 )
