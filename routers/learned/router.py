@@ -108,13 +108,20 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
         from flock.journal import Journal
 
         routes = {text: route for route, texts in self.config.examples.items() for text in texts}
-        corrected, chosen = dict[str, str](), dict[str, str]()
+        corrected, chosen, read = dict[str, str](), dict[str, str](), False
         for decision in Journal(journal).decisions(agent):
             if isinstance(text := decision.values.get(self.config.input_field), str):
+                read = True
                 if decision.correction:
                     corrected.setdefault(text, decision.correction)
                 elif decisions and decision.hand_off.decided_by == "model" and decision.hand_off.next_agent:
                     chosen.setdefault(text, decision.hand_off.next_agent)
+        if not read:
+            warnings.warn(
+                f"Nothing was learned: {journal} holds no routing decision of {agent!r} with text in "
+                f"{self.config.input_field!r}.",
+                stacklevel=2,
+            )
         routes |= corrected
         unseen = [text for text in chosen if text not in routes][: max(0, MAX_EXAMPLES - len(routes))]
         examples: dict[str, list[str]] = {route: [] for route in self.config.examples}

@@ -112,6 +112,8 @@ def test_it_learns_from_a_models_decisions_and_from_corrections(journal):
         "blue": ["blue0"],
     }
     assert blank.learn_from(journal, "desk", decisions=False).config.examples == {"blue": ["blue0"]}
+    with pytest.warns(UserWarning, match="no routing decision of 'dsk'"):
+        assert blank.learn_from(journal, "dsk").config.examples == {}
     assert flock.fork("blue0", 1).run.path == ["desk", "green"]
 
 
@@ -192,7 +194,8 @@ def test_misuse_gets_a_message(tmp_path, monkeypatch):
         LearnedRouter.load("router.npz", embedder=lambda texts: embed([text.upper() for text in texts]))
     with pytest.raises(InputError, match="number 2 is None"):
         learned.predict(["red0", None])
-    with pytest.raises(InputError, match="cannot be saved"):
-        learned.save(".")
+    for nowhere in (".", "router.npz/inside"):
+        with pytest.raises(InputError, match="cannot be saved"):
+            learned.save(nowhere)
     with pytest.warns(UserWarning, match="more examples"):
         router(5, max_error=1e-300).fit()
