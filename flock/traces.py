@@ -62,10 +62,10 @@ class _Spans:
         # The conventions are moving a workflow's name from the first of these to the second.
         known = {"gen_ai.workflow.name": name, "gen_ai.agent.name": name, "flock.run.resumed": resumed}
         with self._span("invoke_workflow", name, known) as span:
-            self._content(span, "flock.inputs", lambda: scope.input)
+            self._content(span, "flock.inputs", lambda: _unread(scope.input))
             result = await work
             span.set_attribute("flock.status", result.run.status)
-            self._content(span, "flock.outputs", lambda: outputs_of(result))
+            self._content(span, "flock.outputs", lambda: _unread(outputs_of(result)))
             return result
 
     async def step(self, scope: Scope, agent: AnyAgent, work: Awaitable[Step]) -> Step:
@@ -79,8 +79,8 @@ class _Spans:
                 "flock.route.confidence": step.hand_off.confidence,
             }
             span.set_attributes(_given(decision))
-            self._content(span, "flock.inputs", lambda: step.inputs)
-            self._content(span, "flock.outputs", lambda: step.outputs)
+            self._content(span, "flock.inputs", lambda: _unread(step.inputs))
+            self._content(span, "flock.outputs", lambda: _unread(step.outputs))
             if step.error:
                 self._fail(span, step.error.partition(":")[0], step.error)
             return step
@@ -161,6 +161,11 @@ class _Spans:
 
 def _given(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in attributes.items() if value is not None}
+
+
+def _unread(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Writing out an iterator would use it up before the next step."""
+    return {name: repr(value) if isinstance(value, Iterator) else value for name, value in values.items()}
 
 
 def _provider_and_model(name: str) -> tuple[str, str]:

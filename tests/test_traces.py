@@ -232,3 +232,10 @@ print(run())
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout.split() == ["False", "False", "False", "True"], done.stderr
+
+
+def test_content_uses_up_no_iterator(traces, monkeypatch):
+    monkeypatch.setenv(CONTENT, "true")
+    add = agent(lambda doubled: sum(doubled), name="add", output="total")
+    double = agent(lambda ns: (2 * n for n in ns), name="double", output="doubled", router=DefaultRouter(hand_off=add))
+    assert Flock(agents=[double]).run(input={"ns": iter([1, 2])}).total == 6

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic_core import PydanticSerializationError
@@ -21,7 +21,7 @@ STATUS_STYLES = {"finished": "green", "failed": "red", "running": "cyan"}
 def harmless(value: Any) -> str:
     """The value as text, with whatever a terminal would obey spelled out."""
     try:
-        text = as_text(value)
+        text = repr(value) if isinstance(value, Iterator) else as_text(value)  # Reading one would use it up.
     except PydanticSerializationError:
         text = str(value)
     return _HARMFUL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))

@@ -134,3 +134,9 @@ def test_many_fan_outs_share_one_allowance():
     again = DefaultRouter(hand_off=lambda context, _: "each" if len(context.history) < 29 else None)
     each = MapAgent("each", agent=constant("one", x=1), router=again)
     assert len(drawn(Flock(limits=Limits(max_steps=None)).run(each, {"items": [0] * 30})).steps) == 150
+
+
+def test_drawing_uses_up_no_iterator():
+    result = Flock(agents=[constant("first", rows=iter([1, 2]))]).run()
+    assert "list_iterator" in drawn(result).text
+    assert list(result.rows) == [1, 2]
