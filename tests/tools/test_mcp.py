@@ -159,3 +159,12 @@ def test_a_server_that_cannot_be_used_gets_a_message_without_its_keys():
             with pytest.raises(kind, match=cause) as raised:
                 mcp_tools(server, **options)
             assert KEY not in f"{raised.value} {raised.value.__context__}"
+
+
+@pytest.mark.parametrize(
+    "server", ["API_KEY=sk-0123456789 python notes.py", "notes.test/mcp?key=sk-0123456789", {"command": "python"}]
+)
+def test_a_server_written_as_for_a_shell_or_another_client_is_refused_without_its_key(server):
+    with pytest.raises(WiringError, match="env") as refusal:
+        mcp_tools(server)
+    assert "sk-" not in str(refusal.value)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import shutil
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -39,6 +40,8 @@ class Address:
         for name, value in self._headers.items():
             if not (value.isascii() and value.isprintable()):
                 raise WiringError(f"The header {name} holds a line break, or a character that is not ASCII.")
+        if isinstance(server, Mapping):
+            raise WiringError("Give an MCP server's settings as arguments: mcp_tools([command, *args], env=env).")
         try:
             self._command = [] if self._url else shlex.split(server) if isinstance(server, str) else [*map(str, server)]
             url = urlsplit(self._url)
@@ -47,6 +50,8 @@ class Address:
             self.name = url.netloc.rpartition("@")[2] if self._url else os.path.basename(self._command[0])
         except (ValueError, TypeError, IndexError):
             raise WiringError("An MCP server is given as a URL, a command line, or a list of its words.") from None
+        if self._command and "=" in self._command[0] and not shutil.which(self._command[0]):  # It may hold a key.
+            raise WiringError("An MCP server's URL starts with http:// or https://. A command's variables go in `env`.")
         sent = [*self._headers.values(), url.password or "", *(value for _, value in parse_qsl(url.query))]
         keys = [*sent, *(value.rpartition(" ")[2] for value in sent), *secrets_in(self._env)]
         self._keys = sorted((key for key in keys if len(key) >= 8), key=len, reverse=True)
