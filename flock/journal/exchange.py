@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from flock.journal.codec import dumps
+from flock.engine.results import Question
+from flock.journal.codec import Decoder, dumps
 from flock.journal.database import Database
 from flock.journal.history import ENDED, History, find_run
 from flock.journal.upkeep import blobs_in
@@ -54,6 +55,10 @@ class Exchange:
                     new.append(row)
                     self._database.query("INSERT INTO records VALUES (?, ?, ?, ?, ?)", self._run.number, *row)
         return new
+
+    def last_questions(self) -> Sequence[Question]:
+        history = History(self._database, self._run.id)
+        return history.questions(history.endings[-1]["pending"], Decoder(self._database.blob, None))
 
     def catch_up(self, rows: Sequence[Row], ending: dict[str, Any]) -> None:
         """Learn what happened while nobody here was following. Only a run's follower may end it."""

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import os
 from contextlib import suppress
 from dataclasses import asdict
 
-from temporalio.client import WorkflowFailureError, WorkflowUpdateFailedError
+from temporalio.client import WorkflowFailureError, WorkflowUpdateFailedError, WorkflowUpdateRPCTimeoutOrCancelledError
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import TemporalError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
 from flock.engine.chat import Usage
-from flock.engine.errors import JournalError
+from flock.engine.errors import InputError, JournalError
 from flock.engine.limits import Budget
 from flock.engine.pause import Paused
 from flock.engine.results import Status, position
@@ -25,7 +26,7 @@ from flock.journal.store import Store
 from flock.temporal.announcing import announce
 from flock.temporal.cluster import Handle, Temporal
 from flock.temporal.following import is_only_following, next_stop, progress_of
-from flock.temporal.messages import Progress, Resume, Terms
+from flock.temporal.messages import Log, Progress, Resume, Terms
 from flock.temporal.past import Past, trail_of
 from flock.temporal.store import SharedStore
 from flock.temporal.tracing import current_trace
@@ -33,6 +34,7 @@ from flock.temporal.waiting import GRACE_SECONDS, no_worker, stopping_all
 from flock.temporal.workflow import FlockWorkflow
 
 _WIND_DOWN_SECONDS = 4
+_ANSWER_CHARACTERS = 1_000_000
 
 
 async def catch_up(cluster: Temporal, run_id: str, journal: Store) -> None:
@@ -112,7 +114,7 @@ class Follower:
         return 0
 
     async def _beginning(self, start: str, seconds: float | None) -> Progress:
-        """All that the journal has: a new run's input, or the records of one that failed or was forked."""
+        """All that the journal has: a new run's input, or the records of one that Temporal is not running."""
         scope, definition, rows = self._scope, self._scope.definition, self._exchange.rows()
         trail = trail_of(rows)
         onward = [body["to"].get("next_agent") for _, body in trail.top_steps if "outcome" not in body["to"]]
@@ -123,28 +125,40 @@ class Follower:
 
         log = [row for row in rows if is_past(row)]
         log += [] if scope.run.turns is None else [["turns", "", 0, dumps(scope.run.turns)]]
+        answers, blobs = self._answers()
         key, limits, lost_after = os.urandom(8).hex(), definition.limits, self._cluster.lost_after
         return Progress(
             Terms(key, definition.name, start, self._queue, asdict(limits), self._cache, lost_after, current_trace()),
             {name: agent.task_queue or self._queue for name, agent in definition.agents.items()},
             await self._store.fitted(log),
-            await self._store.fitted([row for row in rows if not is_past(row)]),
+            await self._store.fitted([row for row in rows if not is_past(row)] + blobs),
             onward[-1] if onward else start,
             len(onward),
             trail.usage,
-            (limits.max_time or 0) - (seconds or 0),
+            (limits.max_time or 0) - seconds if seconds is not None and math.isfinite(seconds) else 0,
+            answers=answers,
         )
 
+    def _answers(self) -> tuple[dict[str, str], Log]:
+        """The answers given to `resume`, and the large values that they refer to."""
+        encoder, run = Encoder(None), self._scope.run
+        answers = {question: dumps(encoder.field("answer", given)) for question, given in run.answers.items()}
+        if len(dumps(answers)) > _ANSWER_CHARACTERS:
+            fix = "Give them in several calls. The run is still paused."
+            refused = InputError(f"These {len(answers):,} answers pass the 1 MB that one `resume` takes. {fix}")
+            raise Paused(self._exchange.last_questions(), refused)
+        return answers, blob_rows(encoder.blobs)
+
     async def _answer(self, handle: Handle) -> int:
-        encoder, scope = Encoder(None), self._scope
-        answers = {question: dumps(encoder.field("answer", given)) for question, given in scope.run.answers.items()}
+        answers, blobs = self._answers()
         own_limits = [row for row in self._exchange.rows() if row[0] == "limits"][-1:]
-        log = await self._store.fitted(blob_rows(encoder.blobs) + own_limits)
+        resume = Resume(answers, await self._store.fitted(blobs + own_limits), asdict(self._scope.definition.limits))
         try:
             async with asyncio.timeout(2 * GRACE_SECONDS):
-                return await handle.execute_update(
-                    FlockWorkflow.resume, Resume(answers, log, asdict(scope.definition.limits))
-                )
+                try:
+                    return await handle.execute_update(FlockWorkflow.resume, resume)
+                except WorkflowUpdateRPCTimeoutOrCancelledError as error:  # The SDK wraps even a cancellation.
+                    raise error.__cause__ or error from None
         except WorkflowUpdateFailedError as error:
             raise JournalError(getattr(error.cause, "message", str(error.cause))) from None
         except TimeoutError:

@@ -49,8 +49,12 @@ class Temporal:
     def __post_init__(self) -> None:
         if not isinstance(self.address, str) or not self.address.rpartition(":")[2].isdigit() or "/" in self.address:
             raise WiringError(self._hidden(f"Temporal's address is 'host:port', not {self.address!r}."))
-        if not self.lost_after >= 3:
-            raise WiringError(f"lost_after is at least 3 seconds, not {self.lost_after}.")
+        if not (isinstance(self.lost_after, int | float) and 3 <= self.lost_after <= 86_400):
+            raise WiringError(f"lost_after is from 3 to 86,400 seconds, not {self.lost_after!r}.")
+        if self.queue is not None:
+            require_queue_name(self.queue)
+        if not isinstance(self.store, str | os.PathLike) or not self.store:
+            raise WiringError(f"store is a folder or an fsspec URL, not {self.store!r}.")
         self.store = os.fspath(self.store)
 
     def status(self, run_id: str) -> dict[str, Any]:
@@ -112,6 +116,11 @@ class Temporal:
 
 
 _at = cache(Temporal)
+
+
+def require_queue_name(queue: object) -> None:
+    if not isinstance(queue, str) or not queue.strip():
+        raise WiringError(f"A task queue is named by text, not {queue!r}.")
 
 
 async def _require_namespace(client: Client) -> None:

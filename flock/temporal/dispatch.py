@@ -100,17 +100,23 @@ class Dispatcher:
             if isinstance(ending, Exception):
                 raise ending
 
+    def _has_room(self) -> bool:
+        """Under `max_calls` each running part may be making a call. Whether it is shows only once it ends."""
+        max_calls, running = self._progress.terms.limits["max_calls"], len(self._running)
+        return max_calls is None or not running or self._progress.usage.calls + running < max_calls
+
     async def _attempt(self, part: Part) -> Report | None:
         """One activity. None if its worker was lost."""
+        while not self._has_room():
+            await workflow.wait_condition(self._has_room)
         progress, number = self._progress, next(self._numbers)
-        # Each part that is running is taken to be making one call, as a call in flight counts in one process.
-        spent = progress.usage + Usage(calls=len(self._running))
+        answers = {} if part.shares else progress.answers  # A share's items have not begun, so have asked nothing.
         max_time = progress.terms.limits["max_time"]
         seconds = None if max_time is None else self._began + max_time - workflow.time()
         self._running[number] = []
         activity = workflow.start_activity(
             ACTIVITY,
-            Job(number, progress.terms, progress.log, part, progress.answers, spent, seconds),
+            Job(number, progress.terms, progress.log, part, answers, progress.usage, seconds),
             result_type=Report,
             task_queue=part.queue,
             summary=progress.next_agent[:100],

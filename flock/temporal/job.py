@@ -23,7 +23,7 @@ from flock.journal.cache import RunCache
 from flock.journal.declared import Classes
 from flock.journal.records import read_reuse
 from flock.models.redaction import redact
-from flock.temporal.messages import ROOM, Fault, Job, Report
+from flock.temporal.messages import ROOM, WIDTH, Fault, Job, Report
 from flock.temporal.past import Past
 from flock.temporal.placement import Placement
 from flock.temporal.recorder import JobRecorder, Send
@@ -32,7 +32,10 @@ from flock.temporal.tracing import within_trace
 from flock.traces import attach_tracer
 
 _ROWS_INLINE = 40
+_ROOM_OF_ALL_SHARES = 5 * ROOM
+"""The workflow may start all of a step's shares in one message, which Temporal refuses above 4 MB."""
 _PAST_CHARACTERS, _PAST_SECONDS = 200_000_000, 300
+_STRAY_CANCELLATION = "An agent, a module or a router awaited something that was cancelled."
 
 
 def _weight(past: Past) -> int:
@@ -62,8 +65,10 @@ class Work:
         self._store = SharedStore(host.store, run_id)
         self.recorder: JobRecorder | None = None
         self._task: asyncio.Task[Any] | None = None
+        self._interrupted = False
 
     def interrupt(self) -> None:
+        self._interrupted = True
         if self._task:
             self._task.cancel()
 
@@ -73,9 +78,11 @@ class Work:
         self._task = asyncio.current_task()
         try:
             with within_trace(job.terms.trace):
-                await self._take_part(report)
+                if not self._interrupted:
+                    await self._take_part(report)
         except asyncio.CancelledError:
-            report.outcome = "interrupted"
+            if not self._interrupted:  # Another worker would meet it too, and so on for ever.
+                report.outcome, report.fault = "failed", Fault("AgentError", _STRAY_CANCELLATION)
         except FlockError as error:
             report.outcome, report.fault = "failed", Fault.of(error)
         except SystemExit as error:
@@ -95,12 +102,13 @@ class Work:
 
     async def _pack_for_shares(self, report: Report) -> None:
         """Every share's job carries these logs, so they must be short, and hold nothing of other items."""
-        job, room, under = self._job, 10 * ROOM // len(report.shares), f"{report.shares[0].address}/"
+        job, under = self._job, f"{report.shares[0].address}/"
+        room = _ROOM_OF_ALL_SHARES * job.part.width // WIDTH // len(report.shares)
         rows = await self._store.rows(job.part.inherited + report.log)
         before = next((at for at, row in enumerate(rows) if row[1].startswith(under)), len(rows))
         endings = [row for row in rows[before:] if row[0] == "end"]  # They say which failures to try again.
         report.for_shares = await self._store.fitted(rows[:before] + endings, min(room, ROOM))
-        if not job.part.shares and (log := await self._store.fitted(job.log, room)) is not job.log:
+        if (log := await self._store.fitted(job.log, room)) is not job.log:
             report.run_log = log
 
     async def _take_part(self, report: Report) -> None:

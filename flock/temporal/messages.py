@@ -1,10 +1,12 @@
 """What clients, the workflow and workers send one another. Histories store these, so fields are only ever added."""
 
+import traceback
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from flock.engine.chat import Usage
 from flock.engine.errors import KINDS, FlockError
+from flock.journal.recorder import calls_behind
 from flock.models.redaction import redact
 
 Log = list[Any]
@@ -15,8 +17,12 @@ ROOM = 100_000
 WIDTH = 500
 """The most activities that one step's fan-outs are cut into. Temporal allows 2,000 at once."""
 
-_MESSAGE_CHARACTERS = 20_000
+_MESSAGE_CHARACTERS, _NOTE_CHARACTERS = 20_000, 2_000
 _DETAILS = ("addresses", "affects_all", "status", "limit", "cycle")
+
+
+class WorkerError(Exception):
+    """Stands for an error's `__cause__`, which stays on the worker: its type, and where it was raised."""
 
 
 @dataclass
@@ -27,15 +33,15 @@ class Fault:
     message: str
     details: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    cause: str = ""
 
     @staticmethod
     def of(error: FlockError) -> "Fault":
         kind = next(kind.__name__ for kind in type(error).__mro__ if kind in KINDS.values())
         details = {name: getattr(error, name) for name in _DETAILS if hasattr(error, name)}
-        message, *notes = (
-            redact(text, ())[:_MESSAGE_CHARACTERS] for text in (str(error), *getattr(error, "__notes__", ())[:10])
-        )
-        return Fault(kind, message, details, notes)
+        details["addresses"] = calls_behind(error)
+        notes = [redact(note, ())[:_NOTE_CHARACTERS] for note in getattr(error, "__notes__", ())[:10]]
+        return Fault(kind, redact(str(error), ())[:_MESSAGE_CHARACTERS], details, notes, _origin(error.__cause__))
 
     def error(self) -> FlockError:
         error = KINDS.get(self.kind, FlockError)(self.message)
@@ -43,7 +49,17 @@ class Fault:
         error.addresses = tuple(error.addresses)
         for note in self.notes:
             error.add_note(note)
+        error.__cause__ = WorkerError(self.cause) if self.cause else None
         return error
+
+
+def _origin(cause: BaseException | None) -> str:
+    """With no lines of source, which may hold a key."""
+    if cause is None or isinstance(cause, WorkerError):
+        return str(cause or "")
+    frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(cause.__traceback__)][-10:]
+    places = [f'  File "{code.co_filename}", line {line}, in {code.co_name}' for code, line in frames]
+    return "\n".join([type(cause).__name__, *places])
 
 
 @dataclass

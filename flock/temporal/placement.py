@@ -16,6 +16,7 @@ from flock.engine.calls import fan_out
 from flock.engine.draft import Draft
 from flock.engine.errors import FlockError
 from flock.engine.handoff import HandOffRequest
+from flock.engine.limits import Limits
 from flock.engine.pause import Paused
 from flock.engine.results import Step
 from flock.engine.runtime import LocalRuntime
@@ -67,7 +68,8 @@ class Placement(LocalRuntime):
             raise self._part.faults[address].error()
         if self._own_visits and address in self._on_the_way:
             indexes = [index for index in range(count) if f"{address}/{index}" in self._on_the_way]
-            return await self._here(indexes, item, concurrency)
+            lanes = next((share.concurrency for share in self._part.shares if share.address == address), concurrency)
+            return await self._here(indexes, item, lanes)
         for share in self._part.shares:
             if share.address == address:
                 await self._take_share(share, item)
@@ -80,6 +82,8 @@ class Placement(LocalRuntime):
         """Shares of the items not yet begun. Users' code above a fan-out must run once, so keeps it here."""
         agents = (draft.agent, *_callers(draft.scope))
         if self._unspread or self._own_visits or not all(a.only_delegates and not a.modules for a in agents):
+            return []
+        if _is_under_nested_limits(draft.scope):  # The workflow keeps count only for the run as a whole.
             return []
         begun = {outer for record in self._recorded.records for outer in (record.address, *_above(record.address))}
         size, spans = max(1, math.ceil(count / self._part.width)), []
@@ -128,6 +132,14 @@ class Placement(LocalRuntime):
 def _above(address: str) -> Iterator[str]:
     while address := address.rpartition("/")[0]:
         yield address
+
+
+def _is_under_nested_limits(scope: Scope) -> bool:
+    while scope.caller:
+        budget, scope = scope.budget, scope.caller.scope
+        if budget is not scope.budget and budget.limits != Limits(budget.limits.max_steps):
+            return True
+    return False
 
 
 def _callers(scope: Scope) -> Iterator[AnyAgent]:

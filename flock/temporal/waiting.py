@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from temporalio.api.enums.v1 import PendingActivityState, PendingWorkflowTaskState, TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
-from temporalio.client import Client, WorkflowExecutionDescription, WorkflowHandle
+from temporalio.client import Client, WorkflowExecutionDescription, WorkflowHandle, WorkflowQueryFailedError
 from temporalio.service import RPCError
 
 from flock.engine.errors import FlockError
@@ -22,6 +22,7 @@ NOTICE_SECONDS = 5
 GRACE_SECONDS = 10
 PATIENCE_SECONDS = 90
 """A worker whose slots are all taken still polls for workflow tasks, which it renews every 60 to 70 s."""
+_FAILURES_BY_CHANCE = 2
 
 
 def stopping_all(message: str) -> FlockError:
@@ -35,29 +36,47 @@ def no_worker(queue: str) -> str:
     return f"No worker is taking tasks from the queue {queue!r}. Start one with: {command}"
 
 
+def _unfit_worker(queue: str) -> str:
+    fix = "Its log says why. Only Flock's workers may take from that queue."
+    return f"A worker on the queue {queue!r} keeps failing to run the workflow. {fix}"
+
+
 async def ask_worker(handle: WorkflowHandle[Any, Any], query: Callable[[Any], T | Awaitable[T]]) -> T:
     try:
         return await handle.query(query, rpc_timeout=timedelta(seconds=GRACE_SECONDS))
     except RPCError:
         raise stopping_all(no_worker((await handle.describe()).task_queue)) from None
+    except WorkflowQueryFailedError:
+        raise stopping_all(_unfit_worker((await handle.describe()).task_queue)) from None
 
 
 class StallWatch:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._since: dict[tuple[str, int], float] = {}
+        self._polls: dict[str, tuple[int, float]] = {}
+        """Each queue's last poll by the server's clock, and when that was first seen."""
         self._told: set[str] = set()
         self._lingers = False
 
     async def deserted_queue(self, run: WorkflowExecutionDescription) -> str | None:
-        """A queue that nobody has polled since a task began to wait there, for longer than that can be chance."""
+        """A queue where a task waits, and that nobody has polled for longer than can be chance."""
+        if run.raw_description.pending_workflow_task.attempt > _FAILURES_BY_CHANCE:
+            self.tell(_unfit_worker(run.task_queue))
         now = time.monotonic()
         self._since = {task: self._since.get(task, now) for task in _waiting_tasks(run)}
         self._lingers = is_untouched(run) or any(since < now for since in self._since.values())
         for (queue, scheduled), since in sorted(self._since.items(), key=lambda pair: pair[1])[:1]:
-            if now - since < NOTICE_SECONDS or (polled := await self._last_poll(queue)) > scheduled:
+            if now - since < NOTICE_SECONDS:
                 return None
-            if now - since > (PATIENCE_SECONDS if polled and not is_untouched(run) else GRACE_SECONDS):
+            if (polled := await self._last_poll(queue)) > scheduled:  # That worker may have died since.
+                if self._polls.get(queue, (0,))[0] != polled:
+                    self._polls[queue] = polled, now
+                since = self._polls[queue][1]
+            if now - since < NOTICE_SECONDS:
+                return None
+            had_worker = polled > scheduled or (polled and not is_untouched(run))
+            if now - since > (PATIENCE_SECONDS if had_worker else GRACE_SECONDS):
                 return queue
             self.tell(f"Waiting for a worker on the queue {queue!r}: none is running, or all are busy.")
         return None

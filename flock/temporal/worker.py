@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import Any, Protocol, Self, TypeVar
 
 from temporalio import activity, worker
+from temporalio.client import AsyncActivityCancelledError
 from temporalio.service import RPCError
 
 from flock.engine.definition import Definition
@@ -16,7 +17,7 @@ from flock.engine.errors import JournalError, WiringError
 from flock.engine.threads import on_own_loop
 from flock.journal.declared import classes_of_flock
 from flock.journal.store import Store
-from flock.temporal.cluster import Temporal
+from flock.temporal.cluster import Temporal, require_queue_name
 from flock.temporal.dispatch import ACTIVITY
 from flock.temporal.job import Host, Work
 from flock.temporal.messages import Checkpoint, Job, Report
@@ -57,6 +58,8 @@ class Worker:
         self._cluster, self._concurrency, definition = Temporal.of(temporal), concurrency, flock._define()
         self.queues = list(dict.fromkeys([queues] if isinstance(queues, str) else queues))
         self.queues = self.queues or [self._cluster.queue or definition.name]
+        for queue in self.queues:
+            require_queue_name(queue)
         self._host = Host(
             definition,
             classes_of_flock(definition),
@@ -109,10 +112,14 @@ class Worker:
         info = activity.info()
         assert info.workflow_id
         handle = activity.client().get_workflow_handle(info.workflow_id, run_id=info.workflow_run_id)
+        own = activity.client().get_async_activity_handle(task_token=info.task_token)
 
         async def send(checkpoint: Checkpoint) -> None:
             try:
                 await handle.signal(FlockWorkflow.checkpoint, checkpoint)
+                # This fails if the step has since gone to another worker, which knows nothing of the tool.
+                with suppress(AsyncActivityCancelledError):
+                    await own.heartbeat()
             except RPCError as error:
                 raise JournalError(f"Temporal could not note that a tool starts, so it did not: {error}") from None
 

@@ -47,7 +47,8 @@ class FlockWorkflow:
                     await workflow.wait_condition(lambda: progress.status == "running")
         except FlockError as error:
             progress.status, progress.fault = "failed", Fault.of(error)
-            raise ApplicationError(str(error), progress, type=progress.fault.kind, non_retryable=True) from None
+            title = progress.fault.message.encode(errors="backslashreplace").decode()  # Temporal takes only UTF-8.
+            raise ApplicationError(title, progress, type=progress.fault.kind, non_retryable=True) from None
         except asyncio.CancelledError:
             progress.status = "failed"
             raise
