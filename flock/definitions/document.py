@@ -140,6 +140,10 @@ def _syntax_fault(error: yaml.MarkedYAMLError) -> tuple[int, str]:
     line = mark.line + 1 if mark else 1
     if "'\\t'" in problem:
         return line, "there is a tab, where YAML takes only spaces."
+    if "'`'" in problem:
+        return line, "YAML cannot start a value with a backtick. Put it in quotes, or remove the Markdown fence."
+    if mark and (space := re.search("(?m)(^ *|:)\xa0", (mark.buffer or "")[: mark.pointer])):
+        return space.string.count("\n", 0, space.end()) + 1, "there is a no-break space, where YAML takes a plain one."
     if "another document" in problem:
         return line, "a second document starts here, but a file holds one flock."
     context = f" ({error.context} from line {begun.line + 1})" if error.context and begun else ""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping
+from itertools import chain, count
 from typing import Any
 
 from flock.engine.agent import FlockAgent
@@ -25,8 +26,10 @@ class PartNames:
         if not name:
             what = "a lambda" if inspect.isfunction(part) else f"this {type(part).__name__}"
             raise WiringError(f"{what} cannot be written down and has no name. Name it in `parts`.")
-        if not _same(self.used.setdefault(name, self._given.get(name, part)), part):
-            raise WiringError(f"two different parts are called {name!r}. Give them other names in `parts`.")
+        # A factory makes many functions or classes of one name.
+        numbered = chain([name], (f"{name}_{number}" for number in count(2)))
+        name = next(free for free in numbered if _same(self.used.get(free, self._given.get(free, part)), part))
+        self.used[name] = part
         return name
 
 

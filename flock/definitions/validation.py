@@ -66,7 +66,7 @@ def _cause(error: ValidationError) -> str:
         case "enum":
             return f"cannot be {shown}. {nearest(str(found), rule)}"
         case "const":
-            return f"must be {rule}, but is {shown}."
+            return f"must be the number {rule}, but is {shown}."
         case "minLength":
             return "cannot be empty."
         case "minItems" | "maxItems":

@@ -93,6 +93,8 @@ def test_a_written_file_runs(content, load):
         (HEAD + "    description: 1.10", 4, "must be text, but is 1.1. If that is text, put it in quotes"),
         (HEAD + "    description: {text}", 4, "put it in quotes"),
         (HEAD + "    description:", 4, "must be text, but is empty"),
+        ("format:\xa01\nagents: []", 1, "no-break space"),
+        (f"```yaml\n{HEAD}```", 1, "Markdown fence"),
         (HEAD + "\tinput: a", 4, "there is a tab"),
         (HEAD + "    input: topic, n: int", 4, "Put text in quotes if it holds `: `"),
         (HEAD + "    input: 'n: itn'", 4, "Did you mean 'int'?"),

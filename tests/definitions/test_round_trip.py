@@ -318,11 +318,16 @@ def test_optimised_prompts_are_saved(again):
     assert behaviour(again(tuned.apply(flock), model=model)) == behaviour(tuned.apply(flock)) != behaviour(flock)
 
 
-def twin():
-    def look_up(word: str) -> str:
-        return word
+def test_parts_of_one_name_are_numbered(file):
+    def make():
+        def look_up(word: str) -> str:
+            return word
 
-    return look_up
+        return look_up
+
+    first, second = make(), make()
+    agents = [FlockAgent(name, tools=[function]) for name, function in zip("abc", (first, second, first), strict=True)]
+    assert save_flock(Flock(agents=agents), file, {"look_up": look_up}) == {"look_up_2": first, "look_up_3": second}
 
 
 @pytest.mark.parametrize(
@@ -330,7 +335,6 @@ def twin():
     [
         ({"router": Onward("b")}, "agent 'a': router: this Onward cannot be written down and has no name"),
         ({"router": routers.DefaultRouter(hand_off=lambda c, r: "b")}, "router: hand_off: a lambda .* in `parts`"),
-        ({"tools": [look_up, tool(twin(), name="other")]}, "two different parts are called 'look_up'"),
         ({"evaluator": DeclarativeEvaluator(examples=[({"tags": {1}}, {})])}, r"evaluator: \{1\} is not plain data"),
         ({"description": "x" * 5_000_000}, "would not load again: .* larger than 4 MiB"),
     ],
