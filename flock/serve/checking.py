@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from itertools import islice
@@ -12,6 +11,7 @@ from jsonschema import Draft202012Validator, ValidationError, validators
 
 from flock.engine.chat import JsonSchema
 from flock.engine.errors import nearest, shorten
+from flock.engine.threads import in_thread
 from flock.serve.refusals import Fault, Invalid, fault
 
 MOST_FAULTS = 20
@@ -19,8 +19,8 @@ _verdicts: ContextVar[dict[tuple[int, int], ValidationError | None]] = ContextVa
 
 
 async def check(schema: JsonSchema, given: Any, *where: str) -> None:
-    """In a thread, since jsonschema takes seconds over a few megabytes."""
-    if faults := await asyncio.to_thread(lambda: list(islice(_faults(schema, given, where), MOST_FAULTS))):
+    """jsonschema takes seconds over a few megabytes. It gets its own thread, as agents may fill the loop's pool."""
+    if faults := await in_thread(lambda: list(islice(_faults(schema, given, where), MOST_FAULTS))):
         raise Invalid(faults)
 
 

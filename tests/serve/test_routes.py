@@ -362,6 +362,20 @@ def test_a_long_check_holds_up_no_other_request_and_revives_no_cancelled_run(htt
         assert answering.result().json() == {"detail": "The run is cancelled, so it has no open question."}
 
 
+def test_agents_that_fill_the_loops_threads_keep_no_run_from_starting(journal):
+    go_on = threading.Event()
+
+    @agent(output="ok: bool")
+    async def block(item: str):
+        return {"ok": await asyncio.to_thread(go_on.wait)}
+
+    with running(FlockApp(Flock(agents=[block], journal=journal))) as http:
+        try:
+            assert len({start(http) for _ in range(40)}) == 40
+        finally:
+            go_on.set()
+
+
 def test_what_cannot_be_served_is_refused_at_once(journal):
     @agent(output="ok: bool")
     def sign_in(password: SecretStr): ...
