@@ -121,7 +121,8 @@ def parse_reply(text: str, schema: Signature | Schema | None) -> Any:
         raise ValueError("the reply was empty")
     if schema is None:
         return None
-    return schema.validate_json(_unwrap(text)) if isinstance(schema, Signature) else from_json(_unwrap(text))
+    text = _unwrap(text)
+    return schema.validate_json(text) if isinstance(schema, Signature) else from_json(text.encode())
 
 
 def _unwrap(text: str) -> str:
@@ -130,12 +131,21 @@ def _unwrap(text: str) -> str:
     if text.startswith(("{", "[")):
         return text
     if reasoning := _REASONING_END.search(text):
-        if _REASONING_START.match(text) or not text.startswith("```"):
+        if _REASONING_START.match(text) or not _is_quoted(text, reasoning.start()):
             text = text[reasoning.end() :].strip()
     elif _REASONING_START.match(text):
         raise ValueError("the reasoning block never ended")
     start, end = text.find("{"), text.rfind("}")
     return text[start : end + 1] if 0 <= start < end and not text.startswith("[") else text
+
+
+def _is_quoted(text: str, at: int) -> bool:
+    """Whether that place is inside the text's one JSON object."""
+    start, end = text.find("{"), text.rfind("}")
+    try:
+        return 0 <= start < at < end and from_json(text[start : end + 1].encode()) is not None
+    except ValueError:
+        return False
 
 
 def _unusable(reply: Reply, draft: Draft, model: ChatModel, keep_truncated: bool) -> ReplyError | None:

@@ -46,6 +46,7 @@ def members(annotation: Any) -> list[Any]:
     return [type(None) if annotation is None else annotation]
 
 
+_MOST_OPEN = 50
 _NAME = re.compile(r"[^\W\d][\w-]*(\.[\w-]+)*")
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _CODE_TOKEN = re.compile(rf"{_QUOTED}|[][(){{}}|,=]", re.DOTALL)
@@ -58,6 +59,8 @@ def parse_fields(text: str) -> list[Field]:
     """Read `"topic, n: int = 3 | how many, tags: list[str]"`."""
     if len(text) > MAX_TEXT:
         raise WiringError(f"A signature may be {MAX_TEXT:,} characters long; this one has {len(text):,}.")
+    if re.search("[\ud800-\udfff]", text):
+        raise WiringError(f"The signature {shorten(text)!a} holds half of a character (a lone surrogate).")
     fields, at = [], 0
     while at < len(text):
         end = _find(text, at, ",|=", _CODE_TOKEN)
@@ -122,7 +125,8 @@ def _find(text: str, start: int, stops: str, tokens: re.Pattern[str]) -> int:
                 return token.start()
             first = min(first, token.start())
         elif token[0] in "([{":
-            depth += 1
+            if (depth := depth + 1) > _MOST_OPEN:  # Or each of many unclosed ones would be followed to the end.
+                break
         elif token[0] in ")]}" and depth:
             depth -= 1
     return first if depth else len(text)

@@ -129,7 +129,7 @@ def _folders(folder: Path, mentions: list[str], text: str) -> dict[str, Place]:
 
 def _kinds(mention: str, text: str) -> tuple[str, ...]:
     """The patterns for a phrase such as "each Markdown file under docs/"."""
-    phrase = rf"(\w+,? (?:and |or )?)?\b({'|'.join(_KINDS)})s?( files?| doc\w*)? (?:in|under) \W?{re.escape(mention)}"
+    phrase = rf"(\b\w+,? (?:and |or )?)?\b({'|'.join(_KINDS)})s?( files?| doc\w*)? (?:in|under) \W?{re.escape(mention)}"
     found = re.search(phrase, " ".join(text.split()), re.IGNORECASE)
     is_one_of_several = found and re.search(r",| and | or ", found[1] or "")
     return _KINDS[found[2].lower()] if found and not is_one_of_several else ()

@@ -14,7 +14,10 @@ from flock.engine.errors import OutputError, explain, shorten
 from flock.workflows.custom_tools import CustomTool, wire_name
 from flock.workflows.text import parsed
 
+MAX_BROKEN = 1000
+"""Each one's error reads the text from its start."""
 _OBJECT_START = re.compile(r'\{\s*"')
+_TAGGED = re.compile(r"<function=([^<>]+)>(.*)", re.DOTALL)
 
 
 class CallError(OutputError, ValueError):
@@ -56,12 +59,14 @@ class OpenAIParser:
         return found
 
     def _calls(self, text: str) -> Iterator[dict[str, Any]]:
-        decoder, at = json.JSONDecoder(), 0
+        decoder, at, broken = json.JSONDecoder(), 0, 0
         while start := _OBJECT_START.search(text, at):
             try:
                 value, at = decoder.raw_decode(text, start.start())
-            except json.JSONDecodeError as error:
-                at = max(error.pos, start.end())
+            except ValueError as error:  # Also for a number of thousands of digits.
+                at = max(getattr(error, "pos", 0), start.end())
+                if (broken := broken + 1) > MAX_BROKEN:
+                    raise CallError(f"The text holds more than {MAX_BROKEN:,} broken JSON objects.") from None
             except RecursionError:
                 return
             else:
@@ -76,7 +81,7 @@ class LlamaParser(OpenAIParser):
     """`<function=NAME>JSON</function>`, and otherwise the plain objects."""
 
     def _calls(self, text: str) -> Iterator[dict[str, Any]]:
-        tagged = re.findall(r"<function=([^<>]+)>(.*?)</function>", text, re.DOTALL)
+        tagged = [found for closed in text.split("</function>")[:-1] for found in _TAGGED.findall(closed)]
         for name, arguments in tagged:
             value = parsed(arguments)
             yield {"name": name, "arguments": parsed(arguments.strip()[1:-1]) if value is None else value}

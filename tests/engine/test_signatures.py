@@ -55,12 +55,17 @@ def test_a_string_declares_fields(text, expected):
         ("a, a", "twice"),
         ("text | short, clear summary", "quotes"),
         ("a" * 200_000, "100,000"),
+        ('"\ud83d", b', "surrogate"),
     ],
-    ids=lambda value: value[:30],
+    ids=lambda value: ascii(value[:30]),
 )
 def test_a_bad_signature_is_refused_when_the_agent_is_defined(text, named):
     with pytest.raises(WiringError, match=named):
         FlockAgent("a", output=text)
+
+
+def test_many_unclosed_brackets_hide_no_field():
+    assert fields(", ".join(f"f{n} | sad :(" for n in range(200))) == [(f"f{n}", Any, "sad :(") for n in range(200)]
 
 
 def test_run_is_not_an_output_name():

@@ -230,3 +230,6 @@ def test_parsers(parser, text):
         call.execute([Sum])
     with pytest.raises(ValueError, match="no valid tool call"):
         parser().parse(text[:-20])
+    assert len(parser().parse('{"a": ' + "9" * 5000 + "} " + text)) == 1
+    with pytest.raises(ValueError, match="more than 1,000 broken"):
+        parser().parse('{"a": ?' * 1001)
