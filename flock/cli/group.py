@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
+import warnings
 from typing import Any
 
 import click
@@ -26,7 +27,9 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_: tell(f"Warning: {message}")
+                return super().invoke(ctx)
         except FlockError as error:
             tell(f"Error: {error}", *getattr(error, "__notes__", ()))
             ctx.exit(exit_for_error(error))

@@ -19,6 +19,7 @@ from dspy.teleprompt.gepa import InstructionProposer
 
 from flock.engine.definition import ModelChoice
 from flock.engine.errors import WiringError, nearest
+from flock.engine.extras import needs
 from flock.engine.prompts import as_text
 from flock.evaluation.cases import LabelledRow
 from flock.evaluation.demos import answer_in_labels, as_example, as_json
@@ -47,7 +48,7 @@ class Search:
         if optimizer not in _OPTIMIZERS:
             raise WiringError(f"No optimiser is called {optimizer!r}. {nearest(str(optimizer), _OPTIMIZERS)}")
         if optimizer == "MIPROv2" and find_spec("optuna") is None:
-            raise WiringError('MIPROv2 needs the `learn` extra. In a checkout of Flock, run: pip install ".[learn]"')
+            raise WiringError(f"MIPROv2 {needs('learn')}")
         if optimizer != "BootstrapFewShot" and not trials.validation:
             raise WiringError(f"{optimizer} needs validation rows.")
         self._name, self._class = optimizer, getattr(dspy, optimizer)

@@ -3,12 +3,9 @@
 from importlib import import_module
 from typing import Any
 
-from flock.engine.errors import InputError
+from flock.engine.extras import importing
 
 
 def library(name: str) -> Any:
-    try:
+    with importing("folders"):
         return import_module(name)
-    except ImportError as error:
-        fix = 'In a checkout of Flock, run: pip install ".[folders]"'
-        raise InputError(f"This needs the `folders` extra ({error}). {fix}") from None

@@ -11,8 +11,8 @@ __all__ = ["FlockApp"]
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from flock.tools.mcp.extra import needing_the_extra
+    from flock.engine.extras import importing
 
-    with needing_the_extra():
+    with importing("serve"):
         from flock.serve.app import FlockApp
     return FlockApp

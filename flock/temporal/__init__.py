@@ -3,9 +3,10 @@
 from importlib.util import find_spec
 
 from flock.engine.errors import WiringError
+from flock.engine.extras import needs
 
 if not all(map(find_spec, ("temporalio", "fsspec"))):
-    raise WiringError('Temporal needs the `temporal` extra. In a checkout of Flock, run: pip install ".[temporal]"')
+    raise WiringError(f"Temporal {needs('temporal')}")
 
 from flock.temporal.cluster import Temporal
 from flock.temporal.worker import Worker

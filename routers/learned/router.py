@@ -20,6 +20,7 @@ from flock.engine.context import FlockContext
 from flock.engine.definition import Condition, Declaration, Definition, Route
 from flock.engine.draft import Shortlist
 from flock.engine.errors import InputError, RoutingError, WiringError, nearest, shorten
+from flock.engine.extras import needs
 from flock.engine.field import MISSING
 from flock.engine.handoff import HandOffRequest
 from flock.engine.threads import in_background, run_blocking
@@ -259,4 +260,4 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
 
 def _require_extra() -> None:
     if find_spec("numpy") is None or find_spec("scipy") is None:
-        raise WiringError('LearnedRouter needs the `learn` extra. In a checkout of Flock, run: pip install ".[learn]"')
+        raise WiringError(f"LearnedRouter {needs('learn')}")

@@ -201,3 +201,14 @@ def test_a_terminal_gets_a_progress_bar_and_harmless_text(flockctl, server):
     status, shown = flockctl.terminal("run", "app.py", "--inputs", "in.csv").finish()
     assert status == 0 and "1/2" in shown and "2 finished" in shown
     assert r"\x1b]0;title\x07[bold]x" in shown and "\x07" not in shown and '"status"' not in shown
+
+
+def test_a_warning_is_a_line_with_no_source_code(flockctl):
+    flockctl.write("""from flock import Flock, FlockAgent
+class Chatty(FlockAgent):
+    def evaluate(self, inputs):
+        return {"said": 1, "more": 2}
+flock = Flock(agents=[Chatty(output="said")])
+""")
+    stderr = flockctl("run", "app.py").stderr
+    assert "Warning: Agent 'chatty' returned outputs that it does not declare: more" in stderr.splitlines()

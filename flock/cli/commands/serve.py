@@ -8,7 +8,7 @@ import click
 
 from flock.cli.options import Target, runs_a_flock, start_option
 from flock.cli.output import reserve_output, tell
-from flock.tools.mcp.extra import needing_the_extra
+from flock.engine.extras import importing
 
 
 @click.command("serve")
@@ -33,7 +33,7 @@ def command(
     max_runs: int | None,
 ) -> None:
     """Serve a flock over HTTP, or as an MCP tool."""
-    with needing_the_extra():
+    with importing("serve"):
         from flock.serve.app import FlockApp
         from flock.serve.guard import MAX_BODY
         from flock.serve.listening import listen

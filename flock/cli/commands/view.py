@@ -8,14 +8,15 @@ import webbrowser
 import click
 
 from flock.cli.loading import load_flock
-from flock.cli.options import DEFAULT_JOURNAL
+from flock.cli.options import DEFAULT_JOURNAL, parts_option
 from flock.cli.output import reserve_output, tell
 from flock.cli.recorded import refusing
-from flock.tools.mcp.extra import needing_the_extra
+from flock.engine.extras import importing
 
 
 @click.command("view")
 @click.argument("spec", metavar="[FILE.py[:name]]", required=False)
+@parts_option
 @click.option(
     "--journal", metavar="PATH", help=f"By default the flock's own, else $FLOCK_JOURNAL, else {DEFAULT_JOURNAL}."
 )
@@ -36,7 +37,7 @@ def command(
     no_browser: bool,
 ) -> None:
     """Browse the journal. With the flock's file, also answer, resume and fork its runs."""
-    with needing_the_extra():
+    with importing("serve"):
         from flock.serve.listening import listen
         from flock.viewer.app import PUBLIC, create_app
     output, flock = reserve_output(), load_flock(spec) if spec else None

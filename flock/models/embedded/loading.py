@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from flock.engine.errors import ModelError
+from flock.engine.extras import needs
 
 LOCAL_EXTRA = ("gguf", "huggingface_hub", "joblib", "numpy", "platformdirs", "tqdm", "xllamacpp")
 CONTEXT_TOKENS = 8192
@@ -19,10 +20,7 @@ BATCH_TOKENS = 64
 
 def find_weights(name: str) -> Path:
     if missing := [package for package in LOCAL_EXTRA if find_spec(package) is None]:
-        raise unusable(
-            f"it needs the `local` extra of flock-agents (missing: {', '.join(missing)}). "
-            'In a checkout of Flock, run: pip install ".[local]"',
-        )
+        raise unusable("it " + needs("local", f"missing: {', '.join(missing)}"))
 
     from flock.models.embedded.convert import UnsupportedModel
     from flock.models.embedded.weights import gguf_file

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from flock.engine.errors import ModelError, WiringError, shorten
+from flock.engine.extras import needs
 from flock.engine.threads import in_thread, invoke, run_blocking
 from flock.models.redaction import public_url, redact
 
@@ -91,8 +92,7 @@ def resolve_embedder(embedder: str | Embedder | Callable[[list[str]], Any] | Non
 
 def _require(packages: Sequence[str]) -> None:
     if missing := [package for package in packages if find_spec(package) is None]:
-        fix = 'In a checkout of Flock, run: pip install ".[local]"'
-        raise ModelError(f"it needs the `local` extra (missing: {', '.join(missing)}). {fix}", affects_all=True)
+        raise ModelError("it " + needs("local", f"missing: {', '.join(missing)}"), affects_all=True)
 
 
 def _normalised(rows: Any, count: int) -> Vectors:

@@ -15,11 +15,11 @@ from flock.engine.chat import Schema
 from flock.engine.code import Code
 from flock.engine.context import FlockContext
 from flock.engine.errors import WiringError, nearest
+from flock.engine.extras import importing
 from flock.engine.prompts import as_text
 from flock.engine.signature import Signature
 from flock.engine.tool import Tool
 from flock.tools.mcp.errors import MCPError
-from flock.tools.mcp.extra import needing_the_extra
 
 if TYPE_CHECKING:
     from mcp import Client, types
@@ -46,7 +46,7 @@ def mcp_tools(
 
     `only`, `approval` and `idempotent` name tools as the server does; True marks them all.
     """
-    with needing_the_extra():
+    with importing("serve"):
         from flock.tools.mcp.address import Address
         from flock.tools.mcp.connection import Connection
 

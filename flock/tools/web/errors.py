@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import Any, TypeVar
 
 from flock.engine.errors import FlockError, shorten
+from flock.engine.extras import needs
 from flock.engine.threads import in_thread
 from flock.models.redaction import redact
 
@@ -23,7 +24,7 @@ async def with_library(name: str, work: Callable[[Any], T], timeout: float) -> T
     try:
         library = await in_thread(lambda: import_module(name))
     except ImportError as error:
-        missing = WebError(f'This tool needs the `web` extra ({error}). In a checkout, run: pip install ".[web]"')
+        missing = WebError(f"This tool {needs('web', error)}")
         missing.affects_all = True
         raise missing from None
     try:
