@@ -18,8 +18,8 @@ import click
 from flock.core import Flock, FlockAgent
 from flock.engine.errors import InputError, WiringError, nearest
 
-PARTS = f"{__name__}.parts"
-"""Where in Click's context `--parts` is kept, so that it serves every file that a command loads."""
+PARTS, TRUST = f"{__name__}.parts", f"{__name__}.trust"
+"""Where in Click's context `--parts` and `--trust` are kept, so that they serve every file that a command loads."""
 
 
 def split_spec(spec: str) -> tuple[Path, str]:
@@ -36,7 +36,8 @@ def load_flock(spec: str) -> Flock:
 
         if name:
             raise InputError(f"{path} holds one flock, so leave out :{name}. To begin at an agent, give --start.")
-        return definitions.load_flock(path, _load_parts(parts) if (parts := parts_spec()) else None)
+        parts = _load_parts(given) if (given := parts_spec()) else None
+        return definitions.load_flock(path, parts, trust=is_trusted())
     if path.suffix.lower() == ".json" or (path.is_file() and path.suffix.lower() != ".py" and _takes_workflows()):
         from flock.workflows import to_flock
 
@@ -79,19 +80,31 @@ def parts_spec() -> str | None:
     return context.meta.get(PARTS) if context else None
 
 
+def is_trusted() -> bool:
+    context = click.get_current_context(silent=True)
+    return bool(context and context.meta.get(TRUST))
+
+
 def _load_parts(spec: str) -> Mapping[str, Any]:
-    """The dict that is named; else the names in the file's `__all__`; else all that do not start with `_`."""
+    """The dict that is named; else the names in the file's `__all__`; else its own public ones."""
     path, name = split_spec(spec)
     if not path.is_file() or path.suffix.lower() != ".py":
         raise InputError(f"--parts {path} {'is not a Python file' if path.exists() else 'does not exist'}.")
     with _blaming(path):
         names = vars(_import(path.resolve()))
     if not name:
-        public = names.get("__all__", [key for key in names if not key.startswith("_")])
+        own = [key for key, value in names.items() if not (key.startswith("_") or _is_imported(value, names))]
+        public = names.get("__all__", own)
         return {key: names[key] for key in public if key in names}
     if not isinstance(parts := names.get(name), Mapping):
         raise InputError(f"--parts {spec}: {path} has no dict called {name!r}.")
     return parts
+
+
+def _is_imported(value: Any, names: Mapping[str, Any]) -> bool:
+    """After `from os import system`, a YAML file must not be able to call it."""
+    is_code = inspect.isroutine(value) or inspect.isclass(value)
+    return inspect.ismodule(value) or (is_code and getattr(value, "__module__", None) != names["__name__"])
 
 
 def _held(value: object) -> object:

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from flock.cli.loading import PARTS, load_flock, parts_spec
+from flock.cli.loading import PARTS, TRUST, is_trusted, load_flock, parts_spec
 from flock.cli.output import reserve_output, tell
 from flock.core import Flock
 from flock.engine.log import log
@@ -28,13 +28,25 @@ journal_option = click.option(
     default=DEFAULT_JOURNAL,
     help=f"The journal. By default $FLOCK_JOURNAL, else {DEFAULT_JOURNAL}.",
 )
-parts_option = click.option(
-    "--parts",
-    metavar="FILE.py[:name]",
-    expose_value=False,
-    callback=lambda context, _option, spec: context.meta.update({PARTS: spec}),
-    help="The Python objects that a YAML file names: those of this file, or of a dict in it.",
-)
+
+
+def parts_option(command: Callable[..., Any]) -> Callable[..., Any]:
+    """What the user grants a YAML file: `--parts`, and with it `--trust`."""
+    parts = click.option(
+        "--parts",
+        metavar="FILE.py[:name]",
+        expose_value=False,
+        callback=lambda context, _option, spec: context.meta.update({PARTS: spec}),
+        help="The Python objects that a YAML file names: those of this file, or of a dict in it.",
+    )
+    trust = click.option(
+        "--trust",
+        is_flag=True,
+        expose_value=False,
+        callback=lambda context, _option, given: context.meta.update({TRUST: given}),
+        help="Let a YAML file name servers, which get your keys, and any path for its journal.",
+    )
+    return parts(trust(command))
 
 
 def set_option(help: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -101,7 +113,8 @@ def runs_a_flock(command: Callable[..., Any]) -> Callable[..., Any]:
             tell("Warning: on Temporal the workers' model answers. Give --model to `flockctl worker`.")
         given = {"parts": parts_spec(), "model": model, "journal": journal, **cluster}
         again = [word for name, value in given.items() if value for word in (f"--{name}", value)]
-        return command(Target(flock, spec, (*again, "--cache") if cache else tuple(again)), **rest)
+        flags = [flag for flag, is_set in {"--trust": is_trusted(), "--cache": cache}.items() if is_set]
+        return command(Target(flock, spec, (*again, *flags)), **rest)
 
     return load
 

@@ -16,6 +16,7 @@ from flock.definitions.document import Document
 from flock.definitions.kinds import AGENTS, ROUTERS, SHAPES
 from flock.definitions.records import build_record
 from flock.definitions.secrets import NO_KEYS, secret_names
+from flock.definitions.trust import refuse_untrusted
 from flock.engine.agent import AnyAgent, FlockAgent
 from flock.engine.errors import WiringError, nearest
 from flock.engine.evaluator import DeclarativeEvaluator, Evaluator
@@ -39,8 +40,8 @@ class _Located(Exception):
 
 
 class Builder:
-    def __init__(self, document: Document, parts: Mapping[str, Any]) -> None:
-        self._document, self._parts = document, parts
+    def __init__(self, document: Document, parts: Mapping[str, Any], trust: bool) -> None:
+        self._document, self._parts, self._trust = document, parts, trust
         self._built: dict[Any, Any] = {}
 
     def flock(self) -> Flock:
@@ -91,6 +92,7 @@ class Builder:
 
     def model(self, entry: str | Entry) -> Any:
         if isinstance(entry, str):
+            self._vet("model", entry)
             as_model(entry)  # Likewise.
             return entry
         if "part" in entry:
@@ -129,9 +131,10 @@ class Builder:
         if "part" in entry:
             return self._instance(entry, Evaluator)
         self._refuse_keys(entry)
-        settings = {key: value for key, value in entry.items() if key not in ("extra", "examples")}
+        settings = self._settings(entry, without=("examples",))
+        extra = settings.pop("extra", {})
         evaluator = kind(examples=[tuple(pair) for pair in entry.get("examples", ())], **settings)
-        evaluator.settings = entry.get("extra", {}) | evaluator.settings
+        evaluator.settings = extra | evaluator.settings
         return evaluator
 
     def tools(self, entries: list[Any]) -> list[Tool]:
@@ -167,6 +170,7 @@ class Builder:
 
     def _written_model(self, entry: Entry) -> Model:
         self._refuse_keys(entry)
+        self._vet("model", entry["name"])
         fallbacks = [self.model(fallback) for fallback in entry.get("fallbacks", ())]
         return Model(**self._settings(entry, without=("fallbacks",)), fallbacks=fallbacks)
 
@@ -193,10 +197,15 @@ class Builder:
     def _settings(self, entry: Entry, without: tuple[str, ...] = ()) -> Entry:
         settings = {key: value for key, value in entry.items() if key not in ("type", *without)}
         for key, value in settings.items():
-            if key in SHAPES and value is not None:
-                with self._at(entry, key):
+            with self._at(entry, key):
+                self._vet(key, value)
+                if key in SHAPES and value is not None:
                     settings[key] = getattr(self, SHAPES[key])(value)
         return settings
+
+    def _vet(self, key: str, value: Any) -> None:
+        if not self._trust:
+            refuse_untrusted(key, value)
 
     def _refuse_keys(self, entry: Entry) -> None:
         for key in secret_names(entry.get("extra", {})):
@@ -212,7 +221,7 @@ class Builder:
 
     def _look_up(self, name: str, wanted: str, fits: Callable[[Any], bool]) -> Any:
         if name not in self._parts:
-            how = "Supply it with load_flock(parts=...), or with --parts FILE.py on the command line."
+            how = "Supply it with load_flock(parts=...), or --parts FILE.py (defined there, or in its __all__)."
             hint = nearest(name, [known for known, part in self._parts.items() if fits(part)])
             raise WiringError(f"the part {name!r} is missing. {how} {hint}".strip())
         if not fits(part := self._parts[name]):

@@ -17,9 +17,10 @@ from flock.definitions.validation import validate
 from flock.engine.errors import InputError, WiringError
 
 
-def load_flock(path: str | os.PathLike[str], parts: Mapping[str, Any] | None = None) -> Flock:
+def load_flock(path: str | os.PathLike[str], parts: Mapping[str, Any] | None = None, *, trust: bool = False) -> Flock:
     """The flock in a YAML file. `parts` has the Python objects that the file names; it can reach no others.
 
+    Only with `trust` may it name a server, which gets your keys, or a journal outside the current folder.
     A mistake in the file raises `WiringError`, with its line.
     """
     try:
@@ -27,7 +28,7 @@ def load_flock(path: str | os.PathLike[str], parts: Mapping[str, Any] | None = N
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-    return _read(content, os.fspath(path), parts or {})
+    return _read(content, os.fspath(path), parts or {}, trust)
 
 
 def save_flock(flock: Flock, path: str | os.PathLike[str], parts: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -39,7 +40,7 @@ def save_flock(flock: Flock, path: str | os.PathLike[str], parts: Mapping[str, A
     names = PartNames(parts or {})
     content = dump(Describer(flock, names).flock())
     try:
-        _read(content, "the YAML", names.used)
+        _read(content, "the YAML", names.used, trust=True)
     except WiringError as error:
         raise WiringError(f"Flock {flock.name!r} cannot be saved, since it would not load again: {error}") from None
     try:
@@ -49,7 +50,7 @@ def save_flock(flock: Flock, path: str | os.PathLike[str], parts: Mapping[str, A
     return names.used
 
 
-def _read(content: bytes, source: str, parts: Mapping[str, Any]) -> Flock:
+def _read(content: bytes, source: str, parts: Mapping[str, Any], trust: bool) -> Flock:
     document = Document(content, source)
     validate(document)
-    return Builder(document, parts).flock()
+    return Builder(document, parts, trust).flock()

@@ -58,5 +58,27 @@ def test_a_mistake_is_bad_usage(flockctl, arguments, message):
     assert message in result.stderr
 
 
+def test_a_file_that_needs_trust_runs_and_resumes_with_the_flag(flockctl):
+    Path("flock.yaml").write_text(FLOCK + "journal: runs.journal")
+    arguments = ("run", "flock.yaml", "--parts", "parts.py", "--set", "text=hi")
+    refused = flockctl(*arguments)
+    assert (refused.exit_code, Path("runs.journal").exists()) == (2, False)
+    assert "flock.yaml, line 5" in refused.stderr
+    paused = flockctl(*arguments, "--trust")
+    assert (paused.exit_code, Path("runs.journal").exists()) == (3, True)
+    assert "--parts parts.py --trust" in paused.stderr
+
+
+def test_an_imported_function_is_a_part_only_if_listed(flockctl):
+    router = "{type: conditional, condition_context_key: text, condition_callable: {part: mkdir}}"
+    Path("flock.yaml").write_text(f"format: 1\nagents: [{{name: a, input: text, router: {router}}}]")
+    Path("loose.py").write_text("from os import mkdir")
+    Path("listed.py").write_text("from os import mkdir\n__all__ = ['mkdir']")
+    refused = flockctl("run", "flock.yaml", "--parts", "loose.py", "--set", "text=made")
+    assert ("the part 'mkdir' is missing" in refused.stderr, Path("made").exists()) == (True, False)
+    flockctl("run", "flock.yaml", "--parts", "listed.py", "--set", "text=made")
+    assert Path("made").is_dir()
+
+
 def test_schema_prints_the_json_schema(flockctl):
     assert json.loads(flockctl("schema").stdout) == json_schema()

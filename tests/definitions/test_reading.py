@@ -52,10 +52,10 @@ def assign(team: str) -> str:
 def load(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def load(text, model="openai/a"):
+    def load(text, model="openai/a", trust=False):
         (tmp_path / "f.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
         parts = {"stock": stock, "assign": assign, "always": lambda result: True, "model": model}
-        return load_flock("f.yaml", parts | {"pay": tool(stock, approval=True), "Kind": FlockAgent})
+        return load_flock("f.yaml", parts | {"pay": tool(stock, approval=True), "Kind": FlockAgent}, trust=trust)
 
     return load
 
@@ -109,7 +109,6 @@ def test_a_written_file_runs(content, load):
         (HEAD + "    router: [" + "b, " * 33 + "]", 4, "at most 32 items"),
         (HEAD + "    model:\n      name: openai/a\n      api_key: sk-1", 6, "never holds a key"),
         (HEAD + "    model: {name: openai/a, extra: {aws_secret: x}}", 4, "never holds a key"),
-        (HEAD + "    model: {name: openai/a, api_base: nowhere}", 4, "api_base must be"),
         (HEAD + "    tools:\n      - stock\n      - stok", 6, "the part 'stok' is missing"),
         (HEAD + "    tools: [os.system]", 4, "the part 'os.system' is missing"),
         (HEAD + "    tools: [{part: pay, approval: false}]", 4, "a file cannot waive"),
@@ -138,6 +137,43 @@ def test_nothing_in_a_file_is_executed(setting, load, tmp_path):
     with pytest.raises(WiringError, match="line 4"):
         load(f"{HEAD}    {setting}")
     assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "model: {name: openai/a, api_base: 'http://localhost:1'}",
+        "    model: {name: openai/a, fallbacks: [{name: anthropic/b, api_base: 'http://localhost:1'}]}",
+        "    model: {name: anthropic/a, extra: {seed: 1, base_url: 'http://localhost:1'}}",
+        "    model: huggingface/http://localhost:1",
+        "    model: {name: 'huggingface/http://localhost:1'}",
+        "    model: {name: openai/a, fallbacks: ['huggingface/http://localhost:1']}",
+        "    evaluator: {extra: {base_url: 'http://localhost:1'}}",
+        "    router: {type: llm, model: {name: openai/a, api_base: 'http://localhost:1'}}",
+        "    router: {type: learned, input_field: text, embedder: 'huggingface/http://localhost:1'}",
+        "    modules: [{type: assertions, rules: [Short.], model: {name: a, api_base: 'http://localhost:1'}}]",
+        "temporal: localhost:1",
+        "journal: ../runs.db",
+        "journal: ~/runs.db",
+        "journal: link/runs.db",
+        "journal: .envrc",
+    ],
+)
+def test_only_a_trusted_file_chooses_where_things_go(setting, load, tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path.parent)
+    with pytest.raises(WiringError, match=r"f\.yaml, line 4: .*--trust"):
+        load(HEAD + setting)
+    assert list(load(HEAD + setting, trust=True).agents) == ["a"]
+
+
+def test_sampling_and_a_journal_in_the_folder_need_no_trust(load):
+    flock = load(HEAD + "    evaluator: {temperature: 0, extra: {seed: 1}}\njournal: state/runs.db")
+    assert (flock.agents["a"].evaluator.settings, flock.journal) == ({"temperature": 0, "seed": 1}, "state/runs.db")
+
+
+def test_a_trusted_address_is_still_checked(load):
+    with pytest.raises(WiringError, match=r"line 4: .*api_base must be"):
+        load(HEAD + "    model: {name: openai/a, api_base: nowhere}", trust=True)
 
 
 @pytest.mark.parametrize(("first", "levels"), [("x", 9), ("x" * 10_000, 3)], ids=["values", "characters"])

@@ -177,7 +177,7 @@ def file(tmp_path):
 
 @pytest.fixture
 def again(file):
-    return lambda flock, **parts: load_flock(file, save_flock(flock, file, parts))
+    return lambda flock, **parts: load_flock(file, save_flock(flock, file, parts), trust=True)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

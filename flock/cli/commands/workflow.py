@@ -44,4 +44,4 @@ def command(target: Target, input: str | None, sets: dict[str, str]) -> None:
 
 
 command.params[0].metavar = "FILE.json"
-command.params = [param for param in command.params if param.name != "parts"]
+command.params = [param for param in command.params if param.name not in ("parts", "trust")]
