@@ -18,7 +18,8 @@ def test_the_starter_passes_its_tests_and_its_check_and_runs(flockctl, server, m
     server.reply = lambda text: {"urgent": True}
     assert flockctl("run", "app.py", "--set", "message=Fire").rows[0]["path"] == ["triage", "escalate"]
     source = Requirement(Path("requirements.txt").read_text().splitlines()[0]).url
-    assert Path(unquote(urlsplit(source).path), "pyproject.toml").is_file()
+    installed_from = Path(unquote(urlsplit(source).path))
+    assert (installed_from if installed_from.suffix == ".whl" else installed_from / "pyproject.toml").is_file()
     assert ".flock/" in Path(".gitignore").read_text()
 
 
