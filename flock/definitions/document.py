@@ -17,6 +17,7 @@ MAX_VALUES = 100_000
 NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?\Z")
 _CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _LONGEST_NUMBER = 100
+_HASH_WORD = re.compile(r" #[^\s#\0]+")
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep, or an alias contains itself."
 _TOO_MANY = f"with its aliases written out, a file may have {MAX_VALUES:,} values and {MAX_BYTES:,} characters."
 _QUOTE = "Put text in quotes if it holds `: ` or starts with a symbol, and check the indentation."
@@ -107,7 +108,7 @@ class Document:
             if not isinstance(base, dict):
                 raise _Fault(keys["<<"].start_mark, "`<<` takes the alias of a mapping, or a list of them.")
             entry |= {key: value for key, value in base.items() if key not in entry}
-            keys = self._nodes[id(base)][2] | keys
+            keys |= {key: place for key, place in self._nodes[id(base)][2].items() if key not in keys}
         self._nodes[id(entry)] = entry, node, keys
         return entry
 
@@ -132,6 +133,9 @@ def _unquoted(node: yaml.ScalarNode) -> Any:
     if kind in ("int", "float") or NUMBER.match(text):
         advice = "Write a finite number in plain digits, or text in quotes."
         raise _Fault(node.start_mark, f"YAML may read {shorten(text, 60)} in more than one way. {advice}")
+    if " " in text and (word := _HASH_WORD.match(node.end_mark.buffer or "", node.end_mark.pointer)):
+        advice = "Put the text in quotes, or a space after the # of a comment."
+        raise _Fault(node.end_mark, f"YAML would drop the text from {shorten(word[0].strip(), 20)} on. {advice}")
     return text
 
 

@@ -10,10 +10,11 @@ from flock.models.redaction import is_secret
 NO_KEYS = "A file never holds a key: leave it to the provider's environment variable, or make the model a part."
 
 
-def secret_names(parameters: Mapping[str, Any]) -> Iterator[str]:
+def secret_names(parameters: Any) -> Iterator[str]:
     """The request parameters, at any depth, that are named like credentials."""
-    for name, value in parameters.items():
-        if is_secret(str(name)):
-            yield name
-        elif isinstance(value, Mapping):
+    if isinstance(parameters, Mapping):
+        yield from (name for name in parameters if is_secret(str(name)))
+        parameters = list(parameters.values())
+    if isinstance(parameters, list):
+        for value in parameters:
             yield from secret_names(value)

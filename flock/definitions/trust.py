@@ -19,7 +19,7 @@ _SENDS = "chooses the host that gets your key and your inputs"
 
 def refuse_untrusted(key: str, value: Any) -> None:
     if risk := _risk(key, value):
-        raise WiringError(f"{risk}. If you mean that, give --trust, or call load_flock with trust=True.")
+        raise WiringError(f"{risk}. If you trust the whole file, give --trust, or call load_flock with trust=True.")
 
 
 def _risk(key: str, value: Any) -> str | None:

@@ -54,7 +54,7 @@ def _worded(error: ValidationError, document: Document) -> tuple[int, str]:
 def _cause(error: ValidationError) -> str:
     found: Any = error.instance
     rule: Any = error.validator_value
-    shown = "empty" if found in (None, "") else shorten(json.dumps(found, ensure_ascii=False), 60)
+    shown = _shown(found)
     match error.validator:
         case "required":
             return f"needs the key {next(key for key in rule if key not in found)!r}."
@@ -72,6 +72,12 @@ def _cause(error: ValidationError) -> str:
         case "minItems" | "maxItems":
             return f"takes at {'least' if error.validator == 'minItems' else 'most'} {rule} items, not {len(found)}."
     return f"is out of range: {shorten(error.message)}."
+
+
+def _shown(found: Any) -> str:
+    if isinstance(found, list | dict):  # Not quoted, since a key may be inside.
+        return "a list" if isinstance(found, list) else "a mapping"
+    return "empty" if found in (None, "") else shorten(json.dumps(found, ensure_ascii=False), 60)
 
 
 def _place(path: list[str | int]) -> str:

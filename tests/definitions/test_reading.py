@@ -171,6 +171,27 @@ def test_sampling_and_a_journal_in_the_folder_need_no_trust(load):
     assert (flock.agents["a"].evaluator.settings, flock.journal) == ({"temperature": 0, "seed": 1}, "state/runs.db")
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        "[{name: a, api_key: sk-hidden}]",
+        "{name: a, fallbacks: {name: b, api_key: sk-hidden}}",
+        "{name: a, extra: {sources: [{api_key: sk-hidden}]}}",
+    ],
+)
+def test_a_misplaced_key_is_refused_without_being_quoted(model, load):
+    with pytest.raises(WiringError, match="line 4") as raised:
+        load(f"{HEAD}    model: {model}", trust=True)
+    assert "sk-hidden" not in str(raised.value)
+
+
+def test_a_hash_in_a_sentence_is_not_taken_for_a_comment(load):
+    with pytest.raises(WiringError, match="line 4: YAML would drop the text from #12 on"):
+        load(HEAD + "    description: Reopen ticket #12 and apologise.")
+    flock = load(HEAD + "    description: Be brief. # A remark.\n    input: text #another")
+    assert (flock.agents["a"].description, flock.agents["a"].input) == ("Be brief.", "text")
+
+
 def test_a_trusted_address_is_still_checked(load):
     with pytest.raises(WiringError, match=r"line 4: .*api_base must be"):
         load(HEAD + "    model: {name: openai/a, api_base: nowhere}", trust=True)
@@ -220,3 +241,9 @@ def test_the_schema_is_valid_and_has_every_router_with_every_setting():
     offered = [set(case["then"]["properties"]) - {"type"} for case in schema["definitions"]["link"]["else"]["allOf"]]
     configs = [getattr(routers, name) for name in routers.__all__ if name.endswith("Config")]
     assert [config for config in configs if set(config.model_fields) not in offered] == []
+
+
+def test_among_many_merged_mappings_the_first_gives_a_key_its_value_and_line(load):
+    bases = "      - {max_turns: 0}\n" + "      - {max_turns: 3}\n" * 2000
+    with pytest.raises(WiringError, match=r"line 5: agents\[0\]\.max_turns is out of range"):
+        load(f"{HEAD}    <<:\n{bases}")

@@ -275,6 +275,7 @@ def test_a_model_keeps_its_settings_and_stays_shared(again, file):
         {"api_base": "http://localhost/v1?key=sk-hidden"},
         {"extra": {"extra_headers": {"Authorization": "sk-hidden"}}},
         {"extra": {"extra_body": {"api_key": "sk-hidden"}}},
+        {"extra": {"data_sources": [{"authentication": {"key": "sk-hidden"}}]}},
     ],
 )
 def test_a_key_is_never_saved(settings, file, again):
