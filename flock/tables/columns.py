@@ -29,6 +29,7 @@ class FieldNames:
     def rename(self, columns: Iterable[str], line: int) -> list[str]:
         """Distinct names for the columns: the input's name where there is one."""
         renamed: dict[str, str] = {}
+        copies: dict[str, int] = {}  # Where each name's numbering got to, or a wide header would take quadratic time.
         for column in columns:
             field = self.match(column)
             if field in renamed:
@@ -36,10 +37,10 @@ class FieldNames:
                     f"Line {line}: the columns {renamed[field]!r} and {column!r} both match the input "
                     f"{field!r}. Rename or remove one."
                 )
-            name, copy = field or column, 1
+            name = field or column
             while name in renamed:
-                copy += 1
-                name = f"{column} ({copy})"
+                copies[column] = copies.get(column, 1) + 1
+                name = f"{column} ({copies[column]})"
             renamed[name] = column
         return list(renamed)
 

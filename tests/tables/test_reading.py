@@ -185,3 +185,8 @@ def test_memory_stays_well_below_the_size_of_the_file(tmp_path, name):
         tracemalloc.stop()
     assert matching == count
     assert peak < len(text) * count / 2
+
+
+def test_a_name_repeated_across_a_whole_sheet_is_numbered_around_taken_names(read):
+    (row,) = values(read("Text,n (3)" + ",n" * 16_000 + "\na" + ",1" * 16_001 + "\n"))
+    assert list(row) == ["text", "n (3)", "n", "n (2)", *(f"n ({number})" for number in range(4, 16_002))]
