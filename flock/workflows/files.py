@@ -32,10 +32,26 @@ def read_json(path: Path) -> Any:
         return json.loads(data, object_pairs_hook=_without_repeats)
     except UnicodeError:
         raise _not_unicode(path) from None
+    except json.JSONDecodeError as error:
+        raise WiringError(f"{path} is not valid JSON: {error}.{_likely_cause(error)}") from None
     except ValueError as error:
         raise WiringError(f"{path} is not valid JSON: {error}.") from None
     except RecursionError:
         raise WiringError(f"{path} is nested too deeply.") from None
+
+
+def _likely_cause(error: json.JSONDecodeError) -> str:
+    """The line is not quoted, since a tool's headers may hold a key."""
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if not (before or after):
+        return " The file is empty."
+    if after.startswith("```"):
+        return " Remove the Markdown fence."
+    if after.startswith(("/", "#")):
+        return " Remove the comment, which JSON does not allow."
+    if before.endswith(",") and after.startswith(("}", "]")):
+        return " Remove the trailing comma."
+    return ""
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -171,3 +171,13 @@ def test_json_text_in_place_of_a_path_is_not_echoed():
     with pytest.raises(WiringError, match=r"json\.loads") as raised:
         load(json.dumps(file(task("a", "secret"))))
     assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("\n", "empty"), ("```json\n{}\n```", "fence"), ('{\n  // a\n  "a": 1}', "comment"), ('{"a": [1,\n]}', "comma")],
+)
+def test_what_was_typed_around_the_json_is_named(tmp_path, text, cause):
+    (tmp_path / "w.json").write_text(text)
+    with pytest.raises(WiringError, match=f"not valid JSON: .*{cause}"):
+        load(tmp_path / "w.json")
