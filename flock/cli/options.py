@@ -30,7 +30,7 @@ journal_option = click.option(
 )
 
 
-def parts_option(command: Callable[..., Any]) -> Callable[..., Any]:
+def yaml_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """What the user grants a YAML file: `--parts`, and with it `--trust`."""
     parts = click.option(
         "--parts",
@@ -81,7 +81,7 @@ def runs_a_flock(command: Callable[..., Any]) -> Callable[..., Any]:
     """Takes the flock's file and the options for running it, and gives the command a `target`."""
 
     @click.argument("spec", metavar=FLOCK_FILE)
-    @parts_option
+    @yaml_options
     @click.option("--model", metavar="MODEL", help="Replaces the flock's model. An agent's own model stays.")
     @click.option(
         "--journal", metavar="PATH", help=f"By default the flock's own, else $FLOCK_JOURNAL, else {DEFAULT_JOURNAL}."

@@ -119,11 +119,11 @@ def _folders(folder: Path, mentions: list[str], text: str) -> dict[str, Place]:
     places = {}
     for mention in mentions:
         parent, _, last = mention.rpartition("/")
-        location, only = (parent.removesuffix("/**"), (last,)) if "*" in last else (mention, _kinds(mention, text))
+        location = parent.removesuffix("/**") if "*" in last else mention
         if location in ("", "/") or (location := os.path.normpath(location)) in (TARGET, STATE):
             continue
         if os.path.isdir(folder / os.path.expanduser(location)):
-            places[mention] = Place(location=location, only=only)
+            places[mention] = Place(location=location, only=(last,) if "*" in last else _kinds(mention, text))
     return places
 
 
@@ -137,7 +137,8 @@ def _kinds(mention: str, text: str) -> tuple[str, ...]:
 
 def _namings(mentions: list[str], subfolder: str) -> tuple[list[str], list[str]]:
     patterns, files, examples = [], [], set()
-    for at, mention in enumerate(mentions):
+    stems = {mention: SUFFIX.sub("", mention.rpartition("/")[2]) for mention in mentions}
+    for mention in mentions:
         parent, slash, name = mention.rpartition("/")
         if not _WRITABLE.search(name):
             continue
@@ -145,7 +146,7 @@ def _namings(mentions: list[str], subfolder: str) -> tuple[list[str], list[str]]
         parent = parent or subfolder
         if name.startswith(".") or _STAND_IN.search(name):
             patterns.append(parent + _STAND_IN.sub("{stem}", f"*{name}" if name.startswith(".") else name, count=1))
-        elif pair := next(_generalised(name, mentions[:at] + mentions[at + 1 :]), None):
+        elif pair := next(_generalised(name, stems), None):
             patterns.append(parent + pair[1])
             examples.add(pair[0])
         else:
@@ -153,11 +154,12 @@ def _namings(mentions: list[str], subfolder: str) -> tuple[list[str], list[str]]
     return list(dict.fromkeys(patterns)), list(dict.fromkeys(path for said, path in files if said not in examples))
 
 
-def _generalised(output: str, others: list[str]) -> Iterator[tuple[str, str]]:
+def _generalised(output: str, stems: dict[str, str]) -> Iterator[tuple[str, str]]:
     """The example inputs that `output` is named after, each with the rule: `a.md` and `a.summary.md`, say."""
-    for other in others:
+    for other, stem in stems.items():
+        if stem not in output:
+            continue
         name = other.rpartition("/")[2]
-        stem = SUFFIX.sub("", name)
         if (stem == name and " " not in name) or len(name) > len(output) + 1 or name == output:
             continue
         for part, placeholder in ((stem, "{stem}"), (name, "{name}"))[:: 1 if stem == name else -1]:

@@ -4,14 +4,14 @@ import click
 
 from flock.cli.exits import FAILED
 from flock.cli.loading import load_flock
-from flock.cli.options import FLOCK_FILE, parts_option, start_option
+from flock.cli.options import FLOCK_FILE, start_option, yaml_options
 from flock.cli.output import reserve_output
 from flock.display import harmless
 
 
 @click.command("check")
 @click.argument("spec", metavar=FLOCK_FILE)
-@parts_option
+@yaml_options
 @start_option
 @click.option(
     "--input",

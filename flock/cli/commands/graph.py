@@ -4,14 +4,14 @@ import click
 
 from flock.cli.inputs import analyse
 from flock.cli.loading import load_flock
-from flock.cli.options import FLOCK_FILE, parts_option, start_option
+from flock.cli.options import FLOCK_FILE, start_option, yaml_options
 from flock.cli.output import reserve_output
 from flock.display import mermaid
 
 
 @click.command("graph")
 @click.argument("spec", metavar=FLOCK_FILE)
-@parts_option
+@yaml_options
 @start_option
 @click.option("--html", is_flag=True, help="Write a self-contained web page instead, with the check's findings.")
 def command(spec: str, start: str | None, html: bool) -> None:

@@ -8,7 +8,7 @@ import webbrowser
 import click
 
 from flock.cli.loading import load_flock
-from flock.cli.options import DEFAULT_JOURNAL, parts_option
+from flock.cli.options import DEFAULT_JOURNAL, yaml_options
 from flock.cli.output import reserve_output, tell
 from flock.cli.recorded import refusing
 from flock.engine.extras import importing
@@ -16,7 +16,7 @@ from flock.engine.extras import importing
 
 @click.command("view")
 @click.argument("spec", metavar="[FILE.py[:name]]", required=False)
-@parts_option
+@yaml_options
 @click.option(
     "--journal", metavar="PATH", help=f"By default the flock's own, else $FLOCK_JOURNAL, else {DEFAULT_JOURNAL}."
 )
