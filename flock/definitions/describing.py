@@ -16,6 +16,7 @@ from flock.definitions.parts import PartNames
 from flock.definitions.records import describe_record
 from flock.definitions.secrets import secret_names
 from flock.engine.agent import AnyAgent, FlockAgent, _AgentTool
+from flock.engine.code import ANNOTATORS
 from flock.engine.completion import MAX_RETRIES
 from flock.engine.errors import WiringError, shorten
 from flock.engine.evaluator import DeclarativeEvaluator
@@ -244,7 +245,7 @@ def _word_for(agent: AnyAgent) -> str | None:
     word = next(word for word, kind in AGENTS.items() if kind is base)
     subclasses = [vars(kind) for kind in type(agent).__mro__ if kind not in base.__mro__]
     added = {name for own in subclasses for name, held in own.items() if not name.startswith("__") or callable(held)}
-    added |= vars(agent).keys() - {"asks_people", "_purpose"}
+    added = (added - ANNOTATORS) | (vars(agent).keys() - {"asks_people", "_purpose"})
     known = {*AGENT_SETTINGS[word], "handoff_router", "input", "output", *_WORKED_OUT}
     return word if added <= known else None
 

@@ -12,6 +12,7 @@ from typing import Any, Union, get_args, get_origin
 import pydantic
 from pydantic import BaseModel
 
+from flock.engine.code import ANNOTATORS
 from flock.engine.errors import WiringError
 from flock.engine.field import MISSING, Field, quote
 from flock.engine.signature import Signature
@@ -58,7 +59,7 @@ def _essence(record: type[BaseModel]) -> list[Any]:
     members = {name for name, held in vars(record).items() if not name.startswith("__") or callable(held)}
     fields = [(name, info.annotation, info.default, repr(info)) for name, info in record.model_fields.items()]
     spellings = [show_type(info.annotation) for info in record.model_fields.values()]
-    return [record.__bases__, record.model_config, members, fields, spellings]
+    return [record.__bases__, record.model_config, members - ANNOTATORS, fields, spellings]
 
 
 def _with_bars(annotation: Any) -> Any:

@@ -31,6 +31,8 @@ from flock.engine.field import MISSING
 
 _PLAIN = str | bytes | int | float | Decimal | Enum | PurePath | range | None
 _PLAIN_TOO = datetime.date | datetime.time | datetime.timedelta | Fraction | complex
+ANNOTATORS = {"__annotate__", "__annotate_func__"}
+"""From Python 3.14, a class's annotations are a function of its whole namespace, which is no behaviour of its own."""
 _MUTATORS = {"append", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "discard", "clear"}
 
 
@@ -176,9 +178,8 @@ def _attributes(holder: Any, name: str) -> Iterator[Any]:
 def _special_methods(holder: Any) -> list[str]:
     """A class runs these without any code naming them."""
     spaces = map(vars, holder.__mro__) if isinstance(holder, type) else ()
-    return sorted(
-        {n for space in spaces for n, v in space.items() if n.startswith("__") and isinstance(v, FunctionType)}
-    )
+    names = {n for space in spaces for n, v in space.items() if n.startswith("__") and isinstance(v, FunctionType)}
+    return sorted(names - ANNOTATORS)
 
 
 def _own_source(module: str) -> bytes:
