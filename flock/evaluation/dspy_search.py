@@ -75,7 +75,7 @@ class Search:
         program = _Program(self._signatures, lambda program, number: self._forward(program, number))
         to_build = {name: options.pop(name) for name in list(options) if name in self._to_build}
         # DSPy prints its progress.
-        with dspy.context(lm=lm, adapter=Adapter(), disable_history=True), redirect_stdout(sys.stderr):
+        with dspy.context(lm=lm, adapter=Adapter(), trace=[], disable_history=True), redirect_stdout(sys.stderr):
             try:
                 return self._prompts(self._class(metric=_metric, **to_build).compile(program, **options))
             except Exception as error:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
+import atexit
+import concurrent.futures
 import copy
 import functools
 import logging
 import os
+import weakref
 from collections.abc import Awaitable, Iterator
 from importlib import import_module
 from typing import Any
@@ -25,6 +29,7 @@ _EDITED = ("messages", "tools", "response_format")
 """LiteLLM changes these in place, so it gets copies."""
 _NO_TIMEOUT = 86_400.0
 """`Model` keeps the time."""
+_loops: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
 
 
 @functools.cache
@@ -51,7 +56,11 @@ class LiteLLMTransport:
         self._dialect = Dialect(name)
 
     async def send(self, request: Request, on_text: OnText | None = None) -> Reply:
-        return await self._dialect.send(request, on_text, self._post)
+        try:
+            return await self._dialect.send(request, on_text, self._post)
+        finally:
+            _loops.add(asyncio.get_running_loop())
+            _close_at_exit()
 
     async def _post(self, body: Body, on_text: OnText | None) -> Reply:
         arguments = {
@@ -83,6 +92,18 @@ class LiteLLMTransport:
             message = _plain(self._litellm.stream_chunk_builder(thinking))["choices"][0]["message"]
             reply.extra = {**reply.extra, "thinking_blocks": message.get("thinking_blocks")}
         return reply
+
+
+@functools.cache
+def _close_at_exit() -> None:
+    """LiteLLM's own exit handler closes connections from the wrong loop, noisily. A later one runs before it."""
+    owner = os.getpid()
+
+    @atexit.register
+    def close() -> None:
+        for loop in [loop for loop in _loops if loop.is_running() and owner == os.getpid()]:
+            closing = asyncio.run_coroutine_threadsafe(load_litellm().close_litellm_async_clients(), loop)
+            concurrent.futures.wait([closing], 1)
 
 
 def _plain(response: Any) -> Any:

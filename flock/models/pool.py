@@ -78,10 +78,10 @@ def _close_at_exit() -> None:
 
 def _close_all() -> None:
     _forget_closed_loops()
-    for loop, (opened, _) in list(_pools.items()):
+    for loop, (opened, keeper) in list(_pools.items()):
         with contextlib.suppress(RuntimeError, TimeoutError):
             if loop.is_running():
                 asyncio.run_coroutine_threadsafe(opened.close(), loop).result(timeout=1)
             else:
-                loop.run_until_complete(opened.close())
+                loop.run_until_complete(keeper.aclose())
         _pools.pop(loop, None)

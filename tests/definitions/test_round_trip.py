@@ -1,6 +1,7 @@
 """A flock that was saved and loaded checks, routes and prompts as before."""
 
 import random
+import sys
 from typing import Literal, Optional
 
 import pytest
@@ -243,7 +244,8 @@ def test_a_class_is_written_down_only_if_nothing_is_lost(file):
         def __str__(self):
             return self.text
 
-    named = [Scored, Validated, Nested, Closed, Aliased, Made, Spelled, Printed]
+    named = [Scored, Validated, Nested, Closed, Aliased, Made, Printed]
+    named += [Spelled] if sys.version_info < (3, 14) else []  # From then on the two spellings are one type.
     agents = [FlockAgent(kind.__name__, output=kind) for kind in (Draft, *named)]
     assert list(save_flock(Flock(agents=agents), file).values()) == named
 

@@ -66,7 +66,7 @@ def test_each_optimiser_improves_each_kind_of_part(optimizer, part, tmp_path, ca
     found = optimize(flock, rows, optimizer=optimizer, max_calls=300, **SMALL[optimizer])
     assert found.usage.calls == len(flock.model.requests)
     assert not found.budget_spent
-    assert capsys.readouterr().out == ""
+    assert (capsys.readouterr().out, sys.modules["dspy"].settings.trace) == ("", [])
     assert [score.mean for score in found.comparison.after.scores.values()] == [1]
 
     found.prompts.save(tmp_path / "prompts.json")
