@@ -68,7 +68,7 @@ class Recording(ABC):
             body = write_step(step, encoder, _given(scope, step))
         except JournalError as error:
             raise JournalError(f"Agent {step.agent!r}: {error}") from None
-        if call := _call_digest(scope):
+        if scope.caller and (call := _call_digest(scope)):
             body["call"] = call
         self._append("step", step.address, body, encoder)
 

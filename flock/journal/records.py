@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 from flock.engine.chat import DIGEST_ONLY, Message, Reply, Request, ToolCall, Usage
@@ -19,6 +20,8 @@ _PLAIN_HAND_OFF = {field.name: getattr(HandOffRequest(), field.name) for field i
 # The first two are already in the step's outputs and delta.
 for _name in ("result_updates", "override_context", "outcome"):
     del _PLAIN_HAND_OFF[_name]
+_details = attrgetter(*_PLAIN_HAND_OFF.keys() - {"next_agent"})
+_NO_DETAILS = _details(HandOffRequest())
 
 
 def write_step(step: Step, encoder: Encoder, given: Mapping[str, Any]) -> Body:
@@ -28,8 +31,8 @@ def write_step(step: Step, encoder: Encoder, given: Mapping[str, Any]) -> Body:
         "in": list(step.inputs),
         "out": encoder.fields(step.outputs),
         "to": write_hand_off(step.hand_off, encoder),
-        "at": round(step.started, 3),
-        "s": round(step.seconds, 4),
+        "at": round(step.started * 1e3) / 1e3,
+        "s": round(step.seconds * 1e4) / 1e4,  # Rounding to places goes through text, and is slow.
     }
     if given:
         body["given"] = encoder.shown(given)
@@ -62,6 +65,8 @@ def read_reuse(body: Body) -> Sequence[Reuse]:
 
 
 def write_hand_off(hand_off: HandOffRequest, encoder: Encoder) -> Body:
+    if hand_off.outcome == "next" and _details(hand_off) == _NO_DETAILS:
+        return {"next_agent": hand_off.next_agent}
     given = {name: value for name, plain in _PLAIN_HAND_OFF.items() if (value := getattr(hand_off, name)) != plain}
     if hand_off.outcome != ("next" if hand_off.next_agent else "abstain"):
         given["outcome"] = hand_off.outcome
