@@ -94,6 +94,8 @@ class Database:
                 with self.owners.setting_up():
                     self._migrate()
             self.query("PRAGMA synchronous = FULL")
+            # Syncing a file that grows costs more than one that is overwritten, so the log starts over early.
+            self.query("PRAGMA wal_autocheckpoint = 250")
         except (OSError, sqlite3.Error) as error:
             raise self.failure(error) from None
 
