@@ -6,6 +6,7 @@ import itertools
 import re
 from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -42,7 +43,7 @@ def complete(
     chosen = draft.scope.definition.model_for(model or draft.agent.model)
     request = Request(list(messages), schema.schema if isinstance(schema, Signature) else schema, tools, settings or {})
     address, keep_truncated = draft.next_address(request.messages), keep_truncated and not (schema or tools)
-    return guard(draft, address, lambda: _ask(draft, address, chosen, request, schema, max_retries, keep_truncated))
+    return guard(draft, address, partial(_ask, draft, address, chosen, request, schema, max_retries, keep_truncated))
 
 
 async def _ask(
@@ -56,7 +57,8 @@ async def _ask(
 ) -> Reply:
     retries_left = max_retries
     for attempt in itertools.count():
-        effect = await _call(draft, f"{address}#{attempt}" if attempt else address, chosen, request)
+        wanted = Effect(f"{address}#{attempt}" if attempt else address, "model", chosen.name, request)
+        effect = await perform(draft, wanted, partial(_call, draft, wanted.address, chosen, request))
         reply: Reply = effect.result
         error: OutputError | None = _unusable(reply, draft, chosen, keep_truncated)
         if error is None:
@@ -77,29 +79,27 @@ async def _ask(
     raise AssertionError("unreachable")
 
 
-async def _call(draft: Draft, address: str, model: ChatModel, request: Request) -> Effect:
+async def _call(draft: Draft, address: str, model: ChatModel, request: Request) -> Reply:
     run, budget, agent = draft.scope.run, draft.scope.budget, draft.agent.name
+    budget.reserve(model)
+    reply = None
+    try:
+        on_text = partial(_emit_text, draft, address) if run.streams_text else None
+        reply = await model.complete(_as_sent(request), on_text)
+    except ModelError as error:
+        error.args = (f"Agent {agent!r}: {error}",)
+        raise
+    finally:
+        budget.settle(reply.usage if reply else None)
+    if reply.model not in ("", model.name):
+        draft.degrade()
+    if run.listeners:
+        run.emit(ModelReplied(run.id, address, agent, reply))
+    return reply
 
-    def on_text(text: str) -> None:
-        run.emit(TextDelta(run.id, address, agent, text))
 
-    async def act() -> Reply:
-        budget.reserve(model)
-        reply = None
-        try:
-            reply = await model.complete(_as_sent(request), on_text if run.streams_text else None)
-        except ModelError as error:
-            error.args = (f"Agent {agent!r}: {error}",)
-            raise
-        finally:
-            budget.settle(reply.usage if reply else None)
-        if reply.model not in ("", model.name):
-            draft.degrade()
-        if run.listeners:
-            run.emit(ModelReplied(run.id, address, agent, reply))
-        return reply
-
-    return await perform(draft, Effect(address, "model", model.name, request), act)
+def _emit_text(draft: Draft, address: str, text: str) -> None:
+    draft.scope.run.emit(TextDelta(draft.scope.run.id, address, draft.agent.name, text))
 
 
 def _as_sent(request: Request) -> Request:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from collections import Counter
 from collections.abc import Awaitable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -38,7 +37,7 @@ class Draft:
     """Calls that have failed, until the step shows that it has survived them."""
     degraded = False
     """True once a call inside it has failed or fallen back, which makes its result unfit for the cache."""
-    _counts: Counter[str] | None = None
+    _counts: dict[str, int] | None = None
     _tasks: set[asyncio.Task[Any]] | None = None
 
     def __init__(self, scope: Scope, agent: AnyAgent, address: str, variables: Variables) -> None:
@@ -73,8 +72,8 @@ class Draft:
             self.record_failures()
             if acting_task() is not self._owner:
                 series = f"{recorder.digest(request)[:12]}."
-        counts = self._counts = self._counts or Counter()
-        counts[series] += 1
+        counts = self._counts = self._counts or {}
+        counts[series] = counts.get(series, 0) + 1
         return f"{self._base}/{series}{counts[series] - 1}"
 
     @contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeVar
 
 from flock.engine.errors import FlockError
@@ -37,7 +38,7 @@ async def advance(scope: Scope, start: str) -> Status:
 
 
 def advance_in_time(scope: Scope, start: str, seconds: float | None) -> Awaitable[Status]:
-    return in_time(lambda: advance(scope, start), scope.budget, seconds)
+    return advance(scope, start) if seconds is None else in_time(partial(advance, scope, start), scope.budget, seconds)
 
 
 async def in_time(work: Callable[[], Awaitable[T]], budget: Budget, seconds: float | None) -> T:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import asyncio
 import copy
 import warnings
+from collections.abc import Awaitable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -120,14 +122,13 @@ def _validate_inputs(draft: Draft) -> Any:
     return inputs if draft.agent.takes_model else draft.inputs
 
 
-async def _evaluate(agent: AnyAgent, inputs: Any, draft: Draft) -> dict[str, Any] | HandOffRequest:
-    cache = draft.scope.run.cache
-    if cache and (identity := evaluation_identity(draft)):
+def _evaluate(agent: AnyAgent, inputs: Any, draft: Draft) -> Awaitable[dict[str, Any] | HandOffRequest]:
+    if (cache := draft.scope.run.cache) and (identity := evaluation_identity(draft)):
+        return cache.reuse(draft, "evaluation", identity, partial(_compute, agent, inputs, draft))
+    return _compute(agent, inputs, draft)
 
-        async def compute() -> dict[str, Any] | HandOffRequest:
-            return _accept(draft.agent, await invoke(agent.evaluate, inputs))
 
-        return await cache.reuse(draft, "evaluation", identity, compute)  # type: ignore[no-any-return]
+async def _compute(agent: AnyAgent, inputs: Any, draft: Draft) -> dict[str, Any] | HandOffRequest:
     return _accept(draft.agent, await invoke(agent.evaluate, inputs))
 
 

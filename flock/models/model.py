@@ -10,6 +10,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from flock.engine.chat import ChatModel, OnText, Reply, Request, Usage
@@ -186,7 +187,7 @@ class Model:
             if not self._max_retries:
                 raise
             first = failure
-        return await retry(self.name, self._max_retries, first, lambda: self._attempt(link, request, listener))
+        return await retry(self.name, self._max_retries, first, partial(self._attempt, link, request, listener))
 
     async def _attempt(self, link: _Link, request: Request, listener: Listener | None) -> Reply:
         if listener:
