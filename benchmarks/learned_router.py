@@ -15,8 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
+from flock import Flock, FlockAgent
 from flock.models.embeddings import resolve_embedder
-from flock.routers import LearnedRouter
+from flock.routers import LearnedRouter, LLMRouter
 
 # Model-written: half far from banking, half about money but outside all 77 intents.
 OFF_TOPIC = """Will it rain in Oslo tomorrow?|Who won the football last night?|How long do I boil an egg?
@@ -57,6 +58,17 @@ def report(label, router):
     return statistics.mean(right or [0])
 
 
+def time_decisions(label, router, names, messages):
+    """Whole runs, of a desk that only routes and agents that do nothing."""
+    desk, times = FlockAgent("desk", input="text: str", router=router), []
+    flock = Flock(agents=[desk, *map(FlockAgent, names)])
+    for text, _ in messages:
+        started = time.perf_counter()
+        flock.run(desk, {"text": text})
+        times.append(time.perf_counter() - started)
+    print(f"{label}: median {statistics.median(times) * 1000:.1f} ms", flush=True)
+
+
 test, examples = read("test.csv"), {}
 for text, category in read("train.csv"):
     examples.setdefault(category, []).append(text)
@@ -67,12 +79,7 @@ with tempfile.TemporaryDirectory() as folder:
         report(
             f"All examples, max_error={max_error}", LearnedRouter.load(path, embedder=remembered, max_error=max_error)
         )
-    router, times = LearnedRouter.load(path, embedder=encoder), []
-    for text, _ in test[::15]:
-        started = time.perf_counter()
-        router.predict([text])
-        times.append(time.perf_counter() - started)
-    print(f"One decision: median {statistics.median(times) * 1000:.1f} ms")
+    time_decisions("One decision", LearnedRouter.load(path, embedder=encoder), examples, test[::15])
 
 accuracies = []
 for seed in range(5):
@@ -82,3 +89,4 @@ for seed in range(5):
     accuracies.append(report(f"10 examples a route, draw {seed}", router))
 print(f"Mean of the draws: {statistics.mean(accuracies):.2%}")
 np.savez(kept, texts=list(vectors), vectors=list(vectors.values()))
+time_decisions("One decision of the LLM router, on the default model", LLMRouter(), examples, test[::300])

@@ -24,9 +24,8 @@ def arguments():
     option = parser.add_argument
     option("--peers", nargs="+", choices=ROWS, default=list(ROWS), metavar="ROW", help=", ".join(ROWS))
     option("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
-    option("--repeat", type=int, default=5, help="rounds")
-    option("--allowance", type=float, default=20, help="seconds on one case, after which a peer is not repeated")
-    option("--minutes", type=float, default=13, help="after this long, no peer is repeated")
+    option("--repeat", type=int, default=7, help="rounds")
+    option("--allowance", type=float, default=10, help="seconds on one case, after which a peer is not repeated")
     option("--timeout", type=int, default=90, help="seconds for one sample")
     option("--scale", type=float, default=1, help="multiplies every size: 0.02 is a smoke test")
     option("--venvs", type=Path, default=Path(tempfile.gettempdir(), "peer-venvs"))
@@ -52,12 +51,12 @@ def measure(args):
     }
     results = {"format": 1, "machine": venvs.machine(), "versions": versions, "cases": cases}
     pairs = [(key, name) for key in cases for name, row in rows.items() if CASES[key].workload in row.workloads]
-    spent, deadline = Counter(), time.monotonic() + 60 * args.minutes
+    spent = Counter()
     allow_many_sockets()
     for turn in range(args.repeat):  # Rows take turns, so that a slow spell of the machine falls on all of them.
         for key, name in pairs:
             case, row, started = cases[key], rows[name], time.monotonic()
-            out_of_time = spent[key, name] > args.allowance or started > deadline
+            out_of_time = spent[key, name] > args.allowance
             if name in case["failures"] or (turn and out_of_time and name not in ALWAYS_REPEATED):
                 continue
             try:
