@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parent
 BIN = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
 TASKS = {
     "triage": ("local", [["flockctl", "run", "examples/triage.py", "--inputs", "examples/messages.csv"]]),
-    "test": ("dev", [["pytest", "--numprocesses", "auto", "--maxprocesses", "4"]]),
+    "test": ("dev", [["pytest", "--numprocesses", "auto", "--maxprocesses", "4", "--dist", "worksteal"]]),
     "lint": ("dev", [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]),
 }
 

@@ -52,6 +52,7 @@ def pytest_runtest_makereport():
 
 
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: "5000_steps" not in item.name)  # It takes minutes, so it must not come last.
     try:
         Sandbox().run("")
     except SandboxError as error:

@@ -184,7 +184,7 @@ def test_a_server_that_cannot_be_reached_gets_a_message(command, workers, tmp_pa
 @pytest.mark.parametrize("stored", sorted(Path(__file__).parent.glob("histories/*.json")), ids=lambda path: path.stem)
 async def test_a_stored_history_still_replays(stored):
     """Runs that are under way when Flock is upgraded depend on this. Never edit these files."""
-    replayed = await Replayer(workflows=[FlockWorkflow]).replay_workflow(
+    replayed = await Replayer(workflows=[FlockWorkflow], build_id="test").replay_workflow(
         WorkflowHistory.from_json(stored.stem, stored.read_text()), raise_on_replay_failure=False
     )
     assert replayed.replay_failure is None
