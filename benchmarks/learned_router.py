@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from banking_teams import TEAM_OF
 
 from flock import Flock, FlockAgent
 from flock.models.embeddings import resolve_embedder
@@ -89,4 +90,5 @@ for seed in range(5):
     accuracies.append(report(f"10 examples a route, draw {seed}", router))
 print(f"Mean of the draws: {statistics.mean(accuracies):.2%}")
 np.savez(kept, texts=list(vectors), vectors=list(vectors.values()))
-time_decisions("One decision of the LLM router, on the default model", LLMRouter(), examples, test[::300])
+# Among five teams, since the embedded model takes minutes to read a prompt with all 77 intents.
+time_decisions("One decision of the LLM router", LLMRouter(), sorted(set(TEAM_OF.values())), test[::700])
