@@ -10,19 +10,20 @@ from typing import Annotated, Any, Literal
 import pydantic
 
 from flock.agents.confidence import probability_of
-from flock.engine.agent import AnyAgent, FlockAgent
-from flock.engine.chat import Message
-from flock.engine.completion import complete
-from flock.engine.context import FlockContext
-from flock.engine.conversation import turns_seen_by
-from flock.engine.definition import ModelChoice
-from flock.engine.draft import Draft
-from flock.engine.errors import OutputError, ReplyError, RoutingError, shorten
-from flock.engine.evaluator import DeclarativeEvaluator
-from flock.engine.field import Field
-from flock.engine.prompts import as_text, user_content
-from flock.engine.results import Step
-from flock.engine.signature import Signature
+from flock.errors import OutputError, ReplyError, RoutingError
+from flock.extend import (
+    AnyAgent,
+    DeclarativeEvaluator,
+    Field,
+    FlockAgent,
+    FlockContext,
+    Signature,
+    as_text,
+    shorten,
+    user_content,
+)
+from flock.messages import Message, ModelChoice
+from flock.results import Step
 
 __all__ = ["HandoffAgent"]
 
@@ -68,7 +69,7 @@ def decision_signature(names: tuple[str, ...]) -> Signature:
 
 
 async def decide(
-    draft: Draft,
+    context: FlockContext,
     instructions: str,
     facts: Mapping[str, Any],
     model: ModelChoice,
@@ -78,8 +79,8 @@ async def decide(
     offer: Mapping[str, str] = facts["candidates"]
     choices = "\n".join(f"- {name}: {about}" for name, about in offer.items())
     shown = values_shown(facts)
-    embedded = draft.scope.definition.model_for(model or draft.agent.model).name.startswith("local/")
-    if turns := turns_seen_by(draft):
+    embedded = context.model(model).name.startswith("local/")
+    if turns := context.turns:
         recent = [
             f"{m['role']}: {shorten(as_text(m['content']))}"
             for turn in turns[-_TURNS_SHOWN:]
@@ -96,7 +97,7 @@ async def decide(
     if embedded:
         settings = {"logprobs": True, "top_logprobs": 10, **settings}
     try:
-        reply = await complete(draft, messages, decision_signature(tuple(offer)), (), model, settings)
+        reply = await context.complete(messages, decision_signature(tuple(offer)), model=model, **settings)
     except ReplyError:
         raise
     except OutputError as error:
@@ -127,7 +128,7 @@ def _exchange(content: Any, decision: Mapping[str, Any]) -> Iterator[Message]:
 
 class _Decider(DeclarativeEvaluator):
     async def evaluate(self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext) -> Any:
-        return await decide(context.draft, agent.description, inputs, None, self.settings, self.examples)
+        return await decide(context, agent.description, inputs, None, self.settings, self.examples)
 
 
 class HandoffAgent(FlockAgent):

@@ -5,13 +5,19 @@ from __future__ import annotations
 from types import GenericAlias
 from typing import Any
 
-from flock.engine.agent import AnyAgent, FlockAgent
-from flock.engine.calls import call, finished_outputs
-from flock.engine.check.types import converts_by_hand
-from flock.engine.definition import Declaration, Definition
-from flock.engine.errors import FlockError, LimitError, WiringError, ends_the_step, nearest
-from flock.engine.field import Field
-from flock.engine.signature import Signature
+from flock.errors import FlockError, LimitError, WiringError
+from flock.extend import (
+    AnyAgent,
+    Declaration,
+    Definition,
+    Field,
+    FlockAgent,
+    Signature,
+    converts_by_hand,
+    nearest,
+    outputs_of,
+)
+from flock.results import Result
 
 __all__ = ["MapAgent"]
 
@@ -52,27 +58,23 @@ class MapAgent(FlockAgent):
         super().__init__(name, input=Signature([Field(over, list[Any])]), output=Signature(outputs), **options)
 
     async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        draft, items = self.context.draft, inputs[self.over]
+        items = inputs[self.over]
         if self.max_items is not None and len(items) > self.max_items:
             message = f"{self.name!r} got {len(items):,} items in {self.over!r}, above max_items={self.max_items}."
             raise LimitError(message, limit="max_items")
-        address = draft.next_address(self.name)
-
-        async def run_item(index: int) -> dict[str, Any] | str:
-            try:
-                return finished_outputs(await call(draft, self.agent, {self.item: items[index]}, f"{address}/{index}"))
-            except FlockError as error:
-                if self.errors_into and not ends_the_step(error):
-                    draft.record_failures()
-                    return f"{type(error).__name__}: {error}"
-                error.args = (f"In {self.name!r}, item {index} of {self.over!r}: {error}",)
-                raise
-
-        outcomes = await draft.scope.run.runtime.spread(draft, address, len(items), run_item, self.concurrency)
-        outputs: dict[str, Any] = {self.into: [outcome for outcome in outcomes if isinstance(outcome, dict)]}
+        outcomes = await self.context.call_all(
+            [(self.agent, {self.item: item}) for item in items],
+            concurrency=self.concurrency,
+            keep_going=bool(self.errors_into),
+            place=lambda index: f"In {self.name!r}, item {index} of {self.over!r}",
+        )
+        outputs: dict[str, Any] = {self.into: [outputs_of(done) for done in outcomes if isinstance(done, Result)]}
         if self.errors_into:
-            failed = ((index, outcome) for index, outcome in enumerate(outcomes) if isinstance(outcome, str))
-            outputs[self.errors_into] = [{"index": i, "item": items[i], "error": error} for i, error in failed]
+            outputs[self.errors_into] = [
+                {"index": index, "item": items[index], "error": f"{type(error).__name__}: {error}"}
+                for index, error in enumerate(outcomes)
+                if isinstance(error, FlockError)
+            ]
         return outputs
 
     def declare_work(self, definition: Definition) -> Declaration:

@@ -7,12 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from flock.agents.map import as_child
-from flock.engine.agent import AnyAgent, FlockAgent
-from flock.engine.calls import call, finished_outputs
-from flock.engine.definition import Declaration, Definition
-from flock.engine.errors import OutputError, WiringError
-from flock.engine.field import MISSING, Field
-from flock.engine.signature import Signature
+from flock.errors import OutputError, WiringError
+from flock.extend import MISSING, AnyAgent, Declaration, Definition, Field, FlockAgent, Signature, outputs_of
+from flock.results import Result
 
 __all__ = ["ParallelAgent"]
 
@@ -38,15 +35,12 @@ class ParallelAgent(FlockAgent):
         super().__init__(name, input=Signature(inputs.values()), output=Signature(outputs), **options)
 
     async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        draft = self.context.draft
-        address = draft.next_address()
-        results = await draft.scope.run.runtime.spread(
-            draft, address, len(self.agents), lambda i: call(draft, self.agents[i], inputs, f"{address}/{i}"), None
-        )
+        results = await self.context.call_all([(agent, inputs) for agent in self.agents])
         joined: dict[str, Any] = {}
         owners: dict[str, str] = {}
         for result in results:
-            for output, value in finished_outputs(result).items():
+            assert isinstance(result, Result)
+            for output, value in outputs_of(result).items():
                 if output in joined:
                     raise OutputError(_collision(self.name, output, owners[output], result.run.path[-1]))
                 joined[output], owners[output] = value, result.run.path[-1]

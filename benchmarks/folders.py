@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import Any
 
 from flock import Model
-from flock.engine.chat import OnText, Reply, Request
 from flock.folders import run_flow
 from flock.folders.roles.orchestrator import SHAPES
+from flock.messages import OnText, Reply, Request
 
 OUTPUTS = {"map": "{stem}.md", "reduce": "report.md"}
 

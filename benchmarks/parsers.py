@@ -14,9 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from flock import FlockError
-from flock.engine.completion import parse_reply
-from flock.engine.prompts import fill
-from flock.engine.signature import Signature
+from flock.engine.declare.signature import Signature
+from flock.engine.llm.completion import parse_reply
+from flock.engine.llm.prompts import fill
 from flock.folders.prompt import read_prompt
 from flock.models.sse import EventParser
 from flock.tables import read_rows

@@ -7,9 +7,8 @@ flockctl view examples/viewer_tour.py
 import asyncio
 import json
 
-from flock import Flock, FlockAgent, tool
+from flock import Flock, FlockAgent, Reply, Usage, tool
 from flock.agents import HumanAgent, MapAgent
-from flock.engine.chat import Reply, Usage
 from flock.routers import ConditionalRouter, DefaultRouter, LLMRouter
 from flock.testing import ScriptedModel, tool_call
 

@@ -1,8 +1,14 @@
 """Typed multi-agent programs: checked before they run, durable while they run, free when they run again."""
 
+from flock.compat.paths import register_old_paths
 from flock.core import Flock, FlockAgent, FlockContext, FlockFactory, FlockModule, FlockRouter, HandOffRequest
-from flock.engine.errors import (
+from flock.core.batch import Batch, Outcome
+from flock.engine.check.report import CheckReport, Finding
+from flock.engine.declare.function_agent import agent
+from flock.engine.declare.tool import Tool, tool
+from flock.errors import (
     AgentError,
+    ContextOverflowError,
     FlockError,
     InputError,
     JournalError,
@@ -12,16 +18,21 @@ from flock.engine.errors import (
     RoutingError,
     WiringError,
 )
-from flock.engine.function_agent import agent
-from flock.engine.limits import Limits
-from flock.engine.media import PDF, Image
-from flock.engine.results import Result
-from flock.engine.tool import tool
+from flock.limits import Limits
+from flock.media import PDF, Image
+from flock.messages import ChatModel, Message, Reply, Request, Schema, ToolCall, Usage
 from flock.models import Model
+from flock.results import Effect, Question, Result, Run, Step
 
 __all__ = [
     "PDF",
     "AgentError",
+    "Batch",
+    "ChatModel",
+    "CheckReport",
+    "ContextOverflowError",
+    "Effect",
+    "Finding",
     "Flock",
     "FlockAgent",
     "FlockContext",
@@ -35,12 +46,25 @@ __all__ = [
     "JournalError",
     "LimitError",
     "Limits",
+    "Message",
     "Model",
     "ModelError",
+    "Outcome",
     "OutputError",
+    "Question",
+    "Reply",
+    "Request",
     "Result",
     "RoutingError",
+    "Run",
+    "Schema",
+    "Step",
+    "Tool",
+    "ToolCall",
+    "Usage",
     "WiringError",
     "agent",
     "tool",
 ]
+
+register_old_paths()

@@ -9,17 +9,17 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from flock.engine.chat import Message, Reply, Request
-from flock.engine.pause import Paused
-from flock.engine.prompts import as_text
-from flock.engine.results import Effect, Result, Step, outputs_of
+from flock.engine.llm.prompts import as_text
+from flock.engine.run.pause import Paused
+from flock.messages import Message, Reply, Request
+from flock.results import Effect, Result, Step, outputs_of
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
 
-    from flock.engine.agent import AnyAgent
-    from flock.engine.draft import Draft
-    from flock.engine.scope import RunState, Scope
+    from flock.engine.declare.agent import AnyAgent
+    from flock.engine.run.active_step import ActiveStep
+    from flock.engine.run.scope import RunState, Scope
 
 __all__: list[str] = []
 
@@ -85,8 +85,8 @@ class _Spans:
                 self._fail(span, step.error.partition(":")[0], step.error)
             return step
 
-    async def effect(self, draft: Draft, effect: Effect, work: Awaitable[T]) -> T:
-        known = {"gen_ai.agent.name": draft.agent.name, "flock.address": effect.address}
+    async def effect(self, active: ActiveStep, effect: Effect, work: Awaitable[T]) -> T:
+        known = {"gen_ai.agent.name": active.agent.name, "flock.address": effect.address}
         traced = {"model": self._chat, "tool": self._tool}.get(effect.kind)
         return await (traced(effect, known, work) if traced else work)
 

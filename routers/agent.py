@@ -8,13 +8,17 @@ from typing import Any
 from pydantic import Field, ValidationError
 
 from flock.agents.handoff import FACTS, HandoffAgent, decision_signature
-from flock.engine.agent import AnyAgent
-from flock.engine.calls import call, finished_outputs
-from flock.engine.completion import MAX_RETRIES
-from flock.engine.context import FlockContext
-from flock.engine.definition import Declaration, Definition
-from flock.engine.errors import RoutingError, explain
-from flock.engine.handoff import name_of
+from flock.errors import RoutingError
+from flock.extend import (
+    MAX_RETRIES,
+    AnyAgent,
+    Declaration,
+    Definition,
+    FlockContext,
+    explain,
+    finished_outputs,
+    name_of,
+)
 from flock.routers.base import AgentRef
 from flock.routers.choosing import ChoosingConfig, ChoosingRouter
 
@@ -31,7 +35,7 @@ class AgentRouter(ChoosingRouter[AgentRouterConfig]):
     async def choose(self, agent: AnyAgent, facts: dict[str, Any], context: FlockContext) -> Any:
         feedback = None
         for _ in range(1 + MAX_RETRIES):
-            decision = finished_outputs(await call(context.draft, self.config.agent, facts | {"feedback": feedback}))
+            decision = finished_outputs(await context.call(self.config.agent, facts | {"feedback": feedback}))
             try:
                 return decision_signature(tuple(facts["candidates"])).validate({"reasoning": ""} | decision)
             except ValidationError as error:

@@ -7,12 +7,9 @@ from typing import Any, Generic, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from flock.engine.agent import AnyAgent, FlockAgent
-from flock.engine.context import FlockContext
-from flock.engine.definition import Edits, Route
-from flock.engine.errors import WiringError, explain, nearest
-from flock.engine.handoff import Outcome, name_of
-from flock.engine.router import FlockRouter
+from flock.errors import WiringError
+from flock.extend import AnyAgent, Edits, FlockAgent, FlockContext, FlockRouter, Route, explain, name_of, nearest
+from flock.handoff import Outcome
 
 AgentRef = str | FlockAgent
 
@@ -71,8 +68,8 @@ class Counter:
     """How often a router has sent its agent round again, in this scope of this run."""
 
     def __init__(self, context: FlockContext, purpose: str) -> None:
-        self._variables = context.draft.variables
-        self._name = f"flock.{purpose}.{context.draft.agent.name}"
+        self._variables = context.state
+        self._name = f"flock.{purpose}.{context.agent.name}"
         self.count: int = self._variables.own(self._name, 0)
 
     def increase(self) -> None:

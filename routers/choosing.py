@@ -8,14 +8,20 @@ from typing import Any, TypeVar
 from pydantic import Field
 
 from flock.agents.handoff import FINISH, situation
-from flock.engine.agent import AnyAgent
-from flock.engine.context import FlockContext
-from flock.engine.definition import Declaration, Definition, Route
-from flock.engine.errors import RoutingError, shorten
-from flock.engine.evaluator import purpose_of
-from flock.engine.field import MISSING
-from flock.engine.handoff import HandOffRequest, name_of
-from flock.engine.prompts import as_text
+from flock.errors import RoutingError
+from flock.extend import (
+    MISSING,
+    AnyAgent,
+    Declaration,
+    Definition,
+    FlockContext,
+    HandOffRequest,
+    Route,
+    as_text,
+    name_of,
+    purpose_of,
+    shorten,
+)
 from flock.routers.base import AgentRef, ConfiguredRouter, RouterConfig, route_to
 
 
@@ -44,22 +50,22 @@ class ChoosingRouter(ConfiguredRouter[Config]):
 
     def offer(self, agent: AnyAgent, context: FlockContext) -> dict[str, str]:
         """Each choice with its description. The names offered and the names accepted are both these."""
-        draft = context.draft
-        definition = draft.scope.definition
+        definition = context.definition
         if self.config.candidates is not None:
             agents = [definition.agent(name_of(candidate), agent.name) for candidate in self.config.candidates]
         else:
-            callers, scope = set(), draft.scope
-            while scope.caller:  # A fan-out is no successor to its own child.
-                callers.add(scope.caller.agent.name)
-                scope = scope.caller.scope
+            callers = {caller.name for caller in context.callers}  # A fan-out is no successor to its own child.
             others = [other for other in self._others(agent, definition) if other.name not in callers]
-            agents = [a for a in others if all(draft.lookup(name) is not MISSING for name in a.required_inputs)]
+            agents = [
+                a
+                for a in others
+                if all(context.get_variable(name, MISSING) is not MISSING for name in a.required_inputs)
+            ]
         if any(candidate.name == FINISH for candidate in agents) and self.config.allow_finish:
             raise RoutingError(f"An agent named {FINISH!r} cannot be told from finishing; set allow_finish=False.")
         if not agents and not self.config.allow_finish:
             raise RoutingError(f"The router of {agent.name!r} has no candidate whose inputs the run can meet.")
-        likeliest, ruled_out = draft.shortlist or ({}, ())
+        likeliest, ruled_out = context.shortlist or ({}, ())
         agents = [candidate for candidate in agents if candidate.name not in ruled_out] or agents
         offer = {candidate.name: _summary(candidate, likeliest.get(candidate.name, ())) for candidate in agents}
         return (

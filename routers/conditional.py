@@ -9,13 +9,21 @@ from typing import Any
 
 from pydantic import NonNegativeInt
 
-from flock.engine.agent import AnyAgent
-from flock.engine.context import FlockContext
-from flock.engine.definition import Condition, Declaration, Definition, Edits
-from flock.engine.errors import RoutingError, nearest, shorten
-from flock.engine.field import MISSING
-from flock.engine.handoff import FEEDBACK_KEY, HandOffRequest
-from flock.engine.threads import invoke
+from flock.errors import RoutingError
+from flock.extend import (
+    FEEDBACK_KEY,
+    MISSING,
+    AnyAgent,
+    Condition,
+    Declaration,
+    Definition,
+    Edits,
+    FlockContext,
+    HandOffRequest,
+    invoke,
+    nearest,
+    shorten,
+)
 from flock.routers.base import AgentRef, ConfiguredRouter, Counter, route_to
 from flock.routers.conditions import ConditionConfig, Test, build_test, never_holds, passes
 from flock.routers.feedback import feedback_field
@@ -47,7 +55,7 @@ class ConditionalRouter(ConfiguredRouter[ConditionalRouterConfig]):
         if holds and not config.retry_on_failure:
             return HandOffRequest(config.success_agent)
         why = message or config.feedback_on_failure or f"This must hold, and does not: {self._wants()}."
-        key, variables = config.feedback_context_key, context.draft.variables
+        key, variables = config.feedback_context_key, context.state
         # An agent that gives its own feedback, as an output, has the last word.
         feedback = {key: why} if key and not result.get(key) else {}
         if config.retry_on_failure:
@@ -76,23 +84,25 @@ class ConditionalRouter(ConfiguredRouter[ConditionalRouterConfig]):
         return self._built[1]
 
     async def _evaluate(self, context: FlockContext) -> tuple[bool, str | None]:
-        config, draft, test = self.config, context.draft, self._test
+        config, test = self.config, self._test
         key = config.condition_context_key
-        value = draft.lookup(key)
+        value = context.get_variable(key, MISSING)
         if test is None and config.condition_callable is None:
             return (value is not MISSING) == config.check_exists, None
         if value is MISSING:
-            hint = nearest(key, draft.variables)
-            raise RoutingError(f"The router of {draft.agent.name!r} reads {key!r}, which is not in the context. {hint}")
+            hint = nearest(key, context.state)
+            raise RoutingError(
+                f"The router of {context.agent.name!r} reads {key!r}, which is not in the context. {hint}"
+            )
         if test is None:
-            verdict = await invoke(self._callable(draft.scope.definition), value)
+            verdict = await invoke(self._callable(context.definition), value)
             return (bool(verdict[0]), verdict[1]) if isinstance(verdict, tuple) else (bool(verdict), None)
         try:
             return passes(test, config, value), None
         except (TypeError, ValueError):
             found = f"{shorten(repr(value), 80)} ({type(value).__name__})"
             raise RoutingError(
-                f"The router of {draft.agent.name!r} cannot tell if {self._wants()}: it is {found}."
+                f"The router of {context.agent.name!r} cannot tell if {self._wants()}: it is {found}."
             ) from None
 
     def _callable(self, definition: Definition) -> Callable[[Any], Any]:

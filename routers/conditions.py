@@ -10,9 +10,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self, get_origin
 
 from pydantic import NonNegativeInt, model_validator
 
-from flock.engine.check.types import possible_values
-from flock.engine.field import members
-from flock.engine.type_text import show_type
+from flock.extend import members, possible_values, show_type
 from flock.routers.base import RouterConfig
 
 _TEXT: dict[str, Callable[[str, str], bool]] = {

@@ -8,13 +8,19 @@ from typing import Any
 
 from pydantic import field_validator
 
-from flock.engine.agent import AnyAgent, FlockAgent
-from flock.engine.code import Code
-from flock.engine.context import FlockContext
-from flock.engine.definition import Declaration, Definition, Route
-from flock.engine.errors import RoutingError
-from flock.engine.handoff import HandOffRequest, name_of
-from flock.engine.threads import invoke
+from flock.engine.declare.code import Code
+from flock.errors import RoutingError
+from flock.extend import (
+    AnyAgent,
+    Declaration,
+    Definition,
+    FlockAgent,
+    FlockContext,
+    HandOffRequest,
+    Route,
+    invoke,
+    name_of,
+)
 from flock.routers.base import AgentRef, ConfiguredRouter, RouterConfig
 
 __all__ = ["DefaultRouter", "DefaultRouterConfig"]

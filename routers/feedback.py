@@ -7,11 +7,7 @@ from typing import Any
 
 from pydantic import NonNegativeInt
 
-from flock.engine.agent import AnyAgent
-from flock.engine.context import FlockContext
-from flock.engine.definition import Declaration, Definition, Route
-from flock.engine.field import quote
-from flock.engine.handoff import FEEDBACK_KEY, HandOffRequest
+from flock.extend import FEEDBACK_KEY, AnyAgent, Declaration, Definition, FlockContext, HandOffRequest, Route, quote
 from flock.routers.base import AgentRef, ConfiguredRouter, Counter, RouterConfig, route_to
 
 __all__ = ["FeedbackRetryRouter", "FeedbackRetryRouterConfig"]
@@ -28,7 +24,7 @@ class FeedbackRetryRouter(ConfiguredRouter[FeedbackRetryRouterConfig]):
     """No feedback means success: it then abstains, so `FeedbackRetryRouter() | other` goes on to `other`."""
 
     async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
-        key, name, variables = self.config.feedback_context_key, current_agent.name, context.draft.variables
+        key, name, variables = self.config.feedback_context_key, current_agent.name, context.state
         feedback, retries = variables.own(key), Counter(context, f"retries.{key}")
         if context.history and not retries.count and key not in result and not variables.wrote(key):
             return HandOffRequest()  # Feedback from an earlier agent was advice for this answer, not a verdict on it.

@@ -7,13 +7,8 @@ from typing import Any
 
 from pydantic import PositiveInt
 
-from flock.engine.agent import AnyAgent
-from flock.engine.context import FlockContext
-from flock.engine.definition import Declaration, Definition, Route
-from flock.engine.errors import RoutingError, nearest
-from flock.engine.field import quote
-from flock.engine.handoff import HandOffRequest
-from flock.engine.threads import invoke
+from flock.errors import RoutingError
+from flock.extend import AnyAgent, Declaration, Definition, FlockContext, HandOffRequest, Route, invoke, nearest, quote
 from flock.routers.base import AgentRef, ConfiguredRouter, Counter, RouterConfig, route_to
 
 __all__ = ["IterativeListGeneratorRouter", "IterativeListGeneratorRouterConfig"]
@@ -33,7 +28,7 @@ class IterativeListGeneratorRouterConfig(RouterConfig):
 
 class IterativeListGeneratorRouter(ConfiguredRouter[IterativeListGeneratorRouterConfig]):
     async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
-        config, variables = self.config, context.draft.variables
+        config, variables = self.config, context.state
         if fault := self._fault(result):
             raise RoutingError(f"{current_agent.name!r}: {fault}")
         so_far, rounds = config.context_input_field, Counter(context, f"rounds.{config.target_list_field}")

@@ -7,13 +7,8 @@ from typing import Any
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 
 from flock.agents.handoff import INSTRUCTIONS, Example, decide
-from flock.engine.agent import AnyAgent
-from flock.engine.completion import MAX_RETRIES
-from flock.engine.context import FlockContext
-from flock.engine.conversation import turns_seen_by
-from flock.engine.definition import Declaration, Definition
-from flock.engine.identity import model_identity
-from flock.engine.prompts import fill
+from flock.engine.run.identity import model_identity
+from flock.extend import MAX_RETRIES, AnyAgent, Declaration, Definition, FlockContext, fill
 from flock.routers.choosing import ChoosingConfig, ChoosingRouter
 
 __all__ = ["LLMRouter", "LLMRouterConfig"]
@@ -39,25 +34,23 @@ class LLMRouterConfig(ChoosingConfig):
 
 class LLMRouter(ChoosingRouter[LLMRouterConfig]):
     async def choose(self, agent: AnyAgent, facts: dict[str, Any], context: FlockContext) -> Any:
-        config, draft = self.config, context.draft
+        config = self.config
         instructions = fill(config.prompt, facts) if config.prompt else INSTRUCTIONS
         given = {"temperature": config.temperature, "max_tokens": config.max_tokens}
         settings = {name: value for name, value in given.items() if value is not None}
-        model = draft.scope.definition.model_for(config.model or agent.model)
+        model = context.model(config.model)
 
         async def ask() -> dict[str, Any]:
-            return await decide(draft, instructions, facts, model, settings, config.examples)
+            return await decide(context, instructions, facts, model, settings, config.examples)
 
-        if (cache := draft.scope.run.cache) is None:
-            return await ask()
-        seen = {name: value for name, value in facts.items() if name != "candidates"} | {"turns": turns_seen_by(draft)}
+        seen = {name: value for name, value in facts.items() if name != "candidates"} | {"turns": context.turns}
         identity = {
             "inputs": seen,
             "candidates": facts["candidates"],
             "instructions": [instructions, config.examples] if config.examples else instructions,
             **model_identity(model, settings),
         }
-        return await cache.reuse(draft, "routing", identity, ask)
+        return await context.cached(identity, ask)
 
     def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
         return self.declare_choices(agent, definition) + Declaration(

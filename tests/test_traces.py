@@ -220,7 +220,7 @@ from flock import Flock, FlockContext, agent
 
 @agent
 def traced(context: FlockContext) -> bool:
-    return context.draft.scope.run.tracer is not None
+    return context._active.scope.run.tracer is not None
 
 run = lambda: Flock(agents=[traced]).run().traced
 print(run(), "opentelemetry" in sys.modules)

@@ -21,9 +21,9 @@ from flock.cli.results import Layout, row_writer, run_of
 from flock.core.batch import Batch, Outcome
 from flock.core.launch import new_id
 from flock.display.text import usage_text
-from flock.engine.chat import Usage
-from flock.engine.errors import FlockError
-from flock.engine.signature import Signature
+from flock.errors import FlockError
+from flock.extend import Signature
+from flock.messages import Usage
 from flock.models import resolve_model
 from flock.tables import Row, json_line, read_rows
 from flock.tables.paths import as_written, takes_files, with_paths

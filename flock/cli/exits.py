@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from flock.engine.errors import FlockError, InputError, WiringError
+from flock.errors import FlockError, InputError, WiringError
 
 SUCCESS, FAILED, BAD_USAGE, PAUSED, INTERRUPTED = 0, 1, 2, 3, 130
 

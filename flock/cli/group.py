@@ -12,7 +12,7 @@ import click
 from flock.cli import commands
 from flock.cli.exits import INTERRUPTED, exit_for_error
 from flock.cli.output import tell
-from flock.engine.errors import FlockError
+from flock.errors import FlockError
 
 
 class Commands(click.Group):

@@ -7,8 +7,8 @@ from typing import Any
 
 from flock.cli.output import tell
 from flock.core import Flock
-from flock.engine.check.analysis import Analysis
-from flock.engine.errors import InputError, nearest
+from flock.errors import InputError
+from flock.extend import Analysis, nearest
 from flock.tables import from_text
 from flock.tables.paths import as_written, with_paths
 

@@ -14,7 +14,7 @@ import click
 from flock.cli.loading import PARTS, TRUST, is_trusted, load_flock, parts_spec
 from flock.cli.output import reserve_output, tell
 from flock.core import Flock
-from flock.engine.log import log
+from flock.extend import log
 
 DEFAULT_JOURNAL = ".flock/journal.db"
 MOST_RUNS = 10**9

@@ -14,10 +14,10 @@ from flock.cli.options import Target
 from flock.cli.output import tell
 from flock.display.runs import question_view
 from flock.display.text import harmless
-from flock.engine.chat import JsonSchema
-from flock.engine.errors import InputError
-from flock.engine.results import Question, Result, Run
-from flock.engine.type_text import show_type, union
+from flock.errors import InputError
+from flock.extend import show_type, union
+from flock.messages import JsonSchema
+from flock.results import Question, Result, Run
 from flock.tables import from_text
 
 _FORMATS = {"date": date, "date-time": datetime}

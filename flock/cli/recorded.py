@@ -9,8 +9,8 @@ from contextlib import contextmanager
 import click
 
 from flock.core import Flock
-from flock.engine.errors import InputError, JournalError
-from flock.engine.threads import run_blocking
+from flock.errors import InputError, JournalError
+from flock.extend import run_blocking
 from flock.journal import Journal
 
 

@@ -13,9 +13,8 @@ from rich.text import Text
 from flock.cli.output import reserve_output
 from flock.core.batch import Outcome
 from flock.display.text import field_table, harmless, status_text
-from flock.engine.check.analysis import Analysis
-from flock.engine.results import Run, outputs_of
-from flock.engine.signature import Signature
+from flock.extend import Analysis, Signature, outputs_of
+from flock.results import Run
 from flock.tables import write_rows
 
 Row = dict[str, Any]

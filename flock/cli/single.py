@@ -17,8 +17,8 @@ from flock.cli.questions import ask_until_done, explain_pause
 from flock.cli.results import Layout, row_writer
 from flock.core.batch import Outcome
 from flock.display.terminal import LiveRun
-from flock.engine.errors import FlockError
-from flock.engine.results import Result
+from flock.errors import FlockError
+from flock.results import Result
 
 
 def see_through(

@@ -10,7 +10,7 @@ from flock.conversation.coding.tester import CodeTester
 from flock.conversation.flow import Flow
 from flock.conversation.messages import Message, MessageHistory
 from flock.conversation.run import create_unique_id
-from flock.engine.log import log
+from flock.extend import log
 
 __all__ = [
     "Agent",

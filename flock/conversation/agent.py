@@ -10,13 +10,17 @@ from flock.conversation.calling import call_agent
 from flock.conversation.chat_agent import ChatAgent, ChatEvaluator
 from flock.conversation.messages import Message, MessageHistory
 from flock.conversation.run import create_unique_id, current_run
-from flock.engine.agent import AnyAgent, FlockAgent
-from flock.engine.calls import finished_outputs
-from flock.engine.context import current_context
-from flock.engine.errors import FlockError, InputError, WiringError
-from flock.engine.evaluator import DeclarativeEvaluator
-from flock.engine.field import MISSING
-from flock.engine.prompts import as_text, user_content
+from flock.errors import FlockError, InputError, WiringError
+from flock.extend import (
+    MISSING,
+    AnyAgent,
+    DeclarativeEvaluator,
+    FlockAgent,
+    as_text,
+    current_context,
+    finished_outputs,
+    user_content,
+)
 
 HIDDEN = "hidden_tests"
 """Fields whose names start with this are kept from flows and their agents."""

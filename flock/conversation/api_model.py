@@ -10,14 +10,20 @@ from pydantic import BaseModel, SecretStr
 from flock.conversation.flow import Flow, without_hidden_tests
 from flock.conversation.messages import Message, MessageHistory
 from flock.core import Flock
-from flock.engine.agent import FlockAgent
-from flock.engine.definition import Declaration, Definition
-from flock.engine.errors import AgentError, FlockError, InputError, WiringError, nearest, shorten
-from flock.engine.limits import Limits
-from flock.engine.results import Result, Run, require_answer
-from flock.engine.signature import as_dict
-from flock.engine.threads import run_blocking
-from flock.models.redaction import redact
+from flock.errors import AgentError, FlockError, InputError, WiringError
+from flock.extend import (
+    Declaration,
+    Definition,
+    FlockAgent,
+    Limits,
+    as_dict,
+    nearest,
+    redact,
+    require_answer,
+    run_blocking,
+    shorten,
+)
+from flock.results import Result, Run
 
 Sample = Mapping[str, Any] | BaseModel
 

@@ -6,14 +6,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from flock.engine.agent import AnyAgent
-from flock.engine.calls import call
-from flock.engine.chat import ChatModel
-from flock.engine.context import current_context
-from flock.engine.definition import ModelChoice
-from flock.engine.results import Result
-from flock.engine.threads import for_caller
+from flock.extend import AnyAgent, current_context
+from flock.messages import ChatModel, ModelChoice
 from flock.models import Model
+from flock.results import Result
 
 
 def call_agent(agent: AnyAgent, inputs: Mapping[str, Any], default: ModelChoice, api_key: str | None) -> Result:
@@ -21,11 +17,11 @@ def call_agent(agent: AnyAgent, inputs: Mapping[str, Any], default: ModelChoice,
     context = current_context.get()
     if not (default or api_key):
         return context.call(agent, inputs)  # type: ignore[no-any-return]
-    definition = context.draft.scope.definition
+    definition = context.definition
 
     def resolve(choice: ModelChoice) -> ChatModel:
         model = definition.resolve_model(choice)
         return model.with_api_key(api_key) if api_key and isinstance(model, Model) else model
 
     keyed = replace(definition, model=resolve(default or definition.model), resolve_model=resolve)
-    return for_caller(call(context.draft, agent, inputs, nested=keyed))  # type: ignore[no-any-return]
+    return context.call(agent, inputs, within=keyed)  # type: ignore[no-any-return]

@@ -9,15 +9,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from flock.conversation.templates import render, variables
-from flock.engine.agent import AnyAgent, FlockAgent
-from flock.engine.chat import Message
-from flock.engine.completion import MAX_RETRIES, complete
-from flock.engine.context import FlockContext
-from flock.engine.definition import Declaration, Definition
-from flock.engine.errors import WiringError
-from flock.engine.evaluator import Evaluator
-from flock.engine.field import Field
-from flock.engine.signature import Signature
+from flock.errors import WiringError
+from flock.extend import (
+    MAX_RETRIES,
+    AnyAgent,
+    Declaration,
+    Definition,
+    Evaluator,
+    Field,
+    FlockAgent,
+    FlockContext,
+    Signature,
+)
+from flock.messages import Message
 
 _TURNS = list[dict[str, str]]
 
@@ -42,7 +46,7 @@ class ChatEvaluator(Evaluator):
 
     async def evaluate(self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext) -> dict[str, Any]:
         messages = self.messages(agent, inputs)
-        text = (await complete(context.draft, messages, keep_truncated=self.keep_truncated)).text
+        text = (await context.complete(messages, keep_truncated=self.keep_truncated)).text
         outputs: dict[str, Any] = {self.reply_field: text}
         for name, patterns in self.extract.items():
             # With no match the field is left out, so that its earlier value survives.

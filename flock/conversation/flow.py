@@ -11,10 +11,8 @@ from typing import Any, Self
 from flock.conversation.agent import HIDDEN, Agent
 from flock.conversation.messages import Message, MessageHistory
 from flock.conversation.run import FlowRun, State, current_run
-from flock.engine.agent import FlockAgent
-from flock.engine.definition import Declaration, Definition
-from flock.engine.errors import FlockError, InputError, WiringError
-from flock.engine.signature import as_dict
+from flock.errors import FlockError, InputError, WiringError
+from flock.extend import Declaration, Definition, FlockAgent, as_dict
 
 
 class Flow(FlockAgent):

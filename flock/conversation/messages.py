@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from flock.conversation.run import create_unique_id, current_run
-from flock.engine.errors import InputError
+from flock.errors import InputError
 
 
 @dataclass(kw_only=True)

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from flock.engine.definition import ModelChoice
+from flock.messages import ModelChoice
 
 if TYPE_CHECKING:
     from flock.conversation.messages import MessageHistory

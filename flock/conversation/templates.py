@@ -9,7 +9,8 @@ from typing import Any
 from jinja2 import StrictUndefined, Template, TemplateError, meta
 from jinja2.sandbox import SandboxedEnvironment
 
-from flock.engine.errors import InputError, WiringError, shorten
+from flock.errors import InputError, WiringError
+from flock.extend import shorten
 
 
 class _Absent(StrictUndefined):

@@ -2,10 +2,10 @@
 
 from flock.core.factory import FlockFactory
 from flock.core.flock import Flock
-from flock.engine.agent import FlockAgent
-from flock.engine.context import FlockContext
-from flock.engine.handoff import HandOffRequest
-from flock.engine.module import FlockModule
-from flock.engine.router import FlockRouter
+from flock.engine.declare.agent import FlockAgent
+from flock.engine.declare.module import FlockModule
+from flock.engine.declare.router import FlockRouter
+from flock.engine.run.context import FlockContext
+from flock.handoff import HandOffRequest
 
 __all__ = ["Flock", "FlockAgent", "FlockContext", "FlockFactory", "FlockModule", "FlockRouter", "HandOffRequest"]

@@ -18,12 +18,13 @@ from collections.abc import (
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from flock.common.plugins import find_plugin
 from flock.core.frames import frame_of, is_frame, rows_of
+from flock.core.notebook import batch_progress, is_followed
 from flock.core.streams import Stream, cancel
-from flock.engine.errors import FlockError, InputError
-from flock.engine.limits import Budget
-from flock.engine.notebook import batch_progress, draw_batch, is_followed
-from flock.engine.results import Result, Status
+from flock.errors import FlockError, InputError
+from flock.limits import Budget
+from flock.results import Result, Status
 
 if TYPE_CHECKING:
     import pandas
@@ -117,7 +118,7 @@ class Batch(Stream[Outcome]):
         return frame_of(self._all_there_are, self._frame)
 
     def _repr_html_(self) -> str | None:
-        return None if self._dropped else draw_batch(self._all_there_are())
+        return None if self._dropped else find_plugin("flock.displays", "notebook").batch_cell(self._all_there_are())
 
     def _all_there_are(self) -> list[Outcome]:
         if len(outcomes := self._all()) < (self._total or 0):

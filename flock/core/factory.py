@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from flock.engine.agent import FlockAgent
-from flock.engine.errors import WiringError
-from flock.engine.evaluator import DeclarativeEvaluator
+from flock.engine.declare.agent import FlockAgent
+from flock.engine.llm.evaluator import DeclarativeEvaluator
+from flock.errors import WiringError
 
 
 class FlockFactory:

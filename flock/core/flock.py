@@ -12,24 +12,24 @@ from typing import TYPE_CHECKING, Any, overload
 
 from pydantic import BaseModel
 
+from flock.common.threads import run_blocking
 from flock.core.batch import Batch, run_rows
 from flock.core.launch import Launch, answers_by_id, as_id, new_id
 from flock.core.nested import NestedFlock
-from flock.core.roster import Roster
+from flock.core.registry import AgentRegistry
 from flock.core.streams import Stream, events_of
 from flock.core.typed_output import Output, fill_output
-from flock.engine.agent import AnyAgent, FlockAgent
-from flock.engine.check.report import Report
-from flock.engine.definition import Definition, ModelChoice
-from flock.engine.errors import InputError, WiringError, nearest, shorten
-from flock.engine.events import Event, Listener
-from flock.engine.limits import Budget, Limits, require_prices
-from flock.engine.notebook import Drawn
-from flock.engine.results import Result
-from flock.engine.signature import Signature, as_dict
-from flock.engine.threads import run_blocking
-from flock.engine.tool import Tool
+from flock.engine.check.report import CheckReport
+from flock.engine.declare.agent import AnyAgent, FlockAgent
+from flock.engine.declare.definition import Definition
+from flock.engine.declare.signature import Signature, as_dict
+from flock.engine.declare.tool import Tool
+from flock.errors import InputError, WiringError, nearest, shorten
+from flock.events import Event, Listener
+from flock.limits import Budget, Limits, require_prices
+from flock.messages import ModelChoice
 from flock.models import resolve_model
+from flock.results import Drawn, Result
 
 if TYPE_CHECKING:
     from flock.journal.store import Store
@@ -71,16 +71,16 @@ class Flock(Drawn):
         self.journal = journal
         self.cache = cache
         self.temporal = temporal
-        self._roster = Roster([agents] if isinstance(agents, FlockAgent) else agents)
+        self._registry = AgentRegistry([agents] if isinstance(agents, FlockAgent) else agents)
         self._journals: dict[str | None, Store] = {}
 
     @property
     def agents(self) -> Mapping[str, AnyAgent]:
-        return MappingProxyType(self._roster.agents)
+        return MappingProxyType(self._registry.agents)
 
     def add_agent(self, agent: AnyAgent) -> AnyAgent:
         """Add an agent, in place of any with the same name."""
-        self._roster.add(agent)
+        self._registry.add(agent)
         return agent
 
     def as_agent(self, start_agent: Start = None, *, name: str | None = None, **options: Any) -> AnyAgent:
@@ -90,13 +90,13 @@ class Flock(Drawn):
     def as_tool(self, start_agent: Start = None, **options: Any) -> Tool:
         return self.as_agent(start_agent, **options).as_tool()
 
-    def check(self, start_agent: Start = None, input_fields: Iterable[str] | None = None) -> Report:
+    def check(self, start_agent: Start = None, input_fields: Iterable[str] | None = None) -> CheckReport:
         """Follow every path, given the names that a run will supply (by default, the start agent's inputs)."""
         start = self._start(start_agent)
         if isinstance(input_fields, str):
             input_fields = Signature.of(input_fields).fields
         fields = start.required_inputs if input_fields is None else list(input_fields)
-        return self._roster.analyse(self._define(), start, fields).report
+        return self._registry.analyse(self._define(), start, fields).report
 
     @overload
     def run(
@@ -191,10 +191,12 @@ class Flock(Drawn):
         own_steps = limits is None or limits.max_steps == Limits().max_steps
         row_limits = None if own_steps else replace(self.limits, max_steps=budget.limits.max_steps)
         if self.checks_first:  # Faults that no row could mend are raised now, once.
-            analysis = self._roster.analyse(self._define(), start, ())
-            self._roster.analyse(self._define(), start, [need.name for need in analysis.needs]).report.raise_problems()
+            analysis = self._registry.analyse(self._define(), start, ())
+            self._registry.analyse(
+                self._define(), start, [need.name for need in analysis.needs]
+            ).report.raise_problems()
         if budget.limits.max_cost is not None:
-            require_prices(self._roster.analyse(self._define(), start, ()).models())
+            require_prices(self._registry.analyse(self._define(), start, ()).models())
         journal = self._open_journal() if batch_id and self.journal else None
         if journal and batch_id:
             budget.usage = journal.batch_usage(batch_id)
@@ -262,11 +264,11 @@ class Flock(Drawn):
 
     def _define(self, limits: Limits | None = None) -> Definition:
         return Definition(
-            self.name, self._roster.agents, self.model, _checked(limits) or self.limits, self.callables, resolve_model
+            self.name, self._registry.agents, self.model, _checked(limits) or self.limits, self.callables, resolve_model
         )
 
     def _start(self, start_agent: Start) -> AnyAgent:
-        agents = self._roster.agents
+        agents = self._registry.agents
         if start_agent is None:
             if not agents:
                 raise WiringError("The flock has no agents. Add one with add_agent.")
@@ -291,7 +293,7 @@ class Flock(Drawn):
         if not isinstance(values, dict) or not all(isinstance(name, str) for name in values):
             raise InputError(f"A run's input is a dict of `{start.input_signature}`, not {shorten(repr(input))}.")
         definition = self._define(limits)
-        analysis = self._roster.analyse(definition, start, [*values, *also_given])
+        analysis = self._registry.analyse(definition, start, [*values, *also_given])
         if self.checks_first:
             analysis.report.raise_problems()
             if output:

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeGuard
 
-from flock.engine.errors import InputError, shorten
-from flock.engine.results import Run, outputs_of
-from flock.engine.signature import as_dict
+from flock.engine.declare.signature import as_dict
+from flock.errors import InputError, shorten
+from flock.results import Run, outputs_of
 
 if TYPE_CHECKING:
     import pandas

@@ -8,17 +8,17 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
-from flock.engine.agent import AnyAgent
-from flock.engine.definition import Definition
-from flock.engine.errors import InputError, JournalError, shorten
-from flock.engine.events import Listener, watchers
-from flock.engine.limits import Budget, Limits
-from flock.engine.notebook import live_progress
-from flock.engine.results import Question, Result
-from flock.engine.runtime import LocalRuntime
-from flock.engine.scheduler import drive
-from flock.engine.scope import RunState, Scope
-from flock.models.redaction import redact
+from flock.common.redaction import redact
+from flock.core.notebook import run_progress
+from flock.engine.declare.agent import AnyAgent
+from flock.engine.declare.definition import Definition
+from flock.engine.run.runtime import LocalRuntime
+from flock.engine.run.scheduler import drive
+from flock.engine.run.scope import RunState, Scope
+from flock.errors import InputError, JournalError, shorten
+from flock.events import Listener, watchers
+from flock.limits import Budget, Limits
+from flock.results import Question, Result
 from flock.traces import attach_tracer
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class Launch:
         return tracer.run(scope, work, resumed=not is_new) if tracer else work
 
     async def _drive(self, scope: Scope, seconds: float | None, is_new: bool) -> Result:
-        with live_progress(scope):
+        with run_progress(scope, bool(self.journal and self.journal._database.path)):
             if not self.temporal:
                 return await drive(scope, self.start.name, seconds)
             from flock.temporal.client import Follower

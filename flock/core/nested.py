@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from flock.engine.agent import AnyAgent, FlockAgent
-from flock.engine.calls import call, finished_outputs
 from flock.engine.check.analysis import Analysis
-from flock.engine.definition import Declaration, Definition
-from flock.engine.field import Field
-from flock.engine.signature import Signature
-from flock.engine.type_text import union
+from flock.engine.declare.agent import AnyAgent, FlockAgent
+from flock.engine.declare.definition import Declaration, Definition
+from flock.engine.declare.field import Field
+from flock.engine.declare.signature import Signature
+from flock.engine.declare.type_text import union
+from flock.engine.run.calls import call, finished_outputs
 
 
 class NestedFlock(FlockAgent):
@@ -32,7 +32,7 @@ class NestedFlock(FlockAgent):
         super().__init__(name, **options)
 
     async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        return finished_outputs(await call(self.context.draft, self._start, inputs, nested=self._inner()))
+        return finished_outputs(await call(self.context._active, self._start, inputs, nested=self._inner()))
 
     def declare_work(self, definition: Definition) -> Declaration:
         signature = self.input_signature

@@ -9,10 +9,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from flock.core.launch import Launch
-from flock.engine.agent import AnyAgent
-from flock.engine.errors import InputError, WiringError
-from flock.engine.results import Result
+from flock.engine.declare.agent import AnyAgent
+from flock.errors import InputError, WiringError
 from flock.journal.sessions import SessionBusy
+from flock.results import Result
 
 _POLL_SECONDS = 0.02
 

@@ -7,8 +7,8 @@ import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator
 from typing import Any, Generic, TypeVar
 
-from flock.engine.events import Event, Listener
-from flock.engine.threads import run_blocking
+from flock.common.threads import run_blocking
+from flock.events import Event, Listener
 
 T = TypeVar("T")
 _END: Any = object()

@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from flock.engine.errors import OutputError, explain
-from flock.engine.field import MISSING
-from flock.engine.results import Result, require_answer
-from flock.engine.signature import Signature
+from flock.engine.declare.field import MISSING
+from flock.engine.declare.signature import Signature
+from flock.errors import OutputError, explain
+from flock.results import Result, require_answer
 
 Output = TypeVar("Output", bound=BaseModel)
 

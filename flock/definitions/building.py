@@ -17,15 +17,22 @@ from flock.definitions.kinds import AGENTS, ROUTERS, SHAPES
 from flock.definitions.records import build_record
 from flock.definitions.secrets import NO_KEYS, secret_names
 from flock.definitions.trust import refuse_untrusted
-from flock.engine.agent import AnyAgent, FlockAgent
-from flock.engine.errors import WiringError, nearest
-from flock.engine.evaluator import DeclarativeEvaluator, Evaluator
-from flock.engine.handoff import HandOffRequest
-from flock.engine.limits import Limits
-from flock.engine.module import FlockModule
-from flock.engine.router import FlockRouter
-from flock.engine.signature import Signature
-from flock.engine.tool import FunctionTool, Tool, as_tool
+from flock.errors import WiringError
+from flock.extend import (
+    AnyAgent,
+    DeclarativeEvaluator,
+    Evaluator,
+    FlockAgent,
+    FlockModule,
+    FlockRouter,
+    FunctionTool,
+    HandOffRequest,
+    Limits,
+    Signature,
+    Tool,
+    as_tool,
+    nearest,
+)
 from flock.models import Model
 from flock.models.embeddings import Embedder
 from flock.models.model import as_model

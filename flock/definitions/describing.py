@@ -15,17 +15,25 @@ from flock.definitions.kinds import AGENT_SETTINGS, AGENTS, FORMAT, ROUTERS, SHA
 from flock.definitions.parts import PartNames
 from flock.definitions.records import describe_record
 from flock.definitions.secrets import secret_names
-from flock.engine.agent import AnyAgent, FlockAgent, _AgentTool
-from flock.engine.code import ANNOTATORS
-from flock.engine.completion import MAX_RETRIES
-from flock.engine.errors import WiringError, shorten
-from flock.engine.evaluator import DeclarativeEvaluator
-from flock.engine.handoff import FEEDBACK_KEY, HandOffRequest
-from flock.engine.limits import Limits
-from flock.engine.router import FlockRouter, RouterChain
-from flock.engine.tool import FunctionTool, Tool
+from flock.engine.declare.code import ANNOTATORS
+from flock.errors import WiringError
+from flock.extend import (
+    FEEDBACK_KEY,
+    MAX_RETRIES,
+    AgentTool,
+    AnyAgent,
+    DeclarativeEvaluator,
+    FlockAgent,
+    FlockRouter,
+    FunctionTool,
+    HandOffRequest,
+    Limits,
+    RouterChain,
+    Tool,
+    public_url,
+    shorten,
+)
 from flock.models import Model
-from flock.models.redaction import public_url
 from flock.modules import AssertionCheckerModule
 
 Entry = dict[str, Any]
@@ -188,7 +196,7 @@ class Describer:
 
     def _tool(self, tool: Tool) -> Any:
         marks = {"approval": tool.approval, "idempotent": tool.idempotent}
-        if type(tool) is _AgentTool and marks == {"approval": False, "idempotent": True}:
+        if type(tool) is AgentTool and marks == {"approval": False, "idempotent": True}:
             if isinstance(inner := self.agent(tool.agent), dict):
                 return {"agent": inner}
             raise WiringError(f"{inner!r} is a tool of itself, which cannot be written down.")

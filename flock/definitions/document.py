@@ -9,7 +9,8 @@ from typing import Any
 import yaml
 from yaml.reader import ReaderError
 
-from flock.engine.errors import WiringError, shorten
+from flock.errors import WiringError
+from flock.extend import shorten
 
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 50

@@ -14,7 +14,7 @@ from flock.definitions.document import MAX_BYTES, Document
 from flock.definitions.dumping import dump
 from flock.definitions.parts import PartNames
 from flock.definitions.validation import validate
-from flock.engine.errors import InputError, WiringError
+from flock.errors import InputError, WiringError
 
 
 def load_flock(path: str | os.PathLike[str], parts: Mapping[str, Any] | None = None, *, trust: bool = False) -> Flock:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from flock import agents, routers
-from flock.engine.agent import AnyAgent, FlockAgent
+from flock.extend import AnyAgent, FlockAgent
 from flock.routers.base import ConfiguredRouter
 
 FORMAT = 1

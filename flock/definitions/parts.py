@@ -7,9 +7,8 @@ from collections.abc import Mapping
 from itertools import chain, count
 from typing import Any
 
-from flock.engine.agent import FlockAgent
-from flock.engine.errors import WiringError
-from flock.engine.tool import FunctionTool, Tool
+from flock.errors import WiringError
+from flock.extend import FlockAgent, FunctionTool, Tool
 
 
 class PartNames:

@@ -12,11 +12,9 @@ from typing import Any, Union, get_args, get_origin
 import pydantic
 from pydantic import BaseModel
 
-from flock.engine.code import ANNOTATORS
-from flock.engine.errors import WiringError
-from flock.engine.field import MISSING, Field, quote
-from flock.engine.signature import Signature
-from flock.engine.type_text import show_type
+from flock.engine.declare.code import ANNOTATORS
+from flock.errors import WiringError
+from flock.extend import MISSING, Field, Signature, quote, show_type
 
 
 def build_record(title: str, fields: str, description: str | None = None) -> type[BaseModel]:

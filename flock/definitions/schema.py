@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
 from flock.definitions.kinds import AGENT_SETTINGS, AGENTS, FORMAT, ROUTERS, SHAPES
-from flock.engine.handoff import Outcome
+from flock.handoff import Outcome
 
 Schema = dict[str, Any]
 MAX_CHAIN = 32

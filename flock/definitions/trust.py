@@ -6,7 +6,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from flock.engine.errors import WiringError, shorten
+from flock.errors import WiringError
+from flock.extend import shorten
 
 # Listed, since LiteLLM has dozens of parameters that name an address, a file or a callback.
 _SAMPLING = {

@@ -11,7 +11,7 @@ from flock.definitions.document import Document
 from flock.definitions.kinds import FORMAT
 from flock.definitions.schema import json_schema
 from flock.definitions.secrets import NO_KEYS
-from flock.engine.errors import nearest, shorten
+from flock.extend import nearest, shorten
 
 _KINDS = {
     "string": "text",

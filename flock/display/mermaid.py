@@ -6,8 +6,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from flock.engine.check.analysis import Analysis
-from flock.engine.definition import ChildCall
+from flock.extend import Analysis, ChildCall
 
 _NOT_PLAIN = re.compile(r"[^\w .,'?!/=+-]")
 

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from flock.display.text import field_table, harmless, status_text, usage_text
-from flock.engine.results import Question, Run, Step
+from flock.results import Question, Run, Step
 
 if TYPE_CHECKING:
     from flock.journal.journal import RunSummary

@@ -14,8 +14,9 @@ from rich.text import Text
 
 from flock.display.html.words import count, duration, money
 from flock.display.tree import Tree
-from flock.engine.chat import Usage
-from flock.engine.events import Event, ModelReplied, RunStarted, watching
+from flock.events import Event, ModelReplied, RunStarted
+from flock.extend import watching
+from flock.messages import Usage
 
 MAX_HEIGHT = 24
 _REFRESH_SECONDS = 0.1

@@ -15,8 +15,8 @@ from rich.text import Text
 
 from flock.display.html.words import clip, duration, gist
 from flock.display.text import harmless
-from flock.engine.events import Event, RunFinished, StepFinished, StepStarted, TextDelta, ToolCalled, ToolReturned
-from flock.engine.results import Step
+from flock.events import Event, RunFinished, StepFinished, StepStarted, TextDelta, ToolCalled, ToolReturned
+from flock.results import Step
 
 _KEPT, _TEXT_KEPT = 20, 2000
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"

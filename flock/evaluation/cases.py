@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from flock.engine.errors import FlockError
-from flock.engine.results import Run, Status
+from flock.errors import FlockError
+from flock.results import Run, Status
 
 
 @dataclass(frozen=True, slots=True)

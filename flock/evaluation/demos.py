@@ -8,11 +8,11 @@ from typing import Any
 
 from flock.agents.handoff import facts_after, values_shown
 from flock.core import Flock
-from flock.engine.prompts import as_text, user_content
 from flock.evaluation.cases import LabelledRow
-from flock.evaluation.exam import Exam
 from flock.evaluation.metrics import OutputMetric
-from flock.evaluation.parts import Example, Pair, Part, RouterPart
+from flock.evaluation.parts import Example, Pair, RouterPart, Tunable
+from flock.evaluation.scorer import Scorer
+from flock.extend import as_text, user_content
 
 
 def as_json(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -24,7 +24,7 @@ def has_files(values: Mapping[str, Any]) -> bool:
     return not isinstance(user_content(values), str)
 
 
-def as_example(part: Part, pair: Pair, flock: Flock) -> Example | None:
+def as_example(part: Tunable, pair: Pair, flock: Flock) -> Example | None:
     """An agent with tools gets none: an answer out of nowhere would teach it to skip them."""
     if not isinstance(part, RouterPart) and (part.agent.tools or part.agent.handoffs):
         return None
@@ -32,17 +32,19 @@ def as_example(part: Part, pair: Pair, flock: Flock) -> Example | None:
     return example if example.inputs and not part.fault_of(example, flock) else None
 
 
-def answer_in_labels(part: Part, row: LabelledRow, exam: Exam) -> Pair | None:
+def answer_in_labels(part: Tunable, row: LabelledRow, scorer: Scorer) -> Pair | None:
     """Only the start agent is sure to see the row's inputs, and only exact labels are whole answers."""
     agent = part.agent
-    if agent.name != exam.start:
+    if agent.name != scorer.start:
         return None
     inputs = {name: row.inputs[name] for name in agent.input_signature.fields if name in row.inputs}
     if isinstance(part, RouterPart):
-        if not exam.route or exam.route.at != agent.name or agent.output_signature:
+        if not scorer.route or scorer.route.at != agent.name or agent.output_signature:
             return None
-        return values_shown(facts_after(agent, inputs, {}, ())), {"next_agent": row.values[exam.route.column]}
-    exact = [metric for metric in exam.metrics.values() if isinstance(metric, OutputMetric) and metric.kind == "exact"]
+        return values_shown(facts_after(agent, inputs, {}, ())), {"next_agent": row.values[scorer.route.column]}
+    exact = [
+        metric for metric in scorer.metrics.values() if isinstance(metric, OutputMetric) and metric.kind == "exact"
+    ]
     labels = {metric.output.removeprefix(f"{agent.name}."): row.values[metric.column] for metric in exact}
     outputs = agent.output_signature.fields
     return (inputs, {name: labels[name] for name in outputs}) if outputs.keys() <= labels.keys() else None

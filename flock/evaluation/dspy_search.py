@@ -17,16 +17,15 @@ from typing import Any
 import dspy
 from dspy.teleprompt.gepa import InstructionProposer
 
-from flock.engine.definition import ModelChoice
-from flock.engine.errors import WiringError, nearest
-from flock.engine.extras import needs
-from flock.engine.prompts import as_text
+from flock.errors import WiringError
 from flock.evaluation.cases import LabelledRow
 from flock.evaluation.demos import answer_in_labels, as_example, as_json
-from flock.evaluation.parts import Part, Prompt
+from flock.evaluation.parts import Prompt, Tunable
 from flock.evaluation.prompts import Prompts
 from flock.evaluation.trials import Stop, Trials
 from flock.evaluators.dspy_lm import Adapter, language_model
+from flock.extend import as_text, nearest, needs
+from flock.messages import ModelChoice
 
 _OPTIMIZERS = ("BootstrapFewShot", "MIPROv2", "GEPA")
 # These would reach a model past the budget, change nothing, or store a pickle.
@@ -40,7 +39,7 @@ class Search:
         optimizer: str,
         options: Mapping[str, Any],
         trials: Trials,
-        parts: Sequence[Part],
+        parts: Sequence[Tunable],
         training: Sequence[LabelledRow],
         concurrency: int,
         seed: int,
@@ -113,7 +112,7 @@ class Search:
         prompts, flock = Prompts(), self._trials.flock
         for part, first, predictor in zip(self._parts, self._signatures, program.parts, strict=True):
             pairs = [
-                answer_in_labels(part, self._rows[demo.row], self._trials.exam)
+                answer_in_labels(part, self._rows[demo.row], self._trials.scorer)
                 if "row" in demo
                 else (demo.given, demo.answer)
                 for demo in predictor.demos
@@ -137,7 +136,7 @@ class _Program(dspy.Module):  # type: ignore[misc]
         return self.run(self, row)
 
 
-def _signature(part: Part) -> Any:
+def _signature(part: Tunable) -> Any:
     fields = {"given": (dict, dspy.InputField()), "answer": (dict, dspy.OutputField(desc=part.task))}
     return dspy.make_signature(fields, part.instructions or f"Give this: {part.task}")
 

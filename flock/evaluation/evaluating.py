@@ -8,12 +8,12 @@ from contextlib import closing
 
 from flock.core import Flock
 from flock.core.flock import Start
-from flock.engine.limits import Limits
 from flock.evaluation.cases import Case, LabelledRow
-from flock.evaluation.exam import Exam
 from flock.evaluation.labelled import Data, Source
 from flock.evaluation.metrics import Metric
 from flock.evaluation.report import Report
+from flock.evaluation.scorer import Scorer
+from flock.extend import Limits
 
 
 def evaluate(
@@ -32,20 +32,20 @@ def evaluate(
     Without `metrics`, a column called `route` and those named like outputs are the labels.
     """
     source = Source(data, encoding)
-    exam = Exam(flock, start_agent, metrics, source)
-    return sit(with_cache(flock, cache), exam, exam.read(source), concurrency, limits)
+    scorer = Scorer(flock, start_agent, metrics, source)
+    return score_rows(with_cache(flock, cache), scorer, scorer.read(source), concurrency, limits)
 
 
 def with_cache(flock: Flock, cache: bool = True) -> Flock:
     """A copy shares the flock's journal, even one in memory. It runs here: a worker would know only the original."""
-    twin = copy.copy(flock)
-    twin.cache, twin.temporal = cache, None
-    return twin
+    copied = copy.copy(flock)
+    copied.cache, copied.temporal = cache, None
+    return copied
 
 
-def sit(
+def score_rows(
     flock: Flock,
-    exam: Exam,
+    scorer: Scorer,
     rows: Sequence[LabelledRow],
     concurrency: int,
     limits: Limits | None = None,
@@ -54,11 +54,11 @@ def sit(
     """An error that stops the batch is raised: a score over some of the rows would pass for the whole."""
     cases = []
     with closing(
-        flock.run_batch(exam.start, (r.inputs for r in rows), concurrency=concurrency, limits=limits)
+        flock.run_batch(scorer.start, (r.inputs for r in rows), concurrency=concurrency, limits=limits)
     ) as batch:
         for row, outcome in zip(rows, batch, strict=True):
             if outcome.error and outcome.error.affects_all:
                 raise outcome.error
-            cases.append(exam.mark(row, outcome))
+            cases.append(scorer.mark(row, outcome))
             on_case(cases[-1])
     return Report(flock.name, cases)

@@ -3,7 +3,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from flock.engine.errors import InputError
+from flock.errors import InputError
 
 
 def write_text(path: str | os.PathLike[str], text: str) -> None:

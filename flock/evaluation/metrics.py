@@ -11,9 +11,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from flock.engine.errors import InputError, WiringError
-from flock.engine.prompts import as_text
-from flock.engine.results import Result, Run, Step
+from flock.errors import InputError, WiringError
+from flock.extend import as_text
+from flock.results import Result, Run, Step
 from flock.tables import from_text
 
 Custom = Callable[[Mapping[str, Any], Result], bool | float]

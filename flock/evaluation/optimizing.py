@@ -13,17 +13,17 @@ from typing import Any
 
 from flock.core import Flock
 from flock.core.flock import Start
-from flock.engine.chat import Usage
-from flock.engine.definition import ModelChoice
-from flock.engine.errors import InputError, WiringError, nearest
+from flock.errors import InputError, WiringError
 from flock.evaluation.cases import LabelledRow
-from flock.evaluation.exam import Exam
 from flock.evaluation.labelled import Data, Source
 from flock.evaluation.metrics import Metric
-from flock.evaluation.parts import Part, parts_of
+from flock.evaluation.parts import Tunable, parts_of
 from flock.evaluation.prompts import Prompts
 from flock.evaluation.report import Comparison
+from flock.evaluation.scorer import Scorer
 from flock.evaluation.trials import Stop, Trials
+from flock.extend import nearest
+from flock.messages import ModelChoice, Usage
 
 _FEWEST_VALIDATED, _MOST_VALIDATED = 10, 100
 
@@ -66,12 +66,12 @@ def optimize(
         if not isinstance(value, int) or value < least:
             raise WiringError(f"{name} is a whole number of at least {least}, not {value!r}.")
     source = Source(data, encoding)
-    exam = Exam(flock, start_agent, metrics, source)
-    training, held_out = _split(exam, exam.read(source), validation, max_calls, seed, encoding)
+    scorer = Scorer(flock, start_agent, metrics, source)
+    training, held_out = _split(scorer, scorer.read(source), validation, max_calls, seed, encoding)
     if flock.checks_first:
-        flock.check(exam.start, training[0].inputs).raise_problems()
-    trials = Trials(flock, exam, held_out, max_calls)
-    search = Search(optimizer, options, trials, _chosen_parts(flock, exam, agents), training, concurrency, seed)
+        flock.check(scorer.start, training[0].inputs).raise_problems()
+    trials = Trials(flock, scorer, held_out, max_calls)
+    search = Search(optimizer, options, trials, _chosen_parts(flock, scorer, agents), training, concurrency, seed)
     found, pool = None, ThreadPoolExecutor(concurrency)
     try:
         list(pool.map(partial(trials.case, Prompts()), held_out))
@@ -109,7 +109,7 @@ def _best(trials: Trials, found: Prompts | None) -> Optimization:
 
 
 def _split(
-    exam: Exam, rows: list[LabelledRow], validation: Data | float | None, max_calls: int, seed: int, encoding: str
+    scorer: Scorer, rows: list[LabelledRow], validation: Data | float | None, max_calls: int, seed: int, encoding: str
 ) -> tuple[Sequence[LabelledRow], Sequence[LabelledRow]]:
     random.Random(seed).shuffle(rows)  # Files are often sorted by label.
     if validation is None and len(rows) > 1:
@@ -119,7 +119,7 @@ def _split(
     if validation is None:
         raise InputError("One row is too few to learn from some and validate on others.")
     if not isinstance(validation, int | float):
-        return rows, exam.read(Source(validation, encoding))
+        return rows, scorer.read(Source(validation, encoding))
     if not 0 <= validation < 1:
         raise WiringError(f"validation is labelled rows, or a share from 0 to below 1; not {validation!r}.")
     count = max(1, round(validation * len(rows))) if validation else 0
@@ -128,7 +128,7 @@ def _split(
     return rows[count:], rows[:count]
 
 
-def _chosen_parts(flock: Flock, exam: Exam, names: Iterable[str] | None) -> list[Part]:
+def _chosen_parts(flock: Flock, scorer: Scorer, names: Iterable[str] | None) -> list[Tunable]:
     parts = parts_of(flock)
     if names is not None:
         names, known = [names] if isinstance(names, str) else list(names), [part.agent.name for part in parts]
@@ -136,27 +136,27 @@ def _chosen_parts(flock: Flock, exam: Exam, names: Iterable[str] | None) -> list
             raise WiringError(f"{name!r} has no prompt to optimise. {nearest(name, dict.fromkeys(known))}")
         parts = [part for part in parts if part.agent.name in names]
     else:
-        idle = _without_effect(exam)
+        idle = _without_effect(scorer)
         parts = [part for part in parts if part.owner not in idle]
     if not parts:
         raise WiringError("Nothing to optimise: no model-backed agent, LLMRouter or AgentRouter affects the metrics.")
     return parts
 
 
-def _without_effect(exam: Exam) -> set[str]:
+def _without_effect(scorer: Scorer) -> set[str]:
     """The agents that are sure not to move the score."""
-    graph = exam.analysis.graph
+    graph = scorer.analysis.graph
     if not all(node.routing.routes_known and not node.work.calls_unknown_agents for node in graph.nodes.values()):
         return set()
     active = list(graph.nodes.values())
-    if exam.route and len(exam.metrics) == 1 and exam.route.at in graph.nodes:
-        active = [graph.nodes[exam.route.at]]
+    if scorer.route and len(scorer.metrics) == 1 and scorer.route.at in graph.nodes:
+        active = [graph.nodes[scorer.route.at]]
         for node in active:
             active += dict.fromkeys(source for source, _ in node.incoming if source and source not in active)
     called = {
         child.agent.name
         for node in active
-        for _, analysis in exam.analysis.children[node]
+        for _, analysis in scorer.analysis.children[node]
         for _, child in (analysis.walk() if analysis else ())
     }
     return graph.definition.agents.keys() - called - {node.agent.name for node in active}

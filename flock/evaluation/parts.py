@@ -12,12 +12,10 @@ from pydantic_core import to_json
 
 from flock.agents.handoff import FINISH, INSTRUCTIONS, HandoffAgent, facts_after, values_shown
 from flock.core import Flock
-from flock.engine.agent import AnyAgent
-from flock.engine.errors import WiringError, explain, nearest
-from flock.engine.evaluator import DeclarativeEvaluator, purpose_of
-from flock.engine.handoff import name_of
-from flock.engine.results import Step
-from flock.evaluation.twins import held_by, links, reconfigure
+from flock.errors import WiringError
+from flock.evaluation.copies import held_by, links, reconfigure
+from flock.extend import AnyAgent, DeclarativeEvaluator, explain, name_of, nearest, purpose_of
+from flock.results import Step
 from flock.routers.agent import AgentRouter
 from flock.routers.llm import LLMRouter
 
@@ -45,7 +43,7 @@ class Prompt(BaseModel):
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class Tunable:
     """A model-backed agent."""
 
     agent: AnyAgent
@@ -61,8 +59,8 @@ class Part:
     def task(self) -> str:
         return f"The outputs of the agent {self.agent.name!r}: {self.agent.output_signature}"
 
-    def install(self, prompt: Prompt, twin: AnyAgent) -> None:
-        _instruct(twin, prompt)
+    def install(self, prompt: Prompt, copied: AnyAgent) -> None:
+        _instruct(copied, prompt)
 
     def check(self, prompt: Prompt, flock: Flock) -> None:
         for number, example in enumerate(prompt.examples, 1):
@@ -87,7 +85,7 @@ class Part:
         return [(_only(step.inputs, inputs), _only(step.outputs, outputs)) for step in own[-1:]]
 
 
-class RouterPart(Part):
+class RouterPart(Tunable):
     """The `LLMRouter` of `agent`, or the agent that decides for its `AgentRouter`."""
 
     kind: ClassVar = "routers"
@@ -106,7 +104,7 @@ class RouterPart(Part):
     def task(self) -> str:
         return f"The choice of the agent that follows {self.agent.name!r}, from a list of names with descriptions"
 
-    def install(self, prompt: Prompt, twin: AnyAgent) -> None:
+    def install(self, prompt: Prompt, copied: AnyAgent) -> None:
         router = self.router
         changes: dict[str, Any]
         if isinstance(router, LLMRouter):
@@ -115,7 +113,7 @@ class RouterPart(Part):
         else:
             _instruct(decider := copy.copy(_decider(router)), prompt)
             changes = {"agent": decider}
-        reconfigure(twin, router, **changes)
+        reconfigure(copied, router, **changes)
 
     def fault_of(self, example: Example, flock: Flock) -> str | None:
         config, name = self.router.config, str(example.outputs.get("next_agent"))
@@ -138,9 +136,9 @@ class RouterPart(Part):
         return any(child.agent == _decider(router).name for child in step.children)
 
 
-def parts_of(flock: Flock) -> list[Part]:
+def parts_of(flock: Flock) -> list[Tunable]:
     """A `HandoffAgent` counts as its router. Any other agent that decides for one counts as an agent."""
-    parts: list[Part] = []
+    parts: list[Tunable] = []
     waiting, seen = [(agent, agent.name) for agent in flock.agents.values()], set[str]()
     for agent, owner in waiting:
         if agent.name in seen or isinstance(agent, HandoffAgent):
@@ -148,18 +146,18 @@ def parts_of(flock: Flock) -> list[Part]:
         seen.add(agent.name)
         answers = agent.output_signature or agent.handoffs
         if agent.model_backed and isinstance(agent.evaluator, DeclarativeEvaluator) and answers:
-            parts.append(Part(agent, owner))
+            parts.append(Tunable(agent, owner))
         if _choosers(agent):
             parts.append(RouterPart(agent, owner))
         waiting += [(held, owner) for held in held_by(agent)]
     return parts
 
 
-def _instruct(twin: AnyAgent, prompt: Prompt) -> None:
-    evaluator: Any = copy.copy(twin.evaluator)
+def _instruct(copied: AnyAgent, prompt: Prompt) -> None:
+    evaluator: Any = copy.copy(copied.evaluator)
     evaluator.examples = tuple(prompt.after(evaluator.examples))
-    vars(twin).update(
-        evaluator=evaluator, _purpose=purpose_of(twin), description=prompt.instructions or twin.description
+    vars(copied).update(
+        evaluator=evaluator, _purpose=purpose_of(copied), description=prompt.instructions or copied.description
     )
 
 

@@ -10,12 +10,12 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from flock.core import Flock
-from flock.core.roster import Roster
-from flock.engine.agent import AnyAgent
-from flock.engine.errors import InputError, WiringError, explain, nearest
+from flock.core.registry import AgentRegistry
+from flock.errors import InputError, WiringError
+from flock.evaluation.copies import copy_of
 from flock.evaluation.files import write_text
 from flock.evaluation.parts import Prompt, parts_of
-from flock.evaluation.twins import twin_of
+from flock.extend import AnyAgent, explain, nearest
 
 FORMAT = 1
 
@@ -53,8 +53,8 @@ class Prompts(BaseModel):
 
     def apply(self, flock: Flock) -> Flock:
         """A copy of the flock that uses these prompts, and the same journal."""
-        tuned, twins, parts = copy.copy(flock), dict[AnyAgent, AnyAgent](), parts_of(flock)
-        tuned._roster = Roster(twin_of(agent, twins) for agent in flock.agents.values())
+        tuned, copies, parts = copy.copy(flock), dict[AnyAgent, AnyAgent](), parts_of(flock)
+        tuned._registry = AgentRegistry(copy_of(agent, copies) for agent in flock.agents.values())
         for kind, prompts in (("agents", self.agents), ("routers", self.routers)):
             known = {part.agent.name: part for part in parts if part.kind == kind}
             for name, prompt in prompts.items():
@@ -63,5 +63,5 @@ class Prompts(BaseModel):
                     hint = nearest(name, known)
                     raise WiringError(f"The prompts do not fit: the flock has no {lacking} {name!r}. {hint}")
                 known[name].check(prompt, flock)
-                known[name].install(prompt, twins[known[name].agent])
+                known[name].install(prompt, copies[known[name].agent])
         return tuned

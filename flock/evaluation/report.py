@@ -12,14 +12,14 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from flock.engine.chat import Usage
-from flock.engine.errors import InputError
-from flock.engine.results import Step
+from flock.errors import InputError
 from flock.evaluation.cases import Case
 from flock.evaluation.files import write_text
 from flock.evaluation.intervals import Difference, Score
 from flock.evaluation.plot import coverage_plot
 from flock.evaluation.views import Table, as_html, as_page, as_plain, comparison_tables, report_tables
+from flock.messages import Usage
+from flock.results import Step
 from flock.tables import json_line
 
 FORMAT = 1

@@ -10,22 +10,16 @@ from typing import Any
 
 from flock.core import Flock
 from flock.core.batch import Outcome
-from flock.engine.agent import FlockAgent
-from flock.engine.chat import Message, Reply, Usage
-from flock.engine.completion import complete
-from flock.engine.definition import ModelChoice
-from flock.engine.errors import FlockError, LimitError
-from flock.engine.limits import Budget, Limits
-from flock.engine.notebook import is_followed
-from flock.engine.prompts import as_text
-from flock.engine.results import Result
-from flock.engine.signature import Signature
-from flock.engine.threads import in_background
+from flock.core.notebook import is_followed
+from flock.errors import FlockError, LimitError
 from flock.evaluation.cases import Case, LabelledRow
 from flock.evaluation.evaluating import with_cache
-from flock.evaluation.exam import Exam
 from flock.evaluation.prompts import Prompts
 from flock.evaluation.report import Report
+from flock.evaluation.scorer import Scorer
+from flock.extend import Budget, FlockAgent, Limits, Signature, as_text, in_background
+from flock.messages import Message, ModelChoice, Reply, Usage
+from flock.results import Result
 
 
 class Stop(BaseException):
@@ -42,8 +36,8 @@ class _Allowance(Budget):
 class Trials:
     """Its methods block, and any thread may call them."""
 
-    def __init__(self, flock: Flock, exam: Exam, validation: Sequence[LabelledRow], max_calls: int) -> None:
-        self.flock, self.exam, self.validation = with_cache(flock), exam, validation
+    def __init__(self, flock: Flock, scorer: Scorer, validation: Sequence[LabelledRow], max_calls: int) -> None:
+        self.flock, self.scorer, self.validation = with_cache(flock), scorer, validation
         self.flock._open_journal()  # Now, so that every copy shares one.
         self.budget = _Allowance(Limits(max_calls=max_calls), "batch")
         self.stopped_by: FlockError | None = None
@@ -66,9 +60,9 @@ class Trials:
         _, flock, cases = self._tried[key]
         if id(row) in cases:
             return cases[id(row)]
-        outcome = self._run(flock, self.exam.start, row.inputs)
+        outcome = self._run(flock, self.scorer.start, row.inputs)
         try:
-            case = self.exam.mark(row, outcome)
+            case = self.scorer.mark(row, outcome)
         except FlockError as error:
             self.stopped_by = error
             raise Stop from None
@@ -142,5 +136,5 @@ class _Proposer(FlockAgent):
         self._outputs = outputs
 
     async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        reply = await complete(self.context.draft, inputs["messages"], self._outputs, (), None, inputs["settings"])
+        reply = await self.context.complete(inputs["messages"], self._outputs, **inputs["settings"])
         return {"text": as_text(reply.parsed) if self._outputs else reply.text}

@@ -1,6 +1,6 @@
 """What does a model-backed agent's work."""
 
-from flock.engine.evaluator import DeclarativeEvaluator, Evaluator
 from flock.evaluators.dspy_evaluator import DSPyEvaluator
+from flock.extend import DeclarativeEvaluator, Evaluator
 
 __all__ = ["DSPyEvaluator", "DeclarativeEvaluator", "Evaluator"]

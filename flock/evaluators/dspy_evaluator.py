@@ -5,19 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from flock.engine.code import digest_of
-from flock.engine.completion import MAX_RETRIES
-from flock.engine.context import FlockContext
-from flock.engine.definition import Declaration, Definition
-from flock.engine.errors import WiringError, nearest
-from flock.engine.evaluator import Evaluator
-from flock.engine.prompts import as_text
-from flock.engine.tool import Tool
-from flock.engine.tool_calls import MAX_CALLS_PER_TURN
+from flock.engine.declare.code import digest_of
+from flock.errors import WiringError
 from flock.evaluators.relay import Relay
+from flock.extend import (
+    MAX_CALLS_PER_TURN,
+    MAX_RETRIES,
+    Declaration,
+    Definition,
+    Evaluator,
+    FlockContext,
+    Tool,
+    as_text,
+    nearest,
+)
 
 if TYPE_CHECKING:
-    from flock.engine.agent import AnyAgent
+    from flock.extend import AnyAgent
 
 _KNOWN = ("Predict", "ChainOfThought", "ReAct")
 
@@ -56,7 +60,7 @@ class DSPyEvaluator(Evaluator):
         def program() -> dict[str, Any]:
             from flock.evaluators.dspy_program import run_module  # In the thread: it takes a while.
 
-            return run_module(self.module, self.options, agent, inputs, context.draft, relay)
+            return run_module(self.module, self.options, agent, inputs, context, relay)
 
         return await relay.run(program)
 

@@ -11,11 +11,8 @@ import dspy
 from dspy import lm15
 from dspy.clients.lm15_boundary import request_kwargs
 
-from flock.engine.chat import Message, Reply, Schema, ToolCall
-from flock.engine.field import MISSING, Field
-from flock.engine.prompts import as_text
-from flock.engine.signature import Signature
-from flock.engine.tool_calls import MAX_CALLS_PER_TURN
+from flock.extend import MAX_CALLS_PER_TURN, MISSING, Field, Signature, as_text
+from flock.messages import Message, Reply, Schema, ToolCall
 
 Ask = Callable[[list[Message], Signature | None, list[Schema], dict[str, Any]], Reply]
 """Blocks until the engine has answered these messages, outputs, tools and settings."""

@@ -10,25 +10,28 @@ from typing import TYPE_CHECKING, Any
 import dspy
 from dspy.utils.exceptions import AdapterParseError
 
-from flock.engine.chat import Reply
-from flock.engine.completion import complete
-from flock.engine.draft import Draft
-from flock.engine.errors import OutputError, shorten
-from flock.engine.tool import Tool
+from flock.errors import OutputError
 from flock.evaluators.dspy_lm import Adapter, language_model
 from flock.evaluators.dspy_signatures import distinct_names, identifier, input_value, signature_of
 from flock.evaluators.dspy_tools import for_dspy, tools_of
 from flock.evaluators.relay import Relay
+from flock.extend import FlockContext, Tool, shorten
+from flock.messages import Reply
 
 if TYPE_CHECKING:
-    from flock.engine.agent import AnyAgent
+    from flock.extend import AnyAgent
 
 
 def run_module(
-    given: Any, options: Mapping[str, Any], agent: AnyAgent, values: Mapping[str, Any], draft: Draft, relay: Relay
+    given: Any,
+    options: Mapping[str, Any],
+    agent: AnyAgent,
+    values: Mapping[str, Any],
+    context: FlockContext,
+    relay: Relay,
 ) -> dict[str, Any]:
     def relayed(tool: Tool) -> Any:
-        return for_dspy(tool, draft, relay)
+        return for_dspy(tool, context, relay)
 
     if isinstance(given, dspy.Module):
         inputs = {name: identifier(name) for name in values}
@@ -46,15 +49,16 @@ def run_module(
             options = {**options, "tools": [relayed(tool) for tool in agent.tools]}
         module = cls(signature, **options)
     arguments = {alias: input_value(values.get(name)) for name, alias in inputs.items()}
-    prediction = _predict(module, arguments, draft, relay)
+    prediction = _predict(module, arguments, context, relay)
     return {name: _output_value(prediction[alias]) for name, alias in outputs.items() if alias in prediction}
 
 
-def _predict(module: Any, arguments: dict[str, Any], draft: Draft, relay: Relay) -> Any:
+def _predict(module: Any, arguments: dict[str, Any], context: FlockContext, relay: Relay) -> Any:
     def ask(messages: Any, outputs: Any, tools: Any, settings: Any) -> Reply:
-        return relay.wait(lambda: complete(draft, messages, outputs, tools, None, settings))
+        reply: Reply = relay.wait(lambda: context.complete(messages, outputs, tools, **settings))
+        return reply
 
-    name = draft.agent.name
+    name = context.agent.name
     # These hold for this thread alone. The engine has validated the inputs, and keeps the history.
     with dspy.context(
         lm=language_model(ask),
@@ -80,19 +84,19 @@ def _output_value(value: Any) -> Any:
     return str(value) if isinstance(value, dspy.Reasoning) else value
 
 
-def _rewired(value: Any, relayed: Callable[[Tool], Any], twins: dict[int, Any]) -> Any:
+def _rewired(value: Any, relayed: Callable[[Tool], Any], copies: dict[int, Any]) -> Any:
     """A copy for one evaluation, with no LM of its own. A deep copy would also clone what its tools act on."""
     if isinstance(value, dspy.Module):
-        if id(value) not in twins:
-            twin = twins[id(value)] = copy.copy(value)
-            vars(twin).update({name: _rewired(part, relayed, twins) for name, part in vars(value).items()})
-            if isinstance(twin, dspy.Predict):
-                twin.lm = None
-            if isinstance(twin, dspy.ReAct):
-                twin.tools = twin.tools | {name: relayed(tool) for name, tool in tools_of(value).items()}
-        return twins[id(value)]
+        if id(value) not in copies:
+            copied = copies[id(value)] = copy.copy(value)
+            vars(copied).update({name: _rewired(part, relayed, copies) for name, part in vars(value).items()})
+            if isinstance(copied, dspy.Predict):
+                copied.lm = None
+            if isinstance(copied, dspy.ReAct):
+                copied.tools = copied.tools | {name: relayed(tool) for name, tool in tools_of(value).items()}
+        return copies[id(value)]
     if type(value) in (list, tuple) and any(isinstance(item, dspy.Module) for item in value):
-        return type(value)(_rewired(item, relayed, twins) for item in value)
+        return type(value)(_rewired(item, relayed, copies) for item in value)
     if type(value) is dict and any(isinstance(item, dspy.Module) for item in value.values()):
-        return {key: _rewired(item, relayed, twins) for key, item in value.items()}
+        return {key: _rewired(item, relayed, copies) for key, item in value.items()}
     return value

@@ -8,14 +8,10 @@ from typing import TYPE_CHECKING, Any, get_args, get_origin
 
 import dspy
 
-from flock.engine.field import MISSING, members
-from flock.engine.media import PDF, Image, Media
-from flock.engine.prompts import fill
-from flock.engine.signature import Signature
-from flock.engine.type_text import union
+from flock.extend import MISSING, PDF, Image, Media, Signature, fill, members, union
 
 if TYPE_CHECKING:
-    from flock.engine.agent import AnyAgent
+    from flock.extend import AnyAgent
 
 # Keywords of DSPy's own calls, and fields that its modules add.
 _RESERVED = {

@@ -9,22 +9,15 @@ from typing import Any
 import dspy
 from dspy import lm15
 
-from flock.engine.chat import Reply, Schema, ToolCall
-from flock.engine.context import FlockContext
-from flock.engine.draft import Draft
-from flock.engine.field import Field
-from flock.engine.prompts import as_text
-from flock.engine.signature import Signature
-from flock.engine.threads import invoke
-from flock.engine.tool import Tool
-from flock.engine.tool_calls import answer_calls
 from flock.evaluators.relay import Relay
+from flock.extend import Field, FlockContext, Signature, Tool, as_text, invoke
+from flock.messages import Reply, Schema, ToolCall
 
 
-def for_dspy(tool: Tool, draft: Draft, relay: Relay) -> Any:
+def for_dspy(tool: Tool, context: FlockContext, relay: Relay) -> Any:
     def call(**arguments: Any) -> str:
         wish = Reply(tool_calls=(ToolCall("call", tool.name, as_text(arguments)),))
-        return str(relay.wait(lambda: answer_calls(draft, wish, {tool.name: tool}))[-1]["content"])
+        return str(relay.wait(lambda: context.run_tools(wish, [tool]))[-1]["content"])
 
     return _Relayed(call, tool.schema)
 

@@ -6,14 +6,15 @@ from collections.abc import Iterable
 from typing import Any
 
 from flock.agents import MapAgent
-from flock.engine.agent import AnyAgent, FlockAgent
-from flock.engine.chat import ChatModel
+from flock.extend import AnyAgent, FlockAgent
 from flock.folders.content import Reading
 from flock.folders.ledger import Origin
 from flock.folders.plan import Plan
+from flock.folders.roles.base import Role
 from flock.folders.roles.reducers import Branch, Concluder, Merger
-from flock.folders.roles.workers import PartWorker, Worker
+from flock.folders.roles.workers import FileWorker, PartWorker
 from flock.journal.codec import digest
+from flock.messages import ChatModel
 from flock.routers import DefaultRouter
 
 CONCURRENCY = 8
@@ -24,22 +25,22 @@ class Write(FlockAgent):
     output = "stands_for: int"
 
     async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        desk, document = self.context.deps, inputs["document"]
-        origin = Origin(document["name"], document["digest"], desk.recipe)
-        desk.target.write(desk.paths[document["name"]], inputs["text"], origin, inputs["calls"])
+        workspace, document = self.context.deps, inputs["document"]
+        origin = Origin(document["name"], document["digest"], workspace.recipe)
+        workspace.target.write(workspace.paths[document["name"]], inputs["text"], origin, inputs["calls"])
         return {"stands_for": inputs["calls"]}
 
 
 def mapping(plan: Plan, reading: Reading) -> list[AnyAgent]:
     """Takes `documents`. Each output is written as soon as it is ready."""
-    worker = Worker.for_outputs("worker", plan, reading, router=DefaultRouter(hand_off=Write()))
+    worker = FileWorker.for_outputs("worker", plan, reading, router=DefaultRouter(hand_off=Write()))
     purpose = f"{plan.task} Fields: {', '.join(plan.fields)}." if plan.fields else plan.task
     return [_each("each_file", worker, "documents", errors_into="errors"), worker, *_for_long_files(purpose, reading)]
 
 
 def reduction(plan: Plan, reading: Reading) -> list[AnyAgent]:
     """Takes the tree's root as `node`."""
-    branch, worker = Branch("branch", reading.room), Worker.for_notes("note_taker", plan.purpose, reading)
+    branch, worker = Branch("branch", reading.room), FileWorker.for_notes("note_taker", plan.purpose, reading)
     return [
         branch,
         _each("notes_on_each", worker, "documents", errors_into="errors"),
@@ -51,9 +52,7 @@ def reduction(plan: Plan, reading: Reading) -> list[AnyAgent]:
 
 def recipe_of(agents: Iterable[AnyAgent], model: ChatModel) -> str:
     """Changes with anything, besides the files, that these agents' results depend on."""
-    return digest(
-        [dict(model.identity()), [[agent.description, agent.code().digest] for agent in agents if agent.pure]]
-    )
+    return digest([dict(model.identity()), [agent.recipe() for agent in agents if isinstance(agent, Role)]])
 
 
 def _for_long_files(purpose: str, reading: Reading) -> list[AnyAgent]:
@@ -62,5 +61,4 @@ def _for_long_files(purpose: str, reading: Reading) -> list[AnyAgent]:
 
 
 def _each(name: str, agent: AnyAgent, over: str, **options: Any) -> MapAgent:
-    """`over` differs between nested maps: a list that a step's children could read is part of its cache key."""
     return MapAgent(name, agent=agent, over=over, concurrency=CONCURRENCY, **options)

@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from flock.engine.chat import ChatModel
-from flock.engine.errors import FlockError, InputError
-from flock.engine.media import MAX_BYTES, PDF, Image, Media
+from flock.errors import FlockError, InputError
+from flock.extend import PDF, Image, Media
 from flock.folders.extra import library
+from flock.media import MAX_BYTES
+from flock.messages import ChatModel
 from flock.models.prices import table_entry
 
 Sight = Literal["pdf", "images", "text"]

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from flock.engine.extras import importing
+from flock.extend import importing
 
 
 def library(name: str) -> Any:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from flock.engine.errors import InputError
+from flock.errors import InputError
 from flock.folders.plan import PROMPT, STATE, SUFFIX, TARGET, Place, stays_inside
 
 MAX_CHARACTERS = 20_000

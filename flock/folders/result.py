@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
-from flock.engine.chat import Usage
 from flock.folders.plan import Plan
+from flock.messages import Usage
 
 _INPUTS = {
     "orchestrator": "the prompt changed",

@@ -16,13 +16,8 @@ from filelock import FileLock, Timeout
 
 from flock.core import Flock
 from flock.core.launch import new_id
-from flock.engine.agent import AnyAgent
-from flock.engine.chat import ChatModel
-from flock.engine.definition import ModelChoice
-from flock.engine.errors import FlockError, InputError
-from flock.engine.limits import Limits
-from flock.engine.results import Result
-from flock.engine.threads import run_blocking
+from flock.errors import FlockError, InputError
+from flock.extend import AnyAgent, Limits, run_blocking
 from flock.folders.atomic import write_atomically
 from flock.folders.compiler import mapping, recipe_of, reduction
 from flock.folders.content import Reading, Sight
@@ -30,14 +25,16 @@ from flock.folders.ledger import Ledger, Origin
 from flock.folders.plan import PROMPT, STATE, TARGET, Plan
 from flock.folders.prompt import Prompt, read_prompt
 from flock.folders.result import FlowResult
-from flock.folders.roles.base import Desk
+from flock.folders.roles.base import Workspace
 from flock.folders.roles.orchestrator import Orchestrator, choices_in, plan_of
 from flock.folders.roles.planner import Planner, sample_of
 from flock.folders.roles.reducers import failures_in
 from flock.folders.sources import Sources
 from flock.folders.target import Target, output_paths
 from flock.folders.tree import Tree
+from flock.messages import ChatModel, ModelChoice
 from flock.models import resolve_model
+from flock.results import Result
 
 if TYPE_CHECKING:
     from flock.temporal import Temporal
@@ -64,8 +61,8 @@ def run_flow(
         raise InputError(f"{encoding!r} is not a text encoding. Give a name such as cp1252 or utf-16.") from None
     prompt, chosen = read_prompt(root), resolve_model(model or os.environ.get("LLM_MODEL") or None)
     with _state_of(root) as ledger:
-        desk = Desk(result, Target(root / TARGET, ledger, result))
-        _Flow(root, chosen, limits, desk, temporal).run(prompt, reads, encoding)
+        workspace = Workspace(result, Target(root / TARGET, ledger, result))
+        _Flow(root, chosen, limits, workspace, temporal).run(prompt, reads, encoding)
     result.warnings = list(dict.fromkeys(result.warnings))
     result.seconds = time.monotonic() - started
     return result
@@ -99,25 +96,25 @@ class _Flow:
     root: Path
     model: ChatModel
     limits: Limits | None
-    desk: Desk
+    workspace: Workspace
     temporal: str | Temporal | None
     needed_calls: int = 0
     """What the run would have taken with nothing to reuse."""
 
     def run(self, prompt: Prompt, reads: Sight | None, encoding: str) -> None:
-        desk, result = self.desk, self.desk.result
+        workspace, result = self.workspace, self.workspace.result
         result.warnings += [
             f"{PROMPT} names {path}, which is not there; outputs go to {TARGET}/." for path in prompt.missing
         ]
         plan = plan_of(self._run([Orchestrator()], prompt=prompt.text, choices=choices_in(prompt))["choice"], prompt)
-        desk.sources = Sources(self.root, plan.sources, result)
-        result.files = len(desk.sources.digests)
+        workspace.sources = Sources(self.root, plan.sources, result)
+        result.files = len(workspace.sources.digests)
 
         def reading() -> Reading:
             return Reading.of(self.model, " ".join([plan.task, plan.question, *plan.fields]), reads, encoding)
 
         if plan.shape == "table" and result.files:
-            sample = [desk.sources.reference(name) for name in sample_of(desk.sources.digests)]
+            sample = [workspace.sources.reference(name) for name in sample_of(workspace.sources.digests)]
             columns = self._run([Planner(plan.task, reading())], sample=sample)["columns"]
             plan = plan.model_copy(update={"fields": tuple(columns)})
         result.plan = plan
@@ -129,20 +126,28 @@ class _Flow:
         result.reused_calls = max(0, self.needed_calls - result.usage.calls)
 
     def _map(self, plan: Plan, reading: Reading) -> None:
-        desk, result, target, agents = self.desk, self.desk.result, self.desk.target, mapping(plan, reading)
-        desk.paths, desk.recipe = output_paths(plan.output, desk.sources.digests), recipe_of(agents, self.model)
-        owners = {path: name for name, path in desk.paths.items()}
+        workspace, result, target, agents = (
+            self.workspace,
+            self.workspace.result,
+            self.workspace.target,
+            mapping(plan, reading),
+        )
+        workspace.paths, workspace.recipe = (
+            output_paths(plan.output, workspace.sources.digests),
+            recipe_of(agents, self.model),
+        )
+        owners = {path: name for name, path in workspace.paths.items()}
         target.remove_all_but(owners)
         outdated = []
-        for name, digest in desk.sources.digests.items():
-            path = desk.paths[name]
+        for name, digest in workspace.sources.digests.items():
+            path = workspace.paths[name]
             if owners[path] != name:
                 result.failures[name] = f"Its output would be {TARGET}/{path}, as that of {owners[path]} is."
-            elif why := target.why_outdated(path, (name, digest, desk.recipe)):
+            elif why := target.why_outdated(path, (name, digest, workspace.recipe)):
                 result.changed[name] = why
                 try:
                     target.require_writable(path)  # Before any money is spent on it.
-                    outdated.append(desk.sources.reference(name))
+                    outdated.append(workspace.sources.reference(name))
                 except InputError as error:
                     result.failures[name] = str(error)
             else:
@@ -153,16 +158,21 @@ class _Flow:
             self.needed_calls += sum(written["stands_for"] for written in done["results"])
 
     def _reduce(self, plan: Plan, reading: Reading) -> str | None:
-        desk, result, target, agents = self.desk, self.desk.result, self.desk.target, reduction(plan, reading)
+        workspace, result, target, agents = (
+            self.workspace,
+            self.workspace.result,
+            self.workspace.target,
+            reduction(plan, reading),
+        )
         file = "" if plan.per_file else plan.output
-        desk.tree = Tree(desk.sources.digests, recipe_of(agents, self.model))
-        origin = Origin("", desk.tree.root, "complete")
+        workspace.tree = Tree(workspace.sources.digests, recipe_of(agents, self.model))
+        origin = Origin("", workspace.tree.root, "complete")
         if outdated := file and target.why_outdated(file, origin):
             target.require_writable(file)
         earlier = len(result.turns)
-        gathered = self._run(agents, self.limits, node=desk.tree.root)
+        gathered = self._run(agents, self.limits, node=workspace.tree.root)
         for turn in result.turns[earlier:]:
-            if not turn.reused and turn.subject in desk.sources.digests:
+            if not turn.reused and turn.subject in workspace.sources.digests:
                 result.changed.setdefault(turn.subject, turn.why)
         result.failures |= gathered["failures"]
         if not plan.per_file:
@@ -178,10 +188,10 @@ class _Flow:
     def _run(self, agents: list[AnyAgent], limits: Limits | None = None, **inputs: Any) -> Result:
         journal = self.root / STATE / "journal.db"
         flock = Flock(
-            "flow", model=self.model, agents=agents, limits=limits, deps=self.desk, journal=journal, cache=True
+            "flow", model=self.model, agents=agents, limits=limits, deps=self.workspace, journal=journal, cache=True
         )
         done = run_blocking(_on_temporal(flock, self.temporal, inputs)) if self.temporal else flock.run(None, inputs)
-        self.desk.result.usage += done.run.usage
+        self.workspace.result.usage += done.run.usage
         self.needed_calls += done.get("calls", 0)
         return done
 
@@ -191,8 +201,8 @@ class _Flow:
             write_atomically(path, data)
 
     def _status(self, plan: Plan) -> str:
-        result = self.desk.result
-        done = sum(name not in result.failures for name in self.desk.sources.digests)
+        result = self.workspace.result
+        done = sum(name not in result.failures for name in self.workspace.sources.digests)
         if not done:
             return "No file gave a result." if result.failures else "There are no files to read."
         status = (

@@ -10,7 +10,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from flock.engine.errors import InputError
+from flock.errors import InputError
 from flock.folders.atomic import write_atomically
 from flock.folders.ledger import Entry, Ledger, Origin
 from flock.folders.plan import PLACEHOLDER, SUFFIX, TARGET, stays_inside

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from flock.engine.errors import FlockError
+from flock.errors import FlockError
 from flock.folders.prompt import read_prompt
 from flock.folders.sources import open_source
 

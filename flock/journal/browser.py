@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from flock.engine.conversation import Turn
-from flock.engine.results import Status
+from flock.engine.llm.history import Turn
 from flock.journal.codec import Decoder, dumps
 from flock.journal.history import History, RunRow, find_run, parse
 from flock.journal.journal import Journal, RunSummary
 from flock.journal.outline import Outline
 from flock.journal.sessions import turns_until
+from flock.results import Status
 
 _OUTLINES_KEPT, _SUMMARIES_KEPT = 4, 1000
 _MOST_NAMES = 200

@@ -6,15 +6,15 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from flock.engine.draft import Draft
-from flock.engine.errors import JournalError
-from flock.engine.handoff import HandOffRequest
-from flock.engine.results import Reusable, Reuse
+from flock.engine.run.active_step import ActiveStep
+from flock.errors import JournalError
+from flock.handoff import HandOffRequest
 from flock.journal.codec import Decoder, Encoder, digest, dumps
 from flock.journal.database import Database
 from flock.journal.declared import Classes, with_classes_of
 from flock.journal.history import parse
 from flock.journal.records import read_delta, write_delta, write_hand_off
+from flock.results import Reusable, Reuse
 
 
 class _Occurrences:
@@ -48,34 +48,38 @@ class RunCache:
             self._occurrences(entry.key).taken.add(entry.occurrence)
 
     async def reuse(
-        self, draft: Draft, part: Reusable, identity: Mapping[str, Any], compute: Callable[[], Awaitable[Any]]
+        self, active: ActiveStep, part: Reusable, identity: Mapping[str, Any], compute: Callable[[], Awaitable[Any]]
     ) -> Any:
-        with draft.numbered_apart():  # So that a hit does not shift the addresses of later effects.
-            return await self._reuse(draft, part, identity, compute)
+        with active.numbered_apart():  # So that a hit does not shift the addresses of later effects.
+            return await self._reuse(active, part, identity, compute)
 
     async def _reuse(
-        self, draft: Draft, part: Reusable, identity: Mapping[str, Any], compute: Callable[[], Awaitable[Any]]
+        self, active: ActiveStep, part: Reusable, identity: Mapping[str, Any], compute: Callable[[], Awaitable[Any]]
     ) -> Any:
         try:
             parts = {name: self._digest(name, value) for name, value in identity.items()}
         except JournalError:
-            draft.cache.append(Reuse(part, "", 0, False, ("uncacheable",)))
+            active.cache.append(Reuse(part, "", 0, False, ("uncacheable",)))
             return await compute()
-        key, maker = digest([part, parts]), f"{draft.scope.definition.name}/{draft.agent.name}/{part}"
-        occurrence, classes = self._occurrences(key).take(draft.address), with_classes_of([draft.agent], self._classes)
+        key, maker = digest([part, parts]), f"{active.scope.definition.name}/{active.agent.name}/{part}"
+        occurrence, classes = (
+            self._occurrences(key).take(active.address),
+            with_classes_of([active.agent], self._classes),
+        )
+        self._adopt(maker, parts, key)
         for (text,) in self._database.query(
             "SELECT value FROM cache WHERE key = ? AND occurrence = ?", key, occurrence
         ):
             with suppress(JournalError):  # An entry that no longer fits is made anew.
                 value = _restore(
-                    parse(self._database, text, {"value", "delta"}), draft, Decoder(self._database.blob, classes)
+                    parse(self._database, text, {"value", "delta"}), active, Decoder(self._database.blob, classes)
                 )
-                draft.cache.append(Reuse(part, key, occurrence, True))
+                active.cache.append(Reuse(part, key, occurrence, True))
                 return value
-        changed, written = self._changes(maker, parts), len(draft.variables.delta)
+        changed, written = self._changes(maker, parts), len(active.variables.delta)
         value = await compute()
-        if draft.degraded:
-            draft.cache.append(Reuse(part, key, occurrence, False, changed))
+        if active.degraded:
+            active.cache.append(Reuse(part, key, occurrence, False, changed))
             return value
         encoder = Encoder(classes)
         try:
@@ -84,15 +88,26 @@ class RunCache:
             body = {
                 "value": stored,
                 "transfer": transfer,
-                "delta": write_delta(draft.variables.delta[written:], encoder),
+                "delta": write_delta(active.variables.delta[written:], encoder),
             }
         except JournalError:
             changed = ("uncacheable",)
         else:
-            row = (key, occurrence, draft.address, maker, parts["inputs"], dumps(parts), dumps(body))
+            row = (key, occurrence, active.address, maker, parts["inputs"], dumps(parts), dumps(body))
             self._database.write("INSERT OR REPLACE INTO cache VALUES (?, ?, ?, ?, ?, ?, ?)", row, encoder.blobs)
-        draft.cache.append(Reuse(part, key, occurrence, False, changed))
+        active.cache.append(Reuse(part, key, occurrence, False, changed))
         return value
+
+    def _adopt(self, maker: str, parts: dict[str, str], key: str) -> None:
+        """Release 0.1 keyed a folder flow's results on Flock's own bytecode. They count under the new key."""
+        alike = "SELECT key, parts FROM cache WHERE maker = ? AND inputs = ? ORDER BY rowid DESC"
+        for old_key, text in self._database.query(alike, maker, parts["inputs"]) if "signature" not in parts else ():
+            old = parse(self._database, text)
+            if "signature" in old and all(old.get(name) == parts.get(name) for name in ("instructions", "model")):
+                self._database.query(
+                    "UPDATE OR IGNORE cache SET key = ?, parts = ? WHERE key = ?", key, dumps(parts), old_key
+                )
+                return
 
     def _digest(self, name: str, value: Any) -> str:
         """An agent's description is the same object all through a run, so it is hashed once."""
@@ -121,7 +136,7 @@ class RunCache:
         return ("new",)
 
 
-def _restore(body: dict[str, Any], draft: Draft, decoder: Decoder) -> Any:
+def _restore(body: dict[str, Any], active: ActiveStep, decoder: Decoder) -> Any:
     value, delta = decoder.fields(body["value"]), read_delta(body["delta"], decoder)
-    draft.variables.write(*delta)
+    active.variables.write(*delta)
     return HandOffRequest(**value) if body.get("transfer") else value

@@ -24,10 +24,10 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr, TypeAdapter, ValidationError
 
-from flock.engine.errors import JournalError, explain, shorten
-from flock.engine.results import Result, outputs_of
-from flock.engine.type_text import union, validate_as
+from flock.engine.declare.type_text import union, validate_as
+from flock.errors import JournalError, explain, shorten
 from flock.journal.declared import Classes, field_types, shape_of
+from flock.results import Result, outputs_of
 
 LARGE = 2048
 """A value of this many characters or bytes is stored once, under its digest."""

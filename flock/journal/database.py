@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from flock.engine.errors import JournalError
+from flock.errors import JournalError
 from flock.journal.owners import Owners
 from flock.journal.schema import APPLICATION_ID, MIGRATIONS, VERSION
 

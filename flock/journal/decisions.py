@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from flock.engine.errors import JournalError
-from flock.engine.handoff import HandOffRequest
-from flock.engine.results import Step
+from flock.errors import JournalError
+from flock.handoff import HandOffRequest
 from flock.journal.codec import Decoder, dumps
 from flock.journal.database import Database
 from flock.journal.history import History
+from flock.results import Step
 
 
 @dataclass(frozen=True, slots=True)

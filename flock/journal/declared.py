@@ -12,11 +12,11 @@ from typing import Any, get_args, get_origin, get_type_hints
 from pydantic import BaseModel
 from typing_extensions import is_typeddict
 
-from flock.engine.agent import AnyAgent
-from flock.engine.definition import Definition
-from flock.engine.media import PDF, Image
-from flock.engine.signature import Signature
-from flock.engine.type_text import show_type
+from flock.engine.declare.agent import AnyAgent
+from flock.engine.declare.definition import Definition
+from flock.engine.declare.signature import Signature
+from flock.engine.declare.type_text import show_type
+from flock.media import PDF, Image
 
 Classes = dict[str, list[type]]
 """By qualified name. The module is left out, since a file may be `__main__` one day and imported the next."""

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from flock.engine.results import Question
 from flock.journal.codec import Decoder, dumps
 from flock.journal.database import Database
 from flock.journal.history import ENDED, History, find_run
 from flock.journal.upkeep import blobs_in
+from flock.results import Question
 
 Row = Any
 """`[kind, address, copied, text]`: a record, the run's `input`, or a `blob` under its digest."""

@@ -6,9 +6,9 @@ from functools import lru_cache
 
 from pydantic import ValidationError
 
-from flock.engine.definition import Definition
-from flock.engine.errors import JournalError, explain, nearest
-from flock.engine.signature import Signature
+from flock.engine.declare.definition import Definition
+from flock.engine.declare.signature import Signature
+from flock.errors import JournalError, explain, nearest
 from flock.journal.codec import Decoder
 from flock.journal.history import ENDED, History
 

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from flock.engine.chat import Usage
-from flock.engine.errors import JournalError
-from flock.engine.results import Question, Run, Step, position
-from flock.engine.variables import Variables
+from flock.engine.run.state import State
+from flock.errors import JournalError
 from flock.journal.codec import Decoder
 from flock.journal.database import Database
 from flock.journal.records import Body, read_effect, read_question, read_step
+from flock.messages import Usage
+from flock.results import Question, Run, Step, position
 
 ENDED = ("finished", "unsure", "exhausted")
 _KINDS = {
@@ -116,7 +116,7 @@ class Trail:
         asked = {record.address: record.body for record in self.records if record.kind == "question"}
         return [read_question(address, asked[address], decoder.lenient) for address in ids]
 
-    def step(self, address: str, decoder: Decoder, before: Variables) -> Step:
+    def step(self, address: str, decoder: Decoder, before: State) -> Step:
         """A step with its effects and children. Its inputs are read from the variables `before` it."""
         body = self.steps[address]
         step, given = read_step(address, body, decoder), decoder.lenient.fields(body.get("given", {}))
@@ -129,17 +129,15 @@ class Trail:
                 calls.setdefault(inner.rpartition("/")[0], []).append(inner)
             else:
                 effects.append(read_effect(kind, inner, inner_body, decoder.lenient))
-        children = [
-            child for call in calls.values() for child in self._scope(call, decoder.lenient, Variables({}, None))
-        ]
+        children = [child for call in calls.values() for child in self._scope(call, decoder.lenient, State({}, None))]
         step.effects, step.children = effects or (), sorted(children, key=position) or ()
         return step
 
-    def _scope(self, addresses: Sequence[str], decoder: Decoder, variables: Variables) -> list[Step]:
+    def _scope(self, addresses: Sequence[str], decoder: Decoder, variables: State) -> list[Step]:
         steps: list[Step] = []
         for address in addresses:
             lent = steps[-1].hand_off.add_values if steps else None
-            steps.append(step := self.step(address, decoder, Variables(dict(lent or {}), variables)))
+            steps.append(step := self.step(address, decoder, State(dict(lent or {}), variables)))
             variables.layer.update(step.outputs)
             with suppress(KeyError):  # A child may pop from a list of its caller's, which is not rebuilt here.
                 variables.apply(step.delta)
@@ -162,6 +160,6 @@ class History(Trail):
         return self.questions(self.endings[-1]["pending"], decoder) if self.row.status == "paused" else ()
 
     def run(self, decoder: Decoder) -> Run:
-        variables = Variables(decoder.fields(self.input), None)
+        variables = State(decoder.fields(self.input), None)
         steps = self._scope([address for address, _ in self.top_steps], decoder, variables)
         return Run(self.row.id, self.row.status, steps, variables.snapshot(), self.usage, self.pending(decoder))

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from flock.engine.chat import Usage
-from flock.engine.errors import JournalError
-from flock.engine.results import Run, Status
+from flock.errors import JournalError
 from flock.journal import upkeep
 from flock.journal.codec import Decoder
 from flock.journal.database import Database
 from flock.journal.decisions import Decision, add_correction, decisions_of
 from flock.journal.history import ENDED, History, RunRow, find_idle_run, find_run, parse
 from flock.journal.replay import export_run
+from flock.messages import Usage
+from flock.results import Run, Status
 
 
 @dataclass(frozen=True, slots=True)

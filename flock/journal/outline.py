@@ -8,14 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from flock.engine.chat import Usage
-from flock.engine.handoff import HandOffRequest
-from flock.engine.results import Effect, Run, Status, Step, position
-from flock.engine.variables import Change, Variables
+from flock.engine.run.state import State
+from flock.handoff import HandOffRequest
 from flock.journal.codec import Decoder
 from flock.journal.database import Database
 from flock.journal.history import ENDED, History, Record
 from flock.journal.records import Body, read_delta, read_effect, read_reuse
+from flock.messages import Usage
+from flock.results import Change, Effect, Run, Status, Step, position
 
 _DECISION = ("next_agent", "outcome", "confidence", "reasoning", "decided_by")
 
@@ -72,7 +72,7 @@ class Outline:
         steps, writers, decoder = self._scopes[scope], self._writers_in(scope), self.decoder()
         given = step.body.get("given", {}) | (self._input if not scope else {})
         lent = decoder.field("lent", steps[int(number) - 1].body["to"].get("add_values")) if int(number) else None
-        variables = Variables({}, None)
+        variables = State({}, None)
         if names is None:
             names = [name for name in {**given, **writers} if not name.startswith("flock.") and "." not in name]
         for name in names:
@@ -98,8 +98,8 @@ class Outline:
         return self._writers[scope]
 
 
-def _replay(variables: Variables, changes: Sequence[Change]) -> None:
-    """As `Variables.apply`, but in place, so that a list built by many steps is not copied for each."""
+def _replay(variables: State, changes: Sequence[Change]) -> None:
+    """As `State.apply`, but in place, so that a list built by many steps is not copied for each."""
     for operation, name, value in changes:
         if operation == "append":
             variables.layer[name] = items = variables.get(name) or []

@@ -9,13 +9,10 @@ from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
-from flock.engine.agent import AnyAgent
-from flock.engine.chat import Usage
-from flock.engine.errors import FlockError, JournalError
-from flock.engine.field import MISSING
-from flock.engine.limits import Limits
-from flock.engine.results import Effect, Failure, Question, Run, Step
-from flock.engine.scope import Scope
+from flock.engine.declare.agent import AnyAgent
+from flock.engine.declare.field import MISSING
+from flock.engine.run.scope import Scope
+from flock.errors import FlockError, JournalError
 from flock.journal.codec import Decoder, Encoder, digest, dumps
 from flock.journal.database import Database
 from flock.journal.declared import Classes, with_classes_in, with_classes_of
@@ -29,6 +26,9 @@ from flock.journal.records import (
     write_question,
     write_step,
 )
+from flock.limits import Limits
+from flock.messages import Usage
+from flock.results import Effect, Failure, Question, Run, Step
 
 _WHAT = {"model": "model call", "tool": "tool call", "mark": "tool call", "answer": "question"}
 

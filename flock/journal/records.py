@@ -8,11 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
-from flock.engine.chat import DIGEST_ONLY, Message, Reply, Request, ToolCall, Usage
-from flock.engine.handoff import HandOffRequest
-from flock.engine.results import Effect, Question, Reuse, Step
-from flock.engine.variables import Change
+from flock.handoff import HandOffRequest
 from flock.journal.codec import Decoder, Encoder, digest
+from flock.messages import DIGEST_ONLY, Message, Reply, Request, ToolCall, Usage
+from flock.results import Change, Effect, Question, Reuse, Step
 
 Body = dict[str, Any]
 

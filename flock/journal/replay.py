@@ -6,18 +6,18 @@ import base64
 from collections import deque
 from typing import Any
 
-from flock.engine.agent import AnyAgent
-from flock.engine.chat import Usage
-from flock.engine.definition import Definition
-from flock.engine.errors import JournalError, shorten
-from flock.engine.results import Effect, Failure, Run, Step
-from flock.engine.scope import Scope
+from flock.engine.declare.agent import AnyAgent
+from flock.engine.declare.definition import Definition
+from flock.engine.run.scope import Scope
+from flock.errors import JournalError, shorten
 from flock.journal.codec import Decoder, dumps
 from flock.journal.database import Database
 from flock.journal.declared import classes_of_flock, with_classes_in
 from flock.journal.history import ENDED, History
 from flock.journal.records import any_digest, read_effect, read_reuse, request_digest
 from flock.journal.upkeep import blobs_in
+from flock.messages import Usage
+from flock.results import Effect, Failure, Run, Step
 
 FORMAT = 1
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from flock.engine.conversation import Turn
-from flock.engine.errors import InputError
+from flock.engine.llm.history import Turn
+from flock.errors import InputError
 from flock.journal.codec import Decoder, dumps
 from flock.journal.database import Database
 from flock.journal.history import History, RunRow, parse

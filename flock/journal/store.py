@@ -7,13 +7,10 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from flock.engine.chat import Usage
-from flock.engine.conversation import floor_holders, turn_of
-from flock.engine.definition import Definition
-from flock.engine.errors import JournalError, nearest
-from flock.engine.limits import Limits
-from flock.engine.results import Question, Run
-from flock.engine.scope import Scope
+from flock.engine.declare.definition import Definition
+from flock.engine.llm.history import active_agents, turn_of
+from flock.engine.run.scope import Scope
+from flock.errors import JournalError, nearest
 from flock.journal import sessions, upkeep
 from flock.journal.cache import RunCache
 from flock.journal.codec import Decoder, Encoder, digest, dumps
@@ -24,6 +21,9 @@ from flock.journal.fitting import changed, require_fit, step_index
 from flock.journal.history import ENDED, History, RunRow, find_idle_run, find_run, parse
 from flock.journal.recorder import Recorder
 from flock.journal.records import read_reuse, write_delta
+from flock.limits import Limits
+from flock.messages import Usage
+from flock.results import Question, Run
 
 
 class Store:
@@ -66,7 +66,7 @@ class Store:
 
         def on_end(run: Run) -> None:
             if row.session and not row.forked_from and run.status in ENDED:
-                sessions.add_turn(database, row.session, floor_holders(row.start, run), turn_of(scope.input, run))
+                sessions.add_turn(database, row.session, active_agents(row.start, run), turn_of(scope.input, run))
             # In memory, a run is kept only while someone may come back to it.
             if not database.path and (run.status in ENDED or (run.status == "failed" and not history)):
                 upkeep.delete_runs(database, [row.number])

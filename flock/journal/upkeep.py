@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
-from flock.engine.chat import Usage
 from flock.journal.database import Database
+from flock.messages import Usage
 
 _BLOB = re.compile(rb'"blob":"([0-9a-f]{40})"')
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from flock.engine.chat import OnText, Reply, ToolCall, Usage
+from flock.messages import OnText, Reply, ToolCall, Usage
 from flock.models.failures import Failure, dropped, reported_failure
 
 MAX_REPLY_BYTES = 64 * 2**20

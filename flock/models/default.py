@@ -6,7 +6,7 @@ import functools
 import os
 import sys
 
-from flock.engine.chat import ChatModel, OnText, Reply, Request
+from flock.messages import ChatModel, OnText, Reply, Request
 from flock.models.model import Model, as_model
 
 EMBEDDED_DEFAULT = "local/HuggingFaceTB/SmolLM2-1.7B-Instruct"

@@ -9,8 +9,8 @@ from enum import IntEnum
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from flock.engine.chat import Message, OnText, Reply, Request, Schema
-from flock.engine.log import log
+from flock.common.log import log
+from flock.messages import Message, OnText, Reply, Request, Schema
 from flock.models.failures import Failure
 from flock.models.schemas import strict_schema, with_root_inlined
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from flock.engine.errors import ModelError
+from flock.errors import ModelError
 
 _SPENT_QUOTA = re.compile(
     r"insufficient_quota|billing_hard_limit|billing_not_active|credit balance is too low", re.IGNORECASE

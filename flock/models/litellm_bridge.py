@@ -14,7 +14,7 @@ from collections.abc import Awaitable, Iterator
 from importlib import import_module
 from typing import Any
 
-from flock.engine.chat import OnText, Reply, Request
+from flock.messages import OnText, Reply, Request
 from flock.models.completions import StreamedCompletion, read_completion
 from flock.models.dialect import Body, Dialect
 from flock.models.failures import Failure, dropped, http_failure

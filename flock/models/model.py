@@ -13,14 +13,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from flock.engine.chat import ChatModel, OnText, Reply, Request, Usage
-from flock.engine.errors import ModelError, WiringError, shorten
-from flock.engine.log import log
+from flock.common.log import log
+from flock.common.redaction import is_secret, public_url, redact, secrets_in
+from flock.errors import ModelError, WiringError, shorten
+from flock.messages import ChatModel, OnText, Reply, Request, Usage
 from flock.models.failures import Failure
 from flock.models.gate import Gate
 from flock.models.pacing import Pacer
 from flock.models.prices import Price, listed_price, table_entry
-from flock.models.redaction import is_secret, public_url, redact, secrets_in
 from flock.models.retries import Listener, can_retry, retry
 from flock.models.routes import Endpoint, Route, Transport, is_http_url
 from flock.models.tokens import estimate_input, estimate_output

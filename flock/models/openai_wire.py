@@ -11,12 +11,12 @@ from urllib.parse import urlsplit
 import aiohttp
 from yarl import URL
 
-from flock.engine.chat import OnText, Reply, Request
+from flock.common.redaction import public_url, redact
+from flock.messages import OnText, Reply, Request
 from flock.models import pool
 from flock.models.completions import MAX_REPLY_BYTES, StreamedCompletion, read_completion
 from flock.models.dialect import Body, Dialect
 from flock.models.failures import Failure, dropped, http_failure
-from flock.models.redaction import public_url, redact
 from flock.models.sse import EventParser
 
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode

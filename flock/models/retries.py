@@ -6,8 +6,8 @@ import random
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from flock.engine.chat import OnText
-from flock.engine.log import log
+from flock.common.log import log
+from flock.messages import OnText
 from flock.models.failures import Failure
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 from urllib.parse import urlsplit
 
-from flock.engine.chat import OnText, Reply, Request
+from flock.messages import OnText, Reply, Request
 from flock.models.failures import Failure
 from flock.models.prices import table_entry
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
-from flock.engine.chat import OnText, Reply, Request, ToolCall, Usage
-from flock.engine.errors import ModelError, shorten
-from flock.engine.prompts import as_text
+from flock.engine.llm.prompts import as_text
+from flock.errors import ModelError, shorten
+from flock.messages import OnText, Reply, Request, ToolCall, Usage
 
 
 class ScriptError(ModelError, AssertionError):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from flock.engine.chat import Reply, Request
+from flock.messages import Reply, Request
 
 _CHARACTERS_PER_TOKEN = 4
 _TOKENS_PER_ATTACHMENT = 1000

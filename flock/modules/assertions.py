@@ -8,19 +8,24 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from flock.engine.agent import AnyAgent
-from flock.engine.chat import Message
-from flock.engine.code import Code
-from flock.engine.completion import MAX_RETRIES, complete
-from flock.engine.context import FlockContext
-from flock.engine.definition import Declaration, ModelChoice
-from flock.engine.errors import WiringError, explain
-from flock.engine.handoff import FEEDBACK_KEY
-from flock.engine.identity import model_identity
-from flock.engine.module import FlockModule
-from flock.engine.prompts import answer_format, as_text, user_content
-from flock.engine.signature import Signature
-from flock.engine.threads import invoke
+from flock.engine.declare.code import Code
+from flock.engine.run.identity import model_identity
+from flock.errors import WiringError
+from flock.extend import (
+    FEEDBACK_KEY,
+    MAX_RETRIES,
+    AnyAgent,
+    Declaration,
+    FlockContext,
+    FlockModule,
+    Signature,
+    answer_format,
+    as_text,
+    explain,
+    invoke,
+    user_content,
+)
+from flock.messages import Message, ModelChoice
 
 Rule = Callable[..., Any] | type[BaseModel] | str
 _VERDICT = "passed: bool | whether the result keeps the rule, reason: str | one short sentence"
@@ -51,7 +56,7 @@ class AssertionCheckerModule(FlockModule):
         if failures:
             context.set_variable(self.feedback_context_key, "\n".join(failures))
         else:
-            context.draft.variables.discard(self.feedback_context_key)
+            context.state.discard(self.feedback_context_key)
 
     async def _apply(
         self, rule: Rule, inputs: dict[str, Any], result: dict[str, Any], context: FlockContext
@@ -78,8 +83,8 @@ class AssertionCheckerModule(FlockModule):
     async def _judge(
         self, rule: str, inputs: dict[str, Any], result: dict[str, Any], context: FlockContext
     ) -> str | None:
-        draft, verdict = context.draft, Signature.of(_VERDICT)
-        about_retry = (self.feedback_context_key, f"{draft.agent.name}_result")
+        verdict = Signature.of(_VERDICT)
+        about_retry = (self.feedback_context_key, f"{context.agent.name}_result")
         task = {name: value for name, value in inputs.items() if name not in about_retry}
         shown = {"The inputs": task or None, "The result to judge": as_text(result)}
         messages: list[Message] = [
@@ -89,14 +94,12 @@ class AssertionCheckerModule(FlockModule):
             },
             {"role": "user", "content": user_content(shown)},
         ]
-        model = draft.scope.definition.model_for(self.model or draft.agent.model)
+        model = context.model(self.model)
 
         async def ask() -> Any:
-            return (await complete(draft, messages, verdict, model=model)).parsed
+            return (await context.complete(messages, verdict, model=model)).parsed
 
-        cache = draft.scope.run.cache
-        identity = {"inputs": shown, "instructions": rule, **model_identity(model, None)} if cache else {}
-        judged = await (cache.reuse(draft, "judging", identity, ask) if cache else ask())
+        judged = await context.cached({"inputs": shown, "instructions": rule, **model_identity(model, None)}, ask)
         return None if judged["passed"] else f"{rule} ({judged['reason']})"
 
     def declare(self) -> Declaration:

@@ -10,9 +10,9 @@ from fastapi import FastAPI, Request, Response
 from starlette.types import Receive, Scope, Send
 
 from flock.core import Flock
-from flock.engine.errors import JournalError
+from flock.errors import JournalError
+from flock.serve.access import MAX_BODY, AccessControl
 from flock.serve.backend import ServedRun
-from flock.serve.guard import MAX_BODY, Guard
 from flock.serve.openapi import describe
 from flock.serve.refusals import Refusal
 from flock.serve.routes import as_json, routes
@@ -57,7 +57,7 @@ class FlockApp:
 
             api.include_router(mcp_routes(runs, deps or _no_deps, max_body))
         describe(api, runs.contract, token is not None)
-        self._guard = Guard(
+        self._guard = AccessControl(
             self._open, token=token, anonymous=anonymous, hosts=hosts, origins=origins, max_body=max_body
         )
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-from flock.engine.chat import Usage
-from flock.engine.results import Question, Run, Step
-from flock.models.redaction import redact
+from flock.extend import redact
+from flock.messages import Usage
+from flock.results import Question, Run, Step
 
 Status = Literal["running", "paused", "finished", "unsure", "exhausted", "failed", "cancelled"]
 

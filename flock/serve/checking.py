@@ -9,9 +9,8 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError, validators
 
-from flock.engine.chat import JsonSchema
-from flock.engine.errors import nearest, shorten
-from flock.engine.threads import in_thread
+from flock.extend import in_thread, nearest, shorten
+from flock.messages import JsonSchema
 from flock.serve.refusals import Fault, Invalid, fault
 
 MOST_FAULTS = 20

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 import pydantic
 
 from flock.core import Flock
-from flock.engine.chat import JsonSchema
-from flock.engine.errors import WiringError
-from flock.engine.field import MISSING, Field
-from flock.engine.signature import Signature, _names
+from flock.engine.declare.signature import _names
+from flock.errors import WiringError
+from flock.extend import MISSING, Field, Signature
+from flock.messages import JsonSchema
 from flock.serve.backend import ServedRun
 from flock.serve.checking import MOST_FAULTS, check
 from flock.serve.refusals import Invalid, fault
@@ -36,7 +36,7 @@ class Contract:
         self._required = [name for name, field in self._inputs.fields.items() if not field.optional]
         if flock.checks_first:
             flock.check(self.start, self._required).raise_problems()
-        self.may_pause = flock._roster.analyse(flock._define(), self.start, self._required).may_pause
+        self.may_pause = flock._registry.analyse(flock._define(), self.start, self._required).may_pause
         try:
             self.input: JsonSchema = self._inputs._adapter.json_schema() | {"title": "Input"}
         except pydantic.PydanticUserError:

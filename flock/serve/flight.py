@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from flock.engine.events import Event, RunStarted, watching
-from flock.engine.log import log
+from flock.events import Event, RunStarted
+from flock.extend import log, watching
 from flock.serve.backend import Backend
 
 

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import fields
 
-from flock.engine.events import Event, StepStarted, TextDelta, ToolCalled
+from flock.events import Event, StepStarted, TextDelta, ToolCalled
 from flock.serve.backend import Backend, RunEvent
 
 POLL_SECONDS = 0.5

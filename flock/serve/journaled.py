@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from flock.core import Flock
-from flock.engine.errors import WiringError
+from flock.errors import WiringError
+from flock.extend import redact
 from flock.journal.codec import Decoder, dumps
 from flock.journal.history import History, RunRow, find_run, parse
 from flock.journal.records import Body, read_effect, read_question, read_step
-from flock.models.redaction import redact
 from flock.serve.backend import RunEvent, ServedRun, Status
 
 # The journal calls both of these a failure, and tells them apart by the error in the run's last ending.

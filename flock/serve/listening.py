@@ -10,8 +10,8 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
-from flock.engine.errors import InputError
-from flock.serve.guard import Guard, is_loopback
+from flock.errors import InputError
+from flock.serve.access import AccessControl, is_loopback
 
 _GRACE_SECONDS = 3
 
@@ -27,7 +27,7 @@ def listen(
     on_stop: Callable[[], Awaitable[object]] | None = None,
     **guard: Any,
 ) -> None:
-    """Serve until interrupted. Port 0 takes any free one; `guard` holds further options of `Guard`.
+    """Serve until interrupted. Port 0 takes any free one; `guard` holds further options of `AccessControl`.
 
     `on_ready` gets the URL once requests are answered. `on_stop` may end long responses before they are cut off.
     """
@@ -37,7 +37,7 @@ def listen(
             f"Other machines can reach {host or 'every address'}, so it needs a token. Set FLOCK_TOKEN to a long "
             "random text, or listen on 127.0.0.1."
         )
-    guarded = Guard(app, token=token, hosts=[host, *([hosts] if isinstance(hosts, str) else hosts)], **guard)
+    guarded = AccessControl(app, token=token, hosts=[host, *([hosts] if isinstance(hosts, str) else hosts)], **guard)
     config = uvicorn.Config(
         guarded, log_level="warning", access_log=False, server_header=False, timeout_graceful_shutdown=_GRACE_SECONDS
     )

@@ -14,7 +14,8 @@ from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Receive, Scope, Send
 
-from flock.engine.errors import FlockError, nearest
+from flock.errors import FlockError
+from flock.extend import nearest
 from flock.serve.backend import ServedRun
 from flock.serve.checking import check
 from flock.serve.contract import ANSWER

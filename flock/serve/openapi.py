@@ -7,7 +7,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from flock.engine.chat import JsonSchema
+from flock.messages import JsonSchema
 from flock.serve.contract import ANSWER, Contract
 
 Responses = dict[int | str, dict[str, Any]]

@@ -10,10 +10,9 @@ from functools import partial
 from typing import Any
 
 from flock.core import Flock
-from flock.engine.errors import FlockError, InputError, JournalError, WiringError, shorten
-from flock.engine.log import log
-from flock.engine.results import Question
-from flock.engine.threads import invoke
+from flock.errors import FlockError, InputError, JournalError, WiringError
+from flock.extend import invoke, log, shorten
+from flock.results import Question
 from flock.serve.backend import Backend, ServedRun, Status
 from flock.serve.checking import check
 from flock.serve.contract import Contract

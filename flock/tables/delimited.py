@@ -7,7 +7,8 @@ from itertools import chain, islice, pairwise, zip_longest
 from statistics import median_low
 from typing import NamedTuple, TextIO
 
-from flock.engine.errors import InputError, shorten
+from flock.errors import InputError
+from flock.extend import shorten
 from flock.tables.columns import FieldNames
 from flock.tables.notation import number_readings
 from flock.tables.records import CODE_FENCE, Record

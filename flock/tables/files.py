@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-from flock.engine.errors import InputError
+from flock.errors import InputError
 from flock.tables.columns import FieldNames
 from flock.tables.delimited import delimited_records
 from flock.tables.objects import json_records

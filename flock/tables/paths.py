@@ -5,8 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
-from flock.engine.media import Media
-from flock.engine.type_text import union
+from flock.extend import Media, union
 from flock.tables.cells import alternatives
 
 

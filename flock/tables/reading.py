@@ -9,7 +9,7 @@ from pathlib import Path
 from types import NoneType
 from typing import Any
 
-from flock.engine.errors import InputError
+from flock.errors import InputError
 from flock.tables.cells import alternatives, conventions_shown, from_text, takes_text
 from flock.tables.columns import FieldNames, require_columns
 from flock.tables.files import read_records

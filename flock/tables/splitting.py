@@ -7,7 +7,7 @@ unclosed quote swallow rows unnoticed, and its limit on a cell's size is global 
 import re
 from collections.abc import Iterable, Iterator
 
-from flock.engine.errors import InputError
+from flock.errors import InputError
 
 MAX_QUOTED_CELL = 10_000_000
 """Characters; keeps an unclosed quote from pulling a huge file into memory."""

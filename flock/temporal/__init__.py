@@ -2,8 +2,8 @@
 
 from importlib.util import find_spec
 
-from flock.engine.errors import WiringError
-from flock.engine.extras import needs
+from flock.common.extras import needs
+from flock.errors import WiringError
 
 if not all(map(find_spec, ("temporalio", "fsspec"))):
     raise WiringError(f"Temporal {needs('temporal')}")

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from flock.engine.events import HandedOff, ModelReplied, StepFinished, StepStarted, ToolCalled, ToolReturned
-from flock.engine.results import Effect, Step, position
-from flock.engine.scope import RunState
+from flock.engine.run.scope import RunState
+from flock.events import HandedOff, ModelReplied, StepFinished, StepStarted, ToolCalled, ToolReturned
+from flock.results import Effect, Step, position
 
 
 def announce(run: RunState, step: Step) -> None:

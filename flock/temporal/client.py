@@ -13,21 +13,21 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import TemporalError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
-from flock.engine.chat import Usage
-from flock.engine.errors import InputError, JournalError
-from flock.engine.limits import Budget
-from flock.engine.pause import Paused
-from flock.engine.results import Status, position
-from flock.engine.scope import Scope
+from flock.engine.run.pause import Paused
+from flock.engine.run.scope import Scope
+from flock.errors import InputError, JournalError
 from flock.journal.codec import Decoder, Encoder, dumps
 from flock.journal.exchange import Row, blob_rows, blobs_among
 from flock.journal.history import Trail
 from flock.journal.store import Store
+from flock.limits import Budget
+from flock.messages import Usage
+from flock.results import Status, position
 from flock.temporal.announcing import announce
 from flock.temporal.cluster import Handle, Temporal
 from flock.temporal.following import is_only_following, next_stop, progress_of
-from flock.temporal.messages import Log, Progress, Resume, Terms
-from flock.temporal.past import Past, trail_of
+from flock.temporal.messages import Log, Progress, Resume, RunSettings
+from flock.temporal.past import FinishedSteps, trail_of
 from flock.temporal.store import SharedStore
 from flock.temporal.tracing import current_trace
 from flock.temporal.waiting import GRACE_SECONDS, no_worker, stopping_all
@@ -60,7 +60,7 @@ class Follower:
     ) -> None:
         self._cluster, self._scope, self._batch, self._cache, self._is_new = cluster, scope, batch, cache, is_new
         self._exchange, self._store = journal.exchange(scope.run.id), SharedStore(self._cluster.store, scope.run.id)
-        self._past = Past(scope, journal.classes(scope.definition))
+        self._past = FinishedSteps(scope, journal.classes(scope.definition))
         self._queue = self._cluster.queue or scope.definition.name
         self._seen = Usage()
 
@@ -128,7 +128,9 @@ class Follower:
         answers, blobs = self._answers()
         key, limits, lost_after = os.urandom(8).hex(), definition.limits, self._cluster.lost_after
         return Progress(
-            Terms(key, definition.name, start, self._queue, asdict(limits), self._cache, lost_after, current_trace()),
+            RunSettings(
+                key, definition.name, start, self._queue, asdict(limits), self._cache, lost_after, current_trace()
+            ),
             {name: agent.task_queue or self._queue for name, agent in definition.agents.items()},
             await self._store.fitted(log),
             await self._store.fitted([row for row in rows if not is_past(row)] + blobs),

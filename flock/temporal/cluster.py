@@ -14,9 +14,9 @@ from temporalio.client import Client, WorkflowHandle
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 
-from flock.engine.errors import FlockError, JournalError, WiringError
-from flock.engine.threads import run_blocking
-from flock.models.redaction import redact
+from flock.common.redaction import redact
+from flock.common.threads import run_blocking
+from flock.errors import FlockError, JournalError, WiringError
 from flock.temporal.messages import Progress
 from flock.temporal.waiting import GRACE_SECONDS, ask_worker, stopping_all
 from flock.temporal.workflow import FlockWorkflow

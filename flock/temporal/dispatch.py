@@ -12,9 +12,9 @@ from datetime import timedelta
 from temporalio import exceptions, workflow
 from temporalio.common import RetryPolicy
 
-from flock.engine.chat import Usage
-from flock.engine.errors import AgentError, FlockError, JournalError
-from flock.temporal.messages import Checkpoint, Fault, Job, Part, Progress, Report
+from flock.errors import AgentError, FlockError, JournalError
+from flock.messages import Usage
+from flock.temporal.messages import Checkpoint, Fault, Job, JobResult, Progress, StepPart
 
 ACTIVITY = "flock_step"
 MAX_LOSSES = 5
@@ -33,7 +33,7 @@ class Dispatcher:
         self._began = 0.0
         """When the run would have begun, had it never paused."""
 
-    async def take_step(self, part: Part) -> Report | None:
+    async def take_step(self, part: StepPart) -> JobResult | None:
         """None if the history is full. What was done is then in `part.log`, and nothing is running."""
         if workflow.info().is_continue_as_new_suggested():
             return None
@@ -47,7 +47,7 @@ class Dispatcher:
         if (kept := self._running.get(checkpoint.job)) is not None and checkpoint.index == len(kept):
             kept.append(checkpoint)
 
-    async def _complete(self, part: Part) -> Report | None:
+    async def _complete(self, part: StepPart) -> JobResult | None:
         """Run a part, then what it asks of others, then the part again, which replays what they recorded."""
         losses = 0
         while part.faults or not _history_is_full():
@@ -57,7 +57,7 @@ class Dispatcher:
             elif report.shares:
                 width, room = part.width // len(report.shares), part.room // len(report.shares)
                 shares = [
-                    Part(part.queue, [*part.shares, share], width=width, room=room, inherited=report.for_shares)
+                    StepPart(part.queue, [*part.shares, share], width=width, room=room, inherited=report.for_shares)
                     for share in report.shares
                 ]
                 await self._side_by_side(part, shares, report.lanes)
@@ -68,7 +68,7 @@ class Dispatcher:
                 return report
         return None
 
-    async def _side_by_side(self, whole: Part, parts: list[Part], lanes: int) -> None:
+    async def _side_by_side(self, whole: StepPart, parts: list[StepPart], lanes: int) -> None:
         """As in one process, an item's error cancels the others, and a limit lets those under way finish."""
         waiting = deque(parts)
 
@@ -105,7 +105,7 @@ class Dispatcher:
         max_calls, running = self._progress.terms.limits["max_calls"], len(self._running)
         return max_calls is None or not running or self._progress.usage.calls + running < max_calls
 
-    async def _attempt(self, part: Part) -> Report | None:
+    async def _attempt(self, part: StepPart) -> JobResult | None:
         """One activity. None if its worker was lost."""
         while not self._has_room():
             await workflow.wait_condition(self._has_room)
@@ -117,7 +117,7 @@ class Dispatcher:
         activity = workflow.start_activity(
             ACTIVITY,
             Job(number, progress.terms, progress.log, part, answers, progress.usage, seconds),
-            result_type=Report,
+            result_type=JobResult,
             task_queue=part.queue,
             summary=progress.next_agent[:100],
             start_to_close_timeout=timedelta(days=365),
@@ -135,7 +135,9 @@ class Dispatcher:
                     await asyncio.shield(settling)
             raise
 
-    async def _settle(self, activity: workflow.ActivityHandle[Report], number: int, part: Part) -> Report | None:
+    async def _settle(
+        self, activity: workflow.ActivityHandle[JobResult], number: int, part: StepPart
+    ) -> JobResult | None:
         progress = self._progress
         await workflow.wait_condition(activity.done)
         progress.seconds, checkpoints = workflow.time() - self._began, self._running[number]
@@ -157,11 +159,11 @@ class Dispatcher:
         return report
 
 
-def _visit(part: Part, queue: str, steps: list[str]) -> Part:
-    return Part(queue, part.shares, steps, room=part.room, inherited=part.inherited + part.log)
+def _visit(part: StepPart, queue: str, steps: list[str]) -> StepPart:
+    return StepPart(queue, part.shares, steps, room=part.room, inherited=part.inherited + part.log)
 
 
-def _questions(report: Report, part: Part) -> list[str]:
+def _questions(report: JobResult, part: StepPart) -> list[str]:
     return list(dict.fromkeys(report.questions + part.waiting))
 
 

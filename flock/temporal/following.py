@@ -13,7 +13,7 @@ from temporalio.converter import value_to_type
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
-from flock.engine.errors import FlockError
+from flock.errors import FlockError
 from flock.temporal.cluster import Handle, Temporal
 from flock.temporal.messages import Fault, Progress
 from flock.temporal.waiting import PATIENCE_SECONDS, StallWatch, ask_worker, is_untouched, no_worker, stopping_all

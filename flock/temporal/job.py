@@ -10,21 +10,21 @@ from typing import Any
 
 from cachetools import TTLCache
 
-from flock.engine.chat import Usage
-from flock.engine.definition import Definition
-from flock.engine.errors import FlockError, JournalError, WiringError
-from flock.engine.handoff import HandOffRequest
-from flock.engine.limits import Budget, Limits
-from flock.engine.pause import Paused
-from flock.engine.runtime import LocalRuntime
-from flock.engine.scheduler import in_time
-from flock.engine.scope import RunState, Scope
+from flock.common.redaction import redact
+from flock.engine.declare.definition import Definition
+from flock.engine.run.pause import Paused
+from flock.engine.run.runtime import LocalRuntime
+from flock.engine.run.scheduler import in_time
+from flock.engine.run.scope import RunState, Scope
+from flock.errors import FlockError, JournalError, WiringError
+from flock.handoff import HandOffRequest
 from flock.journal.cache import RunCache
 from flock.journal.declared import Classes
 from flock.journal.records import read_reuse
-from flock.models.redaction import redact
-from flock.temporal.messages import ROOM, WIDTH, Fault, Job, Report
-from flock.temporal.past import Past
+from flock.limits import Budget, Limits
+from flock.messages import Usage
+from flock.temporal.messages import ROOM, WIDTH, Fault, Job, JobResult
+from flock.temporal.past import FinishedSteps
 from flock.temporal.placement import Placement
 from flock.temporal.recorder import JobRecorder, Send
 from flock.temporal.store import SharedStore, count_of
@@ -38,7 +38,7 @@ _PAST_CHARACTERS, _PAST_SECONDS = 200_000_000, 300
 _STRAY_CANCELLATION = "An agent, a module or a router awaited something that was cancelled."
 
 
-def _weight(past: Past) -> int:
+def _weight(past: FinishedSteps) -> int:
     return min(past.size + 10_000, _PAST_CHARACTERS)
 
 
@@ -53,7 +53,7 @@ class Host:
     always_caches: bool
     queues: Set[str]
     store: str
-    pasts: TTLCache[str, Past] = field(
+    pasts: TTLCache[str, FinishedSteps] = field(
         default_factory=lambda: TTLCache(_PAST_CHARACTERS, _PAST_SECONDS, getsizeof=_weight)
     )
     """The runs that it has seen lately, so that a step costs the same however many came before it."""
@@ -72,9 +72,9 @@ class Work:
         if self._task:
             self._task.cancel()
 
-    async def report(self) -> Report:
+    async def report(self) -> JobResult:
         """Interrupted, it still reports what it has recorded."""
-        job, report = self._job, Report("interrupted", self._job.part.log, Usage())
+        job, report = self._job, JobResult("interrupted", self._job.part.log, Usage())
         self._task = asyncio.current_task()
         try:
             with within_trace(job.terms.trace):
@@ -100,7 +100,7 @@ class Work:
             report.run_log = None if log is job.log else log
         return report
 
-    async def _pack_for_shares(self, report: Report) -> None:
+    async def _pack_for_shares(self, report: JobResult) -> None:
         """Every share's job carries these logs, so they must be short, and hold nothing of other items."""
         job, under = self._job, f"{report.shares[0].address}/"
         room = _ROOM_OF_ALL_SHARES * job.part.width // WIDTH // len(report.shares)
@@ -111,7 +111,7 @@ class Work:
         if (log := await self._store.fitted(job.log, room)) is not job.log:
             report.run_log = log
 
-    async def _take_part(self, report: Report) -> None:
+    async def _take_part(self, report: JobResult) -> None:
         job, host = self._job, self._host
         if job.terms.flock != host.definition.name:
             fix = "Give each flock a task queue of its own."
@@ -139,13 +139,13 @@ class Work:
         else:
             report.outcome, report.hand_off = "step", [step.hand_off.next_agent, step.hand_off.outcome]
 
-    async def _past(self) -> Past:
+    async def _past(self) -> FinishedSteps:
         host, job = self._host, self._job
         while True:
             past = host.pasts.get(job.terms.key)
             if past is None or past.rows > count_of(job.log):
                 run = RunState(self._run_id, LocalRuntime())
-                past = Past(Scope(run, host.definition, Budget(Limits()), {}), host.classes)
+                past = FinishedSteps(Scope(run, host.definition, Budget(Limits()), {}), host.classes)
             known = past.rows
             rows = await self._store.rows(job.log, known)
             if past.rows == known:  # Or else another part of the step was reading them too.
@@ -154,7 +154,7 @@ class Work:
                 host.pasts[job.terms.key] = past
                 return past
 
-    def _scope(self, past: Past, placement: Placement, recorder: JobRecorder) -> Scope:
+    def _scope(self, past: FinishedSteps, placement: Placement, recorder: JobRecorder) -> Scope:
         job, host, before = self._job, self._host, past.scope
         answers = {question: recorder.decode(json.loads(text)) for question, text in job.answers.items()}
         run = RunState(self._run_id, placement, host.deps, recorder, answers=answers, turns=before.run.turns)

@@ -4,10 +4,10 @@ import traceback
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from flock.engine.chat import Usage
-from flock.engine.errors import KINDS, FlockError
+from flock.common.redaction import redact
+from flock.errors import KINDS, FlockError
 from flock.journal.recorder import calls_behind
-from flock.models.redaction import redact
+from flock.messages import Usage
 
 Log = list[Any]
 """The journal's rows, in which a `stored` row stands for many. The workflow joins logs and never reads one."""
@@ -63,7 +63,7 @@ def _origin(cause: BaseException | None) -> str:
 
 
 @dataclass
-class Terms:
+class RunSettings:
     """What holds for every activity of a run."""
 
     key: str
@@ -82,7 +82,7 @@ class Terms:
 class Progress:
     """A run's whole state: the workflow's argument, its result, and what it continues as new with."""
 
-    terms: Terms
+    terms: RunSettings
     queues: dict[str, str]
     """Each agent's task queue."""
     log: Log
@@ -123,7 +123,7 @@ class Share:
 
 
 @dataclass
-class Part:
+class StepPart:
     """Which part of a step an activity takes. With no shares and no visits, all of it."""
 
     queue: str
@@ -144,9 +144,9 @@ class Part:
 @dataclass
 class Job:
     number: int
-    terms: Terms
+    terms: RunSettings
     log: Log
-    part: Part
+    part: StepPart
     answers: dict[str, str]
     spent: Usage
     seconds: float | None
@@ -163,7 +163,7 @@ class Checkpoint:
 
 
 @dataclass
-class Report:
+class JobResult:
     outcome: Literal["step", "paused", "failed", "interrupted"]
     """A part that has done its share, or needs others to go on, is `paused` with no questions."""
     log: Log

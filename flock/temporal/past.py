@@ -5,14 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 
-from flock.engine.results import Reuse, Step
-from flock.engine.scope import Scope
-from flock.engine.variables import Variables
+from flock.engine.run.scope import Scope
+from flock.engine.run.state import State
 from flock.journal.codec import Decoder
 from flock.journal.declared import Classes
 from flock.journal.exchange import Row, blobs_among, records_among
 from flock.journal.history import Record, Trail
 from flock.journal.records import read_reuse
+from flock.results import Reuse, Step
 from flock.temporal.store import size_of
 
 
@@ -22,7 +22,7 @@ def trail_of(rows: Sequence[Row]) -> Trail:
     )
 
 
-class Past:
+class FinishedSteps:
     def __init__(self, scope: Scope, classes: Classes) -> None:
         self.scope, self.classes = scope, classes
         self.blobs: dict[str, bytes] = {}
@@ -45,5 +45,5 @@ class Past:
         known = len(scope.steps)
         for address, _ in trail.top_steps:
             lent = scope.steps[-1].hand_off.add_values if scope.steps else None
-            scope.commit(trail.step(address, self.decoder, Variables(dict(lent or {}), scope.variables)))
+            scope.commit(trail.step(address, self.decoder, State(dict(lent or {}), scope.variables)))
         return scope.steps[known:]

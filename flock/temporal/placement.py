@@ -11,17 +11,17 @@ import math
 from collections.abc import Awaitable, Callable, Iterator, Sequence, Set
 from typing import TypeVar
 
-from flock.engine.agent import AnyAgent
-from flock.engine.calls import fan_out
-from flock.engine.draft import Draft
-from flock.engine.errors import FlockError
-from flock.engine.handoff import HandOffRequest
-from flock.engine.limits import Limits
-from flock.engine.pause import Paused
-from flock.engine.results import Step
-from flock.engine.runtime import LocalRuntime
-from flock.engine.scope import Scope
+from flock.engine.declare.agent import AnyAgent
+from flock.engine.run.active_step import ActiveStep
+from flock.engine.run.calls import fan_out
+from flock.engine.run.pause import Paused
+from flock.engine.run.runtime import LocalRuntime
+from flock.engine.run.scope import Scope
+from flock.errors import FlockError
+from flock.handoff import HandOffRequest
 from flock.journal.history import Trail
+from flock.limits import Limits
+from flock.results import Step
 from flock.temporal.messages import Fault, Job, Share
 
 T = TypeVar("T")
@@ -54,7 +54,7 @@ class Placement(LocalRuntime):
             await self._leave()
         if address in self._part.faults:
             raise self._part.faults[address].error()
-        queue = next(filter(None, (a.task_queue for a in (agent, *_callers(scope)))), self._default)
+        queue = next(filter(None, (a.task_queue for a in (agent, *scope.callers()))), self._default)
         if queue in self._queues:
             return await super().step(scope, agent, arrival)
         if address not in self._waiting:
@@ -62,7 +62,7 @@ class Placement(LocalRuntime):
         raise Paused([])
 
     async def spread(
-        self, draft: Draft, address: str, count: int, item: Callable[[int], Awaitable[T]], concurrency: int | None
+        self, active: ActiveStep, address: str, count: int, item: Callable[[int], Awaitable[T]], concurrency: int | None
     ) -> Sequence[T]:
         if address in self._part.faults:
             raise self._part.faults[address].error()
@@ -73,17 +73,17 @@ class Placement(LocalRuntime):
         for share in self._part.shares:
             if share.address == address:
                 await self._take_share(share, item)
-        if shares := self._cut(draft, address, count, concurrency or count):
+        if shares := self._cut(active, address, count, concurrency or count):
             self.shares, self.lanes = shares, min(len(shares), concurrency or count)
             raise Paused([])
         return await self._here(range(count), item, concurrency)
 
-    def _cut(self, draft: Draft, address: str, count: int, concurrency: int) -> list[Share]:
+    def _cut(self, active: ActiveStep, address: str, count: int, concurrency: int) -> list[Share]:
         """Shares of the items not yet begun. Users' code above a fan-out must run once, so keeps it here."""
-        agents = (draft.agent, *_callers(draft.scope))
+        agents = (active.agent, *active.scope.callers())
         if self._unspread or self._own_visits or not all(a.only_delegates and not a.modules for a in agents):
             return []
-        if _is_under_nested_limits(draft.scope):  # The workflow keeps count only for the run as a whole.
+        if _is_under_nested_limits(active.scope):  # The workflow keeps count only for the run as a whole.
             return []
         begun = {outer for record in self._recorded.records for outer in (record.address, *_above(record.address))}
         size, spans = max(1, math.ceil(count / self._part.width)), []
@@ -140,9 +140,3 @@ def _is_under_nested_limits(scope: Scope) -> bool:
         if budget is not scope.budget and budget.limits != Limits(budget.limits.max_steps):
             return True
     return False
-
-
-def _callers(scope: Scope) -> Iterator[AnyAgent]:
-    while scope.caller:
-        yield scope.caller.agent
-        scope = scope.caller.scope

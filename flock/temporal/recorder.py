@@ -7,21 +7,21 @@ from collections import ChainMap
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from flock.engine.chat import Usage
-from flock.engine.results import Run
 from flock.journal.codec import Decoder, Encoder, dumps
 from flock.journal.exchange import Row, blob_rows, blobs_among
 from flock.journal.recorder import Recording
 from flock.journal.records import Body
+from flock.messages import Usage
+from flock.results import Run
 from flock.temporal.messages import Checkpoint, Job, Log
-from flock.temporal.past import Past, trail_of
+from flock.temporal.past import FinishedSteps, trail_of
 from flock.temporal.store import SharedStore, size_of
 
 Send = Callable[[Checkpoint], Awaitable[None]]
 
 
 class JobRecorder(Recording):
-    def __init__(self, job: Job, past: Past, earlier: Sequence[Row], store: SharedStore, send: Send) -> None:
+    def __init__(self, job: Job, past: FinishedSteps, earlier: Sequence[Row], store: SharedStore, send: Send) -> None:
         self._blobs = ChainMap(blobs_among(earlier), past.blobs)
         self.trail = trail_of(earlier)
         super().__init__(past.scope.run.id, past.classes, self._blobs.__getitem__, self.trail)

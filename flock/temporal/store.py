@@ -9,10 +9,10 @@ from urllib.parse import quote
 
 import fsspec
 
-from flock.engine.errors import JournalError
+from flock.common.redaction import redact
+from flock.errors import JournalError
 from flock.journal.codec import dumps
 from flock.journal.exchange import Row
-from flock.models.redaction import redact
 from flock.temporal.messages import ROOM, Log
 
 

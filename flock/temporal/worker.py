@@ -12,15 +12,15 @@ from temporalio import activity, worker
 from temporalio.client import AsyncActivityCancelledError
 from temporalio.service import RPCError
 
-from flock.engine.definition import Definition
-from flock.engine.errors import JournalError, WiringError
-from flock.engine.threads import on_own_loop
+from flock.common.threads import on_own_loop
+from flock.engine.declare.definition import Definition
+from flock.errors import JournalError, WiringError
 from flock.journal.declared import classes_of_flock
 from flock.journal.store import Store
 from flock.temporal.cluster import Temporal, require_queue_name
 from flock.temporal.dispatch import ACTIVITY
 from flock.temporal.job import Host, Work
-from flock.temporal.messages import Checkpoint, Job, Report
+from flock.temporal.messages import Checkpoint, Job, JobResult
 from flock.temporal.workflow import FlockWorkflow
 
 T = TypeVar("T")
@@ -108,7 +108,7 @@ class Worker:
             await self._with_agents(self._stopping.wait())
 
     @activity.defn(name=ACTIVITY)
-    async def _take(self, job: Job) -> Report:
+    async def _take(self, job: Job) -> JobResult:
         info = activity.info()
         assert info.workflow_id
         handle = activity.client().get_workflow_handle(info.workflow_id, run_id=info.workflow_run_id)
@@ -132,7 +132,7 @@ class Worker:
                 self._agents_loop.call_soon_threadsafe(work.interrupt)
         return reporting.result()
 
-    async def _beat_until(self, reporting: asyncio.Future[Report], work: Work) -> None:
+    async def _beat_until(self, reporting: asyncio.Future[JobResult], work: Work) -> None:
         latest: list[Checkpoint] = []
         asked: asyncio.Future[Checkpoint] | None = None
         while not (await asyncio.wait([reporting], timeout=_BEAT_SECONDS))[0]:

@@ -14,16 +14,16 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
-from flock.engine.definition import Definition
-from flock.engine.errors import FlockError, shorten
-from flock.engine.handoff import HandOffRequest
-from flock.engine.limits import Budget, Limits
-from flock.engine.results import Step
-from flock.engine.scheduler import advance
-from flock.engine.scope import RunState, Scope
+from flock.engine.declare.definition import Definition
+from flock.engine.run.scheduler import advance
+from flock.engine.run.scope import RunState, Scope
+from flock.errors import FlockError, shorten
+from flock.handoff import HandOffRequest
+from flock.limits import Budget, Limits
 from flock.models import resolve_model
+from flock.results import Step
 from flock.temporal.dispatch import Dispatcher
-from flock.temporal.messages import Checkpoint, Fault, Part, Progress, Resume
+from flock.temporal.messages import Checkpoint, Fault, Progress, Resume, StepPart
 
 _RECENT_STEPS = 100
 
@@ -57,7 +57,7 @@ class FlockWorkflow:
     async def step(self, scope: Scope, agent: Any, arrival: HandOffRequest) -> Step:
         """This makes the workflow the loop's runtime."""
         progress = self._progress
-        part = Part(progress.queues[agent.name], log=progress.step_log)
+        part = StepPart(progress.queues[agent.name], log=progress.step_log)
         try:
             report = await self._dispatcher.take_step(part)
         finally:

@@ -9,15 +9,14 @@ from typing import Any
 
 from flock.core.flock import Flock
 from flock.core.launch import new_id
-from flock.engine.errors import JournalError
-from flock.engine.limits import Budget
-from flock.engine.results import Result
-from flock.engine.runtime import LocalRuntime
-from flock.engine.scheduler import drive
-from flock.engine.scope import RunState, Scope
-from flock.engine.threads import run_blocking
+from flock.engine.run.runtime import LocalRuntime
+from flock.engine.run.scheduler import drive
+from flock.engine.run.scope import RunState, Scope
+from flock.errors import JournalError
+from flock.extend import Budget, run_blocking
 from flock.journal import Journal
 from flock.journal.replay import Playback
+from flock.results import Result
 
 
 def save_run(journal: str | os.PathLike[str], run_id: str, path: str | os.PathLike[str]) -> None:

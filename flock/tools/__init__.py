@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from flock.engine.tool import tool
+from flock.extend import tool
 
 if TYPE_CHECKING:
     from flock.tools.mcp import MCPError, mcp_tools

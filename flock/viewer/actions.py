@@ -7,12 +7,12 @@ from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
 
 from flock.core import Flock
-from flock.engine.errors import InputError
-from flock.engine.events import Event, RunStarted, watching
-from flock.engine.results import Result
-from flock.engine.threads import in_background
+from flock.errors import InputError
+from flock.events import Event, RunStarted
+from flock.extend import in_background, watching
 from flock.journal.browser import Browser
 from flock.journal.history import RunRow
+from flock.results import Result
 from flock.viewer.forms import Typed, read
 
 

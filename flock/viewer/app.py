@@ -13,7 +13,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from flock.core import Flock
 from flock.display.html.templates import styles
 from flock.display.text import harmless
-from flock.engine.errors import FlockError
+from flock.errors import FlockError
 from flock.journal.browser import Browser
 from flock.viewer.actions import Actions
 from flock.viewer.forms import Typed

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import zip_longest
 
-from flock.engine.field import MISSING
-from flock.engine.results import Run, Step
+from flock.extend import MISSING
+from flock.results import Run, Step
 
 _LONGEST_ALIGNED = 300  # Aligning takes more than linear time, so longer runs are paired by position.
 

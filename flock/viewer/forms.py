@@ -10,9 +10,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from flock.display.text import harmless
-from flock.engine.chat import JsonSchema
-from flock.engine.errors import InputError
-from flock.engine.results import Question
+from flock.errors import InputError
+from flock.messages import JsonSchema
+from flock.results import Question
 
 _LONGEST_SHOWN = 20_000
 

@@ -11,10 +11,10 @@ from pydantic import BaseModel, Field
 from flock.core import Flock
 from flock.display.html.templates import environment
 from flock.display.html.views import Room, picture
-from flock.engine.errors import InputError
-from flock.engine.results import Status
+from flock.errors import InputError
 from flock.journal.browser import Browser
 from flock.journal.outline import Outline, StoredStep
+from flock.results import Status
 from flock.viewer.actions import Actions
 from flock.viewer.comparison import differences, pairs
 from flock.viewer.forms import answer_entries, fork_entries

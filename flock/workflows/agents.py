@@ -7,21 +7,26 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from flock.engine.agent import FlockAgent
-from flock.engine.chat import Message, Reply, Schema
-from flock.engine.completion import MAX_RETRIES, complete
-from flock.engine.definition import Declaration, Definition
-from flock.engine.errors import InputError, OutputError, nearest, shorten
-from flock.engine.field import Field
-from flock.engine.identity import model_identity
-from flock.engine.signature import Signature
-from flock.engine.tool_calls import MAX_CALLS_PER_TURN, call_tool
+from flock.engine.run.identity import model_identity
+from flock.errors import InputError, OutputError
+from flock.extend import (
+    MAX_CALLS_PER_TURN,
+    MAX_RETRIES,
+    Declaration,
+    Definition,
+    Field,
+    FlockAgent,
+    Signature,
+    nearest,
+    shorten,
+)
+from flock.messages import Message, Reply, Schema
 from flock.workflows.custom_tools import wire_name
 from flock.workflows.enums import Operator
 from flock.workflows.format import RESULT, StoreSearch, Task
 from flock.workflows.memory import Memory, cache_keys, variable_of
 from flock.workflows.plan import Plan
-from flock.workflows.recording import Work, recorded, reused
+from flock.workflows.recording import Work, reused
 from flock.workflows.router import EdgeRouter
 from flock.workflows.schemas import signature_of
 from flock.workflows.text import Value, canonical, compact_json, fill, parsed, render
@@ -75,10 +80,13 @@ class ModelAgent(TaskAgent):
         return super().declare_work(definition) + Declaration(1 + MAX_RETRIES, [self.model])
 
     async def ask(self, messages: list[Message], shape: Signature | None = None, tools: Sequence[Schema] = ()) -> Reply:
-        return await complete(self.context.draft, messages, shape, tools, None, self.plan.settings, keep_truncated=True)
+        reply: Reply = await self.context.complete(
+            messages, shape, tools, keep_truncated=True, **dict[str, Any](self.plan.settings)
+        )
+        return reply
 
     async def reusing(self, messages: list[Message], schemas: Sequence[Schema], work: Work) -> str:
-        model = self.context.draft.scope.definition.model_for(self.model)
+        model = self.context.model()
         signature = [self.task.operator.value, *([schema.name, schema.description, schema.json] for schema in schemas)]
         identity = {"inputs": messages, "signature": signature, **model_identity(model, self.plan.settings)}
         return await reused(self.context, identity, work)
@@ -131,9 +139,8 @@ class CallingAgent(RawCallingAgent):
         calls = await self.calls(values, [tool.schema for tool in tools.values()])
         if len(calls) > MAX_CALLS_PER_TURN:
             raise OutputError(f"Task {self.name!r}: {len(calls)} tool calls are more than {MAX_CALLS_PER_TURN}.")
-        draft = self.context.draft
         return "\n".join(
-            [await call_tool(draft, tools[wire_name(c["name"])], json.dumps(c["arguments"])) for c in calls]
+            [await self.context.call_tool(tools[wire_name(c["name"])], json.dumps(c["arguments"])) for c in calls]
         )
 
     def declare_work(self, definition: Definition) -> Declaration:
@@ -148,7 +155,7 @@ class SearchAgent(TaskAgent):
                 raise InputError(f"Task {self.name!r}: a web search's JSON needs the key `query`.")
             tool = self.plan.toolbox.web_search
             arguments = {key: value for key, value in query.items() if key in tool.parameters.fields and value}
-            return await call_tool(self.context.draft, tool, json.dumps(arguments))
+            return await self.context.call_tool(tool, json.dumps(arguments))
         options = self.task.store_search or StoreSearch()
         if options.required and memory.store.is_empty:
             raise InputError(f"Task {self.name!r}: nothing has been inserted to search in.")
@@ -177,7 +184,7 @@ class SampleAgent(TaskAgent):
         async def draw() -> str:
             return "".join(f": {random.choice(items)}" for items in stacks)
 
-        return self.prompt(values) + await recorded(self.context, "sample", {"stacks": list(values.values())}, draw)
+        return self.prompt(values) + await self.context.recorded("sample", {"stacks": list(values.values())}, draw)
 
 
 class CheckAgent(TaskAgent):

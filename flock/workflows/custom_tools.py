@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, create_model
 
-from flock.engine.errors import WiringError
+from flock.errors import WiringError
 from flock.workflows.enums import HttpMethod, ToolMode
 from flock.workflows.format import CustomToolTemplate
 from flock.workflows.validation import validated

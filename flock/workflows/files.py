@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from flock.engine.errors import WiringError
+from flock.errors import WiringError
 
 MAX_BYTES = 20_000_000
 

@@ -26,7 +26,7 @@ from pydantic import (
     model_validator,
 )
 
-from flock.engine.errors import WiringError
+from flock.errors import WiringError
 from flock.models.routes import is_http_url
 from flock.workflows.enums import (
     Expression,

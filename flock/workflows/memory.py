@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 
-from flock.engine.context import FlockContext
-from flock.engine.errors import InputError
+from flock.errors import InputError
+from flock.extend import FlockContext
 from flock.models.embeddings import Embedder
 from flock.workflows.enums import InputValueType, OutputType
 from flock.workflows.format import INPUT, RESULT, Input, InputValue, Output
@@ -112,7 +112,7 @@ class Memory:
     def _start_with(self, initial: Mapping[str, str | list[str]], stacks_only: Container[str]) -> None:
         """What the run was given replaces the workflow's own. Doing this twice changes nothing."""
         state = self.context.state
-        given = {key: value for key, value in self.context.draft.scope.input.items() if value is not None}
+        given = {key: value for key, value in self.context.run_input.items() if value is not None}
         for key, value in {**initial, **given}.items():
             if isinstance(value, list) or key in stacks_only or isinstance(initial.get(key), list):
                 if items := value if isinstance(value, list) else [value]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from flock.engine.context import FlockContext
+from flock.extend import FlockContext
 from flock.models.embeddings import Embedder
 from flock.workflows.enums import InputValueType
 from flock.workflows.format import RESULT, InputValue, TaskOutput, Workflow

@@ -5,14 +5,20 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from flock.engine import definition as declared
-from flock.engine.agent import AnyAgent
-from flock.engine.context import FlockContext
-from flock.engine.definition import Declaration, Definition, Route
-from flock.engine.errors import RoutingError, nearest, shorten
-from flock.engine.handoff import HandOffRequest
-from flock.engine.log import log
-from flock.engine.router import FlockRouter
+from flock.errors import RoutingError
+from flock.extend import (
+    AnyAgent,
+    Declaration,
+    Definition,
+    FlockContext,
+    FlockRouter,
+    HandOffRequest,
+    Route,
+    log,
+    nearest,
+    shorten,
+)
+from flock.extend import Condition as Reads
 from flock.workflows.enums import Expression
 from flock.workflows.format import INPUT, Condition, Edge, Task
 from flock.workflows.memory import Memory, variable_of
@@ -66,9 +72,7 @@ class EdgeRouter(FlockRouter):
         keys = {reference.key for reference in read if variable_of(reference) not in supplied}
         # A caller fills a stack under its plain key. The cache's key of that name does not fill it.
         names = sorted(f"{key} (as a stack)" if key in self.plan.own_names else key for key in keys)
-        return Declaration(
-            routes=routes, conditions=[declared.Condition(name, False, lambda _: None) for name in names]
-        )
+        return Declaration(routes=routes, conditions=[Reads(name, False, lambda _: None) for name in names])
 
     def _route(self, target: str, label: str, skips_outputs: bool = False) -> Route:
         if not self.plan.graph.ends_at(target):

@@ -9,10 +9,9 @@ from enum import Enum
 from typing import Any
 
 from flock.core import Flock
-from flock.engine.definition import ModelChoice
-from flock.engine.errors import InputError, MissingInputError, nearest
-from flock.engine.limits import Limits
-from flock.engine.threads import run_blocking
+from flock.errors import InputError, MissingInputError
+from flock.extend import Limits, nearest, run_blocking
+from flock.messages import ModelChoice
 from flock.models.embeddings import Embedder, resolve_embedder
 from flock.tools.web.addresses import Allowed
 from flock.workflows.agents import AGENTS

@@ -8,9 +8,8 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import from_json
 
-from flock.engine.chat import JsonSchema, Schema
-from flock.engine.errors import shorten
-from flock.engine.signature import Signature
+from flock.extend import Signature, shorten
+from flock.messages import JsonSchema, Schema
 from flock.workflows.text import parsed
 
 _GEMINI_TYPES = ("OBJECT", "ARRAY", "STRING", "INTEGER", "NUMBER", "BOOLEAN", "NULL")

@@ -8,10 +8,10 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from flock.engine.context import FlockContext
-from flock.engine.errors import ModelError
+from flock.errors import ModelError
+from flock.extend import FlockContext
 from flock.models.embeddings import Embedder, Vectors
-from flock.workflows.recording import recorded, reused
+from flock.workflows.recording import reused
 from flock.workflows.text import compact_json, parsed
 
 PASSAGES = "flock.passages"
@@ -74,7 +74,7 @@ class VectorStore:
             return _encoded(await self._embedder.embed_async(texts))
 
         identity = {"inputs": texts, "model": self._embedder.identity()}
-        return await reused(self._context, identity, lambda: recorded(self._context, "embed", {"texts": texts}, embed))
+        return await reused(self._context, identity, lambda: self._context.recorded("embed", {"texts": texts}, embed))
 
     async def _embed_or_warn(self, texts: list[str]) -> str | None:
         """Dria goes on after an embedding error. So do we, unless it is one of set-up, such as a bad key."""

@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from flock.engine.chat import Schema
-from flock.engine.context import FlockContext
-from flock.engine.errors import WiringError
-from flock.engine.field import Field
-from flock.engine.signature import Signature
-from flock.engine.tool import Tool, as_tool
+from flock.errors import WiringError
+from flock.extend import Field, FlockContext, Signature, Tool, as_tool
+from flock.messages import Schema
 from flock.tools.web import Scrape, search, stock
 from flock.tools.web.addresses import Allowed
 from flock.tools.web.http import HttpTool

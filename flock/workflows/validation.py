@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from flock.engine.errors import WiringError, shorten
+from flock.errors import WiringError
+from flock.extend import shorten
 from flock.workflows.format import UNION_TAGS
 
 Shape = TypeVar("Shape", bound=BaseModel)

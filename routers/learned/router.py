@@ -15,21 +15,29 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import Field, PositiveInt, field_validator
 
-from flock.engine.agent import AnyAgent
-from flock.engine.context import FlockContext
-from flock.engine.definition import Condition, Declaration, Definition, Route
-from flock.engine.draft import Shortlist
-from flock.engine.errors import InputError, RoutingError, WiringError, nearest, shorten
-from flock.engine.extras import needs
-from flock.engine.field import MISSING
-from flock.engine.handoff import HandOffRequest
-from flock.engine.threads import in_background, run_blocking
+from flock.errors import InputError, RoutingError, WiringError
+from flock.extend import (
+    MISSING,
+    AnyAgent,
+    Condition,
+    Declaration,
+    Definition,
+    FlockContext,
+    HandOffRequest,
+    Route,
+    Shortlist,
+    in_background,
+    nearest,
+    needs,
+    run_blocking,
+    shorten,
+)
 from flock.models.embeddings import Embedder, resolve_embedder
 from flock.routers.base import AgentRef, ConfiguredRouter, RouterConfig, route_to
 
 if TYPE_CHECKING:
     from flock.routers.learned.calibration import Calibration, Promise
-    from flock.routers.learned.memory import Memory
+    from flock.routers.learned.fitted import Fit
 
 MAX_EXAMPLES = 20_000
 _EXAMPLES_SHOWN = 3
@@ -72,7 +80,7 @@ class Prediction:
 
 @dataclass(frozen=True)
 class _Fitted:
-    memory: Memory
+    learned: Fit
     calibration: Calibration
 
 
@@ -132,28 +140,28 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """One file of arrays and JSON. Of the embedder, only the name is kept."""
-        memory, config = run_blocking(self._fitted()).memory, self.config
+        learned, config = run_blocking(self._fitted()).learned, self.config
         settings = config.model_dump(include={"input_field", "max_error", "confidence", "shortlist"})
         fallback = getattr(config.fallback_agent, "name", config.fallback_agent)
         name = None if callable(config.embedder) else self._embedder.name
-        memory.save(Path(path), settings | {"embedder": name, "fallback_agent": fallback})
+        learned.save(Path(path), settings | {"embedder": name, "fallback_agent": fallback})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **changes: Any) -> Self:
         """`changes` replace saved settings. The embedder must give the same vectors as before."""
         _require_extra()
-        from flock.routers.learned.memory import Memory
+        from flock.routers.learned.fitted import Fit
 
-        memory, settings = Memory.load(Path(path))
+        learned, settings = Fit.load(Path(path))
         if not (settings | changes).get("embedder"):
             raise WiringError(f"{path} was fitted with an embedding function. Pass it again, as embedder=.")
-        examples: dict[str, list[str]] = {route: [] for route in memory.routes}
-        for text, label in zip(memory.texts, memory.labels, strict=False):
-            examples[memory.routes[label]].append(text)
+        examples: dict[str, list[str]] = {route: [] for route in learned.routes}
+        for text, label in zip(learned.texts, learned.labels, strict=False):
+            examples[learned.routes[label]].append(text)
         router = cls(**{**settings, "examples": examples, **changes})
-        run_blocking(router._fitted(None if "examples" in changes else memory))
+        run_blocking(router._fitted(None if "examples" in changes else learned))
         if "embedder" in changes and "examples" not in changes:
-            (vector,), known = router._embedder.embed(memory.kernel.examples[:1]), memory.vectors[0]
+            (vector,), known = router._embedder.embed(learned.kernel.examples[:1]), learned.vectors[0]
             if vector.shape != known.shape or ((vector - known) ** 2).sum() > _EMBEDDER_DRIFT:
                 raise WiringError(f"{router._embedder.name} is not the embedder that {path} was fitted with.")
         return router
@@ -164,11 +172,9 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
         return f"LearnedRouter(input_field={config.input_field!r}, max_error={config.max_error}, {examples})"
 
     async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
-        config, draft = self.config, context.draft
-        if not isinstance(text := draft.lookup(config.input_field), str):
-            found = (
-                f"is missing. {nearest(config.input_field, draft.variables)}" if text is MISSING else f"is {text!r}."
-            )
+        config = self.config
+        if not isinstance(text := context.get_variable(config.input_field, MISSING), str):
+            found = f"is missing. {nearest(config.input_field, context.state)}" if text is MISSING else f"is {text!r}."
             raise RoutingError(
                 f"The router of {current_agent.name!r} reads text from {config.input_field!r}, which {shorten(found)}"
             )
@@ -179,7 +185,7 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
             return HandOffRequest(
                 guess.agent, confidence=guess.confidence, reasoning=guess.reasoning, decided_by="examples"
             )
-        draft.shortlist = Shortlist(guess.likeliest, config.examples.keys() - guess.likeliest.keys())
+        context.shortlist = Shortlist(guess.likeliest, config.examples.keys() - guess.likeliest.keys())
         return self._unsure(guess.confidence, guess.reasoning)
 
     def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
@@ -198,18 +204,18 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
     async def _predict(self, texts: list[str]) -> list[Prediction]:
         fitted = await self._fitted()
         from flock.routers.learned.classifier import score
-        from flock.routers.learned.memory import readable
+        from flock.routers.learned.fitted import readable
 
         texts = list(map(readable, texts))
-        memory, calibration, vectors = fitted.memory, fitted.calibration, await self._embedder.embed_async(texts)
-        if vectors.shape[1] != memory.vectors.shape[1]:
+        learned, calibration, vectors = fitted.learned, fitted.calibration, await self._embedder.embed_async(texts)
+        if vectors.shape[1] != learned.vectors.shape[1]:
             raise WiringError(f"{self._embedder.name} is not the embedder that this router was fitted with.")
-        scores = score(cosines := vectors @ memory.vectors.T, texts, memory.weights, memory.kernel)
+        scores = score(cosines := vectors @ learned.vectors.T, texts, learned.weights, learned.kernel)
         margin, familiarity, confidence = scores.margin, scores.familiarity, calibration.confidence(scores.margin)
         predictions = []
         for row, by_route in enumerate(scores.by_route):
             ranked = (-by_route).argsort()[: self.config.shortlist]
-            likeliest = {memory.routes[r]: memory.nearest_texts(cosines[row], r, _EXAMPLES_SHOWN) for r in ranked}
+            likeliest = {learned.routes[r]: learned.nearest_texts(cosines[row], r, _EXAMPLES_SHOWN) for r in ranked}
             best, doubt = next(iter(likeliest)), None
             if calibration.promise.more_examples:
                 doubt = self._shortfall(calibration.promise)
@@ -221,7 +227,7 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
             predictions.append(Prediction(best, round(float(confidence[row]), 4), doubt is None, why, likeliest))
         return predictions
 
-    async def _fitted(self, memory: Memory | None = None) -> _Fitted:
+    async def _fitted(self, learned: Fit | None = None) -> _Fitted:
         """Fitted once for all runs and loops, in a thread that a run's cancellation does not disturb."""
         config = self.config
         wanted = (config.examples, config.embedder, config.max_error, config.confidence)
@@ -230,25 +236,27 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
             unchanged = counts == self._counts and all(a is b for a, b in zip(wanted, self._fitted_for, strict=True))
             if not unchanged or (self._fitting.done() and self._fitting.exception()):
                 self._embedder = resolve_embedder(config.embedder)
-                self._fitting, self._fitted_for, self._counts = in_background(self._fit(memory)), wanted, counts
+                self._fitting, self._fitted_for, self._counts = in_background(self._fit(learned)), wanted, counts
             fitting = self._fitting
         return fitting.result() if fitting.done() else await asyncio.shield(asyncio.wrap_future(fitting))
 
-    async def _fit(self, memory: Memory | None) -> _Fitted:
+    async def _fit(self, learned: Fit | None) -> _Fitted:
         if not self._has_examples():
             raise WiringError("A LearnedRouter needs examples of at least two agents.")
         _require_extra()
         from flock.routers.learned.calibration import Calibration
-        from flock.routers.learned.memory import Memory
+        from flock.routers.learned.fitted import Fit
 
         config = self.config
-        memory = memory or await Memory.of(config.examples, self._embedder.embed_async)
-        calibration = Calibration(memory.margin, memory.familiarity, memory.right, config.max_error, config.confidence)
+        learned = learned or await Fit.of(config.examples, self._embedder.embed_async)
+        calibration = Calibration(
+            learned.margin, learned.familiarity, learned.right, config.max_error, config.confidence
+        )
         if calibration.promise.more_examples:
             warnings.warn(
                 f"LearnedRouter is unsure of every message. {self._shortfall(calibration.promise)}", stacklevel=1
             )
-        return _Fitted(memory, calibration)
+        return _Fitted(learned, calibration)
 
     def _shortfall(self, promise: Promise) -> str:
         return (

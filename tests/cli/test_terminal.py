@@ -6,11 +6,11 @@ import signal
 from pathlib import Path
 
 from flock.display.tree import Tree
-from flock.engine.events import StepStarted, TextDelta, ToolCalled, ToolReturned
+from flock.events import StepStarted, TextDelta, ToolCalled, ToolReturned
 
 WAITING = """
 import asyncio, os, subprocess, sys
-from flock.engine.chat import Reply, Usage
+from flock.messages import Reply, Usage
 from flock.testing import ScriptedModel, tool_call
 
 async def until(file):

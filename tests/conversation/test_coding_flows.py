@@ -9,7 +9,7 @@ import pytest
 
 from flock import FlockAgent, WiringError
 from flock.conversation import Agent, CodeTester, DirectCodingFlow, FlowAPIModel, code_writer, coding_flock
-from flock.engine.chat import Reply
+from flock.messages import Reply
 from flock.testing import ScriptedModel
 
 PAGE = Path(__file__).parents[3] / "shared/originals/conversation-flows.txt"

@@ -35,7 +35,7 @@ TEXTS = [
 ]
 
 
-class Draft(BaseModel):
+class ActiveStep(BaseModel):
     """A first try."""
 
     text: str = Field(description='The "text", whole')
@@ -138,8 +138,8 @@ def random_flock(rng):
         options |= some(description=text(), evaluator=evaluator, modules=[rules, named(FlockModule())], pure=True)
         if rng.random() < 0.3:
             options |= {"tools": [look_up, FlockAgent("helper", input="q", output="a")], **some(handoffs=[other()])}
-        outputs = rng.choice(["text", "text: str | the text, n: int = 2", Draft, Scored])
-        return FlockAgent(name, input=rng.choice(["text", Draft]), output=outputs, **options)
+        outputs = rng.choice(["text", "text: str | the text, n: int = 2", ActiveStep, Scored])
+        return FlockAgent(name, input=rng.choice(["text", ActiveStep]), output=outputs, **options)
 
     def member(name):
         options = some(router=router()) or some(router=router())
@@ -224,7 +224,7 @@ def test_a_class_is_written_down_only_if_nothing_is_lost(file):
         strip = field_validator("text")(lambda text: text.strip())
 
     class Nested(BaseModel):
-        draft: Draft
+        draft: ActiveStep
 
     class Closed(BaseModel, extra="forbid"):
         text: str
@@ -246,7 +246,7 @@ def test_a_class_is_written_down_only_if_nothing_is_lost(file):
 
     named = [Scored, Validated, Nested, Closed, Aliased, Made, Printed]
     named += [Spelled] if sys.version_info < (3, 14) else []  # From then on the two spellings are one type.
-    agents = [FlockAgent(kind.__name__, output=kind) for kind in (Draft, *named)]
+    agents = [FlockAgent(kind.__name__, output=kind) for kind in (ActiveStep, *named)]
     assert list(save_flock(Flock(agents=agents), file).values()) == named
 
 

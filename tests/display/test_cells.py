@@ -8,7 +8,7 @@ from support.pages import HOSTILE, Page
 
 from flock import AgentError, Flock, FlockAgent, Limits
 from flock.agents import HumanAgent, MapAgent
-from flock.engine.chat import Usage
+from flock.messages import Usage
 from flock.routers import ConditionalRouter, DefaultRouter, FeedbackRetryRouter, LLMRouter
 from flock.testing import ScriptedModel, tool_call
 

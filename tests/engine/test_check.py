@@ -19,7 +19,7 @@ from flock import (
     agent,
 )
 from flock.agents import MapAgent, ParallelAgent
-from flock.engine.context import current_context
+from flock.engine.run.context import current_context
 from flock.routers import (
     AgentRouter,
     ConditionalRouter,

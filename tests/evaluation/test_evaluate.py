@@ -11,8 +11,8 @@ from scipy.stats import binomtest
 
 from flock import Flock, FlockAgent, FlockError, InputError, LimitError, Limits, ModelError, WiringError, agent
 from flock.agents import HumanAgent
-from flock.engine.chat import Usage
 from flock.evaluation import Difference, Score, close, contains, evaluate, exact, overlap, route
+from flock.messages import Usage
 from flock.routers import DefaultRouter, LLMRouter
 from flock.testing import ScriptedModel
 

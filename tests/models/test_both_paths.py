@@ -19,7 +19,7 @@ from support.servers import (
     truncated,
 )
 
-from flock.engine.chat import Usage
+from flock.messages import Usage
 from flock.models import Model
 
 

@@ -11,8 +11,8 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import BaseModel, Field, create_model
 
-from flock.engine.chat import Request, Schema, ToolCall
-from flock.engine.errors import ModelError
+from flock.errors import ModelError
+from flock.messages import Request, Schema, ToolCall
 from flock.models import Model
 from flock.models.embedded import tool_calls, transport
 from flock.models.embedded.prompt import plain_messages

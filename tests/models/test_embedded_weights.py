@@ -19,8 +19,8 @@ import pytest
 from huggingface_hub import constants, snapshot_download
 from tokenizers import Tokenizer
 
-from flock.engine.chat import Request
-from flock.engine.errors import ModelError
+from flock.errors import ModelError
+from flock.messages import Request
 from flock.models import Model
 from flock.models.embedded import loading
 from flock.models.embedded.weights import fingerprint, gguf_file
@@ -28,8 +28,8 @@ from flock.models.embedded.weights import fingerprint, gguf_file
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROGRAM = """
 import asyncio, sys
-from flock.engine.chat import Request
-from flock.engine.errors import ModelError
+from flock.messages import Request
+from flock.errors import ModelError
 from flock.models import Model
 
 settings = {"max_tokens": int(sys.argv[2]), "ignore_eos": True}

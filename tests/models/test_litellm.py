@@ -6,7 +6,7 @@ import pytest
 from support.model_calls import ADD, VERDICT, ask, failure_of, isolated  # noqa: F401
 from support.servers import KEY, AnthropicServer, answer, http_error, refusal, tool_call, truncated
 
-from flock.engine.chat import Request
+from flock.messages import Request
 from flock.models import Model
 from flock.models.litellm_bridge import load_litellm
 

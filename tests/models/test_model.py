@@ -8,8 +8,8 @@ import pytest
 from support.model_calls import ask, failure_of, isolated  # noqa: F401
 from support.servers import KEY, OpenAIServer, answer, delayed, http_error
 
-from flock.engine.chat import Reply, Usage
-from flock.engine.errors import WiringError
+from flock.errors import WiringError
+from flock.messages import Reply, Usage
 from flock.models import Model, default, prices, resolve_model
 from flock.models.embedded import EmbeddedTransport
 from flock.models.gate import Gate

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, create_model
 from support.model_calls import ADD, VERDICT, ask, failure_of, isolated, schema_of  # noqa: F401
 from support.servers import KEY, Answer, OpenAIServer, answer, delayed, drop, http_error, tool_call
 
-from flock.engine.chat import Request, Schema
+from flock.messages import Request, Schema
 from flock.models import Model, openai_wire
 from flock.models.openai_wire import OpenAITransport
 

@@ -10,8 +10,8 @@ from itertools import pairwise
 import pytest
 from support.model_calls import ask, failure_of
 
-from flock.engine.chat import Reply, Usage
-from flock.engine.errors import ModelError
+from flock.errors import ModelError
+from flock.messages import Reply, Usage
 from flock.models import Model, pacing
 from flock.models.failures import http_failure
 from flock.models.openai_wire import OpenAITransport

@@ -10,7 +10,7 @@ from support.servers import KEY, AnthropicServer, OpenAIServer
 
 PRELUDE = """
 import asyncio, atexit, sys, threading
-from flock.engine.chat import Request
+from flock.messages import Request
 from flock.models import Model
 
 def call(on_text=None):

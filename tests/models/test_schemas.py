@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 from support.model_calls import schema_of
 from support.servers import fill_schema
 
-from flock.engine.chat import Schema
+from flock.messages import Schema
 from flock.models.schemas import strict_schema, with_root_inlined
 
 

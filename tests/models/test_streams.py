@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flock.engine.errors import ModelError
+from flock.errors import ModelError
 from flock.models.completions import StreamedCompletion, read_completion
 from flock.models.sse import EventParser
 

@@ -25,6 +25,8 @@ from flock.testing import ScriptedModel, replay
 
 STORED = Path(__file__).parent / "stored"
 NAMES = json.loads((STORED.parent / "names.json").read_text())
+# The documentation said that a context's `draft`, which the engine also made it from, was not public.
+NAMES = {key: "" if took == "draft" else took for key, took in NAMES.items() if not key.endswith("Context.draft")}
 AFTER_THE_REFUND = ["model tools", "model passed", "model next_agent", "model summary"]
 
 
@@ -46,8 +48,7 @@ def accepts(now, released):
     named = {word.strip("./="): word for word in now}
     in_order = [[word.strip("/=") for word in words if word[0] not in ".*"] for words in (now, released)]
     kept = all(
-        (word.strip("./=") in named
-        and (named[word.strip("./=")].endswith("=") or not word.endswith("=")))
+        (word.strip("./=") in named and (named[word.strip("./=")].endswith("=") or not word.endswith("=")))
         or (word[0] == "." and any(other.startswith("**") for other in now))
         for word in released
         if not word.startswith("**")

@@ -6,7 +6,7 @@ from support.agents import Py, choice, constant, prompt_of
 
 from flock import Flock, FlockAgent, RoutingError, WiringError
 from flock.agents import HandoffAgent
-from flock.engine.chat import Reply
+from flock.messages import Reply
 from flock.routers import AgentRouter, DefaultRouter, LLMRouter
 from flock.testing import ScriptedModel
 

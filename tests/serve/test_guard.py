@@ -12,7 +12,7 @@ from support.served import flockctl_serve
 
 from flock import InputError
 from flock.cli import main
-from flock.serve.guard import Guard
+from flock.serve.access import AccessControl
 
 
 async def echo(scope, receive, send):
@@ -21,7 +21,7 @@ async def echo(scope, receive, send):
 
 async def send(guard, headers=None, method="GET", path="/", peer="127.0.0.1", **request):
     """In memory: no address here is ever connected to."""
-    transport = httpx.ASGITransport(Guard(echo, **guard), client=(peer, 1))
+    transport = httpx.ASGITransport(AccessControl(echo, **guard), client=(peer, 1))
     async with httpx.AsyncClient(transport=transport, base_url="http://localhost:8000") as client:
         return await client.request(method, path, headers=headers, **request)
 
@@ -59,7 +59,7 @@ async def test_another_machine_needs_a_token():
     assert (await send({"anonymous": True}, peer=peer)).status_code == 200
     assert (await send({"token": "t"}, {"Authorization": "Bearer t"}, peer=peer)).status_code == 200
     with pytest.raises(InputError, match="token"):
-        Guard(echo, token="")
+        AccessControl(echo, token="")
 
 
 async def test_public_paths_and_preflights_need_no_token():
@@ -112,5 +112,5 @@ def test_the_listener_loads_alone_and_a_missing_extra_is_named():
         sys.modules["fastapi"] = None
         from flock.serve import FlockApp"""
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert done.stdout == "['flock.serve.guard', 'flock.serve.listening']\n"
+    assert done.stdout == "['flock.serve.access', 'flock.serve.listening']\n"
     assert 'pip install ".[serve]"' in done.stderr

@@ -8,8 +8,8 @@ from typing import Any
 import pytest
 from pydantic import BaseModel
 
-from flock.engine.chat import ChatModel, OnText, Request, Schema
-from flock.engine.errors import ModelError
+from flock.errors import ModelError
+from flock.messages import ChatModel, OnText, Request, Schema
 from flock.models import pacing, retries
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, NewType
 import pytest
 from pydantic import BaseModel, PositiveInt, RootModel, TypeAdapter
 
-from flock.engine.errors import InputError
+from flock.errors import InputError
 from flock.tables import from_text
 
 

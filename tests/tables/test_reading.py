@@ -5,7 +5,7 @@ from typing import Any
 
 import pytest
 
-from flock.engine.errors import InputError
+from flock.errors import InputError
 from flock.tables import read_rows, splitting
 
 FIELDS = {"text": str, "item_count": int}

@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 from pydantic import BaseModel
 
-from flock.engine.errors import InputError
+from flock.errors import InputError
 from flock.tables import json_line, read_rows, write_rows
 
 

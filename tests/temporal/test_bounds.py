@@ -9,7 +9,7 @@ from support.agents import Py
 from flock import Flock, FlockAgent, FlockContext, InputError, LimitError, Limits, WiringError, agent
 from flock.agents import HumanAgent, MapAgent, ParallelAgent
 from flock.temporal import Temporal, Worker, workflow
-from flock.temporal.messages import Part
+from flock.temporal.messages import StepPart
 from flock.testing import ScriptedModel
 
 
@@ -40,7 +40,7 @@ async def test_an_endless_max_time_is_no_limit(on_temporal):
 
 
 async def test_batched_items_on_another_queue_keep_their_concurrency(on_temporal, temporal, monkeypatch):
-    monkeypatch.setattr(workflow, "Part", partial(Part, width=2))
+    monkeypatch.setattr(workflow, "StepPart", partial(StepPart, width=2))
     gpu, running, most = f"{temporal.queue}-gpu", set(), []
 
     @agent(task_queue=gpu)

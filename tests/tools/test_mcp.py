@@ -11,7 +11,7 @@ from support import mcp_notes
 from support.served import running, until
 
 from flock import Flock, FlockAgent, WiringError
-from flock.serve.guard import Guard
+from flock.serve.access import AccessControl
 from flock.testing import ScriptedModel, tool_call
 from flock.tools import MCPError, mcp_tools
 
@@ -101,7 +101,7 @@ def test_no_server_outlives_its_use(ending):
 
 
 def http_server(**options):
-    return running(Guard(mcp_notes.notes().streamable_http_app(**options), token=KEY))
+    return running(AccessControl(mcp_notes.notes().streamable_http_app(**options), token=KEY))
 
 
 def test_over_http_tools_are_chosen_approved_journaled_and_timed(journal):

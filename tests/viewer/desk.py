@@ -6,7 +6,7 @@ from pathlib import Path
 from flock import Flock, FlockAgent, Limits, agent
 from flock.agents import HumanAgent, MapAgent
 from flock.conversation import Agent, Flow
-from flock.engine.chat import Usage
+from flock.messages import Usage
 from flock.routers import ConditionalRouter, DefaultRouter
 from flock.testing import ScriptedModel
 

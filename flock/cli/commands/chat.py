@@ -14,9 +14,9 @@ from flock.cli.results import Layout
 from flock.core.batch import Outcome
 from flock.core.launch import new_id
 from flock.display.text import harmless
-from flock.engine.errors import FlockError, InputError
-from flock.engine.prompts import as_text
-from flock.engine.results import Result, outputs_of
+from flock.errors import FlockError, InputError
+from flock.extend import as_text, outputs_of
+from flock.results import Result
 
 
 @click.command("chat")

@@ -13,15 +13,16 @@ from flock.cli.options import Target, runs_a_flock, start_option
 from flock.cli.output import reserve_output, tell
 from flock.cli.progress import ProgressBar
 from flock.core import Flock
-from flock.engine.errors import FlockError, InputError, nearest
+from flock.errors import FlockError, InputError
 from flock.evaluation import Case, Comparison, Prompts, Report, close, contains, exact, overlap, route
 from flock.evaluation.cases import LabelledRow
-from flock.evaluation.evaluating import sit, with_cache
-from flock.evaluation.exam import Exam
+from flock.evaluation.evaluating import score_rows, with_cache
 from flock.evaluation.labelled import Source
 from flock.evaluation.metrics import Metric
 from flock.evaluation.report import checked_suffix
+from flock.evaluation.scorer import Scorer
 from flock.evaluation.views import as_plain
+from flock.extend import nearest
 
 _BUILT_IN = {metric.__name__: metric for metric in (exact, contains, overlap, close)}
 
@@ -69,8 +70,8 @@ def command(
         baseline.journal, baseline.model = target.flock.journal, against_model or _model_given(target) or baseline.model
         variants.insert(0, baseline)
     metrics, source = [_metric(spec) for spec in metric_specs] or None, Source(inputs, encoding)
-    exams = [Exam(flock, start, metrics, source) for flock in variants]
-    rows = [exam.read(source)[:limit] for exam in exams]
+    exams = [Scorer(flock, start, metrics, source) for flock in variants]
+    rows = [scorer.read(source)[:limit] for scorer in exams]
     flocks = [with_cache(flock, not no_cache) for flock in variants]
     reports = [_sit(*variant, concurrency) for variant in zip(flocks, exams, rows, strict=True)]
     found: Report | Comparison = reports[1].against(reports[0]) if len(reports) > 1 else reports[0]
@@ -84,7 +85,7 @@ def command(
     click.get_current_context().exit(exit_for_statuses(reports[-1].statuses))
 
 
-def _sit(flock: Flock, exam: Exam, rows: Sequence[LabelledRow], concurrency: int) -> Report:
+def _sit(flock: Flock, scorer: Scorer, rows: Sequence[LabelledRow], concurrency: int) -> Report:
     statuses = Counter[str]()
     with ProgressBar(len(rows)) as bar:
 
@@ -93,7 +94,7 @@ def _sit(flock: Flock, exam: Exam, rows: Sequence[LabelledRow], concurrency: int
             bar.advance(statuses["failed"])
 
         try:
-            return sit(flock, exam, rows, concurrency, on_case=count)
+            return score_rows(flock, scorer, rows, concurrency, on_case=count)
         except (KeyboardInterrupt, FlockError) as stop:
             kept = " The cache keeps the answers so far." if flock.cache and flock.journal and statuses else ""
             stop.add_note(f"Stopped after {statuses.total():,} of {len(rows):,} rows.{kept}")

@@ -10,7 +10,7 @@ from string import Template
 import click
 
 from flock.cli.output import tell
-from flock.engine.errors import InputError
+from flock.errors import InputError
 
 _FILES = ("app.py", "test_app.py", "README.md", "requirements.txt", ".gitignore")
 _PLACEHOLDER = "path/to/flock[local]"
@@ -43,7 +43,7 @@ def _write(folder: Path, requirement: str) -> None:
 
 def _requirement() -> str:
     """Where this copy was installed from. The bare name would ask an index, where it may be a stranger's."""
-    from flock.models.redaction import public_url
+    from flock.extend import public_url
 
     for distribution in metadata.distributions(name="flock-agents"):
         with suppress(KeyError, ValueError):

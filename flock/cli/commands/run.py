@@ -13,7 +13,7 @@ from flock.cli.results import Layout, possible_outputs
 from flock.cli.single import see_through
 from flock.core.launch import new_id
 from flock.core.nested import inputs_of
-from flock.engine.errors import InputError
+from flock.errors import InputError
 
 
 @click.command("run")

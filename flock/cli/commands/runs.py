@@ -9,7 +9,7 @@ from flock.cli.options import MOST_RUNS, journal_option
 from flock.cli.output import reserve_output, tell
 from flock.cli.recorded import open_journal
 from flock.display.runs import runs_table
-from flock.engine.results import Status
+from flock.results import Status
 
 
 @click.command("runs")

@@ -8,7 +8,7 @@ import click
 
 from flock.cli.options import Target, runs_a_flock, start_option
 from flock.cli.output import reserve_output, tell
-from flock.engine.extras import importing
+from flock.extend import importing
 
 
 @click.command("serve")
@@ -34,8 +34,8 @@ def command(
 ) -> None:
     """Serve a flock over HTTP, or as an MCP tool."""
     with importing("serve"):
+        from flock.serve.access import MAX_BODY
         from flock.serve.app import FlockApp
-        from flock.serve.guard import MAX_BODY
         from flock.serve.listening import listen
         from flock.serve.runs import MAX_RUNS, Runs
 

@@ -11,7 +11,7 @@ from flock.cli.loading import load_flock
 from flock.cli.options import DEFAULT_JOURNAL, yaml_options
 from flock.cli.output import reserve_output, tell
 from flock.cli.recorded import refusing
-from flock.engine.extras import importing
+from flock.extend import importing
 
 
 @click.command("view")

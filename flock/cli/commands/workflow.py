@@ -8,8 +8,8 @@ from flock.cli.results import Layout, Row
 from flock.cli.single import see_through
 from flock.core.batch import Outcome
 from flock.core.launch import new_id
-from flock.engine.errors import InputError
-from flock.engine.results import Result
+from flock.errors import InputError
+from flock.results import Result
 from flock.workflows import load
 from flock.workflows.format import INPUT, RESULT
 from flock.workflows.running import missing_from, run_input

@@ -9,8 +9,8 @@ from typing import Any
 from flock.conversation.coding import roles
 from flock.conversation.coding.tester import NO_CODE, CodeTester
 from flock.core import Flock
-from flock.engine.agent import AnyAgent, FlockAgent
-from flock.engine.errors import WiringError
+from flock.errors import WiringError
+from flock.extend import AnyAgent, FlockAgent
 from flock.routers import ConditionalRouter, DefaultRouter
 
 _PLANS = ("Plan", "Plan_Reflection", "Plan_Collaboration", "Plan_Oracle")

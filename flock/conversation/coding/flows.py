@@ -10,9 +10,8 @@ from flock.conversation.coding.report import complete_setup
 from flock.conversation.coding.tester import NO_CODE
 from flock.conversation.flow import Flow
 from flock.conversation.run import create_unique_id
-from flock.engine.agent import AnyAgent, FlockAgent
-from flock.engine.errors import WiringError, nearest
-from flock.engine.log import log
+from flock.errors import WiringError
+from flock.extend import AnyAgent, FlockAgent, log, nearest
 
 _ROLES = ("code_agent", "code_fixing_agent", "code_testing_agent")
 

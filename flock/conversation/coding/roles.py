@@ -6,7 +6,7 @@ from typing import Any
 
 from flock.agents import HumanAgent
 from flock.conversation.chat_agent import ChatAgent
-from flock.engine.agent import AnyAgent, FlockAgent
+from flock.extend import AnyAgent, FlockAgent
 
 FINAL_ANSWER = "Final answer"
 CONFIRM_OR_CORRECT = f'If your answer is correct, reply with just "{FINAL_ANSWER}". If not, write all of it again.'

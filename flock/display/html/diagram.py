@@ -9,13 +9,9 @@ from typing import Literal
 from flock.agents import HumanAgent, MapAgent, ParallelAgent
 from flock.core import Flock
 from flock.display.mermaid import how_often
-from flock.engine.agent import AnyAgent
-from flock.engine.check.analysis import Analysis
-from flock.engine.check.report import Report
-from flock.engine.definition import Definition, Route
-from flock.engine.results import Run, Step
-from flock.engine.router import FlockRouter, RouterChain
+from flock.extend import Analysis, AnyAgent, CheckReport, Definition, FlockRouter, Route, RouterChain
 from flock.journal.outline import is_unfinished, upcoming
+from flock.results import Run, Step
 
 MAX_AGENTS, MAX_EDGES = 60, 200
 
@@ -50,7 +46,7 @@ class Diagram:
     def __init__(self) -> None:
         self.nodes: dict[Key, Node] = {}
         self.edges: dict[tuple[Key, Key], Edge] = {}
-        self.report = Report()
+        self.report = CheckReport()
         self.has_run = False
         self.is_cut = False
         self._agents = 0
@@ -58,7 +54,7 @@ class Diagram:
     def add_flock(self, flock: Flock, start: str | None = None, *, whole: bool = True) -> None:
         """What can be reached from `start`, and with `whole`, the other agents too."""
         definition, first = flock._define(), flock._start(start)
-        analysis = flock._roster.analyse(definition, first, first.required_inputs)
+        analysis = flock._registry.analyse(definition, first, first.required_inputs)
         self._node(_START, "terminal")
         self._edge(_START, self._add_analysis(analysis, (), {}))
         if not whole:

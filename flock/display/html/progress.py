@@ -9,10 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from flock.engine.events import Event, RunFinished, StepFinished, StepStarted
-from flock.engine.limits import Budget
-from flock.engine.scope import Scope
-from flock.journal.recorder import Recorder
+from flock.events import Event, RunFinished, StepFinished, StepStarted
+from flock.extend import Budget
 
 _QUIET_SECONDS, _REFRESH_SECONDS = 0.5, 0.25
 _NOT_KEPT = (
@@ -104,16 +102,14 @@ class Progress:
 
 
 @contextmanager
-def following_run(scope: Scope) -> Iterator[None]:
-    progress, run = Progress(scope.budget, "step"), scope.run
-    run.listeners = (*run.listeners, progress.hear)
-    in_memory = isinstance(run.recorder, Recorder) and run.recorder._database.path is None
-    if run.recorder and not in_memory:
-        advice = f"The journal has the finished work. Go on with flock.resume({run.id!r})."
+def following_run(budget: Budget, journaled_as: str | None, has_cache: bool) -> Iterator[Callable[[Event], None]]:
+    progress = Progress(budget, "step")
+    if journaled_as:
+        advice = f"The journal has the finished work. Go on with flock.resume({journaled_as!r})."
     else:
-        advice = f"{_NOT_KEPT} Running it again reuses the steps in the cache." if run.cache else _NOT_KEPT
+        advice = f"{_NOT_KEPT} Running it again reuses the steps in the cache." if has_cache else _NOT_KEPT
     with progress.showing(advice):
-        yield
+        yield progress.hear
 
 
 @contextmanager

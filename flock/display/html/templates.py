@@ -13,8 +13,8 @@ from flock.display.html import words
 from flock.display.html.diagram import MAX_AGENTS, MAX_EDGES
 from flock.display.html.timeline import Gap, spending
 from flock.display.text import harmless
-from flock.engine.results import position
 from flock.journal.outline import is_copied, is_unfinished, upcoming
+from flock.results import position
 
 
 def _finalize(value: Any) -> Any:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple
 
-from flock.engine.chat import Usage
-from flock.engine.results import Run, Step
 from flock.journal.outline import own_usage
+from flock.messages import Usage
+from flock.results import Run, Step
 
 _THINNEST = 0.6
 

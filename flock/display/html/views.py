@@ -15,10 +15,10 @@ from flock.display.html.diagram import Diagram
 from flock.display.html.picture import Picture, picture_of
 from flock.display.html.templates import environment, styles
 from flock.display.html.timeline import Timeline
-from flock.engine.chat import Usage
-from flock.engine.results import Result, Run, outputs_of
-from flock.engine.signature import as_dict
+from flock.extend import as_dict, outputs_of
 from flock.journal.journal import RunSummary
+from flock.messages import Usage
+from flock.results import Result, Run
 
 BATCH_ROWS = 20
 

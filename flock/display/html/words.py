@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from flock.display.text import harmless
-from flock.engine.chat import Usage
+from flock.messages import Usage
 
 _ONE_LINE = 80
 

@@ -12,19 +12,19 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from flock.engine.agent import AnyAgent, FlockAgent
-from flock.engine.chat import ChatModel
 from flock.engine.check.calls import max_calls, times
 from flock.engine.check.flow import Flow, Trail, can_be_taken
 from flock.engine.check.graph import Edge, Graph, Node
 from flock.engine.check.presence import Presence
-from flock.engine.check.report import Finding, Kind, Report, show_path
+from flock.engine.check.report import CheckReport, Finding, Kind, show_path
 from flock.engine.check.types import converts_by_hand, fit
-from flock.engine.definition import ChildCall, Condition, Definition
-from flock.engine.errors import nearest
-from flock.engine.field import MISSING
-from flock.engine.signature import Signature
-from flock.engine.type_text import show_type
+from flock.engine.declare.agent import AnyAgent, FlockAgent
+from flock.engine.declare.definition import ChildCall, Condition, Definition
+from flock.engine.declare.field import MISSING
+from flock.engine.declare.signature import Signature
+from flock.engine.declare.type_text import show_type
+from flock.errors import nearest
+from flock.messages import ChatModel
 
 _FINDINGS_PER_NAME = 20  # One missing name may concern a thousand agents.
 
@@ -55,12 +55,12 @@ class Analysis:
         last: AnyAgent | None = None,
     ) -> None:
         self.graph = graph = Graph(definition, start, last, callers)
-        self.report = Report()
+        self.report = CheckReport()
         self.needs: list[Need] = []
         """What it reads that only its caller could supply."""
         self._start, self._given, self._callers = start, given, callers
         self._findings: Counter[tuple[str, bool, bool]] = Counter()
-        self._outputs: dict[type[BaseModel], Report] = {}
+        self._outputs: dict[type[BaseModel], CheckReport] = {}
         self._reported: dict[Any, tuple[bool, Finding]] = {}
         self.children = {node: list(self._analyse_children(node)) for node in graph.nodes.values()}
         self._check_routes()
@@ -95,7 +95,7 @@ class Analysis:
             flock.model_for(model) for flock, node in self.walk() for model in node.work.models + node.routing.models
         ]
 
-    def check_output(self, output: type[BaseModel]) -> Report:
+    def check_output(self, output: type[BaseModel]) -> CheckReport:
         """Whether every way of finishing leaves what fills this class."""
         if output not in self._outputs:
             reader = FlockAgent(f"output={output.__name__}", input=output)

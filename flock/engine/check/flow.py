@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from flock.engine.check.graph import Edge, Graph, Node
-from flock.engine.definition import Declaration, Route
-from flock.engine.field import MISSING
+from flock.engine.declare.definition import Declaration, Route
+from flock.engine.declare.field import MISSING
 
 
 class Value(NamedTuple):

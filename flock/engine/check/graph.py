@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from flock.engine.agent import AnyAgent
-from flock.engine.definition import Declaration, Definition, Route
+from flock.engine.declare.agent import AnyAgent
+from flock.engine.declare.definition import Declaration, Definition, Route
 
 
 @dataclass(eq=False)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
-from flock.engine.errors import MissingInputError, WiringError
+from flock.errors import MissingInputError, WiringError
 
 Kind = Literal["target", "input", "type", "condition", "definition", "unreachable", "cycle", "unknown"]
 
@@ -29,7 +29,7 @@ class Finding(str):
 
 
 @dataclass
-class Report:
+class CheckReport:
     problems: list[Finding] = field(default_factory=list)
     """Faults on a declared path, whether or not today's data takes it."""
     warnings: list[Finding] = field(default_factory=list)

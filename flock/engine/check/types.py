@@ -12,8 +12,8 @@ from uuid import UUID
 from pydantic import BaseModel, ValidationError
 from typing_extensions import is_typeddict
 
-from flock.engine.field import members
-from flock.engine.type_text import validate_as
+from flock.engine.declare.field import members
+from flock.engine.declare.type_text import validate_as
 
 Fit = Literal["always", "sometimes", "never"]
 

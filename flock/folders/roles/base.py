@@ -7,16 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from flock.engine.agent import AnyAgent, FlockAgent
-from flock.engine.chat import Message, Reply
-from flock.engine.completion import complete
-from flock.engine.context import FlockContext
-from flock.engine.errors import shorten
-from flock.engine.log import log
-from flock.engine.module import FlockModule
-from flock.engine.results import Effect, Step
-from flock.engine.signature import Signature
+from flock.extend import AnyAgent, FlockAgent, FlockContext, FlockModule, Signature, log, shorten
 from flock.folders.result import FlowResult, Turn
+from flock.messages import Message, Reply
+from flock.results import Effect, Step
 
 if TYPE_CHECKING:
     from flock.folders.content import Part
@@ -24,9 +18,12 @@ if TYPE_CHECKING:
     from flock.folders.target import Target
     from flock.folders.tree import Tree
 
+_VERSION = 1
+"""Raise it when a role would make something else of the same inputs and instructions."""
+
 
 @dataclass
-class Desk:
+class Workspace:
     """A run's `deps`. Steps pass references, which they look up here, so the journal holds no document."""
 
     result: FlowResult
@@ -43,7 +40,7 @@ class Desk:
 class _NoteTurn(FlockModule):
     async def on_terminate(self, agent: AnyAgent, inputs: Any, context: FlockContext, result: Any) -> None:
         assert isinstance(agent, Role)
-        reuse = context.draft.cache[0]
+        reuse = context.step.cache[-1]
         turn = Turn(agent.role, _subject(inputs), reuse.reused, reuse.changed)
         context.deps.result.turns.append(turn)
         log.info("{}: {}", f"{turn.role} {turn.subject}".strip(), "reused" if turn.reused else "asked")
@@ -54,30 +51,41 @@ class Role(FlockAgent):
 
     description = ""
     role = ""
-    pure = True
     modules: Sequence[FlockModule] = (_NoteTurn(),)
 
+    async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        model = dict(self.context.model().identity())
+        key = {"inputs": inputs, **self.recipe(), "settings": model.pop("settings", None), "model": model}
+        return await self.context.cached(key, lambda: self.work(inputs))
+
+    async def work(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def recipe(self) -> dict[str, Any]:
+        """What its results depend on, besides its inputs and the model."""
+        return {"instructions": self.description, "code": _VERSION}
+
     @property
-    def desk(self) -> Desk:
-        desk: Desk = self.context.deps
-        return desk
+    def workspace(self) -> Workspace:
+        workspace: Workspace = self.context.deps
+        return workspace
 
     async def ask(self, content: Any, schema: Signature | None = None, examples: Iterable[Message] = ()) -> Reply:
         """The instructions come first and `content` last, so that a provider's prompt cache serves the rest."""
-        draft = self.context.draft
+        context = self.context
         messages = [{"role": "system", "content": self.description}, *examples, {"role": "user", "content": content}]
         log.opt(lazy=True).debug("{} request:\n{}", lambda: self.role, lambda: _shown(messages))
-        before = len(draft.effects)
+        before = len(context.step.effects)
         try:
-            reply = await complete(draft, messages, schema, settings={"temperature": 0})
+            reply: Reply = await context.complete(messages, schema, temperature=0)
         finally:
-            self.desk.result.calls.update([self.role] * (len(draft.effects) - before))
+            self.workspace.result.calls.update([self.role] * (len(context.step.effects) - before))
         log.debug("{} reply:\n{}", self.role, reply.text)
         return reply
 
     def outputs(self, **values: Any) -> dict[str, Any]:
-        draft = self.context.draft
-        return values | {"calls": _calls(draft.effects, draft.children)}
+        step = self.context.step
+        return values | {"calls": _calls(step.effects, step.children)}
 
 
 def as_json(value: Any) -> str:

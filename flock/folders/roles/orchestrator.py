@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, create_model
 
-from flock.engine.chat import Message
-from flock.engine.signature import Signature
+from flock.extend import Signature
 from flock.folders.plan import MAX_FIELDS, Plan
 from flock.folders.prompt import Prompt
 from flock.folders.roles.base import Role
+from flock.messages import Message
 
 # A small model picks by the sense of the words, and follows examples better than rules.
 SHAPES = {"map": "one output per file", "reduce": "one result from all files", "table": "choose columns from the data"}
@@ -76,7 +76,7 @@ class Orchestrator(Role):
     input = "prompt: str, choices: dict[str, list[str]]"
     output = "choice: dict, calls: int"
 
-    async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
+    async def work(self, inputs: dict[str, Any]) -> dict[str, Any]:
         examples: list[Message] = []
         for request, plan in _EXAMPLES:
             examples += [

@@ -10,12 +10,12 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from flock.engine.chat import Message
-from flock.engine.errors import InputError, OutputError
-from flock.engine.signature import Signature
+from flock.errors import InputError, OutputError
+from flock.extend import Signature
 from flock.folders.content import Part, Reading, message_parts, split
 from flock.folders.plan import MAX_FIELDS
 from flock.folders.roles.workers import Reader
+from flock.messages import Message
 
 SAMPLE = 4
 _INSTRUCTIONS = """\
@@ -43,7 +43,7 @@ class Planner(Reader):
     def __init__(self, task: str, reading: Reading) -> None:
         super().__init__("planner", _INSTRUCTIONS + task, reading)
 
-    async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
+    async def work(self, inputs: dict[str, Any]) -> dict[str, Any]:
         heads: dict[str, Part] = {}
         problem = ""
         for document in inputs["sample"]:

@@ -5,12 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from flock.engine.calls import fan_out
-from flock.engine.context import FlockContext
-from flock.engine.errors import OutputError
-from flock.engine.field import Field
-from flock.engine.prompts import answer_format
-from flock.engine.signature import Signature
+from flock.errors import OutputError
+from flock.extend import Field, FlockContext, Signature, answer_format, fan_out
 from flock.folders.content import size, split
 from flock.folders.plan import Plan
 from flock.folders.roles.base import Role, as_json
@@ -32,7 +28,7 @@ class Merger(Role):
     def __init__(self, name: str, task: str, room: int) -> None:
         super().__init__(name, description=_MERGE.format(words=min(room // 20, 2000)) + task)
 
-    async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
+    async def work(self, inputs: dict[str, Any]) -> dict[str, Any]:
         return self.outputs(text=(await self.ask(joined(inputs["notes"]))).text.strip())
 
 
@@ -54,7 +50,7 @@ class Concluder(Role):
         form = f"\n\n{answer_format(self.form)}" if self.form else ""
         super().__init__(name, description=f"{_CONCLUDE}\n\nTask: {plan.task if file else plan.purpose}{form}")
 
-    async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
+    async def work(self, inputs: dict[str, Any]) -> dict[str, Any]:
         reply = await self.ask(joined(inputs["notes"]), self.form)
         given = reply.parsed or {"file": reply.text, "answer": reply.text}
         text = given["file"] if isinstance(given["file"], str) else as_json(given["file"])
@@ -73,11 +69,11 @@ class Branch(Role):
         self.room = room
         super().__init__(name)
 
-    async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        context, tree = self.context, self.desk.tree
+    async def work(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        context, tree = self.context, self.workspace.tree
         node = tree.nodes[inputs["node"]]
         if node.holds_files:
-            documents = [self.desk.sources.reference(name) for name in node.children]
+            documents = [self.workspace.sources.reference(name) for name in node.children]
             done = await context.call("notes_on_each", {"documents": documents})
             failures = failures_in(done["errors"])
             read = zip((name for name in node.children if name not in failures), done["results"], strict=True)

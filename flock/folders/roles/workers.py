@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import json
+from dataclasses import astuple
 from typing import Any
 
-from flock.engine.field import Field
-from flock.engine.prompts import answer_format
-from flock.engine.signature import Signature
-from flock.engine.threads import in_thread
+from flock.extend import Field, Signature, answer_format, in_thread
 from flock.folders.content import Part, Reading, message_parts
 from flock.folders.plan import Plan
 from flock.folders.roles.base import Role, as_json
@@ -30,18 +28,21 @@ class Reader(Role):
         self.reading = reading
         super().__init__(name, description=description, **options)
 
+    def recipe(self) -> dict[str, Any]:
+        return super().recipe() | {"reading": astuple(self.reading)}
+
     async def parts_of(self, document: dict[str, str]) -> list[Part]:
-        desk, name = self.desk, document["name"]
+        workspace, name = self.workspace, document["name"]
 
         def read() -> list[Part]:
-            data, suffix = desk.sources.read(name)
-            return self.reading.parts(data, suffix, lambda text: desk.result.warnings.append(f"{name}: {text}"))
+            data, suffix = workspace.sources.read(name)
+            return self.reading.parts(data, suffix, lambda text: workspace.result.warnings.append(f"{name}: {text}"))
 
         parts: list[Part] = await in_thread(read)
         return parts
 
 
-class Worker(Reader):
+class FileWorker(Reader):
     """Gives one file's output, or the notes on it."""
 
     role = "worker"
@@ -50,11 +51,11 @@ class Worker(Reader):
     form: Signature | None = None
 
     @classmethod
-    def for_notes(cls, name: str, task: str, reading: Reading) -> Worker:
+    def for_notes(cls, name: str, task: str, reading: Reading) -> FileWorker:
         return cls(name, _NOTES + task, reading)
 
     @classmethod
-    def for_outputs(cls, name: str, plan: Plan, reading: Reading, **options: Any) -> Worker:
+    def for_outputs(cls, name: str, plan: Plan, reading: Reading, **options: Any) -> FileWorker:
         form, description = _form(plan), _RESULT + plan.task
         if form:
             description += f"\n\n{answer_format(form)}\nCopy values as the file has them. Use null for a missing one."
@@ -62,10 +63,10 @@ class Worker(Reader):
         worker.form = form
         return worker
 
-    async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
+    async def work(self, inputs: dict[str, Any]) -> dict[str, Any]:
         name, parts = inputs["document"]["name"], await self.parts_of(inputs["document"])
         if len(parts) > 1:
-            self.desk.result.warnings.append(f"{name}: too long for one call, so worked from notes on its parts.")
+            self.workspace.result.warnings.append(f"{name}: too long for one call, so worked from notes on its parts.")
             parts = [[joined(await condense(self.context, await self._notes_on(name, parts), self.reading.room))]]
         reply = await self.ask(message_parts(name, parts[0]), self.form)
         if self.form is None:
@@ -76,19 +77,19 @@ class Worker(Reader):
     async def _notes_on(self, name: str, parts: list[Part]) -> list[str]:
         labelled = {f"{name}, part {number}": part for number, part in enumerate(parts, 1)}
         documents = [{"name": label, "digest": _digest(part)} for label, part in labelled.items()]
-        self.desk.parts.update(labelled)
+        self.workspace.parts.update(labelled)
         try:
             results = (await self.context.call("each_part", {"parts": documents}))["results"]
         finally:
             for label in labelled:
-                del self.desk.parts[label]
+                del self.workspace.parts[label]
         return [result["text"] for result in results]
 
 
-class PartWorker(Worker):
-    async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
+class PartWorker(FileWorker):
+    async def work(self, inputs: dict[str, Any]) -> dict[str, Any]:
         label = inputs["document"]["name"]
-        return self.outputs(text=(await self.ask(message_parts(label, self.desk.parts[label]))).text.strip())
+        return self.outputs(text=(await self.ask(message_parts(label, self.workspace.parts[label]))).text.strip())
 
 
 def _form(plan: Plan) -> Signature | None:

@@ -8,8 +8,8 @@ import stat
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from flock.engine.errors import InputError
-from flock.engine.media import MAX_BYTES
+from flock.errors import InputError
+from flock.media import MAX_BYTES
 
 TOO_LARGE = f"It is larger than {MAX_BYTES // 2**20} MiB."
 # Not following a link, and not waiting on a pipe, if one has taken the file's place since it was listed.

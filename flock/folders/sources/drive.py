@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from flock.engine.errors import FlockError, InputError
-from flock.engine.media import MAX_BYTES
+from flock.errors import FlockError, InputError
 from flock.folders.atomic import write_atomically
 from flock.folders.extra import library
 from flock.folders.plan import SUFFIX
 from flock.folders.sources.base import TOO_LARGE, File, Remarks
 from flock.folders.sources.sign_in import SIGN_IN, credentials
+from flock.media import MAX_BYTES
 
 Item = dict[str, str]
 

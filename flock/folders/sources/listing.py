@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from flock.engine.errors import InputError
+from flock.errors import InputError
 from flock.folders.plan import PROMPT, STATE, TARGET, Place
 from flock.folders.result import FlowResult
 from flock.folders.sources.base import Source, digest_of_bytes, read_bytes

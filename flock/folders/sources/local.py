@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from flock.engine.errors import InputError
+from flock.errors import InputError
 from flock.folders.sources.base import File, Remarks
 
 _CLUTTER = ("Thumbs.db", "desktop.ini")

@@ -12,7 +12,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import click
 
-from flock.engine.errors import FlockError, InputError
+from flock.errors import FlockError, InputError
 from flock.folders.atomic import write_atomically
 from flock.folders.extra import library
 

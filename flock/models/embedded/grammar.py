@@ -6,7 +6,7 @@ import json
 import re
 from typing import Any
 
-from flock.engine.chat import JsonSchema
+from flock.messages import JsonSchema
 
 GUIDANCE = {
     # With free whitespace a small model can write blank lines until it is cut off.

@@ -8,8 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from flock.engine.errors import ModelError
-from flock.engine.extras import needs
+from flock.common.extras import needs
+from flock.errors import ModelError
 
 LOCAL_EXTRA = ("gguf", "huggingface_hub", "joblib", "numpy", "platformdirs", "tqdm", "xllamacpp")
 CONTEXT_TOKENS = 8192

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from flock.engine.chat import Message, Request, ToolCall
-from flock.engine.errors import ModelError
+from flock.errors import ModelError
+from flock.messages import Message, Request, ToolCall
 from flock.models.embedded.tool_calls import calls_in, describe_tools, write_calls
 
 

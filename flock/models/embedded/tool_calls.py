@@ -6,7 +6,7 @@ import json
 import secrets
 from collections.abc import Iterable, Sequence
 
-from flock.engine.chat import Message, Schema, ToolCall
+from flock.messages import Message, Schema, ToolCall
 from flock.models.embedded.grammar import grammar, json_rule
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"

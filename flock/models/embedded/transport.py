@@ -7,8 +7,8 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
-from flock.engine.chat import OnText, Reply, Request, Usage
-from flock.engine.errors import ModelError
+from flock.errors import ModelError
+from flock.messages import OnText, Reply, Request, Usage
 from flock.models.embedded import tool_calls
 from flock.models.embedded.grammar import grammar, json_rule
 from flock.models.embedded.prompt import plain_messages

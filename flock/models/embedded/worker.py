@@ -34,7 +34,7 @@ class Job:
             self.abandoned = True
 
 
-class Worker:
+class InferenceThread:
     def __init__(self, name: str) -> None:
         self._name = name
         self._jobs: SimpleQueue[Job] = SimpleQueue()
@@ -95,12 +95,12 @@ class Worker:
             self._server = None
 
 
-_workers: dict[str, Worker] = {}
+_workers: dict[str, InferenceThread] = {}
 _workers_lock = threading.Lock()
 
 
-def worker_for(name: str) -> Worker:
+def worker_for(name: str) -> InferenceThread:
     with _workers_lock:
         if name not in _workers:
-            _workers[name] = Worker(name)
+            _workers[name] = InferenceThread(name)
         return _workers[name]

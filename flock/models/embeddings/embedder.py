@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from flock.engine.errors import ModelError, WiringError, shorten
-from flock.engine.extras import needs
-from flock.engine.threads import in_thread, invoke, run_blocking
-from flock.models.redaction import public_url, redact
+from flock.common.extras import needs
+from flock.common.redaction import public_url, redact
+from flock.common.threads import in_thread, invoke, run_blocking
+from flock.errors import ModelError, WiringError, shorten
 
 if TYPE_CHECKING:
     import numpy as np

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from flock.engine.threads import in_thread
+from flock.common.threads import in_thread
 from flock.models.failures import Failure
 from flock.models.litellm_bridge import load_litellm, translated
 from flock.models.retries import retry

@@ -12,7 +12,7 @@ import onnxruntime
 from huggingface_hub import constants, hf_hub_download
 from tokenizers import Tokenizer
 
-from flock.engine.threads import in_thread
+from flock.common.threads import in_thread
 from flock.models.embedded.loading import thread_count, unusable
 from flock.models.embedded.weights import cache_folder
 

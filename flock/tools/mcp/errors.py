@@ -1,4 +1,4 @@
-from flock.engine.errors import FlockError
+from flock.errors import FlockError
 
 
 class MCPError(FlockError):

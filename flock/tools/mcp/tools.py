@@ -11,14 +11,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel
 
-from flock.engine.chat import Schema
-from flock.engine.code import Code
-from flock.engine.context import FlockContext
-from flock.engine.errors import WiringError, nearest
-from flock.engine.extras import importing
-from flock.engine.prompts import as_text
-from flock.engine.signature import Signature
-from flock.engine.tool import Tool
+from flock.engine.declare.code import Code
+from flock.errors import WiringError
+from flock.extend import FlockContext, Signature, Tool, as_text, importing, nearest
+from flock.messages import Schema
 from flock.tools.mcp.errors import MCPError
 
 if TYPE_CHECKING:

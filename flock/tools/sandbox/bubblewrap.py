@@ -10,7 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from flock.engine.errors import FlockError
+from flock.errors import FlockError
 
 PYTHON = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 """The interpreter behind any virtual environment, since that usually lies among the user's files."""

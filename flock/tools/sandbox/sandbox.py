@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from flock.engine.errors import InputError, WiringError
+from flock.errors import InputError, WiringError
 from flock.tools.sandbox.bubblewrap import PYTHON, isolating_command
 from flock.tools.sandbox.watch import Cap, watch
 

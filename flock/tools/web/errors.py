@@ -7,10 +7,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any, TypeVar
 
-from flock.engine.errors import FlockError, shorten
-from flock.engine.extras import needs
-from flock.engine.threads import in_thread
-from flock.models.redaction import redact
+from flock.errors import FlockError
+from flock.extend import in_thread, needs, redact, shorten
 
 T = TypeVar("T")
 

@@ -9,11 +9,8 @@ from urllib.parse import urlencode, urlsplit
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from flock.engine.context import FlockContext
-from flock.engine.errors import WiringError
-from flock.engine.prompts import as_text
-from flock.engine.signature import Signature
-from flock.engine.tool import Tool
+from flock.errors import WiringError
+from flock.extend import FlockContext, Signature, Tool, as_text
 from flock.models.routes import is_http_url
 from flock.tools.web.addresses import Allowed
 from flock.tools.web.fetching import MAX_BYTES, TIMEOUT, Fetcher

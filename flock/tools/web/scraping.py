@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from flock.engine.tool import FunctionTool
+from flock.extend import FunctionTool
 from flock.tools.web.addresses import Allowed
 from flock.tools.web.errors import WebError, with_library
 from flock.tools.web.fetching import MAX_BYTES, TIMEOUT, Fetcher

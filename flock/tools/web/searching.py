@@ -7,9 +7,7 @@ import os
 import re
 from typing import Any, Literal
 
-from flock.engine.errors import shorten
-from flock.engine.tool import FunctionTool
-from flock.models.redaction import redact
+from flock.extend import FunctionTool, redact, shorten
 from flock.tools.web.errors import WebError, with_library
 from flock.tools.web.fetching import TIMEOUT, Fetcher
 

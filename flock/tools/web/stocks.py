@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from flock.engine.errors import shorten
-from flock.engine.tool import FunctionTool
+from flock.extend import FunctionTool, shorten
 from flock.tools.web.errors import WebError, with_library
 from flock.tools.web.fetching import TIMEOUT
 

@@ -1,0 +1,1 @@
+"""Plumbing that every layer uses: threads, logging, plug-ins, optional extras and the masking of keys."""

@@ -1,0 +1,1 @@
+"""Older import paths and options, which lead to today's."""

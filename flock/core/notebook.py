@@ -1,0 +1,45 @@
+"""Live progress under a notebook's cell. Outside a notebook it does nothing."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+
+from flock.common.plugins import find_plugin
+from flock.engine.run.scope import Scope
+from flock.limits import Budget
+
+is_followed: ContextVar[bool] = ContextVar("is_followed", default=False)
+"""True within a run or a batch's row, where a further run shows no progress of its own."""
+
+
+def run_progress(scope: Scope, is_durable: bool) -> AbstractContextManager[object]:
+    """Around a whole run, however it ends."""
+    return _following_run(scope, is_durable) if _shows_progress() else nullcontext()
+
+
+def batch_progress(budget: Budget, total: int | None) -> AbstractContextManager[Callable[[str], None]]:
+    """Around a whole batch. It gives a function to call with the status of each row that ends."""
+    if not _shows_progress():
+        return nullcontext(lambda status: None)
+    return find_plugin("flock.displays", "notebook").following_batch(budget, total)  # type: ignore[no-any-return]
+
+
+@contextmanager
+def _following_run(scope: Scope, is_durable: bool) -> Iterator[None]:
+    run, token, notebook = scope.run, is_followed.set(True), find_plugin("flock.displays", "notebook")
+    try:
+        with notebook.following_run(scope.budget, run.id if is_durable else None, bool(run.cache)) as listener:
+            run.listeners = (*run.listeners, listener)
+            yield
+    finally:
+        is_followed.reset(token)
+
+
+def _shows_progress() -> bool:
+    if "ipykernel" not in sys.modules or is_followed.get() or os.environ.get("FLOCK_PROGRESS") == "0":
+        return False
+    return hasattr(sys.modules["IPython"].get_ipython(), "kernel")

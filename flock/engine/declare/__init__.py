@@ -1,0 +1,1 @@
+"""What users declare: signatures, agents, tools, routers and modules."""

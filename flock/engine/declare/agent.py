@@ -1,0 +1,258 @@
+"""A typed agent: what it needs, what it gives, and who decides what follows."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, Generic, get_args, get_origin
+
+from pydantic import BaseModel
+from typing_extensions import TypeVar
+
+from flock.common.threads import invoke
+from flock.engine.declare.code import Code
+from flock.engine.declare.definition import Declaration, Definition, Edits, Route
+from flock.engine.declare.field import MISSING
+from flock.engine.declare.module import FlockModule
+from flock.engine.declare.router import FlockRouter
+from flock.engine.declare.signature import Signature, as_dict
+from flock.engine.declare.tool import Tool, as_tool
+from flock.engine.declare.type_text import union
+from flock.engine.llm.evaluator import DeclarativeEvaluator, Evaluator
+from flock.engine.run.calls import call, finished_outputs
+from flock.engine.run.context import FlockContext, current_context
+from flock.errors import FlockError, WiringError
+from flock.handoff import HandOffRequest, name_of
+from flock.messages import ModelChoice
+
+In = TypeVar("In", default=Any)
+Out = TypeVar("Out", default=Any)
+Fields = str | type[BaseModel] | Signature | None
+
+_SETTINGS = ("name", "description", "input", "output", "model", "handoff_router", "tools", "modules", "evaluator")
+_DEFINING = frozenset((*_SETTINGS, "max_turns", "pure", "handoffs"))
+
+
+class FlockAgent(Generic[In, Out]):
+    """Without an `evaluate` of its own, a model answers. Each argument may also be a class attribute."""
+
+    name: str = ""
+    description: str = ""
+    """The model's instructions. `{name}` is replaced by the input of that name."""
+    input: Fields = None
+    output: Fields = None
+    model: ModelChoice = None
+    handoff_router: FlockRouter | None = None
+    tools: Sequence[Any] = ()
+    modules: Sequence[FlockModule] = ()
+    evaluator: Evaluator = DeclarativeEvaluator()
+    max_turns: int = 10
+    """How many rounds of tool calls the model gets before it must answer."""
+    pure: bool = False
+    """True promises that the outputs depend on the inputs alone, so the step cache may reuse them."""
+    handoffs: Sequence[str | AnyAgent] = ()
+    """Agents that it may pass the work to instead of answering. The router is then not asked."""
+    task_queue: str | None = None
+    """On Temporal, the queue whose workers take its steps. By default that of its caller, or of the flock."""
+
+    takes_model = False
+    """Whether `evaluate` gets the input class, as it does in `FlockAgent[In, Out]`, or a dict."""
+    asks_people = False
+    """Whether it may pause a run, which even a flock with no journal must then be able to resume."""
+    open_outputs = False
+    """Whether outputs that it does not declare are kept, as those of a nested flock are."""
+    only_delegates = False
+    """Whether `evaluate` does nothing but call other agents, so that many workers may each go through it."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        own = vars(cls)
+        for base in own.get("__orig_bases__", ()):
+            if get_origin(base) is FlockAgent:
+                given, returned = (kind if _is_model(kind) else None for kind in get_args(base))
+                cls.input, cls.output = own.get("input", given), own.get("output", returned)
+                cls.takes_model = given is not None
+        if "evaluate" in own:
+            cls.only_delegates = own.get("only_delegates", False)
+        if "router" in own:
+            cls.handoff_router = own["router"]
+            delattr(cls, "router")
+        cls.name = (
+            own.get("name") or re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", cls.__name__).lower()
+        )
+        if cls.__doc__ and "description" not in own:
+            cls.description = inspect.cleandoc(cls.__doc__)
+
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        description: str | None = None,
+        input: Fields = None,
+        output: Fields = None,
+        model: ModelChoice = None,
+        router: FlockRouter | None = None,
+        tools: Iterable[Any] | None = None,
+        modules: Iterable[FlockModule] | None = None,
+        evaluator: Evaluator | None = None,
+        max_turns: int | None = None,
+        pure: bool | None = None,
+        handoffs: Iterable[str | AnyAgent] | None = None,
+        handoff_router: FlockRouter | None = None,
+        task_queue: str | None = None,
+    ) -> None:
+        if router and handoff_router:
+            raise WiringError("Give `router` or `handoff_router`, not both; join two routers with `|`.")
+        given = (name, description, input, output, model, router or handoff_router, tools, modules, evaluator)
+        settings = dict(zip(_SETTINGS, given, strict=True), max_turns=max_turns, pure=pure, handoffs=handoffs)
+        settings["task_queue"] = task_queue
+        vars(self).update({key: value for key, value in settings.items() if value is not None})
+        self._define()
+
+    async def evaluate(self, inputs: In) -> Out | Mapping[str, Any] | HandOffRequest:
+        """Override it, as `def` or `async def`, to do the work in Python."""
+        context = self.context
+        agent = context._active.agent  # With what the hand-off added for this step.
+        return await invoke(self.evaluator.evaluate, agent, as_dict(inputs), context)  # type: ignore[no-any-return]
+
+    @property
+    def context(self) -> FlockContext:
+        """The context of the run that is calling this agent."""
+        if (context := current_context.get(None)) is None:
+            raise FlockError(f"Agent {self.name!r} has a context only while a flock runs it.")
+        return context
+
+    @property
+    def router(self) -> FlockRouter | None:
+        return self.handoff_router
+
+    @router.setter
+    def router(self, router: FlockRouter | None) -> None:
+        self.handoff_router = router
+
+    def add_module(self, module: FlockModule) -> None:
+        self.modules = (*self.modules, module)
+
+    def as_tool(self) -> Tool:
+        return AgentTool(self)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}: {self.input_signature} -> {self.output_signature}>"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in _DEFINING and "input_signature" in vars(self):
+            Edits.count += 1
+            self._define()
+
+    # The rest serves the engine.
+
+    @property
+    def model_backed(self) -> bool:
+        return type(self).evaluate is FlockAgent.evaluate
+
+    def _define(self) -> None:
+        if not self.name or not isinstance(self.name, str):
+            raise WiringError("An agent needs a name: FlockAgent(name=...).")
+        try:
+            self._check_parts()
+            inputs, outputs = Signature.of(self.input), Signature.of(self.output)
+            tools = tuple(as_tool(source) for source in self.tools)
+        except WiringError as error:
+            raise WiringError(f"Agent {self.name!r}: {error}") from None
+        if "run" in outputs.fields:
+            raise WiringError(f"Agent {self.name!r}: the output name 'run' is taken by `result.run`.")
+        if len({tool.name for tool in tools}) < len(tools):
+            raise WiringError(f"Agent {self.name!r} has two tools of one name: {[tool.name for tool in tools]}.")
+        vars(self)["tools"] = tools
+        self.asks_people = type(self).asks_people or any(tool.approval for tool in tools)
+        self.starting_inputs = self.handoff_router.starting_inputs() if self.handoff_router else {}
+        self.input_signature = inputs.with_fields(
+            replace(field, annotation=union(field.annotation, None))
+            for name, field in inputs.fields.items()
+            if field.typed and not field.nullable and self.starting_inputs.get(name, MISSING) is None
+        )
+        self.output_signature = outputs.for_model if self.model_backed else outputs
+        self.required_inputs = [n for n, f in inputs.fields.items() if f.required and n not in self.starting_inputs]
+
+    def _check_parts(self) -> None:
+        for name in ("tools", "modules", "handoffs"):
+            given = getattr(self, name)
+            vars(self)[name] = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+        parts: list[tuple[Any, type]] = [(module, FlockModule) for module in self.modules]
+        parts += [(self.evaluator, Evaluator), (self.description, str)]
+        if self.handoff_router is not None:
+            parts.append((self.handoff_router, FlockRouter))
+        for part, kind in parts:
+            if not isinstance(part, kind):
+                raise WiringError(f"expected an instance of {kind.__name__}, not {part!r}.")
+        if not isinstance(self.max_turns, int) or self.max_turns < 1:
+            raise WiringError(f"max_turns is at least 1, not {self.max_turns!r}.")
+
+    def amended(self, arrival: HandOffRequest) -> AnyAgent:
+        """A copy with what a hand-off adds, for one step."""
+        outputs = _with_added(self.output_signature, arrival.add_output_fields)
+        amended = copy.copy(self)
+        vars(amended).update(
+            description=f"{self.description}\n\n{arrival.add_description or ''}".strip(),
+            input_signature=_with_added(self.input_signature, arrival.add_input_fields),
+            output_signature=outputs.for_model if self.model_backed else outputs,
+        )
+        return amended
+
+    def successors(self) -> Iterable[AnyAgent]:
+        """The agents that it hands off to as objects, not by name."""
+        given = [target for target in self.handoffs if not isinstance(target, str)]
+        return [*given, *(self.handoff_router.successors() if self.handoff_router else ())]
+
+    def declare_work(self, definition: Definition) -> Declaration:
+        """What `evaluate` may do. Python code that never mentions the context cannot touch the run."""
+        if self.model_backed:
+            return self.evaluator.declare(self, definition)
+        code = self.code()
+        declared = Declaration.of_code(code) if "context" in code.names else Declaration()
+        if "evaluate" in code.names:  # It may ask the model through `super().evaluate`, any number of times.
+            return declared + replace(self.evaluator.declare(self, definition), max_calls=None)
+        return declared
+
+    def declare(self, definition: Definition) -> tuple[Declaration, Declaration]:
+        """What one step may do: in its work, modules included, and then in its routing."""
+        work = sum((module.declare() for module in self.modules), self.declare_work(definition))
+        transfers = [Route(name_of(to), label="transfer", skips_outputs=True) for to in self.handoffs]
+        if self.handoff_router is None:
+            return work, Declaration(routes=[*transfers, Route(outcome="finish")])
+        return work, Declaration(routes=transfers) + self.handoff_router.declare(self, definition)
+
+    def code(self) -> Code:
+        return Code(self.evaluate)
+
+
+AnyAgent = FlockAgent[Any, Any]
+
+
+def _is_model(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, BaseModel)
+
+
+@lru_cache(maxsize=1024)
+def _with_added(signature: Signature, added: str | None) -> Signature:
+    return signature.with_fields(f for f in Signature.of(added).fields.values() if f.name not in signature.fields)
+
+
+class AgentTool(Tool):
+    def __init__(self, agent: AnyAgent) -> None:
+        parameters = Signature(agent.input_signature.fields.values(), agent.input_signature.model, closed=True)
+        # Its own calls are recorded, so running it again repeats nothing.
+        super().__init__(agent.name, agent.description, parameters, idempotent=True)
+        self.agent = agent
+
+    async def run(self, arguments: dict[str, Any], context: FlockContext) -> Any:
+        return finished_outputs(await call(context._active, self.agent, arguments))
+
+    def declare(self, definition: Definition) -> Declaration:
+        given = {name: field.annotation for name, field in self.parameters.fields.items()}
+        return Declaration.of_call(definition, self.agent, given)

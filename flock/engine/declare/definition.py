@@ -1,0 +1,184 @@
+"""A flock as the engine sees it, and what its parts declare about themselves for the check."""
+
+from __future__ import annotations
+
+import inspect
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from flock.engine.declare.code import Code
+from flock.errors import RoutingError, WiringError, nearest
+from flock.handoff import Outcome
+from flock.limits import Limits
+from flock.messages import ChatModel, ModelChoice
+
+if TYPE_CHECKING:
+    from flock.engine.declare.agent import AnyAgent
+
+
+class Edits:
+    """Counts changes to existing agents and routers, so that a flock knows when to check itself again."""
+
+    count = 0
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Definition:
+    name: str
+    agents: Mapping[str, AnyAgent]
+    model: ModelChoice
+    limits: Limits
+    callables: Mapping[str, Callable[..., Any]]
+    resolve_model: Callable[[ModelChoice], ChatModel]
+
+    def agent(self, name: str, sender: str | None = None) -> AnyAgent:
+        try:
+            return self.agents[name]
+        except KeyError:
+            hint = nearest(name, self.agents)
+        if sender is None:
+            raise WiringError(f"The flock has no agent {name!r}. {hint}")
+        raise RoutingError(f"{sender!r} hands off to {name!r}, which is not in the flock. {hint}")
+
+    def model_for(self, choice: ModelChoice) -> ChatModel:
+        return self.resolve_model(choice or self.model)
+
+    def including(self, agent: AnyAgent) -> Definition:
+        """This flock with a visiting agent, and any that it hands off to as objects."""
+        if self.agents.get(agent.name) is agent:
+            return self
+        return replace(self, agents=ChainMap(with_successors(agent), self.agents))  # type: ignore[arg-type]
+
+    def inside(self, outer: Definition) -> Definition:
+        """This flock nested in another, whose model it uses if it has none."""
+        return self if self.model else replace(self, model=outer.model)
+
+
+def _asks_people(found: Any) -> bool:
+    return inspect.getattr_static(found, "asks_people", False) is True
+
+
+def with_successors(*agents: AnyAgent) -> dict[str, AnyAgent]:
+    found, waiting = {agent.name: agent for agent in agents}, list(agents)
+    while waiting:
+        for successor in waiting.pop().successors():
+            if successor.name not in found:
+                found[successor.name] = successor
+                waiting.append(successor)
+    return found
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """One decision that a router may make."""
+
+    target: str = ""
+    outcome: Outcome = "next"
+    label: str = ""
+    writes: Mapping[str, Any] = field(default_factory=dict)
+    """The names, with their types, that are in the context afterwards."""
+    returns: Mapping[str, Any] = field(default_factory=dict)
+    """Those that also join the step's outputs."""
+    lends: Mapping[str, Any] = field(default_factory=dict)
+    """Those that only the next step sees."""
+    clears: tuple[str, ...] = ()
+    add_input_fields: str | None = None
+    add_output_fields: str | None = None
+    max_times: int | None = None
+    """How often in a row the router takes it, if it counts."""
+    if_ready: bool = False
+    """Taken only if the run holds the target's inputs."""
+    if_present: str | None = None
+    """Taken only if the context holds this name."""
+    if_absent: str | None = None
+    skips_outputs: bool = False
+    """Taken instead of an answer: on an error, or on a transfer."""
+    may_dangle: bool = False
+    """An unknown target is then a warning, and an error only if the run gets there."""
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    """A context value that a router reads."""
+
+    key: str
+    required: bool
+    never_holds: Callable[[Any], str | None]
+    """Given the value's type, why the condition cannot hold, or None if it can."""
+
+
+@dataclass(frozen=True, slots=True)
+class ChildCall:
+    """An agent that another one runs through `context.call`."""
+
+    definition: Definition
+    start: AnyAgent
+    given: Mapping[str, Any] = field(default_factory=dict)
+    """The names, with their types, that it gets on top of its caller's state."""
+    max_times: int | None = 1
+
+
+@dataclass(slots=True)
+class Declaration:
+    """What an agent, a module or a router says it may do in one step."""
+
+    max_calls: int | None = 0
+    """None if there is no known bound."""
+    models: list[ModelChoice] = field(default_factory=list)
+    children: list[ChildCall] = field(default_factory=list)
+    conditions: list[Condition] = field(default_factory=list)
+    routes: list[Route] = field(default_factory=list)
+    routes_known: bool = True
+    may_write: set[str] = field(default_factory=set)
+    writes_anything: bool = False
+    may_pause: bool = False
+    calls_unknown_agents: bool = False
+    faults: list[str] = field(default_factory=list)
+    expects: dict[str, Any] = field(default_factory=dict)
+    """Types that inputs must have, beyond what the signature validates."""
+
+    @staticmethod
+    def of_code(code: Code) -> Declaration:
+        """The most that users' code can do once it has the context."""
+        calls = "call" in code.names
+        return Declaration(
+            max_calls=None if calls or "complete" in code.names else 0,
+            writes_anything=True,
+            may_pause="ask" in code.names or (calls and any(map(_asks_people, code.objects))),
+            calls_unknown_agents=calls,
+        )
+
+    @staticmethod
+    def of_call(
+        definition: Definition, agent: str | AnyAgent, given: Mapping[str, Any], max_times: int | None = 1
+    ) -> Declaration:
+        if not isinstance(agent, str):
+            return Declaration(children=[ChildCall(definition.including(agent), agent, given, max_times)])
+        if agent not in definition.agents:
+            return Declaration(
+                faults=[f"it calls {agent!r}, which is not in the flock. {nearest(agent, definition.agents)}"]
+            )
+        return Declaration(children=[ChildCall(definition, definition.agents[agent], given, max_times)])
+
+    def __add__(self, other: Declaration) -> Declaration:
+        return Declaration(
+            None if self.max_calls is None or other.max_calls is None else self.max_calls + other.max_calls,
+            self.models + other.models,
+            self.children + other.children,
+            self.conditions + other.conditions,
+            self.routes + other.routes,
+            self.routes_known and other.routes_known,
+            self.may_write | other.may_write,
+            self.writes_anything or other.writes_anything,
+            self.may_pause or other.may_pause,
+            self.calls_unknown_agents or other.calls_unknown_agents,
+            self.faults + other.faults,
+            self.expects | other.expects,
+        )
+
+    def times(self, count: int) -> Declaration:
+        """The same, done up to `count` times."""
+        children = [replace(c, max_times=c.max_times and c.max_times * count) for c in self.children]
+        return replace(self, max_calls=self.max_calls and self.max_calls * count, children=children)

@@ -1,0 +1,159 @@
+"""The declared inputs or outputs of an agent. Strings, Pydantic classes and functions all end here."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from typing import Annotated, Any, NotRequired, get_type_hints
+
+import pydantic
+from pydantic import BaseModel, ConfigDict, TypeAdapter
+from typing_extensions import TypedDict
+
+from flock.engine.declare.field import MISSING, Field, parse_fields
+from flock.engine.declare.type_text import show_type
+from flock.errors import WiringError
+from flock.messages import Schema
+
+
+class Signature:
+    def __init__(
+        self, fields: Iterable[Field] = (), model: type[BaseModel] | None = None, *, closed: bool = False
+    ) -> None:
+        self.model = model
+        """The class that values are handed over as; None for a dict."""
+        self.closed = closed
+        """Whether an undeclared name is an error."""
+        self.fields: dict[str, Field] = {}
+        for field in fields:
+            if self.fields.setdefault(field.name, field) is not field:
+                raise WiringError(f"The field {field.name!r} is declared twice.")
+
+    @staticmethod
+    def of(declared: str | type[BaseModel] | Signature | None) -> Signature:
+        if isinstance(declared, Signature):
+            return declared
+        if isinstance(declared, str | None):
+            return _from_text(declared or "")
+        if isinstance(declared, type) and issubclass(declared, BaseModel):
+            return _from_model(declared)
+        raise WiringError(f"Fields are declared with a string or a Pydantic class, not {declared!r}.")
+
+    def validate(self, values: Any) -> Any:
+        """The checked values: an instance of `model`, or a dict. Raises Pydantic's `ValidationError`."""
+        return self._adapter.validator.validate_python(values)
+
+    def validate_json(self, text: str) -> Any:
+        return self._adapter.validator.validate_json(text)
+
+    @cached_property
+    def schema(self) -> Schema:
+        try:
+            return Schema(self.model.__name__ if self.model else "Answer", self._adapter.json_schema())
+        except pydantic.PydanticUserError as error:
+            raise WiringError(f"A model cannot fill in `{self}`: {error.message}") from None
+
+    @cached_property
+    def always_present(self) -> frozenset[str]:
+        """The fields that validated values are sure to have."""
+        return frozenset(n for n, f in self.fields.items() if self.model or not f.optional or f.default is not MISSING)
+
+    @cached_property
+    def for_model(self) -> Signature:
+        """These outputs as a model gives them, where untyped means text."""
+        if all(field.typed for field in self.fields.values()):
+            return self
+        return Signature(f if f.typed else replace(f, annotation=str, typed=True) for f in self.fields.values())
+
+    def with_fields(self, fields: Iterable[Field]) -> Signature:
+        """A signature with these fields added, or put in place of those of the same name."""
+        changed = {field.name: field for field in fields}
+        if not changed or self.model is None:
+            return Signature((self.fields | changed).values()) if changed else self
+        attributes = {name: attribute for attribute, name in _names(self.model).items()}
+        definitions: dict[str, Any] = {
+            attributes.get(name, name.replace(".", "_")): (
+                field.annotation,
+                pydantic.Field(field.default if field.optional else ..., alias=name, description=field.description),
+            )
+            for name, field in changed.items()
+        }
+        model = pydantic.create_model(self.model.__name__, __base__=self.model, **definitions)
+        return Signature((self.fields | changed).values(), model)
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[Any]:
+        if self.model:
+            return TypeAdapter(self.model)
+        shape = TypedDict("Answer", {name: _hint(field) for name, field in self.fields.items()})  # type: ignore[misc]
+        config = ConfigDict(arbitrary_types_allowed=True, extra="forbid" if self.closed else "ignore")
+        return TypeAdapter(pydantic.with_config(config)(shape))
+
+    def __bool__(self) -> bool:
+        return bool(self.fields)
+
+    def __str__(self) -> str:
+        return ", ".join(f"{f.name}: {show_type(f.annotation)}" if f.typed else f.name for f in self.fields.values())
+
+
+def as_dict(values: Any) -> Any:
+    """A Pydantic object's fields under the names that a run knows them by; anything else unchanged."""
+    if type(values) is dict:
+        return values
+    if isinstance(values, BaseModel):
+        named = {name: getattr(values, attribute) for attribute, name in _names(type(values)).items()}
+        return named | (values.model_extra or {})
+    return {name: values[name] for name in values} if isinstance(values, Mapping) else values
+
+
+def parameters_of(function: Callable[..., Any]) -> tuple[list[Field], Any]:
+    """A function's parameters as fields, and its return type (`MISSING` if it states none)."""
+    name = getattr(function, "__name__", repr(function))
+    signature = inspect.signature(function)
+    written = {key: p.annotation for key, p in signature.parameters.items()} | {"return": signature.return_annotation}
+    holder = type("Hints", (), {"__annotations__": {k: v for k, v in written.items() if v is not signature.empty}})
+    try:
+        source = inspect.unwrap(getattr(function, "func", function))
+        hints = get_type_hints(holder, getattr(source, "__globals__", {}), {}, include_extras=True)
+    except NameError as error:
+        raise WiringError(f"The type hints of {name} cannot be read: {error}. Define it at module level.") from None
+    fields = []
+    for key, parameter in signature.parameters.items():
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise WiringError(f"{name} takes `{parameter}`, but its parameters are passed one by one, by name.")
+        default = MISSING if parameter.default is parameter.empty else parameter.default
+        fields.append(Field(key, hints.get(key, Any), "", default, key in hints, default is not MISSING))
+    return fields, hints.get("return", MISSING)
+
+
+def _hint(field: Field) -> Any:
+    details: dict[str, Any] = {"description": field.description} if field.description else {}
+    if field.default is not MISSING:
+        details["default"] = field.default
+    hint = Annotated[field.annotation, pydantic.Field(**details)] if details else field.annotation
+    return NotRequired[hint] if field.optional else hint
+
+
+@lru_cache(maxsize=4096)
+def _from_text(text: str) -> Signature:
+    return Signature(parse_fields(text))
+
+
+@lru_cache(maxsize=4096)
+def _from_model(model: type[BaseModel]) -> Signature:
+    names = _names(model)
+    fields = (
+        Field(names[attribute], info.annotation, info.description or "", optional=not info.is_required())
+        for attribute, info in model.model_fields.items()
+    )
+    return Signature(fields, model)
+
+
+@lru_cache(maxsize=4096)
+def _names(model: type[BaseModel]) -> dict[str, str]:
+    return {
+        attribute: info.validation_alias if isinstance(info.validation_alias, str) else attribute
+        for attribute, info in model.model_fields.items()
+    }

@@ -1,0 +1,1 @@
+"""Asking a model: prompts, typed replies, the tool loop and a chat's history."""

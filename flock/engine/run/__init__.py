@@ -1,0 +1,1 @@
+"""The loop, and the scopes, steps and effects of a run."""

@@ -1,0 +1,128 @@
+"""Running agents from inside a step: one in a scope of its own, or many side by side."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from flock.engine.declare.definition import Definition
+from flock.engine.run.active_step import ActiveStep
+from flock.engine.run.effects import guard
+from flock.engine.run.pause import Paused
+from flock.engine.run.scheduler import advance_in_time
+from flock.engine.run.scope import Scope
+from flock.errors import FlockError, LimitError, RoutingError, ends_the_step
+from flock.handoff import name_of
+from flock.limits import Budget
+from flock.results import Result, outputs_of
+
+if TYPE_CHECKING:
+    from flock.engine.declare.agent import AnyAgent
+
+T = TypeVar("T")
+
+
+def call(
+    active: ActiveStep,
+    agent: str | AnyAgent,
+    inputs: Mapping[str, Any],
+    address: str | None = None,
+    nested: Definition | None = None,
+) -> Coroutine[Any, Any, Result]:
+    """Re-enter the loop at `agent`, in the caller's flock or in a `nested` one with its own limits."""
+    place = address or active.next_address([name_of(agent), *inputs.items()])
+    return guard(active, place, lambda: _call(active, agent, inputs, place, nested))
+
+
+async def _call(
+    active: ActiveStep, agent: str | AnyAgent, inputs: Mapping[str, Any], address: str, nested: Definition | None
+) -> Result:
+    definition, budget, seconds = active.scope.definition, active.scope.budget, None
+    if nested:
+        definition, seconds = nested.inside(definition), nested.limits.max_time
+        budget = Budget(nested.limits, f"flock {nested.name!r}", budget)
+        if recorder := active.scope.run.recorder:
+            budget.usage = recorder.spent_under(address)
+    if not isinstance(agent, str):
+        definition, agent = definition.including(agent), agent.name
+    scope = Scope(active.scope.run, definition, budget, inputs, active, address)
+    try:
+        return Result(scope.snapshot(await advance_in_time(scope, agent, seconds)))
+    except FlockError as error:
+        error.run = scope.snapshot("failed")
+        raise
+    finally:
+        active.children.extend(scope.steps)
+
+
+def call_all(
+    active: ActiveStep,
+    wanted: Sequence[tuple[str | AnyAgent, Mapping[str, Any]]],
+    concurrency: int | None,
+    keep_going: bool,
+    place: Callable[[int], str] | None,
+) -> Awaitable[Sequence[Result | FlockError]]:
+    address = active.next_address(active.agent.name)
+
+    async def item(index: int) -> Result | FlockError:
+        try:
+            finished_outputs(result := await call(active, *wanted[index], f"{address}/{index}"))
+        except FlockError as error:
+            if keep_going and not ends_the_step(error):
+                active.record_failures()
+                return error
+            if place:
+                error.args = (f"{place(index)}: {error}",)
+            raise
+        return result
+
+    return active.scope.run.runtime.spread(active, address, len(wanted), item, concurrency)
+
+
+def finished_outputs(result: Result) -> dict[str, Any]:
+    """A child's outputs. An unsure or exhausted child has failed, since nobody would see its status."""
+    if result.run.status != "finished":
+        last = result.run.steps[-1]
+        raise RoutingError(f"The call ended as {result.run.status} at {last.agent!r}: {last.hand_off.reasoning}")
+    return outputs_of(result)
+
+
+async def fan_out(count: int, job: Callable[[int], Awaitable[T]], concurrency: int | None = None) -> Sequence[T]:
+    """The results of `job(0)` to `job(count - 1)`, in that order.
+
+    An error cancels the other jobs. A limit lets those in flight finish, so that what they paid for is
+    recorded. A pause lets all the others finish, so that the run asks its questions together.
+    """
+    results: list[Any] = [None] * count
+    pauses: dict[int, Paused] = {}
+    errors: list[BaseException] = []
+    indexes = iter(range(count))
+
+    async def work() -> None:
+        while not errors and (index := next(indexes, None)) is not None:
+            try:
+                results[index] = await job(index)
+            except Paused as pause:
+                pauses[index] = pause
+            except LimitError as error:
+                errors.append(error)
+            except BaseException as error:
+                if not isinstance(error, asyncio.CancelledError) or not errors:
+                    errors.append(error)
+                    for worker in workers:
+                        if worker is not asyncio.current_task():
+                            worker.cancel()
+
+    async with asyncio.TaskGroup() as group:
+        workers = [group.create_task(work()) for _ in range(min(count, concurrency or count))]
+    if errors:
+        for other in errors[1:]:
+            if str(other) != str(errors[0]):
+                errors[0].add_note(f"Also failed: {other}")
+        raise errors[0]
+    if pauses:
+        ordered = [pauses[index] for index in sorted(pauses)]
+        rejected = next((pause.rejected for pause in ordered if pause.rejected), None)
+        raise Paused([question for pause in ordered for question in pause.questions], rejected)
+    return results

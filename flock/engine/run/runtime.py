@@ -1,0 +1,55 @@
+"""Takes steps in this process."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+from flock.common.log import log, log_start
+from flock.engine.declare.agent import AnyAgent
+from flock.engine.run.active_step import ActiveStep
+from flock.engine.run.calls import fan_out
+from flock.engine.run.scope import Scope
+from flock.engine.run.step import take_step
+from flock.events import StepStarted
+from flock.handoff import HandOffRequest
+from flock.results import Step
+
+_TIME_SLICE = 0.005
+T = TypeVar("T")
+
+
+class LocalRuntime:
+    __slots__ = ("_logs", "_yielded")
+
+    def __init__(self) -> None:
+        self._yielded = time.time()
+        self._logs: bool | None = None
+
+    async def step(self, scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> Step:
+        run, started = scope.run, time.time()
+        if abs(started - self._yielded) > _TIME_SLICE:
+            # Agents that never wait would otherwise shut out time limits, cancellation and other runs.
+            await asyncio.sleep(0)
+            started = self._yielded = time.time()
+        if self._logs is None:
+            self._logs = log_start(run.id)
+        if run.listeners:
+            run.emit(StepStarted(run.id, scope.next_address, agent.name))
+        if run.recorder and (recorded := run.recorder.find_step(scope, agent)):
+            return recorded
+        work = take_step(scope, agent, arrival)
+        step = await (run.tracer.step(scope, agent, work) if run.tracer else work)
+        step.started, step.seconds = started, time.time() - started
+        if run.recorder:
+            run.recorder.add_step(scope, step)
+        if self._logs:
+            log.debug("Run {} step {}: {} → {}", run.id, step.address, agent.name, step.hand_off.next_agent or "end")
+        return step
+
+    async def spread(
+        self, active: ActiveStep, address: str, count: int, item: Callable[[int], Awaitable[T]], concurrency: int | None
+    ) -> Sequence[T]:
+        return await fan_out(count, item, concurrency)

@@ -1,0 +1,83 @@
+"""The one loop. Runs, streams, batches, fan-outs and nested flocks all go through `advance`."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeVar
+
+from flock.engine.run.pause import Paused
+from flock.engine.run.scope import Scope
+from flock.errors import FlockError
+from flock.events import HandedOff, RunFinished, RunStarted, StepFinished
+from flock.handoff import HandOffRequest
+from flock.limits import Budget, too_many_steps
+from flock.results import Result, Run, Status
+
+T = TypeVar("T")
+Advancing = Callable[[Scope, str, float | None], Awaitable[Status]]
+
+
+async def advance(scope: Scope, start: str) -> Status:
+    """Take steps from `start` until a hand-off names no next agent."""
+    run, max_steps = scope.run, scope.definition.limits.max_steps
+    hand_off, sender = HandOffRequest(start), None
+    while hand_off.outcome == "next":
+        agent = scope.definition.agent(hand_off.next_agent, sender)
+        if max_steps is not None and len(scope.steps) >= max_steps:
+            raise too_many_steps([step.agent for step in scope.steps], agent.name)
+        step = await run.runtime.step(scope, agent, hand_off)
+        scope.commit(step)
+        hand_off, sender = step.hand_off, step.agent
+        if run.listeners:
+            run.emit(StepFinished(run.id, step.address, sender, step))
+            if hand_off.outcome == "next":
+                run.emit(HandedOff(run.id, step.address, sender, hand_off))
+    return hand_off.outcome if hand_off.outcome in ("unsure", "exhausted") else "finished"
+
+
+def advance_in_time(scope: Scope, start: str, seconds: float | None) -> Awaitable[Status]:
+    return advance(scope, start) if seconds is None else in_time(partial(advance, scope, start), scope.budget, seconds)
+
+
+async def in_time(work: Callable[[], Awaitable[T]], budget: Budget, seconds: float | None) -> T:
+    if seconds is None:
+        return await work()
+    if seconds > 0:
+        try:
+            async with asyncio.timeout(seconds) as timer:
+                return await work()
+        except TimeoutError:
+            if not timer.expired():
+                raise
+    raise budget.reached("max_time")
+
+
+async def drive(scope: Scope, start: str, seconds: float | None, advancing: Advancing = advance_in_time) -> Result:
+    """Advance a run's outermost scope, and account for however it ends."""
+    run = scope.run
+    if run.listeners:
+        run.emit(RunStarted(run.id, "", start, scope.input))
+    try:
+        ended = scope.snapshot(await advancing(scope, start, seconds))
+    except Paused as pause:
+        ended = scope.snapshot("paused", pause.questions)
+        if pause.rejected:
+            _close(scope, ended, pause.rejected)
+            raise pause.rejected from None
+    except BaseException as error:
+        _close(scope, scope.snapshot("failed"), error)
+        raise
+    _close(scope, ended, None)
+    result = Result(ended)
+    if run.listeners:
+        run.emit(RunFinished(run.id, "", ended.steps[-1].agent if ended.steps else start, result))
+    return result
+
+
+def _close(scope: Scope, run: Run, error: BaseException | None) -> None:
+    if isinstance(error, FlockError):
+        error.run = run
+    if scope.run.recorder:
+        scope.run.recorder.end(run, error)

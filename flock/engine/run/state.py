@@ -1,0 +1,98 @@
+"""A run's named values, kept in layers so that a step's writes count only once it commits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, MutableMapping
+from typing import Any
+
+from flock.engine.declare.field import MISSING
+from flock.results import Change
+
+_DELETED = object()
+
+
+class State(MutableMapping[str, Any]):
+    """Reads fall through to the layer below; writes stay here and are listed in `delta`."""
+
+    __slots__ = ("_below", "_starts_scope", "delta", "layer")
+
+    def __init__(self, layer: dict[str, Any], below: State | None, starts_scope: bool = False) -> None:
+        self.layer = layer
+        self.delta: list[Change] = []
+        self._below = below
+        self._starts_scope = starts_scope
+
+    def get(self, name: str, default: Any = None) -> Any:
+        variables: State | None = self
+        while variables is not None:
+            if name in variables.layer:
+                value = variables.layer[name]
+                return default if value is _DELETED else value
+            variables = variables._below
+        return default
+
+    def own(self, name: str, default: Any = None) -> Any:
+        """Like `get`, but blind to the callers' scopes, whose counters and feedback are not ours."""
+        if name in self.layer:
+            return self.get(name, default)
+        return default if self._starts_scope or self._below is None else self._below.own(name, default)
+
+    def write(self, *changes: Change) -> None:
+        self.apply(changes)
+        self.delta.extend(changes)
+
+    def apply(self, changes: Iterable[Change]) -> None:
+        # Lists are copied, because earlier steps still hold them as their inputs.
+        for operation, name, value in changes:
+            if operation == "set":
+                self.layer[name] = value
+            elif operation == "delete":
+                self.layer[name] = _DELETED
+            elif operation == "append":
+                self.layer[name] = [*self.get(name, ()), value]
+            else:
+                self.layer[name] = self[name][:-1]
+
+    def overwrite(self, outputs: dict[str, Any]) -> None:
+        """Store a step's outputs. They are committed ahead of `delta`, so earlier writes to them must go."""
+        self.layer.update(outputs)
+        if self.delta:
+            self.delta = [change for change in self.delta if change[1] not in outputs]
+
+    def wrote(self, name: str) -> bool:
+        return any(change[1] == name for change in self.delta)
+
+    def forget_unless_written(self, name: str) -> None:
+        if not self.wrote(name):
+            self.layer.pop(name, None)
+
+    def discard(self, name: str) -> None:
+        """Delete a name that this scope has written, if there is one."""
+        if self.own(name, MISSING) is not MISSING:
+            self.write(("delete", name, None))
+
+    def snapshot(self) -> dict[str, Any]:
+        merged = self.layer if self._below is None else self._below.snapshot() | self.layer
+        return {name: value for name, value in merged.items() if value is not _DELETED}
+
+    def __getitem__(self, name: str) -> Any:
+        if (value := self.get(name, MISSING)) is MISSING:
+            raise KeyError(name)
+        return value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.write(("set", name, value))
+
+    def __delitem__(self, name: str) -> None:
+        if name not in self:
+            raise KeyError(name)
+        self.write(("delete", name, None))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.snapshot())
+
+    def __len__(self) -> int:
+        return len(self.snapshot())
+
+    def __repr__(self) -> str:
+        return repr(self.snapshot())

@@ -1,0 +1,91 @@
+"""What a run may spend, and the count of what it has."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+
+from flock.errors import LimitError, WiringError
+from flock.messages import ChatModel, Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    max_steps: int | None = 100
+    """Counted per scope: each item of a fan-out and each nested flock has its own count."""
+    max_time: float | None = None
+    """In seconds, pauses excluded. It interrupts a call that hangs."""
+    max_calls: int | None = None
+    max_tokens: int | None = None
+    """Input and output together. Checked before each call, so the calls in flight may overshoot it."""
+    max_cost: float | None = None
+    """In US dollars, checked like `max_tokens`. Every model needs a known price."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value is not None and not (isinstance(value, int | float) and value >= 0):
+                raise WiringError(f"{field.name} is a number that is not negative, or None; got {value!r}.")
+
+
+class Budget:
+    """Spending against limits. A run's budget counts toward its batch's, a nested flock's toward its run's."""
+
+    __slots__ = ("_in_flight", "_outer", "limits", "owner", "usage")
+
+    def __init__(self, limits: Limits, owner: str = "run", outer: Budget | None = None) -> None:
+        self.limits = limits
+        self.owner = owner
+        self.usage = _NOTHING
+        self._outer = outer
+        self._in_flight = 0
+
+    def reserve(self, model: ChatModel) -> None:
+        """Admit one call, which must then be settled, or raise `LimitError`."""
+        if self.limits.max_cost is not None:
+            require_prices([model])
+        self.require_room()
+        if self._outer:
+            self._outer.reserve(model)
+        self._in_flight += 1
+
+    def require_room(self) -> None:
+        limits, usage = self.limits, self.usage
+        if limits.max_calls is not None and usage.calls + self._in_flight >= limits.max_calls:
+            raise self.reached("max_calls")
+        if limits.max_tokens is not None and usage.total_tokens >= limits.max_tokens:
+            raise self.reached("max_tokens", f", with {usage.total_tokens:,} used")
+        if limits.max_cost is not None and (usage.cost or 0) >= limits.max_cost:
+            raise self.reached("max_cost", f", with ${usage.cost or 0:.4f} spent")
+
+    def settle(self, usage: Usage | None) -> None:
+        self._in_flight -= 1
+        if usage:
+            self.usage += usage
+        if self._outer:
+            self._outer.settle(usage)
+
+    def reached(self, limit: str, detail: str = "") -> LimitError:
+        value = getattr(self.limits, limit)
+        message = f"The {self.owner} reached {limit}={value}{detail}. Raise it with Limits({limit}=...)."
+        error = LimitError(message, limit=limit)
+        error.affects_all = self.owner == "batch"
+        return error
+
+
+_NOTHING = Usage()
+
+
+def require_prices(models: Iterable[ChatModel]) -> None:
+    for model in models:
+        if not model.has_price():
+            fix = "Give it one with Model(..., price=(input, output)), in dollars per million tokens."
+            raise LimitError(f"max_cost cannot hold: {model.name} has no known price. {fix}", limit="max_cost")
+
+
+def too_many_steps(path: Sequence[str], upcoming: str) -> LimitError:
+    earlier = [index for index, agent in enumerate(path) if agent == upcoming]
+    cycle = list(path[earlier[-1] :]) if earlier else []
+    going = f"going round {' → '.join([*cycle, upcoming])}" if cycle else f"before {upcoming!r}"
+    fix = "Give the routers a way to end, or raise it with Limits(max_steps=...)."
+    return LimitError(f"The run reached max_steps={len(path)}, {going}. {fix}", limit="max_steps", cycle=cycle)
