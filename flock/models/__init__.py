@@ -1,6 +1,8 @@
-"""Models: the direct OpenAI client, LiteLLM and the embedded model behind one class."""
+"""Models: the direct clients, LiteLLM and the embedded model behind one class."""
 
 from flock.models.default import resolve_model
-from flock.models.model import Model
+from flock.models.model import Model, as_model
+from flock.models.routes import is_http_url
+from flock.models.table import Sight, sight_of
 
-__all__ = ["Model", "resolve_model"]
+__all__ = ["Model", "Sight", "as_model", "is_http_url", "resolve_model", "sight_of"]

@@ -20,9 +20,10 @@ from flock.messages import ChatModel, OnText, Reply, Request, Usage
 from flock.models.failures import Failure
 from flock.models.gate import Gate
 from flock.models.pacing import Pacer
-from flock.models.prices import Price, listed_price, table_entry
+from flock.models.prices import FREE, Price, listed_price
 from flock.models.retries import Listener, can_retry, retry
 from flock.models.routes import Endpoint, Route, Transport, is_http_url
+from flock.models.table import table_entry
 from flock.models.tokens import estimate_input, estimate_output
 
 _DEFAULT_TIMEOUT = 600.0
@@ -137,9 +138,24 @@ class Model:
             self._keyed.setdefault(key, keyed)
         return self._keyed[key]
 
+    @property
+    def has_api_key(self) -> bool:
+        """Whether it was given a key, which `arguments` leaves out."""
+        return self._route.api_key is not None
+
+    def arguments(self) -> dict[str, Any]:
+        """The arguments that would build this model again, other than its name, its key and any default."""
+        return dict(self._given)
+
     def context_tokens(self) -> int:
-        own = self._context_tokens or table_entry(self._route.name).get("max_input_tokens") or _UNLISTED_CONTEXT
-        return min([int(own), *(fallback.context_tokens() for fallback in self._fallbacks)])
+        """How many tokens a request may have, with the fallbacks too. See `knows_context`."""
+        own = self._known_context or _UNLISTED_CONTEXT
+        return min(own, *(fallback.context_tokens() for fallback in self._fallbacks)) if self._fallbacks else own
+
+    def knows_context(self) -> bool:
+        """Whether `context_tokens()` rests on sizes that were given or are listed, with none assumed."""
+        others = (fallback.knows_context() for fallback in self._fallbacks if hasattr(fallback, "knows_context"))
+        return self._known_context is not None and all(others)
 
     def has_price(self) -> bool:
         return self._price is not None and all(fallback.has_price() for fallback in self._fallbacks)
@@ -240,10 +256,15 @@ class Model:
         return Usage(1, usage.input_tokens, usage.output_tokens, cost, usage.cached_tokens)
 
     @functools.cached_property
+    def _known_context(self) -> int | None:
+        listed = _UNLISTED_CONTEXT if self._route.is_embedded else table_entry(self._route.name).get("max_input_tokens")
+        return self._context_tokens or (int(listed) if listed else None)
+
+    @functools.cached_property
     def _price(self) -> Price | None:
         if self._given_price:
             return self._given_price
-        return Price(0.0, 0.0, 0.0) if self._route.is_embedded else listed_price(self._route.name)
+        return FREE if self._route.is_embedded else listed_price(self._route.name)
 
     def _require(self, holds: bool, rule: str) -> None:
         if not holds:

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from flock.messages import OnText, Reply, Request
 from flock.models.failures import Failure
-from flock.models.prices import table_entry
+from flock.models.table import table_entry
 
 Endpoint = tuple[str | None, str | None]
 """A base URL and a key."""
@@ -105,6 +105,7 @@ class Route:
 
 
 def is_http_url(url: str) -> bool:
+    """Whether this is an http:// or https:// address with a host."""
     try:
         parts = urlsplit(url)
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0

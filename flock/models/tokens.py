@@ -8,6 +8,10 @@ _CHARACTERS_PER_TOKEN = 4
 _TOKENS_PER_ATTACHMENT = 1000
 
 
+def estimate_text(text: str) -> int:
+    return -(-len(text) // _CHARACTERS_PER_TOKEN)
+
+
 def estimate_input(request: Request) -> int:
     characters = sum(len(str(schema.json)) for schema in (request.schema, *request.tools) if schema)
     attachments = 0
@@ -21,5 +25,4 @@ def estimate_input(request: Request) -> int:
 
 
 def estimate_output(reply: Reply) -> int:
-    characters = len(reply.text) + sum(len(call.name) + len(call.arguments) for call in reply.tool_calls)
-    return -(-characters // _CHARACTERS_PER_TOKEN)
+    return estimate_text(reply.text + "".join(call.name + call.arguments for call in reply.tool_calls))

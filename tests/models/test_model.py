@@ -10,7 +10,7 @@ from support.servers import KEY, OpenAIServer, answer, delayed, http_error
 
 from flock.errors import WiringError
 from flock.messages import Reply, Usage
-from flock.models import Model, default, prices, resolve_model
+from flock.models import Model, default, prices, resolve_model, table
 from flock.models.embedded import EmbeddedTransport
 from flock.models.gate import Gate
 from flock.models.routes import Route
@@ -154,7 +154,7 @@ async def test_a_cancelled_waiter_does_not_keep_its_place(admitted_first):
 
 
 async def test_listed_prices_count_cached_tokens():
-    listed = json.loads(prices.table_path().read_bytes())["gpt-4o-mini"]
+    listed = json.loads(table.table_path().read_bytes())["gpt-4o-mini"]
     with OpenAIServer([answer("ok", usage=(1000, 100), cached_tokens=400)]) as server:
         reply = await server.model().complete(ask())
     assert reply.usage.cost == pytest.approx(
@@ -165,9 +165,9 @@ async def test_listed_prices_count_cached_tokens():
 
 
 def test_an_entry_cut_from_the_table_equals_the_parsed_one():
-    table = json.loads(prices.table_path().read_bytes())
-    for key in [*list(table)[::50], list(table)[-1]]:
-        assert prices._look_up(key) == table[key]
+    parsed = json.loads(table.table_path().read_bytes())
+    for key in [*list(parsed)[::50], list(parsed)[-1]]:
+        assert table._look_up(key) == parsed[key]
 
 
 def test_a_table_in_another_layout_and_long_prompt_prices(monkeypatch, tmp_path):
@@ -177,7 +177,7 @@ def test_a_table_in_another_layout_and_long_prompt_prices(monkeypatch, tmp_path)
         "input_cost_per_token_above_200k_tokens": 3,
     }
     (tmp_path / "table.json").write_text(json.dumps({"tiered/model": entry}))
-    monkeypatch.setattr(prices, "table_path", lambda: tmp_path / "table.json")
+    monkeypatch.setattr(table, "table_path", lambda: tmp_path / "table.json")
     price = prices.listed_price("tiered/model")
     assert (price.of(Usage(1, 200_000, 1)), price.of(Usage(1, 200_001, 1))) == (200_002, 600_005)
 

@@ -11,6 +11,7 @@ from flock.common.extras import needs
 from flock.common.redaction import public_url, redact
 from flock.common.threads import in_thread, invoke, run_blocking
 from flock.errors import ModelError, WiringError, shorten
+from flock.messages import Usage
 
 if TYPE_CHECKING:
     import numpy as np
@@ -48,22 +49,28 @@ class Embedder:
         return run_blocking(self.embed_async(texts))
 
     async def embed_async(self, texts: Sequence[str]) -> Vectors:
+        """One vector for each text. Raises `ModelError`."""
+        return (await self.embed_with_usage(texts))[0]
+
+    async def embed_with_usage(self, texts: Sequence[str]) -> tuple[Vectors, Usage]:
+        """The vectors, and the requests, tokens and dollars that they took. Work in this process takes none."""
         if isinstance(texts, str) or not texts:
             raise WiringError("An embedder takes a list of one or more texts.")
         try:
-            return _normalised(await self._raw(list(texts)), len(texts))
+            rows, usage = await self._raw(list(texts))
+            return _normalised(rows, len(texts)), usage
         except ModelError as error:
             reason = shorten(redact(str(error), [self._api_key]), 1000)
             failure = ModelError(f"{self.name}: {reason}", status=error.status, affects_all=error.affects_all)
         raise failure  # Outside the handler, so that no cause carries a key along.
 
-    async def _raw(self, texts: list[str]) -> Any:
+    async def _raw(self, texts: list[str]) -> tuple[Any, Usage]:
         if not self.is_local:
             from flock.models.embeddings.hosted import embed_hosted
 
             return await embed_hosted(self.name, texts, self._api_base, self._api_key)
         self._encoder = self._encoder or await in_thread(self._load)
-        return await self._encoder.encode(texts)
+        return await self._encoder.encode(texts), Usage()
 
     def _load(self) -> Encoder:
         _require(_LOCAL_PACKAGES)
@@ -77,8 +84,8 @@ class _FunctionEmbedder(Embedder):
         super().__init__(f"function/{getattr(function, '__qualname__', type(function).__name__)}")
         self._function = function
 
-    async def _raw(self, texts: list[str]) -> Any:
-        return await invoke(self._function, texts)
+    async def _raw(self, texts: list[str]) -> tuple[Any, Usage]:
+        return await invoke(self._function, texts), Usage()
 
 
 def resolve_embedder(embedder: str | Embedder | Callable[[list[str]], Any] | None) -> Embedder:

@@ -6,9 +6,12 @@ import functools
 from typing import Any
 
 from flock.common.threads import in_thread
+from flock.messages import Usage
 from flock.models.failures import Failure
 from flock.models.litellm_bridge import load_litellm, translated
+from flock.models.prices import listed_price
 from flock.models.retries import retry
+from flock.models.tokens import estimate_text
 
 _BATCH = 96
 """The most that Cohere takes at once; the other large providers take more."""
@@ -16,19 +19,24 @@ _MAX_RETRIES = 2
 _TIMEOUT = 120.0
 
 
-async def embed_hosted(name: str, texts: list[str], api_base: str | None, api_key: str | None) -> list[Any]:
+async def embed_hosted(
+    name: str, texts: list[str], api_base: str | None, api_key: str | None
+) -> tuple[list[Any], Usage]:
     litellm = await in_thread(load_litellm)
     options = {"api_base": api_base, "api_key": api_key, "timeout": _TIMEOUT, "num_retries": 0, "max_retries": 0}
 
     async def attempt(batch: list[str]) -> Any:
         return await translated(litellm.aembedding(model=name, input=batch, **options))
 
-    vectors = []
+    vectors, total, price = [], Usage(), listed_price(name)
     for at in range(0, len(texts), _BATCH):
-        ask = functools.partial(attempt, texts[at : at + _BATCH])
+        batch = texts[at : at + _BATCH]
+        ask = functools.partial(attempt, batch)
         try:
             response = await ask()
         except Failure as failure:
             response = await retry(name, _MAX_RETRIES, failure, ask)
         vectors += [row["embedding"] for row in sorted(response.data, key=lambda row: row["index"])]
-    return vectors
+        tokens = getattr(response.usage, "prompt_tokens", 0) or sum(map(estimate_text, batch))
+        total += Usage(1, tokens, cost=price.of(Usage(1, tokens)) if price else None)
+    return vectors, total
