@@ -27,7 +27,8 @@ def run(program: str, *arguments: str) -> None:
 
 
 def install(extra: str) -> None:
-    wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + (ROOT / "constraints.txt").read_bytes())
+    recipe = ("pyproject.toml", "constraints.txt", "build_backend.py")
+    wanted = hashlib.sha256(b"".join((ROOT / name).read_bytes() for name in recipe))
     done = BIN.parent / f"installed-{extra}-{wanted.hexdigest()[:12]}"
     if not done.exists():
         print(f"Installing Flock with its `{extra}` extra into .venv; this takes a minute or two.", file=sys.stderr)

@@ -11,14 +11,21 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 
 
+def build(hook, source, folder):
+    code = f"import sys, build_backend; build_backend.{hook}(sys.argv[1])"
+    subprocess.run([sys.executable, "-c", code, folder], cwd=source, check=True, capture_output=True)
+
+
 def test_the_wheel_holds_every_module_and_runs_the_example_on_the_embedded_model(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     # Without the two symlinks, as on a system that has none.
     shutil.copytree(ROOT / "flock", source / "flock", ignore=shutil.ignore_patterns("routers", "agents", "__pycache__"))
-    for name in ("routers", "agents", "pyproject.toml", "README.md"):
+    for name in ("routers", "agents", "pyproject.toml", "README.md", "MANIFEST.in", "build_backend.py"):
         (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
-    build = "import sys; from setuptools import build_meta; build_meta.build_wheel(sys.argv[1])"
-    subprocess.run([sys.executable, "-c", build, tmp_path], cwd=source, check=True, capture_output=True)
+    # By way of the source distribution, which must therefore hold the build backend too.
+    build("build_sdist", source, tmp_path)
+    subprocess.run(["tar", "-xf", next(tmp_path.glob("*.tar.gz"))], cwd=tmp_path, check=True)
+    build("build_wheel", next(tmp_path.glob("flock_agents-*/")), tmp_path)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(site)
 
