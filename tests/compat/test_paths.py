@@ -133,7 +133,6 @@ def test_a_removed_methods_name_stays_free():
 
 
 def test_every_replacement_exists():
-    advice = [table.REMOVED, table.REMOVED_MEMBERS, table.IGNORED_OPTIONS, table.REPLACED_OPTIONS]
-    texts = [text for part in advice for entry in part.values() for text in getattr(entry, "values", [entry].copy)()]
-    named = set(re.findall(r"\bflock(?:\.\w+)+", " ".join(texts)))
+    advice = [*table.REMOVED.values(), table.REMOVED_MEMBERS, table.IGNORED_OPTIONS, table.REPLACED_OPTIONS]
+    named = set(re.findall(r"\bflock(?:\.\w+)+", repr(advice)))
     assert len(named) > 10 and all(map(pkgutil.resolve_name, named))
