@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterable
 from typing import Any
 
 from flock.compat.options import without_ignored
 from flock.compat.registry import get_registry
-from flock.engine.declare.agent import FlockAgent
+from flock.engine.declare.agent import Fields, FlockAgent
+from flock.engine.declare.field import quote_descriptions
 from flock.engine.llm.evaluator import DeclarativeEvaluator
 from flock.errors import WiringError
+from flock.messages import ModelChoice
 
 
 class FlockFactory:
@@ -18,6 +21,11 @@ class FlockFactory:
     @staticmethod
     def create_default_agent(
         name: str,
+        description: str | None = None,
+        model: ModelChoice = None,
+        input: Fields = None,
+        output: Fields = None,
+        tools: Iterable[Any] | None = None,
         *,
         temperature: float | None = None,
         max_tokens: int | None = None,
@@ -32,13 +40,19 @@ class FlockFactory:
         options = without_ignored("FlockAgent", options | ({"use_cache": True} if use_cache else {}))
         if max_tool_calls is not None and options.setdefault("max_turns", max_tool_calls) != max_tool_calls:
             raise WiringError(f"Agent {name!r}: give `max_tool_calls` or `max_turns`, not both.")
-        if isinstance(tools := options.get("tools"), list | tuple):
-            options["tools"] = [get_registry().get_callable(tool) if isinstance(tool, str) else tool for tool in tools]
+        if isinstance(tools, list | tuple):
+            tools = [get_registry().get_callable(tool) if isinstance(tool, str) else tool for tool in tools]
+        try:
+            input, output = (quote_descriptions(text) if isinstance(text, str) else text for text in (input, output))
+        except WiringError as error:
+            raise WiringError(f"Agent {name!r}: {error}") from None
         if temperature is not None or max_tokens is not None:
             if options.get("evaluator"):
                 raise WiringError(f"Agent {name!r}: set temperature and max_tokens on its evaluator or its model.")
             options["evaluator"] = DeclarativeEvaluator(temperature=temperature, max_tokens=max_tokens)
-        agent = FlockAgent(name, **options)
+        agent = FlockAgent(
+            name, description=description, model=model, input=input, output=output, tools=tools, **options
+        )
         if use_cache is False:
             agent.evaluator = copy.copy(agent.evaluator)  # Other agents may share it.
             agent.evaluator.reusable = False

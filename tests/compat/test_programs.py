@@ -1,11 +1,14 @@
 """Programs in the shapes of flock-core's examples run."""
 
+import contextlib
 import logging
 import warnings
 from dataclasses import dataclass
 from enum import Enum
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from loguru import logger
 from pydantic import BaseModel, Field, PrivateAttr
 from support.servers import OpenAIServer, tool_call
@@ -109,6 +112,36 @@ def test_a_registered_tool_stays_a_function_and_its_latest_definition_counts():
         create("waiter", tools=["prize"])
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a: dict[str, int] | Key is a name, value an age ", {"a": "Key is a name, value an age"}),
+        (
+            'a | a "verdict", with a reason, n: int | a count, e.g. 3,',
+            {"a": 'a "verdict", with a reason', "n": "a count, e.g. 3"},
+        ),
+        (
+            'a | "one, two", b | size (w, h), one.c, "d e", f = 1',
+            {"a": "one, two", "b": "size (w, h)", "one.c": "", "d e": "", "f": ""},
+        ),
+    ],
+)
+def test_in_the_factory_a_comma_that_no_field_follows_stays_in_the_description(text, expected):
+    agent = create("a", "Describes.", None, text)
+    assert {name: field.description for name, field in agent.input_signature.fields.items()} == expected
+
+
+@given(st.lists(st.sampled_from([*"ab,|:=[]()'\" \n.\\", "int", ", c d", "| e"]), max_size=14).map("".join))
+def test_the_factory_leaves_any_valid_signature_as_it_is(text):
+    try:
+        FlockAgent("a", input=text)
+    except WiringError:
+        with contextlib.suppress(WiringError):
+            create("a", input=text)
+    else:
+        assert create("a", input=text).input == text
+
+
 def test_max_tool_calls_ends_the_tool_loop():
     def look() -> str:
         return "nothing"
@@ -139,7 +172,7 @@ def test_use_cache_false_keeps_only_that_agent_out_of_the_cache(server):
 
 
 @pytest.mark.parametrize(
-    ("owner", "given", "named"),
+    ("owner", "keywords", "named"),
     [
         ("Flock", {"enable_temporal": True}, r"Flock\(temporal="),
         ("Flock", {"jornal": "a.db"}, "Did you mean 'journal'"),
@@ -151,9 +184,9 @@ def test_use_cache_false_keeps_only_that_agent_out_of_the_cache(server):
         ("DeclarativeEvaluatorConfig", {"override_evaluator_type": "ReAct"}, "DSPyEvaluator"),
     ],
 )
-def test_any_other_keyword_is_a_type_error_that_names_what_to_use(owner, given, named):
+def test_any_other_keyword_is_a_type_error_that_names_what_to_use(owner, keywords, named):
     with pytest.raises(TypeError, match=named):
-        older_options(owner, given)
+        older_options(owner, keywords)
 
 
 def test_a_feature_that_is_switched_off_only_warns():
