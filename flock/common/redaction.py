@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import parse_qsl, quote, urlsplit
 
 _SECRET_NAME = re.compile(r"(^|[_-])(api_?key|key|secret|token|password|credentials?|headers)$", re.IGNORECASE)
+_SECRET_PARAMETER = re.compile(r"key$|secret|token|passw|credential|auth|^sig|signature|^code$", re.IGNORECASE)
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s@]+@")
 _MASK = "[redacted]"
 
@@ -40,3 +42,14 @@ def public_url(url: str) -> str:
     """The URL without its login and query, where keys may be."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def public_query(url: str) -> list[list[str]]:
+    """The URL's query without the parameters that are named like keys. A value long enough to be one is a digest."""
+    pairs = parse_qsl(urlsplit(url).query, keep_blank_values=True)
+    return [[name, text if len(text) < 16 else digest(text)] for name, text in pairs if not _SECRET_PARAMETER.search(name)]
+
+
+def digest(value: object) -> str:
+    """What tells one value from another without showing it."""
+    return hashlib.sha256(str(value).encode(errors="replace")).hexdigest()[:32]

@@ -120,6 +120,7 @@ def _model() -> Schema:
             "price": _list(_AMOUNT, "Input and output, in US dollars per million tokens.", minItems=2, maxItems=2),
             **dict.fromkeys(("timeout", "rpm", "tpm"), _RATE),
             **dict.fromkeys(("max_concurrency", "context_tokens"), _POSITIVE),
+            "reasoning": {"enum": list(get_args(Effort)), "description": "How hard the model thinks."},
             **_SAMPLING,
         },
         ["name"],

@@ -1,4 +1,4 @@
-"""Why a request failed, and whether sending it again can help."""
+"""Why a request failed, and whether sending it again can help. Statuses mislead, so the body's words decide."""
 
 from __future__ import annotations
 
@@ -11,13 +11,56 @@ from typing import Any
 
 from flock.errors import ModelError
 
-_SPENT_QUOTA = re.compile(
-    r"insufficient_quota|billing_hard_limit|billing_not_active|credit balance is too low", re.IGNORECASE
+# These are compiled at the first failure, not on import.
+_SPENT_QUOTA = r"insufficient_quota|billing_hard_limit|billing_not_active|credit balance is too low"
+_WRONG_KEY = (
+    r"(invalid|incorrect|wrong|missing|expired|no) (\w+ )?(x-)?api[ _-]?key|invalid_api_key|api_key_invalid"
+    r"|api[ _-]?key (is )?(not (valid|found|set)|invalid|missing|required|expired)|api_key client option"
+    r"|authentication_error|unauthenticated|(missing|unable to locate) credentials|security token .{0,40}(invalid|expired)"
 )
+_WRONG_MODEL = (
+    r"model_not_found|model_decommissioned|invalid_model\b|deploymentnotfound|not a valid model"
+    r"|(invalid|unknown|no such) model(:| name| id| ['\"`]|\.?$)|model identifier is invalid|unexpected model name"
+    r"|\bmodel:? (\S+ )?(was |is )?(not found|(does )?not exist|has been (decommissioned|deprecated|retired))"
+)
+_OWN_CONTENT = r"flagged|moderation|support (image|file|pdf|audio)|item with id|(download|fetch)\w* .{0,30}(image|url|file)"
+"""A 403 or 404 that is about this one request."""
+_SLIP = (
+    r"tool_use_failed|json_validate_failed|output_parse_failed|malformed_function_call|error parsing tool call"
+    r"|failed to generate (a )?(valid )?(json|tool.?call)|model produced invalid (sequence|content)"
+)
+_TOO_LONG = (
+    r"context[_ ](length|window|size|limit).{0,80}(exceed|overflow)|context_length|max(imum)? context (length|limit|size)"
+    r"|(exceed|longer than|greater than|too (long|large)|overflow|must be under).{0,80}context[_ ](length|window|size|limit)"
+    r"|(prompt|input|request|messages?|conversation)[ _](is |was |are )?too[ _](long|large)|reduce the length of the"
+    r"|max(imum)? (allowed )?(prompt|input) (length|tokens)|(token count|(input|prompt) tokens).{0,30} exceed"
+    r"|exceeded model token limit|`max_new_tokens` must be|too many (input |total )?tokens(?!.{0,20}(wait|per ))"
+)
+_LIMIT = (
+    r"> (\d{3,})|(\d{3,}) maximum",
+    r"(?:maximum|limit|allowed|context (?:length|size|window)|must be)(?:(?! by )\D){0,30}(\d{3,})",
+)
+_STATUS_OF_TYPE = {
+    **dict.fromkeys(("invalid_request_error", "invalid_prompt", "invalid_image"), 400),
+    **dict.fromkeys(("rate_limit_error", "rate_limit_exceeded", "too_many_requests"), 429),
+    **{"authentication_error": 401, "permission_error": 403, "not_found_error": 404, "overloaded_error": 529},
+}
+_SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 class Failure(ModelError):
     """One failed request. `Model` decides what happens next."""
+
+    complaint = ""
+    """The provider's words and codes, in lower case."""
+    is_slip = False
+    """True if the provider found fault with what its own model wrote."""
+    overflow: tuple[int | None, int | None] | None = None
+    """For a prompt that is too long: the limit and the size, where they were named."""
+    queued = False
+    """True for a 429 from a server that is answering other requests."""
+    is_stray = False
+    """True for a 429 that holds up no other caller."""
 
     def __init__(
         self,
@@ -31,13 +74,11 @@ class Failure(ModelError):
     ) -> None:
         super().__init__(message, status=status, affects_all=affects_all)
         self.transient = transient
-        """True if the same request can succeed later."""
+        """True if asking again can succeed."""
         self.unreachable = unreachable
         """True if no connection was made."""
         self.retry_after = retry_after
         """The seconds that the server asked us to wait."""
-        self.queued = False
-        """True for a 429 from a server that is answering other requests."""
 
 
 def dropped(detail: str) -> Failure:
@@ -45,37 +86,80 @@ def dropped(detail: str) -> Failure:
 
 
 def http_failure(status: int, body: str, headers: Mapping[str, str]) -> Failure:
-    # A spent quota arrives as a 429 or a 400, but no wait will cure it.
-    hopeless = status in (401, 402, 403, 404) or bool(_SPENT_QUOTA.search(body))
-    # OpenAI answers 429 to a request that is larger than a whole minute's allowance.
-    oversized = status == 429 and "request too large" in body.lower()
-    passing = status in (408, 409, 429) or (status >= 500 and status not in (501, 505))
-    return Failure(
-        f"HTTP {status}: {_provider_message(body)}",
-        status=status,
-        affects_all=hopeless,
-        transient=passing and not hopeless and not oversized,
-        retry_after=_retry_after({name.lower(): value for name, value in headers.items()}),
-    )
+    """The failure that an error status and its body amount to."""
+    said = _words(body) or "no explanation given"
+    labels = re.findall(r'"(?:code|type|reason|param|status)\\*": ?\\*"([\w.\[\]]+)', body[:20_000])
+    failure = described(f"HTTP {status}: {said}", status, " ".join([said[:5000], *labels]))
+    if failure.transient and not failure.is_slip:
+        advised = _wait_in_headers({name.lower(): value for name, value in headers.items()})
+        failure.retry_after = _wait_in_body(body[:20_000].lower()) if advised is None else advised
+    return failure
+
+
+def described(message: str, status: int | None, complaint: str) -> Failure:
+    """A failure of the class that the complaint puts it in."""
+    failure = Failure(message, status=status)
+    failure.complaint = complaint = complaint.lower()
+    if re.search(_SLIP, complaint):
+        failure.is_slip, failure.transient, failure.retry_after = True, True, 0.0
+    elif re.search(f"{_SPENT_QUOTA}|{_WRONG_KEY}|{_WRONG_MODEL}", complaint):
+        failure.affects_all = True
+    # A 429 is about length only where one request is larger than a whole minute's allowance.
+    elif status == 413 or re.search("request too large" if status == 429 else _TOO_LONG, complaint):
+        failure.overflow = _sizes(complaint)
+    elif status is not None:
+        failure.affects_all = status in (401, 402, 403, 404) and not re.search(_OWN_CONTENT, complaint)
+        failure.transient = status in (408, 409, 429) or (status >= 500 and status not in (501, 505))
+    return failure
 
 
 def reported_failure(error: Any) -> Failure:
     """The failure for an `error` object inside a 200 reply, which is how streams and gateways report one."""
-    code = str(error.get("code")) if isinstance(error, dict) else ""
-    status = int(code) if re.fullmatch(r"[45]\d\d", code) else 500
-    return http_failure(status, json.dumps({"error": error}), {})
+    labels = [str(error.get(key)) for key in ("status_code", "code", "type")] if isinstance(error, dict) else []
+    statuses = (int(label) if re.fullmatch(r"[45]\d\d", label) else _STATUS_OF_TYPE.get(label) for label in labels)
+    return http_failure(next(filter(None, statuses), 500), json.dumps({"error": error}), {})
 
 
-def _provider_message(body: str) -> str:
+def _words(value: Any, depth: int = 0) -> str:
+    """What an error body says, and what a gateway in it quotes from upstream, without the input that it echoes."""
+    if depth > 12 or value is None:
+        return ""
+    if isinstance(value, list):
+        return "; ".join(filter(None, (_words(item, depth + 1) for item in value[:20])))
+    if isinstance(value, dict):
+        if "msg" in value and isinstance(value.get("loc"), list):
+            return f"{'.'.join(map(str, value['loc']))}: {value['msg']}"
+        parts = (_words(value.get(key), depth + 1) for key in ("error", "message", "detail", "metadata", "raw"))
+        return ": ".join(dict.fromkeys(filter(None, parts)))
+    text = str(value).strip()
     try:
-        error = json.loads(body)["error"]
-        message = error if isinstance(error, str) else error["message"]
-    except (ValueError, LookupError, TypeError, RecursionError):
-        return body.strip() or "no explanation given"
-    return str(message)
+        return _words(json.loads(text), depth + 1) or text if text.startswith(("{", "[")) else text
+    except (ValueError, RecursionError):
+        return text
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def _sizes(complaint: str) -> tuple[int | None, int | None]:
+    if "token" not in complaint and "length" not in complaint:  # The numbers are bytes.
+        return None, None
+    text = re.sub(r"(?<=\d),(?=\d{3}\b)|\d{13,}", "", complaint)
+    text = re.sub(r"(\d+) \+ (\d+)", lambda found: str(int(found[1]) + int(found[2])), text)
+    found = next(filter(None, (re.search(pattern, text) for pattern in _LIMIT)), None)
+    if found is None:
+        return None, None
+    limit = int(next(filter(None, found.groups())))
+    numbers = map(int, re.findall(r"(?<![\w.-])\d+(?![\w-])", text))
+    return limit, next((number for number in numbers if number > limit), None)
+
+
+def _wait_in_body(body: str) -> float | None:
+    lead = r'(?:retrydelay|retry.after(?:.seconds)?|(?:try again|retry) (?:in|after))[\\": ]+'
+    amount = r"(\d{1,9}(?:\.\d+)?) ?(ms|milli|s|m|h)?"
+    if not (found := re.search(rf"{lead}((?:{amount})+)", body)):
+        return None
+    return sum(float(number) * _SECONDS.get(unit, 1) for number, unit in re.findall(amount, found[1]))
+
+
+def _wait_in_headers(headers: Mapping[str, str]) -> float | None:
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
         try:
             seconds = float(headers[name]) * unit

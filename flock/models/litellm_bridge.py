@@ -14,10 +14,13 @@ from collections.abc import Awaitable, Iterator
 from importlib import import_module
 from typing import Any
 
-from flock.messages import OnText, Reply, Request
-from flock.models.completions import StreamedCompletion, read_completion
-from flock.models.dialect import Body, Dialect
-from flock.models.failures import Failure, dropped, http_failure
+from flock.messages import Message, OnText, Reply, Request
+from flock.models.adjustments import Body
+from flock.models.dialect import Dialect
+from flock.models.failures import Failure, described, dropped, http_failure
+from flock.models.prompt_cache import mark_on_last_part
+from flock.models.providers import Target
+from flock.models.wire import Wire
 
 # Without these LiteLLM downloads tables from GitHub and loads a `.env` file into the environment.
 _QUIET_ENVIRONMENT = {
@@ -27,6 +30,7 @@ _QUIET_ENVIRONMENT = {
 }
 _EDITED = ("messages", "tools", "response_format")
 """LiteLLM changes these in place, so it gets copies."""
+_MOVED_ASIDE = ("refusal", "reasoning_details", "thought_signatures", "extra_content")
 _NO_TIMEOUT = 86_400.0
 """`Model` keeps the time."""
 _loops: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
@@ -50,32 +54,31 @@ def load_litellm() -> Any:
 class LiteLLMTransport:
     """Makes one attempt at a call: retries, time-outs and prices belong to `Model`."""
 
-    def __init__(self, litellm: Any, name: str, api_base: str | None, api_key: str | None) -> None:
-        self._litellm = litellm
-        self._options = {"api_base": api_base, "api_key": api_key, "timeout": _NO_TIMEOUT}
-        self._dialect = Dialect(name)
+    def __init__(self, litellm: Any, name: str, target: Target, api_base: str | None, api_key: str | None) -> None:
+        self._litellm, self._target = litellm, target
+        self._options = {"model": name, "api_base": api_base, "api_key": api_key, "timeout": _NO_TIMEOUT}
+        self._dialect = Dialect(target, self._post)
 
     async def send(self, request: Request, on_text: OnText | None = None) -> Reply:
         try:
-            return await self._dialect.send(request, on_text, self._post)
+            return await self._dialect.send(request, on_text)
         finally:
             _loops.add(asyncio.get_running_loop())
             _close_at_exit()
 
-    async def _post(self, body: Body, on_text: OnText | None) -> Reply:
-        arguments = {
-            **body,
-            **copy.deepcopy({key: body[key] for key in _EDITED if key in body}),
-            **self._options,
-        }
+    async def _post(self, wire: Wire, body: Body, request: Request, on_text: OnText | None) -> Reply:
+        arguments = body | copy.deepcopy({key: body[key] for key in _EDITED if key in body}) | self._options
+        arguments["messages"] = list(map(_for_litellm, arguments["messages"]))
+        if self._target.provider in ("ollama", "ollama_chat"):
+            arguments.setdefault("num_ctx", self._target.context_tokens)
         response = await translated(self._litellm.acompletion(**arguments, num_retries=0, max_retries=0))
         if on_text is None:
-            return read_completion(_plain(response))
+            return wire.read(_plain(response))
 
-        completion, thinking = StreamedCompletion(on_text), []
+        stream, thinking = wire.stream(on_text, request.observer.reasoning), []
         try:
             while (chunk := await translated(anext(response, None))) is not None:
-                completion.add(_plain(chunk))
+                stream.add(_plain(chunk))
                 if chunk.choices and getattr(chunk.choices[0].delta, "thinking_blocks", None):
                     thinking.append(chunk)
         finally:
@@ -87,10 +90,11 @@ class LiteLLMTransport:
             or response.received_any_finish_reason
         ):
             raise dropped("the stream stopped midway")
-        reply = completion.reply(ended=True)
-        if thinking and reply.tool_calls:
+        stream.has_ended = True
+        reply = wire.read_stream(stream)
+        if thinking:  # For some providers it repeats the whole text beside the signature.
             message = _plain(self._litellm.stream_chunk_builder(thinking))["choices"][0]["message"]
-            reply.extra = {**reply.extra, "thinking_blocks": message.get("thinking_blocks")}
+            reply.extra["message"]["thinking_blocks"] = message.get("thinking_blocks") or []
         return reply
 
 
@@ -106,13 +110,23 @@ def _close_at_exit() -> None:
             concurrent.futures.wait([closing], 1)
 
 
+def _for_litellm(message: Message) -> Message:
+    if signatures := message.pop("thought_signatures", None):
+        message["provider_specific_fields"] = {"thought_signatures": signatures}
+    return mark_on_last_part(message) if "cache_control" in message and message["role"] != "tool" else message
+
+
 def _plain(response: Any) -> Any:
-    """The response as OpenAI would have written it: LiteLLM moves refusals aside."""
+    """The response as the provider would have written it: LiteLLM moves fields aside, and signatures into ids."""
     completion = response.model_dump(warnings=False)
     for choice in completion.get("choices") or ():
         message = choice.get("message") or choice.get("delta") or {}
-        if refusal := (message.get("provider_specific_fields") or {}).get("refusal"):
-            message["refusal"] = refusal
+        for key, value in (message.get("provider_specific_fields") or {}).items():
+            if value and key in _MOVED_ASIDE:
+                message[key] = value
+        for call in message.get("tool_calls") or ():
+            if call.get("id") and call.get("provider_specific_fields"):
+                call["id"] = call["id"].partition("__thought__")[0]
     return completion
 
 
@@ -144,11 +158,9 @@ def _failure_for(error: Exception) -> Failure:
         return dropped("the stream stopped midway")
     if "LLM Provider NOT provided" in message:
         return Failure("no such provider; a name looks like 'anthropic/claude-sonnet-4-5'", affects_all=True)
-    if any(sign in message.lower() for sign in ("missing credentials", "api_key client option", "api key is required")):
-        return Failure(message, affects_all=True)
     status = getattr(error, "status_code", None)
     if not isinstance(status, int) or type(error).__name__ == "APIConnectionError":
-        return Failure(message)
+        return described(message, None, message)
     return http_failure(status, message, getattr(error, "litellm_response_headers", None) or {})
 
 

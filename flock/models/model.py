@@ -7,6 +7,7 @@ import copy
 import functools
 import math
 import threading
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -14,15 +15,18 @@ from functools import partial
 from typing import Any
 
 from flock.common.log import log
-from flock.common.redaction import is_secret, public_url, redact, secrets_in
-from flock.errors import ModelError, WiringError, shorten
+from flock.common.redaction import digest, is_secret, public_query, public_url, redact, secrets_in
+from flock.errors import ContextOverflowError, LimitError, ModelError, WiringError, shorten
 from flock.messages import ChatModel, OnText, Reply, Request, Usage
+from flock.models.content import with_note
 from flock.models.failures import Failure
 from flock.models.gate import Gate
+from flock.models.listener import Listener
 from flock.models.pacing import Pacer
-from flock.models.prices import FREE, Price, listed_price
-from flock.models.retries import Listener, can_retry, retry
-from flock.models.routes import Endpoint, Route, Transport, is_http_url
+from flock.models.prices import FREE, Metered, Price, listed_price
+from flock.models.reasoning import EFFORTS, Effort
+from flock.models.retries import can_retry, retry
+from flock.models.routes import Endpoint, PluginTransport, Route, Transport, is_http_url, plugged_in
 from flock.models.table import table_entry
 from flock.models.tokens import estimate_input, estimate_output
 
@@ -56,7 +60,8 @@ class Model:
 
     `timeout` is in seconds per attempt. `price` is (input, output) in US dollars per million tokens.
     `fallbacks` are asked in order when this model fails. `extra` holds any other request parameters.
-    `context_tokens` is the size of its context, where LiteLLM's table lacks it.
+    `context_tokens` is the size of its context, where LiteLLM's table lacks it. `reasoning` is how hard it
+    thinks, from "none" to "max"; a model that lacks the level gets its nearest.
     """
 
     def __init__(
@@ -76,6 +81,7 @@ class Model:
         max_tokens: int | None = None,
         extra: Mapping[str, Any] | None = None,
         context_tokens: int | None = None,
+        reasoning: Effort | None = None,
     ) -> None:
         if not isinstance(name, str) or not all(part.strip() for part in name.split("/", 1)):
             raise WiringError(f"A model's name looks like 'openai/gpt-4o-mini', not {name!r}.")
@@ -97,6 +103,7 @@ class Model:
             price is None or (isinstance(price, tuple | list) and len(price) == 2 and all(map(_is_number, price))),
             "price must be (input, output), in US dollars per million tokens",
         )
+        self._require(reasoning is None or reasoning in EFFORTS, f"reasoning must be one of {', '.join(EFFORTS)}")
         self._require(fallbacks is None or isinstance(fallbacks, list | tuple), "fallbacks must be a list")
         self._require(extra is None or isinstance(extra, Mapping), "extra must be a dict")
         for key in extra or ():
@@ -105,22 +112,25 @@ class Model:
         retries = None if max_retries == _DEFAULT_RETRIES else max_retries
         given: dict[str, Any] = {"api_base": api_base, "max_retries": retries, "timeout": timeout}
         given |= {"rpm": rpm, "tpm": tpm, "price": price, "temperature": temperature, **counts}
-        given |= {"extra": extra or None, "fallbacks": fallbacks or None}
+        given |= {"reasoning": reasoning, "extra": extra or None, "fallbacks": fallbacks or None}
         self._given = {label: value for label, value in given.items() if value is not None}
         """The arguments that a saved flock writes down: all but the key."""
-        self._route = Route.to(name, api_base, api_key)
+        self._route = Route.to(name, api_base, api_key, extra or ())
+        self._plugin = plugged_in(name)
+        self._require(not self._plugin or api_base is api_key is None, "its provider takes no api_base or api_key here")
         self._max_retries = max_retries
         self._timeout = timeout or (None if self._route.is_embedded else _DEFAULT_TIMEOUT)
         self._fallbacks = [as_model(fallback) for fallback in fallbacks or ()]
         self._slots = Gate(max_concurrency) if max_concurrency else nullcontext()
         self._rpm, self._tpm = rpm, tpm
         self._given_price = Price.per_million(*price) if price else None
-        sampling = {"temperature": temperature, "max_tokens": max_tokens}
+        sampling = {"temperature": temperature, "max_tokens": max_tokens, "reasoning_effort": reasoning}
         self._settings = {
             **(extra or {}),
             **{key: value for key, value in sampling.items() if value is not None},
         }
-        self._context_tokens = context_tokens
+        self._context_tokens = context_tokens or (self._settings.get("num_ctx") if self._route.is_ollama else None)
+        self._has_warned = False
         self._keyed: dict[str, Model] = {}
         self._link: _Link | None = None
         self._linking = threading.Lock()
@@ -130,7 +140,7 @@ class Model:
 
     def with_api_key(self, key: str) -> Model:
         """The same model under `key`, unless it has a key of its own or needs none."""
-        if self._route.is_embedded or self._route.api_key is not None:
+        if self._route.is_embedded or self._plugin or self._route.api_key is not None:
             return self
         if key not in self._keyed:
             keyed = copy.copy(self)
@@ -158,65 +168,86 @@ class Model:
         return self._known_context is not None and all(others)
 
     def has_price(self) -> bool:
-        return self._price is not None and all(fallback.has_price() for fallback in self._fallbacks)
+        """Whether every reply's cost will be known, from the fallbacks too."""
+        states_cost = self._plugin.has_price() if self._plugin else self._route.name.startswith("openrouter/")
+        return (states_cost or self._price is not None) and all(fallback.has_price() for fallback in self._fallbacks)
 
     def identity(self) -> Mapping[str, Any]:
-        base, _ = self._route.endpoint()
+        """The JSON values that decide what the model answers, for the step cache. Never a key."""
+        base = self._route.keyed_address()
+        base = base if base and is_http_url(base) else None
+        headers = {**(self._settings.get("headers") or {}), **(self._settings.get("extra_headers") or {})}
+        # Present only where they are used, so that the keys of other models' cached steps still match.
+        rare = {
+            "query": base and public_query(base),
+            "headers": {name.lower(): digest(value) for name, value in headers.items()},
+            "provider": self._plugin and dict(self._plugin.identity()),
+        }
         return {
             "name": self.name,
-            "api_base": public_url(base) if base and is_http_url(base) else None,
+            "api_base": base and public_url(base),
             "settings": {key: value for key, value in self._settings.items() if not is_secret(key)},
             "fallbacks": [dict(fallback.identity()) for fallback in self._fallbacks],
+            **{key: value for key, value in rare.items() if value},
         }
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
         """Answer one request, streaming only if `on_text` is given. Raises `ModelError`."""
-        listener = Listener(on_text) if on_text else None
-        try:
-            return await self._retried(request, listener)
-        except ModelError as error:
-            errors = [ModelError(f"{self.name}: {error}", status=error.status, affects_all=error.affects_all)]
-        for fallback in self._fallbacks:
-            log.warning("{}; falling back to {}", errors[-1], fallback.name)
-            if listener:
-                listener.restart()
+        # A fallback shares the listener of the model that it stands in for.
+        listener = on_text if on_text is None or isinstance(on_text, Listener) else Listener(on_text, request.observer)
+        errors: list[tuple[str, ModelError]] = []
+        for fallback in (None, *self._fallbacks):
+            if fallback:
+                log.warning("{}{}; falling back to {}", *errors[-1], fallback.name)
+                if listener:
+                    listener.restart()
             try:
-                return await fallback.complete(request, listener)
+                reply = await (fallback.complete if fallback else self._retried)(request, listener)
             except ModelError as error:
-                errors.append(error)
-        # Raised outside any handler, so that no cause carries a key along.
-        raise ModelError(
-            "; then ".join(map(str, errors)),
-            status=errors[0].status,
-            affects_all=all(error.affects_all for error in errors),
-        )
+                errors.append(("" if fallback else f"{self.name}: ", error))
+            else:
+                if listener:
+                    listener.finish()
+                return reply
+        raise _combined(errors)  # Outside any handler, so that no cause carries a key along.
 
     async def _retried(self, request: Request, listener: Listener | None) -> Reply:
         link = await self._connect()
         if self._fallbacks and not self._max_retries and link.pacer.is_paused:
             raise Failure("still rate-limited", status=429)
         if self._settings:
-            request = Request(request.messages, request.schema, request.tools, {**self._settings, **request.settings})
+            request = replace(request, settings={**self._settings, **request.settings})
+        if self._known_context is None and not self._has_warned:
+            self._warn_if_size_matters(request)
         try:
             return await self._attempt(link, request, listener)
         except Failure as failure:
-            if not self._max_retries:
+            if not (self._max_retries and can_retry(failure)):
                 raise
             first = failure
         return await retry(self.name, self._max_retries, first, partial(self._attempt, link, request, listener))
 
-    async def _attempt(self, link: _Link, request: Request, listener: Listener | None) -> Reply:
+    async def _attempt(
+        self, link: _Link, request: Request, listener: Listener | None, earlier: Failure | None = None
+    ) -> Reply:
         if listener:
             listener.restart()
+        if earlier and earlier.is_slip:
+            note = f"Your last reply could not be used ({earlier}). Please reply again, and correct that."
+            request = replace(request, messages=with_note(request.messages, note))
         tokens = estimate_input(request) + (request.settings.get("max_tokens") or 0) if self._tpm else 0
         async with self._slots:
             sent_at = await link.pacer.wait_turn(tokens)
             try:
+                request.observer.sending()
                 reply = await self._send(link, request, listener)
+            except LimitError:
+                link.pacer.failed(sent_at, tokens)
+                raise
             except Failure as failure:
                 link.pacer.failed(sent_at, tokens)
                 if failure.status == 429 and can_retry(failure):
-                    link.pacer.slow_down(sent_at, failure.retry_after)
+                    failure.is_stray = not link.pacer.slow_down(sent_at, failure.retry_after)
                     failure.queued = not self._fallbacks and link.pacer.serves_others(sent_at)
                 # A host that has answered before is having a bad moment; one that never has is misnamed.
                 failure.affects_all |= failure.unreachable and not link.pacer.answers
@@ -225,7 +256,7 @@ class Model:
                 raise
         reply.model = self.name
         reply.usage = self._priced(request, reply)
-        link.pacer.answered(reply.usage.total_tokens - tokens)
+        link.pacer.answered(sent_at, reply.usage.total_tokens - tokens)
         return reply
 
     async def _send(self, link: _Link, request: Request, listener: Listener | None) -> Reply:
@@ -241,7 +272,8 @@ class Model:
         endpoint = self._route.endpoint()
         link = self._link
         if link is None or link.endpoint != endpoint:
-            transport = await self._route.connect(endpoint)
+            size = self._known_context or _UNLISTED_CONTEXT
+            transport = PluginTransport(self._plugin) if self._plugin else await self._route.connect(endpoint, size)
             with self._linking:  # The first of several callers wins, and all share its pacer.
                 link = self._link
                 if link is None or link.endpoint != endpoint:
@@ -250,13 +282,24 @@ class Model:
 
     def _priced(self, request: Request, reply: Reply) -> Usage:
         usage = reply.usage
+        cost = usage.cost if isinstance(usage, Metered) or self._plugin else None
         if not usage.total_tokens:  # A server that reports nothing must not make budgets endless.
             usage = Usage(1, estimate_input(request), estimate_output(reply))
-        cost = self._price.of(usage) if self._price else None
+        if self._price and (cost is None or self._given_price):
+            cost = self._price.of(usage)
         return Usage(1, usage.input_tokens, usage.output_tokens, cost, usage.cached_tokens)
+
+    def _warn_if_size_matters(self, request: Request) -> None:
+        if self._route.is_ollama or estimate_input(request) > _UNLISTED_CONTEXT / 2:
+            self._has_warned = True
+            assumed = f"The context size of {self.name} is unknown, so Flock assumes {_UNLISTED_CONTEXT:,} tokens"
+            told = " and tells Ollama so" if self._route.is_ollama else ""
+            warnings.warn(f"{assumed}{told}. Set it with Model(..., context_tokens=...).", stacklevel=1)
 
     @functools.cached_property
     def _known_context(self) -> int | None:
+        if self._plugin:
+            return self._context_tokens or self._plugin.context_tokens()
         listed = _UNLISTED_CONTEXT if self._route.is_embedded else table_entry(self._route.name).get("max_input_tokens")
         return self._context_tokens or (int(listed) if listed else None)
 
@@ -264,18 +307,33 @@ class Model:
     def _price(self) -> Price | None:
         if self._given_price:
             return self._given_price
-        return FREE if self._route.is_embedded else listed_price(self._route.name)
+        return FREE if self._route.is_embedded or self._route.is_ollama else listed_price(self._route.name)
 
     def _require(self, holds: bool, rule: str) -> None:
         if not holds:
             raise WiringError(f"Model {self.name!r}: {rule}.")
 
 
+def _combined(errors: Sequence[tuple[str, ModelError]]) -> ModelError:
+    """One error for a model and its fallbacks. If a shorter prompt would suit any of them, it says so."""
+    message, status = "; then ".join(f"{whose}{error}" for whose, error in errors), errors[0][1].status
+    for _, error in errors:
+        sizes = (error.limit, error.sent) if isinstance(error, ContextOverflowError) else None
+        if sizes := error.overflow if isinstance(error, Failure) else sizes:
+            overflow = ContextOverflowError(message, status=status)
+            overflow.limit, overflow.sent = sizes
+            return overflow
+    return ModelError(message, status=status, affects_all=all(error.affects_all for _, error in errors))
+
+
 _by_name: dict[str, Model] = {}
 
 
 def as_model(model: str | ChatModel) -> ChatModel:
-    """A name always gives the same `Model`, so that its callers slow down together."""
+    """The model itself, or the one that a name means.
+
+    A name always gives the same `Model`, so that its callers slow down together.
+    """
     if isinstance(model, str):
         return _by_name.get(model) or _by_name.setdefault(model, Model(model))
     if not hasattr(model, "complete"):

@@ -16,12 +16,15 @@ _MEMORY = 70.0
 """Seconds for which a 429 or a success counts. Providers measure by the minute."""
 _CATCH_UP = 0.1
 """Timers fire late on a busy loop. Requests that are queueing may make up this many seconds."""
+_STRAY_SPAN = 10.0
+"""Seconds over which 429s are weighed, to tell strays from a limit."""
 
 
 class Pacer:
     """Spaces requests by `rpm`, by `tpm`, and by what the server's 429s have taught.
 
-    A 429 pauses every caller. A second one starts a pace, at the rate that the server was seen to
+    A few 429s with short waits are strays, and hold up only their own callers.
+    Any other pauses every caller. A second one starts a pace, at the rate that the server was seen to
     accept. Each success then raises the rate by a step, and each 429 lowers it and shortens the
     step, so that it settles just under the server's limit, much as TCP finds the width of a link.
     """
@@ -46,6 +49,9 @@ class Pacer:
         self._paused_until = -math.inf
         self._pause = 0.0
         self._fruitless_pauses = 0
+        self._refusals: deque[tuple[float, float]] = deque(maxlen=1024)
+        """When each recent 429 came, and the wait that it cost."""
+        self._latency = 0.0
 
     @property
     def is_paused(self) -> bool:
@@ -59,10 +65,11 @@ class Pacer:
                     await asyncio.sleep(min(delay, 0.25))  # Short, since the pace may change meanwhile.
         return monotonic()
 
-    def answered(self, extra_tokens: int) -> None:
+    def answered(self, sent_at: float, extra_tokens: int) -> None:
         """Note a success, and by how many tokens its estimate fell short."""
         with self._lock:
             self.answers += 1
+            self._latency += (monotonic() - sent_at - self._latency) / min(self.answers, 20)
             self._fruitless_pauses = 0
             self._tokens_due += extra_tokens * self._token_gap
             # Lifting the pace while a queue stands behind it would let the whole queue loose at once.
@@ -78,10 +85,13 @@ class Pacer:
             if position := bisect_right(self._accepted, sent_at):
                 del self._accepted[position - 1]
 
-    def slow_down(self, sent_at: float, retry_after: float | None) -> None:
-        """Note that the failure was a 429."""
+    def slow_down(self, sent_at: float, retry_after: float | None) -> bool:
+        """Note that the failure was a 429. False if it is a stray, whose caller must do the waiting."""
         with self._lock:
             now = monotonic()
+            self._refusals.append((now, backoff(1) if retry_after is None else retry_after))
+            if self._is_stray(now):
+                return False
             repeated = now < self._paused_until + _MEMORY
             if sent_at > self._paused_at:  # Requests in flight together tell of one excess, not of many.
                 self._fruitless_pauses += 1
@@ -93,6 +103,7 @@ class Pacer:
             if not self._count(now - _MEMORY, now):
                 self._rate = math.inf  # Nothing gets through at any pace: let the queue fail, not trickle.
             self._paused_until = max(self._paused_until, self._paused_at + self._pause, now + (retry_after or 0))
+            return True
 
     def serves_others(self, sent_at: float) -> bool:
         """Whether a 429 only means a queue. A lone caller needs more proof of that than a crowd does."""
@@ -100,6 +111,19 @@ class Pacer:
             # The latest requests may be about to be refused too.
             recent = self._count(monotonic() - _MEMORY, sent_at - 0.25)
             return recent >= (1 if self._line.has_queue else min(5, self.answers + 1))
+
+    def _is_stray(self, now: float) -> bool:
+        """Whether recent 429s are too few, and their waits too short, for a slower pace to be worth it."""
+        if self._rate < math.inf and self._rate >= self._ceiling:  # Where the limit was last met.
+            return False
+        start = max(now - _STRAY_SPAN, self._accepted[0] if len(self._accepted) == self._accepted.maxlen else -math.inf)
+        while self._refusals and self._refusals[0][0] < start:
+            self._refusals.popleft()
+        accepted = self._count(start, math.inf)
+        if len(self._refusals) > min(accepted, 4 + 0.1 * accepted):
+            return False
+        waited = sum(wait for _, wait in self._refusals)
+        return waited < 1 + 0.25 * accepted * (self._latency or 0.2)
 
     def _raise_rate(self) -> None:
         # Well past the old ceiling the limit must have moved, so the climb grows steep again.

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Protocol
 from urllib.parse import urlsplit
 
-from flock.messages import OnText, Reply, Request
+from flock.common.plugins import find_plugin
+from flock.errors import WiringError
+from flock.messages import ChatModel, OnText, Reply, Request
 from flock.models.failures import Failure
+from flock.models.providers import COMPATIBLE, DIRECT, LITELLM_SETTING, Provider, Target, WireName
 from flock.models.table import table_entry
 
 Endpoint = tuple[str | None, str | None]
@@ -17,91 +21,137 @@ Endpoint = tuple[str | None, str | None]
 
 
 class Transport(Protocol):
+    """The way to one model. Retries, time-outs and prices belong to `Model`."""
+
     async def send(self, request: Request, on_text: OnText | None) -> Reply:
         """Make one attempt. Raises `ModelError`."""
 
 
 @dataclass(frozen=True)
-class _Provider:
-    """An OpenAI-compatible service, with the variables that LiteLLM reads for it."""
-
-    key_variable: str
-    base_variables: tuple[str, ...]
-    default_base: str | None = None
-
-
-_DIRECT = {
-    "openai": _Provider("OPENAI_API_KEY", ("OPENAI_BASE_URL", "OPENAI_API_BASE"), "https://api.openai.com/v1"),
-    "cerebras": _Provider("CEREBRAS_API_KEY", ("CEREBRAS_API_BASE",), "https://api.cerebras.ai/v1"),
-    "groq": _Provider("GROQ_API_KEY", ("GROQ_API_BASE",), "https://api.groq.com/openai/v1"),
-    "openrouter": _Provider("OPENROUTER_API_KEY", ("OPENROUTER_API_BASE",), "https://openrouter.ai/api/v1"),
-    "hosted_vllm": _Provider("HOSTED_VLLM_API_KEY", ("HOSTED_VLLM_API_BASE",)),
-    "lm_studio": _Provider("LM_STUDIO_API_KEY", ("LM_STUDIO_API_BASE",)),
-}
-
-
-@dataclass(frozen=True)
 class Route:
+    """Where a model's requests go."""
+
     name: str
     api_base: str | None
     api_key: str | None = field(repr=False)
-    provider: _Provider | None = None
+    provider: Provider | None = None
     """Set if the direct client serves this model."""
 
     @classmethod
-    def to(cls, name: str, api_base: str | None, api_key: str | None) -> Route:
+    def to(cls, name: str, api_base: str | None, api_key: str | None, settings: Iterable[str] = ()) -> Route:
         if name.startswith(("litellm/", "local/")):
             return cls(name.removeprefix("litellm/"), api_base, api_key)
         prefix, slash, model = name.partition("/")
         if not slash:
-            listed = table_entry(name).get("litellm_provider", "openai")
-            if listed != "openai" and not api_base:
-                return cls(name, api_base, api_key)
-            prefix, model = "openai", name
-        # Some of OpenAI's models answer on its Responses API only, which LiteLLM translates to.
-        if (
-            prefix not in _DIRECT
-            or model.startswith("responses/")
-            or (not api_base and table_entry(name).get("mode") == "responses")
-        ):
+            prefix, model = "openai" if api_base else table_entry(name).get("litellm_provider", "openai"), name
+        if prefix not in DIRECT or (prefix not in COMPATIBLE and any(map(LITELLM_SETTING.fullmatch, settings))):
             return cls(name, api_base, api_key)
-        return cls(f"{prefix}/{model}", api_base, api_key, _DIRECT[prefix])
+        return cls(f"{prefix}/{model}", api_base, api_key, DIRECT[prefix])
 
     @property
     def is_embedded(self) -> bool:
         return self.name.startswith("local/")
 
+    @property
+    def is_ollama(self) -> bool:
+        return self.name.startswith(("ollama/", "ollama_chat/"))
+
     def endpoint(self) -> Endpoint:
         """Read on every call, so that a change of environment takes effect."""
         if self.provider is None:
             return self.api_base, self.api_key
-        base = self.api_base or next(filter(None, map(os.environ.get, self.provider.base_variables)), None)
-        key = os.environ.get(self.provider.key_variable) if self.api_key is None else self.api_key
-        return base or self.provider.default_base, key
+        key = _first_set(self.provider.key_variables) if self.api_key is None else self.api_key
+        return self.api_base or _first_set(self.provider.base_variables) or self.provider.default_base, key
 
-    async def connect(self, endpoint: Endpoint) -> Transport:
+    def keyed_address(self) -> str | None:
+        """The address for the step cache. Stored keys hold a default address only for `COMPATIBLE` chat models."""
+        prefix = self.name.partition("/")[0]
+        if self.provider is None:
+            return self.api_base or os.environ.get(f"{prefix.upper()}_API_BASE")
+        base, _ = self.endpoint()
+        holds_default = prefix in COMPATIBLE and not self._has_only_responses()
+        return base if self.api_base or holds_default or base != self.provider.default_base else None
+
+    async def connect(self, endpoint: Endpoint, context_tokens: int) -> Transport:
         base, key = endpoint
         if self.is_embedded:
             from flock.models.embedded import EmbeddedTransport
 
             return EmbeddedTransport(self.name)
-        if self.provider is None:
+        if self.provider is None or self._needs_litellm(endpoint):
             from flock.models.litellm_bridge import LiteLLMTransport, load_litellm
 
-            return LiteLLMTransport(await asyncio.to_thread(load_litellm), self.name, base, key)
+            litellm = await asyncio.to_thread(load_litellm)
+            target = self._target(base, context_tokens, None)
+            return LiteLLMTransport(litellm, self.name, target, self.api_base, self.api_key)
 
         variable = self.provider.base_variables[0]
         if base is None or not is_http_url(base):
             raise Failure(f"set {variable} or api_base to an http:// or https:// address", affects_all=True)
+        needs_key = base == self.provider.default_base or (key is None and self.provider.wire == "messages")
         key = (key or "").strip()
-        if not key and base == self.provider.default_base:
-            raise Failure(f"no API key: set {self.provider.key_variable} or pass api_key", affects_all=True)
+        if not key and needs_key and not self.is_ollama:
+            raise Failure(f"no API key: set {self.provider.key_variables[0]} or pass api_key", affects_all=True)
         if not (key.isascii() and key.isprintable()):
             raise Failure("the API key holds a line break or a character that is not ASCII", affects_all=True)
 
-        from flock.models.openai_wire import OpenAITransport
+        from flock.models.wire.http import DirectTransport
 
-        return OpenAITransport(self.name.partition("/")[2], base, key)
+        return DirectTransport(self._target(base, context_tokens, self.provider), base, key)
+
+    def _needs_litellm(self, endpoint: Endpoint) -> bool:
+        """For the logins and the ways of addressing that only LiteLLM knows."""
+        base, key = endpoint
+        match self.name.replace("/responses/", "/").split("/"):
+            case ["azure", _, *more]:
+                return bool(more) or not key or "gateway.ai.cloudflare.com" in (base or "")
+            case ["anthropic", *_]:
+                return key.startswith("sk-ant-oat") if key else key is None and "ANTHROPIC_AUTH_TOKEN" in os.environ
+            case ["mistral", *_]:
+                return "MISTRAL_AZURE_API_BASE" in os.environ
+        return False
+
+    def _has_only_responses(self) -> bool:
+        model = self.name.partition("/")[2]
+        return model.startswith("responses/") or table_entry(self.name).get("mode") == "responses"
+
+    def _target(self, base: str | None, context_tokens: int, direct: Provider | None) -> Target:
+        entry, address = table_entry(self.name), urlsplit(base or "")
+        prefix, slash, model = self.name.partition("/")
+        if not slash:
+            prefix, model = entry.get("litellm_provider", ""), self.name
+        host = address.netloc.rpartition("@")[2]
+        if direct is None:
+            return Target(prefix, model, host, "chat", entry, context_tokens, base is None, via_litellm=True)
+        wire: WireName = "responses" if self._has_only_responses() else direct.wire
+        if wire == "ollama" and address.path.rstrip("/").endswith("/v1"):
+            wire = "chat"
+        own_domain = ".azure.com" if prefix == "azure" else f".{urlsplit(direct.default_base or '').netloc}"
+        is_official = f".{host}".endswith(own_domain)
+        return Target(prefix, model.removeprefix("responses/"), host, wire, entry, context_tokens, is_official)
+
+
+def plugged_in(name: str) -> ChatModel | None:
+    """The model that another package's provider gives for this name, if one is installed."""
+    prefix, slash, _ = name.partition("/")
+    if not slash or prefix in DIRECT or prefix in ("litellm", "local"):
+        return None
+    if (provider := find_plugin("flock.providers", prefix)) is None:
+        return None
+    model: ChatModel = provider(name)
+    if not hasattr(model, "complete"):
+        raise WiringError(f"The provider {prefix!r} gave a {type(model).__name__} for {name!r}, not a model.")
+    return model
+
+
+@dataclass(frozen=True)
+class PluginTransport:
+    """Another package's model, under the limits and settings of a `Model`."""
+
+    model: ChatModel
+
+    async def send(self, request: Request, on_text: OnText | None) -> Reply:
+        return await self.model.complete(request, on_text)
 
 
 def is_http_url(url: str) -> bool:
@@ -111,3 +161,7 @@ def is_http_url(url: str) -> bool:
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         return False
+
+
+def _first_set(variables: Iterable[str]) -> str | None:
+    return next(filter(None, map(os.environ.get, variables)), None)

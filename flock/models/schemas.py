@@ -1,8 +1,13 @@
-"""Rewrites a JSON schema into the subset that providers enforce in strict mode."""
+"""Rewrites a JSON schema into the subsets that providers accept."""
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+import json
+import re
+from collections.abc import Callable
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from flock.messages import JsonSchema, Schema
@@ -15,13 +20,34 @@ _KEPT = {
 # Leaving one of these out would change the shape of the value, not just loosen a check.
 _STRUCTURAL = {"allOf", "not", "if", "prefixItems", "patternProperties", "dependentSchemas"}
 
-_remembered: WeakKeyDictionary[Schema, JsonSchema | None] = WeakKeyDictionary()
+_BOUNDS = _KEPT - {"type", "description", "enum"}
+UNSUPPORTED_REGEX = re.compile(r"\(\?(<?[=!]|[>(#]|P=)|\\[1-9bBZ]")
+"""Look-around, back-references and the like, which no grammar can enforce."""
+_ANY_VALUE = [*({"type": kind} for kind in ("string", "number", "boolean", "object")), {"type": "array", "items": {}}]
+_MOST_INLINED = 500
+
+T = TypeVar("T")
+
+
+def _remembered(derive: Callable[[Schema], T]) -> Callable[[Schema], T]:
+    """Derive it once, and keep it for as long as the schema lives."""
+    derived: WeakKeyDictionary[Schema, T] = WeakKeyDictionary()
+
+    @functools.wraps(derive)
+    def remembering(schema: Schema) -> T:
+        try:
+            return derived[schema]
+        except KeyError:
+            return derived.setdefault(schema, derive(schema))
+
+    return remembering
 
 
 class _Inexpressible(Exception):
     """Strict mode has no way to say this."""
 
 
+@_remembered
 def strict_schema(schema: Schema) -> JsonSchema | None:
     """The strict form, or None if there is none (free-form dicts, tuples, `Any`).
 
@@ -29,14 +55,70 @@ def strict_schema(schema: Schema) -> JsonSchema | None:
     lacks, such as `uniqueItems`, are left to validation.
     """
     try:
-        return _remembered[schema]
-    except KeyError:
-        try:
-            strict = _Rewriter(schema.json).rewrite_root()
-        except _Inexpressible:
-            strict = None
-        _remembered[schema] = strict
-        return strict
+        return _Rewriter(_rewritten(schema.json, _without_look_around)).rewrite_root()
+    except _Inexpressible:
+        return None
+
+
+@_remembered
+def unbounded_strict_schema(schema: Schema) -> JsonSchema | None:
+    """The strict form for Anthropic, which takes no recursion, and bounds only as words."""
+    strict = strict_schema(schema)
+    if strict is None or _is_recursive(strict):
+        return None
+    return dict(_rewritten(strict, lambda node: _described(node, _BOUNDS)))
+
+
+@_remembered
+def usable_schema(schema: Schema) -> JsonSchema:
+    """The schema without what providers refuse even outside strict mode."""
+    root = _rewritten(with_root_inlined(schema.json), lambda node: _with_items(_without_look_around(node)))
+    is_object = root.get("type", "object") == "object" and not root.keys() & {"anyOf", "oneOf", "allOf", "enum"}
+    return {"type": "object", "properties": {}, **root} if is_object else dict(root)
+
+
+@_remembered
+def plain_schema(schema: Schema) -> JsonSchema:
+    """The schema in the few words that every provider knows: no references, no tuples, and a type for everything."""
+    root = usable_schema(schema)
+    inlined = 0
+
+    def plain(node: Any, within: tuple[str, ...]) -> JsonSchema:
+        nonlocal inlined
+        node = dict(node) if isinstance(node, dict) else {}
+        if len(node.get("allOf", ())) == 1:
+            return plain({**node.pop("allOf")[0], **node}, within)
+        if reference := node.pop("$ref", None):
+            inlined += 1
+            if reference in within or inlined > _MOST_INLINED:
+                about = f"Another {reference.rpartition('/')[2].strip('#') or schema.name}, with the same fields."
+                return {"type": "object", "description": f"{node.get('description', '')} {about}".strip()}
+            return plain({**_target(root, reference), **node}, (*within, reference))
+        if "const" in node:
+            node["enum"] = [node["const"]]
+        node = _described(node, {"format", "pattern", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})
+        kept = {key: node[key] for key in node if key in _KEPT or key in ("required", "default")}
+        if options := node.get("anyOf") or node.get("oneOf"):
+            kept["anyOf"] = [plain(option, within) for option in options]
+        if "properties" in node:
+            kept["properties"] = {name: plain(field, within) for name, field in node["properties"].items()}
+        if "items" in node:
+            kept["items"] = plain(node["items"], within)
+        return kept if kept.keys() & {"type", "anyOf", "enum", "properties"} else kept | {"anyOf": _ANY_VALUE}
+
+    return plain(root, ("#",))
+
+
+@_remembered
+def schema_text(schema: Schema) -> str:
+    return json.dumps(with_root_inlined(schema.json), ensure_ascii=False, separators=(",", ":"))
+
+
+@_remembered
+def nested_names(schema: Schema) -> frozenset[str]:
+    """The fields of the objects within the outermost."""
+    _, *inner = _nodes(with_root_inlined(schema.json))
+    return frozenset(name for node in inner for name in node.get("properties", ()))
 
 
 def with_root_inlined(schema: JsonSchema) -> JsonSchema:
@@ -107,6 +189,72 @@ class _Rewriter:
         if "description" in siblings:
             return {"description": siblings["description"], "anyOf": [{"$ref": reference}]}
         return {"$ref": reference}
+
+
+def _nodes(node: JsonSchema) -> list[JsonSchema]:
+    """The schema and every schema within it, outermost first."""
+    found: list[JsonSchema] = []
+
+    def note(inner: JsonSchema) -> JsonSchema:
+        found.append(inner)
+        return inner
+
+    _rewritten(node, note)
+    return found
+
+
+def _rewritten(node: Any, change: Callable[[JsonSchema], JsonSchema]) -> Any:
+    """A copy in which the schema and every schema within it has been changed."""
+    if isinstance(node, list):
+        return [_rewritten(item, change) for item in node]
+    if not isinstance(node, dict):
+        return node
+    node = dict(change(node))
+    for key in node.keys() & {"properties", "patternProperties", "$defs", "definitions"}:
+        node[key] = {name: _rewritten(inner, change) for name, inner in node[key].items()}
+    for key in node.keys() & {"items", "prefixItems", "additionalProperties", "propertyNames", "anyOf", "oneOf", "allOf"}:
+        node[key] = _rewritten(node[key], change)
+    return node
+
+
+def _without_look_around(node: JsonSchema) -> JsonSchema:
+    return _described(node, {"pattern"}) if UNSUPPORTED_REGEX.search(str(node.get("pattern", ""))) else node
+
+
+def _with_items(node: JsonSchema) -> JsonSchema:
+    """Every array must say what its items are, a tuple too."""
+    places = node["items"] if isinstance(node.get("items"), list) else node.get("prefixItems", [])
+    if isinstance(node.get("items"), dict) or not (places or "array" in node.get("type", ())):
+        return node
+    kinds = [kind for at, kind in enumerate(places) if kind not in places[:at]]
+    return node | {"items": {"anyOf": kinds} if kinds[1:] else kinds[0] if kinds else {}}
+
+
+def _described(node: JsonSchema, keywords: set[str]) -> JsonSchema:
+    """With these keywords moved into the description. The reply is checked against them all the same."""
+    moved = ", ".join(f"{key}: {value}" for key, value in node.items() if key in keywords)
+    if not moved:
+        return node
+    description = f"{node.get('description', '')} ({moved})".lstrip()
+    return {key: value for key, value in node.items() if key not in keywords} | {"description": description}
+
+
+def _target(root: JsonSchema, reference: str) -> JsonSchema:
+    node: Any = root
+    for key in reference.split("/")[1:]:
+        node = node.get(key) if isinstance(node, dict) else None
+    return node if isinstance(node, dict) else {}
+
+
+def _is_recursive(root: JsonSchema) -> bool:
+    def references(node: JsonSchema) -> set[str]:
+        return {inner["$ref"] for inner in _nodes(node) if "$ref" in inner}
+
+    try:
+        TopologicalSorter({reference: references(_target(root, reference)) for reference in references(root)}).prepare()
+    except CycleError:
+        return True
+    return False
 
 
 def _without(node: JsonSchema, key: str) -> JsonSchema:

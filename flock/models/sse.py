@@ -1,33 +1,48 @@
-"""Server-sent events."""
+"""Cuts a stream of bytes into its events."""
 
 from __future__ import annotations
 
 
-class EventParser:
-    """Turns bytes, cut anywhere, into the data of each complete event."""
+class LineParser:
+    """Turns bytes, cut anywhere, into complete lines."""
 
     def __init__(self) -> None:
-        self._line = bytearray()
-        self._data: list[str] = []
+        self._unfinished: list[bytes] = []
         self._after_cr = False
 
     def feed(self, chunk: bytes) -> list[str]:
-        if not chunk:
-            return []
-        if self._after_cr:  # The two bytes of a CRLF may arrive apart.
-            chunk = chunk.removeprefix(b"\n")
-        self._after_cr = chunk.endswith(b"\r")
-        events = []
-        for piece in chunk.splitlines(keepends=True):
-            self._line += piece
-            if not piece.endswith((b"\n", b"\r")):
-                break
-            line = self._line.decode("utf-8-sig", "replace").rstrip("\r\n")
-            self._line.clear()
-            field, _, value = line.partition(":")
-            if field == "data":
-                self._data.append(value.removeprefix(" "))
-            elif not line and self._data:
-                events.append("\n".join(self._data))
-                self._data.clear()
+        if self._after_cr and chunk:  # The two bytes of a CRLF may arrive apart.
+            chunk, self._after_cr = chunk.removeprefix(b"\n"), False
+        if b"\r" in chunk:
+            self._after_cr = chunk.endswith(b"\r")
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        lines, newline, rest = chunk.rpartition(b"\n")
+        if newline and self._unfinished:
+            lines = b"".join([*self._unfinished, lines])
+            self._unfinished.clear()
+        if rest:
+            self._unfinished.append(rest)
+        return lines.decode("utf-8", "replace").split("\n") if newline else []
+
+
+class EventParser(LineParser):
+    """Turns bytes, cut anywhere, into the data of each complete server-sent event."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._data: list[str] = []
+
+    def feed(self, chunk: bytes) -> list[str]:
+        events, data = [], self._data
+        for line in LineParser.feed(self, chunk):
+            if line.startswith("data: "):
+                data.append(line[6:])
+            elif not line:
+                if data:
+                    events.append("\n".join(data))
+                    data.clear()
+            elif not line.startswith("event"):
+                field, _, value = line.removeprefix("\ufeff").partition(":")
+                if field == "data":
+                    data.append(value.removeprefix(" "))
         return events

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-import re
 from typing import Any
 
 from flock.messages import JsonSchema
+from flock.models.schemas import UNSUPPORTED_REGEX
 
 GUIDANCE = {
     # With free whitespace a small model can write blank lines until it is cut off.
@@ -16,8 +16,6 @@ GUIDANCE = {
     # Skip keywords that cannot be enforced: a grammar that fails to compile silently constrains nothing.
     "lenient": True,
 }
-UNSUPPORTED_REGEX = re.compile(r"\(\?(<?[=!]|[>(#]|P=)|\\[1-9bBZ]")
-"""Look-around, back-references and the like, which `lenient` does not excuse."""
 
 NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 LITERAL_VALUES = ("const", "enum", "default", "examples")

@@ -13,6 +13,7 @@ from flock.models.embedded import tool_calls
 from flock.models.embedded.grammar import grammar, json_rule
 from flock.models.embedded.prompt import plain_messages
 from flock.models.embedded.worker import Chunk, worker_for
+from flock.models.failures import Failure
 
 DEFAULT_MAX_TOKENS = 1024
 
@@ -57,10 +58,12 @@ class EmbeddedTransport:
 
 def refusal(error: Chunk) -> ModelError:
     if error.get("type") == "exceed_context_size_error":
-        return ModelError(
+        failure = Failure(
             f"the prompt has {error['n_prompt_tokens']} tokens, but the context holds {error['n_ctx']}, "
             "reply included. Shorten the input or choose a larger model."
         )
+        failure.overflow = error["n_ctx"], error["n_prompt_tokens"]
+        return failure
     return ModelError(f"llama.cpp could not answer: {error.get('message', error)}")
 
 

@@ -25,7 +25,7 @@ async def embed_hosted(
     litellm = await in_thread(load_litellm)
     options = {"api_base": api_base, "api_key": api_key, "timeout": _TIMEOUT, "num_retries": 0, "max_retries": 0}
 
-    async def attempt(batch: list[str]) -> Any:
+    async def attempt(batch: list[str], _: Failure | None = None) -> Any:
         return await translated(litellm.aembedding(model=name, input=batch, **options))
 
     vectors, total, price = [], Usage(), listed_price(name)

@@ -1,0 +1,181 @@
+"""The direct client: one HTTP request in any of the protocols, and its reply."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import os
+import re
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+from pydantic_core import from_json
+from yarl import URL
+
+from flock.common.redaction import public_url, redact
+from flock.messages import OnText, Reply, Request
+from flock.models import pool
+from flock.models.adjustments import Body
+from flock.models.dialect import Dialect
+from flock.models.failures import Failure, dropped, http_failure
+from flock.models.providers import Target
+from flock.models.sse import EventParser, LineParser
+from flock.models.wire import WIRES, Wire
+from flock.models.wire.base import Stream
+
+MAX_REPLY_BYTES = 64 * 2**20
+"""Counted on the wire after decompression; a streamed token takes about 300 bytes."""
+
+_AZURE_VERSION = "2025-02-01-preview"
+_PARSERS: dict[str, type[LineParser]] = {"text/event-stream": EventParser, "application/x-ndjson": LineParser}
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
+
+class DirectTransport:
+    """Makes one attempt at a call: retries, time-outs and prices belong to `Model`."""
+
+    def __init__(self, target: Target, base_url: str, api_key: str) -> None:
+        base, url = urlsplit(base_url), URL(base_url)
+        self._target = target
+        self._base = url.with_path(re.sub(r"/(chat/completions|responses|api/chat)$", "", base.path.rstrip("/")))
+        self._base = self._base.with_query(url.query)
+        self._urls: dict[tuple[str, str | None], URL] = {}
+        self._origin = (base.scheme, target.host)
+        self._secrets = (api_key, url.password, *(value for value in url.query.values() if len(value) >= 16))
+        self._headers = {"Content-Type": "application/json"}
+        if target.wire == "messages":
+            self._headers["anthropic-version"] = "2023-06-01"
+        if api_key and (target.wire == "messages" or target.provider == "azure"):
+            self._headers["x-api-key" if target.wire == "messages" else "api-key"] = api_key
+        elif api_key and not url.user:
+            self._headers["Authorization"] = f"Bearer {api_key}"
+        self._dialect = Dialect(target, self._post)
+
+    async def send(self, request: Request, on_text: OnText | None = None) -> Reply:
+        try:
+            return await self._dialect.send(request, on_text)
+        except Failure as caught:
+            failure = caught
+        # aiohttp's exceptions hold the request's headers, so they are not kept as causes.
+        failure.args = (redact(str(failure), self._secrets),)
+        failure.__context__ = None
+        raise failure
+
+    async def _post(self, wire: Wire, body: Body, request: Request, on_text: OnText | None) -> Reply:
+        headers, version = self._headers, None
+        if request.settings:
+            body = {**body}
+            body |= body.pop("extra_body", {})
+            headers = {**headers, **body.pop("extra_headers", {})}
+            version = body.pop("api_version", None) if self._target.provider == "azure" else None
+        url = self._urls.get((wire.path, version)) or self._urls.setdefault((wire.path, version), self._url(wire, version))
+        session = await pool.session()
+        try:
+            async with await self._open(session, url, body, headers) as response:
+                if response.status == 200 and (parser := _PARSERS.get(response.content_type)):
+                    stream = wire.stream(on_text, request.observer.reasoning)
+                    await _read_stream(response, parser(), stream)
+                    return wire.read_stream(stream)
+                data = bytearray()
+                while chunk := await response.content.readany():
+                    data += chunk
+                    _check_size(len(data))
+        except (
+            aiohttp.ClientConnectorError,
+            aiohttp.ConnectionTimeoutError,
+            aiohttp.ClientHttpProxyError,
+        ) as error:
+            raise Failure(
+                f"could not connect to {public_url(str(url))} ({error})",
+                unreachable=True,
+                transient=not isinstance(error, aiohttp.ClientSSLError),
+            ) from None
+        except aiohttp.ClientError as error:
+            raise dropped(str(error) or type(error).__name__) from None
+
+        text = data.decode("utf-8", "replace").removeprefix("\ufeff")
+        if 300 <= response.status < 400:
+            location = response.headers.get("Location", "").partition("?")[0]
+            message = f"HTTP {response.status}: redirects are not followed; set api_base to match {location!r}"
+            raise Failure(message, status=response.status, affects_all=True)
+        if response.status >= 400:
+            raise http_failure(response.status, text, response.headers)
+        reply = wire.read(_decode(text))
+        if on_text and reply.text:  # The server ignored `stream`.
+            on_text(reply.text)
+        return reply
+
+    def _url(self, wire: Wire, version: str | None) -> URL:
+        path, query = self._base.path.rstrip("/"), dict(self._base.query)
+        if wire is WIRES["messages"]:
+            path = path.removesuffix("/messages").removesuffix("/v1")
+        elif self._target.provider == "azure":
+            root, _, within = f"{path}/".partition("/openai/")
+            version = query.pop("api-version", None) or version or os.environ.get("AZURE_API_VERSION") or _AZURE_VERSION
+            if wire is WIRES["responses"] or within == "v1/" or version in ("v1", "latest", "preview"):
+                path = f"{root.rstrip('/')}/openai/v1"
+            else:
+                path = f"{root.rstrip('/')}/openai/{within.rstrip('/') or f'deployments/{self._target.model}'}"
+                query["api-version"] = version
+        elif self._target.provider == "mistral" and not path.endswith("/v1"):
+            path += "/v1"
+        return self._base.with_path(path + wire.path).with_query(query)
+
+    async def _open(
+        self, session: aiohttp.ClientSession, url: URL, body: Body, headers: dict[str, str]
+    ) -> aiohttp.ClientResponse:
+        proxy = pool.proxy_for(*self._origin)
+        if proxy and not proxy.startswith(("http://", "https://")):
+            raise Failure(f"only HTTP proxies are supported, and the environment names {proxy}", affects_all=True)
+        try:
+            data = _encode(body).encode()
+            return await session.post(url, data=data, headers=headers, proxy=proxy, allow_redirects=False)
+        except aiohttp.ClientSSLError:  # A bad certificate is a ValueError too.
+            raise
+        except (TypeError, ValueError) as error:
+            raise Failure(f"the request cannot be sent: {error}") from None
+
+
+async def _read_stream(response: aiohttp.ClientResponse, parser: LineParser, stream: Stream) -> None:
+    read, size = response.content.readany, 0
+    while True:
+        chunk = await read()
+        _check_size(size := size + len(chunk))
+        for event in parser.feed(chunk or b"\n\n"):  # The last event may lack its blank line.
+            if event.startswith("{") or event.strip() not in ("", "[DONE]"):
+                stream.add(_decode(event))
+            elif event.strip():
+                stream.has_ended = True
+            if stream.has_ended:
+                return await _drain(response)
+        if not chunk:
+            return None
+
+
+async def _drain(response: aiohttp.ClientResponse) -> None:
+    """A connection returns to the pool only once its response has been read to the end."""
+    if not response.content.is_eof():
+        with contextlib.suppress(TimeoutError, aiohttp.ClientError):
+            async with asyncio.timeout(0.1):
+                await response.content.wait_eof()
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_REPLY_BYTES:
+        raise Failure(f"the reply is larger than {MAX_REPLY_BYTES // 2**20} MiB", status=200)
+
+
+def _decode(text: str) -> Any:
+    try:
+        return from_json(text)
+    except ValueError:
+        pass  # It is three times as fast as the standard parser, but refuses half a surrogate pair.
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        # What starts as JSON was cut short; anything else is some other service's page.
+        if not text.strip() or text.lstrip().startswith("{"):
+            raise dropped("its JSON is incomplete") from None
+        raise Failure(f"the reply is not JSON; check api_base. It was: {text}", status=200) from None

@@ -1,0 +1,221 @@
+"""Anthropic's Messages."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from flock.messages import Message, OnText, Reply
+from flock.models.adjustments import Body, Fix, Form
+from flock.models.content import Part, image_url, parts_of, split_data_url, text_of
+from flock.models.failures import Failure, reported_failure
+from flock.models.opaque import OPAQUE, Outline, in_order
+from flock.models.prices import Metered
+from flock.models.providers import Target
+from flock.models.reasoning import nearest_effort
+from flock.models.schemas import unbounded_strict_schema
+from flock.models.wire.base import Stream, Wire, as_object, count, pop_cap, stated_cost, tool_calls, whole
+
+_UNLISTED_MAX_TOKENS = 4096
+_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384, "xhigh": 24_576, "max": 32_768}
+_CHOICES = {"auto": "auto", "required": "any", "none": "none"}
+_DELTA_FIELDS = {
+    "text_delta": "text",
+    "thinking_delta": "thinking",
+    "signature_delta": "signature",
+    "input_json_delta": "partial_json",
+}
+
+
+def write(draft: Body, target: Target, fixes: frozenset[Fix]) -> Body:
+    body = dict(draft)
+    body.pop("stream_options", None)
+    system, body["messages"] = _turns(draft["messages"])
+    if system:
+        body["system"] = system
+    cap = pop_cap(body)
+    body["max_tokens"] = cap or target.entry.get("max_output_tokens", _UNLISTED_MAX_TOKENS)
+    if (effort := body.pop("reasoning_effort", None)) and "thinking" not in body:
+        _think(body, effort, target, Fix.ADAPTIVE_THINKING in fixes, is_capped=bool(cap or target.entry))
+    if wanted := body.pop("response_format", {}).get("json_schema"):
+        wanted = {"type": "json_schema", "schema": wanted["schema"]}
+        body["output_config"] = {**body.get("output_config", {}), "format": wanted}
+    if stop := body.pop("stop", None):
+        body["stop_sequences"] = [stop] if isinstance(stop, str) else stop
+    if user := body.pop("user", None):
+        body["metadata"] = {"user_id": user}
+    if "tools" in body:
+        functions = (dict(tool["function"]) for tool in body["tools"])
+        body["tools"] = [{"input_schema": function.pop("parameters"), **function} for function in functions]
+        if choice := _tool_choice(body.pop("tool_choice", None), body.pop("parallel_tool_calls", True)):
+            body["tool_choice"] = choice
+    return body
+
+
+def _think(body: Body, effort: str, target: Target, is_adaptive: bool, is_capped: bool) -> None:
+    if effort == "none" and not target.entry.get("thinking_always_on"):
+        body["thinking"] = {"type": "disabled"}
+    elif is_adaptive:
+        highest = (level for level in ("xhigh", "max") if target.entry.get(f"supports_{level}_reasoning_effort"))
+        effort = nearest_effort(effort, ["low", "medium", "high", *highest]) if effort in (*_BUDGETS, "none") else effort
+        body["thinking"] = {"type": "adaptive", "display": "summarized"}
+        body["output_config"] = {"effort": effort, **body.get("output_config", {})}
+    else:
+        budget = _BUDGETS.get(effort, _BUDGETS["minimal"])
+        body["max_tokens"] += 0 if is_capped else budget
+        # Thinking counts towards `max_tokens`, and half of that is kept for the answer.
+        budget = max(min(budget, body["max_tokens"] // 2) if is_capped else budget, _BUDGETS["minimal"])
+        body["thinking"] = {"type": "enabled", "budget_tokens": budget}
+
+
+def _tool_choice(choice: Any, allows_parallel: bool) -> Body | None:
+    if isinstance(choice, str):
+        choice = {"type": _CHOICES.get(choice, choice)}
+    elif choice and "function" in choice:
+        choice = {"type": "tool", "name": choice["function"]["name"]}
+    return choice if allows_parallel else {"type": "auto", **(choice or {}), "disable_parallel_tool_use": True}
+
+
+def _turns(messages: list[Message]) -> tuple[list[Part], list[Message]]:
+    """The system prompt, and turns that alternate and start with the user's."""
+    system: list[Part] = []
+    turns: list[Message] = []
+    for message in messages:
+        role = message["role"]
+        if role == "assistant":
+            blocks = _assistant_blocks(message)
+        elif role == "tool":
+            content = message["content"] if isinstance(message["content"], str) else _blocks(message["content"])
+            role, blocks = "user", [{"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": content}]
+        else:
+            blocks = _blocks(message.get("content"))
+        if not blocks:
+            continue
+        if "cache_control" in message:
+            blocks[-1] = {**blocks[-1], "cache_control": message["cache_control"]}
+        if role in ("system", "developer"):
+            system += blocks
+        elif turns and turns[-1]["role"] == role:
+            turns[-1]["content"] += blocks
+        else:
+            turns.append({"role": role, "content": blocks})
+    if not turns or turns[0]["role"] != "user":
+        turns.insert(0, {"role": "user", "content": parts_of("Go ahead.")})
+    return system, turns
+
+
+def _assistant_blocks(message: Message) -> list[Part]:
+    blocks = []
+    for kind, item, _ in in_order(message.get(OPAQUE, []), text_of(message.get("content")), message.get("tool_calls", ())):
+        if kind == "call":
+            name, arguments = item["function"]["name"], as_object(item["function"]["arguments"])
+            blocks.append({"type": "tool_use", "id": item["id"], "name": name, "input": arguments or {}})
+        elif kind == "opaque":
+            blocks.append(item)
+        elif not item.isspace():
+            blocks.append({"type": "text", "text": item})
+    return blocks
+
+
+def _blocks(content: Any) -> list[Part]:
+    """Blank text is refused, and so is left out."""
+    return [_block(part) for part in parts_of(content) if part["type"] != "text" or part["text"].strip()]
+
+
+def _block(part: Part) -> Part:
+    if part["type"] == "image_url":
+        kind, url = "image", image_url(part)
+    elif part["type"] == "file":
+        kind, url = "document", part["file"].get("file_data") or part["file"].get("file_id", "")
+    else:
+        return part
+    if inline := split_data_url(url):
+        source = {"type": "base64", "media_type": inline[0], "data": inline[1]}
+    elif url.startswith(("http://", "https://")):
+        source = {"type": "url", "url": url}
+    else:
+        raise Failure(f"the {kind} must be a data: URL or a web address")
+    return {"type": kind, "source": source} | {key: part[key] for key in part.keys() & {"cache_control"}}
+
+
+def parse(message: Any) -> Reply:
+    if error := message.get("error"):
+        raise reported_failure(error)
+    texts, calls, stop = [], [], message.get("stop_reason")
+    outline: Outline = []
+    for block in message["content"]:
+        if block["type"] == "text":
+            texts.append(block["text"])
+            outline.append({"text": len(block["text"])})
+        elif block["type"] == "tool_use":
+            calls.append((block.get("id"), block["name"], block["input"]))
+            outline.append({"call": True})
+        else:
+            outline.append({"opaque": block})
+    reply = Reply(
+        "".join(texts),
+        tool_calls(calls),
+        truncated=stop in ("max_tokens", "model_context_window_exceeded"),
+        usage=_usage(message.get("usage") or {}),
+        extra={"messages": outline} if len(outline) > len(texts) + len(calls) else {},
+    )
+    if stop == "refusal":
+        reply.refusal = (message.get("stop_details") or {}).get("explanation") or reply.text or "No reason was given."
+    return reply
+
+
+def _usage(usage: Mapping[str, Any]) -> Metered:
+    cached, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
+    for_an_hour = count(usage.get("cache_creation"), "ephemeral_1h_input_tokens")
+    read = count(usage, "input_tokens") + cached + written
+    return Metered(1, read, count(usage, "output_tokens"), stated_cost(usage), cached, written, for_an_hour)
+
+
+class MessageStream(Stream):
+    def __init__(self, on_text: OnText | None, on_reasoning: OnText) -> None:
+        super().__init__(on_text, on_reasoning)
+        self._message: dict[str, Any] = {}
+        self._usage: dict[str, Any] = {}
+        self._blocks: dict[int, Part] = {}
+        self._pieces: dict[tuple[int, str], list[str]] = {}
+
+    def merge(self, event: Any) -> None:
+        match event["type"]:
+            case "content_block_delta":
+                if field := _DELTA_FIELDS.get(event["delta"]["type"]):
+                    self._add(event["index"], field, event["delta"][field])
+            case "content_block_start":
+                block = self._blocks[event["index"]] = event["content_block"]
+                for field in block.keys() & {"text", "thinking"}:
+                    self._add(event["index"], field, block[field])
+            case "message_start":
+                self._usage |= event["message"].get("usage") or {}
+            case "message_delta":
+                self._message |= event["delta"]
+                self._usage |= {name: value for name, value in (event.get("usage") or {}).items() if value}
+            case "message_stop":
+                self.has_ended = True
+            case "error":
+                raise reported_failure(event["error"])
+
+    def joined(self) -> Any:
+        if not (self.has_ended or self._message.get("stop_reason")):
+            return None
+        for (index, field), pieces in self._pieces.items():
+            block, text = self._blocks[index], whole("".join(pieces))
+            if field != "partial_json":
+                block[field] = text
+            elif text:
+                block["input"] = text if block["type"] == "tool_use" else as_object(text)
+        return self._message | {"content": list(self._blocks.values()), "usage": self._usage}
+
+    def _add(self, index: int, field: str, piece: str) -> None:
+        self._pieces.setdefault((index, field), []).append(piece)
+        if field == "text":
+            self.text.add(piece)
+        elif field == "thinking":
+            self.reasoning.add(piece)
+
+
+_LACKS = frozenset(("seed", "presence_penalty", "frequency_penalty", "logit_bias", "logprobs", "top_logprobs", "n"))
+WIRE = Wire("/v1/messages", write, parse, MessageStream, _LACKS, unbounded_strict_schema, Form.PROMPT)
