@@ -47,7 +47,8 @@ def public_url(url: str) -> str:
 def public_query(url: str) -> list[list[str]]:
     """The URL's query without the parameters that are named like keys. A value long enough to be one is a digest."""
     pairs = parse_qsl(urlsplit(url).query, keep_blank_values=True)
-    return [[name, text if len(text) < 16 else digest(text)] for name, text in pairs if not _SECRET_PARAMETER.search(name)]
+    kept = (pair for pair in pairs if not _SECRET_PARAMETER.search(pair[0]))
+    return [[name, text if len(text) < 16 else digest(text)] for name, text in kept]
 
 
 def digest(value: object) -> str:

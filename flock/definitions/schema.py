@@ -13,6 +13,7 @@ from pydantic.fields import FieldInfo
 
 from flock.definitions.kinds import AGENT_SETTINGS, AGENTS, FORMAT, ROUTERS, SHAPES
 from flock.handoff import Outcome
+from flock.models import Effort
 
 Schema = dict[str, Any]
 MAX_CHAIN = 32

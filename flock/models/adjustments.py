@@ -68,8 +68,11 @@ _DROPPABLE = {
 }
 _SETTING_CALLED = {
     **dict.fromkeys(("reasoning", "effort", "thinking", "think", "reasoningeffort"), "reasoning_effort"),
-    **{"stop_sequences": "stop", "random_seed": "seed", "include_usage": "stream_options"},
-    **{"presencepenalty": "presence_penalty", "frequencypenalty": "frequency_penalty"},
+    "stop_sequences": "stop",
+    "random_seed": "seed",
+    "include_usage": "stream_options",
+    "presencepenalty": "presence_penalty",
+    "frequencypenalty": "frequency_penalty",
 }
 
 # A value out of range matches none of these: that is the user's mistake, and is reported.
@@ -87,6 +90,7 @@ _BLAMES_SCHEMA = (
     r"|schemas? (contains?|produces|has too)|too complex"
 )
 _BLAMES_TOOL = r"for (function|tool)|\btools[.\[]\d|function.?declarations|input.?schema|tool.?schema|function\.param"
+_BLAMES_ID = r"tool.?(call|use).?id\b.*(must|should|length|pattern|long)|(\.id|call_id)\W.*(long|pattern)"
 _NAMES_OPAQUE = (
     r"signature|reasoning_(content|details)|thinking.?blocks?|`thinking`|encrypted.content|extra_content"
     r"|item (with id )?'(rs|fc|msg)_|messages\W.*\breasoning\b"
@@ -117,7 +121,7 @@ def _for_history(now: Adjustments, complaint: str, body: Body) -> Adjustments | 
         return now.fixing(Fix.NO_CACHE_MARKS)
     if not any(message.get("role") == "assistant" for message in body["messages"]):
         return None
-    if re.search(r"tool.?(call|use).?id\b.*(must|should|length|pattern|long)|(\.id|call_id)\W.*(long|pattern)", complaint):
+    if re.search(_BLAMES_ID, complaint):
         return now.fixing(Fix.PLAIN_IDS)
     if re.search(r"missing|must be passed", complaint):
         if "reasoning_content" in complaint:

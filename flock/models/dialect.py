@@ -87,7 +87,7 @@ class Dialect:
             known = _expected(self._target, request, is_closing)
             self._warn_of(known.dropped & request.settings.keys())
             _remember(self._by_kind, kind, known)
-        if self._form_by_schema and request.schema in self._form_by_schema:
+        if request.schema and request.schema in self._form_by_schema:
             known = replace(known, own_form=self._form_by_schema[request.schema])
         if self._plain_tools and any(tool in self._plain_tools for tool in request.tools):
             known = replace(known, own_fixes=frozenset([Fix.PLAIN_TOOLS]))

@@ -16,22 +16,27 @@ _SPENT_QUOTA = r"insufficient_quota|billing_hard_limit|billing_not_active|credit
 _WRONG_KEY = (
     r"(invalid|incorrect|wrong|missing|expired|no) (\w+ )?(x-)?api[ _-]?key|invalid_api_key|api_key_invalid"
     r"|api[ _-]?key (is )?(not (valid|found|set)|invalid|missing|required|expired)|api_key client option"
-    r"|authentication_error|unauthenticated|(missing|unable to locate) credentials|security token .{0,40}(invalid|expired)"
+    r"|authentication_error|unauthenticated|(missing|unable to locate) credentials"
+    r"|security token .{0,40}(invalid|expired)"
 )
 _WRONG_MODEL = (
     r"model_not_found|model_decommissioned|invalid_model\b|deploymentnotfound|not a valid model"
     r"|(invalid|unknown|no such) model(:| name| id| ['\"`]|\.?$)|model identifier is invalid|unexpected model name"
     r"|\bmodel:? (\S+ )?(was |is )?(not found|(does )?not exist|has been (decommissioned|deprecated|retired))"
 )
-_OWN_CONTENT = r"flagged|moderation|support (image|file|pdf|audio)|item with id|(download|fetch)\w* .{0,30}(image|url|file)"
+_OWN_CONTENT = (
+    r"flagged|moderation|support (image|file|pdf|audio)|item with id|(download|fetch)\w* .{0,30}(image|url|file)"
+)
 """A 403 or 404 that is about this one request."""
 _SLIP = (
     r"tool_use_failed|json_validate_failed|output_parse_failed|malformed_function_call|error parsing tool call"
     r"|failed to generate (a )?(valid )?(json|tool.?call)|model produced invalid (sequence|content)"
 )
 _TOO_LONG = (
-    r"context[_ ](length|window|size|limit).{0,80}(exceed|overflow)|context_length|max(imum)? context (length|limit|size)"
-    r"|(exceed|longer than|greater than|too (long|large)|overflow|must be under).{0,80}context[_ ](length|window|size|limit)"
+    r"context[_ ](length|window|size|limit).{0,80}(exceed|overflow)|context_length"
+    r"|max(imum)? context (length|limit|size)"
+    r"|(exceed|longer than|greater than|too (long|large)|overflow|must be under)"
+    r".{0,80}context[_ ](length|window|size|limit)"
     r"|(prompt|input|request|messages?|conversation)[ _](is |was |are )?too[ _](long|large)|reduce the length of the"
     r"|max(imum)? (allowed )?(prompt|input) (length|tokens)|(token count|(input|prompt) tokens).{0,30} exceed"
     r"|exceeded model token limit|`max_new_tokens` must be|too many (input |total )?tokens(?!.{0,20}(wait|per ))"
@@ -43,7 +48,10 @@ _LIMIT = (
 _STATUS_OF_TYPE = {
     **dict.fromkeys(("invalid_request_error", "invalid_prompt", "invalid_image"), 400),
     **dict.fromkeys(("rate_limit_error", "rate_limit_exceeded", "too_many_requests"), 429),
-    **{"authentication_error": 401, "permission_error": 403, "not_found_error": 404, "overloaded_error": 529},
+    "authentication_error": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "overloaded_error": 529,
 }
 _SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 

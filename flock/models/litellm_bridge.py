@@ -67,7 +67,7 @@ class LiteLLMTransport:
             _close_at_exit()
 
     async def _post(self, wire: Wire, body: Body, request: Request, on_text: OnText | None) -> Reply:
-        arguments = body | copy.deepcopy({key: body[key] for key in _EDITED if key in body}) | self._options
+        arguments: Body = body | copy.deepcopy({key: body[key] for key in _EDITED if key in body}) | self._options
         arguments["messages"] = list(map(_for_litellm, arguments["messages"]))
         if self._target.provider in ("ollama", "ollama_chat"):
             arguments.setdefault("num_ctx", self._target.context_tokens)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from flock.messages import Message
+from flock.models.content import text_of
 from flock.models.providers import Target
 
 OPAQUE = "flock_opaque"
@@ -46,9 +47,10 @@ def returning_to(target: Target, message: Message) -> Mapping[str, Any]:
     return {"message": {key: message[key] for key in UNTAGGED if message.get(key)}}
 
 
-def in_order(outline: Outline, text: str, calls: Sequence[Any]) -> Iterator[tuple[str, Any, Mapping[str, Any]]]:
+def in_order(message: Message) -> Iterator[tuple[str, Any, Mapping[str, Any]]]:
     """Each item of a message as (kind, value, fields), with the opaque ones back in their places."""
-    texts_left, remaining = sum("text" in entry for entry in outline), iter(calls)
+    outline, text = message.get(OPAQUE, ()), text_of(message.get("content"))
+    texts_left, remaining = sum("text" in entry for entry in outline), iter(message.get("tool_calls", ()))
     for entry in outline:
         fields = entry.get("fields", {})
         if "opaque" in entry:

@@ -19,7 +19,7 @@ _KEPT = {
 }
 # Leaving one of these out would change the shape of the value, not just loosen a check.
 _STRUCTURAL = {"allOf", "not", "if", "prefixItems", "patternProperties", "dependentSchemas"}
-
+_HOLD_SCHEMAS = {"items", "prefixItems", "additionalProperties", "propertyNames", "anyOf", "oneOf", "allOf"}
 _BOUNDS = _KEPT - {"type", "description", "enum"}
 UNSUPPORTED_REGEX = re.compile(r"\(\?(<?[=!]|[>(#]|P=)|\\[1-9bBZ]")
 """Look-around, back-references and the like, which no grammar can enforce."""
@@ -212,7 +212,7 @@ def _rewritten(node: Any, change: Callable[[JsonSchema], JsonSchema]) -> Any:
     node = dict(change(node))
     for key in node.keys() & {"properties", "patternProperties", "$defs", "definitions"}:
         node[key] = {name: _rewritten(inner, change) for name, inner in node[key].items()}
-    for key in node.keys() & {"items", "prefixItems", "additionalProperties", "propertyNames", "anyOf", "oneOf", "allOf"}:
+    for key in node.keys() & _HOLD_SCHEMAS:
         node[key] = _rewritten(node[key], change)
     return node
 

@@ -43,9 +43,9 @@ def test_bad_arguments(options):
         ("gpt-4o-mini", True),
         ("openai/meta-llama/unlisted", True),
         ("groq/llama-3.3-70b-versatile", True),
-        ("openai/o1-pro", False),
-        ("claude-sonnet-4-5", False),
-        ("anthropic/claude-sonnet-4-5", False),
+        ("openai/o1-pro", True),
+        ("claude-sonnet-4-5", True),
+        ("anthropic/claude-sonnet-4-5", True),
         ("litellm/openai/gpt-4o-mini", False),
     ],
 )
@@ -55,7 +55,7 @@ def test_which_client_serves_a_name(name, direct):
 
 @pytest.mark.parametrize(("name", "hint"), [("gpt-4o", "OPENAI_API_KEY"), ("lm_studio/x", "LM_STUDIO_API_BASE")])
 async def test_a_missing_setting_is_named_before_any_request(monkeypatch, name, hint):
-    monkeypatch.delattr("flock.models.openai_wire.OpenAITransport")
+    monkeypatch.delattr("flock.models.wire.http.DirectTransport")
     error = await failure_of(Model(name))
     assert error.affects_all
     assert hint in str(error)

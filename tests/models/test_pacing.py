@@ -14,7 +14,7 @@ from flock.errors import ModelError
 from flock.messages import Reply, Usage
 from flock.models import Model, pacing
 from flock.models.failures import http_failure
-from flock.models.openai_wire import OpenAITransport
+from flock.models.wire.http import DirectTransport
 
 
 class SimulatedLoop(asyncio.SelectorEventLoop):
@@ -54,7 +54,7 @@ def simulate(monkeypatch):
             return Reply("ok", usage=Usage(1, 900, 100))
 
         random.seed(1)
-        monkeypatch.setattr(OpenAITransport, "send", send)
+        monkeypatch.setattr(DirectTransport, "send", send)
         with asyncio.Runner(loop_factory=SimulatedLoop) as runner:
             monkeypatch.setattr(pacing, "monotonic", runner.get_loop().time)
             runner.run(main(Model("openai/simulated", "http://127.0.0.1/v1", "key", **options)))

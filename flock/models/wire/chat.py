@@ -13,7 +13,7 @@ from flock.models.failures import reported_failure
 from flock.models.prices import Metered
 from flock.models.prompt_cache import mark_on_last_part, needs_marks
 from flock.models.providers import Target
-from flock.models.wire.base import Stream, Wire, as_object, count, stated_cost, tool_calls, whole, written
+from flock.models.wire.base import Stream, Wire, count, stated_cost, tool_calls
 from flock.models.wire.deltas import StreamedCalls, join_field
 from flock.models.wire.variants import VARIANTS
 
@@ -50,7 +50,9 @@ def parse(completion: Any) -> Reply:
         reply.refusal = reply.text or "The provider's content filter withheld the reply."
     opaque: dict[str, Any] = {}
     if calls := message.get("tool_calls"):
-        reply.tool_calls = tool_calls((c.get("id"), c["function"]["name"], c["function"].get("arguments")) for c in calls)
+        reply.tool_calls = tool_calls(
+            (c.get("id"), c["function"]["name"], c["function"].get("arguments")) for c in calls
+        )
         for call, made in zip(reply.tool_calls, calls, strict=True):
             if fields := {key: value for key, value in made.items() if value and key not in _PLAIN_CALL_FIELDS}:
                 opaque.setdefault("calls", {})[call.id] = fields

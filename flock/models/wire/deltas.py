@@ -28,9 +28,8 @@ class StreamedCalls:
         index, call_id = piece.get("index"), piece.get("id")
         name, arguments = function.get("name"), written(function.get("arguments"))
         call = self._call_at.get(call_id if call_id and index is None and call_id in self._call_at else index)
-        if call and name and call_id and call_id == call.get("id") and as_object(arguments) is not None:
-            if arguments == "".join(call["function"]["arguments"]):  # The whole call, once more.
-                return
+        if call and name and call_id and call_id == call.get("id") and _repeats(call, arguments):
+            return
         if call is None or (name and _starts_another(call, call_id, name, arguments)):
             self._calls.append(call := {"function": {"name": "", "arguments": []}})
         self._call_at[index] = self._call_at[call_id or index] = call
@@ -40,6 +39,11 @@ class StreamedCalls:
         call["function"]["name"] = call["function"]["name"] or name or ""
         if arguments:
             call["function"]["arguments"].append(arguments)
+
+
+def _repeats(call: Mapping[str, Any], arguments: str) -> bool:
+    """Some servers send the whole call once more at the end."""
+    return as_object(arguments) is not None and arguments == "".join(call["function"]["arguments"])
 
 
 def _starts_another(call: Mapping[str, Any], call_id: Any, name: str, arguments: str) -> bool:
@@ -59,7 +63,8 @@ def join_field(key: str, pieces: list[Any]) -> Any:
     if all(isinstance(piece, str) for piece in pieces):
         return whole("".join(pieces))
     if all(isinstance(piece, dict) for piece in pieces):
-        return {name: join_field(name, [p[name] for p in pieces if p.get(name)]) for piece in pieces for name in piece if piece[name]}
+        names = dict.fromkeys(name for piece in pieces for name in piece if piece[name])
+        return {name: join_field(name, [piece[name] for piece in pieces if piece.get(name)]) for name in names}
     if not all(isinstance(piece, list) for piece in pieces):
         return pieces[-1]
     items = [item for piece in pieces for item in piece]

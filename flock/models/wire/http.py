@@ -70,7 +70,8 @@ class DirectTransport:
             body |= body.pop("extra_body", {})
             headers = {**headers, **body.pop("extra_headers", {})}
             version = body.pop("api_version", None) if self._target.provider == "azure" else None
-        url = self._urls.get((wire.path, version)) or self._urls.setdefault((wire.path, version), self._url(wire, version))
+        if (url := self._urls.get((wire.path, version))) is None:
+            url = self._urls[wire.path, version] = self._url(wire, version)
         session = await pool.session()
         try:
             async with await self._open(session, url, body, headers) as response:

@@ -7,12 +7,12 @@ from typing import Any
 
 from flock.messages import Message, OnText, Reply
 from flock.models.adjustments import Body, Fix, Form
-from flock.models.content import Part, image_url, parts_of, split_data_url, text_of
+from flock.models.content import Part, image_url, parts_of, split_data_url
 from flock.models.failures import Failure, reported_failure
-from flock.models.opaque import OPAQUE, Outline, in_order
+from flock.models.opaque import Outline, in_order
 from flock.models.prices import Metered
 from flock.models.providers import Target
-from flock.models.reasoning import nearest_effort
+from flock.models.reasoning import EFFORTS, nearest_effort
 from flock.models.schemas import unbounded_strict_schema
 from flock.models.wire.base import Stream, Wire, as_object, count, pop_cap, stated_cost, tool_calls, whole
 
@@ -57,7 +57,8 @@ def _think(body: Body, effort: str, target: Target, is_adaptive: bool, is_capped
         body["thinking"] = {"type": "disabled"}
     elif is_adaptive:
         highest = (level for level in ("xhigh", "max") if target.entry.get(f"supports_{level}_reasoning_effort"))
-        effort = nearest_effort(effort, ["low", "medium", "high", *highest]) if effort in (*_BUDGETS, "none") else effort
+        if effort in EFFORTS:
+            effort = nearest_effort(effort, ["low", "medium", "high", *highest])
         body["thinking"] = {"type": "adaptive", "display": "summarized"}
         body["output_config"] = {"effort": effort, **body.get("output_config", {})}
     else:
@@ -106,7 +107,7 @@ def _turns(messages: list[Message]) -> tuple[list[Part], list[Message]]:
 
 def _assistant_blocks(message: Message) -> list[Part]:
     blocks = []
-    for kind, item, _ in in_order(message.get(OPAQUE, []), text_of(message.get("content")), message.get("tool_calls", ())):
+    for kind, item, _ in in_order(message):
         if kind == "call":
             name, arguments = item["function"]["name"], as_object(item["function"]["arguments"])
             blocks.append({"type": "tool_use", "id": item["id"], "name": name, "input": arguments or {}})

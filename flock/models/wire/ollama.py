@@ -42,7 +42,7 @@ def _messages(messages: list[Message]) -> list[Message]:
     written, names = [], {}
     for message in messages:
         role, content = message["role"], message.get("content")
-        sent = {"role": "system" if role == "developer" else role, "content": text_of(content)}
+        sent: Message = {"role": "system" if role == "developer" else role, "content": text_of(content)}
         if attachments := attachments_of(content):
             inline = [split_data_url(image_url(part)) if part["type"] == "image_url" else None for part in attachments]
             if not all(inline):

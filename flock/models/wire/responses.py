@@ -7,9 +7,9 @@ from typing import Any
 
 from flock.messages import Message, OnText, Reply
 from flock.models.adjustments import Body, Fix
-from flock.models.content import Part, image_url, text_of
+from flock.models.content import Part, image_url
 from flock.models.failures import reported_failure
-from flock.models.opaque import OPAQUE, Outline, in_order
+from flock.models.opaque import Outline, in_order
 from flock.models.prices import Metered
 from flock.models.providers import Target
 from flock.models.wire.base import Stream, Wire, count, pop_cap, stated_cost, tool_calls
@@ -56,7 +56,7 @@ def _items(message: Message) -> Iterator[Body]:
         else:
             yield {"role": role, "content": content}
         return
-    for kind, item, fields in in_order(message.get(OPAQUE, []), text_of(content), message.get("tool_calls", ())):
+    for kind, item, fields in in_order(message):
         if kind == "opaque":
             yield item
         elif kind == "call":

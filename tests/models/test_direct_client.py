@@ -10,11 +10,11 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 from pydantic import TypeAdapter, create_model
 from support.model_calls import ADD, VERDICT, ask, failure_of, isolated, schema_of  # noqa: F401
-from support.servers import KEY, Answer, OpenAIServer, answer, delayed, drop, http_error, tool_call
+from support.servers import Answer, OpenAIServer, answer, delayed, drop, http_error, tool_call
 
 from flock.messages import Request, Schema
-from flock.models import Model, openai_wire
-from flock.models.openai_wire import OpenAITransport
+from flock.models import Model
+from flock.models.wire import http
 
 STREAM = {"Content-Type": "text/event-stream"}
 
@@ -102,7 +102,7 @@ async def test_a_reply_that_is_no_completion_points_at_api_base(body):
 
 @pytest.mark.parametrize("headers", [{}, STREAM])
 async def test_the_size_cap_counts_decompressed_bytes(monkeypatch, headers):
-    monkeypatch.setattr(openai_wire, "MAX_REPLY_BYTES", 2**20)
+    monkeypatch.setattr(http, "MAX_REPLY_BYTES", 2**20)
     bomb = Answer(body=gzip.compress(b" " * 2**22), headers={"Content-Encoding": "gzip", **headers})
     with OpenAIServer([bomb]) as server:
         assert "larger than 1 MiB" in str(await failure_of(server.model()))
@@ -124,7 +124,6 @@ async def test_proxy_settings_are_read_on_every_call(monkeypatch):
         assert (await model.complete(ask())).text == "direct"
         monkeypatch.setenv("HTTP_PROXY", proxy.origin.replace("//", "//user:password@"))
         assert (await model.complete(ask())).text == "proxied"
-        assert (await OpenAITransport("m", server.url, KEY, use_proxy=False).send(ask())).text == "direct"
         monkeypatch.setenv("NO_PROXY", ".example.org, 127.0.0.1")
         assert (await model.complete(ask())).text == "direct"
     assert proxy.urls == [f"{server.url}/chat/completions"]
