@@ -148,7 +148,7 @@ def test_max_tool_calls_ends_the_tool_loop():
 
     with OpenAIServer([tool_call("look"), tool_call("look"), {"answer": "done"}]) as server:
         Flock(model=server.model()).run(create("a", output="answer", tools=[look], max_tool_calls=2))
-    assert ["tools" in request for request in server.requests] == [True, True, False]
+    assert [request.get("tool_choice") for request in server.requests] == [None, None, "none"]
     with pytest.raises(WiringError, match="not both"):
         create("a", max_tool_calls=2, max_turns=3)
 

@@ -96,7 +96,7 @@ def test_calls_run_side_by_side_and_answer_in_order():
 
 def test_at_the_turn_cap_the_model_must_answer():
     result, requests = run([tool_call("now"), tool_call("now"), {"n": 12}], [now], max_turns=2)
-    assert result.n == 12 and "tools" not in requests[2]
+    assert result.n == 12 and requests[2]["tool_choice"] == "none"
 
 
 def test_a_limit_inside_a_tool_stops_the_run():
