@@ -33,16 +33,22 @@ class InputRows:
     """A checked file's rows as the flock's inputs. Each iteration reads the file afresh."""
 
     def __init__(
-        self, path: Path, wanted: Signature, sets: Mapping[str, Any], encoding: str, limit: int | None
+        self,
+        path: Path,
+        wanted: Signature,
+        sets: Mapping[str, Any],
+        encoding: str,
+        limit: int | None,
+        sheet: str | None = None,
     ) -> None:
         fields = [field for name, field in wanted.fields.items() if name not in sets]
         types = {field.name: as_written(field.annotation) for field in fields}
-        self._rows = read_rows(path, types, [field.name for field in fields if field.required], encoding)
+        self._rows = read_rows(path, types, [field.name for field in fields if field.required], encoding, sheet)
         self._files = {field.name: field.annotation for field in fields if takes_files(field.annotation)}
         self._sets, self._limit = sets, limit
         self.columns = list(dict.fromkeys([*self._rows.columns, *sets]))
         self.replaced = [name for name in sets if name in self._rows.columns]
-        self.identity = [_digest(path), encoding, sorted(sets.items()), len(self)]
+        self.identity = [_digest(path), encoding, sorted(sets.items()), len(self), *([sheet] if sheet else [])]
 
     def __len__(self) -> int:
         return min(len(self._rows), self._limit or len(self._rows))

@@ -16,6 +16,7 @@ from flock.display.text import field_table, harmless, status_text
 from flock.extend import Analysis, Signature, outputs_of
 from flock.results import Run
 from flock.tables import write_rows
+from flock.tables.writing import TABLES
 
 Row = dict[str, Any]
 _ABOUT_THE_RUN = ("status", "error", "path", "run_id")
@@ -75,7 +76,7 @@ def row_writer(layout: Layout, out: Path | None = None) -> Iterator[Callable[[Ou
     if out is None:
         yield lambda outcome: print_row(layout.row(outcome))
         return
-    known = set(layout.columns) if out.suffix.lower() in (".csv", ".tsv") else None
+    known = set(layout.columns) if out.suffix.lower() in TABLES else None
     with write_rows(out, layout.columns) as write:
 
         def write_outcome(outcome: Outcome) -> None:

@@ -26,12 +26,13 @@ def evaluate(
     limits: Limits | None = None,
     cache: bool = True,
     encoding: str = "utf-8-sig",
+    sheet: str | None = None,
 ) -> Report:
     """Score every row of `data`, a file, a list of dicts or a DataFrame. `limits` cover all the rows together.
 
     Without `metrics`, a column called `route` and those named like outputs are the labels.
     """
-    source = Source(data, encoding)
+    source = Source(data, encoding, sheet)
     scorer = Scorer(flock, start_agent, metrics, source)
     return score_rows(with_cache(flock, cache), scorer, scorer.read(source), concurrency, limits)
 

@@ -23,15 +23,15 @@ _FAULTS_SHOWN = 5
 
 
 class Source:
-    def __init__(self, data: Data, encoding: str = "utf-8-sig") -> None:
-        self._encoding = encoding
+    def __init__(self, data: Data, encoding: str = "utf-8-sig", sheet: str | None = None) -> None:
+        self._options = encoding, sheet
         self._path = data if isinstance(data, str | os.PathLike) else None
         self._rows = [] if isinstance(data, str | os.PathLike) else _listed(data)
 
     def columns(self, names: Iterable[str], required: Iterable[str]) -> list[str]:
         """A file's columns are spelled like those of `names` that they match."""
         if self._path is not None:
-            return read_rows(self._path, dict.fromkeys(names, Any), list(required), self._encoding).columns
+            return read_rows(self._path, dict.fromkeys(names, Any), list(required), *self._options).columns
         if not self._rows:
             raise InputError("There are no rows to score.")
         return list(dict.fromkeys(name for row in self._rows for name in row))
@@ -47,8 +47,8 @@ class Source:
             given = ((f"Row {number}", row, None) for number, row in enumerate(self._rows, 1))
         else:
             types = {name: as_written(field.annotation) for name, field in fields.items()}
-            read = read_rows(self._path, types, required, self._encoding)
-            given = ((f"Line {row.line}", _opened(row.values, inputs), row.error) for row in read)
+            read = read_rows(self._path, types, required, *self._options)
+            given = ((read.place(row.line), _opened(row.values, inputs), row.error) for row in read)
         signatures = {name: Signature([field]) for name, field in labels.items() if name not in inputs}
         rows, faults = [], []
         for place, values, error in given:

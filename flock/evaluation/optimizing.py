@@ -53,6 +53,7 @@ def optimize(
     concurrency: int = 8,
     seed: int = 0,
     encoding: str = "utf-8-sig",
+    sheet: str | None = None,
     **options: Any,
 ) -> Optimization:
     """Find instructions and examples that raise the mean of `metrics`, in at most `max_calls` model calls.
@@ -65,7 +66,7 @@ def optimize(
     for name, value, least in (("max_calls", max_calls, 0), ("concurrency", concurrency, 1)):
         if not isinstance(value, int) or value < least:
             raise WiringError(f"{name} is a whole number of at least {least}, not {value!r}.")
-    source = Source(data, encoding)
+    source = Source(data, encoding, sheet)
     scorer = Scorer(flock, start_agent, metrics, source)
     training, held_out = _split(scorer, scorer.read(source), validation, max_calls, seed, encoding)
     if flock.checks_first:

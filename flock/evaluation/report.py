@@ -20,10 +20,11 @@ from flock.evaluation.plot import coverage_plot
 from flock.evaluation.views import Table, as_html, as_page, as_plain, comparison_tables, report_tables
 from flock.messages import Usage
 from flock.results import Step
-from flock.tables import json_line
+from flock.tables import json_line, write_rows
+from flock.tables.writing import TABLES
 
 FORMAT = 1
-SUFFIXES = (".html", ".json", ".svg")
+SUFFIXES = (".html", ".json", ".svg", *TABLES)
 
 
 class Point(NamedTuple):
@@ -47,9 +48,17 @@ class _Shown:
     def to_dict(self) -> dict[str, Any]:
         raise NotImplementedError
 
+    def _rows(self) -> list[dict[str, Any]]:
+        raise NotImplementedError
+
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As a page (`.html`), with every row (`.json`), or only the plot (`.svg`)."""
-        suffix = checked_suffix(path)
+        """As a page (`.html`), with everything (`.json`), only the plot (`.svg`), or a table of the rows (`.xlsx`)."""
+        if (suffix := checked_suffix(path)) in TABLES:
+            rows = self._rows()
+            with write_rows(path, list({name: None for row in rows for name in row})) as write:
+                for row in rows:
+                    write(row)
+            return
         if suffix == ".svg" and not self.plot():
             raise InputError("There is no plot to save: it needs the route metric, and a router with a confidence.")
         forms = {".html": lambda: as_page(self._repr_html_()), ".json": lambda: json_line(self.to_dict())}
@@ -155,6 +164,9 @@ class Report(_Shown):
     def _tables(self) -> list[Table]:
         return report_tables(self)
 
+    def _rows(self) -> list[dict[str, Any]]:
+        return [_given(case) | _found(case) for case in self.cases]
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison(_Shown):
@@ -173,6 +185,10 @@ class Comparison(_Shown):
     def _tables(self) -> list[Table]:
         return comparison_tables(self)
 
+    def _rows(self) -> list[dict[str, Any]]:
+        pairs = zip(self.before.cases, self.after.cases, strict=True)
+        return [_given(after) | _found(before, "before.") | _found(after, "after.") for before, after in pairs]
+
 
 def _reused(steps: Iterable[Step]) -> int:
     return sum(sum(entry.reused for entry in step.cache) + _reused(step.children) for step in steps)
@@ -188,3 +204,12 @@ def _same_row(one: Case, other: Case) -> bool:
 def _record(case: Case) -> dict[str, Any]:
     record = {name: getattr(case, name) for name in ("place", "inputs", "labels", "status", "scores", "faults")}
     return record | {"run": case.run and case.run.id, "decision": case.decision and asdict(case.decision)}
+
+
+def _given(case: Case) -> dict[str, Any]:
+    return {"case.place": case.place, **case.inputs, **case.labels}
+
+
+def _found(case: Case, side: str = "case.") -> dict[str, Any]:
+    found = {"status": case.status, **case.scores, "faults": " ".join(case.faults), "run": case.run and case.run.id}
+    return {side + name: value for name, value in found.items()}

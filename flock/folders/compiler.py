@@ -8,11 +8,11 @@ from typing import Any
 from flock.agents import MapAgent
 from flock.extend import AnyAgent, FlockAgent
 from flock.folders.content import Reading
-from flock.folders.ledger import Origin
+from flock.folders.ledger import Entry, Origin
 from flock.folders.plan import Plan
 from flock.folders.roles.base import Role
 from flock.folders.roles.reducers import Branch, Concluder, Merger
-from flock.folders.roles.workers import FileWorker, PartWorker
+from flock.folders.roles.workers import FileWorker, PartRewriter, PartWorker
 from flock.journal.codec import digest
 from flock.messages import ChatModel
 from flock.routers import DefaultRouter
@@ -27,7 +27,10 @@ class Write(FlockAgent):
     async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
         workspace, document = self.context.deps, inputs["document"]
         origin = Origin(document["name"], document["digest"], workspace.recipe)
-        workspace.target.write(workspace.paths[document["name"]], inputs["text"], origin, inputs["calls"])
+        if path := workspace.paths.get(origin.file):
+            workspace.target.write(path, inputs["text"], origin, inputs["calls"])
+        if workspace.result.plan.table:
+            workspace.target.ledger.record_row(Entry(*origin, inputs["calls"], inputs["text"]))
         return {"stands_for": inputs["calls"]}
 
 
@@ -35,7 +38,13 @@ def mapping(plan: Plan, reading: Reading) -> list[AnyAgent]:
     """Takes `documents`. Each output is written as soon as it is ready."""
     worker = FileWorker.for_outputs("worker", plan, reading, router=DefaultRouter(hand_off=Write()))
     purpose = f"{plan.task} Fields: {', '.join(plan.fields)}." if plan.fields else plan.task
-    return [_each("each_file", worker, "documents", errors_into="errors"), worker, *_for_long_files(purpose, reading)]
+    rewriter = PartRewriter("rewrite", plan.task, reading)
+    return [
+        _each("each_file", worker, "documents", errors_into="errors"),
+        worker,
+        *_for_long_files(purpose, reading),
+        *([rewriter, _each("rewrite_each", rewriter, "parts")] if plan.in_parts else []),
+    ]
 
 
 def reduction(plan: Plan, reading: Reading) -> list[AnyAgent]:
@@ -52,7 +61,9 @@ def reduction(plan: Plan, reading: Reading) -> list[AnyAgent]:
 
 def recipe_of(agents: Iterable[AnyAgent], model: ChatModel) -> str:
     """Changes with anything, besides the files, that these agents' results depend on."""
-    return digest([dict(model.identity()), [agent.recipe() for agent in agents if isinstance(agent, Role)]])
+    # Only long files depend on the rewriter, and their versions show that.
+    roles = [agent for agent in agents if isinstance(agent, Role) and not isinstance(agent, PartRewriter)]
+    return digest([dict(model.identity()), [role.recipe() for role in roles]])
 
 
 def _for_long_files(purpose: str, reading: Reading) -> list[AnyAgent]:

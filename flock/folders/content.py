@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import io
-import threading
-import zipfile
+import re
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Literal
 
-from flock.errors import FlockError, InputError
-from flock.extend import PDF, Image, Media
-from flock.folders.extra import library
-from flock.media import MAX_BYTES
+from flock.documents import Document, read_document
+from flock.documents.pdf import excerpt, open_pdf, page_picture
+from flock.errors import InputError
+from flock.extend import PDF, Media
 from flock.messages import ChatModel
 from flock.models.prices import table_entry
 
@@ -20,11 +20,10 @@ Sight = Literal["pdf", "images", "text"]
 Part = list[str | Media]
 Warn = Callable[[str], None]
 
-MAX_PAGES = 2000
-_IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
-_TOKENS_A_PAGE, _PAGES_A_CALL, _PAGE_PIXELS = 3000, 20, 1600
+_TOKENS_A_PAGE, _PAGES_A_CALL = 3000, 20
 _LEAST_ROOM = 500
-_pdfium = threading.Lock()  # PDFium is not thread-safe.
+_REWRITTEN_BYTES = 8000  # Its result fits the 4,096 tokens that the sparest models may reply with.
+_GAPS = [re.compile(gap) for gap in (r"\n\n+", r"\n", r"(?<=[.!?]) +|(?<=[。！？])", r" +")]
 
 
 @dataclass(frozen=True)
@@ -45,62 +44,56 @@ class Reading:
             raise InputError(f"The task leaves no room for a file in the {context:,} tokens of {model.name}.")
         return cls(sight or ("pdf" if listed.get("supports_pdf_input") else sees), encoding, room)
 
-    def parts(self, data: bytes, suffix: str, warn: Warn) -> list[Part]:
-        try:
-            if suffix in _IMAGES:
-                return [[self._image(data)]]
-            if suffix == ".pdf":
-                with _pdfium, library("pypdfium2").PdfDocument(data) as pdf:
-                    return self._pdf(pdf, data, warn)
-            text = _word(data, warn) if suffix == ".docx" else self._text(data)
-        except FlockError:
-            raise
-        except Exception as error:  # On a damaged file, these parsers raise nearly anything.
-            raise InputError(f"It is not a readable {suffix} file: {error}") from None
-        return self._split(text, has_header=suffix in (".csv", ".tsv"))
+    @property
+    def pages_a_call(self) -> int:
+        return max(1, min(_PAGES_A_CALL, self.room // _TOKENS_A_PAGE))
 
-    def _text(self, data: bytes) -> str:
-        try:
-            text = io.TextIOWrapper(io.BytesIO(data), self.encoding).read()
-            if "\0" in text:
-                raise UnicodeError
-        except UnicodeError:
-            raise InputError(
-                f"It is not {self.encoding.removesuffix('-sig')} text, a PDF, a .docx or an image. "
-                "If it is text, save it as UTF-8 or pass its encoding, such as --encoding cp1252."
-            ) from None
-        return text
-
-    def _split(self, text: str, has_header: bool = False) -> list[Part]:
-        if not text.strip():
-            raise InputError("It has no text.")
-        header, newline, rows = text.partition("\n")
-        if has_header and size(text) > self.room and size(header) < self.room // 2:
-            return [[header + newline + piece] for piece in split(rows, self.room - size(header) - 1)]
-        return [[piece] for piece in split(text, self.room)]
-
-    def _image(self, data: bytes) -> Image:
-        if self.sight == "text":
-            raise InputError("It is an image, and the model reads only text. Choose one that sees.")
-        with library("PIL.Image").open(io.BytesIO(data)) as image:
-            image.verify()
-        return Image(data=data)
-
-    def _pdf(self, pdf: Any, data: bytes, warn: Warn) -> list[Part]:
-        if len(pdf) > MAX_PAGES:
-            raise InputError(f"It has more than {MAX_PAGES:,} pages.")
-        if self.sight == "text":
-            pages = [page.get_textpage().get_text_bounded().replace("\r\n", "\n") for page in pdf]
+    def parts(self, data: bytes, suffix: str, warn: Warn, to_rewrite: bool = False) -> list[Part]:
+        """With `to_rewrite`, they are small enough for a reply of their own length, and an edit moves few of them."""
+        if suffix == ".pdf" and self.sight != "text":
+            return self._pages(data, to_rewrite)
+        document = read_document(data, suffix, self.encoding)
+        if suffix == ".pdf":
             warn("read as extracted text, so drawn marks such as ticks, and pictures, are lost.")
-            if blank := [str(number) for number, page in enumerate(pages, 1) if not page.strip()]:
-                warn(f"no text on page {', '.join(blank)}; a scan needs a model that sees.")
-            return self._split("\n\n".join(pages))
-        step = max(1, min(_PAGES_A_CALL, self.room // _TOKENS_A_PAGE))
-        runs = [range(start, min(start + step, len(pdf))) for start in range(0, len(pdf), step)]
-        if self.sight == "images":
-            pdf.init_forms()  # Or a form's ticks and entries would not be drawn.
-            return [[_picture(pdf[number]) for number in run] for run in runs]
-        return [[PDF(data=data if len(runs) == 1 else _excerpt(pdf, run))] for run in runs]
+        for warning in document.warnings:
+            warn(warning)
+        return self.parts_of(document, suffix, warn, to_rewrite)
+
+    def parts_of(self, document: Document, suffix: str, warn: Warn, to_rewrite: bool) -> list[Part]:
+        text, pictures, has_text = document.text, document.pictures, bool(document.text.strip())
+        if pictures and self.sight == "text":
+            if not has_text:
+                raise InputError("It is an image, and the model reads only text. Choose one that sees.")
+            warn("its pictures are left out, since the model reads only text.")
+            pictures = []
+        if not (has_text or pictures):
+            raise InputError("It has no text.")
+        parts: list[Part] = [[piece] for piece in self._pieces(text, suffix, to_rewrite)] if has_text else []
+        step = min(2, self.pages_a_call) if to_rewrite and not has_text else self.pages_a_call
+        if len(parts) == 1 and len(pictures) <= step:
+            return [[*parts[0], *pictures]]
+        if to_rewrite and has_text and pictures:
+            warn("its pictures are left out, since it is done part by part.")
+            return parts
+        return parts + [list(pictures[start : start + step]) for start in range(0, len(pictures), step)]
+
+    def _pieces(self, text: str, suffix: str, to_rewrite: bool) -> list[str]:
+        if to_rewrite:
+            return [piece for piece in split_by_content(text, min(self.room // 2, _REWRITTEN_BYTES)) if piece.strip()]
+        header, newline, rows = text.partition("\n")
+        if suffix in (".csv", ".tsv", ".parquet") and size(text) > self.room and size(header) < self.room // 2:
+            return [header + newline + piece for piece in split(rows, self.room - size(header) - 1)]
+        return list(split(text, self.room))
+
+    def _pages(self, data: bytes, to_rewrite: bool) -> list[Part]:
+        step = min(2, self.pages_a_call) if to_rewrite else self.pages_a_call
+        with open_pdf(data) as pdf:
+            runs = [range(start, min(start + step, len(pdf))) for start in range(0, len(pdf), step)]
+            if self.sight == "pdf" and len(runs) == 1:
+                return [[PDF(data=data)]]
+            if self.sight == "pdf" and not to_rewrite:  # An excerpt's bytes differ each time, but a picture's do not.
+                return [[PDF(data=excerpt(pdf, run))] for run in runs]
+            return [[page_picture(pdf, number) for number in run] for run in runs]
 
 
 def size(*texts: str) -> int:
@@ -120,37 +113,36 @@ def split(text: str, room: int) -> Iterator[str]:
         start += len(piece)
 
 
+def split_by_content(text: str, room: int, level: int = 0) -> Iterator[str]:
+    """Pieces of at most `room` bytes that join to `text`, cut between paragraphs where they can be.
+
+    The words after a gap decide whether it is cut, and not its position, so an edit leaves the other pieces alone.
+    """
+    if size(text) <= room or level == len(_GAPS):
+        yield from split(text, room)
+        return
+    starts = [0, *(gap.end() for gap in _GAPS[level].finditer(text) if gap.end() < len(text)), len(text)]
+    units = [text[start:end] for start, end in pairwise(starts)]
+    ranks = [(_rank(unit[:40]), _rank(unit), _rank(str(at))) for at, unit in enumerate(units)]
+    waiting = [(0, len(units))]
+    while waiting:
+        first, last = waiting.pop()
+        if last - first == 1:
+            yield from split_by_content(units[first], room, level + 1)
+        elif starts[last] - starts[first] <= room and size(*units[first:last]) <= room:
+            yield text[starts[first] : starts[last]]
+        else:
+            cut = min(range(first + 1, last), key=ranks.__getitem__)
+            waiting += [(cut, last), (first, cut)]
+
+
+def _rank(text: str) -> int:
+    return zlib.crc32(text.encode(errors="replace")) * 2_654_435_761 % 2**32
+
+
 def message_parts(label: str, part: Part) -> list[dict[str, Any]]:
     """A file's content for a request. The journal keeps its digest in place of it."""
     return [{"type": "text", "text": f"File: {label}\n\n"}] + [
         {"type": "text", "text": item, "flock_digest_only": True} if isinstance(item, str) else item.as_part()
         for item in part
     ]
-
-
-def _word(data: bytes, warn: Warn) -> str:
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        if sum(entry.file_size for entry in archive.infolist()) > 2 * MAX_BYTES:
-            raise InputError(f"It unpacks to more than {2 * MAX_BYTES // 2**20} MiB.")
-    pictures: list[object] = []
-
-    def leave_out(picture: object) -> list[object]:
-        pictures.append(picture)
-        return []
-
-    html = library("mammoth").convert_to_html(io.BytesIO(data), convert_image=leave_out).value
-    if pictures:
-        warn("the pictures in a Word file are left out.")
-    return str(library("markdownify").markdownify(html, heading_style="atx", escape_underscores=False))
-
-
-def _picture(page: Any) -> Image:
-    page.render(scale=_PAGE_PIXELS / max(page.get_size())).to_pil().save(png := io.BytesIO(), "PNG")
-    return Image(data=png.getvalue())
-
-
-def _excerpt(pdf: Any, pages: range) -> bytes:
-    with type(pdf).new() as excerpt:
-        excerpt.import_pages(pdf, list(pages))
-        excerpt.save(file := io.BytesIO())
-    return file.getvalue()

@@ -7,10 +7,11 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from flock.tables.writing import TABLES
+
 TARGET, STATE, PROMPT = "out", ".flock", "prompt.md"
 MAX_FIELDS = 200
 PLACEHOLDER = re.compile(r"\{(stem|name)\}")
-SUFFIX = re.compile(r"(?<=[^/])\.[A-Za-z][A-Za-z0-9]{0,7}$")
 
 
 class Place(BaseModel):
@@ -23,9 +24,13 @@ class Place(BaseModel):
     kind: Literal["local", "google-drive"] = "local"
     only: tuple[str, ...] = ()
     """Patterns for the file names to read; with none, all are read."""
+    resource_key: str = ""
+    """What older Drive links carry besides the id."""
 
 
 class Plan(BaseModel):
+    """What a flow reads, asks of each file, and writes."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     shape: Literal["map", "reduce", "table"]
@@ -33,17 +38,24 @@ class Plan(BaseModel):
     task: str = Field(min_length=1)
     """What the workers are told."""
     output: str
-    """Under `out/`: one file's name, a pattern with `{stem}` or `{name}`, or nothing if there is only an answer."""
+    """Under `out/`: a file's name, a pattern with `{stem}` or `{name}`, or nothing for only an answer or a table."""
     fields: tuple[str, ...] = Field(default=(), max_length=MAX_FIELDS)
     """The keys of each JSON object: those that the prompt names, or a table's columns."""
     question: str = ""
     """What to answer from the files' contents. With none, the answer is a status, and a table's columns."""
+    table: str = ""
+    """Under `out/`: the one file that has a row for each input."""
+    in_parts: bool = False
+    """Whether a long file is done part by part and joined, as a translation is, and not from notes on its parts."""
 
     @model_validator(mode="after")
     def _check_output(self) -> Self:
-        if self.output and not stays_inside(self.output):
-            raise ValueError(f"the output {self.output!r} is not inside {TARGET}/")
-        if bool(PLACEHOLDER.search(self.output)) != self.per_file:
+        for path in (self.output, self.table):
+            if path and not stays_inside(path):
+                raise ValueError(f"the output {path!r} is not inside {TARGET}/")
+        if self.table and not (self.per_file and self.table.lower().endswith(TABLES)):
+            raise ValueError(f"the table {self.table!r} does not suit the shape {self.shape!r}")
+        if (self.output or not self.table) and bool(PLACEHOLDER.search(self.output)) != self.per_file:
             raise ValueError(f"the output {self.output!r} does not suit the shape {self.shape!r}")
         return self
 

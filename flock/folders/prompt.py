@@ -8,22 +8,27 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from flock.documents.sources.base import SUFFIX
+from flock.documents.sources.drive import LINK, folder_in
 from flock.errors import InputError
-from flock.folders.plan import PROMPT, STATE, SUFFIX, TARGET, Place, stays_inside
+from flock.folders.plan import PROMPT, STATE, TARGET, Place, stays_inside
+from flock.tables.writing import TABLES
 
 MAX_CHARACTERS = 20_000
 _VARIABLE = re.compile(r"\$(\$?)(\{[A-Za-z_]\w*\}|[A-Za-z_]\w*)", re.ASCII)
 _CREDENTIAL = re.compile(r"(?:^|_)(?:(?:API)?KEY|TOKEN|SECRET|PASS(?:WORD|WD)?|CREDENTIALS?)(?:_|$)", re.IGNORECASE)
-_DRIVE_LINK = re.compile(r"https://drive\.google\.com/(?:\S*?folders/|open\?id=)([\w-]+)/?(?:\?[\w=&%-]*)?", re.ASCII)
 _MENTION = re.compile(r"`([^`\n]+)`|\"([^\"\n]+)\"|“([^”\n]+)”|(?<!\w)['‘]([^'’\n]+)['’](?!\w)|((?:<[\w ]+>|[^\s`])+)")
 _STAND_IN = re.compile(r"<[^>]+>|\{[^}]+\}|\*|\b(?:FILE)?NAME\b")
-_WRITABLE = re.compile(r"\.(?:md|markdown|txt|json|jsonl|csv|tsv|html|xml|ya?ml|rst|tex)$", re.IGNORECASE)
+_BINARY = (".xlsx", ".parquet")
+_WRITABLE = re.compile(r"\.(?:md|markdown|txt|json|jsonl|csv|tsv|html|xml|ya?ml|rst|tex|xlsx|parquet)$", re.IGNORECASE)
 _KINDS = {
     "markdown": ("*.md", "*.markdown"),
     "pdf": ("*.pdf",),
     "csv": ("*.csv",),
     "word": ("*.docx",),
-    "image": ("*.png", "*.jpg", "*.jpeg", "*.gif", "*.webp"),
+    "image": ("*.png", "*.jpg", "*.jpeg", "*.gif", "*.webp", "*.tif", "*.tiff", "*.bmp"),
+    "excel": ("*.xlsx", "*.xlsm", "*.xlsb", "*.xls"),
+    "powerpoint": ("*.pptx",),
 }
 
 
@@ -41,15 +46,19 @@ class Prompt:
     """The folder under `out/` that it names, with its slash, or nothing."""
     missing: list[str]
     """Folders that it names and that do not exist."""
+    table: str = ""
+    """The first of `files` that is a table."""
 
 
 def read_prompt(folder: Path) -> Prompt:
     text, values = _fill(_read(folder / PROMPT))
     places: dict[str, Place] = {}
-    for number, drive_id in enumerate(dict.fromkeys(_DRIVE_LINK.findall(text))):
-        places[f"GoogleDrive{number + 1 if number else ''}/"] = Place(location=drive_id, kind="google-drive")
+    keys = dict(sorted(map(folder_in, LINK.finditer(text))))  # Of two links to one folder, that with a key is last.
+    for number, drive_id in enumerate(dict.fromkeys(link[1] for link in LINK.finditer(text))):
+        place = Place(location=drive_id, kind="google-drive", resource_key=keys[drive_id])
+        places[f"GoogleDrive{number + 1 if number else ''}/"] = place
     labels = {place.location: label for label, place in places.items()}
-    text = _DRIVE_LINK.sub(lambda link: labels[link[1]], text)
+    text = LINK.sub(lambda link: labels[link[1]], text)
 
     mentions = [mention for mention in _mentions(text, values) if mention not in places and "://" not in mention]
     outputs = [mention for mention in mentions if mention.startswith(f"{TARGET}/")]
@@ -67,7 +76,21 @@ def read_prompt(folder: Path) -> Prompt:
     patterns, files = _namings([mention for mention in mentions if mention not in places], subfolder)
     if outputs and not files and not patterns:
         files = [f"{subfolder}result.md"]
-    return Prompt(text, places, patterns, files, subfolder, missing)
+    # A table that is named without out/ may be an input, unless the prompt says where something goes.
+    tables = [
+        file
+        for file in files
+        if file.lower().endswith(TABLES) and (f"{TARGET}/{file}" in outputs or _is_written(file, text))
+    ]
+    files = [file for file in files if file in tables or not file.lower().endswith(_BINARY)]
+    return Prompt(text, places, patterns, files, subfolder, missing, tables[0] if tables else "")
+
+
+def _is_written(file: str, text: str) -> bool:
+    name = re.escape(file.rpartition("/")[2])
+    return bool(
+        re.search(rf"\b(?:put|write|save|collect|gather|make|create)\b[^.]{{0,200}}{name}", text, re.IGNORECASE)
+    )
 
 
 def _read(path: Path) -> str:
@@ -105,7 +128,7 @@ def _fill(text: str) -> tuple[str, list[str]]:
 
 def _mentions(text: str, values: list[str]) -> list[str]:
     """Every quoted span, word and value that could be a name, in order."""
-    found = [value for value in values if not _DRIVE_LINK.match(value)]
+    found = [value for value in values if not LINK.match(value)]
     for *quoted, word in _MENTION.findall(text):
         word = re.sub(r"^\*\*|\*\*$", "", word.lstrip("([").rstrip(".,;:!?)]"))
         if span := "".join(quoted):
@@ -144,7 +167,10 @@ def _namings(mentions: list[str], subfolder: str) -> tuple[list[str], list[str]]
             continue
         parent = (parent + slash).removeprefix(f"{TARGET}/") if mention.startswith(f"{TARGET}/") else ""
         parent = parent or subfolder
-        if name.startswith(".") or _STAND_IN.search(name):
+        if name.lower().endswith(_BINARY):  # Only ever the one table: no model writes such a file.
+            if not (name.startswith(".") or _STAND_IN.search(name)):
+                files.append((mention, parent + name))
+        elif name.startswith(".") or _STAND_IN.search(name):
             patterns.append(parent + _STAND_IN.sub("{stem}", f"*{name}" if name.startswith(".") else name, count=1))
         elif pair := next(_generalised(name, stems), None):
             patterns.append(parent + pair[1])

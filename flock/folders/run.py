@@ -16,12 +16,12 @@ from filelock import FileLock, Timeout
 
 from flock.core import Flock
 from flock.core.launch import new_id
+from flock.documents.sources.atomic import write_atomically
 from flock.errors import FlockError, InputError
 from flock.extend import AnyAgent, Limits, run_blocking
-from flock.folders.atomic import write_atomically
 from flock.folders.compiler import mapping, recipe_of, reduction
 from flock.folders.content import Reading, Sight
-from flock.folders.ledger import Ledger, Origin
+from flock.folders.ledger import Ledger, Origin, why_outdated
 from flock.folders.plan import PROMPT, STATE, TARGET, Plan
 from flock.folders.prompt import Prompt, read_prompt
 from flock.folders.result import FlowResult
@@ -30,8 +30,10 @@ from flock.folders.roles.orchestrator import Orchestrator, choices_in, plan_of
 from flock.folders.roles.planner import Planner, sample_of
 from flock.folders.roles.reducers import failures_in
 from flock.folders.sources import Sources
+from flock.folders.table import write_table
 from flock.folders.target import Target, output_paths
 from flock.folders.tree import Tree
+from flock.folders.versions import set_versions
 from flock.messages import ChatModel, ModelChoice
 from flock.models import resolve_model
 from flock.results import Result
@@ -113,8 +115,13 @@ class _Flow:
         def reading() -> Reading:
             return Reading.of(self.model, " ".join([plan.task, plan.question, *plan.fields]), reads, encoding)
 
+        set_versions(workspace.sources, reading(), plan.in_parts, workspace.target.ledger)
+        if plan.table:
+            workspace.target.require_writable(plan.table)  # Before any money is spent on it.
         if plan.shape == "table" and result.files:
-            sample = [workspace.sources.reference(name) for name in sample_of(workspace.sources.digests)]
+            # One table's columns depend on the sample's names alone, so that an edit costs one call.
+            names = sample_of(workspace.sources.digests)
+            sample = [{"name": name} if plan.table else workspace.sources.reference(name) for name in names]
             columns = self._run([Planner(plan.task, reading())], sample=sample)["columns"]
             plan = plan.model_copy(update={"fields": tuple(columns)})
         result.plan = plan
@@ -122,7 +129,9 @@ class _Flow:
         if plan.per_file:
             self._map(plan, reading())
         findings = self._reduce(plan, reading()) if plan.combines else None
-        result.answer = findings if findings and (plan.question or not plan.output) else self._status(plan)
+        result.answer = (
+            findings if findings and (plan.question or not (plan.output or plan.table)) else self._status(plan)
+        )
         result.reused_calls = max(0, self.needed_calls - result.usage.calls)
 
     def _map(self, plan: Plan, reading: Reading) -> None:
@@ -133,29 +142,34 @@ class _Flow:
             mapping(plan, reading),
         )
         workspace.paths, workspace.recipe = (
-            output_paths(plan.output, workspace.sources.digests),
+            output_paths(plan.output, workspace.sources.digests) if plan.output else {},
             recipe_of(agents, self.model),
         )
         owners = {path: name for name, path in workspace.paths.items()}
-        target.remove_all_but(owners)
-        outdated = []
-        for name, digest in workspace.sources.digests.items():
-            path = workspace.paths[name]
-            if owners[path] != name:
+        target.remove_all_but({*owners, plan.table})
+        outdated, ledger = [], target.ledger
+        for name, version in workspace.sources.versions.items():
+            path, origin = workspace.paths.get(name), (name, version, workspace.recipe)
+            if path and owners[path] != name:
                 result.failures[name] = f"Its output would be {TARGET}/{path}, as that of {owners[path]} is."
-            elif why := target.why_outdated(path, (name, digest, workspace.recipe)):
+            elif why := (path and target.why_outdated(path, origin)) or (
+                plan.table and why_outdated(ledger.rows.get(name), origin)
+            ):
                 result.changed[name] = why
                 try:
-                    target.require_writable(path)  # Before any money is spent on it.
+                    if path:
+                        target.require_writable(path)  # Before any money is spent on it.
                     outdated.append(workspace.sources.reference(name))
                 except InputError as error:
                     result.failures[name] = str(error)
             else:
-                self.needed_calls += target.ledger.outputs[path].calls
+                self.needed_calls += (ledger.outputs[path] if path else ledger.rows[name]).calls
         if outdated:
             done = self._run(agents, self.limits, documents=outdated)
             result.failures |= failures_in(done["errors"])
             self.needed_calls += sum(written["stands_for"] for written in done["results"])
+        if plan.table:
+            write_table(plan, workspace.sources.digests, target)
 
     def _reduce(self, plan: Plan, reading: Reading) -> str | None:
         workspace, result, target, agents = (
@@ -165,7 +179,7 @@ class _Flow:
             reduction(plan, reading),
         )
         file = "" if plan.per_file else plan.output
-        workspace.tree = Tree(workspace.sources.digests, recipe_of(agents, self.model))
+        workspace.tree = Tree(workspace.sources.versions, recipe_of(agents, self.model))
         origin = Origin("", workspace.tree.root, "complete")
         if outdated := file and target.why_outdated(file, origin):
             target.require_writable(file)
@@ -207,8 +221,8 @@ class _Flow:
             return "No file gave a result." if result.failures else "There are no files to read."
         status = (
             f"{done:,} file(s) in {TARGET}/ are"
-            if plan.per_file
-            else f"{TARGET}/{plan.output}, from {done:,} file(s), is"
+            if plan.per_file and not plan.table
+            else f"{TARGET}/{plan.table or plan.output}, from {done:,} file(s), is"
         )
         failed = f" {len(result.failures):,} failed." if result.failures else ""
         columns = f" Columns: {', '.join(plan.fields)}." if plan.shape == "table" else ""

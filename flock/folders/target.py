@@ -10,12 +10,12 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from flock.documents.sources.atomic import write_atomically
+from flock.documents.sources.base import SUFFIX, digest_of_bytes
 from flock.errors import InputError
-from flock.folders.atomic import write_atomically
-from flock.folders.ledger import Entry, Ledger, Origin
-from flock.folders.plan import PLACEHOLDER, SUFFIX, TARGET, stays_inside
+from flock.folders.ledger import Entry, Ledger, Origin, why_outdated
+from flock.folders.plan import PLACEHOLDER, TARGET, stays_inside
 from flock.folders.result import FlowResult
-from flock.folders.sources.base import digest_of_bytes
 from flock.tables.writing import SEPARATORS, spreadsheet_cell
 
 
@@ -28,13 +28,8 @@ class Target:
             self._present.update(prefix + name for name in names)
 
     def why_outdated(self, path: str, origin: tuple[str, str, str]) -> str | None:
-        if (entry := self.ledger.outputs.get(path)) is None:
-            return "new"
-        if entry[:3] == origin:
-            return None if path in self._present else "its output is missing"
-        if not entry.recipe:
-            return "interrupted"
-        return "edited" if entry[:2] != origin[:2] else "the plan or the model changed"
+        why = why_outdated(self.ledger.outputs.get(path), origin)
+        return why or (None if path in self._present else "its output is missing")
 
     def require_writable(self, path: str) -> str | None:
         """The digest of our own file at that path, if there is one. Raises if anything else is in the way."""
@@ -52,8 +47,8 @@ class Target:
         whose = "was edited since this flow wrote it" if entry else "was not written by this flow"
         raise InputError(f"{TARGET}/{path} {whose}, so it is left alone. Move or delete it.")
 
-    def write(self, path: str, text: str, origin: Origin, calls: int) -> None:
-        data = _as_file(path, text).encode(errors="replace")
+    def write(self, path: str, content: str | bytes, origin: Origin, calls: int) -> None:
+        data = content if isinstance(content, bytes) else _as_file(path, content).encode(errors="replace")
         old, new = self.require_writable(path), digest_of_bytes(data)
         if new != old:
             # Claimed first, so that after a crash either content is known to be ours.
@@ -66,12 +61,15 @@ class Target:
             self._result.written.append(path)
         self.ledger.record(path, Entry(*origin, calls, new))
 
+    def has_failed(self, name: str) -> bool:
+        """Whether that input, or a folder above it, is among the failures."""
+        folders = (name[: at + 1] for at, letter in enumerate(name) if letter == "/")
+        return any(failed in self._result.failures for failed in (name, *folders))
+
     def remove_all_but(self, kept: Collection[str]) -> None:
         """A file that cannot be read just now, or is in a folder that cannot, keeps its output too."""
-        failed = self._result.failures
-        folders = tuple(name for name in failed if name.endswith("/"))
         for path in sorted(self.ledger.outputs.keys() - kept):
-            if (source := self.ledger.outputs[path].file) in failed or source.startswith(folders):
+            if self.has_failed(self.ledger.outputs[path].file):
                 continue
             try:
                 if self.require_writable(path):

@@ -50,9 +50,9 @@ def plan_lines(result: FlowResult) -> list[str]:
     if reducers := turns("reducer"):
         redone = [f"{turn.subject}: {_verdict(turn)}" for turn in reducers if not turn.reused]
         branches.append((f"reducers: {f'{len(redone):,} redone' if redone else 'reused'}", redone))
-    if plan.output:
+    if output := plan.table or plan.output:
         touched = [f"wrote {path}" for path in result.written] + [f"removed {path}" for path in result.removed]
-        branches.append((f"{TARGET}/{plan.output}: {'updated' if touched else 'untouched'}", touched))
+        branches.append((f"{TARGET}/{output}: {'updated' if touched else 'untouched'}", touched))
     return [plan.shape, *_drawn(branches)]
 
 

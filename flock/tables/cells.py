@@ -12,6 +12,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel, RootModel
+from pydantic_core import SchemaValidator, core_schema
 
 from flock.errors import InputError
 from flock.extend import nearest, shorten
@@ -20,10 +21,7 @@ from flock.tables.notation import datetime_readings, number_readings, read_time
 
 _NUMERIC = (int, float, Decimal)
 _CALENDAR = (date, datetime)
-_BOOLEANS = {
-    **dict.fromkeys(["true", "t", "yes", "y", "on", "1"], True),
-    **dict.fromkeys(["false", "f", "no", "n", "off", "0"], False),
-}
+_BOOLEAN = SchemaValidator(core_schema.bool_schema())
 
 
 def from_text(text: str, annotation: Any, conventions: Collection[str] = ()) -> Any:
@@ -96,9 +94,9 @@ def _convert(text: str, kind: Any, conventions: Collection[str]) -> Any:
             raise ValueError("is not a time. Write it like 17:05 or 5:05 PM.")
         return clock
     if cls is bool:
-        if word.lower() not in _BOOLEANS:
+        if not _BOOLEAN.isinstance_python(word):
             raise ValueError("is neither true nor false. Write true, false, yes, no, 1 or 0.")
-        return _BOOLEANS[word.lower()]
+        return _BOOLEAN.validate_python(word)
     if cls is Literal:
         options = get_args(kind)
         return _choice(word, {str(one.value if isinstance(one, Enum) else one): one for one in options})

@@ -27,6 +27,10 @@ class FieldNames:
     def match(self, column: str) -> str | None:
         return column if column in self._exact else self._loose.get(loose(column))
 
+    def count(self, columns: Iterable[str]) -> int:
+        """How many inputs the columns name."""
+        return len({self.match(column) for column in columns} - {None})
+
     def rename(self, columns: Iterable[str], line: int) -> list[str]:
         """Distinct names for the columns: the input's name where there is one."""
         renamed: dict[str, str] = {}

@@ -9,7 +9,8 @@ from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
 
-_SIGNS = str.maketrans("−–－．，’", "---.,'", "$€£¥₹")
+CURRENCIES = "$€£¥₹"
+_SIGNS = str.maketrans("−–－．，’", "---.,'", CURRENCIES)
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-")
 _NUMBERS = {
     convention: re.compile(

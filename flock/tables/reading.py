@@ -4,11 +4,14 @@ import math
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import date, time
+from decimal import Decimal
 from os import PathLike
 from pathlib import Path
 from types import NoneType
 from typing import Any
 
+from flock.documents.sheets import SUFFIXES, WORKBOOKS, cell_text
 from flock.errors import InputError
 from flock.tables.cells import alternatives, conventions_shown, from_text, takes_text
 from flock.tables.columns import FieldNames, require_columns
@@ -16,41 +19,59 @@ from flock.tables.files import read_records
 from flock.tables.records import Record
 
 
+class RowError(InputError):
+    """Why one row of a file must not be run."""
+
+    line = 0
+    """The row's number in its file, as in `Row.line`."""
+
+
 @dataclass(frozen=True, slots=True)
 class Row:
+    """One row of a batch file."""
+
     line: int
-    """The line of the file on which the row starts."""
+    """The line on which it starts, its number in the sheet, or its place in a Parquet file, counted from 1."""
     values: dict[str, Any]
     """The row by column. Inputs are converted; a cell that could not be keeps its text."""
-    error: InputError | None = None
+    error: RowError | None = None
     """Why the row must not be run."""
 
 
 class Rows:
-    """The rows of a checked file. Each iteration reads the file afresh, a row at a time."""
+    """The rows of a checked file. Each iteration reads the file afresh, a row at a time; only a sheet is kept."""
 
     columns: list[str]
     """The file's columns in order, under the inputs' names where they match."""
 
-    def __init__(self, path: Path, fields: Mapping[str, Any], required: Collection[str], encoding: str):
-        self._path, self._encoding = path, encoding
+    def __init__(
+        self, path: Path, fields: Mapping[str, Any], required: Collection[str], encoding: str, sheet: str | None = None
+    ):
+        self._path, self._encoding, self._sheet = path, encoding, sheet
+        self._has_types = path.suffix.lower() in SUFFIXES
+        self._unit = "Row" if self._has_types else "Line"
         self._fields = dict.fromkeys(required, Any) | dict(fields)
         self._required = [name for name in self._fields if name in required]
         self._count = 0
         self._conventions: dict[str, set[str]] = {
             name: set() for name, annotation in self._fields.items() if not takes_text(annotation)
         }
+        self._kept = list(self._records()) if path.suffix.lower() in WORKBOOKS else []
         self._survey()
 
     def __len__(self) -> int:
         return self._count
 
     def __iter__(self) -> Iterator[Row]:
-        return map(self._row, self._records())
+        return map(self._row, self._kept or self._records())
+
+    def place(self, line: int) -> str:
+        """What a person calls that row: `Line 5` in text, `Row 5` in a sheet."""
+        return f"{self._unit} {line}"
 
     def _records(self) -> Iterator[Record]:
         try:
-            yield from read_records(self._path, FieldNames(self._fields), self._encoding)
+            yield from read_records(self._path, FieldNames(self._fields), self._encoding, self._sheet)
         except InputError as error:
             raise InputError(f"{self._path}: {error}") from None
 
@@ -58,11 +79,11 @@ class Rows:
         """Reads the whole file once, so that its faults surface before any row costs money."""
         columns: dict[str, Any] = {}
         first_fault = None
-        for line, cells, fault in self._records():
+        for line, cells, fault in self._kept or self._records():
             self._count += 1
             columns |= cells
             if fault:
-                first_fault = first_fault or f"Line {line}: {fault}"
+                first_fault = first_fault or f"{self.place(line)}: {fault}"
                 continue
             for name, shown in self._conventions.items():
                 if isinstance(cell := cells.get(name), str):
@@ -86,15 +107,18 @@ class Rows:
             name: unicodedata.normalize("NFC", cell) if isinstance(cell, str) else cell
             for name, cell in record.cells.items()
         }
-        if record.fault:
-            return Row(record.line, values, InputError(f"Line {record.line}: {record.fault}"))
-        faults = []
-        for name in self._fields:
+        place = self.place(record.line)
+        faults = [f"{place}: {record.fault}"] if record.fault else []
+        for name in () if faults else self._fields:
             try:
                 self._convert(name, values)
-            except InputError as error:
-                faults.append(f"Line {record.line}, column {name!r}: {error}")
-        return Row(record.line, values, InputError(" ".join(faults)) if faults else None)
+            except InputError as fault:
+                faults.append(f"{place}, column {name!r}: {fault}")
+        if not faults:
+            return Row(record.line, values)
+        error = RowError(" ".join(faults))
+        error.line = record.line
+        return Row(record.line, values, error)
 
     def _convert(self, name: str, values: dict[str, Any]) -> None:
         cell, annotation = values.get(name), self._fields[name]
@@ -108,6 +132,11 @@ class Rows:
             values[name] = from_text(cell, annotation, self._conventions.get(name, ()))
         elif isinstance(cell, float) and not math.isfinite(cell):
             raise InputError(f"{cell} is not a finite number. Write a value, or null.")
+        elif self._has_types and isinstance(cell, int | float | Decimal | date | time):
+            # Through its text, so that 45000 for a date is refused as it is in a CSV, not taken for Unix time.
+            if not any(kind in (type(cell), Any, object) for kind in alternatives(annotation)):
+                text = cell_text(cell) if takes_text(annotation) else str(cell)
+                values[name] = from_text(text, annotation, ["decimal point"])
         elif type(cell) is int and annotation in (str, str | None):  # An id that JSON holds as a number.
             values[name] = str(cell)
 
@@ -117,10 +146,11 @@ def read_rows(
     fields: Mapping[str, Any],
     required: Collection[str],
     encoding: str = "utf-8-sig",
+    sheet: str | None = None,
 ) -> Rows:
-    """Checks a CSV, TSV, JSON Lines or JSON file and returns its rows.
+    """Checks a CSV, TSV, JSON Lines, JSON, Excel, OpenDocument or Parquet file and returns its rows.
 
     `fields` maps each input's name to its type. A fault of the whole file raises `InputError` here; a
-    fault of one row is that row's `error`.
+    fault of one row is that row's `error`. Without `sheet`, a workbook's is the one whose header names the inputs.
     """
-    return Rows(Path(path), fields, required, encoding)
+    return Rows(Path(path), fields, required, encoding, sheet)

@@ -1,7 +1,7 @@
-"""Writes results as JSON Lines, CSV or TSV."""
+"""Writes results as JSON Lines, CSV, TSV, a workbook or Parquet."""
 
 import csv
-import json
+import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,32 +9,66 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 from flock.errors import InputError
+from flock.tables.typed_files import Table, parquet, workbook
+from flock.tables.values import as_text, dump, plain
 
 SEPARATORS = {".jsonl": None, ".ndjson": None, ".csv": ",", ".tsv": "\t"}
+_TYPED = {".xlsx": workbook, ".parquet": parquet}
+TABLES = (".csv", ".tsv", *_TYPED)
+"""The formats whose columns are fixed."""
+Write = Callable[[Mapping[str, Any]], None]
 _FORMULA = re.compile(r"[\t\r]|[\s\0\ufeff]*[=+\-@＝＋－＠]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
-# Some readers end a line at the first three, and UTF-8 cannot hold a lone surrogate.
-_NEEDS_ESCAPE = re.compile(r"[\x85\u2028\u2029\ud800-\udfff]")
 
 
 def json_line(row: Mapping[str, Any]) -> str:
     """The row as one line of valid JSON, without the line end."""
-    return _dump({name: _plain(value) for name, value in row.items()})
+    return dump({name: plain(value) for name, value in row.items()})
 
 
 @contextmanager
-def write_rows(path: str | PathLike[str], columns: Sequence[str]) -> Iterator[Callable[[Mapping[str, Any]], None]]:
-    """Gives a function that writes and flushes one row, in the format that the suffix names.
+def write_rows(path: str | PathLike[str], columns: Sequence[str]) -> Iterator[Write]:
+    """Gives a function that writes one row, in the format that the suffix names.
 
-    CSV and TSV hold exactly `columns`; JSON Lines holds each row's own keys. Raises `InputError` for an
-    unknown suffix or a file that cannot be written.
+    A table holds exactly `columns`; JSON Lines holds each row's own keys. Text formats are flushed after each row,
+    and a workbook or Parquet file is written when the block ends, however it ends. Raises `InputError` for an unknown
+    suffix or a file that cannot be written.
     """
     path = Path(path)
-    if path.suffix.lower() not in SEPARATORS:
-        raise InputError(f"{path}: Results cannot be written in this format. Use {', '.join(SEPARATORS)}.")
+    if (suffix := path.suffix.lower()) not in (known := [*SEPARATORS, *_TYPED]):
+        raise InputError(f"{path}: Results cannot be written in this format. Use {', '.join(known)}.")
+    with (_at_the_end if suffix in _TYPED else _row_by_row)(path, columns) as write:
+        yield write
+
+
+def table_bytes(suffix: str, columns: Sequence[str], rows: Table) -> bytes:
+    """A whole table, in one of the formats of `TABLES`."""
+    if suffix in _TYPED:
+        return _TYPED[suffix](columns, rows)
+    table = csv.writer(file := io.StringIO(), delimiter=SEPARATORS[suffix] or ",")
+    table.writerows(map(spreadsheet_cell, cells) for cells in [columns, *(map(row.get, columns) for row in rows)])
+    return file.getvalue().encode("utf-8-sig", "backslashreplace")
+
+
+@contextmanager
+def _at_the_end(path: Path, columns: Sequence[str]) -> Iterator[Write]:
+    rows: list[Mapping[str, Any]] = []
+
+    def save() -> None:
+        data = table_bytes(path.suffix.lower(), columns, rows)
+        with _reporting(path):
+            path.write_bytes(data)
+
+    save()  # So that a missing library or a locked file shows before any row is paid for.
+    try:
+        yield lambda row: rows.append(dict(row))
+    finally:
+        save()
+
+
+@contextmanager
+def _row_by_row(path: Path, columns: Sequence[str]) -> Iterator[Write]:
     separator = SEPARATORS[path.suffix.lower()]
     encoding = "utf-8-sig" if separator else "utf-8"  # Excel needs the BOM to recognise UTF-8.
     with _reporting(path):
@@ -70,20 +104,5 @@ def _reporting(path: Path) -> Iterator[None]:
 
 
 def spreadsheet_cell(value: Any) -> str:
-    plain = _plain(value)
-    text = "" if plain is None else plain if isinstance(plain, str) else _dump(plain)
+    text = as_text(value)
     return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
-
-
-def _plain(value: Any) -> Any:
-    """The value in JSON's types. A finished result is never lost because it will not serialise."""
-    try:
-        plain = to_jsonable_python(value, bytes_mode="base64", fallback=str)
-        # JSON has no NaN or infinity, and a model's own settings can let them through.
-        return plain if isinstance(plain, str) else json.loads(json.dumps(plain), parse_constant=str)
-    except (ValueError, TypeError):
-        return str(value)
-
-
-def _dump(plain: Any) -> str:
-    return _NEEDS_ESCAPE.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(plain, ensure_ascii=False))

@@ -70,7 +70,7 @@ def test_a_failed_row_is_scored_and_sets_the_exit_status(run):
         (["--metric", "route"], "no route to score"),
         (["--metric", "app.py:is_shrt"], "Did you mean 'is_short'"),
         (["--metric", "other.py:f"], "an existing file"),
-        (["--out", "report.csv"], ".html, .json, .svg"),
+        (["--out", "report.pdf"], ".html, .json, .svg"),
         (["--out", "nowhere/report.html"], "does not exist"),
         (["--prompts", "absent.json"], "cannot be read"),
         (["--inputs", "absent.csv"], "absent.csv"),

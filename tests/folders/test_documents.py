@@ -90,7 +90,7 @@ def test_a_file_that_cannot_be_read_says_why(flow):
     with (flow.root / "docs/huge.txt").open("wb") as file:
         file.truncate(51 * 2**20)
     failures = flow.run().failures
-    causes = [".docx file", ".png file", "--encoding", "not utf-8 text", "no text", "50 MiB", "Rename it"]
+    causes = [".docx file", ".png file", "--encoding", "binary .bin file", "no text", "50 MiB", "Rename it"]
     assert all(cause in failures[name] for name, cause in zip(sorted(failures), causes, strict=True))
     assert flow.run(encoding="cp1252").written == ["c.summary.md"]
     assert flow.text_of(flow.sent[-1]).endswith("Käse")
@@ -99,7 +99,7 @@ def test_a_file_that_cannot_be_read_says_why(flow):
 def test_a_missing_extra_gives_the_install_command(flow, monkeypatch):
     flow.example("orders", shape="map")
     monkeypatch.setitem(sys.modules, "pypdfium2", None)
-    assert 'pip install ".[folders]"' in flow.run().failures["po-301.pdf"]
+    assert 'pip install ".[documents]"' in flow.run().failures["po-301.pdf"]
 
 
 @given(st.text("ab \né語🐑"), st.integers(4, 30))

@@ -76,7 +76,7 @@ def test_each_row_is_on_disk_once_written(tmp_path, name, content):
         assert (tmp_path / name).read_bytes() == content.encode()
 
 
-@pytest.mark.parametrize(("name", "message"), [("o.xlsx", "Use .jsonl"), ("no/o.csv", "cannot be written")])
+@pytest.mark.parametrize(("name", "message"), [("o.docx", "Use .jsonl"), ("no/o.csv", "cannot be written")])
 def test_a_bad_destination_is_refused_on_entry(tmp_path, name, message):
     with pytest.raises(InputError, match=message), write_rows(tmp_path / name, ["a"]):
         pytest.fail("The block was entered.")

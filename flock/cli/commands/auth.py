@@ -21,7 +21,7 @@ def command() -> None:
 @click.option("--no-browser", is_flag=True, help="Open the link elsewhere, and paste back the address it leads to.")
 def sign_in_command(client: Path, no_browser: bool) -> None:
     """Allow read-only access, through your own OAuth client of type Desktop app."""
-    from flock.folders.sources.sign_in import sign_in, token_path
+    from flock.documents.sources.sign_in import sign_in, token_path
 
     reserve_output()
     sign_in(client, _paste if no_browser or not _has_browser() else None)
@@ -32,7 +32,7 @@ def sign_in_command(client: Path, no_browser: bool) -> None:
 @service_argument
 def sign_out_command() -> None:
     """Revoke the token and delete it."""
-    from flock.folders.sources.sign_in import sign_out, token_path
+    from flock.documents.sources.sign_in import sign_out, token_path
 
     if not token_path().exists():
         tell("You were not signed in.")

@@ -30,7 +30,7 @@ _BUILT_IN = {metric.__name__: metric for metric in (exact, contains, overlap, cl
 @click.command("eval")
 @runs_a_flock
 @start_option
-@click.option("--inputs", type=Path, required=True, metavar="FILE", help="Labelled CSV, TSV, JSON Lines or JSON.")
+@click.option("--inputs", type=Path, required=True, metavar="FILE", help="Labelled CSV, JSON, Excel or Parquet.")
 @click.option(
     "--metric",
     "metric_specs",
@@ -42,10 +42,11 @@ _BUILT_IN = {metric.__name__: metric for metric in (exact, contains, overlap, cl
 @click.option("--prompts", type=Path, metavar="FILE", help="Apply the prompts that `optimize` saved.")
 @click.option("--against", metavar="FILE.py[:name]", help="Compare with this flock, row by row.")
 @click.option("--against-model", metavar="MODEL", help="Compare with the flock on this model.")
-@click.option("--out", type=Path, metavar="FILE", help="Also save the report as .html or .json, or its plot as .svg.")
+@click.option("--out", type=Path, metavar="FILE", help="Also save as .html, .json, .svg, .csv, .xlsx or .parquet.")
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Score only the first N rows.")
 @click.option("--concurrency", type=click.IntRange(1), metavar="N", default=8, help="Rows at once; 8 by default.")
 @click.option("--encoding", default="utf-8-sig", metavar="NAME", help="Of the --inputs file; UTF-8 by default.")
+@click.option("--sheet", metavar="NAME", help="Of the --inputs workbook; by default the one that has the columns.")
 @click.option("--no-cache", is_flag=True, help="Ask the model afresh. The cache is otherwise on.")
 def command(
     target: Target,
@@ -59,6 +60,7 @@ def command(
     limit: int | None,
     concurrency: int,
     encoding: str,
+    sheet: str | None,
     no_cache: bool,
 ) -> None:
     """Score a flock on a labelled file, or compare two variants."""
@@ -69,7 +71,7 @@ def command(
         baseline = load_flock(against or target.spec)
         baseline.journal, baseline.model = target.flock.journal, against_model or _model_given(target) or baseline.model
         variants.insert(0, baseline)
-    metrics, source = [_metric(spec) for spec in metric_specs] or None, Source(inputs, encoding)
+    metrics, source = [_metric(spec) for spec in metric_specs] or None, Source(inputs, encoding, sheet)
     exams = [Scorer(flock, start, metrics, source) for flock in variants]
     rows = [scorer.read(source)[:limit] for scorer in exams]
     flocks = [with_cache(flock, not no_cache) for flock in variants]

@@ -20,11 +20,14 @@ from flock.errors import InputError
 @runs_a_flock
 @start_option
 @set_option("An input. With --inputs, it applies to every row.")
-@click.option("--inputs", type=Path, metavar="FILE", help="Run each row of a CSV, TSV, JSON Lines or JSON file.")
-@click.option("--out", type=Path, metavar="FILE", help="Write the results to a .jsonl, .csv or .tsv file.")
+@click.option("--inputs", type=Path, metavar="FILE", help="Run each row of a CSV, JSON, Excel or Parquet file.")
+@click.option(
+    "--out", type=Path, metavar="FILE", help="Write the results to a .jsonl, .csv, .tsv, .xlsx or .parquet file."
+)
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Run only the first N rows.")
 @click.option("--concurrency", type=click.IntRange(1), metavar="N", default=8, help="Rows at once; 8 by default.")
 @click.option("--encoding", default="utf-8-sig", metavar="NAME", help="Of the --inputs file; UTF-8 by default.")
+@click.option("--sheet", metavar="NAME", help="Of the --inputs workbook; by default the one that has the columns.")
 @click.option("--batch", metavar="ID", help="Name the batch. Its finished rows are never run again.")
 def command(
     target: Target,
@@ -35,12 +38,13 @@ def command(
     limit: int | None,
     concurrency: int,
     encoding: str,
+    sheet: str | None,
     batch: str | None,
 ) -> None:
     """Run a flock once, or on every row of a file."""
     flock = target.flock
-    if not inputs and (limit or batch):
-        raise click.UsageError("--limit and --batch apply to the rows of --inputs.")
+    if not inputs and (limit or batch or sheet):
+        raise click.UsageError("--sheet, --limit and --batch apply to the rows of --inputs.")
     if batch and not flock.journal:
         raise click.UsageError("--batch needs the journal.")
     if inputs and out and inputs.exists() and out.exists() and out.samefile(inputs):
@@ -49,7 +53,7 @@ def command(
     analysis = analyse(flock, start)
     start, wanted = analysis.graph.start, inputs_of(analysis)
     values = read_sets(sets, declared_types(analysis) | {name: f.annotation for name, f in wanted.fields.items()})
-    rows = InputRows(inputs, wanted, values, encoding, limit) if inputs else None
+    rows = InputRows(inputs, wanted, values, encoding, limit, sheet) if inputs else None
     given = rows.columns if rows else list(values)
     if missing := [name for name, field in wanted.fields.items() if field.required and name not in given]:
         words = shlex.join(word for name in missing for word in ("--set", f"{name}=..."))

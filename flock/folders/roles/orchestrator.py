@@ -17,6 +17,17 @@ from flock.messages import Message
 # A small model picks by the sense of the words, and follows examples better than rules.
 SHAPES = {"map": "one output per file", "reduce": "one result from all files", "table": "choose columns from the data"}
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
+_ROWS = re.compile(
+    r"\b(?:them(?: all)? (?:in|into|to)|all of them|(?:rows?|lines?) (?:for|per)|(?:each|every)\b[^.]*\brow)\b", re.I
+)
+_PATH = re.compile(r"`[^`]*`|\S*[/.]\w\S*|\S+/")
+# Whichever kind of verb comes first decides. Asking the model would cost a call, and change every stored plan.
+_VERB = re.compile(
+    r"(?P<whole>\b(?:translat|rewrit|re-writ|rephras|reword|paraphras|proofread|proof-read|copy-?edit|transcrib|reformat|"
+    r"anonymi[sz]|redact|simplif|moderni[sz]|locali[sz]|correct\b|fix\b|edit\b|polish the|convert|übersetz|tradu[cizs]|"
+    r"vertaal|перев[ео]д)|翻译|翻訳)|\b(?:summar|abstract|outline|extract|list\b|describe|classif|review)",
+    re.IGNORECASE,
+)
 _INSTRUCTIONS = """\
 Plan a job over folders of files. Reply with JSON.
 task: all that the request says about the content, in its words, without folders and file names.
@@ -88,8 +99,15 @@ class Orchestrator(Role):
 
 
 def choices_in(prompt: Prompt) -> dict[str, list[str]]:
-    """The sources that a plan may name, and each shape's outputs. A shape with none is not offered."""
+    """The sources that a plan may name, and each shape's outputs. A shape with none is not offered.
+
+    The key `rows` is there if the prompt names a table, whose columns any shape may then give.
+    """
     as_text, as_json = (f"{prompt.subfolder}{{stem}}.{suffix}" for suffix in ("md", "json"))
+    if prompt.table:
+        outputs = prompt.patterns or [prompt.table, as_json]
+        records = [output for output in outputs if output == prompt.table or output.endswith(".json")]
+        return {"sources": list(prompt.places), "map": outputs, "reduce": prompt.files, "table": records, "rows": []}
     return {
         "sources": list(prompt.places),
         "map": prompt.patterns or [as_text, as_json],
@@ -99,14 +117,39 @@ def choices_in(prompt: Prompt) -> dict[str, list[str]]:
 
 
 def plan_of(choice: dict[str, Any], prompt: Prompt) -> Plan:
-    settled = {
-        "shape": next(name for name, words in SHAPES.items() if words == choice["shape"]),
-        "sources": tuple(dict.fromkeys(place for label, place in prompt.places.items() if label in choice["sources"])),
-        "task": _unabridged(choice["task"].strip(), prompt.text),
-        "fields": tuple(dict.fromkeys(choice.get("fields", ()))) if choice["output"].endswith(".json") else (),
-        "question": "" if choice["answer"] == "status" else choice["answer"]["question"].strip(),
-    }
-    return Plan.model_validate(choice | settled)
+    shape = next(name for name, words in SHAPES.items() if words == choice["shape"])
+    task, output, fields = _unabridged(choice["task"].strip(), prompt.text), choice["output"], choice.get("fields", ())
+    table = prompt.table if _wants_rows(shape, output, prompt) else ""
+    if table:
+        shape = "map" if fields else "table"
+        output = next((pattern for pattern in [output, *prompt.patterns] if pattern in prompt.patterns), "")
+    is_record = bool(table) or output.endswith(".json")
+    return Plan.model_validate(
+        {
+            "shape": shape,
+            "sources": tuple(
+                dict.fromkeys(place for name, place in prompt.places.items() if name in choice["sources"])
+            ),
+            "task": task,
+            "output": output,
+            "fields": tuple(dict.fromkeys(fields)) if is_record else (),
+            "question": "" if choice["answer"] == "status" else choice["answer"]["question"].strip(),
+            "table": table,
+            "in_parts": shape == "map" and not is_record and _keeps_everything(task, prompt.text),
+        }
+    )
+
+
+def _wants_rows(shape: str, output: str, prompt: Prompt) -> bool:
+    """A CSV file may also be one result, such as the totals by month. Its rows are then the model's to write."""
+    if shape != "reduce":
+        return output.endswith(".json") or output not in prompt.patterns
+    return output == prompt.table and bool(_ROWS.search(prompt.text) or not output.lower().endswith((".csv", ".tsv")))
+
+
+def _keeps_everything(task: str, request: str) -> bool:
+    verb = _VERB.search(_PATH.sub("", f"{task} {request}"))
+    return "part by part" in " ".join(request.lower().split()) or bool(verb and verb["whole"])
 
 
 def _unabridged(task: str, request: str) -> str:
@@ -145,7 +188,8 @@ def _schema(choices: dict[str, list[str]]) -> Signature:
 
     fields = Annotated[list[Annotated[str, Field(min_length=1)]], Field(max_length=MAX_FIELDS)]
     plan = shape("map", fields=fields)
-    for name in ("reduce", "table"):
-        if choices[name]:
-            plan |= shape(name)
+    if choices["reduce"]:
+        plan |= shape("reduce", **({"fields": (fields, [])} if "rows" in choices else {}))
+    if choices["table"]:
+        plan |= shape("table")
     return Signature.of(create_model("Choice", plan=plan))

@@ -15,6 +15,10 @@ from flock.folders.roles.reducers import condense, joined
 
 _WHOLE = "json_object"  # The one field of a reply whose keys are up to the model.
 _RESULT = "Do this task for the file that you are given. Reply with the result alone.\n\nTask: "
+_PART = (
+    "You are given one part of a long file. Do this task for all of that part, and leave nothing out. Reply with the "
+    "result alone, which will be joined to those for the other parts.\n\nTask: "
+)
 _NOTES = (
     "Take brief notes on the file that you are given. Note only what it says, and only what this task needs. "
     "Reply with the notes alone.\n\nTask: "
@@ -31,12 +35,13 @@ class Reader(Role):
     def recipe(self) -> dict[str, Any]:
         return super().recipe() | {"reading": astuple(self.reading)}
 
-    async def parts_of(self, document: dict[str, str]) -> list[Part]:
+    async def parts_of(self, document: dict[str, str], to_rewrite: bool = False) -> list[Part]:
         workspace, name = self.workspace, document["name"]
 
         def read() -> list[Part]:
             data, suffix = workspace.sources.read(name)
-            return self.reading.parts(data, suffix, lambda text: workspace.result.warnings.append(f"{name}: {text}"))
+            warnings = workspace.result.warnings
+            return self.reading.parts(data, suffix, lambda text: warnings.append(f"{name}: {text}"), to_rewrite)
 
         parts: list[Part] = await in_thread(read)
         return parts
@@ -49,6 +54,7 @@ class FileWorker(Reader):
     input = "document: dict[str, str]"
     output = "text: str, calls: int"
     form: Signature | None = None
+    in_parts = False
 
     @classmethod
     def for_notes(cls, name: str, task: str, reading: Reading) -> FileWorker:
@@ -60,11 +66,13 @@ class FileWorker(Reader):
         if form:
             description += f"\n\n{answer_format(form)}\nCopy values as the file has them. Use null for a missing one."
         worker = cls(name, description, reading, **options)
-        worker.form = form
+        worker.form, worker.in_parts = form, plan.in_parts
         return worker
 
     async def work(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        name, parts = inputs["document"]["name"], await self.parts_of(inputs["document"])
+        name, parts = inputs["document"]["name"], await self.parts_of(inputs["document"], self.in_parts)
+        if len(parts) > 1 and self.in_parts:
+            return self.outputs(text=await self._rewritten(name, parts))
         if len(parts) > 1:
             self.workspace.result.warnings.append(f"{name}: too long for one call, so worked from notes on its parts.")
             parts = [[joined(await condense(self.context, await self._notes_on(name, parts), self.reading.room))]]
@@ -75,11 +83,20 @@ class FileWorker(Reader):
         return self.outputs(text=as_json(record))
 
     async def _notes_on(self, name: str, parts: list[Part]) -> list[str]:
-        labelled = {f"{name}, part {number}": part for number, part in enumerate(parts, 1)}
+        return await self._each("each_part", {f"{name}, part {number}": part for number, part in enumerate(parts, 1)})
+
+    async def _rewritten(self, name: str, parts: list[Part]) -> str:
+        """A part is known by its content, not its number, so that one more part does not redo those after it."""
+        labels = [f"{name}, part {_digest(part)[:12]}" for part in parts]
+        distinct = dict(zip(labels, parts, strict=True))
+        texts = dict(zip(distinct, await self._each("rewrite_each", distinct), strict=True))
+        return "".join(texts[label] + _gap_after(distinct[label]) for label in labels).strip()
+
+    async def _each(self, agent: str, labelled: dict[str, Part]) -> list[str]:
         documents = [{"name": label, "digest": _digest(part)} for label, part in labelled.items()]
         self.workspace.parts.update(labelled)
         try:
-            results = (await self.context.call("each_part", {"parts": documents}))["results"]
+            results = (await self.context.call(agent, {"parts": documents}))["results"]
         finally:
             for label in labelled:
                 del self.workspace.parts[label]
@@ -87,14 +104,35 @@ class FileWorker(Reader):
 
 
 class PartWorker(FileWorker):
+    """Gives the notes on one part of a long file."""
+
     async def work(self, inputs: dict[str, Any]) -> dict[str, Any]:
         label = inputs["document"]["name"]
         return self.outputs(text=(await self.ask(message_parts(label, self.workspace.parts[label]))).text.strip())
 
 
+class PartRewriter(FileWorker):
+    """Does the task itself for one part of a long file."""
+
+    def __init__(self, name: str, task: str, reading: Reading) -> None:
+        super().__init__(name, _PART + task, reading)
+
+    async def work(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        label = inputs["document"]["name"]
+        reply = await self.ask(message_parts(label.rpartition(", part ")[0], self.workspace.parts[label]))
+        return self.outputs(text=reply.text.strip())
+
+
+def _gap_after(part: Part) -> str:
+    """The white space at which the file was cut."""
+    text = part[-1]
+    return text[len(text.rstrip()) :] if isinstance(text, str) else "\n\n"
+
+
 def _form(plan: Plan) -> Signature | None:
     if plan.fields:
-        return Signature(Field(name, str | None if plan.shape == "table" else Any) for name in plan.fields)
+        cell = str | float | int | bool | None if plan.table else str | None
+        return Signature(Field(name, cell if plan.shape == "table" else Any) for name in plan.fields)
     return Signature([Field(_WHOLE, dict[str, Any])]) if plan.output.endswith(".json") else None
 
 

@@ -8,13 +8,16 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from flock.documents.reading import is_converted
+from flock.documents.sources.base import Source, digest_of_bytes, read_bytes
+from flock.documents.sources.drive import DriveFolder
+from flock.documents.sources.local import LocalFolder
+from flock.documents.sources.sign_in import token_path
 from flock.errors import InputError
 from flock.folders.plan import PROMPT, STATE, TARGET, Place
 from flock.folders.result import FlowResult
-from flock.folders.sources.base import Source, digest_of_bytes, read_bytes
-from flock.folders.sources.drive import DriveFolder
-from flock.folders.sources.local import LocalFolder
-from flock.folders.sources.sign_in import token_path
+
+__all__ = ["Sources", "open_source"]
 
 MAX_FILES = 1_000_000
 _UNDECODABLE = re.compile("[\ud800-\udfff]")
@@ -22,25 +25,33 @@ _UNDECODABLE = re.compile("[\ud800-\udfff]")
 
 def open_source(folder: Path, place: Place) -> Source:
     if place.kind == "google-drive":
-        return DriveFolder(place.location, folder / STATE / "drive" / place.location)
+        return DriveFolder(place.location, folder / STATE / "drive" / place.location, place.resource_key)
     excluded = [folder / TARGET, folder / STATE, folder / PROMPT, token_path()]
     return LocalFolder(folder / os.path.expanduser(place.location), excluded)
 
 
 class Sources:
+    """The files that a plan reads."""
+
     def __init__(self, folder: Path, places: Sequence[Place], result: FlowResult) -> None:
         self.digests: dict[str, str] = {}
         """By name. With several sources, a name starts with that of its source."""
+        self.versions: dict[str, str] = {}
+        """What each file's results depend on: its digest, until `set_versions` has read it."""
+        self.sizes: dict[str, int] = {}
+        self.converted: set[str] = set()
+        """The files whose text is not simply their bytes."""
         self._paths: dict[str, str] = {}
         self._result = result
         tops = [Path(place.location).name.strip(".") or "folder" for place in places]
         for number, (place, top) in enumerate(zip(places, tops, strict=True), 1):
             self._prefix = "" if len(places) == 1 else f"{top}/" if tops.count(top) == 1 else f"{top}-{number}/"
             self._add(open_source(folder, place), place.only)
+        self.versions |= self.digests
 
     def reference(self, name: str) -> dict[str, str]:
         """What steps pass, and the journal keeps, in place of the file."""
-        return {"name": name, "digest": self.digests[name]}
+        return {"name": name, "digest": self.versions[name]}
 
     def read(self, name: str) -> tuple[bytes, str]:
         """A file's bytes, and the suffix of their format."""
@@ -71,6 +82,9 @@ class Sources:
                 self.fail(name, str(error))
                 continue
             if data:
-                self.digests[self._prefix + name], self._paths[self._prefix + name] = digest_of_bytes(data), path
+                name = self._prefix + name
+                self.digests[name], self._paths[name], self.sizes[name] = digest_of_bytes(data), path, len(data)
+                if is_converted(data, path[path.rfind(".") :].lower()):
+                    self.converted.add(name)
             else:
                 self.warn(name, "empty, so left out.")

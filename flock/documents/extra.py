@@ -1,4 +1,4 @@
-"""The libraries of the `folders` extra, imported on first use."""
+"""The libraries of the `documents` extra, imported on first use."""
 
 from importlib import import_module
 from typing import Any
@@ -7,5 +7,5 @@ from flock.extend import importing
 
 
 def library(name: str) -> Any:
-    with importing("folders"):
+    with importing("documents"):
         return import_module(name)

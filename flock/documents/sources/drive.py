@@ -10,15 +10,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from flock.documents.extra import library
+from flock.documents.sources.atomic import write_atomically
+from flock.documents.sources.base import SUFFIX, TOO_LARGE, File, Remarks
+from flock.documents.sources.sign_in import SIGN_IN, credentials
 from flock.errors import FlockError, InputError
-from flock.folders.atomic import write_atomically
-from flock.folders.extra import library
-from flock.folders.plan import SUFFIX
-from flock.folders.sources.base import TOO_LARGE, File, Remarks
-from flock.folders.sources.sign_in import SIGN_IN, credentials
 from flock.media import MAX_BYTES
 
 Item = dict[str, str]
+LINK = re.compile(r"https://drive\.google\.com/(?:\S*?folders/|open\?id=)([\w-]+)/?([?&][\w=&%-]*)?", re.ASCII)
 
 _GOOGLE = "application/vnd.google-apps."
 _FOLDER = f"{_GOOGLE}folder"
@@ -27,17 +27,23 @@ _EXPORTS = {
     f"{_GOOGLE}spreadsheet": ("text/csv", ".csv"),
     f"{_GOOGLE}presentation": ("text/plain", ".txt"),
 }
-_FIELDS = "nextPageToken,incompleteSearch,files(id,name,mimeType,createdTime,modifiedTime,md5Checksum,size)"
+_FIELDS = "nextPageToken,incompleteSearch,files(id,name,mimeType,createdTime,modifiedTime,md5Checksum,size,resourceKey)"
 _RETRIES = 6  # The client waits at random, twice as long each time, on rate limits and server errors.
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|]|^\.|[. ]$')
 _NAME_BYTES = 150
 
 
+def folder_in(link: re.Match[str]) -> tuple[str, str]:
+    """The id in a match of `LINK`, and its resource key if it has one."""
+    key = re.search(r"[?&]resourcekey=([\w-]+)", link[2] or "", re.IGNORECASE)
+    return link[1], key[1] if key else ""
+
+
 class DriveFolder:
     poll_seconds = 30.0
 
-    def __init__(self, folder_id: str, copies: Path) -> None:
-        self._id, self._copies = folder_id, copies
+    def __init__(self, folder_id: str, copies: Path, resource_key: str = "") -> None:
+        self._top, self._copies = {"id": folder_id, "resourceKey": resource_key}, copies
         address = os.environ.get("FLOCK_DRIVE_URL")
         self._api = (
             library("googleapiclient.discovery")
@@ -66,24 +72,26 @@ class DriveFolder:
         return dict(self._walk())
 
     def _walk(self) -> Iterator[tuple[str, Item]]:
-        top = _execute(self._api.get(fileId=self._id, fields="mimeType,driveId", supportsAllDrives=True))
+        top = _execute(
+            self._api.get(fileId=self._top["id"], fields="mimeType,driveId", supportsAllDrives=True), self._top
+        )
         if top["mimeType"] != _FOLDER:
             raise InputError("The Drive link leads to a file. Give the link of a folder.")
         shared = {"corpora": "drive", "driveId": top["driveId"]} if "driveId" in top else {}
-        waiting, seen = [(self._id, "")], {self._id}
+        waiting, seen = [(self._top, "")], {self._top["id"]}
         while waiting:
-            folder_id, prefix = waiting.pop()
-            for name, item in _named(self._children(folder_id, shared)):
+            folder, prefix = waiting.pop()
+            for name, item in _named(self._children(folder, shared)):
                 if item["mimeType"] != _FOLDER:
                     yield prefix + name, item
                 elif item["id"] not in seen:
                     seen.add(item["id"])
-                    waiting.append((item["id"], f"{prefix}{name}/"))
+                    waiting.append((item, f"{prefix}{name}/"))
 
-    def _children(self, folder_id: str, shared: Item) -> list[Item]:
+    def _children(self, folder: Item, shared: Item) -> list[Item]:
         items: dict[str, Item] = {}
         request = self._api.list(
-            q=f"'{folder_id}' in parents and trashed = false",
+            q=f"'{folder['id']}' in parents and trashed = false",
             fields=_FIELDS,
             pageSize=1000,
             supportsAllDrives=True,
@@ -91,7 +99,7 @@ class DriveFolder:
             **shared,
         )
         while request is not None:
-            page = _execute(request)
+            page = _execute(request, folder)
             if page.get("incompleteSearch"):  # A file that is missing from the list would count as deleted.
                 raise FlockError("Google Drive listed only part of the folder. Try again.")
             items |= {item["id"]: item for item in page.get("files", ())}
@@ -109,13 +117,15 @@ class DriveFolder:
                 raise InputError(TOO_LARGE)
             else:
                 request = self._api.get_media(fileId=item["id"], supportsAllDrives=True)
-            write_atomically(path, _execute(request), 0o600)
+            write_atomically(path, _execute(request, item), 0o600)
             if export == "text/csv":
                 remarks.warn(name, "Drive exports only the first sheet of a spreadsheet.")
         return path
 
 
-def _execute(request: Any) -> Any:
+def _execute(request: Any, about: Item) -> Any:
+    if key := about.get("resourceKey"):  # What was shared by a link before 2021 is not found without it.
+        request.headers["X-Goog-Drive-Resource-Keys"] = f"{about['id']}/{key}"
     auth = library("google.auth.exceptions")
     try:
         return request.execute(num_retries=_RETRIES)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from flock.documents.sources.base import File, Remarks
 from flock.errors import InputError
-from flock.folders.sources.base import File, Remarks
 
 _CLUTTER = ("Thumbs.db", "desktop.ini")
 

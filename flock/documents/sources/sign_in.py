@@ -12,9 +12,9 @@ from urllib.parse import parse_qs, urlsplit
 
 import click
 
+from flock.documents.extra import library
+from flock.documents.sources.atomic import write_atomically
 from flock.errors import FlockError, InputError
-from flock.folders.atomic import write_atomically
-from flock.folders.extra import library
 
 SCOPE = "https://www.googleapis.com/auth/drive.readonly"
 SIGN_IN = "flockctl auth sign-in google-drive CLIENT.json"

@@ -1,0 +1,44 @@
+"""What reading a file gives."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from flock.errors import InputError
+from flock.extend import Image
+
+MAX_CHARACTERS = 60_000_000
+MAX_PAGES = 2000
+_GAP = "\n\n"
+
+
+@dataclass
+class Document:
+    """A file's content."""
+
+    text: str = ""
+    pictures: list[Image] = field(default_factory=list)
+    page_starts: list[int] = field(default_factory=list)
+    """Where in the text each page, slide or sheet starts. Empty for a format that has none."""
+    warnings: list[str] = field(default_factory=list)
+    """What was left out."""
+
+    @classmethod
+    def of_pages(cls, pages: Iterable[str]) -> Document:
+        texts, starts, length = [], [], 0
+        for text in pages:
+            texts.append(text)
+            starts.append(length)
+            check_length(length := length + len(text) + len(_GAP))
+        return cls(_GAP.join(texts), page_starts=starts)
+
+
+def check_length(characters: int) -> None:
+    if characters > MAX_CHARACTERS:
+        raise InputError(f"Its text runs past {MAX_CHARACTERS:,} characters.")
+
+
+def check_pages(count: int) -> None:
+    if count > MAX_PAGES:
+        raise InputError(f"It has more than {MAX_PAGES:,} pages.")

@@ -1,0 +1,70 @@
+"""A saved message: its headers, its body and its attachments."""
+
+from __future__ import annotations
+
+import mimetypes
+from collections.abc import Callable, Iterator
+from email import message_from_bytes, policy
+from email.message import EmailMessage
+from pathlib import PurePath
+from typing import Any
+
+from flock.documents.document import Document, check_length
+from flock.documents.extra import library
+from flock.documents.markup import markdown
+from flock.documents.text import decode
+from flock.errors import InputError
+
+MAX_ATTACHMENTS = 100
+_HEADERS = ("From", "To", "Cc", "Date", "Subject")
+Read = Callable[[bytes, str, str], Document]
+
+
+def read_mail(data: bytes, encoding: str, read: Read) -> Document:
+    """`read` takes an attachment's bytes, suffix and encoding."""
+    document, texts, length, attached = Document(), [], 0, 0
+    for item in _items(message_from_bytes(data.removeprefix(b"\xef\xbb\xbf"), policy=policy.default), encoding):
+        if not isinstance(item, str):
+            name, attached = item.get_filename() or item.get_content_type(), attached + 1
+            suffix = PurePath(item.get_filename() or "").suffix or mimetypes.guess_extension(item.get_content_type())
+            try:
+                if attached > MAX_ATTACHMENTS:
+                    raise InputError(f"Only the first {MAX_ATTACHMENTS} are.")
+                content = read(item.get_payload(decode=True), suffix or "", _charset(item, encoding))
+            except InputError as error:
+                content = Document("(not read)", warnings=[f"it is not read. {error}"])
+            document.pictures += content.pictures
+            document.warnings += [f"the attachment {name}: {warning}" for warning in content.warnings]
+            item = f"Attachment: {name}\n\n{content.text}"
+        texts.append(item.strip())
+        check_length(length := length + len(item))
+    document.text = "\n\n".join(filter(None, texts))
+    return document
+
+
+def _items(part: Any, encoding: str, is_message: bool = True) -> Iterator[Any]:
+    """Texts, and the parts that are attachments, in their order. Forwarded messages are unfolded."""
+    if is_message:
+        headers = "\n".join(f"{name}: {part[name]}" for name in _HEADERS if part[name])
+        yield headers.encode(errors="surrogateescape").decode(errors="replace")
+    kind = part.get_content_type()
+    if kind == "multipart/alternative" and part.is_multipart():
+        # The last form is the fullest; the plain one often only says to look at that.
+        forms = [form for form in part.iter_parts() if form.get_content_type() != "text/calendar"]
+        for form in forms[-1:]:
+            yield from _items(form, encoding, False)
+    elif part.is_multipart():
+        for inner in part.get_payload():
+            yield from _items(inner, encoding, kind.startswith("message/"))
+    elif kind in ("text/plain", "text/html") and not part.get_filename():
+        text = decode(part.get_payload(decode=True), ".txt", _charset(part, encoding))
+        yield markdown(text) if kind == "text/html" else text
+    else:
+        yield part
+
+
+def _charset(part: EmailMessage, default: str) -> str:
+    """Mail programs use the labels as browsers do: `iso-8859-1` means Windows' superset of it."""
+    label = part.get_content_charset("us-ascii")
+    declared = None if label == "us-ascii" else library("webencodings").lookup(label)
+    return str(declared.codec_info.name) if declared else default

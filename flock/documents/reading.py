@@ -1,0 +1,53 @@
+"""Hands a file to the reader of its format."""
+
+from __future__ import annotations
+
+from flock.documents import pictures, sheets
+from flock.documents.document import Document
+from flock.documents.markup import INLINE_PICTURE, read_html, read_markdown
+from flock.documents.office import read_slides, read_word
+from flock.documents.pdf import read_pdf
+from flock.documents.text import decode, reading
+from flock.errors import InputError
+
+READER_VERSION = 1
+"""Raise it when a reader would make other text of the same file."""
+MAX_DEPTH = 5
+_PACKED = {".pdf": read_pdf, ".docx": read_word, ".docm": read_word, ".pptx": read_slides, ".pptm": read_slides}
+_HTML = (".html", ".htm", ".xhtml")
+_MAIL = (".eml", ".mht", ".mhtml")
+_MARKDOWN = (".md", ".markdown")
+_CONVERTED = {*_PACKED, *_HTML, *_MAIL, *sheets.SUFFIXES}
+
+
+def read_document(data: bytes, suffix: str, encoding: str = "utf-8-sig") -> Document:
+    """A file's text and pictures, by the format that its suffix names. Any other suffix means text.
+
+    `encoding` is that of text which does not declare its own. Raises `InputError` with the cause.
+    """
+    return _read(data, suffix.lower(), encoding, 0)
+
+
+def is_converted(data: bytes, suffix: str) -> bool:
+    """Whether the file's text is anything other than its bytes, decoded."""
+    return suffix in _CONVERTED or (suffix in _MARKDOWN and INLINE_PICTURE.encode() in data)
+
+
+def _read(data: bytes, suffix: str, encoding: str, depth: int) -> Document:
+    if depth > MAX_DEPTH:
+        raise InputError(f"It lies more than {MAX_DEPTH} attachments deep.")
+    with reading(f"{suffix} file"):
+        if suffix in _PACKED:
+            return _PACKED[suffix](data)
+        if suffix in pictures.SUFFIXES:
+            return Document(pictures=pictures.pictures_in(data))
+        if suffix in sheets.SUFFIXES:
+            return sheets.read_as_text(data, suffix)
+        if suffix in _HTML:
+            return read_html(data, encoding)
+        if suffix in _MAIL:
+            from flock.documents.mail import read_mail  # Python's `email` is slow to import.
+
+            return read_mail(data, encoding, lambda part, kind, charset: _read(part, kind.lower(), charset, depth + 1))
+        text = decode(data, suffix, encoding)
+        return read_markdown(text) if suffix in _MARKDOWN else Document(text)

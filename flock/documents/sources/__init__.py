@@ -1,0 +1,1 @@
+"""Where files come from: a folder on this machine, or one in Google Drive."""
