@@ -15,6 +15,7 @@ from flock.models.adjustments import OTHER_CAP, Adjustments, Body, Fix, Form, ad
 from flock.models.content import text_of, with_instruction, with_note
 from flock.models.failures import Failure
 from flock.models.history import last_call, repaired
+from flock.models.listener import Listener
 from flock.models.opaque import tagged
 from flock.models.providers import Target
 from flock.models.reasoning import EFFORTS, listed_efforts, nearest_effort
@@ -52,34 +53,44 @@ class Dialect:
         first = now = self._adjustments(kind, request, bool(earlier_call))
         refused: list[Body] = []
         failure: Failure | None = None
+        wasted = None
         while True:
             wire, form = WIRES[now.wire], self._form(request.schema, now)
             draft = self._draft(request, now, form, earlier_call, stream)
             body = wire.write(draft, self._target, now.fixes)
-            if failure:
-                if body in refused:
-                    raise failure
+            if failure and body in refused:
+                raise failure
+            if now is not first:
                 request.observer.sending()
+                if isinstance(on_text, Listener):
+                    on_text.restart()
             try:
                 reply = await self._post(wire, body, request, on_text)
-                break
             except Failure as caught:
                 if not (better := adjusted(now, caught, draft, form, self._target)):
                     raise
                 log.info("{} refused a request ({}); asking more plainly", self._target.model, caught.status)
                 failure, now = caught, better
                 refused.append(body)
+                continue
+            if not (reply.tool_calls and earlier_call) or Fix.CALLS_AS_TEXT in now.fixes:
+                break
+            now, wasted = now.fixing(Fix.CALLS_AS_TEXT), reply.usage  # The server ignores `tool_choice`.
 
-        if reply.tool_calls and earlier_call:  # The server ignores `tool_choice`.
-            now = now.fixing(Fix.CALLS_AS_TEXT)
+        if wasted:
+            reply.usage += wasted
         if now is not first:
             self._learn(kind, request, first, now)
+        return self._noted(reply, request, conversation, "tools" in draft)
+
+    def _noted(self, reply: Reply, request: Request, conversation: Sequence[Message], among_tools: bool) -> Reply:
+        """The reply, with what the conversation's next request needs to know of it put by."""
         if reply.tool_calls and request.tools:
             _remember(self._tools_by_call, (reply.tool_calls[-1].id, reply.tool_calls[-1].name), request.tools)
         elif not (reply.text.strip() or reply.tool_calls or reply.refusal or reply.truncated):
             _remember(self._unanswered, _fingerprint(conversation), True)
         if reply.extra:  # Only a turn among tools has to come back with its reasoning.
-            reply.extra = tagged(reply.extra, self._target) if "tools" in draft or reply.tool_calls else {}
+            reply.extra = tagged(reply.extra, self._target) if among_tools or reply.tool_calls else {}
         return reply
 
     def _adjustments(self, kind: Hashable, request: Request, is_closing: bool) -> Adjustments:

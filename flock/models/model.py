@@ -292,9 +292,12 @@ class Model:
     def _warn_if_size_matters(self, request: Request) -> None:
         if self._route.is_ollama or estimate_input(request) > _UNLISTED_CONTEXT / 2:
             self._has_warned = True
-            assumed = f"The context size of {self.name} is unknown, so Flock assumes {_UNLISTED_CONTEXT:,} tokens"
-            told = " and tells Ollama so" if self._route.is_ollama else ""
-            warnings.warn(f"{assumed}{told}. Set it with Model(..., context_tokens=...).", stacklevel=1)
+            where = "and tells Ollama so" if self._route.is_ollama else "where it needs a size"
+            warnings.warn(
+                f"The context size of {self.name} is unknown, so Flock assumes {_UNLISTED_CONTEXT:,} tokens {where}. "
+                "Set it with Model(..., context_tokens=...).",
+                stacklevel=1,
+            )
 
     @functools.cached_property
     def _known_context(self) -> int | None:

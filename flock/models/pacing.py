@@ -16,6 +16,9 @@ _MEMORY = 70.0
 """Seconds for which a 429 or a success counts. Providers measure by the minute."""
 _CATCH_UP = 0.1
 """Timers fire late on a busy loop. Requests that are queueing may make up this many seconds."""
+_REMEMBERED = 4096
+_SHORT_WAIT = 1.0
+"""Seconds. It is the least that `Retry-After` can ask for."""
 _STRAY_SPAN = 10.0
 """Seconds over which 429s are weighed, to tell strays from a limit."""
 
@@ -38,7 +41,7 @@ class Pacer:
         self._lock = threading.Lock()
         self._last_turn = -math.inf
         self._tokens_due = -math.inf
-        self._accepted: deque[float] = deque(maxlen=4096)
+        self._accepted: deque[float] = deque(maxlen=_REMEMBERED)
         """When each request left that has succeeded or is in flight."""
 
         self._rate = math.inf
@@ -116,14 +119,16 @@ class Pacer:
         """Whether recent 429s are too few, and their waits too short, for a slower pace to be worth it."""
         if self._rate < math.inf and self._rate >= self._ceiling:  # Where the limit was last met.
             return False
-        start = max(now - _STRAY_SPAN, self._accepted[0] if len(self._accepted) == self._accepted.maxlen else -math.inf)
+        start = now - _STRAY_SPAN
+        if len(self._accepted) > _REMEMBERED / 2:  # At speed, the record of successes covers less than the span.
+            start = max(start, self._accepted[0])
         while self._refusals and self._refusals[0][0] < start:
             self._refusals.popleft()
         accepted = self._count(start, math.inf)
         if len(self._refusals) > min(accepted, 4 + 0.1 * accepted):
             return False
         waited = sum(wait for _, wait in self._refusals)
-        return waited < 1 + 0.25 * accepted * (self._latency or 0.2)
+        return waited <= _SHORT_WAIT * len(self._refusals) or waited < 1 + 0.25 * accepted * (self._latency or 0.2)
 
     def _raise_rate(self) -> None:
         # Well past the old ceiling the limit must have moved, so the climb grows steep again.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from flock.messages import Usage
 from flock.models.table import table_entry
@@ -23,6 +23,14 @@ class Metered(Usage):
     """The share of `input_tokens` that was written to the prompt cache."""
     long_written_tokens: int = 0
     """The share of `written_tokens` that is kept for the provider's longer, dearer period."""
+
+    def __add__(self, other: Usage) -> Usage:
+        total = Usage.__add__(self, other)
+        if not isinstance(other, Metered):
+            return total
+        written = self.written_tokens + other.written_tokens
+        long_written = self.long_written_tokens + other.long_written_tokens
+        return Metered(**asdict(total), written_tokens=written, long_written_tokens=long_written)
 
 
 @dataclass(frozen=True, slots=True)

@@ -112,8 +112,9 @@ class Route:
         return False
 
     def _has_only_responses(self) -> bool:
-        model = self.name.partition("/")[2]
-        return model.startswith("responses/") or table_entry(self.name).get("mode") == "responses"
+        prefix, _, model = self.name.partition("/")
+        is_listed = table_entry(self.name).get("mode") == "responses" and prefix != "openrouter"  # It translates.
+        return is_listed or model.startswith("responses/")
 
     def _target(self, base: str | None, context_tokens: int, direct: Provider | None) -> Target:
         entry, address = table_entry(self.name), urlsplit(base or "")

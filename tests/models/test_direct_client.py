@@ -4,12 +4,11 @@ import asyncio
 import gzip
 import json
 
-import jsonschema
 import pytest
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
-from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
-from pydantic import TypeAdapter, create_model
+from pydantic import create_model
 from support.model_calls import ADD, VERDICT, ask, failure_of, isolated, schema_of  # noqa: F401
+from support.providers import ChatServer
 from support.servers import Answer, OpenAIServer, answer, delayed, drop, http_error, tool_call
 
 from flock.messages import Request, Schema
@@ -19,16 +18,6 @@ from flock.models.wire import http
 STREAM = {"Content-Type": "text/event-stream"}
 
 
-def closed(node):
-    """The schema with unknown keys forbidden wherever it lists the known ones."""
-    if isinstance(node, list):
-        return [closed(item) for item in node]
-    if not isinstance(node, dict):
-        return node
-    extra = {"additionalProperties": False} if node.get("type") == "object" and "properties" in node else {}
-    return {key: closed(value) for key, value in node.items()} | extra
-
-
 async def test_requests_fit_the_types_generated_from_openais_api_description():
     parts = [
         {"type": "text", "text": "Read these"},
@@ -36,13 +25,9 @@ async def test_requests_fit_the_types_generated_from_openais_api_description():
         {"type": "file", "file": {"filename": "a.pdf", "file_data": "data:application/pdf;base64,AA=="}},
     ]
     schema = Schema("my.agent output", VERDICT.json, "A verdict")
-    with OpenAIServer() as server:
+    with ChatServer() as server:
         await server.model(temperature=0, max_tokens=9).complete(ask(parts, schema=schema, tools=[ADD]), print)
     [sent] = server.requests
-    published = closed(TypeAdapter(CompletionCreateParamsStreaming).json_schema())
-    jsonschema.validate(sent, published)
-    with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate(sent | {"stream_options": {"usage": True}}, published)
     assert sent["messages"][1]["content"] == parts
     assert sent["response_format"]["json_schema"]["name"] == "my_agent_output"
     assert server.urls == [f"{server.url}/chat/completions"]

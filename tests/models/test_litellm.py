@@ -11,19 +11,23 @@ from flock.models import Model
 from flock.models.litellm_bridge import load_litellm
 
 
+class ThroughLiteLLM(AnthropicServer):
+    default_model = "litellm/anthropic/claude-sonnet-4-5"
+
+
 @pytest.fixture(params=[False, True], ids=["whole", "streamed"])
 def on_text(request):
     return [].append if request.param else None
 
 
-@pytest.mark.parametrize("name", ["anthropic/claude-sonnet-4-5", "anthropic/claude-3-haiku-20240307"])
+@pytest.mark.parametrize("name", ["litellm/anthropic/claude-sonnet-4-5", "litellm/anthropic/claude-3-haiku-20240307"])
 async def test_typed_reply(name, on_text):
     verdict = {"label": "a", "score": 0.5}
 
     def script(body):  # Models without structured output get the schema as a forced tool.
         return tool_call(body["tools"][0]["name"], **verdict) if body.get("tools") else verdict
 
-    with AnthropicServer(script) as server:
+    with ThroughLiteLLM(script) as server:
         reply = await server.model(name).complete(ask(schema=VERDICT), on_text)
     assert json.loads(reply.text) == verdict
     assert reply.tool_calls == ()
@@ -34,7 +38,7 @@ async def test_typed_reply(name, on_text):
 
 
 async def test_a_tool_round_returns_the_thinking_blocks(on_text):
-    with AnthropicServer([answer(tool_call("add", a=1), thinking="Let me add."), "It is 1."]) as server:
+    with ThroughLiteLLM([answer(tool_call("add", a=1), thinking="Let me add."), "It is 1."]) as server:
         model = server.model(extra={"thinking": {"type": "enabled", "budget_tokens": 1024}})
         first = await model.complete(ask(tools=[ADD]), on_text)
         [call] = first.tool_calls
@@ -64,7 +68,7 @@ async def test_images_and_pdfs_become_anthropics_blocks():
         {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw0KGgo="}},
         {"type": "file", "file": {"filename": "a.pdf", "file_data": "data:application/pdf;base64,JVBERi0="}},
     ]
-    with AnthropicServer(["ok"]) as server:
+    with ThroughLiteLLM(["ok"]) as server:
         await server.model().complete(ask(parts))
     blocks = server.requests[0]["messages"][0]["content"]
     assert [(block["type"], block["source"]["media_type"]) for block in blocks if "source" in block] == [
@@ -74,14 +78,14 @@ async def test_images_and_pdfs_become_anthropics_blocks():
 
 
 async def test_truncation_and_refusal(on_text):
-    with AnthropicServer([truncated("Once upon"), refusal("No.")]) as server:
+    with ThroughLiteLLM([truncated("Once upon"), refusal("No.")]) as server:
         model = server.model()
         assert (await model.complete(ask(), on_text)).truncated
         assert (await model.complete(ask(), on_text)).refusal == "No."
 
 
 async def test_overload_is_retried_and_a_bad_key_is_not(on_text):
-    with AnthropicServer([http_error(529, "Overloaded"), http_error(401, f"invalid x-api-key {KEY}")]) as server:
+    with ThroughLiteLLM([http_error(529, "Overloaded"), http_error(401, f"invalid x-api-key {KEY}")]) as server:
         error = await failure_of(server.model(), on_text=on_text)
     assert (error.status, error.affects_all, len(server.requests)) == (401, True, 2)
     assert "invalid x-api-key" in str(error)
@@ -90,13 +94,13 @@ async def test_overload_is_retried_and_a_bad_key_is_not(on_text):
 
 @pytest.mark.parametrize("cut", ["start", "middle", "clean"])
 async def test_a_cut_stream_costs_one_request_and_fails(cut):
-    with AnthropicServer([answer("One two three four five six seven", cut=cut)]) as server:
+    with ThroughLiteLLM([answer("One two three four five six seven", cut=cut)]) as server:
         error = await failure_of(server.model(max_retries=0), on_text=[].append)
     assert "dropped" in str(error)
 
 
 async def test_a_missing_key_affects_all():
-    with AnthropicServer([]) as server:
+    with ThroughLiteLLM([]) as server:
         error = await failure_of(server.model(api_key=None))
     assert error.affects_all
     assert "ANTHROPIC_API_KEY" in str(error)

@@ -210,3 +210,12 @@ def test_tpm_goes_by_the_tokens_really_used(simulate):
 
 def test_queueing_does_not_count_towards_the_timeout(simulate):
     assert len(simulate(batch(5, 5), latency=1, timeout=2, max_concurrency=1, max_retries=0)) == 5
+
+
+@pytest.mark.parametrize("workers", [4, 32, 256])
+def test_one_request_in_twenty_refused_at_random_costs_under_a_fifth(simulate, workers):
+    def seconds(share):
+        dice, stray = random.Random(2), lambda: http_failure(429, "", {"retry-after-ms": "10"})
+        return simulate(batch(40 * workers, workers), lambda: stray() if dice.random() < share else None, 0.2)[-1]
+
+    assert seconds(0) / seconds(0.05) > 0.8

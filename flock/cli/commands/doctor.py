@@ -1,0 +1,43 @@
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import get_args
+
+import click
+
+from flock.cli.exits import FAILED
+from flock.cli.output import Output, reserve_output, tell
+from flock.display import harmless
+from flock.extend import run_blocking
+from flock.messages import Usage
+from flock.models import Effort, Model
+from flock.models.probes import Finding, probe
+
+
+@click.command("doctor")
+@click.argument("name", metavar="MODEL")
+@click.option("--api-base", metavar="URL", help="The server's address, if it is not the provider's own.")
+@click.option("--reasoning", type=click.Choice(get_args(Effort)), help="How hard the model thinks.")
+def command(name: str, api_base: str | None, reasoning: Effort | None) -> None:
+    """Try what Flock needs of a model, for a few cents.
+
+    It makes eleven short calls: typed replies, streams, tools, reasoning, an image, a PDF and the prompt cache.
+    The key comes from the provider's usual variable, such as OPENAI_API_KEY.
+    """
+    findings = run_blocking(_report(Model(name, api_base, reasoning=reasoning, timeout=120), reserve_output()))
+    usage = sum((finding.usage for finding in findings), Usage())
+    cost = "cost unknown" if usage.cost is None else f"${usage.cost:.4f}"
+    tell(f"{usage.calls} call(s), {usage.total_tokens:,} tokens, {cost}")
+    if any(finding.status == "failed" for finding in findings):
+        click.get_current_context().exit(FAILED)
+
+
+async def _report(model: Model, output: Output) -> list[Finding]:
+    findings = []
+    async for finding in probe(model):
+        findings.append(finding)
+        if output.is_terminal:
+            output.text(harmless(f"{finding.status:<7} {finding.ability:<15} {finding.detail}".rstrip()))
+        else:
+            output.json(asdict(finding))
+    return findings

@@ -1,0 +1,209 @@
+"""Short questions that show what a real model can do through Flock."""
+
+from __future__ import annotations
+
+import json
+import secrets
+import struct
+import zlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from flock.errors import ModelError, shorten
+from flock.media import PDF, Image
+from flock.messages import CallObserver, Message, OnText, Reply, Request, Schema, Usage
+from flock.models.model import Model
+from flock.models.table import sight_of
+
+__all__ = ["Finding", "probe"]
+
+Status = Literal["ok", "absent", "failed"]
+"""`absent` is for what many models lack, and this one is not listed as having."""
+Outcome = tuple[Status, str]
+
+_MOST_TOKENS = 4000
+"""For one reply, with its reasoning."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """How one ability fared."""
+
+    ability: str
+    status: Status
+    detail: str
+    usage: Usage
+
+
+async def probe(model: Model) -> AsyncIterator[Finding]:
+    """Try each ability in turn. A failure that every call would meet, such as a wrong key, is the last finding."""
+    for ability, attempt in _PROBES.items():
+        asker, is_hopeless = _Asker(model), False
+        try:
+            status, detail = await attempt(asker)
+        except ModelError as error:
+            status, detail, is_hopeless = "failed", str(error), error.affects_all
+        yield Finding(ability, status, detail, asker.usage)
+        if is_hopeless:
+            return
+
+
+class _Asker(CallObserver):
+    """Asks for one probe, and keeps count."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.usage = model, Usage()
+        self.thoughts: list[str] = []
+
+    def reasoning(self, text: str) -> None:
+        self.thoughts.append(text)
+
+    async def ask(self, *messages: Message, on_text: OnText | None = None, **fields: Any) -> Reply:
+        settings = {"max_tokens": _MOST_TOKENS, **fields.pop("settings", {})}
+        reply = await self.model.complete(Request(messages, settings=settings, observer=self, **fields), on_text)
+        self.usage += reply.usage
+        if reply.refusal or reply.truncated:
+            raise ModelError(f"it refused: {reply.refusal}" if reply.refusal else "the reply was cut off")
+        return reply
+
+
+class _Item(BaseModel):
+    name: str
+    count: int
+
+
+class _Order(BaseModel):
+    items: list[_Item]
+
+
+_LOCKER = Schema(
+    "locker_code",
+    {"type": "object", "properties": {"locker": {"type": "integer"}}, "required": ["locker"]},
+    "Look up the code of a locker.",
+)
+
+
+def _user(text: str, *parts: dict[str, Any]) -> Message:
+    return {"role": "user", "content": [{"type": "text", "text": text}, *parts] if parts else text}
+
+
+def _holds(reply: Reply, word: str) -> Outcome:
+    if word.lower() in reply.text.lower():
+        return "ok", ""
+    return "failed", f"expected {word!r}, and got {shorten(reply.text)!r}"
+
+
+async def _plain(asker: _Asker) -> Outcome:
+    return _holds(await asker.ask(_user("Reply with the one word: starling")), "starling")
+
+
+async def _typed(asker: _Asker) -> Outcome:
+    schema = Schema("Order", _Order.model_json_schema())
+    text = (await asker.ask(_user("Write this order as JSON: 3 apples."), schema=schema)).text
+    try:
+        _Order.model_validate_json(text[text.find("{") : text.rfind("}") + 1])
+    except ValidationError:
+        return "failed", f"the reply does not fit the schema: {shorten(text)!r}"
+    return "ok", ""
+
+
+async def _stream(asker: _Asker) -> Outcome:
+    pieces: list[str] = []
+    reply = await asker.ask(_user("Count from 1 to 20, in digits."), on_text=pieces.append)
+    return ("absent", "the reply came in one piece") if len(pieces) == 1 else _holds(reply, "20")
+
+
+async def _tools(asker: _Asker, on_text: OnText | None = None, **settings: Any) -> Outcome:
+    question, code = _user("What is the code of locker 17 * 3? Use the tool."), str(100 + secrets.randbelow(900))
+    reply = await asker.ask(question, tools=[_LOCKER], on_text=on_text, settings=settings)
+    if not reply.tool_calls:
+        return "failed", f"it called no tool, and said {shorten(reply.text)!r}"
+    calls = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+        for call in reply.tool_calls
+    ]
+    turn = {"role": "assistant", "content": reply.text or None, "tool_calls": calls, **reply.extra}
+    results = ({"role": "tool", "tool_call_id": call.id, "content": code} for call in reply.tool_calls)
+    return _holds(await asker.ask(question, turn, *results, on_text=on_text, settings=settings), code)
+
+
+async def _reasoning(asker: _Asker) -> Outcome:
+    effort = asker.model.arguments().get("reasoning", "low")
+    outcome = await _tools(asker, lambda _: None, reasoning_effort=effort)
+    return outcome if asker.thoughts or outcome[0] != "ok" else ("absent", "the stream showed no reasoning")
+
+
+async def _sees(asker: _Asker, question: Message, word: str, is_listed: bool) -> Outcome:
+    try:
+        status, detail = _holds(await asker.ask(question), word)
+    except ModelError as error:
+        status, detail = "failed", str(error)
+    return (status if is_listed or status == "ok" else "absent"), detail
+
+
+async def _image(asker: _Asker) -> Outcome:
+    question = _user("What colour is this image? One word.", Image(data=_green_square()).as_part())
+    return await _sees(asker, question, "green", sight_of(asker.model) != "text")
+
+
+async def _pdf(asker: _Asker) -> Outcome:
+    question = _user("Which word is in this document?", PDF(data=_page_saying("Murmuration")).as_part())
+    return await _sees(asker, question, "murmuration", sight_of(asker.model) == "pdf")
+
+
+async def _cache(asker: _Asker) -> Outcome:
+    # Some models cache no prefix under 4,096 tokens.
+    lockers = json.dumps([f"Locker {number} is free." for number in range(650)])
+    for number in (1, 2):
+        reply = await asker.ask({"role": "system", "content": lockers}, _user(f"Is locker {number} free? Yes or no."))
+    cached, read = reply.usage.cached_tokens, reply.usage.input_tokens
+    return "ok" if cached else "absent", f"{cached:,} of {read:,} tokens were read from the cache"
+
+
+async def _listing(asker: _Asker) -> Outcome:
+    model = asker.model
+    known = {"context_tokens": model.knows_context(), "price": model.has_price()}
+    if missing := [f"{name}=" for name, is_known in known.items() if not is_known]:
+        return "absent", f"not listed; give the Model {' and '.join(missing)}"
+    return "ok", f"{model.context_tokens():,} tokens"
+
+
+_PROBES: dict[str, Callable[[_Asker], Awaitable[Outcome]]] = {
+    "reply": _plain,
+    "typed reply": _typed,
+    "stream": _stream,
+    "tools": _tools,
+    "reasoning": _reasoning,
+    "image": _image,
+    "PDF": _pdf,
+    "prompt cache": _cache,
+    "size and price": _listing,
+}
+
+
+def _green_square(side: int = 64) -> bytes:
+    """A PNG. Pillow and PDF writers are extras, and these two files need neither."""
+    header, row = struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0), b"\0" + b"\x00\xb0\x00" * side
+    chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(row * side), b"IEND")
+    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+def _page_saying(word: str) -> bytes:
+    drawing = f"BT /F 24 Tf 20 40 Td ({word}) Tj ET"
+    font = "<</Font <</F <</Type /Font /Subtype /Type1 /BaseFont /Helvetica>>>>>>"
+    objects = (
+        "<</Type /Catalog /Pages 2 0 R>>",
+        "<</Type /Pages /Count 1 /Kids [3 0 R]>>",
+        f"<</Type /Page /Parent 2 0 R /MediaBox [0 0 200 100] /Resources {font} /Contents 4 0 R>>",
+        f"<</Length {len(drawing)}>>\nstream\n{drawing}\nendstream",
+    )
+    text, places = "%PDF-1.4\n", []
+    for number, body in enumerate(objects, 1):
+        places.append(f"{len(text):010} 00000 n \n")
+        text += f"{number} 0 obj\n{body}\nendobj\n"
+    index = f"xref\n0 5\n0000000000 65535 f \n{''.join(places)}"
+    return f"{text}{index}trailer\n<</Size 5 /Root 1 0 R>>\nstartxref\n{len(text)}\n%%EOF\n".encode()
