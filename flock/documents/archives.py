@@ -10,13 +10,13 @@ from flock.errors import InputError
 MAX_UNPACKED = 250 * 2**20
 MAX_LOADED_XML = 32 * 2**20
 """For Word and PowerPoint, whose XML is held whole, at up to 40 times its size."""
-_OLE = b"\xd0\xcf\x11\xe0"
+OLE = b"\xd0\xcf\x11\xe0"
 
 
 def check_archive(file: BinaryIO, max_xml: int = MAX_UNPACKED) -> None:
     """Refuses by the sizes that the archive declares, which `zipfile` holds it to."""
     file.seek(0)
-    if file.read(4) == _OLE:
+    if file.read(4) == OLE:
         raise InputError("It has a password, or is an older Office file under a new name. Save a plain copy.")
     with zipfile.ZipFile(file) as archive:
         entries = archive.infolist()

@@ -1,10 +1,9 @@
-"""Run as a program: reads a workbook from standard input, and prints a JSON line for each sheet.
+"""Run as a program: reads a workbook, and prints a JSON line for each sheet.
 
 Calamine fills the whole rectangle between a sheet's corners, and aborts when memory runs out. A file of a few hundred
 bytes can ask for that, so it runs in a process of its own, under a cap.
 """
 
-import io
 import json
 import sys
 from contextlib import suppress
@@ -19,7 +18,7 @@ def _tagged(value: Any) -> dict[str, Any]:
     return {type(value).__name__: value.total_seconds() if isinstance(value, timedelta) else value.isoformat()}
 
 
-def main(max_cells: int) -> None:
+def main(path: str, max_cells: int) -> None:
     from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
     with suppress(ImportError, ValueError):  # Windows and macOS have no such cap.
@@ -27,7 +26,7 @@ def main(max_cells: int) -> None:
 
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    book = CalamineWorkbook.from_filelike(io.BytesIO(sys.stdin.buffer.read()))
+    book = CalamineWorkbook.from_path(path)
     for about in book.sheets_metadata:
         sheet = book.get_sheet_by_name(about.name)
         last_row, last_column = sheet.end or (0, 0)
@@ -38,4 +37,4 @@ def main(max_cells: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(sys.argv[1], int(sys.argv[2]))

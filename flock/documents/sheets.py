@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import re
 import subprocess
 import sys
 import warnings
@@ -12,10 +13,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 
 from flock.documents import calamine_process
-from flock.documents.archives import MAX_UNPACKED, check_archive
+from flock.documents.archives import MAX_UNPACKED, OLE, check_archive
 from flock.documents.document import Document, check_length
 from flock.documents.extra import library
 from flock.documents.text import reading
@@ -31,6 +34,7 @@ _UNTAG: dict[str, Callable[[Any], Any]] = {
     "time": time.fromisoformat,
     "timedelta": lambda seconds: timedelta(seconds=seconds),
 }
+_NO_RESULT = re.compile(rb'<c r="\w++"(?: s="\d++")?><f>[^<]*+</f>(?:<v ?/>|<v></v>)?</c>')
 NumberedRow = tuple[int, list[Any]]
 
 
@@ -52,9 +56,16 @@ def read_sheets(file: BinaryIO, suffix: str, max_parquet_cells: int = MAX_PARQUE
     if suffix == ".parquet":
         return [Sheet("", _parquet_rows(file, max_parquet_cells))]
     with reading(f"{suffix} workbook"):
+        if suffix == ".xls":  # Many programs export other formats under this name.
+            start = file.read(4)
+            file.seek(0)
+            if start.startswith(b"PK"):
+                suffix = ".xlsx"
+            elif start != OLE:
+                raise InputError("It is text under the name of a workbook. Rename it to .csv or .html.")
         if suffix != ".xls":
             check_archive(file)
-        return _excel(file) if suffix in (".xlsx", ".xlsm") else _by_calamine(file.read())
+        return _excel(file) if suffix in (".xlsx", ".xlsm") else _by_calamine(file.read(), suffix)
 
 
 def read_as_text(data: bytes, suffix: str) -> Document:
@@ -97,7 +108,8 @@ def _filled(rows: Iterable[Sequence[Any]]) -> list[NumberedRow]:
 
 
 def _excel(file: BinaryIO) -> list[Sheet]:
-    if _cell_tags(file) > MAX_CELLS:  # Counted first, since reading as many takes most of a minute.
+    count, has_results = _survey(file)
+    if count > MAX_CELLS:  # Counted first, since reading as many takes most of a minute.
         raise _too_many(MAX_CELLS)
     seen, unescape = 0, library("openpyxl.utils.escape").unescape
 
@@ -111,19 +123,22 @@ def _excel(file: BinaryIO) -> list[Sheet]:
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # About styles and extensions, which are not read.
-        with closing(library("openpyxl").load_workbook(file, read_only=True, data_only=True, keep_links=False)) as book:
+        book = library("openpyxl").load_workbook(file, read_only=True, data_only=has_results, keep_links=False)
+        with closing(book):
             return [Sheet(one.title, _filled(rows_of(one)), one.sheet_state != "visible") for one in book.worksheets]
 
 
-def _cell_tags(file: BinaryIO) -> int:
-    count = 0
+def _survey(file: BinaryIO) -> tuple[int, bool]:
+    """How many cells there are, and whether formulas have results. A library that wrote them may have left none."""
+    count, has_results = 0, True
     with zipfile.ZipFile(file) as archive:
         for name in archive.namelist():
             if "worksheets/" in name:
                 with archive.open(name) as sheet:
                     while chunk := sheet.read(2**20):
                         count += chunk.count(b"<c ") + chunk.count(b"<c>")
-    return count
+                        has_results = has_results and not (b"</f>" in chunk and _NO_RESULT.search(chunk))
+    return count, has_results
 
 
 def _typed(cell: Any) -> Any:
@@ -136,12 +151,14 @@ def _typed(cell: Any) -> Any:
     return value
 
 
-def _by_calamine(data: bytes) -> list[Sheet]:
+def _by_calamine(data: bytes, suffix: str) -> list[Sheet]:
     library("python_calamine")
-    command = [sys.executable, "-P", calamine_process.__file__, str(MAX_CELLS)]
-    done = subprocess.run(command, input=data, capture_output=True)
+    with TemporaryDirectory() as folder:  # Only with a suffix does it say what is wrong with a file.
+        (path := Path(folder, f"book{suffix}")).write_bytes(data)
+        command = [sys.executable, "-P", calamine_process.__file__, str(path), str(MAX_CELLS)]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
     complaint = done.stderr.decode(errors="replace").strip()
-    if done.returncode == calamine_process.TOO_MANY_CELLS or "memory" in complaint.lower():
+    if done.returncode == calamine_process.TOO_MANY_CELLS or re.search("memory|cell limit", complaint, re.I):
         raise _too_many(MAX_CELLS)
     if done.returncode:
         raise ValueError(complaint.rpartition("Error: ")[2])

@@ -81,4 +81,4 @@ def _kind(start: bytes, suffix: str) -> str:
     ]
     if start.startswith(b"PK\3\4") and not any(match.extension == suffix for match in known):
         return "a ZIP archive, or a workbook or document packed as one"
-    return known[0].name or known[0].mime_type if known else ""
+    return min((str(match.name or match.mime_type) for match in known), key=len, default="")

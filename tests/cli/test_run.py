@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
+from support.documents import cells, workbook
 from support.servers import delayed, http_error
 
 ECHO = 'flock = Flock(agents=[FlockAgent("echo", input="text: str, n: int = 1", output="reply")])'
@@ -212,3 +213,11 @@ flock = Flock(agents=[Chatty(output="said")])
 """)
     stderr = flockctl("run", "app.py").stderr
     assert "Warning: Agent 'chatty' returned outputs that it does not declare: more" in stderr.splitlines()
+
+
+def test_a_sheet_goes_in_and_a_workbook_comes_out(flockctl, server):
+    flockctl.write(ECHO)
+    Path("in.xlsx").write_bytes(workbook(Old=[["text"], ["a"]], New=[["March"], ["text", "n"], ["007", 2]]))
+    server.reply = lambda text: {"reply": "=1+1"}
+    assert flockctl("run", "app.py", "--inputs", "in.xlsx", "--sheet", "New", "--out", "out.xlsx").exit_code == 0
+    assert [row[:4] for row in cells("out.xlsx")] == [["text", "n", "reply", "status"], ["007", 2, "=1+1", "finished"]]

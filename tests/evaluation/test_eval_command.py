@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from support.documents import cells, workbook
 
 from flock.cli import main
 from flock.evaluation import Prompts
@@ -80,3 +81,13 @@ def test_a_mistake_gets_a_message(run, arguments, message):
     done = run(*arguments)
     assert (done.exit_code, done.stdout) == (2, "")
     assert message in done.stderr
+
+
+def test_a_sheet_is_scored_and_its_rows_are_saved_as_a_workbook(run):
+    rows = [["Labels"], ["text", "team"], ["=my card", "cards"]]
+    Path("rows.xlsx").write_bytes(workbook(Old=[*rows[:2], ["my loan", "loans"]], New=rows))
+    assert run("--inputs", "rows.xlsx", "--sheet", "New", "--out", "report.xlsx").exit_code == 0
+    found = dict(zip(*cells("report.xlsx"), strict=True))
+    assert found.items() >= {"case.place": "Row 3", "text": "=my card", "case.exact:team": 1}.items()
+    assert run("--against", "app.py", "--out", "both.xlsx").exit_code == 0
+    assert {"before.exact:team", "after.exact:team"} < set(cells("both.xlsx")[0])

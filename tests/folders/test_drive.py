@@ -1,3 +1,4 @@
+import base64
 import json
 import socket
 import stat
@@ -6,6 +7,7 @@ import urllib.request
 import webbrowser
 
 import pytest
+from support.documents import photograph
 from support.drive import ACCESS_TOKEN, REFRESH_TOKEN, SECRET, DriveServer
 
 from flock import FlockError, InputError
@@ -138,3 +140,14 @@ def test_rate_limits_are_waited_out_and_failures_lose_nothing(flow, signed_in):
     with pytest.raises(InputError, match="expired or was revoked"):
         flow.run()
     assert len(flow.outputs()) == 2
+
+
+def test_resource_keys_are_sent_and_a_docs_pictures_are_pictures(flow, signed_in, monkeypatch):
+    drive, picture = signed_in, base64.b64encode(photograph(side=400)).decode()
+    top = drive.add("Old", kind="folder", resourceKey="0-top")
+    inner = drive.add("Inner", kind="folder", parent=top, resourceKey="0-inner")
+    drive.add("Trip", f"[image1]: <data:image/png;base64,{picture}>".encode(), "document", inner, resourceKey="0-doc")
+    monkeypatch.setenv("DRIVE_FOLDER", f"https://drive.google.com/drive/folders/{top}?resourcekey=0-top&usp=sharing")
+    assert flow.calls(reads="images") == 2 and "0-top" not in json.dumps(flow.sent)
+    assert len(flow.text_of(flow.sent[-1])) < 100
+    assert flow.sent[-1]["messages"][-1]["content"][-1]["image_url"]["url"].endswith(picture)

@@ -112,6 +112,10 @@ class DriveServer:
             if found := re.fullmatch(f"/{API['servicePath']}{method['path'].replace('{fileId}', '([^/]+)')}", path):
                 assert query.keys() <= method["parameters"].keys() | API["parameters"].keys()
                 assert self.consent["scope"] in method["scopes"]
+                id = query["q"].split("'")[1] if name == "list" else found[1]
+                key, sent = self.items.get(id, {}).get("resourceKey"), headers.get("X-Goog-Drive-Resource-Keys", "")
+                if key and f"{id}/{key}" not in sent.split(","):
+                    return _error(404, "notFound")
                 return self._list(query) if name == "list" else self._get(found[1], query, name == "export")
         raise AssertionError(f"{path} is not a read of Drive's files")
 
