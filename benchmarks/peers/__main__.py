@@ -11,7 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 from . import chart, tables, venvs
-from .plan import CASES, ROWS
+from .plan import CASES, ROWS, rows_of
 from .sample import SampleError, allow_many_sockets, sample
 
 WORKLOADS = sorted({case.workload for case in CASES.values()})
@@ -50,12 +50,12 @@ def measure(args):
         if case.workload in args.workloads
     }
     results = {"format": 1, "machine": venvs.machine(), "versions": versions, "cases": cases}
-    pairs = [(key, name) for key in cases for name, row in rows.items() if CASES[key].workload in row.workloads]
+    pairs = [(key, name) for key in cases for name in rows_of(CASES[key]) if name in rows]
     spent = Counter()
     allow_many_sockets()
     for turn in range(args.repeat):  # Rows take turns, so that a slow spell of the machine falls on all of them.
         for key, name in pairs:
-            case, row, started = cases[key], rows[name], time.monotonic()
+            case, row, started = cases[key], rows_of(CASES[key])[name], time.monotonic()
             out_of_time = spent[key, name] > args.allowance
             if name in case["failures"] or (turn and out_of_time and name not in ALWAYS_REPEATED):
                 continue

@@ -1,6 +1,6 @@
 """What is measured: the cases, and the rows that take part in each."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -10,6 +10,8 @@ class Case:
     title: str
     unit: str
     """Of the CPU column; it is per step or call if it names one."""
+    wire: str | None = None
+    """A format other than chat completions, in which only Flock and the floor take part."""
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,19 @@ CASES = {
     "w3_long": Case("w3", 2_000, "{size:,} durable steps of 1 KB", "µs a step"),
     "w4": Case("w4", 300, "{size:,} typed calls, one after another", "ms a call"),
     "w5": Case("w5", 1_000, "{size:,} concurrent chains of three 200 ms calls", "s"),
+    "w6": Case("w6", 1_000, "{size:,} concurrent streams of 200 deltas", "s"),
+}
+_WIRES = {"responses": "OpenAI's Responses", "messages": "Anthropic's Messages"}
+CASES |= {
+    f"{key}_{wire}": replace(CASES[key], title=f"{CASES[key].title}, in {name}", wire=wire)
+    for key in ("w1", "w4", "w5")
+    for wire, name in _WIRES.items()
 }
 
 _AIOHTTP = {"aiohttp": True}
 ROWS = {
-    "floor": Row("No framework (the floor)", "floor", "w1 w2 w3 w4 w5"),
-    "flock": Row("Flock", "flock", "w1 w2 w3 w4 w5"),
+    "floor": Row("No framework (the floor)", "floor", "w1 w2 w3 w4 w5 w6"),
+    "flock": Row("Flock", "flock", "w1 w2 w3 w4 w5 w6"),
     "flock_journal": Row("Flock, journal on", "flock", "w4 w5", {"journal": "runs.db"}),
     "flock_litellm": Row("Flock through LiteLLM", "flock", "w1 w4 w5", {"prefix": "litellm/"}),
     "agno": Row("Agno", "agno", "w1 w2 w4 w5"),
@@ -63,4 +72,13 @@ TARGETS = [
     ("w5", "flock", "cpu", 2, "floor"),
     ("w5", "flock", "mib", 2, "floor"),
     ("w5", "flock_journal", "cpu", 4, "floor"),
+    ("w6", "flock", "cpu", 2, "floor"),
+    *((f"{key}_{wire}", "flock", "cpu", 2, "floor") for key in ("w4", "w5") for wire in _WIRES),
 ]
+
+
+def rows_of(case):
+    """The rows that take part in a case, each with its options for it."""
+    if case.wire:
+        return {name: replace(ROWS[name], options={"wire": case.wire}) for name in ("floor", "flock")}
+    return {name: row for name, row in ROWS.items() if case.workload in row.workloads}

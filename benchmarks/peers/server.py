@@ -1,7 +1,7 @@
-"""A chat-completions server on loopback: server.py LATENCY. Prints its port, then serves.
+"""A model server on loopback, in three formats: server.py LATENCY. Prints its port, then serves.
 
 It answers a prompt that holds `ticket7` with the label `ticket7x`, so a chain's result shows that each of its calls
-was made, in order, with the reply before it.
+was made, in order, with the reply before it. A stream brings that label 200 times, spread over the latency.
 """
 
 import asyncio
@@ -13,41 +13,77 @@ from collections import Counter
 
 from aiohttp import web
 
+DELTAS = 200
 stats = Counter()
 
 
-def choice(body):
-    ticket = re.findall(r"ticket\d+x*", str(body["messages"]))[-1]
-    answer = json.dumps({"label": f"{ticket}x", "score": 0.5, "urgent": False})
+def completion(body, answer):
     if "urgent" in str(body.get("response_format")):
-        return {"message": {"role": "assistant", "content": answer}, "finish_reason": "stop"}
-    if "urgent" in str(body.get("tools")):
+        choice = {"message": {"role": "assistant", "content": answer}, "finish_reason": "stop"}
+    else:
         function = {"name": body["tools"][-1]["function"]["name"], "arguments": answer}
         calls = [{"id": f"call_{stats['requests']}", "type": "function", "function": function}]
-        return {"message": {"role": "assistant", "content": None, "tool_calls": calls}, "finish_reason": "tool_calls"}
-    raise web.HTTPBadRequest(text="The request has no schema.")
+        choice = {"message": {"role": "assistant", "content": None, "tool_calls": calls}, "finish_reason": "tool_calls"}
+    head = {"id": "chatcmpl-mock", "object": "chat.completion", "created": 1, "model": body["model"]}
+    usage = {"prompt_tokens": 30, "completion_tokens": 10, "total_tokens": 40}
+    return head | {"choices": [{"index": 0, **choice}], "usage": usage}
+
+
+def response(body, answer):
+    content = [{"type": "output_text", "text": answer, "annotations": []}]
+    output = [{"type": "message", "id": "msg_mock", "role": "assistant", "status": "completed", "content": content}]
+    head = {"id": "resp_mock", "object": "response", "created_at": 1, "model": body["model"], "status": "completed"}
+    return head | {"output": output, "usage": {"input_tokens": 30, "output_tokens": 10, "total_tokens": 40}}
+
+
+def message(body, answer):
+    head = {"id": "msg_mock", "type": "message", "role": "assistant", "model": body["model"], "stop_reason": "end_turn"}
+    return head | {"content": [{"type": "text", "text": answer}], "usage": {"input_tokens": 30, "output_tokens": 10}}
+
+
+FORMATS = {"/v1/chat/completions": completion, "/v1/responses": response, "/v1/messages": message}
+
+
+async def stream(request, body, label):
+    def event(delta, finish=None):
+        head = {"id": "chatcmpl-mock", "object": "chat.completion.chunk", "created": 1, "model": body["model"]}
+        chunk = head | {"choices": [{"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}]}
+        return f"data: {json.dumps(chunk)}\n\n".encode()
+
+    await (reply := web.StreamResponse(headers={"Content-Type": "text/event-stream"})).prepare(request)
+    word = event({"content": f"{label} "})
+    for _ in range(DELTAS):
+        await reply.write(word)
+        await asyncio.sleep(float(sys.argv[1]) / DELTAS)
+    await reply.write(event({}, "stop") + b"data: [DONE]\n\n")
+    return reply
 
 
 async def complete(request):
     body = await request.json()
+    label = re.findall(r"ticket\d+x*", str(body.get("messages") or body["input"]))[-1] + "x"
     stats.update(requests=1, in_flight=1)
     stats["peak_in_flight"] = max(stats["peak_in_flight"], stats["in_flight"])
-    await asyncio.sleep(float(sys.argv[1]))
-    stats["in_flight"] -= 1
-    head = {"id": "chatcmpl-mock", "object": "chat.completion", "created": 1, "model": body["model"]}
-    usage = {"prompt_tokens": 30, "completion_tokens": 10, "total_tokens": 40}
-    return web.json_response(head | {"choices": [{"index": 0, **choice(body)}], "usage": usage})
+    try:
+        if body.get("stream"):
+            return await stream(request, body, label)
+        await asyncio.sleep(float(sys.argv[1]))
+    finally:
+        stats["in_flight"] -= 1
+    if "urgent" not in str([body.get(name) for name in ("response_format", "tools", "text", "output_config")]):
+        raise web.HTTPBadRequest(text="The request has no schema.")
+    return web.json_response(FORMATS[request.path](body, json.dumps({"label": label, "score": 0.5, "urgent": False})))
 
 
 async def report_and_reset(request):
-    response = web.json_response({name: stats[name] for name in ("requests", "peak_in_flight")})
+    report = web.json_response({name: stats[name] for name in ("requests", "peak_in_flight")})
     stats.clear()
-    return response
+    return report
 
 
 if __name__ == "__main__":
     app = web.Application()
-    app.add_routes([web.post("/v1/chat/completions", complete), web.post("/stats", report_and_reset)])
+    app.add_routes([*(web.post(path, complete) for path in FORMATS), web.post("/stats", report_and_reset)])
     listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
     print(listener.getsockname()[1], flush=True)
     web.run_app(app, sock=listener, backlog=4096, access_log=None, print=None)

@@ -72,9 +72,9 @@ def _case(key, case):
     if workload == "w3":
         columns["Bytes"] = lambda row: number(middle(case, row, "bytes"))
         columns["Bytes ÷ floor"] = lambda row: number(ratio(case, row, "bytes"))
-    if workload in ("w1", "w5"):
+    if workload in ("w1", "w5", "w6"):
         columns["Peak MiB"] = lambda row: number(middle(case, row, "mib"))
-    if workload == "w5":
+    if workload in ("w5", "w6"):
         columns["Most in flight"] = lambda row: f"{middle(case, row, 'peak_in_flight'):,.0f}"
     ranked = sorted(case["samples"], key=lambda row: middle(case, row))
     lines = [[ROWS[row].label, *(cell(row) for cell in columns.values())] for row in ranked]

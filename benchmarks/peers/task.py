@@ -4,6 +4,7 @@ import functools
 import os
 
 MODEL = "gpt-4o-mini"
+CLAUDE = "claude-sonnet-4-5"
 KEY = "mock"
 INSTRUCTIONS = "Classify the support ticket."
 TICKET = "My invoice for March was charged twice. Please refund one payment."

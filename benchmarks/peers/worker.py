@@ -62,6 +62,8 @@ def w1(adapter, options, size, url):
 
     result = asyncio.run(first_call())
     expect("requests", server_stats(url)["requests"], 1)
+    if adapter.__name__.endswith(".flock"):
+        expect("LiteLLM was imported", "litellm" in sys.modules, "prefix" in options)
     return result
 
 
@@ -121,6 +123,23 @@ def w4(adapter, options, size, url):
 
 def w5(adapter, options, size, url):
     return model_calls(adapter, options, size, url, length=3, warmups=1, together=True)
+
+
+def w6(adapter, options, size, url):
+    import asyncio
+
+    run = adapter.stream(adapter.connect(url, **options))
+
+    async def measure():
+        await run(f"ticket{size} {TICKET}")
+        server_stats(url)
+        stop = stopwatch()
+        heard = await asyncio.gather(*(run(f"ticket{number} {TICKET}") for number in range(size)))
+        result = stop() | server_stats(url)
+        expect("whole streams", sum(pieces == [f"ticket{n}x "] * 200 for n, pieces in enumerate(heard)), size)
+        return result
+
+    return asyncio.run(measure())
 
 
 if __name__ == "__main__":

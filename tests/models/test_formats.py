@@ -1,6 +1,7 @@
 """Every wire format does the same things, in requests that its provider accepts."""
 
 import json
+import random
 
 import pytest
 from support.model_calls import ADD, VERDICT, Verdict, ask, failure_of, isolated  # noqa: F401
@@ -112,6 +113,27 @@ async def test_any_history_becomes_one_that_is_accepted_and_is_left_as_it_was(wi
     with SERVERS[wire](["ok"]) as server:
         assert (await server.model().complete(Request(messages))).text == "ok"
     assert json.dumps(messages) == before
+
+
+def random_history(dice):
+    def message():
+        ids, text = ["a", "b", "", "functions.add:0", "x" * 80], dice.choice(["Hi", "Hi", "", " ", [IMAGE]])
+        made = turn(*dice.choices(ids, k=dice.randint(1, 3)))
+        return dice.choice(
+            [said(text), said(dice.choice(["So", ""]), "assistant"), made, result(dice.choice(ids), text)]
+        )
+
+    return [said("Be brief.", "system"), said("Add."), *(message() for _ in range(dice.randint(0, 8))), said("Well?")]
+
+
+@pytest.mark.parametrize("wire", HOSTED)
+async def test_random_histories_are_accepted(wire):
+    dice = random.Random(0)
+    with SERVERS[wire](lambda body: "ok") as server:
+        model = server.model()
+        for number in range(300):
+            server.is_typed = number < 30
+            assert (await model.complete(Request(random_history(dice), tools=[ADD] * (number % 2)))).text == "ok"
 
 
 @pytest.mark.parametrize("wire", REASONING)

@@ -1,12 +1,14 @@
 """Flock through its public names, with its defaults: validation and the check are on."""
 
-from ..task import INSTRUCTIONS, KEY, MODEL, kilobyte
+from ..task import CLAUDE, INSTRUCTIONS, KEY, MODEL, kilobyte, messages
+
+NAMES = {"chat": f"openai/{MODEL}", "responses": f"openai/responses/{MODEL}", "messages": f"anthropic/{CLAUDE}"}
 
 
-def connect(url, prefix="", journal=None):
+def connect(url, prefix="", journal=None, wire="chat"):
     from flock import Model
 
-    return {"model": Model(f"{prefix}openai/{MODEL}", api_base=url, api_key=KEY), "journal": journal}
+    return {"model": Model(prefix + NAMES[wire], api_base=url, api_key=KEY), "journal": journal}
 
 
 def finished_runs(journal):
@@ -29,6 +31,22 @@ def chain(options, length):
 
     async def run(text):
         return (await flock.run_async("agent0", {"text": text}))["label"]
+
+    return run
+
+
+def stream(options):
+    from flock import Flock, FlockAgent
+    from flock.events import TextDelta
+
+    class Talker(FlockAgent):
+        async def evaluate(self, inputs):
+            return {"reply": (await self.context.complete(messages(inputs["message"]))).text}
+
+    flock = Flock(agents=[Talker("agent", input="message", output="reply")], **options)
+
+    async def run(text):
+        return [event.text async for event in flock.stream("agent", {"message": text}) if isinstance(event, TextDelta)]
 
     return run
 

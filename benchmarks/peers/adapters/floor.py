@@ -4,7 +4,7 @@ import functools
 import json
 from types import SimpleNamespace
 
-from ..task import KEY, MODEL, in_sequence, kilobyte, messages
+from ..task import CLAUDE, INSTRUCTIONS, KEY, MODEL, in_sequence, kilobyte, messages
 
 SCHEMA = {
     "type": "object",
@@ -12,10 +12,30 @@ SCHEMA = {
     "required": ["label", "score", "urgent"],
     "additionalProperties": False,
 }
-FORMAT = {"type": "json_schema", "json_schema": {"name": "Answer", "strict": True, "schema": SCHEMA}}
+STRICT = {"name": "Answer", "strict": True, "schema": SCHEMA}
+FORMAT = {"type": "json_schema", "json_schema": STRICT}
 
 
-def connect(url):
+async def ask_chat(session, text):
+    body = {"model": MODEL, "messages": messages(text), "response_format": FORMAT}
+    async with session.post("chat/completions", json=body) as response:
+        return (await response.json())["choices"][0]["message"]["content"]
+
+
+async def ask_responses(session, text):
+    body = {"model": MODEL, "input": messages(text), "text": {"format": {"type": "json_schema", **STRICT}}}
+    async with session.post("responses", json=body) as response:
+        return (await response.json())["output"][0]["content"][0]["text"]
+
+
+async def ask_messages(session, text):
+    body = {"model": CLAUDE, "max_tokens": 1024, "system": INSTRUCTIONS, "messages": messages(text)[1:]}
+    body["output_config"] = {"format": {"type": "json_schema", "schema": SCHEMA}}
+    async with session.post("messages", json=body) as response:
+        return (await response.json())["content"][0]["text"]
+
+
+def connect(url, wire="chat"):
     import aiohttp
 
     @functools.cache
@@ -23,17 +43,29 @@ def connect(url):
         headers = {"Authorization": f"Bearer {KEY}"}
         return aiohttp.ClientSession(url + "/", headers=headers, connector=aiohttp.TCPConnector(limit=0))
 
-    return session
+    return session, {"chat": ask_chat, "responses": ask_responses, "messages": ask_messages}[wire]
 
 
-def chain(session, length):
+def chain(client, length):
+    session, ask = client
+
     async def call(text):
-        body = {"model": MODEL, "messages": messages(text), "response_format": FORMAT}
-        async with session().post("chat/completions", json=body) as response:
-            reply = await response.json()
-        return SimpleNamespace(**json.loads(reply["choices"][0]["message"]["content"]))
+        return SimpleNamespace(**json.loads(await ask(session(), text)))
 
     return in_sequence([call] * length)
+
+
+def stream(client):
+    async def run(text):
+        pieces, rest, body = [], b"", {"model": MODEL, "messages": messages(text), "stream": True}
+        async with client[0]().post("chat/completions", json=body) as response:
+            async for chunk in response.content.iter_any():  # Far cheaper than reading line by line.
+                *events, rest = (rest + chunk).split(b"\n\n")
+                deltas = (json.loads(event[6:])["choices"][0]["delta"] for event in events if event != b"data: [DONE]")
+                pieces += [delta["content"] for delta in deltas if delta]
+        return pieces
+
+    return run
 
 
 def handoff(steps):
