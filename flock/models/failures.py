@@ -67,8 +67,8 @@ class Failure(ModelError):
     """For a prompt that is too long: the limit and the size, where they were named."""
     queued = False
     """True for a 429 from a server that is answering other requests."""
-    is_stray = False
-    """True for a 429 that holds up no other caller."""
+    strays = 0
+    """For a 429 that holds up no other caller: how many such its call has met in a row."""
 
     def __init__(
         self,

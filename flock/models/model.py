@@ -247,7 +247,8 @@ class Model:
             except Failure as failure:
                 link.pacer.failed(sent_at, tokens)
                 if failure.status == 429 and can_retry(failure):
-                    failure.is_stray = not link.pacer.slow_down(sent_at, failure.retry_after)
+                    strays = earlier.strays if earlier else 0
+                    failure.strays = 0 if link.pacer.slow_down(sent_at, failure.retry_after, strays) else strays + 1
                     failure.queued = not self._fallbacks and link.pacer.serves_others(sent_at)
                 # A host that has answered before is having a bad moment; one that never has is misnamed.
                 failure.affects_all |= failure.unreachable and not link.pacer.answers

@@ -8,6 +8,7 @@ import threading
 from bisect import bisect_left, bisect_right
 from collections import deque
 from time import monotonic
+from typing import NamedTuple
 
 from flock.models.gate import Gate
 from flock.models.retries import backoff
@@ -16,11 +17,19 @@ _MEMORY = 70.0
 """Seconds for which a 429 or a success counts. Providers measure by the minute."""
 _CATCH_UP = 0.1
 """Timers fire late on a busy loop. Requests that are queueing may make up this many seconds."""
+_MOST_STRAYS = 4
 _REMEMBERED = 4096
 _SHORT_WAIT = 1.0
 """Seconds. It is the least that `Retry-After` can ask for."""
 _STRAY_SPAN = 10.0
 """Seconds over which 429s are weighed, to tell strays from a limit."""
+
+
+class _Refusal(NamedTuple):
+    at: float
+    wait: float
+    in_a_row: bool
+    """True if the request that left before it was refused too, as happens at a real limit."""
 
 
 class Pacer:
@@ -39,7 +48,7 @@ class Pacer:
         self._token_gap = 60 / tpm if tpm else 0.0
         self._line = Gate(1)
         self._lock = threading.Lock()
-        self._last_turn = -math.inf
+        self._last_turn = self._last_sent = self._last_refused = -math.inf
         self._tokens_due = -math.inf
         self._accepted: deque[float] = deque(maxlen=_REMEMBERED)
         """When each request left that has succeeded or is in flight."""
@@ -52,8 +61,7 @@ class Pacer:
         self._paused_until = -math.inf
         self._pause = 0.0
         self._fruitless_pauses = 0
-        self._refusals: deque[tuple[float, float]] = deque(maxlen=1024)
-        """When each recent 429 came, and the wait that it cost."""
+        self._refusals: deque[_Refusal] = deque(maxlen=1024)
         self._latency = 0.0
 
     @property
@@ -66,7 +74,7 @@ class Pacer:
             async with self._line:
                 while delay := self._try_turn(tokens, _CATCH_UP):
                     await asyncio.sleep(min(delay, 0.25))  # Short, since the pace may change meanwhile.
-        return monotonic()
+        return self._last_sent
 
     def answered(self, sent_at: float, extra_tokens: int) -> None:
         """Note a success, and by how many tokens its estimate fell short."""
@@ -88,12 +96,17 @@ class Pacer:
             if position := bisect_right(self._accepted, sent_at):
                 del self._accepted[position - 1]
 
-    def slow_down(self, sent_at: float, retry_after: float | None) -> bool:
-        """Note that the failure was a 429. False if it is a stray, whose caller must do the waiting."""
+    def slow_down(self, sent_at: float, retry_after: float | None, strays: int = 0) -> bool:
+        """Note that the failure was a 429. False if it is a stray, whose caller must do the waiting.
+
+        `strays` is how many the same call has just met. Several mean that other callers take its every turn.
+        """
         with self._lock:
             now = monotonic()
-            self._refusals.append((now, backoff(1) if retry_after is None else retry_after))
-            if self._is_stray(now):
+            in_a_row = not self._count(*sorted((self._last_refused, sent_at)))
+            self._refusals.append(_Refusal(now, backoff(1) if retry_after is None else retry_after, in_a_row))
+            self._last_refused = sent_at
+            if strays < _MOST_STRAYS and self._is_stray(now):
                 return False
             repeated = now < self._paused_until + _MEMORY
             if sent_at > self._paused_at:  # Requests in flight together tell of one excess, not of many.
@@ -116,19 +129,22 @@ class Pacer:
             return recent >= (1 if self._line.has_queue else min(5, self.answers + 1))
 
     def _is_stray(self, now: float) -> bool:
-        """Whether recent 429s are too few, and their waits too short, for a slower pace to be worth it."""
+        """Whether recent 429s are too few, scattered and brief for a slower pace to be worth it."""
         if self._rate < math.inf and self._rate >= self._ceiling:  # Where the limit was last met.
             return False
         start = now - _STRAY_SPAN
         if len(self._accepted) > _REMEMBERED / 2:  # At speed, the record of successes covers less than the span.
             start = max(start, self._accepted[0])
-        while self._refusals and self._refusals[0][0] < start:
+        while self._refusals and self._refusals[0].at < start:
             self._refusals.popleft()
         accepted = self._count(start, math.inf)
-        if len(self._refusals) > min(accepted, 4 + 0.1 * accepted):
+        refused = len(self._refusals)
+        if refused > min(accepted, 4 + 0.1 * accepted):
             return False
-        waited = sum(wait for _, wait in self._refusals)
-        return waited <= _SHORT_WAIT * len(self._refusals) or waited < 1 + 0.25 * accepted * (self._latency or 0.2)
+        if sum(refusal.in_a_row for refusal in self._refusals) > 1.5 + 0.2 * refused:
+            return False
+        waited = sum(refusal.wait for refusal in self._refusals)
+        return waited <= max(_SHORT_WAIT * refused, 1 + 0.25 * accepted * (self._latency or 0.2))
 
     def _raise_rate(self) -> None:
         # Well past the old ceiling the limit must have moved, so the climb grows steep again.
@@ -164,5 +180,6 @@ class Pacer:
                 return due - now
             self._last_turn = max(due, now - catch_up)
             self._tokens_due = self._last_turn + tokens * self._token_gap
-            self._accepted.append(now)
+            self._last_sent = max(now, math.nextafter(self._last_sent, math.inf))  # No two are the same.
+            self._accepted.append(self._last_sent)
             return 0.0

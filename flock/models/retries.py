@@ -49,7 +49,7 @@ async def retry(name: str, allowed: int, first: Failure, attempt: Callable[[Fail
 
     def wait(state: RetryCallState) -> float:
         failure = _failure(state)
-        if failure.status == 429 and not failure.is_stray:
+        if failure.status == 429 and not failure.strays:
             return 0.0  # The pacer holds every caller, this one included.
         return backoff(max(counted, 1)) if failure.retry_after is None else failure.retry_after
 

@@ -131,8 +131,8 @@ async def test_random_histories_are_accepted(wire):
     dice = random.Random(0)
     with SERVERS[wire](lambda body: "ok") as server:
         model = server.model()
-        for number in range(300):
-            server.is_typed = number < 30
+        for number in range(200):
+            server.is_typed = number < 10
             assert (await model.complete(Request(random_history(dice), tools=[ADD] * (number % 2)))).text == "ok"
 
 

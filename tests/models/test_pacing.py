@@ -125,7 +125,7 @@ ADVICE = {
 
 @pytest.mark.parametrize("advice", ADVICE)
 @pytest.mark.parametrize("limiter", LIMITERS)
-@pytest.mark.parametrize(("burst", "workers"), [(2, 200), (20, 8), (20, 200)])
+@pytest.mark.parametrize(("burst", "workers"), [(2, 200), (20, 2), (20, 8), (20, 200)])
 def test_a_batch_keeps_close_to_the_servers_rate_and_loses_no_row(simulate, limiter, advice, burst, workers):
     rows, rate = 1200, 20
     wait = LIMITERS[limiter](rate, burst)
@@ -219,3 +219,9 @@ def test_one_request_in_twenty_refused_at_random_costs_under_a_fifth(simulate, w
         return simulate(batch(40 * workers, workers), lambda: stray() if dice.random() < share else None, 0.2)[-1]
 
     assert seconds(0) / seconds(0.05) > 0.8
+
+
+def test_strays_that_ask_for_a_whole_second_cost_only_their_own_waits(simulate):
+    dice = random.Random(0)
+    arrivals = simulate(batch(1280, 32), lambda: too_many(retry_after="1") if dice.random() < 0.05 else None, 2)
+    assert arrivals[-1] < 1.1 * 40 * 2

@@ -114,10 +114,18 @@ def test_a_loop_that_runs_out_of_turns_ends_in_a_request_that_is_accepted(name):
         assert Flock(model=server.model(name)).run(adder(max_turns=1), {"question": "1 + 1?"}).total == 2
 
 
-async def test_a_character_may_be_cut_between_deltas():
+@pytest.mark.parametrize("marks", [{}, {"index": 0, "id": ""}, {"index": 0, "id": "same"}])
+async def test_streamed_calls_are_kept_apart(name, marks):
+    calls = [{"function": {"name": "add", "arguments": json.dumps({"a": a})}, **marks} for a in (1, 2)]
+    with OpenAIServer([stream(*({"tool_calls": [call]} for call in calls))]) as server:
+        made = (await server.model(name).complete(ask(tools=[ADD]), [].append)).tool_calls
+    assert [call.arguments for call in made] == ['{"a": 1}', '{"a": 2}'] and made[0].id != made[1].id
+
+
+async def test_a_character_may_be_cut_between_deltas(name):
     heard = []
     with OpenAIServer([stream({"content": "a\ud83c"}, {"content": "\udf89b"})]) as server:
-        reply = await server.model().complete(ask(), heard.append)
+        reply = await server.model(name).complete(ask(), heard.append)
     assert (reply.text, heard) == ("a🎉b", ["a", "🎉b"])
 
 
