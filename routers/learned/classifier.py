@@ -1,4 +1,4 @@
-"""Kernel ridge regression over embeddings and wording.
+"""The classifier fitted to all examples at once, over embeddings and wording.
 
 Its leave-one-out scores have a closed form, so one fit holds every example out in turn, and none has to be
 set aside for the threshold.
@@ -7,19 +7,16 @@ set aside for the threshold.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import lapack
 
+from flock.models.classifier import RIDGE, Array, Classifier, Scores, likeness
 from flock.routers.learned.wording import Wording
 
-Array = NDArray[Any]
-
-# Chosen on Banking77's training set, where results are flat around them.
-_SHARPNESS, _RIDGE = 2.0, 0.1
+MOST_AT_ONCE = 20_000
+"""An exact fit of more examples would take too much memory, so they are learnt in turn."""
+_LANDMARKS = 4096
 _ROWS_AT_ONCE = 512
 
 
@@ -36,35 +33,13 @@ class Kernel:
             rows = cosines[at : at + _ROWS_AT_ONCE]
             if self._wording:
                 rows += self.word_share * (self._wording.cosines(texts[at : at + _ROWS_AT_ONCE]) - rows)
-            np.exp(_SHARPNESS * (rows - 1), out=rows)
+            likeness(rows)
         return cosines
 
 
 def word_share_for(examples_a_route: float) -> float:
-    """Wording misleads until a route has some 20 examples. This too was chosen on that training set."""
+    """Wording misleads until a route has some 20 examples. This was chosen on Banking77's training set."""
     return min(max(examples_a_route - 20, 0) / 400, 0.2)
-
-
-@dataclass(frozen=True)
-class Scores:
-    """For each message, a score for each route, and the cosine to the nearest example."""
-
-    by_route: Array
-    nearest: Array
-
-    @property
-    def best(self) -> Array:
-        return np.asarray(self.by_route.argmax(axis=1))
-
-    @property
-    def margin(self) -> Array:
-        second, first = np.sort(self.by_route, axis=1)[:, -2:].T
-        return np.asarray(first - second)
-
-    @property
-    def familiarity(self) -> Array:
-        """Low for a message that is unlike every example, even if one route is clearly the least bad."""
-        return np.asarray(self.by_route.max(axis=1) + self.nearest)
 
 
 def fit(vectors: Array, labels: Array, kernel: Kernel) -> tuple[Array, Scores]:
@@ -73,7 +48,7 @@ def fit(vectors: Array, labels: Array, kernel: Kernel) -> tuple[Array, Scores]:
     np.fill_diagonal(matrix, -1)
     nearest = matrix.max(axis=1)
     # In place, because this matrix is most of the memory. It is symmetric, so its transpose spares LAPACK a copy.
-    np.fill_diagonal(kernel.overwrite(matrix, kernel.examples), 1 + _RIDGE)
+    np.fill_diagonal(kernel.overwrite(matrix, kernel.examples), 1 + RIDGE)
     factor, _ = lapack.spotrf(matrix.T, lower=True, overwrite_a=True)
     targets = np.eye(labels.max() + 1, dtype=np.float32)[labels]
     weights, _ = lapack.spotrs(factor, targets, lower=True)
@@ -81,5 +56,18 @@ def fit(vectors: Array, labels: Array, kernel: Kernel) -> tuple[Array, Scores]:
     return weights, Scores(targets - weights / inverse.diagonal()[:, None], nearest)
 
 
+def fit_in_turn(vectors: Array, labels: Array) -> tuple[Array, Scores]:
+    """As `fit`, in linear time and without wording. Only a random sample of the examples gets weights."""
+    order = np.random.default_rng(0).permutation(len(labels))
+    targets = np.eye(labels.max() + 1, dtype=np.float32)[labels]
+    classifier = Classifier(vectors.shape[1], targets.shape[1], _LANDMARKS)
+    classifier.learn(vectors[order], targets[order])
+    rows = {vector.tobytes(): row for row, vector in enumerate(vectors)}
+    weights = np.zeros_like(targets)
+    weights[[rows[landmark.tobytes()] for landmark in classifier.fitted[0]]] = classifier.fitted[1]
+    return weights, classifier.held_out(vectors, targets)
+
+
 def score(cosines: Array, texts: Sequence[str], weights: Array, kernel: Kernel) -> Scores:
-    return Scores(kernel.overwrite(cosines.copy(), texts) @ weights, cosines.max(axis=1))
+    nearest = cosines if len(weights) <= MOST_AT_ONCE else cosines[:, weights.any(axis=1)]
+    return Scores(kernel.overwrite(cosines.copy(), texts) @ weights, nearest.max(axis=1))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import warnings
 import zipfile
 from collections import Counter, defaultdict
@@ -18,8 +17,9 @@ import numpy as np
 
 from flock.errors import InputError
 from flock.extend import in_thread, shorten
+from flock.models.classifier import Array, as_example
 from flock.routers.learned import classifier
-from flock.routers.learned.classifier import Array, Kernel
+from flock.routers.learned.classifier import Kernel
 
 FORMAT = 2
 """Format 1 has no `word_share`."""
@@ -47,8 +47,12 @@ class Fit:
         texts, own_labels = _distinct(examples)
         labels, learned = np.array([*own_labels, *range(len(routes))]), _learned_from(texts, routes)
         vectors = await embed(learned)
-        kernel = await in_thread(lambda: Kernel(learned, classifier.word_share_for(len(texts) / len(routes))))
-        weights, held_out = await in_thread(lambda: classifier.fit(vectors, labels, kernel))
+        if len(texts) > classifier.MOST_AT_ONCE:
+            kernel = Kernel(learned, 0)
+            weights, held_out = await in_thread(lambda: classifier.fit_in_turn(vectors, labels))
+        else:
+            kernel = await in_thread(lambda: Kernel(learned, classifier.word_share_for(len(texts) / len(routes))))
+            weights, held_out = await in_thread(lambda: classifier.fit(vectors, labels, kernel))
         scored = held_out.margin, held_out.familiarity, held_out.best == labels
         return Fit(routes, texts, kernel, vectors, labels, weights, *(values[: len(texts)] for values in scored))
 
@@ -92,8 +96,7 @@ def readable(text: str) -> str:
 
 
 def _learned_from(texts: Sequence[str], routes: Sequence[str]) -> list[str]:
-    """A route's name is one more example of it, which counts when there are few."""
-    return [*map(readable, texts), *(re.sub(r"[\W_]+", " ", route) for route in routes)]
+    return [*map(readable, texts), *map(as_example, routes)]
 
 
 def _distinct(examples: Mapping[str, Sequence[str]]) -> tuple[list[str], list[int]]:

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from flock.routers.learned.calibration import Calibration, Promise
     from flock.routers.learned.fitted import Fit
 
-MAX_EXAMPLES = 20_000
+MAX_EXAMPLES = 500_000
 _EXAMPLES_SHOWN = 3
 _BATCH = 512
 _EMBEDDER_DRIFT = 0.1  # The squared distance at a cosine of 0.95, which allows for a quantised copy.
@@ -213,7 +213,7 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
         scores = score(cosines := vectors @ learned.vectors.T, texts, learned.weights, learned.kernel)
         margin, familiarity, confidence = scores.margin, scores.familiarity, calibration.confidence(scores.margin)
         predictions = []
-        for row, by_route in enumerate(scores.by_route):
+        for row, by_route in enumerate(scores.by_class):
             ranked = (-by_route).argsort()[: self.config.shortlist]
             likeliest = {learned.routes[r]: learned.nearest_texts(cosines[row], r, _EXAMPLES_SHOWN) for r in ranked}
             best, doubt = next(iter(likeliest)), None

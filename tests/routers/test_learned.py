@@ -117,13 +117,27 @@ def test_it_learns_from_a_models_decisions_and_from_corrections(journal):
     assert flock.fork("blue0", 1).run.path == ["desk", "green"]
 
 
+@pytest.mark.filterwarnings("ignore:.*stand under several agents")
+def test_it_learns_more_examples_than_one_exact_fit_could_hold(tmp_path):
+    def coarse(texts):  # Equal vectors make no landmarks, which keeps this quick.
+        return embed([" ".join(word[:-1] for word in text.split()) for text in texts])
+
+    many, rng = router(9000, embedder=coarse, max_error=0.03), random.Random(-1)
+    assert many.fit().examples > 20_000
+    truth = [(text, route) for route in ROUTES for text in messages(route, 300, rng)]
+    many.save(tmp_path / "router.npz")
+    guesses = LearnedRouter.load(tmp_path / "router.npz", embedder=coarse).predict([text for text, _ in truth])
+    wrong = [guess.agent != route for guess, (_, route) in zip(guesses, truth, strict=True) if guess.routed]
+    assert len(wrong) > 0.6 * len(truth) and sum(wrong) < 0.045 * len(wrong)
+
+
 def test_mistakes_are_named():
     with pytest.raises(WiringError, match="Did you mean 'red'"):
         desk(router(examples={"rd": ["a"], "blue": ["b"]})).run("desk", {"text": "a"})
     with pytest.raises(RoutingError, match="is 3"):
         desk(router()).run("desk", {"text": 3})
-    with pytest.raises(WiringError, match="20,000"):
-        router(examples={"red": ["a"] * 20_001})
+    with pytest.raises(WiringError, match="500,000"):
+        router(examples={"red": ["a"] * 500_001})
     with pytest.raises(WiringError, match="two agents"):
         router(examples={"red": ["a"]}).fit()
 
