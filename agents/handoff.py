@@ -12,8 +12,11 @@ import pydantic
 from flock.agents.confidence import probability_of
 from flock.errors import OutputError, ReplyError, RoutingError
 from flock.extend import (
+    MAX_RETRIES,
     AnyAgent,
+    Declaration,
     DeclarativeEvaluator,
+    Definition,
     Field,
     FlockAgent,
     FlockContext,
@@ -75,6 +78,7 @@ async def decide(
     model: ModelChoice,
     settings: Mapping[str, Any],
     examples: Sequence[Example] = (),
+    template: Any = None,
 ) -> dict[str, Any]:
     offer: Mapping[str, str] = facts["candidates"]
     choices = "\n".join(f"- {name}: {about}" for name, about in offer.items())
@@ -96,8 +100,9 @@ async def decide(
     ]
     if embedded:
         settings = {"logprobs": True, "top_logprobs": 10, **settings}
+    options = {"reusable": context.asker == "router", "template": [template or instructions, dict(offer)], **settings}
     try:
-        reply = await context.complete(messages, decision_signature(tuple(offer)), model=model, **settings)
+        reply = await context.complete(messages, decision_signature(tuple(offer)), model=model, **options)
     except ReplyError:
         raise
     except OutputError as error:
@@ -129,6 +134,9 @@ def _exchange(content: Any, decision: Mapping[str, Any]) -> Iterator[Message]:
 class _Decider(DeclarativeEvaluator):
     async def evaluate(self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext) -> Any:
         return await decide(context, agent.description, inputs, None, self.settings, self.examples)
+
+    def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
+        return Declaration(1 + MAX_RETRIES, [agent.model])
 
 
 class HandoffAgent(FlockAgent):

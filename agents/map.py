@@ -54,7 +54,7 @@ class MapAgent(FlockAgent):
         self.concurrency, self.max_items = concurrency, max_items
         if concurrency < 1 or (max_items or 0) < 0:
             raise WiringError(f"MapAgent {name!r}: concurrency is at least 1, and max_items at least 0.")
-        outputs = [Field(output, list[Any]) for output in (into, errors_into) if output]
+        outputs = [Field(output, list[dict[str, Any]]) for output in (into, errors_into) if output]
         super().__init__(name, input=Signature([Field(over, list[Any])]), output=Signature(outputs), **options)
 
     async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:

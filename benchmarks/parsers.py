@@ -15,7 +15,7 @@ from pathlib import Path
 
 from flock import FlockError
 from flock.engine.declare.signature import Signature
-from flock.engine.llm.completion import parse_reply
+from flock.engine.llm.parsing import parse_reply
 from flock.engine.llm.prompts import fill
 from flock.folders.prompt import read_prompt
 from flock.models.sse import EventParser

@@ -10,19 +10,23 @@ from flock.errors import (
     AgentError,
     ContextOverflowError,
     FlockError,
+    GuardError,
     InputError,
     JournalError,
     LimitError,
     ModelError,
     OutputError,
+    ResumeError,
     RoutingError,
+    RunCancelledError,
     WiringError,
 )
 from flock.limits import Limits
 from flock.media import PDF, Image
-from flock.messages import ChatModel, Message, Reply, Request, Schema, ToolCall, Usage
+from flock.messages import ChatModel, Message, Reply, Request, Schema, ToolCall, ToolRequest, Usage
 from flock.models import Model
-from flock.results import Effect, Question, Result, Run, Step
+from flock.modules import Guard
+from flock.results import Effect, Note, Question, Result, Run, Step
 
 __all__ = [
     "PDF",
@@ -40,6 +44,8 @@ __all__ = [
     "FlockFactory",
     "FlockModule",
     "FlockRouter",
+    "Guard",
+    "GuardError",
     "HandOffRequest",
     "Image",
     "InputError",
@@ -49,18 +55,22 @@ __all__ = [
     "Message",
     "Model",
     "ModelError",
+    "Note",
     "Outcome",
     "OutputError",
     "Question",
     "Reply",
     "Request",
     "Result",
+    "ResumeError",
     "RoutingError",
     "Run",
+    "RunCancelledError",
     "Schema",
     "Step",
     "Tool",
     "ToolCall",
+    "ToolRequest",
     "Usage",
     "WiringError",
     "agent",

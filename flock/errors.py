@@ -15,6 +15,7 @@ __all__ = [
     "AgentError",
     "ContextOverflowError",
     "FlockError",
+    "GuardError",
     "InputError",
     "JournalError",
     "LimitError",
@@ -22,7 +23,9 @@ __all__ = [
     "ModelError",
     "OutputError",
     "ReplyError",
+    "ResumeError",
     "RoutingError",
+    "RunCancelledError",
     "WiringError",
 ]
 
@@ -34,6 +37,8 @@ class FlockError(Exception):
     """The run so far, or None if nothing had started."""
     addresses: tuple[str, ...] = ()
     """The calls that it has passed through, innermost first."""
+    replayed = False
+    """True if a resumed run met it again in its journal."""
     affects_all = False
     """True if any other run would fail too (a bad key, an unknown model), which stops a batch."""
 
@@ -100,6 +105,27 @@ class JournalError(FlockError):
     """A run could not be recorded, found or replayed."""
 
 
+class ResumeError(JournalError):
+    """A recorded run cannot go on with this flock. The run stays as it was."""
+
+
+class GuardError(FlockError):
+    """A guard refused a run's input or its final outputs."""
+
+    def __init__(self, message: str, *, reason: str = "", stage: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason
+        """What the rule said."""
+        self.stage = stage
+        """`input` or `output`."""
+        self.safe_message = message
+        """The message without any of the refused output, which is what a journal keeps and a server sends."""
+
+
+class RunCancelledError(FlockError):
+    """The run was ended by `Flock.cancel`."""
+
+
 KINDS = {name: kind for name, kind in list(vars().items()) if isinstance(kind, type) and issubclass(kind, FlockError)}
 """The errors above by name, for those that were stored or sent."""
 
@@ -124,12 +150,13 @@ def explain(error: ValidationError) -> str:
 
 
 def shorten(text: str, limit: int = 300) -> str:
+    """The text, ending in an ellipsis if it is longer than `limit`."""
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def stops_the_run(error: BaseException) -> bool:
     """Whether not even an error edge may treat this as one agent's own failure."""
-    return isinstance(error, LimitError | JournalError)
+    return isinstance(error, LimitError | JournalError | GuardError | RunCancelledError)
 
 
 def ends_the_step(error: BaseException) -> bool:

@@ -11,13 +11,15 @@ from flock.messages import ChatModel, Usage
 
 @dataclass(frozen=True, slots=True)
 class Limits:
+    """The most that a run, or a batch, may spend. None is no limit."""
+
     max_steps: int | None = 100
     """Counted per scope: each item of a fan-out and each nested flock has its own count."""
     max_time: float | None = None
     """In seconds, pauses excluded. It interrupts a call that hangs."""
     max_calls: int | None = None
     max_tokens: int | None = None
-    """Input and output together. Checked before each call, so the calls in flight may overshoot it."""
+    """Input and output together. Checked as each request is sent, so the calls in flight may overshoot it."""
     max_cost: float | None = None
     """In US dollars, checked like `max_tokens`. Every model needs a known price."""
 
@@ -31,11 +33,11 @@ class Limits:
 class Budget:
     """Spending against limits. A run's budget counts toward its batch's, a nested flock's toward its run's."""
 
-    __slots__ = ("_in_flight", "_outer", "limits", "owner", "usage")
+    __slots__ = ("_in_flight", "_outer", "limits", "subject", "usage")
 
-    def __init__(self, limits: Limits, owner: str = "run", outer: Budget | None = None) -> None:
+    def __init__(self, limits: Limits, subject: str = "run", outer: Budget | None = None) -> None:
         self.limits = limits
-        self.owner = owner
+        self.subject = subject
         self.usage = _NOTHING
         self._outer = outer
         self._in_flight = 0
@@ -50,15 +52,26 @@ class Budget:
         self._in_flight += 1
 
     def require_room(self) -> None:
-        limits, usage = self.limits, self.usage
-        if limits.max_calls is not None and usage.calls + self._in_flight >= limits.max_calls:
+        """Raise `LimitError` if no further call may be made."""
+        if self.limits.max_calls is not None and self.usage.calls + self._in_flight >= self.limits.max_calls:
             raise self.reached("max_calls")
+        self._require_unspent()
+
+    def require_unspent(self) -> None:
+        """Raise `LimitError` if the tokens or dollars have run out since a call was admitted."""
+        self._require_unspent()
+        if self._outer:
+            self._outer.require_unspent()
+
+    def _require_unspent(self) -> None:
+        limits, usage = self.limits, self.usage
         if limits.max_tokens is not None and usage.total_tokens >= limits.max_tokens:
             raise self.reached("max_tokens", f", with {usage.total_tokens:,} used")
         if limits.max_cost is not None and (usage.cost or 0) >= limits.max_cost:
             raise self.reached("max_cost", f", with ${usage.cost or 0:.4f} spent")
 
     def settle(self, usage: Usage | None) -> None:
+        """Count an admitted call's usage; None if it got no reply."""
         self._in_flight -= 1
         if usage:
             self.usage += usage
@@ -66,10 +79,11 @@ class Budget:
             self._outer.settle(usage)
 
     def reached(self, limit: str, detail: str = "") -> LimitError:
+        """The error for one of the limits."""
         value = getattr(self.limits, limit)
-        message = f"The {self.owner} reached {limit}={value}{detail}. Raise it with Limits({limit}=...)."
+        message = f"The {self.subject} reached {limit}={value}{detail}. Raise it with Limits({limit}=...)."
         error = LimitError(message, limit=limit)
-        error.affects_all = self.owner == "batch"
+        error.affects_all = self.subject == "batch"
         return error
 
 

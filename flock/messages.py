@@ -12,6 +12,7 @@ __all__ = [
     "CallObserver",
     "ChatModel",
     "JsonSchema",
+    "LeftOut",
     "Message",
     "ModelChoice",
     "OnText",
@@ -19,6 +20,7 @@ __all__ = [
     "Request",
     "Schema",
     "ToolCall",
+    "ToolRequest",
     "Usage",
 ]
 
@@ -84,6 +86,17 @@ class CallObserver:
         """The text streamed so far is void, and the reply starts again."""
 
 
+class LeftOut(Protocol):
+    """The older part of a conversation, which a request no longer shows whole."""
+
+    @property
+    def end(self) -> Sequence[int]:
+        """Where that part ends. It is plain data, and means the same place in later turns."""
+
+    def messages(self, after: Sequence[int] = ()) -> list[Message]:
+        """Its messages in full, from an earlier `end` on."""
+
+
 @dataclass(slots=True)
 class Request:
     """One question to a model. Change it with `dataclasses.replace`."""
@@ -98,6 +111,12 @@ class Request:
     model: Any = field(default=None, compare=False)
     """The model that will be asked. A hook may put another, or its name, in its place."""
     observer: CallObserver = field(default=CallObserver(), compare=False, repr=False)
+    template: Any = field(default=None, compare=False, repr=False)
+    """What the prompt was made from before values were filled in, as plain data; None if that is not known."""
+    parse: Callable[[str], Any] | None = field(default=None, compare=False, repr=False)
+    """With a schema: gives the validated value in a reply's text, or raises `ValueError`."""
+    left_out: LeftOut | None = field(default=None, compare=False, repr=False)
+    """Set if older messages were shortened or dropped to make the prompt fit."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +127,15 @@ class ToolCall:
     name: str
     arguments: str
     """As the model wrote them, which need not be valid JSON."""
+
+
+@dataclass(slots=True)
+class ToolRequest:
+    """A tool call that is about to run, as `around_tool` sees it. Change it with `dataclasses.replace`."""
+
+    name: str
+    arguments: dict[str, Any]
+    """Validated, with the defaults filled in."""
 
 
 @dataclass(slots=True)
@@ -148,5 +176,31 @@ class ChatModel(Protocol):
         """The JSON values that decide what the model answers, for the step cache. Never a key."""
 
 
+def text_of(message: Message) -> str:
+    """A message's text, without its attachments."""
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+
+
 ModelChoice = str | ChatModel | None
 """A model, its name, or None for the default."""
+
+
+def said_in(reply: Reply) -> dict[str, Any]:
+    """A reply as plain data, without its usage and its empty parts."""
+    said = {
+        "text": reply.text,
+        "tool_calls": [[call.id, call.name, call.arguments] for call in reply.tool_calls],
+        "refusal": reply.refusal,
+        "truncated": reply.truncated,
+        "model": reply.model,
+        "logprobs": list(reply.logprobs),
+        "extra": dict(reply.extra),
+    }
+    return {name: value for name, value in said.items() if value}
+
+
+def reply_from(said: Mapping[str, Any], usage: Usage) -> Reply:
+    """The reverse of `said_in`."""
+    calls = tuple(ToolCall(*call) for call in said.get("tool_calls", ()))
+    return Reply(**{**said, "tool_calls": calls}, usage=usage)

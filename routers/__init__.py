@@ -7,6 +7,7 @@ from flock.routers.feedback import FeedbackRetryRouter, FeedbackRetryRouterConfi
 from flock.routers.learned import LearnedRouter, LearnedRouterConfig
 from flock.routers.list_generator import IterativeListGeneratorRouter, IterativeListGeneratorRouterConfig
 from flock.routers.llm import LLMRouter, LLMRouterConfig
+from flock.routers.switch import SwitchRouter, SwitchRouterConfig
 
 __all__ = [
     "AgentRouter",
@@ -23,4 +24,6 @@ __all__ = [
     "LLMRouterConfig",
     "LearnedRouter",
     "LearnedRouterConfig",
+    "SwitchRouter",
+    "SwitchRouterConfig",
 ]

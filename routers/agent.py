@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from pydantic import Field, ValidationError
 
@@ -22,6 +22,10 @@ from flock.extend import (
 from flock.routers.base import AgentRef
 from flock.routers.choosing import ChoosingConfig, ChoosingRouter
 
+if TYPE_CHECKING:
+    from flock.routers.keywords import AgentKeywords
+
+
 __all__ = ["AgentRouter", "AgentRouterConfig", "HandoffAgent"]
 
 
@@ -32,6 +36,10 @@ class AgentRouterConfig(ChoosingConfig):
 
 
 class AgentRouter(ChoosingRouter[AgentRouterConfig]):
+    if TYPE_CHECKING:
+
+        def __init__(self, config: AgentRouterConfig | None = None, **settings: Unpack[AgentKeywords]) -> None: ...
+
     async def choose(self, agent: AnyAgent, facts: dict[str, Any], context: FlockContext) -> Any:
         feedback = None
         for _ in range(1 + MAX_RETRIES):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from pydantic import NonNegativeInt
 
@@ -21,12 +21,17 @@ from flock.extend import (
     FlockContext,
     HandOffRequest,
     invoke,
+    name_of,
     nearest,
     shorten,
 )
 from flock.routers.base import AgentRef, ConfiguredRouter, Counter, route_to
 from flock.routers.conditions import ConditionConfig, Test, build_test, never_holds, passes
 from flock.routers.feedback import feedback_field
+
+if TYPE_CHECKING:
+    from flock.routers.keywords import ConditionalKeywords
+
 
 __all__ = ["ConditionalRouter", "ConditionalRouterConfig"]
 
@@ -49,6 +54,12 @@ class ConditionalRouterConfig(ConditionConfig):
 class ConditionalRouter(ConfiguredRouter[ConditionalRouterConfig]):
     _built: tuple[int, Test | None] = (-1, None)
 
+    if TYPE_CHECKING:
+
+        def __init__(
+            self, config: ConditionalRouterConfig | None = None, **settings: Unpack[ConditionalKeywords]
+        ) -> None: ...
+
     async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
         config = self.config
         holds, message = await self._evaluate(context)
@@ -59,7 +70,9 @@ class ConditionalRouter(ConfiguredRouter[ConditionalRouterConfig]):
         # An agent that gives its own feedback, as an output, has the last word.
         feedback = {key: why} if key and not result.get(key) else {}
         if config.retry_on_failure:
-            retries = Counter(context, f"retries.{zlib.crc32(ascii(self._wants()).encode()):x}")
+            retries = Counter(context, self._counter)
+            if not holds and name_of(config.retry_agent or current_agent) == current_agent.name:
+                context.reject(why)
             if not holds and retries.count < config.max_retries:
                 retries.increase()
                 return HandOffRequest(
@@ -76,6 +89,10 @@ class ConditionalRouter(ConfiguredRouter[ConditionalRouterConfig]):
         if config.failure_agent:
             return HandOffRequest(config.failure_agent, reasoning=why, add_values=feedback)
         return HandOffRequest(outcome="exhausted" if config.retry_on_failure else "abstain", reasoning=why)
+
+    @property
+    def _counter(self) -> str:
+        return f"retries.{zlib.crc32(ascii(self._wants()).encode()):x}"
 
     @property
     def _test(self) -> Test | None:
@@ -143,7 +160,15 @@ class ConditionalRouter(ConfiguredRouter[ConditionalRouterConfig]):
         if config.retry_on_failure and config.max_retries:
             retry = config.retry_agent or agent.name
             routes.append(
-                route_to(retry, "next", label="retry", writes=feedback, max_times=config.max_retries, **failing)
+                route_to(
+                    retry,
+                    "next",
+                    label="retry",
+                    writes=feedback,
+                    max_times=config.max_retries,
+                    counter=self._counter,
+                    **failing,
+                )
             )
         condition = Condition(config.condition_context_key, not asks_existence, partial(never_holds, config))
         declared = Declaration(routes=routes, conditions=[condition])

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from pydantic import field_validator
 
-from flock.engine.declare.code import Code
 from flock.errors import RoutingError
 from flock.extend import (
     AnyAgent,
@@ -22,6 +21,10 @@ from flock.extend import (
     name_of,
 )
 from flock.routers.base import AgentRef, ConfiguredRouter, RouterConfig
+
+if TYPE_CHECKING:
+    from flock.routers.keywords import DefaultKeywords
+
 
 __all__ = ["DefaultRouter", "DefaultRouterConfig"]
 
@@ -43,6 +46,10 @@ class DefaultRouterConfig(RouterConfig):
 
 
 class DefaultRouter(ConfiguredRouter[DefaultRouterConfig]):
+    if TYPE_CHECKING:
+
+        def __init__(self, config: DefaultRouterConfig | None = None, **settings: Unpack[DefaultKeywords]) -> None: ...
+
     async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
         target = self.config.hand_off
         if not isinstance(target, _FIXED):
@@ -74,4 +81,4 @@ class DefaultRouter(ConfiguredRouter[DefaultRouterConfig]):
     def _declare_function(self, function: Callable[..., Any]) -> Declaration:
         targets = self.config.targets
         routes = [*(Route(name_of(target)) for target in targets or ()), Route(outcome="abstain")]
-        return replace(Declaration.of_code(Code(function)), routes=routes, routes_known=targets is not None)
+        return replace(Declaration.of_code(function), routes=routes, routes_known=targets is not None)

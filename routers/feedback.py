@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from pydantic import NonNegativeInt
 
 from flock.extend import FEEDBACK_KEY, AnyAgent, Declaration, Definition, FlockContext, HandOffRequest, Route, quote
 from flock.routers.base import AgentRef, ConfiguredRouter, Counter, RouterConfig, route_to
+
+if TYPE_CHECKING:
+    from flock.routers.keywords import FeedbackRetryKeywords
+
 
 __all__ = ["FeedbackRetryRouter", "FeedbackRetryRouterConfig"]
 
@@ -22,6 +26,12 @@ class FeedbackRetryRouterConfig(RouterConfig):
 
 class FeedbackRetryRouter(ConfiguredRouter[FeedbackRetryRouterConfig]):
     """No feedback means success: it then abstains, so `FeedbackRetryRouter() | other` goes on to `other`."""
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self, config: FeedbackRetryRouterConfig | None = None, **settings: Unpack[FeedbackRetryKeywords]
+        ) -> None: ...
 
     async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
         key, name, variables = self.config.feedback_context_key, current_agent.name, context.state
@@ -47,7 +57,8 @@ class FeedbackRetryRouter(ConfiguredRouter[FeedbackRetryRouterConfig]):
 
     def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
         key, retries = self.config.feedback_context_key, self.config.max_retries
-        retry = Route(agent.name, label="retry", writes={key: Any, f"{agent.name}_result": Any}, max_times=retries)
+        writes = {key: Any, f"{agent.name}_result": Any}
+        retry = Route(agent.name, label="retry", writes=writes, max_times=retries, counter=f"retries.{key}")
         spent = route_to(
             self.config.fallback_agent, "exhausted", label="retries spent", lends={key: Any}, clears=(key,)
         )

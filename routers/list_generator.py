@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from pydantic import PositiveInt
 
 from flock.errors import RoutingError
 from flock.extend import AnyAgent, Declaration, Definition, FlockContext, HandOffRequest, Route, invoke, nearest, quote
 from flock.routers.base import AgentRef, ConfiguredRouter, Counter, RouterConfig, route_to
+
+if TYPE_CHECKING:
+    from flock.routers.keywords import IterativeListGeneratorKeywords
+
 
 __all__ = ["IterativeListGeneratorRouter", "IterativeListGeneratorRouterConfig"]
 
@@ -27,6 +31,14 @@ class IterativeListGeneratorRouterConfig(RouterConfig):
 
 
 class IterativeListGeneratorRouter(ConfiguredRouter[IterativeListGeneratorRouterConfig]):
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            config: IterativeListGeneratorRouterConfig | None = None,
+            **settings: Unpack[IterativeListGeneratorKeywords],
+        ) -> None: ...
+
     async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
         config, variables = self.config, context.state
         if fault := self._fault(result):
@@ -62,7 +74,13 @@ class IterativeListGeneratorRouter(ConfiguredRouter[IterativeListGeneratorRouter
             return Declaration(faults=[fault], routes=[Route(outcome="abstain")])
         item = outputs[config.item_output_field].annotation if config.item_output_field in outputs else Any
         items, so_far = list[item], config.context_input_field  # type: ignore[valid-type]
-        again = Route(agent.name, label="next item", writes={so_far: items}, max_times=config.max_iterations - 1)
+        again = Route(
+            agent.name,
+            label="next item",
+            writes={so_far: items},
+            max_times=config.max_iterations - 1,
+            counter=f"rounds.{config.target_list_field}",
+        )
         finished = {config.target_list_field: items}
         done = route_to(
             config.next_agent,

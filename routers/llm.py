@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 
 from flock.agents.handoff import INSTRUCTIONS, Example, decide
-from flock.engine.run.identity import model_identity
 from flock.extend import MAX_RETRIES, AnyAgent, Declaration, Definition, FlockContext, fill
 from flock.routers.choosing import ChoosingConfig, ChoosingRouter
+
+if TYPE_CHECKING:
+    from flock.routers.keywords import LLMKeywords
+
 
 __all__ = ["LLMRouter", "LLMRouterConfig"]
 
@@ -33,24 +36,17 @@ class LLMRouterConfig(ChoosingConfig):
 
 
 class LLMRouter(ChoosingRouter[LLMRouterConfig]):
+    if TYPE_CHECKING:
+
+        def __init__(self, config: LLMRouterConfig | None = None, **settings: Unpack[LLMKeywords]) -> None: ...
+
     async def choose(self, agent: AnyAgent, facts: dict[str, Any], context: FlockContext) -> Any:
         config = self.config
         instructions = fill(config.prompt, facts) if config.prompt else INSTRUCTIONS
         given = {"temperature": config.temperature, "max_tokens": config.max_tokens}
         settings = {name: value for name, value in given.items() if value is not None}
-        model = context.model(config.model)
-
-        async def ask() -> dict[str, Any]:
-            return await decide(context, instructions, facts, model, settings, config.examples)
-
-        seen = {name: value for name, value in facts.items() if name != "candidates"} | {"turns": context.turns}
-        identity = {
-            "inputs": seen,
-            "candidates": facts["candidates"],
-            "instructions": [instructions, config.examples] if config.examples else instructions,
-            **model_identity(model, settings),
-        }
-        return await context.cached(identity, ask)
+        template = [config.prompt, config.examples]
+        return await decide(context, instructions, facts, config.model, settings, config.examples, template)
 
     def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
         return self.declare_choices(agent, definition) + Declaration(

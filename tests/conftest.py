@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from support.postgres import PostgresServer
 from support.temporal import TemporalServer
 
 from flock.tools.sandbox import Sandbox, SandboxError
@@ -27,6 +28,25 @@ def no_model_from_the_environment(monkeypatch):
 @pytest.fixture
 def journal(tmp_path):
     return tmp_path / "journal.db"
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(postgres_server, monkeypatch):
+    """The URL of an empty database. Its leases are short, so that a killed process's runs are soon free."""
+    monkeypatch.setenv("FLOCK_LEASE_SECONDS", "3")
+    yield (url := postgres_server.new_database())
+    postgres_server.drop(url)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def either_store(request, tmp_path):
+    return request.getfixturevalue("postgres") if request.param == "postgres" else tmp_path / "journal.db"
 
 
 @pytest.fixture(scope="session")

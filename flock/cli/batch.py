@@ -18,8 +18,9 @@ from flock.cli.output import reserve_output, tell
 from flock.cli.progress import ProgressBar
 from flock.cli.questions import ask_until_done, explain_pause
 from flock.cli.results import Layout, row_writer, run_of
+from flock.core import RunService
 from flock.core.batch import Batch, Outcome
-from flock.core.launch import new_id
+from flock.core.prepared import new_id
 from flock.display.text import usage_text
 from flock.errors import FlockError
 from flock.extend import Signature
@@ -74,14 +75,14 @@ class BatchJob:
         flock, batch_id, key = self.target.flock, named_id, None
         if flock.journal and not named_id:
             key, fresh = self._key(), new_id()[:8]
-            batch_id = flock._open_journal().open_batch(key, fresh)
+            batch_id = RunService(flock).journal().open_batch(key, fresh)
             if batch_id != fresh:
                 tell(f"Continuing batch {batch_id}.")
         runnable = (row.values for row in self.rows if not row.error)
         batch = flock.run_batch(self.start, runnable, concurrency=self.concurrency, batch_id=batch_id)
         statuses = self._write(batch)
         if key:
-            flock._open_journal().close_batch(key)
+            RunService(flock).journal().close_batch(key)
         if batch_id and (statuses["failed"] or statuses["paused"]):
             tell(f"To go on with the unfinished rows and keep the others, run it again with --batch {batch_id}")
         return exit_for_statuses(+statuses)

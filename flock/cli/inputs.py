@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from flock.cli.output import tell
-from flock.core import Flock
+from flock.core import Flock, RunService
 from flock.errors import InputError
 from flock.extend import Analysis, nearest
 from flock.tables import from_text
@@ -14,8 +14,7 @@ from flock.tables.paths import as_written, with_paths
 
 
 def analyse(flock: Flock, start: str | None) -> Analysis:
-    agent = flock._start(start)
-    return Analysis(flock._define(), agent, {})
+    return RunService(flock).analyse(start)
 
 
 def declared_types(analysis: Analysis) -> dict[str, Any]:

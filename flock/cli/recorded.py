@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import click
 
-from flock.core import Flock
+from flock.core import Flock, RunService
 from flock.errors import InputError, JournalError
 from flock.extend import run_blocking
 from flock.journal import Journal
@@ -27,9 +27,9 @@ def open_journal(path: str | os.PathLike[str] | None, *run_ids: str) -> Journal:
 
 def journal_with(flock: Flock, run_id: str) -> Journal:
     """The flock's journal, which first learns of the run from Temporal if that is where it runs."""
-    if flock.journal:
+    if flock.journal and flock.temporal:
         with refusing():
-            run_blocking(flock._catch_up(run_id))
+            run_blocking(RunService(flock).find(run_id))
     return open_journal(flock.journal, run_id)
 
 

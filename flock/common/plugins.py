@@ -7,8 +7,12 @@ from pkgutil import resolve_name
 from typing import Any
 
 _BUILT_IN = {
+    ("flock.core", "service"): "flock.core.service:RunService",
     ("flock.displays", "notebook"): "flock.display.notebook",
     ("flock.routers", "default"): "flock.routers.default:DefaultRouter",
+    ("flock.stores", "sqlite"): "flock.journal.storage.sqlite:SQLite",
+    ("flock.stores", "postgres"): "flock.journal.storage.postgres:PostgreSQL",
+    ("flock.stores", "postgresql"): "flock.journal.storage.postgres:PostgreSQL",
 }
 
 

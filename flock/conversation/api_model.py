@@ -116,7 +116,7 @@ class _Player(FlockAgent):
         super().__init__(flows[0].name)
         self._flows, self._api_key = flows, api_key
 
-    def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:  # type: ignore[override]
+    def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
         flow = self._flows[inputs["flock.index"] % len(self._flows)]
         key = self._api_key.get_secret_value() or None
         try:

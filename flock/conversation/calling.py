@@ -16,7 +16,7 @@ def call_agent(agent: AnyAgent, inputs: Mapping[str, Any], default: ModelChoice,
     """`default` and `api_key` serve all that the call reaches, except what has a model or a key of its own."""
     context = current_context.get()
     if not (default or api_key):
-        return context.call(agent, inputs)  # type: ignore[no-any-return]
+        return context.call(agent, inputs)
     definition = context.definition
 
     def resolve(choice: ModelChoice) -> ChatModel:
@@ -24,4 +24,4 @@ def call_agent(agent: AnyAgent, inputs: Mapping[str, Any], default: ModelChoice,
         return model.with_api_key(api_key) if api_key and isinstance(model, Model) else model
 
     keyed = replace(definition, model=resolve(default or definition.model), resolve_model=resolve)
-    return context.call(agent, inputs, within=keyed)  # type: ignore[no-any-return]
+    return context.call(agent, inputs, within=keyed)

@@ -60,9 +60,6 @@ class ChatEvaluator(Evaluator):
     def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
         return Declaration(max_calls=1 + MAX_RETRIES, models=[agent.model])
 
-    def identity(self) -> Any:
-        return dict(vars(self))
-
 
 class ChatAgent(FlockAgent):
     """`system`, `prompt` and `followup` are Jinja templates, whose variables are the agent's inputs.

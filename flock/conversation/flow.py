@@ -71,7 +71,7 @@ class Flow(FlockAgent):
 
     # The rest serves the engine.
 
-    def evaluate(self, inputs: Any) -> dict[str, Any]:  # type: ignore[override]
+    def evaluate(self, inputs: Any) -> dict[str, Any]:
         context = self.context
         given = as_dict(inputs) if self.input_signature else context.state
         run = self._play({key: value for key, value in given.items() if not key.startswith("flock.")}, None, False)

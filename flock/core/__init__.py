@@ -2,10 +2,20 @@
 
 from flock.core.factory import FlockFactory
 from flock.core.flock import Flock
+from flock.core.service import RunService
 from flock.engine.declare.agent import FlockAgent
 from flock.engine.declare.module import FlockModule
 from flock.engine.declare.router import FlockRouter
 from flock.engine.run.context import FlockContext
 from flock.handoff import HandOffRequest
 
-__all__ = ["Flock", "FlockAgent", "FlockContext", "FlockFactory", "FlockModule", "FlockRouter", "HandOffRequest"]
+__all__ = [
+    "Flock",
+    "FlockAgent",
+    "FlockContext",
+    "FlockFactory",
+    "FlockModule",
+    "FlockRouter",
+    "HandOffRequest",
+    "RunService",
+]

@@ -31,17 +31,27 @@ if TYPE_CHECKING:
 
 # Rows that may finish ahead of a slow one, for each that runs at once.
 _LOOK_AHEAD = 8
+OUTDATED = "outdated"
 
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """What became of one row of a batch."""
+
     input: Any
     result: Result | None = None
     error: FlockError | None = None
 
     @property
     def status(self) -> Status:
+        """Its run's, or `failed`."""
         return "failed" if self.result is None else self.result.run.status
+
+    @property
+    def outdated(self) -> bool:
+        """Whether an earlier pass finished it, under another definition of the flock."""
+        steps = () if self.result is None else self.result.run.steps[-1:]
+        return any(note.kind == OUTDATED for step in steps for note in step.notes)
 
 
 class Batch(Stream[Outcome]):
@@ -58,7 +68,7 @@ class Batch(Stream[Outcome]):
         self._keeps = self._total is not None
         self._dropped = 0
         self._kept: list[Outcome] = []
-        self._was_read = False
+        self._was_read = self._has_raised = False
         self._stopped: Exception | None = None
 
     def __del__(self) -> None:
@@ -73,7 +83,11 @@ class Batch(Stream[Outcome]):
         self._was_read = True
         if self._stopped:  # `list` swallows a TypeError from `len`, and must meet it again when it iterates.
             raise self._stopped
-        return self._keep(super().__next__())
+        try:
+            return self._keep(super().__next__())
+        except FlockError:
+            self._has_raised = True
+            raise
 
     async def __anext__(self) -> Outcome:
         self._was_read = True
@@ -121,7 +135,9 @@ class Batch(Stream[Outcome]):
         return None if self._dropped else find_plugin("flock.displays", "notebook").batch_cell(self._all_there_are())
 
     def _all_there_are(self) -> list[Outcome]:
-        if len(outcomes := self._all()) < (self._total or 0):
+        """A limit that has already been raised is not raised again, so that the rows it paid for can be had."""
+        outcomes = self._kept if self._has_raised else self._all()
+        if len(outcomes) < (self._total or 0):
             warnings.warn(f"The batch was stopped after {len(outcomes):,} of {self._total:,} rows.", stacklevel=4)
         return outcomes
 

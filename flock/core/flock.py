@@ -2,49 +2,74 @@
 
 from __future__ import annotations
 
+import copy
 import os
-import warnings
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, overload
-
-from pydantic import BaseModel
+from types import MappingProxyType, UnionType
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, overload
 
 from flock.common.threads import run_blocking
-from flock.core.batch import Batch, run_rows
-from flock.core.launch import Launch, answers_by_id, as_id, new_id
+from flock.compat.options import older_options
+from flock.core.batch import Batch
 from flock.core.nested import NestedFlock
 from flock.core.registry import AgentRegistry
+from flock.core.rows import batch_of
+from flock.core.service import Input, RunService, Start, checked_limits
+from flock.core.stopping import Stopper
 from flock.core.streams import Stream, events_of
-from flock.core.typed_output import Output, fill_output
 from flock.engine.check.report import CheckReport
 from flock.engine.declare.agent import AnyAgent, FlockAgent
-from flock.engine.declare.definition import Definition
-from flock.engine.declare.signature import Signature, as_dict
+from flock.engine.declare.definition import RunGuard
+from flock.engine.declare.module import FlockModule
+from flock.engine.declare.options import Keyword, NoMore, keep_keywords, keywords_of
+from flock.engine.declare.signature import Signature
 from flock.engine.declare.tool import Tool
-from flock.errors import InputError, WiringError, nearest, shorten
-from flock.events import Event, Listener
-from flock.limits import Budget, Limits, require_prices
-from flock.messages import ModelChoice
-from flock.models import resolve_model
-from flock.results import Drawn, Result
+from flock.errors import WiringError, shorten
+from flock.events import Event
+from flock.limits import Limits
+from flock.messages import Message, ModelChoice
+from flock.results import Drawn, Output, Result, filled, require_answer
 
 if TYPE_CHECKING:
-    from flock.journal.store import Store
+    from flock.journal.runs import RunStore
     from flock.temporal import Temporal
 
-Start = str | AnyAgent | None
-Input = Mapping[str, Any] | BaseModel | None
+
+class ContinueOptions(TypedDict, total=False):
+    """The keywords of `fork`, which `run` and `resume` take too."""
+
+    deps: Any
+    limits: Limits | None
+    owner: str | None
+
+
+class RunOptions(ContinueOptions, total=False):
+    """The keywords of `run`."""
+
+    run_id: str | None
+    session: str | None
+    messages: Sequence[Message] | None
+    withdraw: bool
 
 
 class Flock(Drawn):
-    """Holds no run state, so one flock serves any number of runs at once.
+    """A set of agents, with the model, limits and journal that they run under.
+
+    It holds no run state, so one flock serves any number of runs at once.
 
     Each blocking method has an `_async` twin with the same arguments, and works inside a running loop.
     `start_agent` is a name or an agent, by default the first.
     """
+
+    description: Any = Keyword[str]()
+    """What it is for, where it is offered as a tool."""
+    modules: Any = Keyword[Sequence[FlockModule]]()
+    """Those of every agent, outside each agent's own."""
+    guards: Any = Keyword[Sequence[RunGuard]]()
+    """What checks each run's input and final outputs."""
+    deps_for: Any = Keyword[Callable[..., Any]]()
+    """Makes `deps` from a run's owner and input wherever none are given: on a resume, a restart or a worker."""
 
     def __init__(
         self,
@@ -59,12 +84,23 @@ class Flock(Drawn):
         journal: str | os.PathLike[str] | None = None,
         cache: bool = False,
         temporal: str | Temporal | None = None,
+        modules: Iterable[FlockModule] | None = None,
+        guards: Iterable[RunGuard] | None = None,
+        deps_for: Callable[[str | None, Mapping[str, Any]], Any] | None = None,
+        description: str | None = None,
+        **older: Unpack[NoMore],
     ) -> None:
+        if older:
+            older_options("Flock", older)
         if journal and not isinstance(journal, str | os.PathLike):
-            raise WiringError(f"journal takes the path of a file, not {journal!r}.")
+            raise WiringError(f"journal takes the path of a file or a postgresql:// URL, not {journal!r}.")
+        if not (deps_for is None or callable(deps_for)):
+            raise WiringError(f"deps_for is a function of a run's owner and input, not {deps_for!r}.")
+        modules, guards = _listed(modules, "module", "around_model"), _listed(guards, "guard", "check_input")
+        keep_keywords(self, modules=modules, guards=guards, deps_for=deps_for, description=description)
         self.name = name
         self.model = model
-        self.limits = _checked(limits) or Limits()
+        self.limits = checked_limits(limits) or Limits()
         self.deps = deps
         self.callables = dict(callables or {})
         self.checks_first = check
@@ -72,10 +108,12 @@ class Flock(Drawn):
         self.cache = cache
         self.temporal = temporal
         self._registry = AgentRegistry([agents] if isinstance(agents, FlockAgent) else agents)
-        self._journals: dict[str | None, Store] = {}
+        self._stores: dict[str | None, RunStore] = {}
+        self._running: dict[str, Stopper] = {}
 
     @property
     def agents(self) -> Mapping[str, AnyAgent]:
+        """By name: those that were added, and those that they hand off to as objects."""
         return MappingProxyType(self._registry.agents)
 
     def add_agent(self, agent: AnyAgent) -> AnyAgent:
@@ -85,71 +123,77 @@ class Flock(Drawn):
 
     def as_agent(self, start_agent: Start = None, *, name: str | None = None, **options: Any) -> AnyAgent:
         """This flock as an agent of another. `options` are those of `FlockAgent`."""
-        return NestedFlock(self._define, self._start(start_agent), name or self.name, **options)
+        service, own = RunService(self), keywords_of(self)
+        options = ({"description": own["description"]} if "description" in own else {}) | options
+        return NestedFlock(service.definition, service.start_agent(start_agent), name or self.name, **options)
 
     def as_tool(self, start_agent: Start = None, **options: Any) -> Tool:
+        """This flock as a tool of an agent."""
         return self.as_agent(start_agent, **options).as_tool()
 
     def check(self, start_agent: Start = None, input_fields: Iterable[str] | None = None) -> CheckReport:
         """Follow every path, given the names that a run will supply (by default, the start agent's inputs)."""
-        start = self._start(start_agent)
+        start = RunService(self).start_agent(start_agent)
         if isinstance(input_fields, str):
             input_fields = Signature.of(input_fields).fields
         fields = start.required_inputs if input_fields is None else list(input_fields)
-        return self._registry.analyse(self._define(), start, fields).report
+        return RunService(self).analyse(start, fields).report
 
     @overload
     def run(
-        self, start_agent: Start = None, input: Input = None, *, output: type[Output], **options: Any
+        self, start_agent: Start = None, input: Input = None, *, output: type[Output], **options: Unpack[RunOptions]
     ) -> Output: ...
     @overload
-    def run(self, start_agent: Start = None, input: Input = None, *, output: None = None, **options: Any) -> Result: ...
+    def run(
+        self, start_agent: Start = None, input: Input = None, *, output: UnionType, **options: Unpack[RunOptions]
+    ) -> Any: ...
+    @overload
+    def run(
+        self, start_agent: Start = None, input: Input = None, *, output: None = None, **options: Unpack[RunOptions]
+    ) -> Result: ...
     def run(self, start_agent: Start = None, input: Input = None, **options: Any) -> Any:
         """Run to the end and give the last agent's outputs. The options are those of `run_async`."""
         return run_blocking(self.run_async(start_agent, input, **options))
 
     @overload
     async def run_async(
-        self,
-        start_agent: Start = None,
-        input: Input = None,
-        *,
-        output: type[Output],
-        run_id: str | None = None,
-        session: str | None = None,
-        deps: Any = None,
-        limits: Limits | None = None,
+        self, start_agent: Start = None, input: Input = None, *, output: type[Output], **options: Unpack[RunOptions]
     ) -> Output: ...
     @overload
     async def run_async(
-        self,
-        start_agent: Start = None,
-        input: Input = None,
-        *,
-        output: None = None,
-        run_id: str | None = None,
-        session: str | None = None,
-        deps: Any = None,
-        limits: Limits | None = None,
+        self, start_agent: Start = None, input: Input = None, *, output: UnionType, **options: Unpack[RunOptions]
+    ) -> Any: ...
+    @overload
+    async def run_async(
+        self, start_agent: Start = None, input: Input = None, *, output: None = None, **options: Unpack[RunOptions]
     ) -> Result: ...
     async def run_async(
         self,
         start_agent: Start = None,
         input: Input = None,
         *,
-        output: type[BaseModel] | None = None,
+        output: Any = None,
         run_id: str | None = None,
         session: str | None = None,
+        messages: Sequence[Message] | None = None,
+        withdraw: bool = False,
+        owner: str | None = None,
         deps: Any = None,
         limits: Limits | None = None,
+        **older: Any,
     ) -> Any:
         """`output` fills that class from the run's state instead. `deps` and `limits` replace the flock's.
 
-        `session` continues that conversation, after any turn of it that is under way.
+        `session` continues that conversation, after any turn of it that is under way; with `withdraw`, a question
+        that it waits on is dropped. `messages` are the conversation so far, from a caller who keeps it. `owner` is
+        whose run it is: sessions, cached steps and memories are never shared between owners.
         """
-        launch_at = partial(self._launch, input=input, deps=deps, limits=limits, output=output)
-        result = await self._begin(launch_at, start_agent, run_id, session)
-        return fill_output(output, result) if output else result
+        if older:
+            older_options("run", older)
+        chat: dict[str, Any] = {"session": session, "messages": messages, "withdraw": withdraw}
+        options: dict[str, Any] = {"run_id": run_id, "owner": owner, "deps": deps, "limits": limits, "output": output}
+        result = await RunService(self).start(start_agent, input, **options | chat)
+        return result if output is None else _filled(output, result)
 
     def stream(
         self,
@@ -158,18 +202,17 @@ class Flock(Drawn):
         *,
         run_id: str | None = None,
         session: str | None = None,
+        messages: Sequence[Message] | None = None,
+        withdraw: bool = False,
+        owner: str | None = None,
         deps: Any = None,
         limits: Limits | None = None,
     ) -> Stream[Event]:
         """The run's events, for `for` or `async for`. The last is `RunFinished`, unless the run raises."""
-
-        async def run(listener: Listener) -> Result:
-            def launch_at(start: Start) -> Launch:
-                return replace(self._launch(start, input, deps, limits), listeners=[listener], streams_text=True)
-
-            return await self._begin(launch_at, start_agent, run_id, session)
-
-        return Stream(events_of(run))
+        chat: dict[str, Any] = {"session": session, "messages": messages, "withdraw": withdraw}
+        options: dict[str, Any] = {"run_id": run_id, "owner": owner, "deps": deps, "limits": limits}
+        start = RunService(self).start
+        return Stream(events_of(lambda listener: start(start_agent, input, listeners=[listener], **options | chat)))
 
     def run_batch(
         self,
@@ -180,64 +223,74 @@ class Flock(Drawn):
         limits: Limits | None = None,
         batch_id: str | None = None,
         deps: Any = None,
+        owner: str | None = None,
+        **older: Unpack[NoMore],
     ) -> Batch:
         """One outcome a row, in order. `limits` cover the whole batch, on top of each run's own.
 
-        With a journal, the same `batch_id` skips the finished rows and resumes the others.
+        With a journal, the same `batch_id` skips the finished rows and resumes the others, wherever they now stand.
         """
-        if concurrency < 1:
-            raise WiringError(f"concurrency is at least 1, not {concurrency}.")
-        start, budget = self._start(start_agent), Budget(_checked(limits) or Limits(), "batch")
-        own_steps = limits is None or limits.max_steps == Limits().max_steps
-        row_limits = None if own_steps else replace(self.limits, max_steps=budget.limits.max_steps)
-        if self.checks_first:  # Faults that no row could mend are raised now, once.
-            analysis = self._registry.analyse(self._define(), start, ())
-            self._registry.analyse(
-                self._define(), start, [need.name for need in analysis.needs]
-            ).report.raise_problems()
-        if budget.limits.max_cost is not None:
-            require_prices(self._registry.analyse(self._define(), start, ()).models())
-        journal = self._open_journal() if batch_id and self.journal else None
-        if journal and batch_id:
-            budget.usage = journal.batch_usage(batch_id)
-
-        async def run_row(index: int, row: Input) -> Result:
-            launch = self._launch(start, row, deps, row_limits)
-            launch.batch = budget
-            if not (journal and batch_id):
-                return await launch.begin()
-            run_id = journal.row_id(batch_id, index, start.name, launch.input)
-            if not journal.has(run_id):
-                return await launch.begin(run_id, batch_id)
-            await self._catch_up(run_id)
-            return await self._resume(launch, run_id)
-
-        return Batch(run_rows(inputs, run_row, concurrency, budget), inputs)
+        if older:
+            older_options("run_batch", older)
+        return batch_of(RunService(self), start_agent, inputs, concurrency, limits, batch_id, deps, owner)
 
     stream_async = stream
     run_batch_async = run_batch
 
-    def resume(self, run_id: str, answer: Any = None, *, limits: Limits | None = None, deps: Any = None) -> Result:
+    def resume(
+        self, run_id: str, answer: Any = None, *, restart_at: Start = None, **options: Unpack[ContinueOptions]
+    ) -> Result:
         """Go on after a crash, an error, a limit or a pause, repeating nothing that was recorded.
 
-        `answer` answers the open question; when there are several, it maps their ids to answers.
+        `answer` answers the open question; when there are several, it maps their ids to answers. `restart_at` gives
+        up the step under way, and goes on at that agent, which is told what the step's tools did. With an `owner`,
+        only that owner's run is found.
         """
-        return run_blocking(self.resume_async(run_id, answer, limits=limits, deps=deps))
+        return run_blocking(self.resume_async(run_id, answer, restart_at=restart_at, **options))
 
     async def resume_async(
-        self, run_id: str, answer: Any = None, *, limits: Limits | None = None, deps: Any = None
+        self,
+        run_id: str,
+        answer: Any = None,
+        *,
+        restart_at: Start = None,
+        limits: Limits | None = None,
+        deps: Any = None,
+        owner: str | None = None,
     ) -> Result:
-        await self._catch_up(run_id := as_id(run_id))
-        launch = self._relaunch(run_id, deps, limits)
-        if answer is not None:
-            launch.answers = answers_by_id(answer, self._open_journal().pending(run_id), run_id)
-        return await self._resume(launch, run_id)
+        """`resume`, to be awaited."""
+        return await RunService(self).resume(
+            run_id, answer, restart_at=restart_at, limits=limits, deps=deps, owner=owner
+        )
 
-    def fork(self, run_id: str, step: int | str, values: Mapping[str, Any] | None = None, **options: Any) -> Result:
-        """A new run from just before `step` (an index into `run.steps`, or an agent's name), with `values` set.
+    def stream_resume(
+        self,
+        run_id: str,
+        answer: Any = None,
+        *,
+        restart_at: Start = None,
+        limits: Limits | None = None,
+        deps: Any = None,
+        owner: str | None = None,
+    ) -> Stream[Event]:
+        """`resume`, as the events of what is still to happen."""
+        resume = partial(
+            RunService(self).resume, run_id, answer, restart_at=restart_at, limits=limits, deps=deps, owner=owner
+        )
+        return Stream(events_of(lambda listener: resume(listeners=[listener])))
 
-        The options are those of `fork_async`.
-        """
+    def cancel(self, run_id: str, *, owner: str | None = None) -> None:
+        """End a running or paused run for good, in whichever process it is. Its caller gets `RunCancelledError`."""
+        run_blocking(self.cancel_async(run_id, owner=owner))
+
+    async def cancel_async(self, run_id: str, *, owner: str | None = None) -> None:
+        """`cancel`, to be awaited."""
+        await RunService(self).cancel(run_id, owner=owner)
+
+    def fork(
+        self, run_id: str, step: int | str, values: Mapping[str, Any] | None = None, **options: Unpack[ContinueOptions]
+    ) -> Result:
+        """A new run from just before `step` (an index into `run.steps`, or an agent's name), with `values` set."""
         return run_blocking(self.fork_async(run_id, step, values, **options))
 
     async def fork_async(
@@ -248,106 +301,47 @@ class Flock(Drawn):
         *,
         limits: Limits | None = None,
         deps: Any = None,
+        owner: str | None = None,
     ) -> Result:
-        if not isinstance(step, int | str):
-            raise InputError(f"A step is given by its index or its agent's name, not as a {type(step).__name__}.")
-        await self._catch_up(run_id := as_id(run_id))
-        old, fork_id = self._relaunch(run_id, deps, limits, list(values or ())), new_id()
-        declared = [n for a in self.agents.values() for n in (*a.input_signature.fields, *a.output_signature.fields)]
-        for name in (values or {}).keys() - {*declared, *old.input}:
-            warnings.warn(f"The fork sets {name!r}, which no agent declares. {nearest(name, declared)}", stacklevel=2)
-        self._open_journal().fork(run_id, fork_id, step, values or {}, old.definition)
-        return await self._relaunch(fork_id, deps, limits, list(values or ())).resume(fork_id)
+        """`fork`, to be awaited."""
+        return await RunService(self).fork(run_id, step, values or {}, limits=limits, deps=deps, owner=owner)
+
+    def messages(self, session: str, *, owner: str | None = None) -> list[Message]:
+        """A conversation's messages, oldest first, tool calls and their results included."""
+        return RunService(self).journal().messages(session, owner=owner)
+
+    def forget_session(self, session: str, *, owner: str | None = None) -> None:
+        """Delete a conversation, with its runs and what they left in the step cache."""
+        RunService(self).journal().forget_session(session, owner=owner)
+
+    def forget_owner(self, owner: str) -> None:
+        """Delete all that is stored for an owner: runs, sessions, cached steps, memories and examples."""
+        RunService(self).journal().forget_owner(owner)
+
+    def with_agents(self, agents: Iterable[AnyAgent]) -> Self:
+        """A copy that has these agents in place of its own. It shares the journal, even one in memory."""
+        other = copy.copy(self)
+        other._registry = AgentRegistry(agents)
+        return other
 
     def __repr__(self) -> str:
         return f"Flock({self.name!r}, agents={shorten(repr(list(self.agents)))})"
 
-    def _define(self, limits: Limits | None = None) -> Definition:
-        return Definition(
-            self.name, self._registry.agents, self.model, _checked(limits) or self.limits, self.callables, resolve_model
-        )
 
-    def _start(self, start_agent: Start) -> AnyAgent:
-        agents = self._registry.agents
-        if start_agent is None:
-            if not agents:
-                raise WiringError("The flock has no agents. Add one with add_agent.")
-            return next(iter(agents.values()))
-        if isinstance(start_agent, str):
-            return agents.get(start_agent) or self._define().agent(start_agent)
-        if agents.get(getattr(start_agent, "name", "")) is not start_agent:
-            self.add_agent(start_agent)
-        return start_agent
-
-    def _launch(
-        self,
-        start_agent: Start,
-        input: Input,
-        deps: Any,
-        limits: Limits | None,
-        output: type[BaseModel] | None = None,
-        also_given: Sequence[str] = (),
-    ) -> Launch:
-        """Everything that can be refused before a run starts is refused here."""
-        start, values = self._start(start_agent), {} if input is None else as_dict(input)
-        if not isinstance(values, dict) or not all(isinstance(name, str) for name in values):
-            raise InputError(f"A run's input is a dict of `{start.input_signature}`, not {shorten(repr(input))}.")
-        definition = self._define(limits)
-        analysis = self._registry.analyse(definition, start, [*values, *also_given])
-        if self.checks_first:
-            analysis.report.raise_problems()
-            if output:
-                analysis.check_output(output).raise_problems()
-        if definition.limits.max_cost is not None:
-            require_prices(analysis.models())
-        if self.temporal and deps is not None:
-            raise WiringError("`deps` cannot travel to Temporal's workers. Give them to the workers' Flock(deps=...).")
-        journal = self._open_journal() if self.journal or self.temporal or analysis.may_pause else None
-        cache, deps = self._open_journal() if self.cache else None, self.deps if deps is None else deps
-        return Launch(definition, start, dict(values), deps, journal, cache, limits, self._cluster())
-
-    def _cluster(self) -> Temporal | None:
-        if not self.temporal:
-            return None
-        from flock.temporal import Temporal
-
-        return Temporal.of(self.temporal)
-
-    async def _catch_up(self, run_id: str) -> None:
-        if cluster := self._cluster():
-            from flock.temporal.client import catch_up
-
-            await catch_up(cluster, run_id, self._open_journal())
-
-    def _begin(
-        self, launch_at: Callable[[Start], Launch], start_agent: Start, run_id: str | None, session: str | None
-    ) -> Awaitable[Result]:
-        launch = launch_at(start_agent)
-        if session is None:
-            return launch.begin(run_id)
-        from flock.core.sessions import take_turn
-
-        return take_turn(replace(launch, journal=self._open_journal()), launch_at, session, run_id)
-
-    def _relaunch(self, run_id: str, deps: Any, limits: Limits | None, also_given: Sequence[str] = ()) -> Launch:
-        journal = self._open_journal()
-        start, input, forked_in = journal.beginning(run_id, self._define())
-        launch = self._launch(start, input, deps, limits or journal.own_limits(run_id), None, [*forked_in, *also_given])
-        return replace(launch, journal=journal, own_limits=limits)
-
-    async def _resume(self, launch: Launch, run_id: str) -> Result:
-        ended = self._open_journal().ended_run(run_id, launch.definition)
-        return Result(ended) if ended else await launch.resume(run_id)
-
-    def _open_journal(self) -> Store:
-        """With no file, paused runs and the step cache are kept in memory."""
-        from flock.journal.store import Store
-
-        path = os.fspath(self.journal) if self.journal else None
-        return self._journals.get(path) or self._journals.setdefault(path, Store(path))
+def _listed(given: Any, kind: str, method: str) -> tuple[Any, ...] | None:
+    parts = (
+        tuple(given)
+        if isinstance(given, Iterable) and not isinstance(given, str)
+        else ()
+        if given is None
+        else (given,)
+    )
+    for part in parts:
+        if isinstance(part, type) or not hasattr(part, method):
+            raise WiringError(f"Expected a {kind}, not {part!r}.")
+    return parts or None
 
 
-def _checked(limits: Limits | None) -> Limits | None:
-    if limits is not None and not isinstance(limits, Limits):
-        raise WiringError(f"limits takes Limits(...), not {limits!r}.")
-    return limits
+def _filled(output: Any, result: Result) -> Any:
+    require_answer(result.run)
+    return filled(output, result.run)

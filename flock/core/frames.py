@@ -57,7 +57,9 @@ def frame_of(read: Callable[[], Sequence[Outcome]], given: Any) -> pandas.DataFr
         inputs = given.iloc[: len(outcomes)].reset_index(drop=True)
     outputs = pandas.DataFrame([{} if o.result is None else outputs_of(o.result) for o in outcomes])
     facts = pandas.DataFrame(map(_facts, outcomes), columns=list(_ABOUT_THE_RUN))
-    taken = set(_ABOUT_THE_RUN)
+    if any(outcome.outdated for outcome in outcomes):
+        facts["outdated"] = [outcome.outdated for outcome in outcomes]
+    taken = set(facts.columns)
     outputs.columns = _claimed(outputs.columns, "output", taken)
     inputs.columns = _claimed(inputs.columns, "input", taken)
     frame = pandas.concat([inputs, outputs, facts], axis="columns")

@@ -12,7 +12,7 @@ from flock.engine.declare.definition import Declaration, Definition
 from flock.engine.declare.field import Field
 from flock.engine.declare.signature import Signature
 from flock.engine.declare.type_text import union
-from flock.engine.run.calls import call, finished_outputs
+from flock.engine.run.calls import finished_outputs
 
 
 class NestedFlock(FlockAgent):
@@ -32,7 +32,7 @@ class NestedFlock(FlockAgent):
         super().__init__(name, **options)
 
     async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        return finished_outputs(await call(self.context._active, self._start, inputs, nested=self._inner()))
+        return finished_outputs(await self.context.call(self._start, inputs, within=self._inner()))
 
     def declare_work(self, definition: Definition) -> Declaration:
         signature = self.input_signature

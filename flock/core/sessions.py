@@ -1,46 +1,97 @@
-"""Beginning a session's next turn: one at a time, with the agent who had the floor."""
+"""Beginning a session's next turn: one at a time, and with the agent who has the customer."""
 
 from __future__ import annotations
 
 import asyncio
+import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from flock.core.launch import Launch
+from flock.core.prepared import PreparedRun
+from flock.engine.check.analysis import Analysis
 from flock.engine.declare.agent import AnyAgent
-from flock.errors import InputError, WiringError
-from flock.journal.sessions import SessionBusy
+from flock.errors import WiringError
+from flock.journal import sessions
+from flock.journal.recorder import session_lock
+from flock.journal.rows import is_held, require_name
+from flock.journal.runs import SessionBusy
+from flock.limits import Budget
 from flock.results import Result
 
-_POLL_SECONDS = 0.02
+_FIRST_LOOK, _RAREST_LOOK = 0.005, 0.1
+OnAbandoned = Callable[[str], Awaitable[bool]]
+"""Gets the id of a turn whose process died, and says whether the next one is to wait for it."""
 
 
-async def take_turn(first: Launch, launch_at: Callable[[AnyAgent], Launch], session: str, run_id: str | None) -> Result:
-    if not isinstance(session, str) or not session:
-        raise InputError(f"A session is named by text, not {session!r}.")
-    assert first.journal
-    waiting, ticket = first.journal.waiting, object()
-    (queue := waiting.setdefault(session, deque())).append(ticket)
+async def take_turn(
+    first: PreparedRun,
+    prepare_at: Callable[[AnyAgent], PreparedRun],
+    run_id: str | None,
+    withdraw: bool,
+    on_abandoned: OnAbandoned | None,
+) -> Result:
+    require_name("A session", name := first.session)
+    assert name
+    journal, owner, limits = first.open_journal(), first.owner or "", first.definition.limits
+    ticket, began, pause = object(), time.monotonic(), _FIRST_LOOK
+    (queue := journal.waiting.setdefault((owner, name), deque())).append(ticket)
     try:
         while True:
-            with suppress(SessionBusy):
-                if queue[0] is ticket:
-                    last_turn, path = first.journal.latest_turn(session)
-                    launch = _with_the_floor(first, launch_at, path)
-                    return await replace(launch, journal=first.journal).begin(run_id, turn=(session, last_turn))
-            await asyncio.sleep(_POLL_SECONDS)  # It may be another process's turn, so there is nothing to await.
+            if queue[0] is ticket and await _is_free(first, withdraw, on_abandoned):
+                last = sessions.last_turn(journal.database, owner, name)
+                chat = sessions.read_session(journal.database, owner, name, last)
+                if chat.conversation.active_agents[:1] == [""]:
+                    chat.conversation = replace(chat.conversation, active_agents=_from_format_1(first, chat))
+                with suppress(SessionBusy):
+                    prepared = _with_active_agent(first, prepare_at, chat)
+                    return await prepared.begin(run_id, chat, time.monotonic() - began)
+            if limits.max_time is not None and time.monotonic() - began >= limits.max_time:
+                raise Budget(limits).reached("max_time", f" while it waited for the session {name!r}")
+            await asyncio.sleep(pause)  # It may be another process's turn, so there is nothing to await.
+            pause = min(pause * 1.2, _RAREST_LOOK)
     finally:
         queue.remove(ticket)
         if not queue:
-            waiting.pop(session, None)
+            journal.waiting.pop((owner, name), None)
 
 
-def _with_the_floor(first: Launch, launch_at: Callable[[AnyAgent], Launch], holders: list[str]) -> Launch:
-    """The last holder of the floor who can work from a new message alone."""
-    for name in reversed(holders):
+async def _is_free(run: PreparedRun, withdraw: bool, on_abandoned: OnAbandoned | None) -> bool:
+    assert run.session
+    journal, owner = run.open_journal(), run.owner or ""
+    database = journal.database
+    for row in sessions.open_runs(database, owner, run.session):
+        if is_held(database, row):
+            return False
+        if row.status == "paused":
+            if not withdraw:
+                raise sessions.paused_error(database, row)
+            if await journal.cancel(row.id, withdraw=True) and run.temporal:
+                await run.temporal.cancel_if_running(row.id)
+        elif sessions.last_turn(database, owner, run.session) == (row.last_turn or 0):
+            if on_abandoned and await on_abandoned(row.id):
+                return False
+            with database.transaction(*session_lock(row)):
+                journal.add_unfinished_turn(row)
+    return True
+
+
+def _with_active_agent(
+    first: PreparedRun, prepare_at: Callable[[AnyAgent], PreparedRun], chat: sessions.Session
+) -> PreparedRun:
+    """If the start agent is the one that passed the customer on, the last who had them and can work from a message."""
+    passed_on_by, *holders = chat.conversation.active_agents or [""]
+    for name in reversed(holders) if passed_on_by == first.start.name else ():
         if (agent := first.definition.agents.get(name)) and first.input.keys() >= {*agent.required_inputs}:
             with suppress(WiringError):
-                return launch_at(agent)
+                return prepare_at(agent)
     return first
+
+
+def _from_format_1(first: PreparedRun, chat: sessions.Session) -> list[str]:
+    """It listed who had the customer, but not who passed them on: the first agent that can."""
+    holders = [name for name in chat.conversation.active_agents[1:] if name != first.start.name]
+    nodes = Analysis(first.definition, first.start, {}).graph.nodes
+    able = (name for name, node in nodes.items() if any(route.target in holders for _, route in node.outgoing))
+    return [next((name for name in able if name not in holders), first.start.name), *holders]

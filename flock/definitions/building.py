@@ -36,7 +36,7 @@ from flock.extend import (
 from flock.models import Model
 from flock.models.embeddings import Embedder
 from flock.models.model import as_model
-from flock.modules import AssertionCheckerModule
+from flock.modules import AssertionCheckerModule, Guard, SummaryModule
 from flock.routers import DefaultRouter
 
 Entry = dict[str, Any]
@@ -152,7 +152,13 @@ class Builder:
         return tools
 
     def modules(self, entries: list[Entry]) -> list[FlockModule]:
-        return [self._instance(entry, FlockModule) if "part" in entry else self._assertions(entry) for entry in entries]
+        return [self._instance(entry, FlockModule) if "part" in entry else self._module(entry) for entry in entries]
+
+    def guards(self, entries: list[Entry]) -> list[Guard]:
+        return [self._instance(entry, Guard) if "part" in entry else self._guard(entry) for entry in entries]
+
+    def cases(self, entry: Entry) -> Entry:
+        return {case: target and self.target(target) for case, target in entry.items()}
 
     # What they are made of.
 
@@ -192,12 +198,22 @@ class Builder:
             if not isinstance(tool, FunctionTool):
                 raise WiringError(f"Only a function can be renamed, and {entry['part']!r} is none.")
             tool = FunctionTool(tool.function, entry["name"], tool.approval, tool.idempotent)
-        if tool.approval and entry.get("approval") is False:
+        approval = entry.get("approval", True)
+        if tool.approval and approval is not True and (not approval or self.function(approval) is not tool.approval):
             raise WiringError(f"The tool {tool.name!r} needs approval in Python, which a file cannot waive.")
-        tool.approval, tool.idempotent = entry.get("approval", tool.approval), entry.get("idempotent", tool.idempotent)
+        approval = entry.get("approval", tool.approval)
+        tool.approval = self.function(approval) if isinstance(approval, dict) else approval
+        tool.idempotent = entry.get("idempotent", tool.idempotent)
         return tool
 
-    def _assertions(self, entry: Entry) -> AssertionCheckerModule:
+    def _guard(self, entry: Entry) -> Guard:
+        rules: Entry = {end: [self.function(rule) for rule in entry.get(end, ())] for end in ("input", "output")}
+        with self._at(entry):
+            return Guard(**rules, **self._settings(entry, without=("input", "output")))
+
+    def _module(self, entry: Entry) -> FlockModule:
+        if entry["type"] == "summary":
+            return SummaryModule(**self._settings(entry))
         rules = [self.function(rule) for rule in entry["rules"]]
         return AssertionCheckerModule(rules, **self._settings(entry, without=("rules",)))
 

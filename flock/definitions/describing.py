@@ -8,14 +8,14 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from flock.core import Flock
 from flock.definitions.kinds import AGENT_SETTINGS, AGENTS, FORMAT, ROUTERS, SHAPES
 from flock.definitions.parts import PartNames
-from flock.definitions.records import describe_record
+from flock.definitions.records import ANNOTATORS, describe_record
 from flock.definitions.secrets import secret_names
-from flock.engine.declare.code import ANNOTATORS
 from flock.errors import WiringError
 from flock.extend import (
     FEEDBACK_KEY,
@@ -30,11 +30,14 @@ from flock.extend import (
     Limits,
     RouterChain,
     Tool,
+    keywords_of,
     public_url,
     shorten,
 )
+from flock.journal import is_url
 from flock.models import Model
-from flock.modules import AssertionCheckerModule
+from flock.modules import AssertionCheckerModule, Guard, SummaryModule
+from flock.routers.switch import spelled
 
 Entry = dict[str, Any]
 _WORKED_OUT = {"input_signature", "output_signature", "starting_inputs", "required_inputs", "takes_model"}
@@ -56,11 +59,13 @@ class Describer:
             "limits": (_changed(flock.limits, Limits()) or None, _plain),
             "check": (None if flock.checks_first else False, _plain),
             "cache": (flock.cache or None, _plain),
-            "journal": (flock.journal or None, os.fspath),
+            "journal": (flock.journal or None, _location),
             "temporal": (flock.temporal, self.function),
             "deps": (flock.deps, self._part),
             "callables": (flock.callables or None, lambda named: {n: self._callable(n, f) for n, f in named.items()}),
         }
+        for key in ("description", "deps_for", "modules", "guards"):
+            settings[key] = keywords_of(flock).get(key), partial(self._value, key)
         entry: Entry = {"format": FORMAT}
         with _within(f"Flock {flock.name!r} cannot be saved"):
             for key, (value, describe) in settings.items():
@@ -139,12 +144,22 @@ class Describer:
         return [self._tool(tool) for tool in tools]
 
     def modules(self, modules: Iterable[Any]) -> list[Entry]:
+        writers: dict[type, Any] = {
+            AssertionCheckerModule: self._assertions,
+            SummaryModule: self._summary,
+            Guard: self._guard,
+        }
         return [
-            self._or_named(module, self._assertions)
-            if type(module) is AssertionCheckerModule and not _is_patched(module)
+            self._or_named(module, writers[type(module)])
+            if type(module) in writers and not _is_patched(module)
             else self._part(module)
             for module in modules
         ]
+
+    guards = modules
+
+    def cases(self, cases: Mapping[Any, Any]) -> Entry:
+        return {spelled(case): target and self.target(target) for case, target in cases.items()}
 
     # What they are made of.
 
@@ -158,6 +173,9 @@ class Describer:
                 with _within(key):
                     own_kind = key == "evaluator"
                     entry[key] = self.evaluator(value, type(kind.evaluator)) if own_kind else self._value(key, value)
+        for key, value in keywords_of(agent).items():
+            with _within(key):
+                entry[key] = self._value(key, value)
         if vars(agent).get("_purpose", agent.description) != agent.description:
             entry["purpose"] = vars(agent)["_purpose"]
         return entry
@@ -206,16 +224,25 @@ class Describer:
         whole = self._names.given(tool) or tool.description != FunctionTool(tool.function, tool.name).description
         entry = self._part(tool if whole else tool.function)
         entry |= {"name": tool.name} if tool.name != entry["part"] else {}
-        entry |= {mark: True for mark, is_set in marks.items() if is_set}
+        entry |= {mark: self._part(given) if callable(given) else True for mark, given in marks.items() if given}
         return entry if len(entry) > 1 else entry["part"]
 
     def _assertions(self, module: AssertionCheckerModule) -> Entry:
         entry: Entry = {"type": "assertions", "rules": [self.function(rule) for rule in module.rules]}
-        if module.model:
-            entry["model"] = self.model(module.model)
+        entry |= self._judge_of(module)
         if module.feedback_context_key != FEEDBACK_KEY:
             entry["feedback_context_key"] = module.feedback_context_key
         return entry
+
+    def _summary(self, module: SummaryModule) -> Entry:
+        return {"type": "summary", "max_words": module.max_words} | self._judge_of(module)
+
+    def _guard(self, guard: Guard) -> Entry:
+        rules = {end: [self.function(rule) for rule in getattr(guard, end)] for end in ("input", "output")}
+        return {end: listed for end, listed in rules.items() if listed} | self._judge_of(guard)
+
+    def _judge_of(self, module: Any) -> Entry:
+        return {"model": self.model(module.model)} if module.model else {}
 
     def _callable(self, name: str, function: Any) -> Entry:
         return {"part": self._names.name(function, name)}
@@ -253,9 +280,15 @@ def _word_for(agent: AnyAgent) -> str | None:
     word = next(word for word, kind in AGENTS.items() if kind is base)
     subclasses = [vars(kind) for kind in type(agent).__mro__ if kind not in base.__mro__]
     added = {name for own in subclasses for name, held in own.items() if not name.startswith("__") or callable(held)}
-    added = (added - ANNOTATORS) | (vars(agent).keys() - {"asks_people", "_purpose"})
+    added = (added - ANNOTATORS) | (vars(agent).keys() - {"asks_people", "_purpose", "_flock_keywords"})
     known = {*AGENT_SETTINGS[word], "handoff_router", "input", "output", *_WORKED_OUT}
     return word if added <= known else None
+
+
+def _location(journal: Any) -> str:
+    if is_url(journal) and public_url(journal) != journal:
+        raise WiringError("Its URL has a login, which is never saved. Leave that to the environment")
+    return str(os.fspath(journal))
 
 
 def _is_untouched(value: Any, default: Any) -> bool:

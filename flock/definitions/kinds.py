@@ -12,6 +12,7 @@ FORMAT = 1
 
 AGENTS: dict[str, type[AnyAgent]] = {
     "model": FlockAgent,
+    "text": agents.TextAgent,
     "human": agents.HumanAgent,
     "handoff": agents.HandoffAgent,
     "map": agents.MapAgent,
@@ -22,6 +23,7 @@ ROUTERS: dict[str, type[ConfiguredRouter[Any]]] = {
     "llm": routers.LLMRouter,
     "agent": routers.AgentRouter,
     "conditional": routers.ConditionalRouter,
+    "switch": routers.SwitchRouter,
     "feedback": routers.FeedbackRetryRouter,
     "list_generator": routers.IterativeListGeneratorRouter,
     "learned": routers.LearnedRouter,
@@ -29,20 +31,39 @@ ROUTERS: dict[str, type[ConfiguredRouter[Any]]] = {
 
 SHAPES = {
     **dict.fromkeys(("input", "output"), "signature"),
-    **dict.fromkeys(("fallback_agent", "success_agent", "failure_agent", "retry_agent", "next_agent"), "target"),
+    **dict.fromkeys(
+        ("fallback_agent", "success_agent", "failure_agent", "retry_agent", "next_agent", "default"), "target"
+    ),
     **dict.fromkeys(("handoffs", "candidates", "targets"), "targets"),
-    **dict.fromkeys(("condition_callable", "until"), "function"),
-    **{key: key for key in ("model", "agent", "agents", "router", "hand_off", "evaluator", "tools", "modules")},
+    **dict.fromkeys(("condition_callable", "until", "instructions", "deps_for"), "function"),
+    **{
+        key: key
+        for key in (
+            "model",
+            "agent",
+            "agents",
+            "router",
+            "hand_off",
+            "evaluator",
+            "tools",
+            "modules",
+            "cases",
+            "guards",
+        )
+    },
     "embedder": "embedder",
 }
 """The settings of agents and routers that are more than plain data. The schema, the `Builder` and the `Describer`
 each have a member named after the shape."""
 
 _COMMON = ("model", "evaluator", "tools", "max_turns", "modules", "pure", "task_queue", "handoffs", "router")
+KEYWORDS = ("instructions", "version")
+"""The settings that an agent takes only as keywords."""
 _TYPED = ("name", "description", "input", "output", *_COMMON)
 _MAPPING = ("agent", "over", "item", "into", "errors_into", "concurrency", "max_items")
 AGENT_SETTINGS = {
     "model": _TYPED,
+    "text": _TYPED,
     "human": _TYPED,
     "handoff": _TYPED,
     "map": ("name", "description", *_MAPPING, *_COMMON),

@@ -12,9 +12,11 @@ from typing import Any, Union, get_args, get_origin
 import pydantic
 from pydantic import BaseModel
 
-from flock.engine.declare.code import ANNOTATORS
 from flock.errors import WiringError
 from flock.extend import MISSING, Field, Signature, quote, show_type
+
+ANNOTATORS = {"__annotate__", "__annotate_func__"}
+"""What Python 3.14 adds to a class that has annotations."""
 
 
 def build_record(title: str, fields: str, description: str | None = None) -> type[BaseModel]:

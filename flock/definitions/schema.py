@@ -11,7 +11,7 @@ from typing import Annotated, Any, get_args
 from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
-from flock.definitions.kinds import AGENT_SETTINGS, AGENTS, FORMAT, ROUTERS, SHAPES
+from flock.definitions.kinds import AGENT_SETTINGS, AGENTS, FORMAT, KEYWORDS, ROUTERS, SHAPES
 from flock.handoff import Outcome
 from flock.models import Effort
 
@@ -72,6 +72,7 @@ _AGENT_VALUES = {
     "purpose": _of("string", "What routers are told about it, in place of the description."),
     "max_turns": _POSITIVE | {"description": "Rounds of tool calls before it must answer."},
     "pure": _of("boolean", "The outputs depend on the inputs alone, so the step cache may reuse them."),
+    "version": _of("string integer", "Stands for a pure agent's code in the step cache."),
     "task_queue": _of("string", "On Temporal, the queue whose workers take its steps."),
     "over": _NAME | {"description": "The input that holds the items."},
     "item": _NAME | {"description": "The input under which the agent gets each item."},
@@ -85,7 +86,9 @@ _AGENT_VALUES = {
 def _agent() -> Schema:
     required = {"handoff": [], "map": ["name", "agent"], "parallel": ["name", "agents"]}
     entries = {
-        word: _entry({"type": {"enum": list(AGENTS)}} | _settings([*keys, "purpose"]), required.get(word, ["name"]))
+        word: _entry(
+            {"type": {"enum": list(AGENTS)}} | _settings([*keys, *KEYWORDS, "purpose"]), required.get(word, ["name"])
+        )
         for word, keys in AGENT_SETTINGS.items()
     }
     written = _if_key("type", _by_type(entries), entries["model"])
@@ -145,9 +148,12 @@ def _shapes() -> dict[str, Schema]:
     part = _entry({"part": _NAME | {"description": "The name of a Python object that the caller supplies."}}, ["part"])
     text_or_part = _of("string object") | part
     record = _entry({"title": _NAME, "description": _TEXT, "fields": _TEXT}, ["title", "fields"])
-    tool = _entry({"part": _NAME, "name": _NAME, "approval": _FLAG, "idempotent": _FLAG}, ["part"])
+    tool = _entry(
+        {"part": _NAME, "name": _NAME, "approval": _of("boolean object") | part, "idempotent": _FLAG}, ["part"]
+    )
     rules = _list(text_or_part, "Sentences that a model judges, or parts.")
     assertions = {"type": {}, "rules": rules, "model": _ref("model"), "feedback_context_key": _NAME}
+    summary = {"type": {}, "model": _ref("model"), "max_words": _POSITIVE}
     evaluator = _entry({"max_retries": _COUNT, "examples": _EXAMPLES, **_SAMPLING})
     routers = _by_type({word: _router(word) for word in ROUTERS})
     held = _entry({"agent": _of("object", allOf=[_ref("entry")])})
@@ -166,7 +172,11 @@ def _shapes() -> dict[str, Schema]:
         "hand_off": _or_part("string object null", "An agent's name, a request, or a function.", request),
         "evaluator": _or_part("object", "How the model is asked.", evaluator),
         "tools": _list(_of("string object") | _if_key("agent", held, tool)),
-        "modules": _list(_or_part("object", "", _by_type({"assertions": _entry(assertions, ["rules"])}))),
+        "modules": _list(
+            _or_part("object", "", _by_type({"assertions": _entry(assertions, ["rules"]), "summary": _entry(summary)}))
+        ),
+        "guards": _list(_or_part("object", "", _entry({"input": rules, "output": rules, "model": _ref("model")}))),
+        "cases": _of("object", "The next agent for each value.", additionalProperties=_ref("target"), minProperties=1),
         "link": _or_part("string object", "A router, or the name of the next agent.", routers),
         "router": {
             "if": _of("array"),
@@ -187,9 +197,13 @@ def _file() -> Schema:
         "limits": _of("object", "For each run. Time is in seconds, cost in US dollars.") | _entry(counts | amounts),
         "check": _of("boolean", "Whether the flock is checked before it runs.", default=True),
         "cache": _of("boolean", "Whether unchanged steps are reused.", default=False),
-        "journal": _of("string", "The journal's path, from the current folder."),
+        "journal": _of("string", "The journal's path, from the current folder, or its URL without a password."),
         "temporal": _of("string object", "A Temporal server, as HOST:PORT.") | _entry({"part": _NAME}, ["part"]),
+        "description": _of("string", "What it is for, where it is offered as a tool."),
         "deps": _ref("part"),
+        "deps_for": _ref("part"),
+        "modules": _ref("modules"),
+        "guards": _ref("guards"),
         "callables": _of(
             "object", "The functions that a condition_callable may name.", additionalProperties=_ref("part")
         ),

@@ -31,6 +31,8 @@ def _risk(key: str, value: Any) -> str | None:
             return f"an address in the {key}'s name {_SENDS}"
         case "extra", dict() if others := [name for name in value if name not in _SAMPLING]:
             return f"{shorten(others[0], 60)!r} is no sampling parameter, and may change where a request goes"
+        case "journal", str() if "://" in value:
+            return "the journal's URL chooses the host that gets your runs"
         case "journal", str() if not _is_database_here(value):
             return f"the journal would be written to {shorten(value)!r}, which is no .db file under the current folder"
     return None

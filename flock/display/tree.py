@@ -15,7 +15,7 @@ from rich.text import Text
 
 from flock.display.html.words import clip, duration, gist
 from flock.display.text import harmless
-from flock.events import Event, RunFinished, StepFinished, StepStarted, TextDelta, ToolCalled, ToolReturned
+from flock.events import Event, RunFinished, RunStarted, StepFinished, StepStarted, TextDelta, ToolCalled, ToolReturned
 from flock.results import Step
 
 _KEPT, _TEXT_KEPT = 20, 2000
@@ -65,6 +65,10 @@ class Tree:
 
     def hear(self, event: Event) -> None:
         match event:
+            case RunStarted():
+                for step in event.earlier:
+                    self.hear(StepStarted(event.run_id, step.address, step.agent))
+                    self.hear(StepFinished(event.run_id, step.address, step.agent, step))
             case StepStarted():
                 self._start(event.address, clip(event.agent, 40))
             case ToolCalled():

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 
 from flock.core import Flock
-from flock.core.flock import Start
+from flock.core.service import Start
 from flock.evaluation.cases import Case, LabelledRow
 from flock.evaluation.labelled import Data, Source
 from flock.evaluation.metrics import Metric

@@ -12,7 +12,7 @@ from statistics import fmean
 from typing import Any
 
 from flock.core import Flock
-from flock.core.flock import Start
+from flock.core.service import Start
 from flock.errors import InputError, WiringError
 from flock.evaluation.cases import LabelledRow
 from flock.evaluation.labelled import Data, Source

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import json
 import os
 from pathlib import Path
@@ -10,7 +9,6 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from flock.core import Flock
-from flock.core.registry import AgentRegistry
 from flock.errors import InputError, WiringError
 from flock.evaluation.copies import copy_of
 from flock.evaluation.files import write_text
@@ -53,8 +51,8 @@ class Prompts(BaseModel):
 
     def apply(self, flock: Flock) -> Flock:
         """A copy of the flock that uses these prompts, and the same journal."""
-        tuned, copies, parts = copy.copy(flock), dict[AnyAgent, AnyAgent](), parts_of(flock)
-        tuned._registry = AgentRegistry(copy_of(agent, copies) for agent in flock.agents.values())
+        copies, parts = dict[AnyAgent, AnyAgent](), parts_of(flock)
+        tuned = flock.with_agents(copy_of(agent, copies) for agent in flock.agents.values())
         for kind, prompts in (("agents", self.agents), ("routers", self.routers)):
             known = {part.agent.name: part for part in parts if part.kind == kind}
             for name, prompt in prompts.items():

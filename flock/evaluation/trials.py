@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
 from typing import Any
 
-from flock.core import Flock
+from flock.core import Flock, RunService
 from flock.core.batch import Outcome
 from flock.core.notebook import is_followed
 from flock.errors import FlockError, LimitError
@@ -38,7 +38,6 @@ class Trials:
 
     def __init__(self, flock: Flock, scorer: Scorer, validation: Sequence[LabelledRow], max_calls: int) -> None:
         self.flock, self.scorer, self.validation = with_cache(flock), scorer, validation
-        self.flock._open_journal()  # Now, so that every copy shares one.
         self.budget = _Allowance(Limits(max_calls=max_calls), "batch")
         self.stopped_by: FlockError | None = None
         self.failed_proposals: list[FlockError] = []
@@ -85,7 +84,8 @@ class Trials:
             self._asked[key := as_text(request)] += 1
             request["sample"] = self._asked[key]  # type: ignore[assignment]
         flock = Flock(f"{self.flock.name} proposer", model=model or self.flock.model, agents=[_Proposer(outputs)])
-        flock.journal, flock.cache, flock._journals = self.flock.journal, True, self.flock._journals
+        flock.journal, flock.cache = self.flock.journal, True
+        RunService(flock).share_store(self.flock)
         outcome = self._run(flock, None, request)
         if outcome.result is None:
             assert outcome.error
@@ -104,9 +104,9 @@ class Trials:
     def _run(self, flock: Flock, start: str | None, inputs: Mapping[str, Any]) -> Outcome:
         async def run() -> Result:
             is_followed.set(True)  # Or a notebook would draw every trial.
-            launch = flock._launch(start, inputs, None, None)
-            launch.batch = self.budget
-            return await launch.begin()
+            prepared = RunService(flock).prepare(start, inputs)
+            prepared.batch = self.budget
+            return await prepared.begin()
 
         with self._lock:
             if self._closed or self.stopped_by:

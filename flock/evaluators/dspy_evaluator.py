@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from flock.engine.declare.code import digest_of
 from flock.errors import WiringError
 from flock.evaluators.relay import Relay
 from flock.extend import (
@@ -16,7 +15,6 @@ from flock.extend import (
     Evaluator,
     FlockContext,
     Tool,
-    as_text,
     nearest,
 )
 
@@ -74,18 +72,6 @@ class DSPyEvaluator(Evaluator):
         for tool in self._tools(agent):
             declared += tool.declare(definition).times((turns or agent.max_turns) * MAX_CALLS_PER_TURN)
         return declared
-
-    def identity(self) -> Any:
-        cls = type(self.module) if self._ready else self.module
-        code = self._kind or digest_of(self.module, *(getattr(cls, n, None) for n in ("forward", "aforward")))
-        if not self._ready:
-            return [code, as_text(self.options)]
-        predictors = [
-            [name, p.signature.instructions, repr(p.signature.fields), [dict(demo) for demo in p.demos], p.config]
-            for name, p in self.module.named_predictors()
-        ]
-        shapes = [p.signature.model_json_schema() for p in self.module.predictors()] if self.reusable else []
-        return [code, as_text([predictors, shapes])]
 
     def _faults(self, agent: AnyAgent) -> Iterator[str]:
         if agent.handoffs:

@@ -10,7 +10,7 @@ import dspy
 from dspy import lm15
 
 from flock.evaluators.relay import Relay
-from flock.extend import Field, FlockContext, Signature, Tool, as_text, invoke
+from flock.extend import Declaration, Definition, Field, FlockContext, Signature, Tool, as_text, invoke
 from flock.messages import Reply, Schema, ToolCall
 
 
@@ -61,6 +61,9 @@ class _Adopted(Tool):
         super().__init__(tool.name, tool.desc or "", Signature(fields, closed=True))
         self.schema = Schema(self.name, dict(tool.as_function_tool().parameters), self.description)
         self._call = tool.acall if inspect.iscoroutinefunction(tool.func) else tool
+
+    def declare(self, definition: Definition) -> Declaration:
+        return Declaration(may_pause=bool(self.approval))
 
     async def run(self, arguments: dict[str, Any], context: FlockContext) -> Any:
         return await invoke(self._call, **arguments)

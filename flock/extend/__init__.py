@@ -2,26 +2,30 @@
 
 from flock.common.extras import importing, needs
 from flock.common.log import log
+from flock.common.plugins import find_plugin
 from flock.common.redaction import is_secret, public_url, redact, secrets_in
 from flock.common.threads import in_background, in_thread, invoke, run_blocking
 from flock.engine.check.analysis import Analysis
 from flock.engine.check.report import CheckReport
 from flock.engine.check.types import converts_by_hand, possible_values
-from flock.engine.declare.agent import AgentTool, AnyAgent, FlockAgent
-from flock.engine.declare.definition import ChildCall, Condition, Declaration, Definition, Edits, Route
+from flock.engine.declare.agent import AgentOptions, AgentTool, AnyAgent, FlockAgent
+from flock.engine.declare.definition import ChildCall, Condition, Declaration, Definition, Edits, Route, RunGuard
 from flock.engine.declare.field import MISSING, Field, members, quote
-from flock.engine.declare.module import FlockModule
+from flock.engine.declare.module import AskModel, FlockModule, RunTool
+from flock.engine.declare.options import NoMore, keywords_of
 from flock.engine.declare.router import FlockRouter, RouterChain
-from flock.engine.declare.signature import Signature, as_dict
+from flock.engine.declare.signature import Signature, as_dict, field_names
 from flock.engine.declare.tool import FunctionTool, Tool, as_tool, tool
 from flock.engine.declare.type_text import show_type, union
-from flock.engine.llm.completion import MAX_RETRIES
+from flock.engine.llm.composite import AskInner, CompositeModel
 from flock.engine.llm.evaluator import DeclarativeEvaluator, Evaluator, purpose_of
-from flock.engine.llm.prompts import answer_format, as_text, fill, user_content
+from flock.engine.llm.model_call import MAX_RETRIES
+from flock.engine.llm.prompts import answer_format, as_plain, as_text, fill, user_content, with_instruction
 from flock.engine.llm.tool_calls import MAX_CALLS_PER_TURN
 from flock.engine.run.active_step import Shortlist
 from flock.engine.run.calls import fan_out, finished_outputs
 from flock.engine.run.context import FlockContext, current_context
+from flock.engine.run.scope import Store
 from flock.engine.run.state import State
 from flock.errors import explain, nearest, shorten
 from flock.events import watching
@@ -38,12 +42,16 @@ __all__ = [
     "MAX_RETRIES",
     "MISSING",
     "PDF",
+    "AgentOptions",
     "AgentTool",
     "Analysis",
     "AnyAgent",
+    "AskInner",
+    "AskModel",
     "Budget",
     "CheckReport",
     "ChildCall",
+    "CompositeModel",
     "Condition",
     "Declaration",
     "DeclarativeEvaluator",
@@ -60,27 +68,35 @@ __all__ = [
     "Image",
     "Limits",
     "Media",
+    "NoMore",
     "Route",
     "RouterChain",
+    "RunGuard",
+    "RunTool",
     "Shortlist",
     "Signature",
     "State",
+    "Store",
     "Tool",
     "answer_format",
     "as_dict",
+    "as_plain",
     "as_text",
     "as_tool",
     "converts_by_hand",
     "current_context",
     "explain",
     "fan_out",
+    "field_names",
     "fill",
+    "find_plugin",
     "finished_outputs",
     "importing",
     "in_background",
     "in_thread",
     "invoke",
     "is_secret",
+    "keywords_of",
     "log",
     "members",
     "name_of",
@@ -101,4 +117,5 @@ __all__ = [
     "union",
     "user_content",
     "watching",
+    "with_instruction",
 ]

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock, Timeout
 
 from flock.core import Flock
-from flock.core.launch import new_id
+from flock.core.prepared import new_id
 from flock.documents.sources.atomic import write_atomically
 from flock.errors import FlockError, InputError
 from flock.extend import AnyAgent, Limits, run_blocking

@@ -1,5 +1,6 @@
-"""The record of runs: one SQLite file that serves resume, fork, the step cache and replay."""
+"""The record of runs: one database that serves resume, fork, the step cache and replay."""
 
-from flock.journal.journal import Journal
+from flock.journal.journal import Journal, RunSummary
+from flock.journal.storage import Database, is_url
 
-__all__ = ["Journal"]
+__all__ = ["Database", "Journal", "RunSummary", "is_url"]

@@ -12,14 +12,16 @@ from typing import Any
 
 from flock.engine.llm.history import Turn
 from flock.journal.codec import Decoder, dumps
-from flock.journal.history import History, RunRow, find_run, parse
+from flock.journal.history import History
 from flock.journal.journal import Journal, RunSummary
 from flock.journal.outline import Outline
-from flock.journal.sessions import turns_until
+from flock.journal.rows import FAILED, RunRow, find_run, parse, select_runs
+from flock.journal.sessions import read_session
 from flock.results import Status
 
 _OUTLINES_KEPT, _SUMMARIES_KEPT = 4, 1000
 _MOST_NAMES = 200
+_STATUS = f"iif(status IN {FAILED} OR number IN (SELECT value FROM json_each({{}})), 'failed', status)"
 
 # ?1 is the text as a LIKE pattern, and ?2 the same as JSON spells it. A large value is a blob, which others may hold.
 _BLOBS = """RECURSIVE links(holder, held) AS MATERIALIZED (
@@ -32,7 +34,7 @@ _BLOBS = """RECURSIVE links(holder, held) AS MATERIALIZED (
 _HOLDS = """(({0} LIKE ?2 ESCAPE '!' OR (EXISTS (SELECT 1 FROM hits) AND instr({0}, '"blob":'))) AND EXISTS (
     SELECT 1 FROM json_tree({1}) WHERE iif(key = 'blob', atom IN hits, atom LIKE ?1 ESCAPE '!')
 ))"""
-_WITHOUT_BOOKKEEPING = "json_remove(body, '$.digest', '$.call', '$.cache', '$.usage', '$.at', '$.s', '$.in')"
+_WITHOUT_BOOKKEEPING = "json_remove(body, '$.digest', '$.key', '$.call', '$.cache', '$.usage', '$.at', '$.s', '$.in')"
 _MENTIONS = f"""(id || ' ' || flock || ' ' || ifnull(batch, '') || ' ' || ifnull(session, '') LIKE ?1 ESCAPE '!'
     OR {_HOLDS.format("input", "input")}
     OR EXISTS (SELECT 1 FROM records WHERE run = number AND {_HOLDS.format("body", _WITHOUT_BOOKKEEPING)}))"""
@@ -58,7 +60,7 @@ class Browser(Journal):
         """Runs, newest first, numbered below `before`. `exact` may give a `flock`, a `batch` or a `session`."""
         values: list[Any] = [_pattern(text), _pattern(dumps(text)[1:-1]), status, json.dumps(self._dead()), before]
         conditions = [
-            "(?3 IS NULL OR ?3 = iif(number IN (SELECT value FROM json_each(?4)), 'failed', status))",
+            f"(?3 IS NULL OR ?3 = {_STATUS.format('?4')})",
             "number < ifnull(?5, 1e19)",
         ]
         for column in ("flock", "batch", "session"):
@@ -66,7 +68,8 @@ class Browser(Journal):
                 values.append(exact[column])
                 conditions.append(f"{column} = ?{len(values)}")
         where = " AND ".join([*conditions, _MENTIONS] if text else conditions)
-        newest = f"WITH {_BLOBS} SELECT * FROM runs WHERE {where} ORDER BY number DESC LIMIT {limit:d}"
+        columns = ", ".join(RunRow._fields)
+        newest = f"WITH {_BLOBS} SELECT {columns} FROM runs WHERE {where} ORDER BY number DESC LIMIT {limit:d}"
         decoder = Decoder(self._database.blob, None)
         return [
             Found(row.number, self._summarise(row), decoder.fields(parse(self._database, row.input)), row.session)
@@ -75,9 +78,7 @@ class Browser(Journal):
 
     def statuses(self) -> dict[str, int]:
         """How many runs have each."""
-        counted = (
-            "SELECT iif(number IN (SELECT value FROM json_each(?)), 'failed', status), count(*) FROM runs GROUP BY 1"
-        )
+        counted = f"SELECT {_STATUS.format('?')}, count(*) FROM runs GROUP BY 1"
         return dict(self._database.query(counted, json.dumps(self._dead())))
 
     def flocks(self) -> list[str]:
@@ -87,7 +88,7 @@ class Browser(Journal):
     def version(self, *run_ids: str) -> str:
         """A text that changes whenever one of these runs does, or with none given, anything in the journal."""
         if not run_ids:
-            return f"{self._database.query('PRAGMA data_version')[0][0]}-{len(self._dead())}"
+            return f"{self._database.version()}-{len(self._dead())}"
         rows = [find_run(self._database, run_id) for run_id in run_ids]
         count = "SELECT count(*) FROM records WHERE run = ?"
         return " ".join(f"{r.number}-{self._status(r)}-{self._database.query(count, r.number)[0][0]}" for r in rows)
@@ -98,7 +99,11 @@ class Browser(Journal):
     def earlier_turns(self, outline: Outline) -> list[Turn]:
         """The conversation that the run went on with."""
         row = outline.row
-        return turns_until(self._database, row.session, row.last_turn or 0) if row.session else []
+        return (
+            list(read_session(self._database, row.owner, row.session, row.last_turn or 0).conversation.turns)
+            if row.session
+            else []
+        )
 
     def _summarise(self, row: RunRow) -> RunSummary:
         """While nobody works on a run, its row says whether it has changed."""
@@ -110,7 +115,7 @@ class Browser(Journal):
 
     def _dead(self) -> list[int]:
         """The runs whose process died."""
-        rows = map(RunRow._make, self._database.query("SELECT * FROM runs WHERE status = 'running'"))
+        rows = select_runs(self._database, "status = 'running'")
         return [row.number for row in rows if self._status(row) == "failed"]
 
 

@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from flock.engine.run.active_step import ActiveStep
+from flock.engine.run.scope import CacheEntry
 from flock.errors import JournalError
-from flock.handoff import HandOffRequest
 from flock.journal.codec import Decoder, Encoder, digest, dumps
-from flock.journal.database import Database
 from flock.journal.declared import Classes, with_classes_of
-from flock.journal.history import parse
-from flock.journal.records import read_delta, write_delta, write_hand_off
+from flock.journal.records import read_delta, write_delta
+from flock.journal.rows import parse
+from flock.journal.storage import Database
+from flock.journal.storage.writer import Write
 from flock.results import Reusable, Reuse
+
+_COLUMNS = "key, occurrence, address, maker, inputs, parts, owner, session, value"
+
+
+class _Place(NamedTuple):
+    row: tuple[Any, ...]
+    classes: Classes
 
 
 class _Occurrences:
@@ -37,106 +46,90 @@ class _Occurrences:
 
 
 class RunCache:
-    def __init__(self, database: Database, classes: Classes) -> None:
-        self._database, self._classes = database, classes
+    def __init__(self, database: Database, classes: Classes, owner: str | None, session: str | None) -> None:
+        self._database, self._classes, self._owner, self._session = database, classes, owner or "", session
         self._keys: dict[str, _Occurrences] = {}
-        self._digests: dict[int, tuple[Any, str]] = {}
 
     def already_used(self, entries: Iterable[Reuse]) -> None:
         """On a resume, the finished steps keep their occurrences."""
         for entry in entries:
             self._occurrences(entry.key).taken.add(entry.occurrence)
 
-    async def reuse(
-        self, active: ActiveStep, part: Reusable, identity: Mapping[str, Any], compute: Callable[[], Awaitable[Any]]
-    ) -> Any:
-        with active.numbered_apart():  # So that a hit does not shift the addresses of later effects.
-            return await self._reuse(active, part, identity, compute)
-
-    async def _reuse(
-        self, active: ActiveStep, part: Reusable, identity: Mapping[str, Any], compute: Callable[[], Awaitable[Any]]
-    ) -> Any:
+    async def find(
+        self, active: ActiveStep, part: Reusable, key: Mapping[str, Any], about: Mapping[str, Any] | None = None
+    ) -> CacheEntry:
         try:
-            parts = {name: self._digest(name, value) for name, value in identity.items()}
+            parts = {name: digest(value) for name, value in key.items()}
         except JournalError:
-            active.cache.append(Reuse(part, "", 0, False, ("uncacheable",)))
-            return await compute()
-        key, maker = digest([part, parts]), f"{active.scope.definition.name}/{active.agent.name}/{part}"
-        occurrence, classes = (
-            self._occurrences(key).take(active.address),
-            with_classes_of([active.agent], self._classes),
-        )
-        self._adopt(maker, parts, key)
-        for (text,) in self._database.query(
-            "SELECT value FROM cache WHERE key = ? AND occurrence = ?", key, occurrence
-        ):
+            return CacheEntry(Reuse(part, "", 0, False, ("uncacheable",)))
+        whole = digest([part, parts, self._owner] if self._owner else [part, parts])
+        parts = {name: digest(Encoder(None).shown({name: value})) for name, value in (about or {}).items()} | parts
+        maker, inputs = f"{active.scope.definition.name}/{active.agent.name}/{part}", parts.get("inputs", "")
+        if "signature" not in parts and not self._owner:
+            self._adopt(maker, parts, whole)
+        occurrence = self._occurrences(whole).take(active.address)
+        row = (whole, occurrence, active.address, maker, inputs, dumps(parts), self._owner, self._session)
+        classes = with_classes_of([active.agent], self._classes)
+        entry = CacheEntry(Reuse(part, whole, occurrence, False), place=_Place(row, classes))
+        stored = "SELECT value FROM cache WHERE key = ? AND occurrence = ?"
+        for (text,) in self._database.query(stored, whole, occurrence):
             with suppress(JournalError):  # An entry that no longer fits is made anew.
-                value = _restore(
-                    parse(self._database, text, {"value", "delta"}), active, Decoder(self._database.blob, classes)
-                )
-                active.cache.append(Reuse(part, key, occurrence, True))
-                return value
-        changed, written = self._changes(maker, parts), len(active.variables.delta)
-        value = await compute()
-        if active.degraded:
-            active.cache.append(Reuse(part, key, occurrence, False, changed))
-            return value
-        encoder = Encoder(classes)
-        try:
-            transfer = isinstance(value, HandOffRequest)
-            stored = write_hand_off(value, encoder) if transfer else encoder.fields(value)
-            body = {
-                "value": stored,
-                "transfer": transfer,
-                "delta": write_delta(active.variables.delta[written:], encoder),
-            }
-        except JournalError:
-            changed = ("uncacheable",)
-        else:
-            row = (key, occurrence, active.address, maker, parts["inputs"], dumps(parts), dumps(body))
-            self._database.write("INSERT OR REPLACE INTO cache VALUES (?, ?, ?, ?, ?, ?, ?)", row, encoder.blobs)
-        active.cache.append(Reuse(part, key, occurrence, False, changed))
-        return value
+                body, decoder = parse(self._database, text, {"value", "delta"}), Decoder(self._database.blob, classes)
+                entry.delta = read_delta(body["delta"], decoder)
+                entry.values, entry.is_known = None if body["value"] is None else decoder.fields(body["value"]), True
+                return entry
+        entry.reuse = replace(entry.reuse, changed=self._changes(maker, inputs, parts))
+        return entry
+
+    async def keep(self, entries: Sequence[CacheEntry]) -> None:
+        rows, blobs = {}, dict[str, bytes]()
+        for entry in entries:
+            if place := entry.place:
+                encoder = Encoder(place.classes)
+                try:
+                    value = None if entry.values is None else encoder.fields(entry.values)
+                    rows[place.row[:2]] = (
+                        *place.row,
+                        dumps({"value": value, "delta": write_delta(entry.delta, encoder)}),
+                    )
+                    blobs |= encoder.blobs
+                except JournalError:
+                    entry.reuse = replace(entry.reuse, changed=("uncacheable",))
+
+        def work() -> None:
+            for key, occurrence in rows:
+                self._database.query("DELETE FROM cache WHERE key = ? AND occurrence = ?", key, occurrence)
+            self._database.insert(f"cache({_COLUMNS})", list(rows.values()), "ON CONFLICT DO NOTHING")
+
+        if rows:
+            await self._database.writer.write(Write(blobs=blobs, work=work))
 
     def _adopt(self, maker: str, parts: dict[str, str], key: str) -> None:
         """Release 0.1 keyed a folder flow's results on Flock's own bytecode. They count under the new key."""
-        alike = "SELECT key, parts FROM cache WHERE maker = ? AND inputs = ? ORDER BY rowid DESC"
-        for old_key, text in self._database.query(alike, maker, parts["inputs"]) if "signature" not in parts else ():
-            old = parse(self._database, text)
-            if "signature" in old and all(old.get(name) == parts.get(name) for name in ("instructions", "model")):
-                self._database.query(
-                    "UPDATE OR IGNORE cache SET key = ?, parts = ? WHERE key = ?", key, dumps(parts), old_key
-                )
+        database = self._database
+        alike = "SELECT key, parts FROM cache WHERE maker = ? AND inputs = ? AND owner IS NULL ORDER BY rowid DESC"
+        for old_key, text in database.query(alike, maker, parts.get("inputs", "")):
+            old = parse(database, text)
+            is_same = "signature" in old and all(old.get(name) == parts.get(name) for name in ("instructions", "model"))
+            if is_same and not database.query("SELECT 1 FROM cache WHERE key = ?", key):
+                database.query("UPDATE cache SET key = ?, parts = ? WHERE key = ?", key, dumps(parts), old_key)
                 return
-
-    def _digest(self, name: str, value: Any) -> str:
-        """An agent's description is the same object all through a run, so it is hashed once."""
-        if name == "inputs":
-            return digest(value)
-        if id(value) not in self._digests:
-            self._digests[id(value)] = value, digest(value)
-        return self._digests[id(value)][1]
 
     def _occurrences(self, key: str) -> _Occurrences:
         if key not in self._keys:
-            self._keys[key] = _Occurrences(
-                self._database.query("SELECT occurrence, address FROM cache WHERE key = ?", key)
-            )
+            stored = self._database.query("SELECT occurrence, address FROM cache WHERE key = ?", key)
+            self._keys[key] = _Occurrences(stored)
         return self._keys[key]
 
-    def _changes(self, maker: str, parts: dict[str, str]) -> tuple[str, ...]:
+    def _changes(self, maker: str, inputs: str, parts: dict[str, str]) -> tuple[str, ...]:
         """How this request differs from the same agent's last one with these inputs, or else its last."""
-        latest = "SELECT parts FROM cache WHERE maker = ? {} ORDER BY rowid DESC LIMIT 1"
-        query = self._database.query
-        for (text,) in query(latest.format("AND inputs = ?"), maker, parts["inputs"]) or query(
-            latest.format(""), maker
+        latest = "SELECT parts FROM cache WHERE maker = ? AND owner || '' = ? {} ORDER BY rowid DESC LIMIT 1"
+        query, owner = self._database.query, self._owner
+        for (text,) in query(latest.format("AND inputs = ?"), maker, owner, inputs) or query(
+            latest.format(""), maker, owner
         ):
             earlier = parse(self._database, text)
-            return tuple(name for name in parts if parts[name] != earlier.get(name)) or ("occurrence",)
+            changed = [name for name in parts if parts[name] != earlier.get(name)]
+            # The prompt is made from the other parts, and is named only if none of them explains it.
+            return tuple([name for name in changed if name != "prompt"] or changed) or ("occurrence",)
         return ("new",)
-
-
-def _restore(body: dict[str, Any], active: ActiveStep, decoder: Decoder) -> Any:
-    value, delta = decoder.fields(body["value"]), read_delta(body["delta"], decoder)
-    active.variables.write(*delta)
-    return HandOffRequest(**value) if body.get("transfer") else value

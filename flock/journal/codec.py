@@ -6,13 +6,14 @@ JSON's own values stand for themselves. Any other is `{"$": tag, "v": ...}`, fro
 from __future__ import annotations
 
 import base64
+import copy
 import dataclasses
 import datetime as dt
 import hashlib
 import json
 import math
 from collections import Counter, OrderedDict, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
@@ -32,6 +33,7 @@ from flock.results import Result, outputs_of
 LARGE = 2048
 """A value of this many characters or bytes is stored once, under its digest."""
 MAX_DEPTH = 100
+_GROWN_KEPT = 64
 
 dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -81,7 +83,7 @@ class Encoder:
         except ValueError as error:
             raise JournalError(f"{name!r} cannot be stored in the journal: {error}") from None
         if type(encoded) in (list, dict) and len(text := dumps(encoded)) >= LARGE:
-            return self._blob("json", text.encode())
+            return self.blob("json", text.encode())
         return encoded
 
     def fields(self, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -97,20 +99,11 @@ class Encoder:
                 encoded[name] = f"<{type(value).__name__}>"
         return encoded
 
-    def chained(self, name: str, items: Sequence[Any]) -> Any:
-        """A list that later records will repeat and extend, such as a prompt's messages.
+    def whole(self, value: Any) -> Any:
+        """Like `field`, but only the large values inside it are stored apart."""
+        return self._encode(value, 0)
 
-        Whenever enough items have come together they are stored once, with a link to those before them.
-        """
-        earlier, recent, size = None, list[Any](), 0
-        for item in items:
-            if size >= LARGE:
-                earlier, recent, size = self._blob("json", dumps(_link(earlier, recent)).encode()), [], 0
-            recent.append(self.field(name, item))
-            size += len(dumps(recent[-1]))
-        return _link(earlier, recent)
-
-    def _blob(self, form: str, data: bytes) -> dict[str, str]:
+    def blob(self, form: str, data: bytes) -> dict[str, str]:
         digest = hashlib.sha256(data).hexdigest()[:40]
         self.blobs[digest] = data
         return {"$": form, "blob": digest}
@@ -118,13 +111,13 @@ class Encoder:
     def _encode(self, value: Any, depth: int) -> Any:
         kind = type(value)
         if kind is str:
-            return value if len(value) < LARGE else self._blob("text", value.encode(errors="surrogatepass"))
+            return value if len(value) < LARGE else self.blob("text", value.encode(errors="surrogatepass"))
         if value is None or kind is bool or (kind is int and value.bit_length() < 64):
             return value
         if kind is float and math.isfinite(value):
             return value
         if kind is bytes and len(value) >= LARGE:
-            return self._blob("data", value)
+            return self.blob("data", value)
         if (depth := depth + 1) > MAX_DEPTH:
             raise ValueError(f"it is nested more than {MAX_DEPTH} deep, or contains itself.")
         if kind is list:
@@ -135,11 +128,19 @@ class Encoder:
             return {"$": kind.__name__, "v": [self._encode(list(pair), depth) for pair in value.items()]}
         if kind in _COLLECTIONS:
             items = [self._encode(item, depth) for item in value]
+            if kind is deque and value.maxlen is not None:
+                return {"$": "deque", "v": items, "maxlen": value.maxlen}
             return {"$": kind.__name__, "v": sorted(items, key=dumps) if kind in (set, frozenset) else items}
         if (kind := Path if isinstance(value, PurePath) else kind) in _SCALARS:
             return {"$": kind.__name__, "v": _SCALARS[kind][0](value)}
         if kind is Result:
             return self._encode(outputs_of(value), depth)
+        if kind.__module__ == "numpy" and getattr(value, "shape", None) == () and value.dtype.kind in "biufUMm":
+            is_time = value.dtype.kind in "Mm"
+            plain = (
+                value.astype("int64").item() if is_time else float(value) if value.dtype.kind == "f" else value.item()
+            )
+            return {"$": "numpy", "type": value.dtype.str, "v": self._encode(plain, depth)}
         return {"$": "class", "name": kind.__qualname__, **self._instance(value, depth)}
 
     def _instance(self, value: Any, depth: int) -> dict[str, Any]:
@@ -174,6 +175,7 @@ class Decoder:
     def __init__(self, read_blob: Callable[[str], bytes], classes: Classes | None) -> None:
         self._read_blob, self._classes = read_blob, classes
         self._texts: dict[str, str] = {}
+        self._grown: dict[str, Any] = {}
 
     @cached_property
     def lenient(self) -> Decoder:
@@ -216,6 +218,14 @@ class Decoder:
                     runs.append(stored["v"])
                     stored = json.loads(self._read_blob(stored["after"]["blob"]))
                 return self._decode([item for run in (stored, *reversed(runs)) for item in run])
+            case "joined":
+                return [item for part in stored["v"] for item in self._decode(part)]
+            case "grown":
+                return copy.copy(self._grow(stored))
+            case "numpy":
+                return _numpy_scalar(stored["type"], self._decode(stored["v"]), bool(self._classes))
+            case "deque":
+                return deque(self._decode(stored["v"]), stored.get("maxlen"))
             case "class":
                 value = self._decode(stored["v"])
                 with suppress(*(() if self._strict else (ValueError,))):
@@ -229,6 +239,23 @@ class Decoder:
         if self._classes is None and kind in (set, frozenset) and any(isinstance(item, dict) for item in items):
             return items
         return kind(dict(items) if kind in _MAPPINGS else items)
+
+    def _grow(self, stored: dict[str, str]) -> Any:
+        """A value that was stored as an earlier one and what was added to it."""
+        additions, digest = [], stored["blob"]
+        while stored["$"] == "grown" and stored["blob"] not in self._grown:
+            additions.append(json.loads(self._read_blob(stored["blob"])))
+            stored = additions[-1]["after"]
+        value = copy.copy(self._grown[stored["blob"]]) if stored["$"] == "grown" else self._decode(stored)
+        for addition in reversed(additions):
+            if isinstance(added := self._decode(addition["v"]), str):
+                value = value[: addition["keep"]] + added
+            else:
+                value.update(added) if isinstance(added, dict) else value.extend(added)
+        if len(self._grown) >= _GROWN_KEPT:
+            del self._grown[next(iter(self._grown))]
+        self._grown[digest] = value
+        return value
 
     def _instance(self, stored: dict[str, Any], value: Any) -> Any:
         if self._classes is None:
@@ -252,8 +279,12 @@ class Decoder:
         return instance
 
 
-def _link(earlier: dict[str, str] | None, recent: list[Any]) -> Any:
-    return {"$": "chain", "after": earlier, "v": recent} if earlier else recent
+def _numpy_scalar(kind: str, value: Any, is_exact: bool) -> Any:
+    if not is_exact:
+        return value
+    import numpy
+
+    return numpy.array(value).astype(kind)[()]
 
 
 def _validated(named: list[type], value: Any) -> Any:

@@ -9,8 +9,8 @@ from typing import Any
 from flock.errors import JournalError
 from flock.handoff import HandOffRequest
 from flock.journal.codec import Decoder, dumps
-from flock.journal.database import Database
 from flock.journal.history import History
+from flock.journal.storage import Database
 from flock.results import Step
 
 
@@ -30,15 +30,16 @@ def add_correction(database: Database, run_id: str, step: int | str, agent: str)
     if len(named) != 1:
         raise JournalError(f"{step!r} names {len(named)} steps of run {run_id}. Give one step's number or address.")
     body = dumps({"step": named[0], "agent": agent})
-    database.write("INSERT INTO records VALUES (?, 'correction', '', 0, ?)", (history.row.number, body), {})
+    database.insert("records(run, kind, address, body)", [(history.row.number, "correction", "", body)])
 
 
 def decisions_of(database: Database, agent: str) -> Iterator[Decision]:
     """Newest run first."""
     with_agent = """SELECT id FROM runs WHERE EXISTS (
-        SELECT 1 FROM records WHERE run = number AND kind = 'step' AND json_extract(body, '$.agent') = ?
+        SELECT 1 FROM records WHERE run = number AND kind = 'step' AND substr(body, 1, ?) = ?
     ) ORDER BY number DESC"""
-    for (run_id,) in database.query(with_agent, agent):
+    opening = dumps({"agent": agent})[:-1]
+    for (run_id,) in database.query(with_agent, len(opening), opening):
         history, decoder = History(database, run_id), Decoder(database.blob, None)
         corrections = {r.body["step"]: r.body["agent"] for r in history.records if r.kind == "correction"}
         for step, values in _with_values(history.run(decoder).steps, decoder.fields(history.input)):

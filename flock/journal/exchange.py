@@ -9,15 +9,17 @@ from functools import cached_property
 from typing import Any
 
 from flock.journal.codec import Decoder, dumps
-from flock.journal.database import Database
-from flock.journal.history import ENDED, History, find_run
+from flock.journal.history import History
+from flock.journal.rows import ENDED, find_run, is_held, storable, update_run
+from flock.journal.storage import Database
+from flock.journal.storage.leases import Lease
 from flock.journal.upkeep import blobs_in
 from flock.results import Question
 
 Row = Any
 """`[kind, address, copied, text]`: a record, the run's `input`, or a `blob` under its digest."""
 
-_NOT_RECORDS = ("input", "turns", "blob")
+_NOT_RECORDS = ("input", "turns", "conversation", "blob")
 
 
 def blob_rows(blobs: Mapping[str, bytes]) -> list[Row]:
@@ -33,9 +35,9 @@ def records_among(rows: Iterable[Row]) -> list[Row]:
 
 
 class Exchange:
-    def __init__(self, database: Database, run_id: str) -> None:
-        self._database, self._run = database, find_run(database, run_id)
-        self.has_ended = self._run.status in ENDED
+    def __init__(self, database: Database, run_id: str, lease: Lease | None = None) -> None:
+        self._database, self._run, self._lease = database, find_run(database, run_id), lease
+        self.has_ended = self._run.status in (*ENDED, "cancelled")
 
     def rows(self) -> list[Row]:
         """All that the journal has of the run. Large values come before the rows that refer to them."""
@@ -45,16 +47,17 @@ class Exchange:
 
     def add(self, rows: Sequence[Row]) -> list[Row]:
         """Keep the records that are new, and give them."""
-        new = []
-        with self._database.transaction():
-            for digest, data in blobs_among(rows).items():
-                self._database.query("INSERT OR IGNORE INTO blobs VALUES (?, ?)", digest, data)
-            for row in map(tuple, records_among(rows)):
-                if hash(row) not in self._known:
-                    self._known.add(hash(row))
-                    new.append(row)
-                    self._database.query("INSERT INTO records VALUES (?, ?, ?, ?, ?)", self._run.number, *row)
-        return new
+        database = self._database
+        with database.transaction():
+            if self._lease:
+                database.leases.check([self._lease], database.for_update)
+                if self._lease.lost:
+                    raise self._lease.lost
+            database.add_blobs(blobs_among(rows))
+            new = {hash(row): row for row in map(tuple, records_among(rows)) if hash(row) not in self._known}
+            database.insert("records(run, kind, address, copied, body)", [(self._run.number, *r) for r in new.values()])
+        self._known.update(new)
+        return list(new.values())
 
     def last_questions(self) -> Sequence[Question]:
         history = History(self._database, self._run.id)
@@ -62,18 +65,19 @@ class Exchange:
 
     def catch_up(self, rows: Sequence[Row], ending: dict[str, Any]) -> None:
         """Learn what happened while nobody here was following. Only a run's follower may end it."""
-        run, database, status = self._run, self._database, ending["status"]
-        if self.has_ended or database.owners.is_working(run.owner, run.id):
-            return
+        database, status = self._database, ending["status"]
         with database.transaction():
+            run = find_run(database, self._run.id, locking=True)
+            if run.status in (*ENDED, "cancelled") or is_held(database, run):
+                return
             # A run that failed elsewhere may since have been continued from this journal.
             if not self.add(rows) and (run.status == status or (status == "failed" and run.status != "running")):
                 return
             if status in ("paused", "failed"):
                 ending = ending | {"s": max(0.0, ending["s"] - sum(e["s"] for e in History(database, run.id).endings))}
-                database.query("INSERT INTO records VALUES (?, 'end', '', 0, ?)", run.number, dumps(ending))
-            update = "UPDATE runs SET status = ?, updated = ? WHERE number = ?"
-            database.query(update, "running" if status in ENDED else status, time.time(), run.number)
+                database.insert("records(run, kind, address, body)", [(run.number, "end", "", dumps(ending))])
+            status, error = "running" if status in ENDED else status, storable(ending.get("error", "")) or None
+            update_run(database, run.number, status=status, updated=time.time(), error=error, calls=None, lease=None)
 
     @cached_property
     def _known(self) -> set[int]:

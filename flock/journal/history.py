@@ -2,47 +2,30 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from flock.engine.run.state import State
-from flock.errors import JournalError
 from flock.journal.codec import Decoder
-from flock.journal.database import Database
 from flock.journal.records import Body, read_effect, read_question, read_step
+from flock.journal.rows import FAILED, find_run, parse
+from flock.journal.storage import Database
 from flock.messages import Usage
 from flock.results import Question, Run, Step, position
 
-ENDED = ("finished", "unsure", "exhausted")
 _KINDS = {
     "step": {"agent", "in", "out", "to", "at", "s"},
     "model": {"name", "digest", "messages", "reply", "usage", "at", "s"},
     "correction": {"step", "agent"},
     "failure": {"kind", "message", "status"},
     "limits": set(),
+    "inputs": set(),
+    "messages": {"turns"},
     "question": {"agent", "question", "schema", "inputs"},
     "end": {"status", "s", "pending"},
     **dict.fromkeys(("tool", "answer", "mark"), frozenset({"name", "digest", "request", "result", "delta", "at", "s"})),
 }
-
-
-class RunRow(NamedTuple):
-    number: int
-    id: str
-    flock: str
-    start: str
-    input: str
-    status: Any
-    owner: str | None
-    created: float
-    updated: float
-    batch: str | None = None
-    forked_from: str | None = None
-    session: str | None = None
-    last_turn: int | None = None
-    """The session's latest turn when the run began."""
 
 
 class Record(NamedTuple):
@@ -52,32 +35,15 @@ class Record(NamedTuple):
     body: Body
 
 
-def find_run(database: Database, run_id: str) -> RunRow:
-    for row in database.query("SELECT * FROM runs WHERE id = ?", run_id):
-        return RunRow(*row)
-    if database.path is None:
-        raise JournalError(f"There is no paused run {run_id!r}. To resume or fork any run, use Flock(journal=path).")
-    raise JournalError(f"The journal {database.path} has no run {run_id!r}.")
+def read_records(database: Database, number: int, after: int = 0) -> tuple[list[Record], int]:
+    """A run's records in their order, and the position of the last, from which to read on."""
+    later = "SELECT rowid, kind, address, copied, body FROM records WHERE run = ? AND rowid > ? ORDER BY rowid"
+    rows = database.query(later, number, after)
+    records = [Record(kind, at, copied, parse(database, body, _KINDS.get(kind))) for _, kind, at, copied, body in rows]
+    return records, rows[-1][0] if rows else after
 
 
-def find_idle_run(database: Database, run_id: str) -> RunRow:
-    row = find_run(database, run_id)
-    if database.owners.is_working(row.owner, run_id):
-        raise JournalError(f"Run {run_id} is still running, in process {str(row.owner).partition('-')[0]}.")
-    return row
-
-
-def parse(database: Database, text: Any, keys: Any = frozenset()) -> Body:
-    try:
-        body = json.loads(text)
-    except (ValueError, TypeError, RecursionError):
-        raise database.failure("a record is not JSON") from None
-    if not isinstance(body, dict) or keys is None or not body.keys() >= keys:
-        raise database.failure("a record is not one that Flock wrote")
-    return body
-
-
-class Trail:
+class Records:
     """Records of one run, wherever they were kept."""
 
     def __init__(self, records: list[Record]) -> None:
@@ -85,8 +51,8 @@ class Trail:
         self.steps = {record.address: record.body for record in self.records if record.kind == "step"}
         self._inside: dict[str, list[Record]] = {}
         for record in self.records:
-            if record.kind in ("step", "model", "tool", "answer") and (owner := self._enclosing_step(record.address)):
-                self._inside.setdefault(owner, []).append(record)
+            if record.kind in ("step", "model", "tool", "answer") and (step := self._enclosing_step(record.address)):
+                self._inside.setdefault(step, []).append(record)
 
     def _enclosing_step(self, address: str) -> str:
         while (address := address.rpartition("/")[0]) and address not in self.steps:
@@ -100,17 +66,6 @@ class Trail:
     @property
     def usage(self) -> Usage:
         return sum((Usage(*r.body["usage"]) for r in self.records if r.kind == "model" and not r.copied), Usage())
-
-    @property
-    def seconds(self) -> float:
-        """Time spent running: what each ending noted, and after a crash, the steps since the last one."""
-        total = unaccounted = 0.0
-        for kind, address, copied, body in self.records:
-            if kind == "end":
-                total, unaccounted = total + body["s"], 0.0
-            elif kind == "step" and "/" not in address and not copied:
-                unaccounted += body["s"]
-        return total + unaccounted
 
     def questions(self, ids: Sequence[str], decoder: Decoder) -> Sequence[Question]:
         asked = {record.address: record.body for record in self.records if record.kind == "question"}
@@ -144,16 +99,13 @@ class Trail:
         return steps
 
 
-class History(Trail):
+class History(Records):
     """All of a run's records in a journal."""
 
     def __init__(self, database: Database, run_id: str) -> None:
         self.row = row = find_run(database, run_id)
         self.input = parse(database, row.input)
-        stored = database.query(
-            "SELECT kind, address, copied, body FROM records WHERE run = ? ORDER BY rowid", row.number
-        )
-        super().__init__([Record(*head, parse(database, body, _KINDS.get(head[0]))) for *head, body in stored])  # type: ignore[call-arg]
+        super().__init__(read_records(database, row.number)[0])
         self.endings = [record.body for record in self.records if record.kind == "end"]
 
     def pending(self, decoder: Decoder) -> Sequence[Question]:
@@ -162,4 +114,5 @@ class History(Trail):
     def run(self, decoder: Decoder) -> Run:
         variables = State(decoder.fields(self.input), None)
         steps = self._scope([address for address, _ in self.top_steps], decoder, variables)
-        return Run(self.row.id, self.row.status, steps, variables.snapshot(), self.usage, self.pending(decoder))
+        status: Any = "failed" if self.row.status in FAILED else self.row.status
+        return Run(self.row.id, status, steps, variables.snapshot(), self.usage, self.pending(decoder))

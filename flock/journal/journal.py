@@ -1,27 +1,44 @@
-"""Listing, reading and deleting the runs in one file."""
+"""Listing, reading and deleting what a journal holds."""
 
 from __future__ import annotations
 
+import copy
 import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 from typing import Any
 
-from flock.errors import JournalError
-from flock.journal import upkeep
+from flock.journal import sessions, upkeep
 from flock.journal.codec import Decoder
-from flock.journal.database import Database
 from flock.journal.decisions import Decision, add_correction, decisions_of
-from flock.journal.history import ENDED, History, RunRow, find_idle_run, find_run, parse
+from flock.journal.history import History
 from flock.journal.replay import export_run
-from flock.messages import Usage
+from flock.journal.rows import (
+    ENDED,
+    FAILED,
+    RunRow,
+    find_idle_run,
+    find_run,
+    require_name,
+    select_runs,
+    status_of,
+    usage_of,
+)
+from flock.journal.state import StoredValues
+from flock.journal.storage import Database, open_database
+from flock.messages import Message, Usage
 from flock.results import Run, Status
+
+_PAGE = 500
 
 
 @dataclass(frozen=True, slots=True)
 class RunSummary:
+    """A run in one line."""
+
     id: str
     flock: str
     status: Status
@@ -32,23 +49,36 @@ class RunSummary:
     error: str | None
     batch: str | None
     forked_from: str | None
+    owner: str | None = None
+    session: str | None = None
 
 
 class Journal:
     """Reads and tidies a journal without its flock. `Flock(journal=path)` does the writing."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        if not os.path.exists(os.path.expanduser(path)):
-            raise JournalError(f"There is no journal at {path}.")
-        self._database = Database(os.fspath(path))
+    def __init__(self, path: str | os.PathLike[str] | Database) -> None:
+        self._database = path if isinstance(path, Database) else open_database(path, create=False)
+        self.store = StoredValues(self._database)
+        """The lasting values of the flocks' models, modules and tools, as `context.store` has them."""
 
-    def runs(self, *, status: Status | None = None, limit: int | None = 50) -> list[RunSummary]:
-        """The latest runs, newest first."""
-        newest = "SELECT * FROM runs WHERE ?1 IS NULL OR status IN (?1, 'running') ORDER BY number DESC LIMIT ?2"
-        rows = map(RunRow._make, self._database.query(newest, status, -1 if status or limit is None else limit))
-        return [self._summarise(row) for row in [row for row in rows if status in (None, self._status(row))][:limit]]
+    def runs(
+        self, *, status: Status | None = None, limit: int | None = 50, owner: str | None = None
+    ) -> list[RunSummary]:
+        """The latest runs, newest first: everyone's, or one owner's."""
+        stored = [] if status is None else [*FAILED, "running"] if status == "failed" else [status]
+        where = [f"status IN ({', '.join('?' * len(stored))})"] if stored else []
+        where, values = ([*where, "owner = ?"], [*stored, owner]) if owner else (where, stored)
+        rows = (row for row in self._newest(where, values) if status in (None, self._status(row)))
+        return [self._summarise(row) for row in islice(rows, limit if limit is None or limit >= 0 else None)]
+
+    def messages(self, session: str, *, owner: str | None = None) -> list[Message]:
+        """A conversation's messages, oldest first, tool calls and their results included."""
+        last = sessions.last_turn(self._database, owner or "", session)
+        turns = sessions.read_session(self._database, owner or "", session, last).conversation.turns
+        return [copy.deepcopy(message) for turn in turns for message in turn]
 
     def summary(self, run_id: str) -> RunSummary:
+        """One run's line."""
         return self._summarise(find_run(self._database, run_id))
 
     def read(self, run_id: str) -> Run:
@@ -71,6 +101,7 @@ class Journal:
         return export_run(self._database, run_id)
 
     def delete(self, *run_ids: str) -> None:
+        """Delete these runs, unless one of them is running."""
         with self._database.transaction():
             rows = [find_idle_run(self._database, run_id) for run_id in run_ids]
             upkeep.delete_runs(self._database, [row.number for row in rows])
@@ -83,41 +114,74 @@ class Journal:
         """
         before = time.time() - (older_than or timedelta()).total_seconds()
         with self._database.transaction():
-            rows = map(
-                RunRow._make, self._database.query("SELECT * FROM runs ORDER BY number DESC LIMIT -1 OFFSET ?", keep)
-            )
-            old = [row for row in rows if row.updated <= before]
-            doomed = [r.number for r in old if r.status in ENDED or (unfinished and self._status(r) != "running")]
+            old = [row for row in islice(self._newest([], []), keep, None) if row.updated <= before]
+            over = (*ENDED, "cancelled")
+            doomed = [r.number for r in old if r.status in over or (unfinished and self._status(r) != "running")]
             upkeep.delete_runs(self._database, doomed)
         upkeep.reclaim_space(self._database)
         return len(doomed)
 
-    def forget_session(self, session: str) -> None:
-        """Delete a conversation, with its runs."""
-        with self._database.transaction():
-            runs = self._database.query("SELECT id FROM runs WHERE session = ?", session)
-            upkeep.delete_runs(self._database, [find_idle_run(self._database, run_id).number for (run_id,) in runs])
-            self._database.query("DELETE FROM turns WHERE session = ?", session)
-        upkeep.reclaim_space(self._database)
+    def forget_session(self, session: str, *, owner: str | None = None) -> None:
+        """Delete a conversation, with its runs and what they left in the step cache."""
+        database, owner = self._database, owner or ""
+        with database.transaction():
+            self._delete_runs("session = ? AND owner = ?", session, owner)
+            sessions.forget(database, owner, session)
+            # An entry from format 1 does not say whose text it holds.
+            database.query("DELETE FROM cache WHERE (owner = ? AND session = ?) OR owner IS NULL", owner, session)
+        upkeep.reclaim_space(database)
+
+    def forget_owner(self, owner: str) -> None:
+        """Delete all that is stored for an owner: runs, sessions, cached steps, memories and examples."""
+        require_name("An owner", owner)
+        database = self._database
+        with database.transaction():
+            self._delete_runs("owner = ? AND owner <> ''", owner)
+            for (session,) in database.query("SELECT DISTINCT session FROM turns WHERE owner = ?", owner):
+                sessions.forget(database, owner, session)
+            database.query("DELETE FROM cache WHERE owner = ?", owner)
+            database.query("DELETE FROM state WHERE owner = ? AND owner <> ''", owner)
+        upkeep.reclaim_space(database)
+
+    def open_batch(self, key: str, new_id: str) -> str:
+        """The id of the unfinished batch with this key, or else `new_id`, which then stands for it."""
+        self._database.insert("open_batches(key, batch)", [(key, new_id)], "ON CONFLICT DO NOTHING")
+        return str(self._database.query("SELECT batch FROM open_batches WHERE key = ?", key)[0][0])
+
+    def close_batch(self, key: str) -> None:
+        """Let the key stand for a new batch next time."""
+        self._database.query("DELETE FROM open_batches WHERE key = ?", key)
 
     def clear_cache(self) -> None:
+        """Empty the step cache."""
         self._database.query("DELETE FROM cache")
         upkeep.reclaim_space(self._database)
 
+    def _delete_runs(self, where: str, *values: Any) -> None:
+        ids = self._database.query(f"SELECT id FROM runs WHERE {where} ORDER BY number", *values)
+        upkeep.delete_runs(self._database, [find_idle_run(self._database, run_id).number for (run_id,) in ids])
+
+    def _newest(self, where: list[str], values: list[Any]) -> Iterator[RunRow]:
+        page, before = f"{' AND '.join([*where, 'number < ?'])} ORDER BY number DESC LIMIT {_PAGE}", 2**62
+        while rows := select_runs(self._database, page, *values, before):
+            yield from rows
+            before = rows[-1].number
+
     def _status(self, row: RunRow) -> Status:
-        died = row.status == "running" and not self._database.owners.is_working(row.owner, row.id)
-        return "failed" if died else row.status
+        return status_of(self._database, row)
 
     def _summarise(self, row: RunRow) -> RunSummary:
-        query, status = self._database.query, self._status(row)
-        ((steps,),) = query(
-            "SELECT count(*) FROM records WHERE run = ? AND kind = 'step' AND address NOT LIKE '%/%'", row.number
+        status, steps = self._status(row), row.steps
+        if steps is None or row.usage is None:
+            count = "SELECT count(*) FROM records WHERE run = ? AND kind = 'step' AND address NOT LIKE '%/%'"
+            ((steps,),) = self._database.query(count, row.number)
+        error = (
+            None
+            if status not in ("failed", "cancelled")
+            else "Its process died."
+            if row.status == "running"
+            else row.error
         )
-        error = None
-        if status == "failed":
-            last = query(
-                "SELECT body FROM records WHERE run = ? AND kind = 'end' ORDER BY rowid DESC LIMIT 1", row.number
-            )
-            error = parse(self._database, last[0][0]).get("error") if row.status == "failed" else "Its process died."
-        created, usage = datetime.fromtimestamp(row.created, UTC), upkeep.usage(self._database, "number", row.number)
-        return RunSummary(row.id, row.flock, status, created, steps, usage, error, row.batch, row.forked_from)
+        created, usage = datetime.fromtimestamp(row.created, UTC), usage_of(self._database, [row])
+        belongs = row.batch, row.forked_from, row.owner or None, row.session
+        return RunSummary(row.id, row.flock, status, created, steps, usage, error, *belongs)

@@ -11,9 +11,10 @@ from typing import Any
 from flock.engine.run.state import State
 from flock.handoff import HandOffRequest
 from flock.journal.codec import Decoder
-from flock.journal.database import Database
-from flock.journal.history import ENDED, History, Record
-from flock.journal.records import Body, read_delta, read_effect, read_reuse
+from flock.journal.history import History, Record
+from flock.journal.records import Body, read_delta, read_effect, read_notes, read_reuse
+from flock.journal.rows import ENDED
+from flock.journal.storage import Database
 from flock.messages import Usage
 from flock.results import Change, Effect, Run, Status, Step, position
 
@@ -138,7 +139,7 @@ class StoredStep(Step):
         self.address, self.agent, self.error = address, body["agent"], body.get("error")
         self.started, self.seconds, self.cache = body["at"], body["s"], read_reuse(body)
         self.hand_off = HandOffRequest(**{n: decoder.field(n, v) for n, v in body["to"].items() if n in _DECISION})
-        self.children = []
+        self.children, self.notes = [], read_notes(body)
         self.records: list[Record] = []
 
     @property

@@ -1,204 +1,151 @@
-"""Writes one run's records as it goes, and on a resume serves those that are already there."""
+"""Keeps one run's records in a journal, for as long as this process holds its lease."""
 
 from __future__ import annotations
 
 import time
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from dataclasses import asdict
-from functools import cached_property
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from flock.engine.declare.agent import AnyAgent
-from flock.engine.declare.field import MISSING
 from flock.engine.run.scope import Scope
-from flock.errors import FlockError, JournalError
-from flock.journal.codec import Decoder, Encoder, digest, dumps
-from flock.journal.database import Database
-from flock.journal.declared import Classes, with_classes_in, with_classes_of
-from flock.journal.history import Record, Trail
-from flock.journal.records import (
-    Body,
-    any_digest,
-    read_effect,
-    request_digest,
-    write_effect,
-    write_question,
-    write_step,
-)
-from flock.limits import Limits
-from flock.messages import Usage
-from flock.results import Effect, Failure, Question, Run, Step
+from flock.errors import GuardError, JournalError, ResumeError
+from flock.journal.codec import Encoder, dumps
+from flock.journal.declared import Classes
+from flock.journal.fitting import code_digest
+from flock.journal.past import Past
+from flock.journal.recording import Recording, calls_behind
+from flock.journal.records import Body
+from flock.journal.rows import ENDED, RunRow, storable, update_run
+from flock.journal.storage import Database
+from flock.journal.storage.leases import Lease
+from flock.journal.storage.writer import Write
+from flock.results import Run
 
-_WHAT = {"model": "model call", "tool": "tool call", "mark": "tool call", "answer": "question"}
-
-
-class Recording(ABC):
-    """Turns what happens into records, and back. A subclass says where they are kept."""
-
-    def __init__(self, run_id: str, classes: Classes, read_blob: Callable[[str], bytes], history: Trail | None) -> None:
-        self.usage = history.usage if history else Usage()
-        self.seconds = history.seconds if history else 0.0
-        self._run_id, self._classes, self._read_blob, self._history = run_id, classes, read_blob, history
-        self._decoder = Decoder(read_blob, classes)
-        self._effects: dict[str, Record] = {}
-        self._failures: dict[str, Body] = {}
-        self._asked: set[str] = set()
-        for record in history.records if history else ():
-            if record.kind in _WHAT:
-                self._effects[record.address] = record
-            elif record.kind == "failure":
-                self._failures[record.address] = record.body
-            elif record.kind == "question":
-                self._asked.add(record.address)
-            for address in record.body.get("retry", ()):
-                self._failures.pop(address, None)
-
-    def find_step(self, scope: Scope, agent: AnyAgent) -> Step | None:
-        if self._history is None or (body := self._history.steps.get(address := scope.next_address)) is None:
-            return None
-        if body["agent"] != agent.name or body.get("call") != _call_digest(scope):
-            raise self._departure(f"the call of {agent.name!r} at {address}", f"{body['agent']!r} with other inputs")
-        decoder = Decoder(self._read_blob, self._classes_in(scope)) if scope.caller else self._decoder
-        return self._history.step(address, decoder, scope.variables)
-
-    def add_step(self, scope: Scope, step: Step) -> None:
-        encoder = Encoder(self._classes_in(scope) if scope.caller else self._classes)
-        try:
-            body = write_step(step, encoder, _given(scope, step))
-        except JournalError as error:
-            raise JournalError(f"Agent {step.agent!r}: {error}") from None
-        if scope.caller and (call := _call_digest(scope)):
-            body["call"] = call
-        self._append("step", step.address, body, encoder)
-
-    def find_effect(self, wanted: Effect) -> Effect | None:
-        if wanted.address not in self._effects:
-            return None
-        record = self._effects[wanted.address]
-        if record.kind != wanted.kind or record.body["digest"] != request_digest(wanted):
-            raise self._departure(f"the {_WHAT[wanted.kind]} at {wanted.address}", f"another {_WHAT[record.kind]}")
-        decoder = Decoder(self._read_blob, with_classes_in([wanted.answer], self._classes))
-        effect = read_effect(record.kind, record.address, record.body, decoder)
-        effect.request = wanted.request
-        return effect
-
-    def add_effect(self, effect: Effect) -> None:
-        encoder = Encoder(with_classes_in([effect.answer], self._classes))
-        self._append(effect.kind, effect.address, write_effect(effect, encoder), encoder)
-
-    def find_failure(self, address: str) -> Failure | None:
-        body = self._failures.get(address)
-        return Failure(address, body["kind"], body["message"], body["status"]) if body else None
-
-    def add_failure(self, failure: Failure) -> None:
-        body = {"kind": failure.kind, "message": failure.message, "status": failure.status}
-        self._append("failure", failure.address, body, Encoder(None))
-
-    def add_limits(self, limits: Limits) -> None:
-        self._append("limits", "", asdict(limits), Encoder(None))
-
-    def spent_under(self, address: str) -> Usage:
-        return self._spent.get(address, Usage())
-
-    @cached_property
-    def _spent(self) -> dict[str, Usage]:
-        spent: dict[str, Usage] = {}
-        for kind, address, _, body in self._effects.values():
-            while kind == "model" and (address := address.rpartition("/")[0]):
-                spent[address] = spent.get(address, Usage()) + Usage(*body["usage"])
-        return spent
-
-    digest = staticmethod(any_digest)
-
-    async def secure(self) -> None:  # noqa: B027
-        """Records are safe as soon as they are appended, unless a subclass holds them back."""
-
-    def add_questions(self, questions: Iterable[Question]) -> None:
-        for question in questions:
-            if question.id not in self._asked:
-                encoder = Encoder(None)
-                self._append("question", question.id, write_question(question, encoder), encoder)
-
-    @abstractmethod
-    def _append(self, kind: str, address: str, body: Body, encoder: Encoder) -> None: ...
-
-    def _classes_in(self, scope: Scope) -> Classes:
-        """A called agent need not be in the flock; its own scope may use its classes."""
-        visitors = getattr(scope.definition.agents, "maps", [{}])[0]
-        return with_classes_of(visitors.values(), self._classes)
-
-    def _departure(self, asked: str, recorded: str) -> JournalError:
-        return JournalError(
-            f"Run {self._run_id} cannot be resumed: {asked} differs from its record, which has {recorded}. Its "
-            "instructions, inputs, outputs or tools have changed since, or its code does not act the same way "
-            "each time. Restore them, or fork the run at this step."
-        )
+Closing = Callable[["Recorder", Run, str], Callable[[], None] | None]
+"""Gives what else belongs in the transaction that ends a run with that stored status."""
 
 
 class Recorder(Recording):
-    """Keeps them in a journal."""
-
     def __init__(
-        self,
-        database: Database,
-        run_id: str,
-        number: int,
-        classes: Classes,
-        history: Trail | None = None,
-        on_end: Callable[[Run], None] | None = None,
+        self, database: Database, row: RunRow, lease: Lease, scope: Scope, classes: Classes, past: Past | None
     ) -> None:
-        super().__init__(run_id, classes, database.blob, history)
-        self._database, self._number, self._on_end = database, number, on_end
+        """`row` is as it was before the lease was taken."""
+        super().__init__(row.id, classes, database.blob, past, past.open if past else (), row.format)
+        self.row, self.lease, self.scope, self.past = row, lease, scope, past
+        self.seconds = past.seconds if past else 0.0
+        self.closing: Closing | None = None
+        self._database = database
         self._opened: float | None = time.monotonic()
+        self._waiting: list[tuple[str, str, str]] = []
+        self._blobs: dict[str, bytes] = {}
+        self._sent_blobs: set[str] = set()
+        self._failure: BaseException | None = None
+        self.has_written = False
 
-    def end(self, run: Run, error: BaseException | None) -> None:
+    async def secure(self) -> None:
+        if storing := self._store():
+            await storing
+
+    async def end(self, run: Run, error: BaseException | None) -> None:
         assert self._opened is not None
-        seconds = round(time.monotonic() - self._opened, 4)
-        body: Body = {"status": run.status, "s": seconds, "pending": [question.id for question in run.pending]}
-        if error and run.status == "failed":
-            body["error"] = f"{type(error).__name__}: {error}" if isinstance(error, Exception) else "Interrupted."
-            body["retry"] = calls_behind(error)
+        is_released = bool(self.lease.lost)
         try:
-            with self._database.transaction():
-                self.add_questions(run.pending)
-                self._append("end", "", body, Encoder(None))
-                update = "UPDATE runs SET status = ?, owner = NULL, updated = ? WHERE number = ?"
-                self._database.query(update, run.status, time.time(), self._number)
-                if self._on_end:
-                    self._on_end(run)
+            if not self.lease.lost:
+                await self._database.writer.write(self._ending(run, error, time.monotonic() - self._opened))
+                is_released = True
+            elif error is None:
+                raise self.lease.lost
         except JournalError as failure:
             if error is None:  # Otherwise the first failure is the one to hear about.
                 failure.run = run
                 raise
         finally:
             self._opened = None
-            self._database.owners.active.discard(self._run_id)
+            self._database.leases.drop(self.lease, is_released=is_released)
+
+    def _ending(self, run: Run, error: BaseException | None, seconds: float) -> Write:
+        database, row = self._database, self.row
+        if self._changed_nothing(run, error):
+            assert self.past
+            if row.status == "paused":
+                run.status, run.pending = "paused", self.past.pending(row)
+            return Write(self.lease, work=lambda: update_run(database, row.number, status=row.status, lease=None))
+        status = _stored_status(run, error)
+        body: Body = {"status": run.status, "s": round(seconds * 1e4) / 1e4, "pending": [q.id for q in run.pending]}
+        values: dict[str, Any] = {"status": status, "lease": None, "updated": time.time(), "error": None, "calls": None}
+        if error and run.status == "failed":
+            message = getattr(error, "safe_message", error)
+            body["error"] = f"{type(error).__name__}: {message}" if isinstance(error, Exception) else "Interrupted."
+            body["retry"], body["ended_as"], values["error"] = calls_behind(error), status, storable(body["error"])
+        else:
+            usage = run.usage
+            values |= {name: getattr(usage, name) for name in usage.__slots__}
+        if status not in ENDED and (agent := self._upcoming(run)) and not agent.model_backed:
+            body["code"] = code_digest(agent.code())
+        values["steps"], values["seconds"] = len(run.steps), self.seconds + seconds
+        if self._failure:  # What followed a lost write may refer to it.
+            self._waiting, self._blobs, self._failure = [], {}, None
+        self.add_questions(run.pending)
+        self._append("end", "", body, Encoder(None))
+        further = self.closing and self.closing(self, run, status)
+
+        def work() -> None:
+            update_run(database, row.number, **values)
+            if further:
+                further()
+
+        return Write(self.lease, self._waiting, self._blobs, work, session_lock(row))
+
+    def _changed_nothing(self, run: Run, error: BaseException | None) -> bool:
+        """Whether a resume was refused, or failed before it came to the question that it was to answer."""
+        if (
+            self.past is None
+            or self.has_written
+            or run.status != "failed"
+            or len(run.steps) > len(self.past.scope.steps)
+        ):
+            return False
+        has_acted = any(kind in ("model", "tool", "answer") for kind, _, _ in self._waiting)
+        return isinstance(error, ResumeError) or (self.row.status == "paused" and not has_acted)
+
+    def _upcoming(self, run: Run) -> Any:
+        return self.scope.definition.agents.get(run.steps[-1].hand_off.next_agent if run.steps else self.row.start)
 
     def _append(self, kind: str, address: str, body: Body, encoder: Encoder) -> None:
         if self._opened is None:
             raise JournalError(f"Run {self._run_id} has ended, so work that outlived it cannot be recorded.")
-        row = (self._number, kind, address, dumps(body))
-        self._database.write("INSERT INTO records VALUES (?, ?, ?, 0, ?)", row, encoder.blobs)
+        self._waiting.append((kind, address, dumps(body)))
+        for digest, data in encoder.blobs.items():
+            if digest not in self._sent_blobs:
+                self._sent_blobs.add(digest)
+                self._blobs[digest] = data
+
+    def _store(self) -> Awaitable[None] | None:
+        if self._failure:
+            raise self._failure
+        if not self._waiting:
+            return None
+        write = Write(self.lease, self._waiting, self._blobs)
+        self._waiting, self._blobs, self.has_written = [], {}, True
+        try:
+            if storing := self._database.writer.submit(write):
+                assert write.done
+                write.done.add_done_callback(self._note_failure)
+        except JournalError as error:
+            self._failure = error
+            raise
+        return storing
+
+    def _note_failure(self, done: Any) -> None:
+        self._failure = self._failure or done.exception()
 
 
-def _given(scope: Scope, step: Step) -> dict[str, Any]:
-    """The inputs that the records before this one do not hold: a caller's values, and defaults."""
-    if scope.caller is None:
-        return {name: value for name, value in step.inputs.items() if scope.variables.get(name, MISSING) is MISSING}
-    written = scope.variables.layer
-    return {n: v for n, v in step.inputs.items() if n not in written or written[n] is scope.input.get(n, MISSING)}
+def _stored_status(run: Run, error: BaseException | None) -> str:
+    if run.status != "failed":
+        return run.status
+    if not isinstance(error, Exception) or (isinstance(error, JournalError) and error.affects_all):
+        return "interrupted"
+    return "refused" if isinstance(error, GuardError) else "failed"
 
 
-def calls_behind(error: BaseException | None) -> list[str]:
-    """The failures that ended the run. A resume tries these calls again, whatever is on record."""
-    seen: list[BaseException] = []
-    while error and error not in seen:
-        seen.append(error)
-        error = error.__cause__
-    return [address for error in seen if isinstance(error, FlockError) for address in error.addresses]
-
-
-def _call_digest(scope: Scope) -> str | None:
-    """A child call is recognised by its first step, which carries a digest of the call's inputs."""
-    return digest(Encoder(None).shown(scope.input)) if scope.caller and not scope.steps else None
+def session_lock(row: RunRow) -> list[str]:
+    return [dumps([row.owner, row.session])] if row.session else []

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import base64
 from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 from flock.engine.declare.agent import AnyAgent
 from flock.engine.declare.definition import Definition
+from flock.engine.declare.signature import Signature
 from flock.engine.run.scope import Scope
 from flock.errors import JournalError, shorten
-from flock.journal.codec import Decoder, dumps
-from flock.journal.database import Database
+from flock.journal.codec import Decoder, Encoder, dumps
 from flock.journal.declared import classes_of_flock, with_classes_in
-from flock.journal.history import ENDED, History
-from flock.journal.records import any_digest, read_effect, read_reuse, request_digest
+from flock.journal.growth import PromptChains
+from flock.journal.history import History
+from flock.journal.records import any_digest, format_1_digest, read_effect, read_reuse, with_first_values, write_prompt
+from flock.journal.rows import ENDED
+from flock.journal.storage import Database
 from flock.journal.upkeep import blobs_in
 from flock.messages import Usage
 from flock.results import Effect, Failure, Run, Step
 
-FORMAT = 1
+FORMAT = 2
 
 
 class ReplayError(JournalError, AssertionError):
@@ -35,13 +39,14 @@ def export_run(database: Database, run_id: str) -> dict[str, Any]:
             f"Run {run_id} reused cached steps, so its calls are not on record. Run it without the cache."
         )
     document = {
-        "flock_recording": FORMAT,
+        "flock_recording": min(FORMAT, history.row.format),
         "start": history.row.start,
         "input": history.input,
         "status": history.row.status,
         "steps": [{"agent": body["agent"], "outputs": body["out"]} for _, body in history.top_steps],
         "effects": [{"kind": r.kind, **r.body} for r in history.records if r.kind in ("model", "tool", "answer")],
         "failures": [{"address": r.address, **r.body} for r in history.records if r.kind == "failure"],
+        "inputs": {r.address: r.body for r in history.records if r.kind == "inputs"},
     }
     blobs = blobs_in(database, [dumps(document)])
     return document | {"blobs": {digest: base64.b64encode(database.blob(digest)).decode() for digest in sorted(blobs)}}
@@ -51,9 +56,11 @@ class Playback:
     """A recorder that serves every effect from a recording, and compares each step with it."""
 
     def __init__(self, document: dict[str, Any], definition: Definition) -> None:
-        if not isinstance(document, dict) or document.get("flock_recording") != FORMAT:
+        if not isinstance(document, dict) or document.get("flock_recording") not in (1, FORMAT):
             raise JournalError("This is not a recording that `save_run` wrote, or a newer Flock wrote it.")
-        self._document = document
+        self._document, self._chains = document, PromptChains()
+        self.counts_together = self.expects_whole_prompts = document["flock_recording"] == 1
+        self._failures = {body["address"]: Failure(**body) for body in document["failures"]}
         self._classes = classes_of_flock(definition)
         self._decoder = Decoder(self._blob, self._classes)
         self.start: str = document["start"]
@@ -75,20 +82,49 @@ class Playback:
         if (recorded := self._decoder.fields(steps[index]["outputs"])) != step.outputs:
             raise ReplayError(f"{step.agent!r} gives {shorten(repr(step.outputs))}; it gave {shorten(repr(recorded))}.")
 
-    def find_effect(self, wanted: Effect) -> Effect:
-        if not (bodies := self._effects.get((wanted.kind, request_digest(wanted)))):
+    def find_effect(self, wanted: Effect) -> Effect | None:
+        if wanted.kind == "mark":
+            return None
+        if not (
+            bodies := next(filter(None, (self._effects.get((wanted.kind, d)) for d in self._digests(wanted))), None)
+        ):
             request = shorten(repr(getattr(wanted.request, "messages", wanted.request)), 1000)
             raise ReplayError(f"The recording has no {wanted.kind} request like the one at {wanted.address}: {request}")
         decoder = Decoder(self._blob, with_classes_in([wanted.answer], self._classes))
         return read_effect(wanted.kind, wanted.address, bodies.popleft(), decoder)
 
+    def _digests(self, wanted: Effect) -> Iterator[str]:
+        if wanted.kind == "model":
+            yield write_prompt(wanted.request, Encoder(None), self._chains, None)["digest"]
+        yield format_1_digest(wanted)
+
     def add_effect(self, effect: Effect) -> None:
         raise ReplayError(f"Nothing may act during a replay, but {effect.name} did.")
 
     def find_failure(self, address: str) -> Failure | None:
-        return next((Failure(**body) for body in self._document["failures"] if body["address"] == address), None)
+        return self._failures.get(address)
 
     def add_failure(self, failure: Failure) -> None:
+        return None
+
+    def find_question(self, address: str) -> None:
+        return None
+
+    def same_inputs(self, address: str, signature: Signature, inputs: Any) -> Any:
+        stored = self._document.get("inputs", {}).get(address)
+        return with_first_values(inputs, stored, self._decoder) if stored else inputs
+
+    def has_tool_call(self, address: str) -> bool:
+        return False
+
+    def require_used(self, address: str, maker: str | None = None) -> None:
+        return None
+
+    def shared_address(self, slot: str, request: Any) -> str | None:
+        """Calls are found by their requests. Only failures are known by address, which format 1 counted together."""
+        return slot
+
+    def commit(self, *, may_wait: bool = False) -> None:
         return None
 
     def spent_under(self, address: str) -> Usage:

@@ -4,23 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal
 
-from flock.journal.database import Database
-from flock.messages import Usage
+from flock.journal.storage import Database
 
 _BLOB = re.compile(rb'"blob":"([0-9a-f]{40})"')
-
-
-def usage(database: Database, column: Literal["number", "batch"], value: Any) -> Usage:
-    """What the runs with that number, or of that batch, have spent."""
-    sums = ", ".join(f"total(json_extract(body, '$.usage[{index}]'))" for index in range(5))
-    ((calls, read, written, cost, cached, unpriced),) = database.query(
-        f"SELECT {sums}, total(json_extract(body, '$.usage[3]') IS NULL) FROM records "
-        f"WHERE kind = 'model' AND NOT copied AND run IN (SELECT number FROM runs WHERE {column} = ?)",
-        value,
-    )
-    return Usage(int(calls), int(read), int(written), None if unpriced else cost, int(cached))
 
 
 def delete_runs(database: Database, numbers: Iterable[int]) -> None:
@@ -36,7 +23,7 @@ def blobs_in(database: Database, texts: Iterable[str]) -> set[str]:
     waiting = list(found)
     while waiting:
         for (data,) in database.query("SELECT data FROM blobs WHERE digest = ?", waiting.pop()):
-            inner = {digest.decode() for digest in _BLOB.findall(data)} - found
+            inner = {digest.decode() for digest in _BLOB.findall(bytes(data))} - found
             found |= inner
             waiting += inner
     return found
@@ -44,6 +31,7 @@ def blobs_in(database: Database, texts: Iterable[str]) -> set[str]:
 
 def drop_unused_blobs(database: Database) -> None:
     with database.transaction():
+        database.lock_blobs()
         used = blobs_in(database, _texts_with_blobs(database))
         for (digest,) in database.query("SELECT digest FROM blobs"):
             if digest not in used:
@@ -52,15 +40,15 @@ def drop_unused_blobs(database: Database) -> None:
 
 def reclaim_space(database: Database) -> None:
     drop_unused_blobs(database)
-    database.query("VACUUM")
-    database.query("PRAGMA wal_checkpoint(TRUNCATE)")
+    database.shrink()
 
 
 def _texts_with_blobs(database: Database) -> Iterator[str]:
-    for table, column in (("runs", "input"), ("records", "body"), ("cache", "value")):
-        page = f"SELECT rowid, {column} FROM {table} WHERE rowid > ? AND instr({column}, ?) ORDER BY rowid LIMIT 500"
+    holders = [("runs", "input", "number"), ("turns", "body", "number"), ("cache", "value", "rowid")]
+    for table, column, key in [*holders, ("records", "body", "rowid")]:
+        page = f"SELECT {key}, {column} FROM {table} WHERE {key} > ? AND {column} LIKE ? ORDER BY {key} LIMIT 500"
         last = -1
-        while rows := database.query(page, last, '"blob":'):
+        while rows := database.query(page, last, '%"blob":%'):
             yield from (text for _, text in rows)
             last = rows[-1][0]
 

@@ -5,24 +5,27 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import Any
+from uuid import UUID
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from starlette.types import Receive, Scope, Send
 
 from flock.core import Flock
-from flock.errors import JournalError
+from flock.errors import InputError, JournalError
+from flock.journal.rows import require_name
 from flock.serve.access import MAX_BODY, AccessControl
-from flock.serve.backend import ServedRun
 from flock.serve.openapi import describe
 from flock.serve.refusals import Refusal
 from flock.serve.routes import as_json, routes
-from flock.serve.runs import MAX_RUNS, Runs
+from flock.serve.runs import MAX_RUNS, Caller, Runs
+from flock.serve.served import OwnedRun
 
 
 class FlockApp:
-    """Run it with any ASGI server, or mount it in another app.
+    """A flock as an ASGI app. Run it with any ASGI server, or mount it in another app.
 
-    `deps` is a FastAPI dependency whose value becomes `context.deps`. A run that is continued after a restart has no
+    `owner` is a FastAPI dependency that says whose request it is; nobody reaches another owner's runs or sessions.
+    `deps` is one whose value becomes `context.deps`. A run that is continued after a restart has no
     request, and gets what `restart_deps(run)` gives, or else the flock's own. `mcp` adds an MCP endpoint at /mcp.
     Without a `token` only this machine is served, unless `anonymous` says that something else checks callers.
     """
@@ -33,7 +36,8 @@ class FlockApp:
         *,
         start_agent: str | None = None,
         deps: Callable[..., Any] | None = None,
-        restart_deps: Callable[[ServedRun], Any] | None = None,
+        owner: Callable[..., Any] | None = None,
+        restart_deps: Callable[[OwnedRun], Any] | None = None,
         mcp: bool = False,
         token: str | None = None,
         anonymous: bool = False,
@@ -51,11 +55,11 @@ class FlockApp:
             generate_unique_id_function=lambda route: route.name,
             exception_handlers={Refusal: _refuse, JournalError: _refuse},
         )
-        api.include_router(routes(runs, deps or _no_deps))
+        api.include_router(routes(runs, caller := _caller(owner or _nothing, deps or _nothing)))
         if mcp:
             from flock.serve.mcp_server import mcp_routes
 
-            api.include_router(mcp_routes(runs, deps or _no_deps, max_body))
+            api.include_router(mcp_routes(runs, caller, max_body))
         describe(api, runs.contract, token is not None)
         self._guard = AccessControl(
             self._open, token=token, anonymous=anonymous, hosts=hosts, origins=origins, max_body=max_body
@@ -80,8 +84,21 @@ class FlockApp:
         await self._api(scope, receive, send)
 
 
-async def _no_deps() -> None:
+async def _nothing() -> None:
     return None
+
+
+def _caller(owner: Callable[..., Any], deps: Callable[..., Any]) -> Callable[..., Any]:
+    async def caller(request: Request, name: Any = Depends(owner), given: Any = Depends(deps)) -> Caller:  # noqa: B008
+        if name is None and owner is _nothing:
+            return Caller(None, given, is_in_app="app_root_path" in request.scope)  # It is mounted.
+        try:
+            require_name("An owner", name := str(name) if isinstance(name, int | UUID) else name)
+        except InputError as error:
+            raise Refusal(403, f"This request has no owner. {error}") from None
+        return Caller(name, given, is_in_app=True)
+
+    return caller
 
 
 async def _refuse(_request: Request, error: Exception) -> Response:

@@ -8,14 +8,13 @@ from typing import Annotated, Any
 
 import pydantic
 
-from flock.core import Flock
-from flock.engine.declare.signature import _names
+from flock.core import Flock, RunService
 from flock.errors import WiringError
-from flock.extend import MISSING, Field, Signature
+from flock.extend import MISSING, Field, Signature, field_names
 from flock.messages import JsonSchema
-from flock.serve.backend import ServedRun
 from flock.serve.checking import MOST_FAULTS, check
 from flock.serve.refusals import Invalid, fault
+from flock.serve.served import ServedRun
 
 ANSWER: JsonSchema = {
     "type": "object",
@@ -30,15 +29,17 @@ ANSWER: JsonSchema = {
 
 class Contract:
     def __init__(self, flock: Flock, start: str | None) -> None:
-        self.start = flock._start(start)
+        self.start = RunService(flock).start_agent(start)
         whole = flock.as_agent(self.start)
         self._inputs = Signature(map(self._as_given, whole.input_signature.fields.values()), closed=True)
         self._required = [name for name, field in self._inputs.fields.items() if not field.optional]
         if flock.checks_first:
             flock.check(self.start, self._required).raise_problems()
-        self.may_pause = flock._registry.analyse(flock._define(), self.start, self._required).may_pause
+        analysis = RunService(flock).analyse(self.start, self._required)
+        self.description: str = whole.description
+        self.may_pause, self.has_output_guard = analysis.may_pause, analysis.has_output_guard
         try:
-            self.input: JsonSchema = self._inputs._adapter.json_schema() | {"title": "Input"}
+            self.input: JsonSchema = self._inputs.adapter.json_schema() | {"title": "Input"}
         except pydantic.PydanticUserError:
             raise WiringError(f"The inputs `{self._inputs}` have no JSON form, so no client could send them.") from None
         if '"writeOnly": true' in json.dumps(self.input):
@@ -64,7 +65,7 @@ class Contract:
         """With the constraints and the default that the start agent's class puts on it."""
         field = replace(field, optional=not field.required)
         model = self.start.input_signature.model
-        for attribute, name in _names(model).items() if model else ():
+        for attribute, name in field_names(model).items() if model else ():
             if model and name == field.name:
                 info = model.model_fields[attribute]
                 annotation = Annotated[(field.annotation, *info.metadata)] if info.metadata else field.annotation
@@ -79,7 +80,7 @@ def _run_schema(outputs: Signature) -> JsonSchema:
     )
     adapters: list[Any] = [
         ("run", "serialization", pydantic.TypeAdapter(ServedRun)),
-        ("outputs", "serialization", typed._adapter),
+        ("outputs", "serialization", typed.adapter),
     ]
     references, shared = pydantic.TypeAdapter.json_schemas(adapters)
     run, given = (shared["$defs"].pop(schema["$ref"].rpartition("/")[2]) for schema in references.values())
@@ -89,7 +90,7 @@ def _run_schema(outputs: Signature) -> JsonSchema:
 
 def _has_schema(field: Field) -> bool:
     try:
-        Signature([field])._adapter.json_schema(mode="serialization")
+        Signature([field]).adapter.json_schema(mode="serialization")
     except pydantic.PydanticUserError:
         return False
     return True

@@ -1,4 +1,4 @@
-"""A run's events for those who follow it: the recorded ones from its backend, and live ones in between."""
+"""A run's events for those who follow it: the recorded ones from the journal, and live ones in between."""
 
 from __future__ import annotations
 
@@ -9,14 +9,23 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import fields
 
-from flock.events import Event, StepStarted, TextDelta, ToolCalled
-from flock.serve.backend import Backend, RunEvent
+from flock.events import Discarded, Event, Partial, ReasoningDelta, StepStarted, TextDelta, ToolCalled
+from flock.journal.events import RunEvent
+from flock.journal.rows import RunRow
+from flock.serve.served import RunReader
 
 POLL_SECONDS = 0.5
 """How often to look at a run that another process may be working on."""
 _QUIET_SECONDS = 15
 _MOST_LIVE_EVENTS = 10_000
-_LIVE = {StepStarted: "step_started", TextDelta: "text_delta", ToolCalled: "tool_called"}
+_LIVE = {
+    StepStarted: "step_started",
+    TextDelta: "text_delta",
+    ToolCalled: "tool_called",
+    Partial: "partial",
+    ReasoningDelta: "reasoning_delta",
+    Discarded: "discarded",
+}
 
 
 class _Follower:
@@ -38,9 +47,9 @@ class _Follower:
 
 
 class Followers:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, reader: RunReader) -> None:
         self.closed = False
-        self._backend = backend
+        self._reader = reader
         self._of_run: dict[str, set[_Follower]] = {}
 
     def tell(self, event: Event) -> None:
@@ -64,10 +73,10 @@ class Followers:
         follower, spoke = _Follower(), time.monotonic()
         self._of_run.setdefault(run_id, set()).add(follower)
         try:
-            while not self.closed and (status := await self._backend.status(run_id)):
+            while not self.closed and (row := self._reader.row(run_id)):
                 follower.news.clear()
                 ready: list[RunEvent | None] = []
-                for event in await self._backend.events(run_id, after):
+                for event in self._reader.events(row, after):
                     ready += (*follower.live_before(event), event)
                     after = event.id or after
                 ready += follower.live
@@ -75,7 +84,7 @@ class Followers:
                 for each in ready or ([None] if time.monotonic() - spoke > _QUIET_SECONDS else []):
                     yield each
                     spoke = time.monotonic()
-                if status != "running":  # It was read before the events, so they include the ending.
+                if self._reader.status(row) != "running":  # It was read before the events, so they include the ending.
                     return
                 with suppress(TimeoutError):
                     async with asyncio.timeout(POLL_SECONDS):
@@ -85,6 +94,5 @@ class Followers:
             if not self._of_run[run_id]:
                 del self._of_run[run_id]
 
-    async def has_more(self, run_id: str, after: int) -> bool:
-        unended = await self._backend.status(run_id) in ("running", "paused")
-        return unended or bool(await self._backend.events(run_id, after))
+    def has_more(self, row: RunRow, after: int) -> bool:
+        return self._reader.status(row) in ("running", "paused") or bool(self._reader.events(row, after))

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from flock.serve.backend import ServedRun
+from flock.serve.served import ServedRun
 
 
 def json_text(value: Any, **options: Any) -> str:

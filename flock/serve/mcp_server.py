@@ -16,12 +16,12 @@ from starlette.types import Receive, Scope, Send
 
 from flock.errors import FlockError
 from flock.extend import nearest
-from flock.serve.backend import ServedRun
 from flock.serve.checking import check
 from flock.serve.contract import ANSWER
 from flock.serve.json_text import json_text
 from flock.serve.refusals import Refusal
-from flock.serve.runs import Runs
+from flock.serve.runs import Caller, Runs
+from flock.serve.served import ServedRun
 
 _ANSWER = ANSWER | {
     "properties": {"run": {"type": "string", "description": "The paused run's id."}, **ANSWER["properties"]},
@@ -31,7 +31,7 @@ _ANSWER = ANSWER | {
 
 def mcp_server(runs: Runs) -> Server[Any]:
     contract, name = runs.contract, re.sub(r"[^A-Za-z0-9_-]", "_", runs.name)[:57]
-    description = contract.start.description or f"Runs the flock {runs.name}."
+    description = contract.description or f"Runs the flock {runs.name}."
     properties = _without_request(contract.run["properties"])
     result = contract.run | {"properties": properties, "required": list(properties)}
     tools = [types.Tool(name=name, description=description, input_schema=contract.input, output_schema=result)]
@@ -43,25 +43,25 @@ def mcp_server(runs: Runs) -> Server[Any]:
     async def list_tools(_context: ServerRequestContext[Any], _params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=tools)
 
-    async def run_for(called: str, arguments: dict[str, Any], deps: Any) -> ServedRun:
+    async def run_for(called: str, arguments: dict[str, Any], caller: Caller) -> ServedRun:
         if called not in (names := [tool.name for tool in tools]):
             raise Refusal(404, f"There is no tool {called!r}. {nearest(called, names)}")
         if called == name:
-            return await runs.read(await runs.start(arguments, deps=deps), wait=True)
+            return await runs.read(await runs.start(arguments, caller), caller, wait=True)
         await check(_ANSWER, arguments)
-        await runs.answer(arguments["run"], arguments["question"], arguments["answer"], deps)
-        return await runs.read(arguments["run"], wait=True)
+        await runs.answer(arguments["run"], arguments["question"], arguments["answer"], caller)
+        return await runs.read(arguments["run"], caller, wait=True)
 
     async def call_tool(context: ServerRequestContext[Any], call: types.CallToolRequestParams) -> types.CallToolResult:
         try:
             run = await run_for(
-                call.name, call.arguments or {}, context.request.state.deps if context.request else None
+                call.name, call.arguments or {}, context.request.state.caller if context.request else Caller()
             )
         except FlockError as error:
             return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
         # The SDK cannot send half a surrogate pair, which a model may write.
         text = json_text(_without_request(vars(run)), ensure_ascii=False).encode(errors="replace").decode()
-        unanswered = run.status in ("failed", "cancelled", "running")
+        unanswered = run.status in ("failed", "cancelled", "refused", "running")
         return types.CallToolResult(
             content=[types.TextContent(text=text)], structured_content=json.loads(text), is_error=unanswered
         )
@@ -84,7 +84,7 @@ async def serve_stdio(runs: Runs, stdout: TextIO) -> None:
             await runs.close()
 
 
-def mcp_routes(runs: Runs, deps: Callable[..., Any], max_body: int) -> APIRouter:
+def mcp_routes(runs: Runs, caller: Callable[..., Any], max_body: int) -> APIRouter:
     router, server = APIRouter(), mcp_server(runs)
 
     class Exchange(Response):
@@ -96,8 +96,8 @@ def mcp_routes(runs: Runs, deps: Callable[..., Any], max_body: int) -> APIRouter
                 await manager.handle_request(scope, receive, send)
 
     @router.post("/mcp", include_in_schema=False)
-    async def exchange(request: Request, given: Annotated[Any, Depends(deps)]) -> Response:
-        request.state.deps = given
+    async def exchange(request: Request, who: Annotated[Caller, Depends(caller)]) -> Response:
+        request.state.caller = who
         return Exchange()
 
     return router

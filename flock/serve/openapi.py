@@ -29,7 +29,13 @@ def _content(schema: str) -> dict[str, Any]:
 
 
 RUN: Responses = {200: {"description": "The run.", **_content("Run")}}
-RUNNING: Responses = {202: {"description": "The run is on record and under way.", **_content("Run")}}
+STARTED: Responses = {
+    200: {
+        "description": "The run, or with `stream` its events.",
+        "content": _content("Run")["content"] | {"text/event-stream": {}},
+    },
+    202: {"description": "The run is on record and under way.", **_content("Run")},
+}
 EVENTS: Responses = {
     200: {"description": "Events, until the run ends or pauses.", "content": {"text/event-stream": {}}},
     204: {"description": "The run has ended, and has no later event."},

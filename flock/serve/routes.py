@@ -11,60 +11,82 @@ from pydantic_core import from_json
 from flock.serve.checking import check
 from flock.serve.contract import ANSWER
 from flock.serve.json_text import json_text
-from flock.serve.openapi import EVENTS, RUN, RUNNING, body, refusals
+from flock.serve.openapi import EVENTS, RUN, STARTED, body, refusals
 from flock.serve.refusals import Invalid, fault
-from flock.serve.runs import Runs
+from flock.serve.runs import Caller, Runs
 
 Wait = Annotated[bool, Query(description="Whether to answer only once the run has ended or paused.")]
 Session = Annotated[str | None, Query(min_length=1, max_length=255, description="The conversation to continue.")]
+Stream = Annotated[bool, Query(description="Whether to answer with the run's events from now on.")]
+Withdraw = Annotated[bool, Query(description="Whether to drop a question that the session waits on.")]
+RestartAt = Annotated[str | None, Query(description="Give up the step under way, and go on at this agent.")]
 Key = Annotated[str | None, Header(min_length=1, max_length=255, description="A repeat starts no second run.")]
 LastEvent = Annotated[int, Header(ge=0, le=10**15, description="Send only the recorded events after this one.")]
 
 
-def routes(runs: Runs, deps: Callable[..., Any]) -> APIRouter:
-    router = APIRouter(prefix="/runs", dependencies=[Depends(deps)])
+def routes(runs: Runs, caller: Callable[..., Any]) -> APIRouter:
+    router = APIRouter()
+    Who = Annotated[Caller, Depends(caller)]
 
-    async def reply(run_id: str, wait: bool = False, unfinished: int = 200) -> Response:
-        run = await runs.read(run_id, wait)
-        return as_json(run, unfinished if run.status == "running" else 200)
+    async def reply(run_id: str, who: Caller, wait: bool = False, is_new: bool = False) -> Response:
+        run = await runs.read(run_id, who, wait)
+        if is_new and run.status == "refused":
+            reason = (run.error or "").removeprefix("GuardError: ")
+            return as_json(vars(run) | {"detail": [fault(reason, kind="guard")]}, 422)
+        return as_json(run, 202 if is_new and run.status == "running" else 200)
 
-    @router.post("", responses=RUN | RUNNING | refusals(409, 413, 429), openapi_extra=body("Input"))
+    def events_after(run_id: str, after: int) -> Response:
+        headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+        return StreamingResponse(_events(runs, run_id, after), 200, headers, "text/event-stream")
+
+    @router.post("/runs", responses=STARTED | refusals(409, 413, 429), openapi_extra=body("Input"))
     async def start_run(
         request: Request,
-        given: Annotated[Any, Depends(deps)],
+        who: Who,
         wait: Wait = True,
+        stream: Stream = False,
         session: Session = None,
+        withdraw: Withdraw = False,
         idempotency_key: Key = None,
     ) -> Response:
-        run_id = await runs.start(await _body(request), session=session, key=idempotency_key, deps=given)
-        return await reply(run_id, wait, 202)
+        run_id = await runs.start(
+            await read_body(request), who, session=session, key=idempotency_key, withdraw=withdraw
+        )
+        return events_after(run_id, 0) if stream else await reply(run_id, who, wait, is_new=True)
 
-    @router.get("/{run_id}", responses=RUN | refusals(404))
-    async def read_run(run_id: str, wait: Wait = False) -> Response:
-        return await reply(run_id, wait)
+    @router.get("/runs/{run_id}", responses=RUN | refusals(404))
+    async def read_run(run_id: str, who: Who, wait: Wait = False) -> Response:
+        return await reply(run_id, who, wait)
 
-    @router.get("/{run_id}/events", responses=EVENTS | refusals(404), response_class=Response)
-    async def stream_events(run_id: str, last_event_id: LastEvent = 0) -> Response:
-        await runs.status(run_id)
-        if last_event_id and not await runs.followers.has_more(run_id, last_event_id):
+    @router.get("/runs/{run_id}/events", responses=EVENTS | refusals(404), response_class=Response)
+    async def stream_events(run_id: str, who: Who, last_event_id: LastEvent = 0) -> Response:
+        if not runs.followers.has_more(runs.find(run_id, who), last_event_id) and last_event_id:
             return Response(status_code=204)  # This is what stops an EventSource from reconnecting.
-        headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-        return StreamingResponse(_events(runs, run_id, last_event_id), 200, headers, "text/event-stream")
+        return events_after(run_id, last_event_id)
 
     @router.post(
-        "/{run_id}/answer", responses=RUN | RUNNING | refusals(404, 409, 413, 429), openapi_extra=body("Answer")
+        "/runs/{run_id}/answer", responses=STARTED | refusals(404, 409, 413, 429), openapi_extra=body("Answer")
     )
     async def answer_question(
-        request: Request, run_id: str, given: Annotated[Any, Depends(deps)], wait: Wait = True
+        request: Request, run_id: str, who: Who, wait: Wait = True, stream: Stream = False
     ) -> Response:
-        await check(ANSWER, sent := await _body(request))
-        await runs.answer(run_id, sent["question"], sent["answer"], given)
-        return await reply(run_id, wait, 202)
+        await check(ANSWER, sent := await read_body(request))
+        after = runs.last_event(run_id, who)
+        await runs.answer(run_id, sent["question"], sent["answer"], who)
+        return events_after(run_id, after) if stream else await reply(run_id, who, wait, is_new=True)
 
-    @router.post("/{run_id}/cancel", responses=RUN | refusals(404, 409))
-    async def cancel_run(run_id: str) -> Response:
-        await runs.cancel(run_id)
-        return await reply(run_id)
+    @router.post("/runs/{run_id}/resume", responses=STARTED | refusals(404, 409, 429))
+    async def resume_run(
+        run_id: str, who: Who, restart_at: RestartAt = None, wait: Wait = True, stream: Stream = False
+    ) -> Response:
+        after = runs.last_event(run_id, who)
+        await runs.resume(run_id, who, restart_at)
+        return events_after(run_id, after) if stream else await reply(run_id, who, wait, is_new=True)
+
+    @router.post("/runs/{run_id}/cancel", responses=RUN | refusals(404, 409))
+    async def cancel_run(run_id: str, who: Who) -> Response:
+        await runs.cancel(run_id, who)
+        return await reply(run_id, who)
 
     return router
 
@@ -73,7 +95,7 @@ def as_json(value: Any, status: int) -> Response:
     return Response(json_text(value), status, media_type="application/json")
 
 
-async def _body(request: Request) -> Any:
+async def read_body(request: Request) -> Any:
     try:
         return from_json((await request.body()).removeprefix(codecs.BOM_UTF8).strip() or b"{}", allow_inf_nan=False)
     except ValueError as error:

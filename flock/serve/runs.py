@@ -1,37 +1,44 @@
-"""What a client can do with runs, whether it speaks HTTP or MCP."""
+"""What a client can do with runs, whatever protocol it speaks."""
 
 from __future__ import annotations
 
 import asyncio
 import hashlib
 import os
-from collections.abc import Awaitable, Callable
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from flock.core import Flock
-from flock.errors import FlockError, InputError, JournalError, WiringError
+from flock.core import Flock, RunService
+from flock.core.background import BackgroundRun
+from flock.errors import FlockError, InputError, JournalError, LimitError, ResumeError, WiringError
 from flock.extend import invoke, log, shorten
+from flock.journal.rows import RunRow, is_abandoned
+from flock.messages import Message
 from flock.results import Question
-from flock.serve.backend import Backend, ServedRun, Status
 from flock.serve.checking import check
 from flock.serve.contract import Contract
-from flock.serve.flight import Flight
 from flock.serve.following import POLL_SECONDS, Followers
-from flock.serve.journaled import JournalBackend
 from flock.serve.json_text import json_text
 from flock.serve.refusals import Invalid, Refusal, fault
+from flock.serve.served import OwnedRun, RunReader, ServedRun
 
 MAX_RUNS = 1000
 _SWEEP_SECONDS = 10
+_SERVED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{32}")
 
 
-def backend_for(flock: Flock, start: str, prefix: str) -> Backend:
-    if not flock.temporal:
-        return JournalBackend(flock, start, prefix)
-    from flock.serve.on_temporal import TemporalBackend
+@dataclass(frozen=True)
+class Caller:
+    """Who sent a request. They reach only the runs and sessions of their owner."""
 
-    return TemporalBackend(flock, start, prefix)
+    owner: str | None = None
+    deps: Any = None
+    is_in_app: bool = False
+    """True if the server is part of an application, whose own runs they then reach too."""
 
 
 class Runs:
@@ -40,17 +47,21 @@ class Runs:
         flock: Flock,
         start: str | None = None,
         max_runs: int = MAX_RUNS,
-        restart_deps: Callable[[ServedRun], Any] | None = None,
+        restart_deps: Callable[[OwnedRun], Any] | None = None,
     ) -> None:
         if max_runs < 1:
             raise WiringError(f"max_runs is at least 1, not {max_runs}.")
-        self.name, self.contract = flock.name, Contract(flock, start)
-        # An id's prefix says whose run it is, so that a shared journal's other runs are left alone.
+        self.name, self.contract, self.service = flock.name, Contract(flock, start), RunService(flock)
+        if not flock.journal:
+            raise WiringError('A served flock keeps its runs in a journal. Give it one: Flock(journal="runs.db").')
+        # An id's prefix says which server's run it is, so that it continues no others in a shared journal.
         self._prefix = f"{_digest([flock.name, self.contract.start.name])[:8]}-"
-        self._backend = backend_for(flock, self.contract.start.name, self._prefix)
-        self.followers = Followers(self._backend)
+        self._store, self._reader = self.service.store(), RunReader(self.service, self.contract.has_output_guard)
+        self.followers = Followers(self._reader)
         self._max_runs, self._restart_deps = max_runs, restart_deps
-        self._flights: dict[str, Flight] = {}
+        self._at_work: dict[str, BackgroundRun] = {}
+        self._orders: dict[BackgroundRun, str] = {}
+        """What each new run was started with, to compare a repeated request to."""
         self._sweeper: asyncio.Task[None] | None = None
         self._swept = asyncio.Event()
 
@@ -64,75 +75,118 @@ class Runs:
     async def close(self) -> None:
         """Interrupt the runs in flight, which the next server continues."""
         self.followers.close()
-        tasks = [flight.task for flight in self._flights.values()] + ([self._sweeper] if self._sweeper else [])
+        tasks = [run.task for run in self._at_work.values()] + ([self._sweeper] if self._sweeper else [])
         for task in tasks:
             task.cancel()
         self._swept.set()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def start(self, input: Any, *, session: str | None = None, key: str | None = None, deps: Any = None) -> str:
+    async def start(
+        self,
+        input: Any,
+        caller: Caller,
+        *,
+        session: str | None = None,
+        key: str | None = None,
+        messages: Sequence[Message] | None = None,
+        withdraw: bool = False,
+    ) -> str:
         """The run's id, once the run is on record."""
         await self.contract.check_input(input)
-        run_id, order = (
-            self._prefix + (os.urandom(16).hex() if key is None else _digest(key)),
-            _digest([input, session]),
-        )
-        known = key is not None and await self._backend.status(run_id)
-        if not known:
-            work = partial(self._backend.begin, run_id, input, session, deps)
-            flight = self._flight(run_id) or self._admit(run_id, work, order)
-            await flight.begun()
-            if flight.began and flight.order == order:
+        own = os.urandom(16).hex() if key is None else _digest([caller.owner, key] if caller.owner else key)
+        run_id, order = self._prefix + own, _digest([input, session])
+        if key is None or not self._reader.row(run_id):
+            if (run := self._running(run_id)) is None:
+                chat: dict[str, Any] = {"session": session, "messages": messages, "withdraw": withdraw}
+                begin = partial(
+                    self.service.start,
+                    self.contract.start.name,
+                    input,
+                    run_id=run_id,
+                    **chat,
+                    owner=caller.owner,
+                    deps=caller.deps,
+                )
+                run = self._admit(run_id, partial(begin, on_abandoned=self._continue))
+                self._orders[run] = order
+            is_same = self._orders.get(run) == order
+            await run.begun()
+            if run.began and is_same:
                 return run_id
-            if not await self._backend.status(run_id):  # Otherwise a repeat of the request came first.
-                raise _why_not_begun(flight.error)
-        earlier = await self._backend.read(run_id)
+            if not self._reader.row(run_id):  # Otherwise a repeat of the request came first.
+                raise _why_not_begun(run.error)
+        earlier = self._reader.read(run_id)
         if _digest([earlier.input, earlier.session]) != order:
             raise Refusal(409, "This idempotency key has been used with another input or session.")
         return run_id
 
-    async def answer(self, run_id: str, question: str, answer: Any, deps: Any = None) -> None:
+    async def answer(self, run_id: str, question: str, answer: Any, caller: Caller) -> None:
         """Returns once the answer is on record."""
-        await check((await self._open_question(run_id, question)).schema, answer, "answer")
-        await self._open_question(run_id, question)  # It may have been answered or cancelled during the check.
-        flight = self._admit(run_id, partial(self._backend.resume, run_id, {question: answer}, deps))
-        await flight.begun()
-        after, landed = 0, False
-        while flight.began and not landed:
-            landed = await flight.landed(0.02)
-            for event in await self._backend.events(run_id, after):
+        await check((await self._open_question(run_id, question, caller)).schema, answer, "answer")
+        await self._open_question(run_id, question, caller)  # It may have been answered or cancelled during the check.
+        after = self.last_event(run_id, caller)
+        run = self._admit(run_id, partial(self.service.resume, run_id, {question: answer}, deps=caller.deps))
+        await run.begun()
+        has_ended = False
+        while run.began and not has_ended:
+            has_ended = await run.ended(0.02)
+            for event in self._reader.events(self.find(run_id, caller), after):
                 if (event.name, event.address) == ("answered", question):
                     return
                 after = event.id or after
-        if isinstance(flight.error, InputError):
-            raise Invalid([fault(str(flight.error), "answer")])
-        if flight.error or self.followers.closed:
-            raise _why_not_begun(flight.error, otherwise=409)
+        if isinstance(run.error, InputError):
+            raise Invalid([fault(str(run.error), "answer")])
+        if run.error or self.followers.closed:
+            raise _why_not_begun(run.error, otherwise=409)
 
-    async def cancel(self, run_id: str) -> None:
-        await self.status(run_id)
-        if flight := self._flight(run_id):
-            await flight.cancel()
-        await self._backend.stop(run_id)
-        if (status := await self.status(run_id)) != "cancelled":
-            why = "Another process is working on the run" if status == "running" else f"The run has ended as {status}"
-            raise Refusal(409, f"{why}, so it cannot be cancelled here.")
+    async def resume(self, run_id: str, caller: Caller, restart_at: str | None = None) -> None:
+        """Try a failed run again; with `restart_at`, a paused one too. Returns once it is under way."""
+        status = self._reader.status(self.find(run_id, caller))
+        if self._running(run_id) or not (status == "failed" or (status == "paused" and restart_at)):
+            raise Refusal(409, f"The run is {status}. Only one that has failed is resumed; a paused one is answered.")
+        if restart_at is not None and restart_at not in self.service.flock.agents:
+            raise Refusal(409, f"The flock has no agent {shorten(restart_at, 80)!r}.")
+        run = self._admit(run_id, partial(self.service.resume, run_id, deps=caller.deps, restart_at=restart_at))
+        await run.begun()
+        if not run.began or (await run.ended(0.02) and isinstance(run.error, ResumeError)):
+            raise _why_not_begun(run.error, otherwise=409)
 
-    async def status(self, run_id: str) -> Status:
-        if not (run_id.startswith(self._prefix) and (status := await self._backend.status(run_id))):
-            raise Refusal(404, f"There is no run {shorten(run_id, 80)!r}.")
-        return status
+    async def cancel(self, run_id: str, caller: Caller) -> None:
+        self.find(run_id, caller)
+        if await self._store.cancel(run_id) and (cluster := self.service.cluster()):
+            await cluster.cancel_if_running(run_id)
+        if (status := self._reader.status(self.find(run_id, caller))) != "cancelled":
+            raise Refusal(409, f"The run has ended as {status}, so it cannot be cancelled.")
+        if run := self._running(run_id):
+            await run.ended()
+        self.followers.wake(run_id)
 
-    async def read(self, run_id: str, wait: bool = False) -> ServedRun:
+    def find(self, run_id: str, caller: Caller) -> RunRow:
+        """One of this server's runs, or one that the application has started with the same flock."""
+        row, is_served = self._reader.row(run_id), run_id.startswith(self._prefix)
+        is_its_own = row and (
+            is_served or (caller.is_in_app and row.flock == self.name and not _SERVED_ID.fullmatch(run_id))
+        )
+        if row and is_its_own and row.owner == (caller.owner or ""):
+            return row
+        raise Refusal(404, f"There is no run {shorten(run_id, 80)!r}.")
+
+    def last_event(self, run_id: str, caller: Caller) -> int:
+        """The id after which the run's next events will come."""
+        return 1 + self._store.count_records(self.find(run_id, caller))
+
+    async def read(self, run_id: str, caller: Caller, wait: bool = False) -> ServedRun:
         """With `wait`, once it has ended or paused, or the server is stopping."""
-        while await self.status(run_id) == "running" and wait and not self.followers.closed:
-            flight = self._flight(run_id)
-            await (flight.landed() if flight else asyncio.sleep(POLL_SECONDS))
-        return await self._backend.read(run_id)
+        while self._reader.status(self.find(run_id, caller)) == "running" and wait and not self.followers.closed:
+            run = self._running(run_id)
+            await (run.ended() if run else asyncio.sleep(POLL_SECONDS))
+        return self._reader.read(run_id)
 
-    async def _open_question(self, run_id: str, question: str) -> Question:
-        run = await self.read(run_id)
-        if run.status != "paused" or self._flight(run_id):
+    async def _open_question(self, run_id: str, question: str, caller: Caller) -> Question:
+        if self._reader.status(self.find(run_id, caller)) == "paused" and (pausing := self._running(run_id)):
+            await pausing.ended(0.1)  # Its pause is on record a moment before its task ends.
+        run = await self.read(run_id, caller)
+        if run.status != "paused" or self._running(run_id):
             status = "running" if run.status == "paused" else run.status
             raise Refusal(409, f"The run is {status}, so it has no open question.")
         if not (asked := next((pending for pending in run.pending if pending.id == question), None)):
@@ -140,45 +194,77 @@ class Runs:
             raise Refusal(409, f"The question {shorten(question, 80)!r} is not open. These are: {ids}")
         return asked
 
-    def _flight(self, run_id: str) -> Flight | None:
-        flight = self._flights.get(run_id)
-        return flight if flight and not flight.task.done() else None
+    def _running(self, run_id: str) -> BackgroundRun | None:
+        run = self._at_work.get(run_id)
+        return run if run and not run.task.done() else None
 
-    def _admit(self, run_id: str, work: Callable[[], Awaitable[None]], order: str = "") -> Flight:
+    def _admit(self, run_id: str, work: Callable[[], Awaitable[object]]) -> BackgroundRun:
         if self.followers.closed:
             raise _why_not_begun(None)
-        if len(self._flights) >= self._max_runs:
+        if len(self._at_work) >= self._max_runs:
             raise Refusal(429, f"The server is at its limit of {self._max_runs:,} runs in flight. Try again shortly.")
-        return self._keep(run_id, Flight(run_id, work, self._backend, self.followers.tell, order=order))
+        return self._keep(run_id, work)
 
-    def _keep(self, run_id: str, flight: Flight) -> Flight:
+    def _keep(self, run_id: str, work: Callable[[], Awaitable[object]]) -> BackgroundRun:
+        async def see_through() -> None:
+            try:
+                with self._outliving():
+                    await work()
+            except (asyncio.CancelledError, SystemExit, KeyboardInterrupt) as error:
+                # The journal takes it for an interruption, which would be tried again for ever.
+                if run.began and not run.task.cancelling():
+                    await self._store.cancel(run_id, f"{type(error).__name__}: {error}")
+                raise
+
         def forget(_: object) -> None:
-            if self._flights.get(run_id) is flight:
-                del self._flights[run_id]
+            if self._at_work.get(run_id) is run:
+                del self._at_work[run_id]
+            self._orders.pop(run, None)
             self.followers.wake(run_id)
 
-        self._flights[run_id] = flight
-        flight.task.add_done_callback(forget)
-        return flight
+        self._at_work[run_id] = run = BackgroundRun(run_id, see_through, self.followers.tell)
+        run.task.add_done_callback(forget)
+        return run
+
+    def _outliving(self) -> AbstractContextManager[None]:
+        """A run on Temporal goes on when the server stops."""
+        if not self.service.flock.temporal:
+            return nullcontext()
+        from flock.temporal.following import only_following
+
+        return only_following()
 
     async def _sweep(self) -> None:
         while True:
             try:
-                for run_id in await self._backend.abandoned():
-                    if not self._flight(run_id):
-                        work = partial(self._continue, run_id)
-                        self._keep(run_id, Flight(run_id, work, self._backend, self.followers.tell, recovering=True))
-                for flight in [flight for flight in self._flights.values() if not flight.order]:
-                    await flight.begun()  # So that a session's new turn does not overtake its interrupted one.
+                for run_id in self._store.abandoned(self._prefix):
+                    await self._continue(run_id)
             except FlockError as error:
                 log.warning("Interrupted runs could not be listed: {}", error)
             finally:
                 self._swept.set()
-            await asyncio.sleep(_SWEEP_SECONDS)
+            await asyncio.sleep(min(_SWEEP_SECONDS, self._store.database.leases.seconds / 2))
 
-    async def _continue(self, run_id: str) -> None:
-        deps = await invoke(self._restart_deps, await self._backend.read(run_id)) if self._restart_deps else None
-        await self._backend.resume(run_id, None, deps)
+    async def _continue(self, run_id: str) -> bool:
+        """Go on with an interrupted run. Says whether that can be done here."""
+        row = self._reader.row(run_id)
+        if not (row and run_id.startswith(self._prefix)) or self._reader.why_stuck(row) or self.followers.closed:
+            return False
+        if not self._running(run_id) and is_abandoned(self._store.database, row):
+            self._keep(run_id, partial(self._go_on, row))
+        return True
+
+    async def _go_on(self, row: RunRow) -> None:
+        try:
+            served = OwnedRun(**vars(self._reader.read(row.id)), owner=row.owner or None)
+            deps = await invoke(self._restart_deps, served) if self._restart_deps else None
+            if (now := self._reader.row(row.id)) and is_abandoned(self._store.database, now):
+                await self.service.resume(row.id, deps=deps)
+        except Exception as error:
+            is_passing = isinstance(error, JournalError) and not isinstance(error, ResumeError)
+            if not is_passing and (now := self._reader.row(row.id)) and is_abandoned(self._store.database, now):
+                self._reader.stuck[row.id] = now.epoch, f"{type(error).__name__}: {error}"
+            raise
 
 
 def _why_not_begun(error: BaseException | None, otherwise: int = 422) -> Refusal:
@@ -186,6 +272,8 @@ def _why_not_begun(error: BaseException | None, otherwise: int = 422) -> Refusal
         return Refusal(503, "The server is stopping.")
     if isinstance(error, InputError) and error.run:
         return Refusal(409, f"The session is paused. Answer or cancel its run {error.run.id} first.")
+    if isinstance(error, LimitError):
+        return Refusal(409, str(error))
     if not isinstance(error, InputError | JournalError) or error.affects_all:
         return Refusal(503, f"{type(error).__name__}: {error}")
     return Invalid([fault(str(error))]) if otherwise == 422 else Refusal(otherwise, str(error))

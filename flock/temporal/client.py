@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 import os
+import time
 from contextlib import suppress
 from dataclasses import asdict
 
@@ -17,9 +18,11 @@ from flock.engine.run.pause import Paused
 from flock.engine.run.scope import Scope
 from flock.errors import InputError, JournalError
 from flock.journal.codec import Decoder, Encoder, dumps
-from flock.journal.exchange import Row, blob_rows, blobs_among
-from flock.journal.history import Trail
-from flock.journal.store import Store
+from flock.journal.exchange import Exchange, Row, blob_rows, blobs_among
+from flock.journal.history import Records
+from flock.journal.recorder import Recorder
+from flock.journal.rows import RunRow, add_run
+from flock.journal.runs import RunStore
 from flock.limits import Budget
 from flock.messages import Usage
 from flock.results import Status, position
@@ -27,7 +30,7 @@ from flock.temporal.announcing import announce
 from flock.temporal.cluster import Handle, Temporal
 from flock.temporal.following import is_only_following, next_stop, progress_of
 from flock.temporal.messages import Log, Progress, Resume, RunSettings
-from flock.temporal.past import FinishedSteps, trail_of
+from flock.temporal.past import LoggedPast, records_of
 from flock.temporal.store import SharedStore
 from flock.temporal.tracing import current_trace
 from flock.temporal.waiting import GRACE_SECONDS, no_worker, stopping_all
@@ -37,9 +40,9 @@ _WIND_DOWN_SECONDS = 4
 _ANSWER_CHARACTERS = 1_000_000
 
 
-async def catch_up(cluster: Temporal, run_id: str, journal: Store) -> None:
+async def catch_up(cluster: Temporal, run_id: str, journal: RunStore) -> None:
     """Bring the journal up to date with a run that Temporal has, which may have been started anywhere."""
-    if journal.has(run_id) and journal.exchange(run_id).has_ended:
+    if journal.has(run_id) and Exchange(journal.database, run_id).has_ended:
         return
     if (handle := await cluster.find(run_id)) is None:
         if not journal.has(run_id):
@@ -51,16 +54,21 @@ async def catch_up(cluster: Temporal, run_id: str, journal: Store) -> None:
     if progress.status == "failed" and (fault := progress.fault):
         ending |= {"error": f"{fault.kind}: {fault.message}", "retry": fault.details.get("addresses", [])}
     input = next(text for kind, *_, text in rows if kind == "input")
-    journal.adopt(run_id, progress.terms.flock, progress.terms.start, input).catch_up(rows, ending)
+    terms = progress.terms
+    row = RunRow(0, run_id, terms.flock, terms.start, input, "running", time.time(), time.time(), terms.owner or "")
+    add_run(journal.database, row._replace(format=terms.format, definition=terms.definition))
+    Exchange(journal.database, run_id).catch_up(rows, ending)
 
 
 class Follower:
     def __init__(
-        self, cluster: Temporal, scope: Scope, journal: Store, batch: Budget | None, cache: bool, is_new: bool
+        self, cluster: Temporal, scope: Scope, journal: RunStore, batch: Budget | None, cache: bool, is_new: bool
     ) -> None:
         self._cluster, self._scope, self._batch, self._cache, self._is_new = cluster, scope, batch, cache, is_new
-        self._exchange, self._store = journal.exchange(scope.run.id), SharedStore(self._cluster.store, scope.run.id)
-        self._past = FinishedSteps(scope, journal.classes(scope.definition))
+        assert isinstance(scope.run.recorder, Recorder)
+        self._recorder, self._store = scope.run.recorder, SharedStore(self._cluster.store, scope.run.id)
+        self._exchange = Exchange(journal.database, scope.run.id, self._recorder.lease)
+        self._past = LoggedPast(scope.definition, journal.classes(scope.definition))
         self._queue = self._cluster.queue or scope.definition.name
         self._seen = Usage()
 
@@ -69,8 +77,10 @@ class Follower:
         if self._batch:
             self._batch.require_room()
         handle = (await self._cluster.connect()).get_workflow_handle_for(FlockWorkflow.run, scope.run.id)
+        await self._recorder.secure()
         try:
             pauses = await self._set_going(handle, start, seconds)
+            self._recorder.has_written = True
             progress = await next_stop(self._cluster, handle, pauses, self._take_in if scope.run.listeners else None)
         except asyncio.CancelledError:
             if not is_only_following.get():
@@ -96,9 +106,11 @@ class Follower:
         """Gives the number of pauses that are behind the run."""
         if not self._is_new and await self._cluster.find(handle.id):
             progress = await progress_of(handle)
-            if progress.status == "paused":
+            if progress.status == "paused" and len(self._scope.steps) > progress.steps:  # It has been restarted.
+                await handle.terminate(reason="The run was restarted.")
+            elif progress.status == "paused":
                 return await self._answer(handle)
-            if progress.status != "failed":
+            elif progress.status != "failed":
                 return progress.pauses
         policy = WorkflowIDReusePolicy.REJECT_DUPLICATE if self._is_new else WorkflowIDReusePolicy.ALLOW_DUPLICATE
         try:
@@ -116,27 +128,29 @@ class Follower:
     async def _beginning(self, start: str, seconds: float | None) -> Progress:
         """All that the journal has: a new run's input, or the records of one that Temporal is not running."""
         scope, definition, rows = self._scope, self._scope.definition, self._exchange.rows()
-        trail = trail_of(rows)
-        onward = [body["to"].get("next_agent") for _, body in trail.top_steps if "outcome" not in body["to"]]
+        recorded = records_of(rows)
+        onward = [body["to"].get("next_agent") for _, body in recorded.top_steps if "outcome" not in body["to"]]
         onward = [name for name in onward if name]  # A last step that ended the run is replayed, to end it again.
 
         def is_past(row: Row) -> bool:
             return row[0] in ("blob", "input") or bool(row[1] and position(row[1])[0] < len(onward))
 
         log = [row for row in rows if is_past(row)]
-        log += [] if scope.run.turns is None else [["turns", "", 0, dumps(scope.run.turns)]]
+        log += [["conversation", "", 0, dumps(chat.as_data())]] if (chat := scope.run.conversation) else []
         answers, blobs = self._answers()
         key, limits, lost_after = os.urandom(8).hex(), definition.limits, self._cluster.lost_after
+        row, terms = (
+            self._recorder.row,
+            (key, definition.name, start, self._queue, asdict(limits), self._cache, lost_after),
+        )
         return Progress(
-            RunSettings(
-                key, definition.name, start, self._queue, asdict(limits), self._cache, lost_after, current_trace()
-            ),
+            RunSettings(*terms, current_trace(), row.format, scope.run.owner, row.session, row.definition),
             {name: agent.task_queue or self._queue for name, agent in definition.agents.items()},
             await self._store.fitted(log),
             await self._store.fitted([row for row in rows if not is_past(row)] + blobs),
             onward[-1] if onward else start,
             len(onward),
-            trail.usage,
+            recorded.usage,
             (limits.max_time or 0) - seconds if seconds is not None and math.isfinite(seconds) else 0,
             answers=answers,
         )
@@ -166,16 +180,18 @@ class Follower:
         except TimeoutError:
             raise stopping_all(no_worker(self._queue)) from None
 
-    def _keep(self, rows: list[Row]) -> Trail:
-        trail, new = trail_of(rows), self._exchange.add(rows)
-        self._seen += trail.usage
+    def _keep(self, rows: list[Row]) -> Records:
+        recorded, new = records_of(rows), self._exchange.add(rows)
+        self._seen += recorded.usage
         if self._batch:
-            self._batch.usage += trail_of(new).usage
-        return trail
+            self._batch.usage += records_of(new).usage
+        return recorded
 
     async def _take_in(self, progress: Progress) -> None:
         rows = await self._store.rows(progress.log, self._past.rows)
         self._keep(rows)
-        for step in self._past.extend(rows):
-            if self._scope.run.listeners:
-                announce(self._scope.run, step)
+        for step in self._past.read(rows):
+            if int(step.address) == len(self._scope.steps):
+                self._scope.commit(step)
+                if self._scope.run.listeners:
+                    announce(self._scope.run, step)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cache
 from typing import Any
@@ -76,6 +77,11 @@ class Temporal:
     @staticmethod
     def of(given: str | Temporal) -> Temporal:
         return given if isinstance(given, Temporal) else _at(given) if isinstance(given, str) else Temporal(given)
+
+    async def cancel_if_running(self, run_id: str) -> None:
+        with suppress(RPCError):  # It has ended since.
+            if handle := await self.find(run_id):
+                await handle.cancel()
 
     async def connect(self) -> Client:
         if self._client is None:

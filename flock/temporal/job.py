@@ -4,27 +4,28 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import Callable, Set
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cachetools import TTLCache
 
 from flock.common.redaction import redact
+from flock.common.threads import invoke
 from flock.engine.declare.definition import Definition
 from flock.engine.run.pause import Paused
-from flock.engine.run.runtime import LocalRuntime
 from flock.engine.run.scheduler import in_time
 from flock.engine.run.scope import RunState, Scope
-from flock.errors import FlockError, JournalError, WiringError
+from flock.errors import AgentError, FlockError, JournalError, ResumeError, WiringError
 from flock.handoff import HandOffRequest
-from flock.journal.cache import RunCache
 from flock.journal.declared import Classes
+from flock.journal.fitting import cannot_go_on
 from flock.journal.records import read_reuse
+from flock.journal.runs import RunStore, change_note
 from flock.limits import Budget, Limits
 from flock.messages import Usage
 from flock.temporal.messages import ROOM, WIDTH, Fault, Job, JobResult
-from flock.temporal.past import FinishedSteps
+from flock.temporal.past import LoggedPast
 from flock.temporal.placement import Placement
 from flock.temporal.recorder import JobRecorder, Send
 from flock.temporal.store import SharedStore, count_of
@@ -38,7 +39,7 @@ _PAST_CHARACTERS, _PAST_SECONDS = 200_000_000, 300
 _STRAY_CANCELLATION = "An agent, a module or a router awaited something that was cancelled."
 
 
-def _weight(past: FinishedSteps) -> int:
+def _weight(past: LoggedPast) -> int:
     return min(past.size + 10_000, _PAST_CHARACTERS)
 
 
@@ -49,11 +50,13 @@ class Host:
     definition: Definition
     classes: Classes
     deps: Any
-    step_cache: Callable[[], RunCache]
+    deps_for: Callable[..., Any] | None
+    digest: str
+    open_journal: Callable[[], RunStore]
     always_caches: bool
     queues: Set[str]
     store: str
-    pasts: TTLCache[str, FinishedSteps] = field(
+    pasts: TTLCache[str, LoggedPast] = field(
         default_factory=lambda: TTLCache(_PAST_CHARACTERS, _PAST_SECONDS, getsizeof=_weight)
     )
     """The runs that it has seen lately, so that a step costs the same however many came before it."""
@@ -84,12 +87,15 @@ class Work:
             if not self._interrupted:  # Another worker would meet it too, and so on for ever.
                 report.outcome, report.fault = "failed", Fault("AgentError", _STRAY_CANCELLATION)
         except FlockError as error:
-            report.outcome, report.fault = "failed", Fault.of(error)
+            # A run that waited for an answer goes back to waiting.
+            outcome = "paused" if isinstance(error, ResumeError) and job.answers else "failed"
+            report.outcome, report.fault = outcome, Fault.of(error)  # type: ignore[assignment]
         except SystemExit as error:
             report.outcome, report.fault = "failed", Fault("AgentError", f"An agent called sys.exit({error.code!r}).")
         self._task = None
         if self.recorder:
-            report.log, report.usage = await self.recorder.whole_log(), self.recorder.spent
+            is_refused = bool(report.fault and report.fault.kind == "ResumeError")
+            report.log, report.usage = await self.recorder.whole_log(is_refused), self.recorder.spent
         if report.shares:
             await self._pack_for_shares(report)
         elif report.outcome == "step" and report.hand_off[1] != "next":
@@ -118,11 +124,12 @@ class Work:
             raise WiringError(f"A worker of {host.definition.name!r} got a run of {job.terms.flock!r}. {fix}")
         earlier = await self._store.rows(job.part.inherited + job.part.log)
         past = await self._past()
-        self.recorder = recorder = JobRecorder(job, past, earlier, self._store, self._send)
-        placement = Placement(job, host.queues, recorder.trail)
-        scope = self._scope(past, placement, recorder)
+        self.recorder = recorder = JobRecorder(self._run_id, job, past, earlier, self._store, self._send)
+        placement = Placement(job, host.queues, recorder.records)
+        scope = await self._scope(past, placement, recorder)
         arrival = scope.steps[-1].hand_off if scope.steps else HandOffRequest(job.terms.start)
-        agent = scope.definition.agent(arrival.next_agent, scope.steps[-1].agent if scope.steps else None)
+        if (agent := scope.definition.agents.get(arrival.next_agent)) is None:
+            raise cannot_go_on(self._run_id, f"its next agent, {arrival.next_agent!r}, is not in the worker's flock.")
         try:
             step = await in_time(lambda: placement.step(scope, agent, arrival), scope.budget, job.seconds)
         except Paused as pause:
@@ -139,32 +146,43 @@ class Work:
         else:
             report.outcome, report.hand_off = "step", [step.hand_off.next_agent, step.hand_off.outcome]
 
-    async def _past(self) -> FinishedSteps:
+    async def _past(self) -> LoggedPast:
         host, job = self._host, self._job
         while True:
             past = host.pasts.get(job.terms.key)
             if past is None or past.rows > count_of(job.log):
-                run = RunState(self._run_id, LocalRuntime())
-                past = FinishedSteps(Scope(run, host.definition, Budget(Limits()), {}), host.classes)
+                past = LoggedPast(host.definition, host.classes)
             known = past.rows
             rows = await self._store.rows(job.log, known)
             if past.rows == known:  # Or else another part of the step was reading them too.
                 host.pasts.pop(job.terms.key, None)
-                past.extend(rows)
+                past.read(rows)
                 host.pasts[job.terms.key] = past
                 return past
 
-    def _scope(self, past: FinishedSteps, placement: Placement, recorder: JobRecorder) -> Scope:
+    async def _scope(self, past: LoggedPast, placement: Placement, recorder: JobRecorder) -> Scope:
         job, host, before = self._job, self._host, past.scope
         answers = {question: recorder.decode(json.loads(text)) for question, text in job.answers.items()}
-        run = RunState(self._run_id, placement, host.deps, recorder, answers=answers, turns=before.run.turns)
+        deps = await _deps(host, job.terms.owner, before.input)
+        run = RunState(self._run_id, placement, deps, recorder, answers=answers, conversation=past.conversation)
+        run.owner, run.open_store = job.terms.owner, lambda: host.open_journal().values
+        run.notes = change_note(job.terms.definition, host.digest, past)
         attach_tracer(run, redact)
         if job.terms.cache or host.always_caches:
-            run.cache = cache = host.step_cache()
+            run.cache = cache = host.open_journal().step_cache(host.definition, job.terms.owner, job.terms.session)
             cache.already_used(past.reused)
-            cache.already_used(entry for body in recorder.trail.steps.values() for entry in read_reuse(body))
+            cache.already_used(entry for body in recorder.records.steps.values() for entry in read_reuse(body))
         limits = Limits(**job.terms.limits)
         scope = Scope(run, replace(host.definition, limits=limits), Budget(limits), before.input)
         scope.steps, scope.outputs, scope.variables = before.steps, before.outputs, before.variables
         scope.budget.usage = job.spent
         return scope
+
+
+async def _deps(host: Host, owner: str | None, input: Mapping[str, Any]) -> Any:
+    try:
+        return await invoke(host.deps_for, owner, input) if host.deps_for else host.deps
+    except FlockError:
+        raise
+    except Exception as error:
+        raise AgentError(f"deps_for raised {type(error).__name__}: {error}") from error

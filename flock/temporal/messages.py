@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from flock.common.redaction import redact
 from flock.errors import KINDS, FlockError
-from flock.journal.recorder import calls_behind
+from flock.journal.recording import calls_behind
 from flock.messages import Usage
 
 Log = list[Any]
@@ -18,7 +18,7 @@ WIDTH = 500
 """The most activities that one step's fan-outs are cut into. Temporal allows 2,000 at once."""
 
 _MESSAGE_CHARACTERS, _NOTE_CHARACTERS = 20_000, 2_000
-_DETAILS = ("addresses", "affects_all", "status", "limit", "cycle")
+_DETAILS = ("addresses", "affects_all", "status", "limit", "cycle", "reason", "stage", "safe_message", "sent")
 
 
 class WorkerError(Exception):
@@ -76,6 +76,12 @@ class RunSettings:
     lost_after: float
     trace: dict[str, str] = field(default_factory=dict)
     """The span that started the run."""
+    format: int = 1
+    """Of its records."""
+    owner: str | None = None
+    session: str | None = None
+    definition: str | None = None
+    """A digest of the flock that began it."""
 
 
 @dataclass
@@ -101,6 +107,8 @@ class Progress:
     questions: list[str] = field(default_factory=list)
     fault: Fault | None = None
     """Why it failed, or why an answer was refused."""
+    last_questions: list[str] = field(default_factory=list)
+    """Those that were open before the last resume, and are again if that is refused."""
 
 
 @dataclass

@@ -12,6 +12,8 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence, Set
 from typing import TypeVar
 
 from flock.engine.declare.agent import AnyAgent
+from flock.engine.declare.module import STEP_HOOKS, overrides
+from flock.engine.declare.options import keywords_of
 from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.calls import fan_out
 from flock.engine.run.pause import Paused
@@ -19,7 +21,7 @@ from flock.engine.run.runtime import LocalRuntime
 from flock.engine.run.scope import Scope
 from flock.errors import FlockError
 from flock.handoff import HandOffRequest
-from flock.journal.history import Trail
+from flock.journal.history import Records
 from flock.limits import Limits
 from flock.results import Step
 from flock.temporal.messages import Fault, Job, Share
@@ -29,7 +31,7 @@ _LOOK_AGAIN_SECONDS = 0.02
 
 
 class Placement(LocalRuntime):
-    def __init__(self, job: Job, queues: Set[str], recorded: Trail) -> None:
+    def __init__(self, job: Job, queues: Set[str], recorded: Records) -> None:
         super().__init__()
         self.shares: list[Share] = []
         self.lanes = 0
@@ -81,7 +83,10 @@ class Placement(LocalRuntime):
     def _cut(self, active: ActiveStep, address: str, count: int, concurrency: int) -> list[Share]:
         """Shares of the items not yet begun. Users' code above a fan-out must run once, so keeps it here."""
         agents = (active.agent, *active.scope.callers())
-        if self._unspread or self._own_visits or not all(a.only_delegates and not a.modules for a in agents):
+        modules = [*active.scope.definition.modules, *(module for agent in agents for module in agent.modules)]
+        has_hooks = any(overrides(module, hook) for module in modules for hook in STEP_HOOKS)
+        has_hooks = has_hooks or any(callable(keywords_of(agent).get("instructions")) for agent in agents)
+        if self._unspread or self._own_visits or has_hooks or not all(agent.only_delegates for agent in agents):
             return []
         if _is_under_nested_limits(active.scope):  # The workflow keeps count only for the run as a whole.
             return []

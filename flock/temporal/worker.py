@@ -12,11 +12,12 @@ from temporalio import activity, worker
 from temporalio.client import AsyncActivityCancelledError
 from temporalio.service import RPCError
 
+from flock.common.plugins import find_plugin
 from flock.common.threads import on_own_loop
-from flock.engine.declare.definition import Definition
+from flock.engine.declare.options import keywords_of
 from flock.errors import JournalError, WiringError
 from flock.journal.declared import classes_of_flock
-from flock.journal.store import Store
+from flock.journal.fitting import definition_digest
 from flock.temporal.cluster import Temporal, require_queue_name
 from flock.temporal.dispatch import ACTIVITY
 from flock.temporal.job import Host, Work
@@ -25,16 +26,14 @@ from flock.temporal.workflow import FlockWorkflow
 
 T = TypeVar("T")
 _BEAT_SECONDS = 1.0
+_BEATS_BEFORE_LOST = 3
+"""Temporal Cloud bills each heartbeat. With three, one may be late or lost."""
 
 
 class _Flock(Protocol):
     deps: Any
     cache: bool
     temporal: Any
-
-    def _define(self) -> Definition: ...
-
-    def _open_journal(self) -> Store: ...
 
 
 class Worker:
@@ -55,7 +54,8 @@ class Worker:
             raise WiringError('A worker needs a server: Worker(flock, "host:port"), or Flock(temporal=...).')
         if concurrency < 1:
             raise WiringError(f"concurrency is at least 1, not {concurrency}.")
-        self._cluster, self._concurrency, definition = Temporal.of(temporal), concurrency, flock._define()
+        service = find_plugin("flock.core", "service")(flock)
+        self._cluster, self._concurrency, definition = Temporal.of(temporal), concurrency, service.definition()
         self.queues = list(dict.fromkeys([queues] if isinstance(queues, str) else queues))
         self.queues = self.queues or [self._cluster.queue or definition.name]
         for queue in self.queues:
@@ -64,7 +64,9 @@ class Worker:
             definition,
             classes_of_flock(definition),
             flock.deps,
-            lambda: flock._open_journal().step_cache(definition),
+            keywords_of(flock).get("deps_for"),
+            definition_digest(definition),
+            service.store,
             flock.cache,
             set(self.queues),
             self._cluster.store,
@@ -127,15 +129,15 @@ class Worker:
         reporting = self._with_agents(work.report())
         while not reporting.done():
             try:
-                await self._beat_until(reporting, work)
+                await self._beat_until(reporting, work, job.terms.lost_after / _BEATS_BEFORE_LOST)
             except asyncio.CancelledError:
                 self._agents_loop.call_soon_threadsafe(work.interrupt)
         return reporting.result()
 
-    async def _beat_until(self, reporting: asyncio.Future[JobResult], work: Work) -> None:
+    async def _beat_until(self, reporting: asyncio.Future[JobResult], work: Work, seconds: float) -> None:
         latest: list[Checkpoint] = []
         asked: asyncio.Future[Checkpoint] | None = None
-        while not (await asyncio.wait([reporting], timeout=_BEAT_SECONDS))[0]:
+        while not (await asyncio.wait([reporting], timeout=seconds))[0]:
             if work.recorder and (asked is None or asked.done()):
                 asked = self._with_agents(work.recorder.checkpoint())
             if asked and (await asyncio.wait([asked], timeout=_BEAT_SECONDS / 4))[0]:

@@ -68,7 +68,11 @@ class FlockWorkflow:
         if report.outcome == "failed" and report.fault:
             raise report.fault.error()
         if report.outcome == "paused":
-            progress.questions, progress.fault = report.questions, report.fault
+            is_refused = report.fault and report.fault.kind == "ResumeError"
+            progress.questions, progress.fault = (
+                progress.last_questions if is_refused else report.questions,
+                report.fault,
+            )
             raise _Asked
         progress.log, progress.step_log = progress.log + part.log, []
         progress.steps, progress.recent = progress.steps + 1, [*progress.recent[-_RECENT_STEPS:], agent.name]
@@ -83,12 +87,15 @@ class FlockWorkflow:
         scope = Scope(RunState(workflow.info().workflow_id, self), definition, Budget(limits), {})  # type: ignore[arg-type]
         scope.steps += [_outline("", HandOffRequest())] * (progress.steps - len(progress.recent))
         scope.steps += [_outline(name, HandOffRequest()) for name in progress.recent]
+        if scope.steps:
+            scope.steps[-1] = _outline(scope.steps[-1].agent, HandOffRequest(progress.next_agent))
         return scope
 
     @workflow.update
     def resume(self, resume: Resume) -> int:
         """Gives the number of pauses so far. An answer that does not fit its type leads straight to the next."""
         progress = self._progress
+        progress.last_questions = progress.questions
         progress.status, progress.questions, progress.fault = "running", [], None
         progress.answers, progress.step_log = resume.answers, progress.step_log + resume.log
         progress.terms.limits = resume.limits or progress.terms.limits

@@ -7,15 +7,11 @@ import os
 from pathlib import Path
 from typing import Any
 
+from flock.core import RunService
 from flock.core.flock import Flock
-from flock.core.launch import new_id
-from flock.engine.run.runtime import LocalRuntime
-from flock.engine.run.scheduler import drive
-from flock.engine.run.scope import RunState, Scope
 from flock.errors import JournalError
-from flock.extend import Budget, run_blocking
+from flock.extend import run_blocking
 from flock.journal import Journal
-from flock.journal.replay import Playback
 from flock.results import Result
 
 
@@ -34,7 +30,4 @@ def replay(flock: Flock, path: str | os.PathLike[str], *, deps: Any = None) -> R
         document = json.loads(Path(path).read_bytes())
     except (OSError, ValueError) as error:
         raise JournalError(f"The recording {path} cannot be read: {error}") from None
-    definition = flock._define()
-    playback = Playback(document, definition)
-    run = RunState(new_id(), LocalRuntime(), flock.deps if deps is None else deps, playback)
-    return run_blocking(drive(Scope(run, definition, Budget(definition.limits), playback.input), playback.start, None))
+    return run_blocking(RunService(flock).replay(document, deps))

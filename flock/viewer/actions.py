@@ -11,7 +11,7 @@ from flock.errors import InputError
 from flock.events import Event, RunStarted
 from flock.extend import in_background, watching
 from flock.journal.browser import Browser
-from flock.journal.history import RunRow
+from flock.journal.rows import RunRow
 from flock.results import Result
 from flock.viewer.forms import Typed, read
 

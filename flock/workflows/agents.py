@@ -7,7 +7,6 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from flock.engine.run.identity import model_identity
 from flock.errors import InputError, OutputError
 from flock.extend import (
     MAX_CALLS_PER_TURN,
@@ -88,7 +87,9 @@ class ModelAgent(TaskAgent):
     async def reusing(self, messages: list[Message], schemas: Sequence[Schema], work: Work) -> str:
         model = self.context.model()
         signature = [self.task.operator.value, *([schema.name, schema.description, schema.json] for schema in schemas)]
-        identity = {"inputs": messages, "signature": signature, **model_identity(model, self.plan.settings)}
+        about = dict(model.identity())
+        settings = [about.pop("settings", None), self.plan.settings]
+        identity = {"inputs": messages, "signature": signature, "settings": settings, "model": about}
         return await reused(self.context, identity, work)
 
 

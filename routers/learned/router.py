@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from pydantic import Field, PositiveInt, field_validator
 
@@ -34,6 +34,7 @@ from flock.extend import (
 )
 from flock.models.embeddings import Embedder, resolve_embedder
 from flock.routers.base import AgentRef, ConfiguredRouter, RouterConfig, route_to
+from flock.routers.keywords import LearnedKeywords
 
 if TYPE_CHECKING:
     from flock.routers.learned.calibration import Calibration, Promise
@@ -87,7 +88,7 @@ class _Fitted:
 class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
     """Classifies `input_field` among the agents in `examples`, and is unsure where it might break `max_error`."""
 
-    def __init__(self, config: LearnedRouterConfig | None = None, **fields: Any) -> None:
+    def __init__(self, config: LearnedRouterConfig | None = None, **fields: Unpack[LearnedKeywords]) -> None:
         super().__init__(config, **fields)
         self._lock = threading.Lock()
         self._fitted_for: tuple[Any, ...] = ()

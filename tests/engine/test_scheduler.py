@@ -265,7 +265,11 @@ def test_a_stream_has_steps_hand_offs_tool_calls_and_text():
         flock = Flock(model=server.model(), agents=[first])
         seen = list(flock.stream())
         flock.run()
-    kinds = [type(event).__name__ for event in seen if not isinstance(event, events.TextDelta | events.ModelReplied)]
+    kinds = [
+        type(event).__name__
+        for event in seen
+        if not isinstance(event, events.TextDelta | events.Partial | events.ModelReplied)
+    ]
     assert kinds == [
         *("RunStarted", "StepStarted", "ToolCalled", "ToolReturned", "StepFinished", "HandedOff"),
         *("StepStarted", "StepFinished", "RunFinished"),

@@ -150,7 +150,7 @@ def test_a_resumed_run_does_not_reuse_its_own_earlier_rounds(journal):
     assert flock.resume("r").n == 2
 
 
-def test_a_pure_fan_out_is_reused_whole_until_anything_in_it_changes():
+def test_a_pure_fan_out_is_free_until_anything_in_it_changes():
     worker = FlockAgent("work", input="item, tone", output="text")
     flock = Flock(model=counting(), agents=[MapAgent("all", agent=worker, pure=True)], cache=True)
 
@@ -160,7 +160,7 @@ def test_a_pure_fan_out_is_reused_whole_until_anything_in_it_changes():
 
     assert [run([1, 2]), run([1, 2]), run([3, 1, 2]), run([1, 2], "warm")] == [
         (False, 2, 2),
-        (True, 0, 0),
+        (True, 2, 0),
         (False, 3, 1),
         (False, 2, 2),
     ]

@@ -2,7 +2,6 @@
 
 import os
 import random
-import sqlite3
 import subprocess
 import sys
 import time
@@ -10,6 +9,10 @@ from collections import Counter
 
 import pytest
 from support import ledger
+from support.stores import rows
+from support.temporal import eventually
+
+from flock.journal import Journal
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("FLOCK_TEST_KILLS", "6"))))
@@ -22,7 +25,8 @@ def test_a_killed_run_resumes_to_the_same_result_and_repeats_nothing_finished(jo
         time.sleep(rng.random() * 0.006)
         process.kill()
         before = [tuple(line.split()) for line in lines + process.stdout.readlines()]
-    recorded = Counter(kind for (kind,) in sqlite3.connect(journal).execute("SELECT kind FROM records"))
+    eventually(lambda: Journal(journal).summary("r").status != "running")
+    recorded = Counter(kind for (kind,) in rows(journal, "SELECT kind FROM records"))
 
     flock = ledger.build(journal, lambda kind, key: after.append((kind, str(key))))
     run, doubted = flock.resume("r").run, 0

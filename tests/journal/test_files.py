@@ -16,6 +16,11 @@ from flock.journal import Journal
 from flock.testing import ScriptedModel
 
 
+@pytest.fixture
+def journal(tmp_path):
+    return tmp_path / "journal.db"
+
+
 def python(source, *arguments):
     command = [sys.executable, "-c", textwrap.dedent(source), *map(str, arguments)]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)

@@ -76,7 +76,6 @@ def test_a_run_that_failed_on_invalid_replies_gets_new_attempts(journal):
         ({"a": None}, "'a', which is gone"),
         ({"a": FlockAgent("a", output="draft, tone", router=to("b"))}, "outputs of 'a'.*tone"),
         ({"a": FlockAgent("a", output="draft"), "b": None}, "'b', which is gone"),
-        ({"b": FlockAgent("b", description="New.", input="draft", output="n: int")}, "model call at 1/0 differs"),
     ],
 )
 def test_a_definition_that_no_longer_fits_says_what_changed(journal, changes, message):

@@ -99,14 +99,15 @@ def test_a_paused_session_refuses_a_new_message_with_the_open_question(journal):
 
 
 def test_a_failed_turn_leaves_no_trace_and_the_cache_sees_the_history(journal):
-    model = ScriptedModel([ModelError("Down."), {"reply": "1"}, {"reply": "2"}])
+    model = ScriptedModel([ModelError("Down."), {"reply": "1"}, {"reply": "2"}, {"reply": "3"}])
     flock = desk(model, journal, cache=True)
     with pytest.raises(ModelError):
         say(flock, "Lost")
     assert [say(flock, "Again").reply for _ in range(2)] == ["1", "2"]
     assert "Lost" not in prompt_of(model.requests[-1])
+    assert say(flock, "Again", "other").reply == "1"
     Journal(journal).forget_session("s")
-    assert say(flock, "Again").reply == "1"
+    assert say(flock, "Again").reply == "3"
 
 
 def test_a_fixed_stage_ahead_of_the_model_is_never_skipped():

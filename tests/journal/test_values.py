@@ -133,7 +133,8 @@ def test_a_renamed_or_changed_class_fails_loudly_and_a_compatible_one_loads(jour
 
 
 @pytest.mark.parametrize("stored", [{"$": "class", "name": "this.s", "v": 1}, {"$": "os.system", "v": "true"}, None])
-def test_tampered_records_are_refused_and_import_nothing(journal, stored, capsys):
+def test_tampered_records_are_refused_and_import_nothing(tmp_path, stored, capsys):
+    journal = tmp_path / "journal.db"
     flock = Flock(agents=[constant("a", n=1)], journal=journal)
     flock.run(run_id="r")
     with sqlite3.connect(journal) as database:
@@ -146,7 +147,8 @@ def test_tampered_records_are_refused_and_import_nothing(journal, stored, capsys
 
 
 @pytest.mark.parametrize("large", ["x" * 100_000, [str(n) for n in range(15_000)]], ids=type)
-def test_a_large_value_is_stored_once(journal, large):
+def test_a_large_value_is_stored_once(tmp_path, large):
+    journal = tmp_path / "journal.db"
     again = DefaultRouter(hand_off=lambda context, _: "a" if len(context.history) < 49 else None)
     flock = Flock(agents=[Py("a", "doc", "doc", lambda inputs: inputs, router=again)], journal=journal)
     run = flock.run(input={"doc": large}).run

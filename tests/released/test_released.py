@@ -45,6 +45,8 @@ def shop(journal):
 def accepts(now, released):
     """Whether every call that fitted the released parameters fits these."""
     now, released = now.split(), released.split()
+    if released == ["**fields"]:  # A Pydantic class shows its fields once it has been used.
+        return all(word[0] in ".*" for word in now)
     named = {word.strip("./="): word for word in now}
     in_order = [[word.strip("/=") for word in words if word[0] not in ".*"] for words in (now, released)]
     kept = all(

@@ -60,12 +60,17 @@ def test_two_servers_share_a_journal_and_one_takes_over_only_when_the_other_stop
             run_id = start(first, "pen")
             assert len(set(pool.map(lambda http: start(http, "ink"), [first, second] * 4))) == 1
             assert second.get(f"/runs/{run_id}").json()["status"] == "running"
-            assert second.post(f"/runs/{run_id}/cancel").status_code == 409
+            assert second.post(f"/runs/{start(first, 'cap')}/cancel").json()["status"] == "cancelled"
             until(lambda: all(first.get(f"/runs/{start(first, item)}").json()["path"] for item in ("pen", "ink")))
         shop.hold.unlink()
         assert second.get(f"/runs/{run_id}?wait=true").json()["status"] == "finished"
         until(lambda: "ship ink" in shop.noted())
-    assert sorted(shop.noted()) == ["price ink", "price pen", "ship ink", "ship pen"]
+    assert sorted(note for note in shop.noted() if note != "price cap") == [
+        "price ink",
+        "price pen",
+        "ship ink",
+        "ship pen",
+    ]
 
 
 async def test_another_flocks_runs_and_those_started_elsewhere_are_left_alone(shop, tmp_path):

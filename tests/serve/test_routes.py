@@ -162,11 +162,12 @@ def test_text_is_live_only_and_comes_before_its_reply(journal):
         assert next(stream)[1] == "run_started"
         go.set()
         live = list(stream)
-        assert [(name, bool(id)) for id, name, _ in live] == [
+        assert [(name, bool(id)) for id, name, _ in live if name != "partial"] == [
             *[("model_replied", True), ("tool_called", False), ("tool_returned", True), ("text_delta", False)],
             *[("model_replied", True), ("step_finished", True), ("run_finished", True)],
         ]
-        assert live[-1][2]["outputs"] == {"said": "one\n\nevent: two"}
+        last_partial = [data["value"] for _, name, data in live if name == "partial"][-1]
+        assert live[-1][2]["outputs"] == last_partial == {"said": "one\n\nevent: two"}
         assert list(events(http, run_id, 1)) == [event for event in live if event[0]]
 
 

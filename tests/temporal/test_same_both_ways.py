@@ -158,7 +158,9 @@ async def test_tools_loops_and_a_fan_out_pay_for_each_action_once(on_temporal, j
 async def test_a_stream_tells_the_same_steps(on_temporal):
     async def told():
         events = [event async for event in flock.stream(input={"text": "hi"})]
-        return sorted((type(e).__name__, e.address, e.agent) for e in events if type(e).__name__ != "TextDelta")
+        return sorted(
+            (type(e).__name__, e.address, e.agent) for e in events if type(e).__name__ not in ("TextDelta", "Partial")
+        )
 
     flock = Flock(model=ScriptedModel(answering), agents=nested())
     here = await told()

@@ -45,7 +45,8 @@ def test_a_model_is_offered_the_servers_schemas_and_gets_its_results(tools):
     offered = flock.model.requests[0].tools[0]
     assert (offered.name, offered.description, offered.json["required"]) == ("add", "Add two numbers.", ["a"])
     assert told(tools, "picture") == "[image, not shown: image/png]"
-    assert told(tools, "repeat", text="é" * 2_000_000) == "é" * 2_000_000
+    (step,) = caller(tools, "repeat", {"text": "é" * 2_000_000}).run().run.steps
+    assert step.effects[1].result == "é" * 2_000_000
 
 
 def test_errors_go_back_to_the_model(tools):

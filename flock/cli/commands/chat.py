@@ -12,7 +12,7 @@ from flock.cli.output import reserve_output, tell
 from flock.cli.questions import ask_until_done, explain_pause
 from flock.cli.results import Layout
 from flock.core.batch import Outcome
-from flock.core.launch import new_id
+from flock.core.prepared import new_id
 from flock.display.text import harmless
 from flock.errors import FlockError, InputError
 from flock.extend import as_text, outputs_of

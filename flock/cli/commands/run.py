@@ -11,8 +11,9 @@ from flock.cli.options import Target, runs_a_flock, set_option, start_option
 from flock.cli.output import tell
 from flock.cli.results import Layout, possible_outputs
 from flock.cli.single import see_through
-from flock.core.launch import new_id
+from flock.core import RunService
 from flock.core.nested import inputs_of
+from flock.core.prepared import new_id
 from flock.errors import InputError
 
 
@@ -59,7 +60,7 @@ def command(
         words = shlex.join(word for name in missing for word in ("--set", f"{name}=..."))
         raise InputError(f"The flock needs {', '.join(map(repr, missing))}. Give {words}, or --inputs FILE.")
     # Whatever can be refused is refused before --out is emptied.
-    flock._launch(start, dict.fromkeys(given), None, None)
+    RunService(flock).prepare(start, dict.fromkeys(given))
     layout = Layout(given, possible_outputs(analysis))
 
     if rows is None:

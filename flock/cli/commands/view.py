@@ -11,6 +11,7 @@ from flock.cli.loading import load_flock
 from flock.cli.options import DEFAULT_JOURNAL, yaml_options
 from flock.cli.output import reserve_output, tell
 from flock.cli.recorded import refusing
+from flock.core import RunService
 from flock.extend import importing
 
 
@@ -53,6 +54,6 @@ def command(
     with refusing():
         if flock:
             flock.journal, flock.model, flock.cache = path, model or flock.model, cache or flock.cache
-            flock._open_journal()  # So that the viewer can be started before the first run.
+            RunService(flock).store()  # So that the viewer can be started before the first run.
         app = create_app(path, flock)
     listen(app, host=host, port=port, token=token, hosts=hosts, public=PUBLIC, on_ready=announce)

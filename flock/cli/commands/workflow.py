@@ -7,7 +7,7 @@ from flock.cli.output import tell
 from flock.cli.results import Layout, Row
 from flock.cli.single import see_through
 from flock.core.batch import Outcome
-from flock.core.launch import new_id
+from flock.core.prepared import new_id
 from flock.errors import InputError
 from flock.results import Result
 from flock.workflows import load

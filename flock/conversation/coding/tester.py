@@ -75,7 +75,7 @@ class CodeTester(FlockAgent):
         self.sandbox = sandbox or Sandbox()
         self.debugging_setup = complete_setup(debugging_setup)
 
-    def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:  # type: ignore[override]
+    def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
         setup = complete_setup(self.debugging_setup | (inputs["debugging_setup"] or {}))
         results = self.test(inputs["code"], inputs)
         passed = results["all_tests_passed"]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from flock.agents import HumanAgent, MapAgent, ParallelAgent
-from flock.core import Flock
+from flock.core import Flock, RunService
 from flock.display.mermaid import how_often
 from flock.extend import Analysis, AnyAgent, CheckReport, Definition, FlockRouter, Route, RouterChain
 from flock.journal.outline import is_unfinished, upcoming
@@ -53,8 +53,8 @@ class Diagram:
 
     def add_flock(self, flock: Flock, start: str | None = None, *, whole: bool = True) -> None:
         """What can be reached from `start`, and with `whole`, the other agents too."""
-        definition, first = flock._define(), flock._start(start)
-        analysis = flock._registry.analyse(definition, first, first.required_inputs)
+        first = (service := RunService(flock)).start_agent(start)
+        definition, analysis = service.definition(), service.analyse(first, first.required_inputs)
         self._node(_START, "terminal")
         self._edge(_START, self._add_analysis(analysis, (), {}))
         if not whole:

@@ -17,12 +17,13 @@ from flock.engine.check.flow import Flow, Trail, can_be_taken
 from flock.engine.check.graph import Edge, Graph, Node
 from flock.engine.check.presence import Presence
 from flock.engine.check.report import CheckReport, Finding, Kind, show_path
-from flock.engine.check.types import converts_by_hand, fit
+from flock.engine.check.types import converts_by_hand, fit, possible_values
 from flock.engine.declare.agent import AnyAgent, FlockAgent
-from flock.engine.declare.definition import ChildCall, Condition, Definition
+from flock.engine.declare.definition import ChildCall, Condition, Declaration, Definition
 from flock.engine.declare.field import MISSING
 from flock.engine.declare.signature import Signature
 from flock.engine.declare.type_text import show_type
+from flock.engine.llm.composite import CompositeModel
 from flock.errors import nearest
 from flock.messages import ChatModel
 
@@ -46,6 +47,8 @@ class Need:
 
 
 class Analysis:
+    """The check of one flock from one start agent: its graph, its report, and what it needs from outside."""
+
     def __init__(
         self,
         definition: Definition,
@@ -73,6 +76,8 @@ class Analysis:
         known = all(node.routing.routes_known for node in graph.nodes.values())
         if not known and any(self._may_call(agent) for agent in definition.agents.values()):
             self.calls = math.inf
+        self._guarding = sum((guard.declare() for guard in definition.guards), Declaration())
+        self.calls += self._most_calls(self._guarding)
         self.report.max_calls = None if math.isinf(self.calls) else int(self.calls)
 
     def walk(self) -> Iterator[tuple[Definition, Node]]:
@@ -83,17 +88,28 @@ class Analysis:
                 yield from child.walk() if child else ()
 
     @cached_property
+    def expects_pause(self) -> bool:
+        """Whether some part says that it asks a person."""
+        return any(part.may_pause for part in self._parts())
+
+    @cached_property
     def may_pause(self) -> bool:
-        parts = [(flock, part) for flock, node in self.walk() for part in (node.work, node.routing)]
-        # Code that the check cannot follow may reach any agent of its flock.
-        open_flocks = {flock for flock, part in parts if part.calls_unknown_agents or not part.routes_known}
-        unseen = (agent.asks_people for flock in open_flocks for agent in flock.agents.values())
-        return any(part.may_pause for _, part in parts) or any(unseen)
+        """Whether a run could ask a person, as any code may that the check cannot follow."""
+        return any(part.may_pause or part.max_calls is None or not part.routes_known for part in self._parts())
+
+    @cached_property
+    def has_output_guard(self) -> bool:
+        """Whether this flock, or one inside it, checks its final outputs."""
+        return any(guard.checks_output for flock, _ in self.walk() for guard in flock.guards)
+
+    def _parts(self) -> list[Declaration]:
+        return [self._guarding, *(part for _, node in self.walk() for part in (node.work, node.routing))]
 
     def models(self) -> list[ChatModel]:
-        return [
-            flock.model_for(model) for flock, node in self.walk() for model in node.work.models + node.routing.models
-        ]
+        """Every model that a run is known to ask."""
+        named = [(flock, model) for flock, node in self.walk() for model in node.work.models + node.routing.models]
+        named += [(self.graph.definition, model) for model in self._guarding.models]
+        return [flock.model_for(model) for flock, model in named]
 
     def check_output(self, output: type[BaseModel]) -> CheckReport:
         """Whether every way of finishing leaves what fills this class."""
@@ -121,11 +137,21 @@ class Analysis:
             yield call, child
 
     def _calls_per_step(self, node: Node) -> float:
-        own = (node.work + node.routing).max_calls
-        return (math.inf if own is None else own) + sum(
-            times(math.inf if call.max_times is None else call.max_times, child.calls if child else math.inf)
-            for call, child in self.children[node]
+        return (
+            self._most_calls(node.work)
+            + self._most_calls(node.routing)
+            + sum(
+                times(math.inf if call.max_times is None else call.max_times, child.calls if child else math.inf)
+                for call, child in self.children[node]
+            )
         )
+
+    def _most_calls(self, part: Declaration) -> float:
+        """A model made of models may make several calls for each request."""
+        models = (model or self.graph.definition.model for model in part.models)
+        each = [model.max_calls() for model in models if isinstance(model, CompositeModel)]
+        counts = [math.inf if count is None else count for count in (part.max_calls, 1, *each)]
+        return times(counts[0], max(counts[1:]))
 
     def _may_call(self, agent: AnyAgent) -> bool:
         work, routing = agent.declare(self.graph.definition)
@@ -167,7 +193,7 @@ class Analysis:
             for name, reading, edges in self._readings(node):
                 sure, types = presence.is_sure(name, node, edges is None), presence.types(name)
                 if isinstance(reading, Condition):
-                    sound = sure and not any(map(reading.never_holds, types))
+                    sound = sure and not reading.uncovered and not any(map(reading.never_holds, types))
                 else:
                     sound = (sure or not reading.required) and all(
                         fit(t, reading.annotation) == "always" for t in types
@@ -203,6 +229,10 @@ class Analysis:
                 node.work.may_write |= {*added, *(f"{agent.name}.{name}" for name in added)}
         for name, annotation in node.work.expects.items():
             yield name, Need(name, annotation, False, agent.name), node.incoming
+        for part in (node.work, node.routing):
+            for name, annotation in part.reads.items():
+                is_read_first = part is node.work and name not in node.outputs
+                yield name, Need(name, annotation, True, agent.name), node.incoming if is_read_first else None
         for condition in node.routing.conditions:
             yield condition.key, condition, None
         for call, child in self.children[node]:
@@ -257,6 +287,11 @@ class Analysis:
         for trail in trails:
             if trail.value.annotation is MISSING:
                 self._check_need(flow, node, Need(condition.key, Any, condition.required, name), trail, "condition")
+        for value in present:
+            if condition.uncovered and (gap := condition.uncovered(value.annotation)):
+                proven = possible_values(value.annotation) is not None and value.certain
+                text = f"The router of {name!r} has no route for {condition.key!r} when it is {gap}."
+                self._note(proven, "condition", node, text, condition.key)
         reasons = [condition.never_holds(value.annotation) for value in present]
         if reasons and all(reasons):
             text = f"The router of {name!r} has a condition on {condition.key!r} that can never hold: {reasons[0]}."

@@ -70,6 +70,10 @@ class Graph:
                 node.outputs[name] = node.outputs[f"{agent.name}.{name}"] = output.annotation
             else:
                 node.work.may_write |= {name, f"{agent.name}.{name}"}
+        for name, annotation in node.work.writes.items():
+            node.outputs |= {key: annotation for key in (name, f"{agent.name}.{name}") if key in (name, *node.outputs)}
+        if written := node.routing.writes:
+            node.routing.routes = [replace(route, writes={**written, **route.writes}) for route in node.routing.routes]
         return node
 
     def edges_to(self, node: Node) -> list[Edge]:

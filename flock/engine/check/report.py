@@ -30,6 +30,8 @@ class Finding(str):
 
 @dataclass
 class CheckReport:
+    """What the check found in a flock."""
+
     problems: list[Finding] = field(default_factory=list)
     """Faults on a declared path, whether or not today's data takes it."""
     warnings: list[Finding] = field(default_factory=list)
@@ -38,9 +40,11 @@ class CheckReport:
 
     @property
     def ok(self) -> bool:
+        """Whether there is no problem."""
         return not self.problems
 
     def raise_problems(self) -> None:
+        """Raise `WiringError` if there is a problem."""
         if self.problems:
             listed = "".join(f"\n- {problem}" for problem in self.problems[:20])
             kind = MissingInputError if all(p.kind == "input" for p in self.problems) else WiringError

@@ -6,13 +6,15 @@ import datetime
 from collections.abc import Iterable
 from decimal import Decimal
 from enum import Enum
+from types import GenericAlias
 from typing import Annotated, Any, Literal, get_args, get_origin
 from uuid import UUID
 
 from pydantic import BaseModel, ValidationError
-from typing_extensions import is_typeddict
+from typing_extensions import get_type_hints, is_typeddict
 
 from flock.engine.declare.field import members
+from flock.engine.declare.signature import Signature
 from flock.engine.declare.type_text import validate_as
 
 Fit = Literal["always", "sometimes", "never"]
@@ -57,8 +59,10 @@ def _member_fit(given: Any, wanted: Any) -> Fit:
         return _value_fit(get_args(given)[0], wanted)
     if get_origin(wanted) is Literal:
         return "never" if _member_fit(given, type(get_args(wanted)[0])) == "never" else "sometimes"
+    if is_typeddict(given):
+        return _fields_fit(get_type_hints(given), wanted)
     source, target = get_origin(given) or given, get_origin(wanted) or wanted
-    if not (isinstance(source, type) and isinstance(target, type)) or is_typeddict(source) or is_typeddict(target):
+    if not (isinstance(source, type) and isinstance(target, type)) or is_typeddict(target):
         return "sometimes"
     if target in source.__mro__ or (source in _SEQUENCES and target in _SEQUENCES):
         return _items_fit(given, wanted)
@@ -71,6 +75,18 @@ def _member_fit(given: Any, wanted: Any) -> Fit:
     if source in _CONVERTS and target in _CONVERTS and target not in _CONVERTS[source]:
         return "never"
     return "sometimes"
+
+
+def _fields_fit(given: dict[str, Any], wanted: Any) -> Fit:
+    """For a dict whose keys are known, each with its type."""
+    if isinstance(wanted, type) and _is_record(wanted):
+        fields = Signature.of(wanted).fields.values()
+        verdicts = [
+            fit(given[f.name], f.annotation) if f.name in given else "always" if f.optional else "never" for f in fields
+        ]
+    else:
+        verdicts = [_member_fit(GenericAlias(dict, (str, kind)), wanted) for kind in given.values() or [Any]]
+    return "never" if "never" in verdicts else _overall(verdicts or ["always"])
 
 
 def _items_fit(given: Any, wanted: Any) -> Fit:

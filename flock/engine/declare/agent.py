@@ -5,25 +5,29 @@ from __future__ import annotations
 import copy
 import inspect
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, Generic, get_args, get_origin
+from types import UnionType
+from typing import TYPE_CHECKING, Any, Generic, TypedDict, Unpack, get_args, get_origin
 
 from pydantic import BaseModel
 from typing_extensions import TypeVar
 
+from flock.common.plugins import find_plugin
 from flock.common.threads import invoke
-from flock.engine.declare.code import Code
+from flock.compat.options import older_options
+from flock.engine.declare.code import names_in
 from flock.engine.declare.definition import Declaration, Definition, Edits, Route
 from flock.engine.declare.field import MISSING
 from flock.engine.declare.module import FlockModule
+from flock.engine.declare.options import Keyword, NoMore, keep_keywords, keywords_of
 from flock.engine.declare.router import FlockRouter
-from flock.engine.declare.signature import Signature, as_dict
+from flock.engine.declare.signature import Signature, as_dict, classes_in
 from flock.engine.declare.tool import Tool, as_tool
 from flock.engine.declare.type_text import union
 from flock.engine.llm.evaluator import DeclarativeEvaluator, Evaluator
-from flock.engine.run.calls import call, finished_outputs
+from flock.engine.run.calls import finished_outputs
 from flock.engine.run.context import FlockContext, current_context
 from flock.errors import FlockError, WiringError
 from flock.handoff import HandOffRequest, name_of
@@ -31,14 +35,40 @@ from flock.messages import ModelChoice
 
 In = TypeVar("In", default=Any)
 Out = TypeVar("Out", default=Any)
-Fields = str | type[BaseModel] | Signature | None
+Fields = str | type[BaseModel] | UnionType | Signature | None
+Instructions = str | Callable[[FlockContext], str | Awaitable[str | None] | None]
 
 _SETTINGS = ("name", "description", "input", "output", "model", "handoff_router", "tools", "modules", "evaluator")
 _DEFINING = frozenset((*_SETTINGS, "max_turns", "pure", "handoffs"))
+_NOT_ITS_WORK = {
+    *("handoff_router", "tools", "modules", "handoffs", "evaluator", "model", "task_queue", "_flock_keywords"),
+    *("input", "output", "input_signature", "output_signature", "starting_inputs", "required_inputs"),
+}
+
+
+class AgentOptions(TypedDict, total=False):
+    """The keywords that every kind of agent takes, for a subclass's `**options: Unpack[AgentOptions]`."""
+
+    description: str | None
+    instructions: Instructions | None
+    model: ModelChoice
+    router: FlockRouter | str | AnyAgent | None
+    handoff_router: FlockRouter | None
+    tools: Iterable[Any] | None
+    modules: Iterable[FlockModule] | None
+    max_turns: int | None
+    pure: bool | None
+    version: str | int | None
+    handoffs: Iterable[str | AnyAgent] | None
+    task_queue: str | None
 
 
 class FlockAgent(Generic[In, Out]):
-    """Without an `evaluate` of its own, a model answers. Each argument may also be a class attribute."""
+    """An agent: typed inputs and outputs, work that turns one into the other, and a router for what follows.
+
+    Without an `evaluate` of its own, a model answers. Each argument but `instructions` and `version` may also be a
+    class attribute. `router` may be the next agent, or its name.
+    """
 
     name: str = ""
     description: str = ""
@@ -59,6 +89,11 @@ class FlockAgent(Generic[In, Out]):
     task_queue: str | None = None
     """On Temporal, the queue whose workers take its steps. By default that of its caller, or of the flock."""
 
+    instructions: Any = Keyword[Instructions]()
+    """Text, or a function of the context that gives it, which is added to the description in each step."""
+    version: Any = Keyword[str | int]()
+    """Stands for a pure agent's code and data in the step cache. Change it when they change."""
+
     takes_model = False
     """Whether `evaluate` gets the input class, as it does in `FlockAgent[In, Out]`, or a dict."""
     asks_people = False
@@ -73,11 +108,13 @@ class FlockAgent(Generic[In, Out]):
         own = vars(cls)
         for base in own.get("__orig_bases__", ()):
             if get_origin(base) is FlockAgent:
-                given, returned = (kind if _is_model(kind) else None for kind in get_args(base))
+                given, returned = (kind if classes_in(kind) else None for kind in get_args(base))
                 cls.input, cls.output = own.get("input", given), own.get("output", returned)
                 cls.takes_model = given is not None
         if "evaluate" in own:
             cls.only_delegates = own.get("only_delegates", False)
+            if "declare_work" not in own and cls.declare_work.__module__.startswith("flock.agents"):
+                cls.declare_work = _with_unknown_work(cls.declare_work)  # type: ignore[method-assign]
         if "router" in own:
             cls.handoff_router = own["router"]
             delattr(cls, "router")
@@ -95,7 +132,7 @@ class FlockAgent(Generic[In, Out]):
         input: Fields = None,
         output: Fields = None,
         model: ModelChoice = None,
-        router: FlockRouter | None = None,
+        router: FlockRouter | str | AnyAgent | None = None,
         tools: Iterable[Any] | None = None,
         modules: Iterable[FlockModule] | None = None,
         evaluator: Evaluator | None = None,
@@ -104,7 +141,17 @@ class FlockAgent(Generic[In, Out]):
         handoffs: Iterable[str | AnyAgent] | None = None,
         handoff_router: FlockRouter | None = None,
         task_queue: str | None = None,
+        instructions: Instructions | None = None,
+        version: str | int | None = None,
+        **older: Unpack[NoMore],
     ) -> None:
+        if older:
+            older_options("FlockAgent", older)
+        if not (instructions is None or isinstance(instructions, str) or callable(instructions)):
+            raise WiringError(f"instructions are text or a function of the context, not {instructions!r}.")
+        if not isinstance(version, str | int | None):
+            raise WiringError(f"version is text or a whole number, not {version!r}.")
+        keep_keywords(self, instructions=instructions, version=version)
         if router and handoff_router:
             raise WiringError("Give `router` or `handoff_router`, not both; join two routers with `|`.")
         given = (name, description, input, output, model, router or handoff_router, tools, modules, evaluator)
@@ -113,11 +160,17 @@ class FlockAgent(Generic[In, Out]):
         vars(self).update({key: value for key, value in settings.items() if value is not None})
         self._define()
 
-    async def evaluate(self, inputs: In) -> Out | Mapping[str, Any] | HandOffRequest:
-        """Override it, as `def` or `async def`, to do the work in Python."""
-        context = self.context
-        agent = context._active.agent  # With what the hand-off added for this step.
-        return await invoke(self.evaluator.evaluate, agent, as_dict(inputs), context)  # type: ignore[no-any-return]
+    if TYPE_CHECKING:
+
+        def evaluate(self, inputs: In) -> Out | Mapping[str, Any] | HandOffRequest | Any:
+            """Override it, as `def` or `async def`, to do the work in Python."""
+
+    else:
+
+        async def evaluate(self, inputs):
+            """Override it, as `def` or `async def`, to do the work in Python."""
+            context = self.context
+            return await invoke(self.evaluator.evaluate, context.agent, as_dict(inputs), context)
 
     @property
     def context(self) -> FlockContext:
@@ -128,16 +181,19 @@ class FlockAgent(Generic[In, Out]):
 
     @property
     def router(self) -> FlockRouter | None:
+        """What decides on the next step."""
         return self.handoff_router
 
     @router.setter
-    def router(self, router: FlockRouter | None) -> None:
-        self.handoff_router = router
+    def router(self, router: FlockRouter | str | AnyAgent | None) -> None:
+        self.handoff_router = router  # type: ignore[assignment]
 
     def add_module(self, module: FlockModule) -> None:
+        """Add a module, inside those that it has."""
         self.modules = (*self.modules, module)
 
     def as_tool(self) -> Tool:
+        """This agent as a tool of another."""
         return AgentTool(self)
 
     def __repr__(self) -> str:
@@ -153,6 +209,7 @@ class FlockAgent(Generic[In, Out]):
 
     @property
     def model_backed(self) -> bool:
+        """Whether its evaluator does the work."""
         return type(self).evaluate is FlockAgent.evaluate
 
     def _define(self) -> None:
@@ -183,6 +240,8 @@ class FlockAgent(Generic[In, Out]):
         for name in ("tools", "modules", "handoffs"):
             given = getattr(self, name)
             vars(self)[name] = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+        if isinstance(self.handoff_router, str | FlockAgent):
+            vars(self)["handoff_router"] = find_plugin("flock.routers", "default")(hand_off=self.handoff_router)
         parts: list[tuple[Any, type]] = [(module, FlockModule) for module in self.modules]
         parts += [(self.evaluator, Evaluator), (self.description, str)]
         if self.handoff_router is not None:
@@ -213,29 +272,40 @@ class FlockAgent(Generic[In, Out]):
         """What `evaluate` may do. Python code that never mentions the context cannot touch the run."""
         if self.model_backed:
             return self.evaluator.declare(self, definition)
-        code = self.code()
-        declared = Declaration.of_code(code) if "context" in code.names else Declaration()
-        if "evaluate" in code.names:  # It may ask the model through `super().evaluate`, any number of times.
-            return declared + replace(self.evaluator.declare(self, definition), max_calls=None)
-        return declared
+        names = names_in(self.evaluate)
+        if "evaluate" in names:  # It may ask the model through `super().evaluate`, any number of times.
+            declared = replace(self.evaluator.declare(self, definition), max_calls=None)
+        else:
+            declared = Declaration()
+        if names.isdisjoint(("context", "current_context", "getattr", "self")):
+            return declared
+        return declared + Declaration.of_code(self.evaluate)
 
     def declare(self, definition: Definition) -> tuple[Declaration, Declaration]:
         """What one step may do: in its work, modules included, and then in its routing."""
-        work = sum((module.declare() for module in self.modules), self.declare_work(definition))
+        modules = (*definition.modules, *self.modules)
+        work = sum((module.declare() for module in modules), self.declare_work(definition))
+        if callable(keywords_of(self).get("instructions")):
+            work += Declaration(max_calls=None)
         transfers = [Route(name_of(to), label="transfer", skips_outputs=True) for to in self.handoffs]
         if self.handoff_router is None:
             return work, Declaration(routes=[*transfers, Route(outcome="finish")])
         return work, Declaration(routes=transfers) + self.handoff_router.declare(self, definition)
 
-    def code(self) -> Code:
-        return Code(self.evaluate)
+    def code(self) -> Callable[..., Any]:
+        """The function that does its work."""
+        return self.evaluate
+
+    def _fingerprint_state(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _NOT_ITS_WORK}
 
 
 AnyAgent = FlockAgent[Any, Any]
 
 
-def _is_model(kind: Any) -> bool:
-    return isinstance(kind, type) and issubclass(kind, BaseModel)
+def _with_unknown_work(inherited: Callable[[Any, Definition], Declaration]) -> Any:
+    """What a ready-made agent declares is not all that a subclass with its own `evaluate` may do."""
+    return lambda agent, definition: inherited(agent, definition) + Declaration.of_code(agent.evaluate)
 
 
 @lru_cache(maxsize=1024)
@@ -244,6 +314,8 @@ def _with_added(signature: Signature, added: str | None) -> Signature:
 
 
 class AgentTool(Tool):
+    """An agent, offered to a model as a tool."""
+
     def __init__(self, agent: AnyAgent) -> None:
         parameters = Signature(agent.input_signature.fields.values(), agent.input_signature.model, closed=True)
         # Its own calls are recorded, so running it again repeats nothing.
@@ -251,7 +323,7 @@ class AgentTool(Tool):
         self.agent = agent
 
     async def run(self, arguments: dict[str, Any], context: FlockContext) -> Any:
-        return finished_outputs(await call(context._active, self.agent, arguments))
+        return finished_outputs(await context.call(self.agent, arguments))
 
     def declare(self, definition: Definition) -> Declaration:
         given = {name: field.annotation for name, field in self.parameters.fields.items()}

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
-from flock.engine.declare.code import Code
+from flock.engine.declare.code import names_in
 from flock.errors import RoutingError, WiringError, nearest
 from flock.handoff import Outcome
 from flock.limits import Limits
@@ -16,6 +15,8 @@ from flock.messages import ChatModel, ModelChoice
 
 if TYPE_CHECKING:
     from flock.engine.declare.agent import AnyAgent
+    from flock.engine.declare.module import FlockModule
+    from flock.engine.run.context import FlockContext
 
 
 class Edits:
@@ -26,14 +27,20 @@ class Edits:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Definition:
+    """A flock's agents and settings, which stay the same all through a run."""
+
     name: str
     agents: Mapping[str, AnyAgent]
     model: ModelChoice
     limits: Limits
     callables: Mapping[str, Callable[..., Any]]
     resolve_model: Callable[[ModelChoice], ChatModel]
+    modules: tuple[FlockModule, ...] = ()
+    """Those of every agent, outside its own."""
+    guards: tuple[RunGuard, ...] = ()
 
     def agent(self, name: str, sender: str | None = None) -> AnyAgent:
+        """The agent of that name. The error for an unknown one names the `sender` that wanted it."""
         try:
             return self.agents[name]
         except KeyError:
@@ -43,6 +50,7 @@ class Definition:
         raise RoutingError(f"{sender!r} hands off to {name!r}, which is not in the flock. {hint}")
 
     def model_for(self, choice: ModelChoice) -> ChatModel:
+        """The model of that name, or else the flock's."""
         return self.resolve_model(choice or self.model)
 
     def including(self, agent: AnyAgent) -> Definition:
@@ -52,12 +60,24 @@ class Definition:
         return replace(self, agents=ChainMap(with_successors(agent), self.agents))  # type: ignore[arg-type]
 
     def inside(self, outer: Definition) -> Definition:
-        """This flock nested in another, whose model it uses if it has none."""
-        return self if self.model else replace(self, model=outer.model)
+        """This flock nested in another, whose modules it gets, and whose model it uses if it has none."""
+        if self.model and not outer.modules:
+            return self
+        own = [module for module in self.modules if module not in outer.modules]
+        return replace(self, model=self.model or outer.model, modules=(*outer.modules, *own))
 
 
-def _asks_people(found: Any) -> bool:
-    return inspect.getattr_static(found, "asks_people", False) is True
+class RunGuard(Protocol):
+    """What checks a run at its two ends. Each check raises `GuardError` to refuse."""
+
+    @property
+    def checks_output(self) -> bool: ...
+
+    async def check_input(self, context: FlockContext) -> None: ...
+
+    async def check_output(self, outputs: dict[str, Any], context: FlockContext) -> None: ...
+
+    def declare(self) -> Declaration: ...
 
 
 def with_successors(*agents: AnyAgent) -> dict[str, AnyAgent]:
@@ -97,6 +117,8 @@ class Route:
     """Taken instead of an answer: on an error, or on a transfer."""
     may_dangle: bool = False
     """An unknown target is then a warning, and an error only if the run gets there."""
+    counter: str = ""
+    """What `max_times` is counted under. Two routers that share a counter have no bound."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,9 +126,11 @@ class Condition:
     """A context value that a router reads."""
 
     key: str
-    required: bool
-    never_holds: Callable[[Any], str | None]
+    required: bool = True
+    never_holds: Callable[[Any], str | None] = lambda annotation: None
     """Given the value's type, why the condition cannot hold, or None if it can."""
+    uncovered: Callable[[Any], str | None] | None = None
+    """Given the value's type, which of its values have no route, or None if all have one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,26 +158,33 @@ class Declaration:
     may_write: set[str] = field(default_factory=set)
     writes_anything: bool = False
     may_pause: bool = False
+    """Whether it is expected to ask a person. Its run is then recorded from the start, even with no journal."""
     calls_unknown_agents: bool = False
     faults: list[str] = field(default_factory=list)
     expects: dict[str, Any] = field(default_factory=dict)
     """Types that inputs must have, beyond what the signature validates."""
 
+    reads: dict[str, Any] = field(default_factory=dict)
+    """The names, with their types, that the run must hold."""
+    writes: dict[str, Any] = field(default_factory=dict)
+    """The names, with their types, that it is sure to write."""
+
     @staticmethod
-    def of_code(code: Code) -> Declaration:
-        """The most that users' code can do once it has the context."""
-        calls = "call" in code.names
-        return Declaration(
-            max_calls=None if calls or "complete" in code.names else 0,
-            writes_anything=True,
-            may_pause="ask" in code.names or (calls and any(map(_asks_people, code.objects))),
-            calls_unknown_agents=calls,
-        )
+    def unknown() -> Declaration:
+        """The most that code can do once it has the context."""
+        return Declaration(max_calls=None, writes_anything=True)
+
+    @staticmethod
+    def of_code(*functions: Any) -> Declaration:
+        """`unknown`, for these functions. If one seems to call agents, none is reported as unreachable."""
+        names = names_in(*functions)
+        return replace(Declaration.unknown(), calls_unknown_agents="call" in names, may_pause="ask" in names)
 
     @staticmethod
     def of_call(
         definition: Definition, agent: str | AnyAgent, given: Mapping[str, Any], max_times: int | None = 1
     ) -> Declaration:
+        """Calling an agent up to `max_times`, with the `given` names and types."""
         if not isinstance(agent, str):
             return Declaration(children=[ChildCall(definition.including(agent), agent, given, max_times)])
         if agent not in definition.agents:
@@ -176,6 +207,8 @@ class Declaration:
             self.calls_unknown_agents or other.calls_unknown_agents,
             self.faults + other.faults,
             self.expects | other.expects,
+            self.reads | other.reads,
+            self.writes | other.writes,
         )
 
     def times(self, count: int) -> Declaration:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import Any, get_origin, overload
+from typing import Any, Generic, Unpack, get_origin, overload
 
 from pydantic import BaseModel
-from typing_extensions import get_type_hints, is_typeddict
+from typing_extensions import ParamSpec, TypeVar, get_type_hints, is_typeddict
 
 from flock.common.threads import invoke
-from flock.engine.declare.agent import FlockAgent
-from flock.engine.declare.code import Code
+from flock.engine.declare.agent import AgentOptions, Fields, FlockAgent
 from flock.engine.declare.definition import Declaration, Definition
 from flock.engine.declare.field import MISSING, Field
 from flock.engine.declare.signature import Signature, as_dict, parameters_of
@@ -19,9 +18,22 @@ from flock.engine.declare.tool import split_context
 from flock.errors import WiringError
 from flock.handoff import HandOffRequest
 
+P = ParamSpec("P", default=...)
+R = TypeVar("R", default=Any)
 
-class FunctionAgent(FlockAgent):
-    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+
+class FunctionOptions(AgentOptions, total=False):
+    """The keywords of `@agent`."""
+
+    name: str | None
+    input: Fields
+    output: Fields
+
+
+class FunctionAgent(FlockAgent, Generic[P, R]):
+    """A function as an agent. It can still be called as that function."""
+
+    def __init__(self, function: Callable[P, R], **options: Any) -> None:
         fields, returns = parameters_of(function)
         fields, self._context_names = split_context(fields)
         self.function = function
@@ -69,12 +81,12 @@ class FunctionAgent(FlockAgent):
         return {name: value for name, value in values.items() if name in self.input_signature.fields}
 
     def declare_work(self, definition: Definition) -> Declaration:
-        return Declaration.of_code(self.code()) if self._context_names else Declaration()
+        return Declaration.of_code(self.function) if self._context_names else Declaration()
 
-    def code(self) -> Code:
-        return Code(self.function)
+    def code(self) -> Callable[..., Any]:
+        return self.function
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
 
 
@@ -90,9 +102,9 @@ def _fields_of(record: Any) -> Signature:
 
 
 @overload
-def agent(function: Callable[..., Any], /, **options: Any) -> FunctionAgent: ...
+def agent(function: Callable[P, R], /, **options: Unpack[FunctionOptions]) -> FunctionAgent[P, R]: ...
 @overload
-def agent(**options: Any) -> Callable[[Callable[..., Any]], FunctionAgent]: ...
+def agent(**options: Unpack[FunctionOptions]) -> Callable[[Callable[P, R]], FunctionAgent[P, R]]: ...
 def agent(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a function an agent; `options` are those of `FlockAgent`.
 

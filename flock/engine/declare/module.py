@@ -1,42 +1,95 @@
-"""Hooks around an agent's work."""
+"""Hooks around an agent's work, its model calls and its tool calls."""
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
-from flock.engine.declare.code import Code
 from flock.engine.declare.definition import Declaration
-from flock.engine.run.context import FlockContext
+from flock.messages import Reply, Request, ToolRequest
 
 if TYPE_CHECKING:
     from flock.engine.declare.agent import AnyAgent
+    from flock.engine.run.context import FlockContext
+
+AskModel = Callable[[Request], Awaitable[Reply]]
+"""The `proceed` of `around_model`."""
+RunTool = Callable[[ToolRequest], Awaitable[Any]]
+"""The `proceed` of `around_tool`."""
+
+STEP_HOOKS = ("on_initialize", "on_pre_evaluate", "on_post_evaluate", "on_terminate", "on_error")
+_HOOKS = (*STEP_HOOKS, "around_model", "around_tool")
 
 
 class FlockModule:
-    """Override the hooks that you need, each as `def` or `async def`. `inputs` and `result` are dicts."""
+    """Code that runs around an agent's work. Override the hooks that you need, each as `def` or `async def`.
 
-    async def on_initialize(self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext) -> Any:
+    `inputs` and `result` are dicts. Every hook runs again on a resume and on a cache hit.
+    """
+
+    def on_initialize(self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext) -> Any:
         """The step's inputs have been gathered."""
+        return _Nothing()
 
-    async def on_pre_evaluate(self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext) -> Any:
+    def on_pre_evaluate(self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext) -> Any:
         """Return other inputs, which are validated, or None to keep these."""
+        return _Nothing()
 
-    async def on_post_evaluate(
+    def on_post_evaluate(
         self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext, result: dict[str, Any]
     ) -> Any:
         """Return another result, which is validated, or None to keep this one."""
+        return _Nothing()
 
-    async def on_terminate(
+    def on_terminate(
         self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext, result: dict[str, Any]
     ) -> Any:
         """The result is final; the router comes next."""
+        return _Nothing()
 
-    async def on_error(self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext, error: Exception) -> Any:
+    def on_error(self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext, error: Exception) -> Any:
         """The agent failed; the router's `route_error` comes next."""
+        return _Nothing()
+
+    def around_model(self, request: Request, proceed: AskModel, context: FlockContext) -> Any:
+        """Wrap each model call of the agent, its tools, its other modules and its router.
+
+        Return `await proceed(request)`. The record, the cache and the budget are inside `proceed`.
+        """
+        return proceed(request)
+
+    def around_tool(self, call: ToolRequest, proceed: RunTool, context: FlockContext) -> Any:
+        """Wrap each tool call. Return `await proceed(call)`, which is what the model will be told.
+
+        The approval and the record are inside `proceed`.
+        """
+        return proceed(call)
 
     def declare(self) -> Declaration:
-        """What the check may assume; by default, that the module may write anything."""
-        return Declaration.of_code(Code(*self.hooks()))
+        """What the check may assume about one step; by default, nothing."""
+        return Declaration.of_code(*self.hooks())
 
     def hooks(self) -> list[Any]:
-        return [self.on_initialize, self.on_pre_evaluate, self.on_post_evaluate, self.on_terminate, self.on_error]
+        """Its hook methods."""
+        return [getattr(self, name) for name in _HOOKS]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # What a parent declared no longer holds for a subclass with hooks of its own.
+        if "declare" not in vars(cls) and not vars(cls).keys().isdisjoint(_HOOKS):
+            cls.declare = FlockModule.declare  # type: ignore[method-assign]
+
+
+def overrides(module: FlockModule, hook: str) -> bool:
+    return getattr(getattr(module, hook), "__func__", None) is not getattr(FlockModule, hook)
+
+
+def is_nothing(returned: Any) -> bool:
+    return returned is None or isinstance(returned, _Nothing)
+
+
+class _Nothing:
+    """What a default hook gives, so that a subclass may call it with `await` or without."""
+
+    def __await__(self) -> Any:
+        return iter(())

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from flock.common.threads import invoke
-from flock.engine.declare.code import Code
 from flock.engine.declare.definition import Declaration, Definition, Edits, Route
 from flock.engine.run.context import FlockContext
 from flock.errors import RoutingError, shorten
@@ -27,9 +26,16 @@ class FlockRouter:
         """Return a `HandOffRequest`. `result` is already stored in the context."""
         raise NotImplementedError(f"{type(self).__name__} has no `route` method.")
 
-    async def route_error(self, agent: AnyAgent, error: Exception, context: FlockContext) -> Any:
-        """Return a `HandOffRequest` to go on after the agent failed, or raise. Limits never get here."""
-        raise error
+    if TYPE_CHECKING:
+
+        def route_error(self, agent: AnyAgent, error: Exception, context: FlockContext) -> Any:
+            """Return a `HandOffRequest` to go on after the agent failed, or raise. Limits never get here."""
+
+    else:
+
+        async def route_error(self, agent, error, context):
+            """Return a `HandOffRequest` to go on after the agent failed, or raise. Limits never get here."""
+            raise error
 
     def starting_inputs(self) -> Mapping[str, Any]:
         """The inputs that this router supplies to its own agent, with their values for the first round."""
@@ -44,7 +50,7 @@ class FlockRouter:
         routes = [Route(name_of(target)) for target in self.targets or ()]
         if type(self).route_error is not FlockRouter.route_error:
             routes += [replace(route, label="on error", skips_outputs=True) for route in routes]
-        declared = Declaration.of_code(Code(self.route, self.route_error))
+        declared = Declaration.of_code(self.route, self.route_error)
         return replace(declared, routes=[*routes, Route(outcome="abstain")], routes_known=self.targets is not None)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -103,6 +109,8 @@ class RouterChain(FlockRouter):
         # The second router is asked only after the first has seen to these names.
         assured = set.intersection(*({route.if_present, *route.writes} for route in passed_on))
         conditions = first.conditions + [c for c in second.conditions if c.key not in assured]
+        shared = {route.counter for route in first.routes} & {route.counter for route in second.routes}
+        routes = [replace(route, max_times=None) if route.counter in shared - {""} else route for route in routes]
         return replace(first + second, routes=routes, conditions=conditions)
 
 

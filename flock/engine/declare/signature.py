@@ -6,24 +6,32 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, lru_cache
+from types import UnionType
 from typing import Annotated, Any, NotRequired, get_type_hints
 
 import pydantic
 from pydantic import BaseModel, ConfigDict, TypeAdapter
+from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict
 
-from flock.engine.declare.field import MISSING, Field, parse_fields
-from flock.engine.declare.type_text import show_type
+from flock.engine.declare.field import MISSING, Field, members, parse_fields
+from flock.engine.declare.type_text import show_type, union
 from flock.errors import WiringError
 from flock.messages import Schema
+from flock.results import field_name
+
+_CHOICE = "one_of"
 
 
 class Signature:
+    """Named, typed fields, and the validation of values against them."""
+
     def __init__(
         self, fields: Iterable[Field] = (), model: type[BaseModel] | None = None, *, closed: bool = False
     ) -> None:
         self.model = model
         """The class that values are handed over as; None for a dict."""
+        self.classes: tuple[type[BaseModel], ...] = (model,) if model else ()
         self.closed = closed
         """Whether an undeclared name is an error."""
         self.fields: dict[str, Field] = {}
@@ -32,26 +40,38 @@ class Signature:
                 raise WiringError(f"The field {field.name!r} is declared twice.")
 
     @staticmethod
-    def of(declared: str | type[BaseModel] | Signature | None) -> Signature:
+    def of(declared: str | type[BaseModel] | UnionType | Signature | None) -> Signature:
+        """The signature of a string, a Pydantic class or a union of such classes."""
         if isinstance(declared, Signature):
             return declared
         if isinstance(declared, str | None):
             return _from_text(declared or "")
         if isinstance(declared, type) and issubclass(declared, BaseModel):
             return _from_model(declared)
-        raise WiringError(f"Fields are declared with a string or a Pydantic class, not {declared!r}.")
+        if classes := classes_in(declared):
+            return _from_union(classes)
+        raise WiringError(
+            f"Fields are declared with a string, a Pydantic class or a union of those classes, not {declared!r}."
+        )
 
     def validate(self, values: Any) -> Any:
         """The checked values: an instance of `model`, or a dict. Raises Pydantic's `ValidationError`."""
-        return self._adapter.validator.validate_python(values)
+        return self.adapter.validator.validate_python(values)
 
     def validate_json(self, text: str) -> Any:
-        return self._adapter.validator.validate_json(text)
+        """Like `validate`, for JSON text."""
+        return self.adapter.validator.validate_json(text)
+
+    @cached_property
+    def has_factories(self) -> bool:
+        """Whether a default, at any depth, is made anew by each validation."""
+        return _has_factories(self.adapter.core_schema)
 
     @cached_property
     def schema(self) -> Schema:
+        """The JSON schema that a model is asked to fill in."""
         try:
-            return Schema(self.model.__name__ if self.model else "Answer", self._adapter.json_schema())
+            return Schema(self.model.__name__ if self.model else "Answer", self.adapter.json_schema())
         except pydantic.PydanticUserError as error:
             raise WiringError(f"A model cannot fill in `{self}`: {error.message}") from None
 
@@ -59,6 +79,11 @@ class Signature:
     def always_present(self) -> frozenset[str]:
         """The fields that validated values are sure to have."""
         return frozenset(n for n, f in self.fields.items() if self.model or not f.optional or f.default is not MISSING)
+
+    @property
+    def for_prompt(self) -> Signature:
+        """The fields that a model is told to write."""
+        return self
 
     @cached_property
     def for_model(self) -> Signature:
@@ -72,7 +97,7 @@ class Signature:
         changed = {field.name: field for field in fields}
         if not changed or self.model is None:
             return Signature((self.fields | changed).values()) if changed else self
-        attributes = {name: attribute for attribute, name in _names(self.model).items()}
+        attributes = {name: attribute for attribute, name in field_names(self.model).items()}
         definitions: dict[str, Any] = {
             attributes.get(name, name.replace(".", "_")): (
                 field.annotation,
@@ -84,7 +109,8 @@ class Signature:
         return Signature((self.fields | changed).values(), model)
 
     @cached_property
-    def _adapter(self) -> TypeAdapter[Any]:
+    def adapter(self) -> TypeAdapter[Any]:
+        """Pydantic's validator and serialiser for these fields."""
         if self.model:
             return TypeAdapter(self.model)
         shape = TypedDict("Answer", {name: _hint(field) for name, field in self.fields.items()})  # type: ignore[misc]
@@ -98,12 +124,53 @@ class Signature:
         return ", ".join(f"{f.name}: {show_type(f.annotation)}" if f.typed else f.name for f in self.fields.values())
 
 
+class _Union(Signature):
+    """One of several classes. Its fields are theirs, and optional unless all of them have one."""
+
+    def __init__(self, classes: tuple[type[BaseModel], ...]) -> None:
+        each = [_from_model(kind).fields for kind in classes]
+        fields = []
+        for name in dict.fromkeys(name for own in each for name in own):
+            having = [own[name] for own in each if name in own]
+            annotation = union(*(field.annotation for field in having))
+            fields.append(Field(name, annotation, having[0].description, optional=len(having) < len(each)))
+        super().__init__(fields)
+        self.classes = classes
+
+    def validate_json(self, text: str) -> Any:
+        value = from_json(text)
+        is_wrapped = isinstance(value, dict) and list(value) == [_CHOICE] and isinstance(value[_CHOICE], dict)
+        return super().validate_json(to_json(value[_CHOICE]).decode() if is_wrapped else text)
+
+    @cached_property
+    def for_prompt(self) -> Signature:
+        return Signature([Field(_CHOICE, union(*self.classes))])  # Providers take no union at the top of a schema.
+
+    @cached_property
+    def schema(self) -> Schema:
+        return self.for_prompt.schema
+
+    def with_fields(self, fields: Iterable[Field]) -> Signature:
+        added = list(fields)
+        return _Union(tuple(_from_model(k).with_fields(added).model or k for k in self.classes)) if added else self
+
+    @cached_property
+    def adapter(self) -> TypeAdapter[Any]:
+        return TypeAdapter(union(*self.classes))
+
+
+def classes_in(declared: Any) -> tuple[type[BaseModel], ...]:
+    """A Pydantic class, or those of a union of them; empty for anything else."""
+    found = tuple(members(declared))
+    return found if all(isinstance(kind, type) and issubclass(kind, BaseModel) for kind in found) else ()
+
+
 def as_dict(values: Any) -> Any:
     """A Pydantic object's fields under the names that a run knows them by; anything else unchanged."""
     if type(values) is dict:
         return values
     if isinstance(values, BaseModel):
-        named = {name: getattr(values, attribute) for attribute, name in _names(type(values)).items()}
+        named = {name: getattr(values, attribute) for attribute, name in field_names(type(values)).items()}
         return named | (values.model_extra or {})
     return {name: values[name] for name in values} if isinstance(values, Mapping) else values
 
@@ -136,6 +203,15 @@ def _hint(field: Field) -> Any:
     return NotRequired[hint] if field.optional else hint
 
 
+def _has_factories(schema: Any) -> bool:
+    if isinstance(schema, dict):
+        return schema.get("default_factory", list) not in (list, dict, set) or any(map(_has_factories, schema.values()))
+    return isinstance(schema, list | tuple) and any(map(_has_factories, schema))
+
+
+_from_union = lru_cache(maxsize=4096)(_Union)
+
+
 @lru_cache(maxsize=4096)
 def _from_text(text: str) -> Signature:
     return Signature(parse_fields(text))
@@ -143,7 +219,7 @@ def _from_text(text: str) -> Signature:
 
 @lru_cache(maxsize=4096)
 def _from_model(model: type[BaseModel]) -> Signature:
-    names = _names(model)
+    names = field_names(model)
     fields = (
         Field(names[attribute], info.annotation, info.description or "", optional=not info.is_required())
         for attribute, info in model.model_fields.items()
@@ -152,8 +228,6 @@ def _from_model(model: type[BaseModel]) -> Signature:
 
 
 @lru_cache(maxsize=4096)
-def _names(model: type[BaseModel]) -> dict[str, str]:
-    return {
-        attribute: info.validation_alias if isinstance(info.validation_alias, str) else attribute
-        for attribute, info in model.model_fields.items()
-    }
+def field_names(model: type[BaseModel]) -> dict[str, str]:
+    """What a run calls each attribute of a Pydantic class."""
+    return {attribute: field_name(attribute, info) for attribute, info in model.model_fields.items()}

@@ -6,25 +6,40 @@ import inspect
 import re
 from collections.abc import Callable
 from functools import cached_property, update_wrapper
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, get_origin, overload
+
+from typing_extensions import ParamSpec, TypeVar
 
 from flock.common.threads import invoke
-from flock.engine.declare.code import Code
 from flock.engine.declare.definition import Declaration, Definition
 from flock.engine.declare.field import Field, members
 from flock.engine.declare.signature import Signature, parameters_of
 from flock.engine.run.context import FlockContext
-from flock.errors import WiringError
+from flock.errors import WiringError, nearest
 from flock.messages import Schema
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+P = ParamSpec("P", default=...)
+Q = ParamSpec("Q")
+R = TypeVar("R", default=Any)
+Approval = bool | Callable[..., Any]
 
 
 class Tool:
-    """The base of all tools: a name, typed parameters and `run`."""
+    """Something that a model can call: a name, typed parameters and `run`.
+
+    `approval` is whether a person must agree to each call, or a function that says so. That function takes any of the
+    tool's validated arguments, by name. `idempotent` marks the tool as safe to repeat after a crash.
+    """
 
     def __init__(
-        self, name: str, description: str, parameters: Signature, *, approval: bool = False, idempotent: bool = False
+        self,
+        name: str,
+        description: str,
+        parameters: Signature,
+        *,
+        approval: Approval = False,
+        idempotent: bool = False,
     ) -> None:
         if not _NAME.fullmatch(name):
             fix = "Name it with tool(function, name=...)."
@@ -34,28 +49,56 @@ class Tool:
         self.parameters = parameters
         self.approval = approval
         self.idempotent = idempotent
+        if callable(approval):
+            self._approval_names(approval)
 
     @cached_property
     def schema(self) -> Schema:
+        """What a model is shown of it."""
         parameters = {key: value for key, value in self.parameters.schema.json.items() if key != "title"}
         return Schema(self.name, parameters, self.description)
 
     async def run(self, arguments: dict[str, Any], context: FlockContext) -> Any:
+        """Do the work on validated arguments, and return what the model is told."""
         raise NotImplementedError
 
+    async def needs_approval(self, arguments: dict[str, Any], context: FlockContext) -> bool:
+        """Whether a person must agree to this call."""
+        if not callable(self.approval):
+            return bool(self.approval)
+        known = {"context": context, **dict.fromkeys(self.parameters.fields), **arguments}
+        return bool(await invoke(self.approval, **{name: known[name] for name in self._approval_names(self.approval)}))
+
     def declare(self, definition: Definition) -> Declaration:
-        """What one call may do."""
-        return Declaration(may_pause=self.approval)
+        """What one call may do; by default, anything."""
+        return Declaration.of_code(self.run)
 
-    def code(self) -> Code:
-        return Code(self.run)
+    def code(self) -> Callable[..., Any]:
+        """The function that does its work."""
+        return self.run
+
+    def _approval_names(self, approval: Callable[..., Any]) -> list[str]:
+        names, fields = list[str](), self.parameters.fields
+        for name, parameter in inspect.signature(approval).parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                names += fields
+            elif name in fields or name == "context":
+                names.append(name)
+            elif parameter.default is parameter.empty:
+                raise WiringError(
+                    f"The approval of {self.name} takes {name!r}; the tool does not. {nearest(name, fields)}"
+                )
+        return names
+
+    def _fingerprint_state(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("parameters", "schema")}
 
 
-class FunctionTool(Tool):
-    """Still callable as the function that it was made from."""
+class FunctionTool(Tool, Generic[P, R]):
+    """A function as a tool. It can still be called as that function."""
 
     def __init__(
-        self, function: Callable[..., Any], name: str | None = None, approval: bool = False, idempotent: bool = False
+        self, function: Callable[P, R], name: str | None = None, approval: Approval = False, idempotent: bool = False
     ) -> None:
         source = getattr(function, "func", function)
         update_wrapper(self, source, updated=())
@@ -69,17 +112,29 @@ class FunctionTool(Tool):
         return await invoke(self.function, **arguments, **dict.fromkeys(self._context_names, context))
 
     def declare(self, definition: Definition) -> Declaration:
-        if not self._context_names:
-            return super().declare(definition)
-        return super().declare(definition) + Declaration.of_code(self.code())
+        if self._context_names or (callable(self.approval) and "context" in self._approval_names(self.approval)):
+            return Declaration.of_code(self.function)
+        return Declaration(may_pause=bool(self.approval))
 
-    def code(self) -> Code:
-        return Code(self.function)
+    def code(self) -> Callable[..., Any]:
+        return self.function
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
+    if TYPE_CHECKING:
 
-    def __get__(self, instance: object, owner: type | None = None) -> FunctionTool:
+        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+    else:  # Other libraries read these annotations, and know nothing of `P`.
+
+        def __call__(self, *args: Any, **kwargs: Any) -> Any:
+            return self.function(*args, **kwargs)
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> FunctionTool[P, R]: ...
+    @overload
+    def __get__(
+        self: FunctionTool[Concatenate[Any, Q], R], instance: object, owner: type | None = None
+    ) -> FunctionTool[Q, R]: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
         """As a method, it is bound like any other."""
         if instance is None:
             return self
@@ -88,27 +143,30 @@ class FunctionTool(Tool):
 
 def split_context(fields: list[Field]) -> tuple[list[Field], list[str]]:
     """Parameters that are data, and the names of those that take the run's context."""
-    names = [field.name for field in fields if FlockContext in members(field.annotation)]
+    names = [f.name for f in fields if any(FlockContext in (kind, get_origin(kind)) for kind in members(f.annotation))]
     return [field for field in fields if field.name not in names], names
 
 
 @overload
 def tool(
-    function: Callable[..., Any], /, *, name: str | None = None, approval: bool = False, idempotent: bool = False
-) -> FunctionTool: ...
+    function: Callable[P, R], /, *, name: str | None = None, approval: Approval = False, idempotent: bool = False
+) -> FunctionTool[P, R]: ...
 @overload
 def tool(
-    *, name: str | None = None, approval: bool = False, idempotent: bool = False
-) -> Callable[[Callable[..., Any]], FunctionTool]: ...
+    *, name: str | None = None, approval: Approval = False, idempotent: bool = False
+) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
 def tool(
     function: Callable[..., Any] | None = None,
     /,
     *,
     name: str | None = None,
-    approval: bool = False,
+    approval: Approval = False,
     idempotent: bool = False,
 ) -> Any:
-    """Mark a tool as needing a person's yes (`approval`), or as safe to repeat after a crash (`idempotent`)."""
+    """Make a function a tool that needs a person's yes (`approval`), or is safe to repeat (`idempotent`).
+
+    `approval` may be a function of any of the validated arguments, such as `lambda amount: amount > 100`.
+    """
 
     def mark(function: Callable[..., Any]) -> FunctionTool:
         return FunctionTool(function, name, approval, idempotent)

@@ -2,47 +2,67 @@
 
 from __future__ import annotations
 
+import hashlib
+import re
+import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from flock.engine.declare.code import digest_of
+from flock.compat.options import evaluator_settings
 from flock.engine.declare.definition import Declaration, Definition
 from flock.engine.declare.signature import Signature
 from flock.engine.declare.tool import Tool
-from flock.engine.llm.completion import MAX_RETRIES, complete, parse_reply
-from flock.engine.llm.history import TOOL_MESSAGES, latest_that_fit, turns_seen_by
-from flock.engine.llm.prompts import answer_format, as_text, fill, user_content
+from flock.engine.llm.history import TOOL_MESSAGES, conversation_of
+from flock.engine.llm.model_call import MAX_RETRIES, ModelCall
+from flock.engine.llm.prompts import answer_format, as_text, fill, user_content, with_instruction
 from flock.engine.llm.tool_calls import MAX_CALLS_PER_TURN, answer_calls
+from flock.engine.llm.transcript import ResultReader, Transcript
 from flock.engine.run.context import FlockContext
+from flock.errors import ContextOverflowError
 from flock.handoff import HandOffRequest, name_of
-from flock.messages import Message
+from flock.messages import Message, Reply, Request, Schema
 
 if TYPE_CHECKING:
     from flock.engine.declare.agent import AnyAgent
 
+_MOST_SHRINKS = 5
+
 
 class Evaluator:
-    """Subclass it and write `evaluate`, as `def` or `async def`."""
+    """What does a model-backed agent's work. Subclass it and write `evaluate`, as `def` or `async def`."""
 
     reusable = False
-    """True if it only asks the model, so that the step cache may reuse its results."""
+    """True lets the step cache answer its model calls, for an agent with no tools."""
 
     def evaluate(self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext) -> Any:
         """Return the agent's outputs. Reach the model through `context.complete`."""
         raise NotImplementedError(f"{type(self).__name__} has no `evaluate` method.")
 
     def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
-        """What the check may assume about one evaluation."""
-        return Declaration(max_calls=None, models=[agent.model], writes_anything=True)
+        """What the check may assume about one evaluation; by default, nothing."""
+        return Declaration.of_code(self.evaluate) + Declaration(models=[agent.model])
+
+    def user_message(self, inputs: Mapping[str, Any], declared: Signature | None = None) -> Message:
+        """Inputs as the user's message, in a prompt and in a chat's history."""
+        return {"role": "user", "content": user_content(inputs, declared)}
+
+    def answer_message(self, outputs: Mapping[str, Any]) -> Message:
+        """Outputs as the assistant's message, in an example and in a chat's history."""
+        return {"role": "assistant", "content": as_text(outputs)}
 
     def identity(self) -> Any:
-        """The plain values that decide its results, for the step cache."""
-        return digest_of(self.evaluate)
+        """Not used: the step cache goes by what is sent."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # What a parent declared no longer holds for a subclass that works otherwise.
+        if "evaluate" in vars(cls) and "declare" not in vars(cls):
+            cls.declare = Evaluator.declare  # type: ignore[method-assign]
 
 
 class DeclarativeEvaluator(Evaluator):
-    """One schema-constrained call, after a loop of tool calls if the agent has tools."""
+    """The default evaluator: one schema-constrained call, after a loop of tool calls if the agent has tools."""
 
     reusable = True
 
@@ -57,67 +77,48 @@ class DeclarativeEvaluator(Evaluator):
         """How often an invalid reply is asked for again."""
         self.examples = tuple(examples)
         """Pairs of inputs and outputs, shown to the model as earlier turns."""
-        self.settings = {name: value for name, value in settings.items() if value is not None}
+        self.settings = {name: value for name, value in evaluator_settings(settings).items() if value is not None}
         """Parameters such as `temperature`, for this agent's calls."""
 
     async def evaluate(self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext) -> Any:
-        outputs, active = agent.output_signature, context._active
-        if not (outputs or agent.tools or agent.handoffs):
+        """Turns with tools carry no schema, since some servers then never call a tool."""
+        if not (agent.output_signature or agent.tools or agent.handoffs):
             return {}
-        messages = self.messages(agent, inputs)
-        if (turns := turns_seen_by(active)) is not None:
-            room = active.scope.definition.model_for(agent.model).context_tokens()
-            this_turn = [messages.pop(), *active.variables.get(TOOL_MESSAGES, ())]
-            messages += [*latest_that_fit(turns, messages + this_turn, room), *this_turn]
-        if agent.tools or agent.handoffs:
-            answer = await self._use_tools(agent, messages, context)
-            if answer is not None:
-                return answer
-        if not outputs:
-            return {}
-        return (await complete(active, messages, outputs, (), None, self.settings, self.max_retries)).parsed
+        dialogue, shape = _Dialogue(self, agent, inputs, context), self.shape(agent)
+        turns_left, closing = agent.max_turns if dialogue.tools else 0, None
+        while True:
+            if turns_left <= 0 and not agent.output_signature:
+                return {}
+            reply = await (dialogue.ask(None, with_tools=True) if turns_left > 0 else dialogue.ask(shape, closing))
+            if reply.tool_calls and (turns_left > 0 or (reply.parsed is None and (shape or not reply.text))):
+                if transfer := await dialogue.use_tools(reply):
+                    return transfer
+                if (turns_left := turns_left - 1) == 0:
+                    closing = "No more tools can be called. Answer with what you have."
+                    dialogue.out_of_turns()
+            elif shape is None:
+                return dict.fromkeys(agent.output_signature.fields, reply.text)
+            elif reply.parsed is not None:
+                return reply.parsed
+            else:
+                dialogue.transcript.add([{"role": "assistant", "content": reply.text, **reply.extra}])
+                turns_left, closing = 0, "Now give that answer as the JSON object."
+
+    def shape(self, agent: AnyAgent) -> Signature | None:
+        """What the answer must fit. With None it is plain text, which fills the agent's output."""
+        return agent.output_signature
 
     def messages(self, agent: AnyAgent, inputs: dict[str, Any]) -> list[Message]:
+        """The prompt, ending in the user's message. A chat's earlier turns are put before that."""
         instructions = [fill(agent.description, inputs)] if agent.description else []
         if agent.tools:
             instructions.append("Call the tools that you need first.")
-        if agent.output_signature:
-            instructions.append(answer_format(agent.output_signature, bool(agent.tools or agent.handoffs)))
+        if shape := self.shape(agent):
+            instructions.append(answer_format(shape, bool(agent.tools or agent.handoffs)))
         messages: list[Message] = [{"role": "system", "content": "\n\n".join(instructions)}] if instructions else []
         for given, answer in self.examples:
-            messages.append({"role": "user", "content": user_content(given, agent.input_signature)})
-            messages.append({"role": "assistant", "content": as_text(answer)})
-        messages.append({"role": "user", "content": user_content(inputs, agent.input_signature)})
-        return messages
-
-    async def _use_tools(self, agent: AnyAgent, messages: list[Message], context: FlockContext) -> Any:
-        """The answer or the transfer that the loop ends in; None if a constrained call must follow.
-
-        These turns carry no schema, since some servers then never call a tool.
-        """
-        active = context._active
-        transfers = [_Transfer(active.scope.definition.agent(name_of(to), agent.name)) for to in agent.handoffs]
-        tools = {tool.name: tool for tool in (*agent.tools, *transfers)}
-        offered = [tool.schema for tool in tools.values()]
-        for _ in range(agent.max_turns):
-            reply = await complete(active, messages, None, offered, None, self.settings, self.max_retries)
-            if not reply.tool_calls:
-                with suppress(ValueError):
-                    return parse_reply(reply.text, agent.output_signature)
-                messages.append({"role": "assistant", "content": reply.text, **reply.extra})
-                messages.append({"role": "user", "content": "Now give that answer as the JSON object."})
-                return None
-            messages += (exchange := await answer_calls(active, reply, tools))
-            for message in exchange if turns_seen_by(active) is not None else ():
-                context.append_variable(TOOL_MESSAGES, message)
-            for call in reply.tool_calls:
-                if isinstance(transfer := tools.get(call.name), _Transfer):
-                    return HandOffRequest(transfer.target)
-        messages.append({"role": "user", "content": "No more tools can be called. Answer with what you have."})
-        return None
-
-    def identity(self) -> Any:
-        return [digest_of(self.evaluate, self.messages), self.settings, as_text(self.examples)]
+            messages += [self.user_message(given, agent.input_signature), self.answer_message(answer)]
+        return [*messages, self.user_message(inputs, agent.input_signature)]
 
     def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
         turns = agent.max_turns if agent.tools or agent.handoffs else 0
@@ -128,16 +129,89 @@ class DeclarativeEvaluator(Evaluator):
         return declared
 
 
+class _Dialogue:
+    """One evaluation's exchanges with the model."""
+
+    def __init__(
+        self, evaluator: DeclarativeEvaluator, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext
+    ) -> None:
+        active = context._active
+        self._evaluator, self._agent, self._context, self._shape = evaluator, agent, context, evaluator.shape(agent)
+        self._model, self._earlier = context.model(agent.model), conversation_of(active)
+        self.tools: dict[str, Tool] = {tool.name: tool for tool in agent.tools}
+        for to in agent.handoffs:
+            transfer = _Transfer(context.definition.agent(name_of(to), agent.name), self.tools)
+            self.tools[transfer.name] = transfer
+        *opening, task = evaluator.messages(agent, inputs)
+        this_turn = [task, *active.variables.get(TOOL_MESSAGES, ())] if not active.scope.caller else [task]
+        if self._earlier and self._earlier.system:
+            opening = with_instruction(opening, self._earlier.system)
+        fixed = sum(map(_size, [self._shape and self._shape.schema, *(tool.schema for tool in self.tools.values())]))
+        recorder = active.scope.run.recorder
+        may_cut = not getattr(recorder, "expects_whole_prompts", False)
+        self.transcript = Transcript(self._model, opening, self._earlier, this_turn, fixed, may_cut)
+
+    async def ask(self, shape: Signature | None, closing: str | None = None, with_tools: bool = False) -> Reply:
+        evaluator, transcript, description = self._evaluator, self.transcript, self._agent.description
+        template = [getattr(description, "template", description), evaluator.examples]
+        for shrinks_left in range(_MOST_SHRINKS, -1, -1):
+            self._note_what_is_left_out()
+            messages = transcript.messages + ([{"role": "user", "content": closing}] if closing else [])
+            offered = [tool.schema for tool in self.tools.values()] if with_tools else ()
+            request = Request(messages, None, offered, evaluator.settings, self._model)
+            request.template, request.left_out = template, transcript.left_out
+            call = ModelCall(self._context._maker, request, shape, evaluator.max_retries)
+            call.is_answer, call.outputs = True, self._shape
+            try:
+                return await call.reply()
+            except ContextOverflowError as error:
+                if not (shrinks_left and transcript.shrink(error)):
+                    raise
+        raise AssertionError("unreachable")
+
+    async def use_tools(self, reply: Reply) -> HandOffRequest | None:
+        """Gives the transfer that is among the calls, if any."""
+        self.transcript.add(exchange := await answer_calls(self._context._maker, reply, self.tools))
+        for message in exchange if self._earlier else ():
+            self._context.append_variable(TOOL_MESSAGES, message)
+        called = (self.tools.get(call.name) for call in reply.tool_calls)
+        return next((HandOffRequest(tool.target) for tool in called if isinstance(tool, _Transfer)), None)
+
+    def out_of_turns(self) -> None:
+        text = (
+            f"Agent {self._agent.name!r} used all its max_turns={self._agent.max_turns}, and answered with what it had."
+        )
+        self._context.note("max_turns", text)
+        warnings.warn(text, stacklevel=1)
+
+    def _note_what_is_left_out(self) -> None:
+        window = self.transcript.window
+        if window.shortened or window.dropped:
+            counts = f"{window.shortened:,} message(s) were shortened and {window.dropped:,} left out"
+            self._context.note("left_out", f"To fit the context of {self._model.name}, {counts}.")
+            if self._agent.tools:
+                self.tools.setdefault((reader := ResultReader(self.transcript)).name, reader)
+
+
+@lru_cache(maxsize=4096)
+def _size(schema: Schema | None) -> int:
+    return len(str(schema.json)) + len(schema.description) if schema else 0
+
+
 def purpose_of(agent: AnyAgent) -> str:
     """What others are told that it is for: its author's description, even under optimised instructions."""
     return str(vars(agent).get("_purpose", agent.description))
 
 
 class _Transfer(Tool):
-    def __init__(self, target: AnyAgent) -> None:
-        name = "".join(c if c.isascii() and c.isalnum() else "_" for c in f"transfer_to_{target.name}")[:64]
+    is_internal = True
+
+    def __init__(self, target: AnyAgent, taken: Mapping[str, Tool]) -> None:
+        name = re.sub("[^A-Za-z0-9]", "_", f"transfer_to_{target.name}")[:64]
+        if name in taken and getattr(taken[name], "target", None) != target.name:
+            name = f"{name[:55]}_{hashlib.sha256(target.name.encode(errors='replace')).hexdigest()[:8]}"
         about = f"Pass the request on to {target.name}. {purpose_of(target)}".strip()
-        super().__init__(name, about, Signature(), idempotent=True)
+        super().__init__(name, about, Signature.of(None), idempotent=True)
         self.target = target.name
 
     async def run(self, arguments: dict[str, Any], context: FlockContext) -> str:

@@ -5,50 +5,67 @@ from __future__ import annotations
 import itertools
 import json
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
 
+from flock.common.threads import for_caller, invoke
+from flock.engine.declare.module import FlockModule, overrides
 from flock.engine.declare.signature import Signature, as_dict
 from flock.engine.declare.tool import Tool
-from flock.engine.llm.prompts import as_text
+from flock.engine.llm.approval import NotRun, approved, spelled
+from flock.engine.llm.prompts import as_plain, tool_content
 from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.calls import fan_out
 from flock.engine.run.context import FlockContext, current_context
 from flock.engine.run.effects import ask, perform
+from flock.engine.run.makers import Maker
 from flock.engine.run.pause import Paused
-from flock.engine.run.state import State
-from flock.errors import InputError, JournalError, ends_the_step, explain, shorten
+from flock.engine.run.reuse import reuse_pure
+from flock.errors import JournalError, ends_the_step, explain, shorten
 from flock.events import ToolCalled, ToolReturned
-from flock.messages import Message, Reply, ToolCall
-from flock.results import Change, Effect
+from flock.messages import Message, Reply, ToolCall, ToolRequest, text_of
+from flock.results import Effect
 
 MAX_CALLS_PER_TURN = 32
-_APPROVAL = "approved: bool, reason: str = '' | why not"
 _IN_DOUBT = "run_again: bool, result: str = '' | what to tell the model if it is not run again"
 
 
-async def answer_calls(active: ActiveStep, reply: Reply, tools: Mapping[str, Tool]) -> list[Message]:
+async def answer_calls(maker: Maker, reply: Reply, tools: Mapping[str, Tool]) -> list[Message]:
     """Run one turn's calls side by side. Gives the assistant's message, then one result for each call."""
-    turn, calls = active.next_address(reply.tool_calls), reply.tool_calls
+    turn, calls = maker.next_address(reply.tool_calls), reply.tool_calls
+    uses: dict[int, _ToolUse] = {}
 
-    async def answer(index: int) -> tuple[str, Sequence[Change]]:
+    async def answer(index: int) -> Any:
         if index >= MAX_CALLS_PER_TURN:
-            return f"Error: not run; at most {MAX_CALLS_PER_TURN} tools can be called at once.", ()
-        return await _answer(active, f"{turn}/{index}", calls[index], tools)
+            return f"Error: not run; at most {MAX_CALLS_PER_TURN} tools can be called at once."
+        uses[index] = _ToolUse(maker.active, f"{turn}/{index}", calls[index], tools)
+        return await uses[index].result()
 
-    answers = await fan_out(len(calls), answer)
-    replayed = [
+    results = [await answer(0)] if len(calls) == 1 else await fan_out(len(calls), answer)
+    for index in sorted(uses):
+        maker.active.variables.write(*uses[index].branch.variables.delta)
+    answers = (
+        {"role": "tool", "tool_call_id": c.id, "content": result} for c, result in zip(calls, results, strict=True)
+    )
+    return [{"role": "assistant", "content": reply.text or None, "tool_calls": as_sent(calls), **reply.extra}, *answers]
+
+
+async def call_tool(maker: Maker, tool: Tool, arguments: str) -> str:
+    """One call that no model asked for, so that its failure is raised and not recorded as its result."""
+    call = ToolCall("", tool.name, arguments)
+    use = _ToolUse(maker.active, maker.next_address(call), call, {tool.name: tool}, raises=True)
+    result = await use.result()
+    maker.active.variables.write(*use.branch.variables.delta)
+    return text_of({"content": result})
+
+
+def as_sent(calls: Sequence[ToolCall]) -> list[dict[str, Any]]:
+    return [
         {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": json.dumps(_object(call))}}
         for call in calls
     ]
-    messages: list[Message] = [
-        {"role": "assistant", "content": reply.text or None, "tool_calls": replayed, **reply.extra}
-    ]
-    for call, (text, delta) in zip(calls, answers, strict=True):
-        messages.append({"role": "tool", "tool_call_id": call.id, "content": text})
-        active.variables.write(*delta)
-    return messages
 
 
 def _object(call: ToolCall) -> dict[str, Any]:
@@ -60,72 +77,112 @@ def _object(call: ToolCall) -> dict[str, Any]:
     return arguments if isinstance(arguments, dict) else {}
 
 
-async def call_tool(active: ActiveStep, tool: Tool, arguments: str) -> str:
-    """One call that no model asked for, so that its failure is raised and not recorded as its result."""
-    call = ToolCall("", tool.name, arguments)
-    text, delta = await _answer(active, active.next_address(call), call, {tool.name: tool}, raises=True)
-    active.variables.write(*delta)
-    return text
+class _ToolUse:
+    """One tool call, through the hooks, the record, the approval and the cache, in that order."""
 
+    def __init__(
+        self, active: ActiveStep, address: str, call: ToolCall, tools: Mapping[str, Tool], raises: bool = False
+    ) -> None:
+        self.branch = active.branch(address)
+        self._call, self._written, self._tools, self._raises = call, _object(call), tools, raises
+        self._arguments: dict[str, Any] = {}
+        self._sent = 0
 
-async def _answer(
-    active: ActiveStep, address: str, call: ToolCall, tools: Mapping[str, Tool], raises: bool = False
-) -> tuple[str, Sequence[Change]]:
-    run, shown = active.scope.run, _object(call)
-    if run.listeners:
-        run.emit(ToolCalled(run.id, address, active.agent.name, call.name, shown))
-    branch = active.branch(address, State({}, active.variables))
-    effect = Effect(address, "tool", call.name, shown)
-
-    async def act() -> str:
+    async def result(self) -> Any:
+        """The content of the message that answers the call."""
+        branch, call, run = self.branch, self._call, self.branch.scope.run
+        if run.listeners:
+            run.emit(ToolCalled(run.id, branch.address, branch.agent.name, call.name, self._written))
         try:
-            return await _admit_and_run(branch, effect, call, tools)
-        except Exception as error:
-            if raises or ends_the_step(error):
-                raise
-            return f"Error: {error}" if type(error) is _NotRun else f"Error: {type(error).__name__}: {error}"
+            self._arguments = _validated(self._tool(call.name), call.arguments)
+        except NotRun as refusal:
+            result = await self._recorded(ToolRequest(call.name, self._written), self._written, refusal)
+        else:
+            hooks = [pair for pair in branch.modules if overrides(pair[1], "around_tool")]
+            result = await self._through(hooks, ToolRequest(call.name, dict(self._arguments)))
+        if run.recorder:
+            run.recorder.require_used(branch.address)
+        if run.listeners:
+            run.emit(ToolReturned(run.id, branch.address, branch.agent.name, call.name, text_of({"content": result})))
+        return result
 
-    done = await perform(active, effect, act)
-    if branch.degraded:
-        active.degrade()
-    if run.listeners:
-        run.emit(ToolReturned(run.id, address, active.agent.name, call.name, done.result))
-    return done.result, done.delta
+    def _tool(self, name: str) -> Tool:
+        if (tool := self._tools.get(name)) is None:
+            raise NotRun(f"There is no tool {name!r}. The tools are: {', '.join(self._tools)}.")
+        return tool
+
+    async def _through(self, hooks: Sequence[tuple[str, FlockModule]], call: ToolRequest) -> Any:
+        if not hooks:
+            return await self._proceed(call)
+        (name, module), *inner = hooks
+        given: list[Any] = []
+
+        async def proceed(changed: ToolRequest) -> Any:
+            given.append(await self._through(inner, changed))
+            return given[-1]
+
+        context = FlockContext(self.branch, name)
+        result = await invoke(module.around_tool, call, lambda changed: for_caller(proceed(changed)), context)
+        return result if any(result is content for content in given) else tool_content(result)
+
+    async def _proceed(self, call: ToolRequest) -> Any:
+        kept = self._arguments
+        is_same_tool = call.name == self._call.name and call.arguments.keys() == kept.keys()
+        if is_same_tool and all(call.arguments[name] is kept[name] for name in kept):
+            return await self._recorded(call, self._written)
+        changed = as_plain(call.arguments)
+        try:
+            valid = _validated(self._tool(call.name), json.dumps(changed))
+        except NotRun as refusal:
+            return await self._recorded(call, changed, refusal)
+        same = {name: value for name, value in call.arguments.items() if name in valid and kept.get(name) is value}
+        return await self._recorded(ToolRequest(call.name, valid | same), changed)
+
+    async def _recorded(self, call: ToolRequest, shown: dict[str, Any], refusal: NotRun | None = None) -> Any:
+        address = f"{self.branch.address}~{self._sent}" if self._sent else self.branch.address
+        inner, self._sent = self.branch.branch(address), self._sent + 1
+        effect = Effect(address, "tool", call.name, shown, key=[self._call.name, self._written])
+
+        async def act() -> Any:
+            try:
+                tool = None if refusal else self._tools[call.name]
+                arguments = await approved(inner, call, tool, shown)
+                if tool is None:
+                    assert refusal
+                    raise refusal
+                return await _run_at_most_once(inner, effect, tool, arguments)
+            except Exception as error:
+                if self._raises or ends_the_step(error):
+                    raise
+                return f"Error: {error}" if type(error) is NotRun else f"Error: {type(error).__name__}: {error}"
+
+        done = await perform(inner, effect, act)
+        self.branch.variables.write(*done.delta)
+        return done.result
 
 
-class _NotRun(InputError):
-    """The call was refused before the tool started."""
-
-
-async def _admit_and_run(branch: ActiveStep, effect: Effect, call: ToolCall, tools: Mapping[str, Tool]) -> str:
-    if (tool := tools.get(call.name)) is None:
-        raise _NotRun(f"There is no tool {call.name!r}. The tools are: {', '.join(tools)}.")
+def _validated(tool: Tool, written: str) -> dict[str, Any]:
     try:
-        arguments = as_dict(tool.parameters.validate_json(call.arguments.strip() or "{}"))
+        arguments: dict[str, Any] = as_dict(tool.parameters.validate_json(written.strip() or "{}"))
     except ValidationError as error:
-        raise _NotRun(f"{tool.name} got invalid arguments, {shorten(call.arguments)}: {explain(error)}") from None
-    if tool.approval:
-        answer = await ask(
-            branch, f"Allow {_spelled(effect)}?", Signature.of(_APPROVAL), effect.request, f"{effect.address}?"
-        )
-        if not answer["approved"]:
-            raise _NotRun(f"A person denied this call, so it did not run. {answer['reason']}".strip())
-    return await _run_at_most_once(branch, effect, tool, arguments)
+        raise NotRun(f"{tool.name} got invalid arguments, {shorten(written)}: {explain(error)}") from None
+    return arguments
 
 
-async def _run_at_most_once(branch: ActiveStep, effect: Effect, tool: Tool, arguments: dict[str, Any]) -> str:
+async def _run_at_most_once(branch: ActiveStep, effect: Effect, tool: Tool, arguments: dict[str, Any]) -> Any:
     """Note the start first, so that a resume can tell that the tool may already have done its work."""
     recorder = branch.scope.run.recorder
     if recorder is None or tool.idempotent:
         return await _run(branch, effect, tool, arguments)
+    mark = partial(Effect, kind="mark", name=tool.name, request=effect.request, key=effect.key)
     for attempt in itertools.count():
-        started = Effect(f"{effect.address}!{attempt}", "mark", tool.name, effect.request)
-        failed = Effect(f"{started.address}.failed", "mark", tool.name, effect.request)
+        started = mark(f"{effect.address}!{attempt}")
+        failed = mark(f"{started.address}.failed")
         if recorder.find_effect(started) is None:
             break
         if recorder.find_effect(failed) is None:
-            question = f"{_spelled(effect)} was interrupted and may have done its work. Run it again?"
-            answer = await ask(branch, question, Signature.of(_IN_DOUBT), effect.request, f"{started.address}?")
+            question = f"{spelled(tool.name, effect.request)} was interrupted and may have done its work. Run it again?"
+            answer = await ask(branch, f"{started.address}?", question, Signature.of(_IN_DOUBT), effect.request)
             if not answer["run_again"]:
                 return answer["result"] or "The call was interrupted and not repeated; its result is unknown."
     recorder.add_effect(started)
@@ -143,16 +200,17 @@ async def _run_at_most_once(branch: ActiveStep, effect: Effect, tool: Tool, argu
         raise
 
 
-async def _run(branch: ActiveStep, effect: Effect, tool: Tool, arguments: dict[str, Any]) -> str:
-    context = FlockContext(branch)
-    token = current_context.set(context)
+async def _run(branch: ActiveStep, effect: Effect, tool: Tool, arguments: dict[str, Any]) -> Any:
+    async def run() -> dict[str, Any]:
+        return {"result": tool_content(await tool.run(arguments, context))}
+
+    token = current_context.set(context := FlockContext(branch))
     try:
-        text = as_text(await tool.run(arguments, context))
+        if branch.scope.run.cache and branch.is_pure and not getattr(tool, "is_internal", False):
+            done = await reuse_pure(branch, [tool.code()], {"inputs": arguments, "tools": tool.name}, run)
+        else:
+            done = await run()
     finally:
         current_context.reset(token)
     effect.delta = branch.variables.delta
-    return text
-
-
-def _spelled(effect: Effect) -> str:
-    return f"{effect.name}({', '.join(f'{name}={value!r}' for name, value in effect.request.items())})"
+    return done["result"]

@@ -1,21 +1,21 @@
-"""A step in progress, and the addresses of its effects."""
+"""A step in progress."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager
+from collections.abc import Awaitable, Mapping, Sequence, Set
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from flock.common.threads import acting_task
 from flock.engine.declare.field import MISSING
+from flock.engine.run.makers import Maker
 from flock.engine.run.state import State
 from flock.handoff import HandOffRequest
-from flock.results import Effect, Failure, Reuse, Step, position
+from flock.results import Effect, Failure, Note, Reuse, Step, position
 
 if TYPE_CHECKING:
     from flock.engine.declare.agent import AnyAgent
-    from flock.engine.run.scope import Scope
+    from flock.engine.declare.module import FlockModule
+    from flock.engine.run.scope import CacheEntry, Scope
 
 T = TypeVar("T")
 
@@ -29,27 +29,36 @@ class Shortlist(NamedTuple):
 
 
 class ActiveStep:
-    """Nothing in it counts until its scope commits it."""
+    """A step while it is taken. Nothing in it counts until its scope commits it."""
 
     outputs: dict[str, Any] | None = None
     shortlist: Shortlist | None = None
+    modules: Sequence[tuple[str, FlockModule]] = ()
+    """Outermost first, each after the name that its effects are counted under."""
     failures: tuple[Failure, ...] = ()
     """Calls that have failed, until the step shows that it has survived them."""
     degraded = False
     """True once a call inside it has failed or fallen back, which makes its result unfit for the cache."""
-    _counts: dict[str, int] | None = None
+    read_context = False
+    """True once its code has looked beyond its inputs, which does the same."""
+    to_cache: tuple[CacheEntry, ...] = ()
+    """Replies that are kept once the code that asked for them has accepted them."""
+    whole: ActiveStep | None = None
+    """For a tool call's branch, the step itself."""
+    _makers: dict[str, Maker] | None = None
+    _notes: dict[str, Note] | None = None
     _tasks: set[asyncio.Task[Any]] | None = None
 
     def __init__(self, scope: Scope, agent: AnyAgent, address: str, variables: State) -> None:
         self.scope = scope
         self.agent = agent
-        self.address = self._base = address
+        self.address = address
         self.variables = variables
         self.inputs: dict[str, Any] = {}
         self.effects: list[Effect] = []
         self.children: list[Step] = []
         self.cache: list[Reuse] = []
-        self._owner = asyncio.current_task() if scope.run.recorder else None
+        self.task = asyncio.current_task() if scope.run.recorder else None
 
     def lookup(self, name: str) -> Any:
         """The latest value of that exact name, else a named agent's output, else `MISSING`."""
@@ -61,30 +70,19 @@ class ActiveStep:
             return self.outputs[field]
         return self.scope.named_output(name)
 
-    def next_address(self, request: Any = None) -> str:
-        """Where the next effect is recorded, which must never depend on timing.
+    @property
+    def is_pure(self) -> bool:
+        """A pure agent's promise covers the agents that it calls."""
+        return self.agent.pure or bool(self.scope.caller and self.scope.caller.is_pure)
 
-        The step's own effects are numbered in order. Those of tasks that it starts have no fixed order, so
-        each is known by its `request`, and by how many of the same came before.
-        """
-        recorder, series = self.scope.run.recorder, ""
-        if recorder:
-            self.record_failures()
-            if acting_task() is not self._owner:
-                series = f"{recorder.digest(request)[:12]}."
-        counts = self._counts = self._counts or {}
-        counts[series] = counts.get(series, 0) + 1
-        return f"{self._base}/{series}{counts[series] - 1}"
+    def maker(self, name: str = "") -> Maker:
+        """The agent itself, or the router or module of that name."""
+        makers = self._makers = self._makers or {}
+        return makers.get(name) or makers.setdefault(name, Maker(self, name))
 
-    @contextmanager
-    def numbered_apart(self) -> Iterator[None]:
-        """Within this, any number of effects take up one position."""
-        inner, outer = self.next_address(), (self._base, self._counts)
-        self._base, self._counts = inner, None
-        try:
-            yield
-        finally:
-            self._base, self._counts = outer
+    def note(self, kind: str, text: str) -> None:
+        step = self.whole or self
+        step._notes = (step._notes or {}) | {kind: Note(kind, text)}
 
     def record_failures(self) -> None:
         """The step goes on after them, so a resume must meet them again to take the same way."""
@@ -93,16 +91,21 @@ class ActiveStep:
             for failure in failures:
                 recorder.add_failure(failure)
 
+    async def keep_replies(self) -> None:
+        entries, self.to_cache = self.to_cache, ()
+        if entries and (cache := self.scope.run.cache):
+            await cache.keep(entries)
+
     def degrade(self) -> None:
         self.degraded = True
-        if self.scope.caller:
-            self.scope.caller.degrade()
+        if outer := self.whole or self.scope.caller:
+            outer.degrade()
 
-    def branch(self, address: str, variables: State | None = None) -> ActiveStep:
-        """The same step, counting its effects from another address, and with its own writes if given."""
-        branch = ActiveStep(self.scope, self.agent, address, self.variables if variables is None else variables)
-        branch.inputs, branch.effects = self.inputs, self.effects
-        branch.children, branch.cache = self.children, self.cache
+    def branch(self, address: str) -> ActiveStep:
+        """The same step for one tool call, with an address and writes of its own."""
+        branch = ActiveStep(self.scope, self.agent, address, State({}, self.variables))
+        branch.inputs, branch.modules, branch.whole = self.inputs, self.modules, self.whole or self
+        branch.effects, branch.children, branch.cache = self.effects, self.children, self.cache
         return branch
 
     def finish(self, hand_off: HandOffRequest, error: str | None) -> Step:
@@ -118,6 +121,9 @@ class ActiveStep:
             sorted(self.children, key=position) if self.children else (),
             self.cache or (),
             error,
+            0.0,
+            0.0,
+            list(self._notes.values()) if self._notes else (),
         )
 
     async def watching(self, work: Awaitable[T]) -> T:

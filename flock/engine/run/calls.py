@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from flock.engine.declare.definition import Definition
-from flock.engine.run.active_step import ActiveStep
-from flock.engine.run.effects import guard
+from flock.engine.run.effects import surviving
+from flock.engine.run.makers import Maker
 from flock.engine.run.pause import Paused
 from flock.engine.run.scheduler import advance_in_time
 from flock.engine.run.scope import Scope
@@ -24,20 +24,21 @@ T = TypeVar("T")
 
 
 def call(
-    active: ActiveStep,
+    maker: Maker,
     agent: str | AnyAgent,
     inputs: Mapping[str, Any],
     address: str | None = None,
     nested: Definition | None = None,
 ) -> Coroutine[Any, Any, Result]:
     """Re-enter the loop at `agent`, in the caller's flock or in a `nested` one with its own limits."""
-    place = address or active.next_address([name_of(agent), *inputs.items()])
-    return guard(active, place, lambda: _call(active, agent, inputs, place, nested))
+    place = address or maker.next_address([name_of(agent), *inputs.items()])
+    return surviving(maker.active, place, lambda: _call(maker, agent, inputs, place, nested))
 
 
 async def _call(
-    active: ActiveStep, agent: str | AnyAgent, inputs: Mapping[str, Any], address: str, nested: Definition | None
+    maker: Maker, agent: str | AnyAgent, inputs: Mapping[str, Any], address: str, nested: Definition | None
 ) -> Result:
+    active = maker.active
     definition, budget, seconds = active.scope.definition, active.scope.budget, None
     if nested:
         definition, seconds = nested.inside(definition), nested.limits.max_time
@@ -47,6 +48,7 @@ async def _call(
     if not isinstance(agent, str):
         definition, agent = definition.including(agent), agent.name
     scope = Scope(active.scope.run, definition, budget, inputs, active, address)
+    scope.is_exact = maker.is_code
     try:
         return Result(scope.snapshot(await advance_in_time(scope, agent, seconds)))
     except FlockError as error:
@@ -57,17 +59,18 @@ async def _call(
 
 
 def call_all(
-    active: ActiveStep,
+    maker: Maker,
     wanted: Sequence[tuple[str | AnyAgent, Mapping[str, Any]]],
     concurrency: int | None,
     keep_going: bool,
     place: Callable[[int], str] | None,
 ) -> Awaitable[Sequence[Result | FlockError]]:
-    address = active.next_address(active.agent.name)
+    active = maker.active
+    address = maker.next_address(active.agent.name)
 
     async def item(index: int) -> Result | FlockError:
         try:
-            finished_outputs(result := await call(active, *wanted[index], f"{address}/{index}"))
+            finished_outputs(result := await call(maker, *wanted[index], f"{address}/{index}"))
         except FlockError as error:
             if keep_going and not ends_the_step(error):
                 active.record_failures()

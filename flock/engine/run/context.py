@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Generic
+from types import UnionType
+from typing import TYPE_CHECKING, Any, Generic, overload
 
 from pydantic import BaseModel
 from typing_extensions import TypeVar
@@ -14,14 +15,18 @@ from flock.common.threads import for_caller
 from flock.engine.declare.definition import Definition
 from flock.engine.declare.field import MISSING
 from flock.engine.declare.signature import Signature, as_dict
-from flock.engine.llm import completion
-from flock.engine.llm.history import Turn, turns_seen_by
+from flock.engine.llm.history import REJECTED, SESSION_VALUE, Turn, conversation_of
+from flock.engine.llm.model_call import MAX_RETRIES, ModelCall
 from flock.engine.run import calls, effects
 from flock.engine.run.active_step import ActiveStep, Shortlist
+from flock.engine.run.makers import Maker
+from flock.engine.run.reuse import reuse_keyed
+from flock.engine.run.scope import Store
 from flock.engine.run.state import State
 from flock.errors import FlockError, InputError
+from flock.events import Discarded
 from flock.handoff import HandOffRequest
-from flock.messages import ChatModel, JsonSchema, Message, ModelChoice, Reply, Schema
+from flock.messages import ChatModel, JsonSchema, Message, ModelChoice, Reply, Request, Schema
 from flock.results import Effect, Result, Step
 
 if TYPE_CHECKING:
@@ -30,6 +35,21 @@ if TYPE_CHECKING:
 
 Deps = TypeVar("Deps", default=Any, covariant=True)
 T = TypeVar("T")
+Shape = TypeVar("Shape", bound=BaseModel)
+
+if TYPE_CHECKING:  # To a type checker, each is both the value and something that gives the value when awaited.
+
+    class _Call(Coroutine[Any, Any, T]):
+        def __await__(self) -> Generator[Any, None, T]: ...
+        def send(self, value: Any) -> Any: ...
+        def throw(self, *error: Any) -> Any: ...
+        def close(self) -> None: ...
+
+    class AwaitableResult(Result, _Call[Result]): ...
+
+    class AwaitableReply(Reply[T], _Call[Reply[T]]): ...
+
+    class AwaitableAnswer(dict[str, Any], _Call[dict[str, Any]]): ...
 
 
 class FlockContext(Generic[Deps]):
@@ -39,20 +59,31 @@ class FlockContext(Generic[Deps]):
     `async def`; in a plain `def` they return their result.
     """
 
-    __slots__ = ("_active",)
+    __slots__ = ("_active", "_maker_or_name")
 
-    def __init__(self, active: ActiveStep) -> None:
-        self._active = active
+    def __init__(self, active: ActiveStep, maker: Maker | str = "") -> None:
+        self._active, self._maker_or_name = active, maker
+
+    @property
+    def _maker(self) -> Maker:
+        maker = self._maker_or_name
+        return self._active.maker(maker) if isinstance(maker, str) else maker
+
+    def _reading(self) -> ActiveStep:
+        """The step, for a look beyond its inputs."""
+        if not self._maker_or_name:
+            self._active.read_context = True
+        return self._active
 
     @property
     def run_id(self) -> str:
         """The id of the run."""
-        return self._active.scope.run.id
+        return self._reading().scope.run.id
 
     @property
     def deps(self) -> Deps:
         """The application's own object. It is never journaled or prompted."""
-        return self._active.scope.run.deps  # type: ignore[no-any-return]
+        return self._reading().scope.run.deps  # type: ignore[no-any-return]
 
     @property
     def agent(self) -> AnyAgent:
@@ -67,22 +98,60 @@ class FlockContext(Generic[Deps]):
     @property
     def step(self) -> Step:
         """This step so far, with its effects and children."""
-        return self._active.finish(HandOffRequest(), None)
+        return self._reading().finish(HandOffRequest(), None)
 
     @property
     def callers(self) -> list[AnyAgent]:
         """The agents whose calls led to this step, innermost first."""
-        return list(self._active.scope.callers())
+        return list(self._reading().scope.callers())
 
     @property
     def run_input(self) -> Mapping[str, Any]:
         """What the run, or the call that this step belongs to, was given."""
-        return self._active.scope.input
+        return self._reading().scope.input
 
     @property
     def turns(self) -> Sequence[Turn] | None:
         """The conversation's earlier turns. None outside one, and for an agent that another one calls."""
-        return turns_seen_by(self._active)
+        conversation = conversation_of(self._reading())
+        return conversation.turns if conversation else None
+
+    @property
+    def owner(self) -> str | None:
+        """Whose run it is."""
+        return self._reading().scope.run.owner
+
+    @property
+    def asker(self) -> str:
+        """Who holds this context: `agent`, `router`, `tool`, or the class name of a module or a guard."""
+        return self._maker.name or ("tool" if self._active.whole else "agent")
+
+    @property
+    def store(self) -> Store:
+        """Values that outlast the run. They are kept in the journal, or in the flock's memory if it has none."""
+        open_store = self._reading().scope.run.open_store
+        assert open_store
+        return open_store()
+
+    def get_session_value(self, name: str, default: Any = None) -> Any:
+        """What this turn or an earlier one of the session has left under that name."""
+        conversation = conversation_of(active := self._reading())
+        earlier = conversation.values.get(name, default) if conversation else default
+        return active.variables.own(SESSION_VALUE + name, earlier)
+
+    def set_session_value(self, name: str, value: Any) -> None:
+        """Leave plain data for the rest of this turn and, if it ends well, for the session's later turns."""
+        self._active.variables[SESSION_VALUE + name] = value
+
+    def note(self, kind: str, text: str) -> None:
+        """Add to `step.notes`, in place of any note of that kind."""
+        self._active.note(kind, text)
+
+    def reject(self, reason: str) -> None:
+        """Mark the step's answer as not good enough. Streams are told, and it does not become a chat's history."""
+        active, run = self._active, self._active.scope.run
+        active.note(REJECTED, reason)
+        run.emit(Discarded(run.id, active.address, active.agent.name, "rule"))
 
     @property
     def shortlist(self) -> Shortlist | None:
@@ -110,17 +179,24 @@ class FlockContext(Generic[Deps]):
     @property
     def history(self) -> Sequence[Step]:
         """The finished steps of this scope."""
-        return self._active.scope.steps
+        return self._reading().scope.steps
 
     @property
     def messages(self) -> list[Message]:
         """The messages of the session's earlier turns."""
-        return [message for turn in self._active.scope.run.turns or () for message in turn]
+        conversation = self._reading().scope.run.conversation
+        return [message for turn in conversation.turns for message in turn] if conversation else []
+
+    @property
+    def given_messages(self) -> list[Message]:
+        """Those of them that came from the caller, as `run(messages=)`, and so have passed no guard yet."""
+        conversation = conversation_of(self._reading())
+        return self.messages if conversation and conversation.is_given else []
 
     def outputs(self, agent: str | AnyAgent) -> list[dict[str, Any]]:
         """Every round's outputs of one agent, in order."""
         name = agent if isinstance(agent, str) else agent.name
-        active: ActiveStep | None = self._active
+        active: ActiveStep | None = self._reading()
         rounds: list[dict[str, Any]] = []
         while active and not rounds:
             rounds = list(active.scope.outputs.get(name, ()))
@@ -132,11 +208,11 @@ class FlockContext(Generic[Deps]):
     @property
     def state(self) -> State:
         """The run's values. Assign to change one: a change made in place is not recorded."""
-        return self._active.variables
+        return self._reading().variables
 
     def get_variable(self, name: str, default: Any = None) -> Any:
         """The latest value of that name, else a named agent's output (`triage.team`), else `default`."""
-        value = self._active.lookup(name)
+        value = self._reading().lookup(name)
         return default if value is MISSING else value
 
     def set_variable(self, name: str, value: Any) -> None:
@@ -151,6 +227,7 @@ class FlockContext(Generic[Deps]):
 
     def pop_variable(self, name: str) -> Any:
         """Remove and return a list's last item."""
+        self._reading()
         if not (items := self._list(name)):
             raise InputError(f"Agent {self._active.agent.name!r} pops from {name!r}, which is empty.")
         self._keep_lent(name)
@@ -174,12 +251,12 @@ class FlockContext(Generic[Deps]):
         inputs: Mapping[str, Any] | BaseModel | None = None,
         *,
         within: Definition | None = None,
-    ) -> Any:
+    ) -> AwaitableResult:
         """Run an agent, and those it hands off to, in a scope that reads this one. Gives a `Result`.
 
         `within` is another flock to run it in, which keeps its own limits.
         """
-        return self._do(calls.call(self._active, agent, as_dict(inputs or {}), nested=within))
+        return self._do(calls.call(self._maker, agent, as_dict(inputs or {}), nested=within))  # type: ignore[no-any-return]
 
     def call_all(
         self,
@@ -194,23 +271,46 @@ class FlockContext(Generic[Deps]):
         A call that does not finish raises, with `place(index)` before its message. With `keep_going` its error stands
         in the list instead. On Temporal the calls may be spread over workers.
         """
-        return calls.call_all(self._active, wanted, concurrency, keep_going, place)
+        return calls.call_all(self._maker, wanted, concurrency, keep_going, place)
 
+    @overload
     def complete(
         self,
         messages: str | Sequence[Message],
-        schema: str | type[BaseModel] | JsonSchema | Signature | Schema | None = None,
+        schema: type[Shape],
         tools: Sequence[Any] | None = None,
         *,
         model: ModelChoice = None,
-        max_retries: int = completion.MAX_RETRIES,
+        **settings: Any,
+    ) -> AwaitableReply[Shape]: ...
+    @overload
+    def complete(
+        self,
+        messages: str | Sequence[Message],
+        schema: str | JsonSchema | Signature | Schema | UnionType | None = None,
+        tools: Sequence[Any] | None = None,
+        *,
+        model: ModelChoice = None,
+        **settings: Any,
+    ) -> AwaitableReply[Any]: ...
+    def complete(
+        self,
+        messages: str | Sequence[Message],
+        schema: Any = None,
+        tools: Sequence[Any] | None = None,
+        *,
+        model: ModelChoice = None,
+        max_retries: int = MAX_RETRIES,
         keep_truncated: bool = False,
+        reusable: bool = False,
+        template: Any = None,
         **settings: Any,
     ) -> Any:
         """Ask the agent's model, within the run's limits. Gives a `Reply`.
 
         With a schema, an invalid reply is asked for again and the value is `reply.parsed`. Tools are offered but not
         run: the model's wishes are in `reply.tool_calls`. `keep_truncated` accepts text that the token limit cut off.
+        `reusable` lets the step cache answer an equal request. `template` is what the prompt was made from.
         """
         from flock.engine.declare.tool import as_tool  # Tools take a context, so they import this module.
 
@@ -221,10 +321,9 @@ class FlockContext(Generic[Deps]):
         elif not isinstance(schema, Signature | Schema | None):
             schema = Signature.of(schema).for_model
         offered = [given if isinstance(given, Schema) else as_tool(given).schema for given in tools or ()]
-        asking = completion.complete(
-            self._active, messages, schema, offered, model, settings, max_retries, keep_truncated
-        )
-        return self._do(asking)
+        request = Request(list(messages), None, offered, settings, model, template=template)
+        call = ModelCall(self._maker, request, schema, max_retries, keep_truncated, reusable)
+        return self._do(call.reply())
 
     def ask(
         self,
@@ -232,29 +331,31 @@ class FlockContext(Generic[Deps]):
         schema: str | type[BaseModel] | Signature = "answer: str",
         *,
         inputs: Mapping[str, Any] | None = None,
-    ) -> Any:
+    ) -> AwaitableAnswer:
         """Pause the run until a person, who is also shown `inputs`, answers. Gives the answer's fields as a dict.
 
         On a resume the step starts again from the top, with its calls and answers replayed.
         """
-        address = self._active.next_address(question)
-        return self._do(effects.ask(self._active, question, Signature.of(schema), inputs or {}, address))
+        maker = self._maker
+        address, key = maker.next_address(question), effects.exactly(maker, question)
+        return self._do(effects.ask(self._active, address, question, Signature.of(schema), inputs or {}, key))  # type: ignore[no-any-return]
 
     async def call_tool(self, tool: Tool, arguments: str) -> str:
         """Run a tool on JSON arguments as if a model had asked, except that its failure is raised."""
         from flock.engine.llm.tool_calls import call_tool
 
-        return await call_tool(self._active, tool, arguments)
+        return await call_tool(self._maker, tool, arguments)
 
     async def run_tools(self, reply: Reply, tools: Sequence[Tool]) -> list[Message]:
         """Run the tools that a reply calls. Gives the reply and the results as messages for the next request."""
         from flock.engine.llm.tool_calls import answer_calls
 
-        return await answer_calls(self._active, reply, {tool.name: tool for tool in tools})
+        return await answer_calls(self._maker, reply, {tool.name: tool for tool in tools})
 
     async def recorded(self, name: str, arguments: Mapping[str, Any], work: Callable[[], Awaitable[T]]) -> T:
         """Do `work` and record its result like a tool's, so that a resume gets the same one without doing it."""
-        effect = Effect(self._active.next_address([name, *arguments.items()]), "tool", name, arguments)
+        address = self._maker.next_address([name, *arguments.items()])
+        effect = Effect(address, "tool", name, arguments, key=[name, arguments] if self._maker.is_code else None)
         return (await effects.perform(self._active, effect, work)).result  # type: ignore[no-any-return]
 
     async def cached(self, key: Mapping[str, Any], work: Callable[[], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
@@ -263,8 +364,7 @@ class FlockContext(Generic[Deps]):
         The key must hold all that the values depend on, with `inputs` as one of its parts. `step.changed` names the
         parts that differ.
         """
-        cache = self._active.scope.run.cache
-        return await (cache.reuse(self._active, "evaluation", key, work) if cache else work())
+        return await reuse_keyed(self._maker, key, work)
 
     def _do(self, work: Coroutine[Any, Any, Any]) -> Any:
         watched = self._active.watching(work)

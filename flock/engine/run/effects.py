@@ -9,7 +9,9 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from flock.engine.declare.signature import Signature, as_dict
+from flock.engine.llm.prompts import fill
 from flock.engine.run.active_step import ActiveStep
+from flock.engine.run.makers import Maker
 from flock.engine.run.pause import Paused
 from flock.errors import KINDS, FlockError, InputError, ModelError, explain, stops_the_run
 from flock.results import Effect, Failure, Question
@@ -17,7 +19,9 @@ from flock.results import Effect, Failure, Question
 T = TypeVar("T")
 
 
-async def perform(active: ActiveStep, effect: Effect, act: Callable[[], Awaitable[Any]]) -> Effect:
+async def perform(
+    active: ActiveStep, effect: Effect, act: Callable[[], Awaitable[Any]], is_traced: bool = True
+) -> Effect:
     """`effect` with its result: the recorded one on a resume, and otherwise that of `act`."""
     run = active.scope.run
     recorder = run.recorder
@@ -25,15 +29,17 @@ async def perform(active: ActiveStep, effect: Effect, act: Callable[[], Awaitabl
         active.effects.append(recorded)
         return recorded
     effect.started = time.time()
-    effect.result = await (run.tracer.effect(active, effect, act()) if run.tracer else act())
+    effect.result = await (run.tracer.effect(active, effect, act()) if run.tracer and is_traced else act())
     effect.seconds = time.time() - effect.started
+    active.effects.append(effect)
     if recorder:
         recorder.add_effect(effect)
-    active.effects.append(effect)
+        if storing := recorder.commit(may_wait=effect.kind != "tool"):
+            await storing
     return effect
 
 
-async def guard(active: ActiveStep, address: str, work: Callable[[], Awaitable[T]]) -> T:
+async def surviving(active: ActiveStep, address: str, work: Callable[[], Awaitable[T]]) -> T:
     """Do a model call or a child call, unless the step has already met its failure and gone on."""
     recorder = active.scope.run.recorder
     recorded = recorder.find_failure(address) if recorder else None
@@ -51,18 +57,26 @@ async def guard(active: ActiveStep, address: str, work: Callable[[], Awaitable[T
 
 def _revived(failure: Failure) -> FlockError:
     kind = KINDS.get(failure.kind, FlockError)
-    return kind(failure.message, status=failure.status) if issubclass(kind, ModelError) else kind(failure.message)
+    error = kind(failure.message, status=failure.status) if issubclass(kind, ModelError) else kind(failure.message)
+    error.replayed = True
+    return error
+
+
+def exactly(maker: Maker, text: str) -> str | None:
+    """What Python code must ask again on a resume. Its agent's description may change, like any other's."""
+    if not maker.is_code or not maker.active.scope.run.recorder:
+        return None
+    return text.replace(fill(maker.active.agent.description, maker.active.inputs), "")
 
 
 async def ask(
-    active: ActiveStep, question: str, answer: Signature, shown: Mapping[str, Any], address: str | None = None
+    active: ActiveStep, address: str, question: str, answer: Signature, shown: Mapping[str, Any], key: Any = None
 ) -> dict[str, Any]:
     """A person's validated answer. Until there is one, this pauses the run."""
-    address = address or active.next_address(question)
-    answers = active.scope.run.answers
+    answers, name = active.scope.run.answers, active.agent.name
 
     async def take_answer() -> Any:
-        pending = [Question(address, active.agent.name, question, answer.schema.json, shown)]
+        pending = [Question(address, name, question, answer.schema.json, shown)]
         if address not in answers:
             raise Paused(pending)
         given = as_dict(answers.pop(address))
@@ -74,9 +88,5 @@ async def ask(
             rejected = InputError(f"The answer does not fit `{answer}`: {explain(error)}. The run is still paused.")
             raise Paused(pending, rejected) from None
 
-    request = {"question": question, "inputs": shown}
-    return dict(
-        (
-            await perform(active, Effect(address, "answer", active.agent.name, request, answer=answer), take_answer)
-        ).result
-    )
+    effect = Effect(address, "answer", name, {"question": question, "inputs": shown}, answer=answer, key=key)
+    return dict((await perform(active, effect, take_answer)).result)

@@ -38,13 +38,17 @@ class LocalRuntime:
             self._logs = log_start(run.id)
         if run.listeners:
             run.emit(StepStarted(run.id, scope.next_address, agent.name))
-        if run.recorder and (recorded := run.recorder.find_step(scope, agent)):
+        if run.recorder and scope.caller and (recorded := run.recorder.find_step(scope, agent)):
             return recorded
         work = take_step(scope, agent, arrival)
         step = await (run.tracer.step(scope, agent, work) if run.tracer else work)
         step.started, step.seconds = started, time.time() - started
         if run.recorder:
+            if run.notes and not scope.caller:
+                step.notes, run.notes = [*run.notes, *step.notes], ()
             run.recorder.add_step(scope, step)
+            if storing := run.recorder.commit(may_wait=bool(scope.caller)):
+                await storing
         if self._logs:
             log.debug("Run {} step {}: {} → {}", run.id, step.address, agent.name, step.hand_off.next_agent or "end")
         return step

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from flock.engine.run.pause import Paused
 from flock.engine.run.scope import Scope
-from flock.errors import FlockError
+from flock.errors import FlockError, RunCancelledError
 from flock.events import HandedOff, RunFinished, RunStarted, StepFinished
 from flock.handoff import HandOffRequest
 from flock.limits import Budget, too_many_steps
@@ -20,9 +20,11 @@ Advancing = Callable[[Scope, str, float | None], Awaitable[Status]]
 
 
 async def advance(scope: Scope, start: str) -> Status:
-    """Take steps from `start` until a hand-off names no next agent."""
+    """Take steps from `start`, or from where the scope's steps end, until a hand-off names no next agent."""
     run, max_steps = scope.run, scope.definition.limits.max_steps
-    hand_off, sender = HandOffRequest(start), None
+    hand_off, sender = (
+        (scope.steps[-1].hand_off, scope.steps[-1].agent) if scope.steps else (HandOffRequest(start), None)
+    )
     while hand_off.outcome == "next":
         agent = scope.definition.agent(hand_off.next_agent, sender)
         if max_steps is not None and len(scope.steps) >= max_steps:
@@ -58,26 +60,28 @@ async def drive(scope: Scope, start: str, seconds: float | None, advancing: Adva
     """Advance a run's outermost scope, and account for however it ends."""
     run = scope.run
     if run.listeners:
-        run.emit(RunStarted(run.id, "", start, scope.input))
+        run.emit(RunStarted(run.id, "", start, scope.input, tuple(scope.steps)))
     try:
         ended = scope.snapshot(await advancing(scope, start, seconds))
     except Paused as pause:
         ended = scope.snapshot("paused", pause.questions)
         if pause.rejected:
-            _close(scope, ended, pause.rejected)
+            await _close(scope, ended, pause.rejected)
             raise pause.rejected from None
-    except BaseException as error:
-        _close(scope, scope.snapshot("failed"), error)
+    except GeneratorExit:  # Its loop is gone, so there is nothing to await with.
         raise
-    _close(scope, ended, None)
+    except BaseException as error:
+        await _close(scope, scope.snapshot("cancelled" if isinstance(error, RunCancelledError) else "failed"), error)
+        raise
+    await _close(scope, ended, None)
     result = Result(ended)
     if run.listeners:
         run.emit(RunFinished(run.id, "", ended.steps[-1].agent if ended.steps else start, result))
     return result
 
 
-def _close(scope: Scope, run: Run, error: BaseException | None) -> None:
+async def _close(scope: Scope, run: Run, error: BaseException | None) -> None:
     if isinstance(error, FlockError):
         error.run = run
-    if scope.run.recorder:
-        scope.run.recorder.end(run, error)
+    if scope.run.recorder and (storing := scope.run.recorder.end(run, error)):
+        await storing

@@ -12,7 +12,7 @@ _DELETED = object()
 
 
 class State(MutableMapping[str, Any]):
-    """Reads fall through to the layer below; writes stay here and are listed in `delta`."""
+    """A run's values, as a mapping. Reads fall through to the layer below; writes stay here, listed in `delta`."""
 
     __slots__ = ("_below", "_starts_scope", "delta", "layer")
 
@@ -60,6 +60,7 @@ class State(MutableMapping[str, Any]):
             self.delta = [change for change in self.delta if change[1] not in outputs]
 
     def wrote(self, name: str) -> bool:
+        """Whether this step has written the name."""
         return any(change[1] == name for change in self.delta)
 
     def forget_unless_written(self, name: str) -> None:

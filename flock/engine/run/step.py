@@ -5,22 +5,28 @@ from __future__ import annotations
 import asyncio
 import copy
 import warnings
-from collections.abc import Awaitable
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import asdict, replace
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from flock.common.threads import invoke
-from flock.engine.declare.agent import AnyAgent
+from flock.engine.declare.agent import AnyAgent, Instructions
 from flock.engine.declare.field import MISSING
+from flock.engine.declare.module import is_nothing, overrides
+from flock.engine.declare.options import keywords_of
 from flock.engine.declare.router import checked, store
 from flock.engine.declare.signature import as_dict
+from flock.engine.llm.history import to_active_agent
+from flock.engine.llm.model_call import asks_only_the_model
+from flock.engine.llm.prompts import TemplateWithText
 from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.context import FlockContext, current_context
-from flock.engine.run.identity import evaluation_identity
+from flock.engine.run.makers import ROUTER
 from flock.engine.run.pause import Paused
+from flock.engine.run.reuse import reuse_pure
 from flock.engine.run.scope import Scope
 from flock.engine.run.state import State
 from flock.errors import (
@@ -37,61 +43,104 @@ from flock.errors import (
 from flock.handoff import HandOffRequest, name_of
 from flock.results import Step
 
+T = TypeVar("T")
 _NO_ROUTER = HandOffRequest()
+_TRANSFER, _FINAL = "flock.transfer", "flock.validated"
 
 
 async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> Step:
     amended = arrival.add_input_fields or arrival.add_output_fields or arrival.add_description
     variables = State(dict(arrival.add_values) if arrival.add_values else {}, scope.variables)
     active = ActiveStep(scope, agent.amended(arrival) if amended else agent, scope.next_address, variables)
+    if agent.modules or scope.definition.modules:
+        active.modules = _named((*scope.definition.modules, *agent.modules))
     context, handled = FlockContext(active), None
     token = current_context.set(context)
     try:
+        if scope.guards and not scope.steps:
+            for name, guard in _named(scope.guards):
+                await guard.check_input(FlockContext(active, name))
         try:
             try:
-                result = await _work(agent, context)
+                result = await _work(agent, active)
             except asyncio.CancelledError as stray:
                 if (task := asyncio.current_task()) is None or task.cancelling():
                     raise
                 raise AgentError(f"Agent {agent.name!r} awaited something that was cancelled.") from stray
         except Exception as error:
-            hand_off, handled = await _route_error(agent, error, context), f"{type(error).__name__}: {error}"
+            hand_off, handled = await _route_error(agent, error, active), f"{type(error).__name__}: {error}"
         else:
             for name in arrival.add_values or ():
                 variables.forget_unless_written(name)
-            hand_off = await _route(agent, result, context)
+            hand_off = await _route(agent, result, active)
         store(hand_off, context)
+        if scope.run.conversation and not scope.caller:
+            hand_off = to_active_agent(active, hand_off)
+        if scope.guards and hand_off.outcome != "next":
+            for name, guard in _named(scope.guards):
+                await guard.check_output(active.outputs or {}, FlockContext(active, name))
+        if active.to_cache:
+            await active.keep_replies()
     except BaseException as stop:
         active.stop_tasks()
         if isinstance(stop, Paused):
             active.record_failures()
+            await active.keep_replies()
         raise
     finally:
         current_context.reset(token)
     return active.finish(hand_off, handled)
 
 
-async def _work(agent: AnyAgent, context: FlockContext) -> dict[str, Any] | HandOffRequest:
-    active = context._active
+def _named(makers: Sequence[T]) -> list[tuple[str, T]]:
+    """By class, so that a name stays the same when others are added."""
+    kinds = [type(maker).__name__ for maker in makers]
+    return [(f"{kinds[at]}{'+' * kinds[:at].count(kinds[at])}", maker) for at, maker in enumerate(makers)]
+
+
+async def _work(agent: AnyAgent, active: ActiveStep) -> dict[str, Any] | HandOffRequest:
     active.inputs = _gather(active)
-    inputs = _validate_inputs(active)
-    if not agent.modules:
-        return await _evaluate(agent, inputs, active)
-    for module in agent.modules:
-        await invoke(module.on_initialize, agent, active.inputs, context)
-    for module in agent.modules:
-        if (changed := await invoke(module.on_pre_evaluate, agent, active.inputs, context)) is not None:
-            active.inputs = as_dict(changed)
-            inputs = _validate_inputs(active)
-    result = await _evaluate(agent, inputs, active)
-    if isinstance(result, HandOffRequest):
-        return result
-    for module in agent.modules:
-        if (changed := await invoke(module.on_post_evaluate, agent, active.inputs, context, result)) is not None:
-            result = _validate_outputs(active.agent, changed, keep_undeclared=True)
-    for module in agent.modules:
-        await invoke(module.on_terminate, agent, active.inputs, context, result)
+    inputs, run = _validate_inputs(active), active.scope.run
+    if run.recorder and (signature := active.agent.input_signature).has_factories:
+        inputs = run.recorder.same_inputs(active.address, signature, inputs)
+        active.inputs = as_dict(inputs)
+    if active.modules:
+        for hook, context in _hooks(active, "on_initialize"):
+            await invoke(hook, agent, active.inputs, context)
+        for hook, context in _hooks(active, "on_pre_evaluate"):
+            if not is_nothing(changed := await invoke(hook, agent, active.inputs, context)):
+                active.inputs = as_dict(changed)
+                inputs = _validate_inputs(active)
+    if instructions := keywords_of(agent).get("instructions"):
+        await _instruct(active, instructions)
+    returned = await (_evaluate_with_cache(agent, inputs, active) if run.cache else invoke(agent.evaluate, inputs))
+    if run.recorder:
+        run.recorder.require_used(active.address, "")
+    result = _accept(active.agent, returned)
+    if active.to_cache:
+        await active.keep_replies()
+    if active.modules and not isinstance(result, HandOffRequest):
+        for hook, context in _hooks(active, "on_post_evaluate"):
+            if not is_nothing(changed := await invoke(hook, agent, active.inputs, context, result)):
+                result = _validate_outputs(active.agent, changed, keep_undeclared=True)
+        for hook, context in _hooks(active, "on_terminate"):
+            await invoke(hook, agent, active.inputs, context, result)
     return result
+
+
+def _hooks(active: ActiveStep, hook: str) -> list[tuple[Any, FlockContext]]:
+    return [(getattr(m, hook), FlockContext(active, name)) for name, m in active.modules if overrides(m, hook)]
+
+
+async def _instruct(active: ActiveStep, instructions: Instructions) -> None:
+    """For this step, the agent is a copy with its instructions in the description."""
+    agent = active.agent = copy.copy(active.agent)
+    if isinstance(instructions, str):
+        vars(agent)["description"] = f"{agent.description}\n\n{instructions}".strip()
+    elif text := await invoke(instructions, FlockContext(active, "instructions")):
+        if not isinstance(text, str):
+            raise AgentError(f"The instructions of {agent.name!r} gave {shorten(repr(text))}, not text.")
+        vars(agent)["description"] = TemplateWithText(agent.description, text)
 
 
 def _gather(active: ActiveStep) -> dict[str, Any]:
@@ -122,14 +171,29 @@ def _validate_inputs(active: ActiveStep) -> Any:
     return inputs if active.agent.takes_model else active.inputs
 
 
-def _evaluate(agent: AnyAgent, inputs: Any, active: ActiveStep) -> Awaitable[dict[str, Any] | HandOffRequest]:
-    if (cache := active.scope.run.cache) and (identity := evaluation_identity(active)):
-        return cache.reuse(active, "evaluation", identity, partial(_compute, agent, inputs, active))
-    return _compute(agent, inputs, active)
+async def _evaluate_with_cache(agent: AnyAgent, inputs: Any, active: ActiveStep) -> Any:
+    """A model-backed agent always runs. Its model calls are reused one by one, by what would be sent."""
+    recorder, was_kept_whole = active.scope.run.recorder, agent.pure or asks_only_the_model(agent)
+    with active.maker().numbered_apart() if recorder and recorder.counts_together and was_kept_whole else nullcontext():
+        if agent.model_backed or not active.is_pure or not (agent.output_signature or agent.handoffs):
+            return await invoke(agent.evaluate, inputs)
 
+        async def evaluate() -> dict[str, Any]:
+            returned = await invoke(agent.evaluate, inputs)
+            if isinstance(returned, HandOffRequest):
+                return {_TRANSFER: asdict(returned)}
+            is_final = type(returned) in active.agent.output_signature.classes
+            return {_FINAL: returned} if is_final else _as_outputs(active.agent, returned)
 
-async def _compute(agent: AnyAgent, inputs: Any, active: ActiveStep) -> dict[str, Any] | HandOffRequest:
-    return _accept(active.agent, await invoke(agent.evaluate, inputs))
+        signatures = active.agent.input_signature, active.agent.output_signature
+        types = [[*signature.classes, *(f.annotation for f in signature.fields.values())] for signature in signatures]
+        key = {
+            "inputs": active.inputs,
+            "signature": list(map(str, signatures)),
+            "instructions": str(active.agent.description),
+        }
+        values = await reuse_pure(active, [agent.code(), types], key, evaluate)
+        return HandOffRequest(**values[_TRANSFER]) if _TRANSFER in values else values.get(_FINAL, values)
 
 
 def _accept(agent: AnyAgent, returned: Any) -> dict[str, Any] | HandOffRequest:
@@ -143,11 +207,9 @@ def _accept(agent: AnyAgent, returned: Any) -> dict[str, Any] | HandOffRequest:
 
 def _validate_outputs(agent: AnyAgent, returned: Any, keep_undeclared: bool = False) -> dict[str, Any]:
     signature = agent.output_signature
-    if type(returned) is signature.model:
+    if type(returned) in signature.classes:
         return as_dict(returned)  # type: ignore[no-any-return]
-    values = {} if returned is None and not signature else as_dict(returned)
-    if not isinstance(values, dict):
-        raise OutputError(f"Agent {agent.name!r} returned {shorten(repr(returned))}, not a dict of `{signature}`.")
+    values = _as_outputs(agent, returned)
     try:
         outputs: dict[str, Any] = as_dict(signature.validate(values))
     except ValidationError as error:
@@ -160,33 +222,41 @@ def _validate_outputs(agent: AnyAgent, returned: Any, keep_undeclared: bool = Fa
     return outputs
 
 
-async def _route(agent: AnyAgent, result: dict[str, Any] | HandOffRequest, context: FlockContext) -> HandOffRequest:
+def _as_outputs(agent: AnyAgent, returned: Any) -> dict[str, Any]:
+    signature = agent.output_signature
+    values = {} if returned is None and not signature else as_dict(returned)
+    if not isinstance(values, dict):
+        raise OutputError(f"Agent {agent.name!r} returned {shorten(repr(returned))}, not a dict of `{signature}`.")
+    return values
+
+
+async def _route(agent: AnyAgent, result: dict[str, Any] | HandOffRequest, active: ActiveStep) -> HandOffRequest:
     if isinstance(result, HandOffRequest):
         return result
-    context._active.outputs = result
-    context._active.variables.overwrite(result)
+    active.outputs = result
+    active.variables.overwrite(result)
     if (router := agent.handoff_router) is None:
         return _NO_ROUTER
     try:
-        return checked(await invoke(router.route, agent, result, context), router)
+        return checked(await invoke(router.route, agent, result, FlockContext(active, ROUTER)), router)
     except FlockError:
         raise
     except Exception as error:
         raise RoutingError(f"The router of {agent.name!r} raised {type(error).__name__}: {error}") from error
 
 
-async def _route_error(agent: AnyAgent, error: Exception, context: FlockContext) -> HandOffRequest:
+async def _route_error(agent: AnyAgent, error: Exception, active: ActiveStep) -> HandOffRequest:
     if stops_the_run(error):
         raise error
-    active = context._active
     active.stop_tasks()
+    active.to_cache = ()
     active.variables = State({}, active.scope.variables)  # The failed work's writes are dropped.
     try:
-        for module in agent.modules:
-            await invoke(module.on_error, agent, active.inputs, context, error)
+        for hook, context in _hooks(active, "on_error"):
+            await invoke(hook, agent, active.inputs, context, error)
         if (router := agent.handoff_router) is None:
             raise error
-        return checked(await invoke(router.route_error, agent, error, context), router)
+        return checked(await invoke(router.route_error, agent, error, FlockContext(active, ROUTER)), router)
     except FlockError:
         raise
     except Exception as raised:

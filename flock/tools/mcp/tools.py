@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel
 
-from flock.engine.declare.code import Code
 from flock.errors import WiringError
-from flock.extend import FlockContext, Signature, Tool, as_text, importing, nearest
+from flock.extend import Declaration, Definition, FlockContext, Signature, Tool, as_text, importing, nearest
 from flock.messages import Schema
 from flock.tools.mcp.errors import MCPError
 
@@ -107,8 +106,8 @@ class _MCPTool(Tool):
             raise MCPError(connection.address.safe_error(text))
         return connection.address.safe_result(text)
 
-    def code(self) -> Code:
-        return Code(self._shared.connection.address.identity)
+    def declare(self, definition: Definition) -> Declaration:
+        return Declaration(may_pause=bool(self.approval))
 
 
 async def _list_tools(client: Client) -> list[types.Tool]:

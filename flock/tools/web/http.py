@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from flock.errors import WiringError
-from flock.extend import FlockContext, Signature, Tool, as_text
+from flock.extend import Declaration, Definition, FlockContext, Signature, Tool, as_text
 from flock.models.routes import is_http_url
 from flock.tools.web.addresses import Allowed
 from flock.tools.web.fetching import MAX_BYTES, TIMEOUT, Fetcher
@@ -46,6 +46,9 @@ class HttpTool(Tool):
         self._fetcher = Fetcher(allow_private, timeout, max_bytes)
         signature = Signature.of(parameters).for_model
         super().__init__(name, description, signature, approval=approval, idempotent=self._method == "GET")
+
+    def declare(self, definition: Definition) -> Declaration:
+        return Declaration(may_pause=bool(self.approval))
 
     async def run(self, arguments: dict[str, Any], context: FlockContext) -> str:
         url, body = self._url, to_jsonable_python(arguments)

@@ -1,0 +1,281 @@
+"""The one model primitive: a request goes through the hooks, the record, the cache and the budget, in that order."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Coroutine, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from flock.common.threads import for_caller, invoke
+from flock.engine.declare.module import FlockModule, overrides
+from flock.engine.declare.signature import Signature
+from flock.engine.llm.composite import CompositeModel
+from flock.engine.llm.parsing import parse_reply
+from flock.engine.llm.streaming import BudgetObserver, ReplyStream
+from flock.engine.run.effects import exactly, perform, surviving
+from flock.engine.run.makers import ROUTER, Maker
+from flock.errors import AgentError, ModelError, OutputError, ReplyError, explain, shorten
+from flock.events import ModelReplied
+from flock.messages import DIGEST_ONLY, ChatModel, Message, Reply, Request, Schema, Usage, reply_from, said_in, text_of
+from flock.results import Effect, Reusable
+
+if TYPE_CHECKING:
+    from flock.engine.declare.agent import AnyAgent
+    from flock.engine.run.context import FlockContext
+    from flock.engine.run.scope import CacheEntry
+
+MAX_RETRIES = 2
+
+
+def asks_only_the_model(agent: AnyAgent) -> bool:
+    return agent.model_backed and agent.evaluator.reusable and not agent.tools
+
+
+class ModelCall:
+    """One question to a model, asked again while its reply is invalid."""
+
+    is_answer = False
+    """True if the reply is the agent's own answer."""
+    outputs: Signature | None = None
+    """What a reply that comes with no schema may turn out to be."""
+    _stream: ReplyStream | None = None
+    _to_cache: tuple[CacheEntry, ...] = ()
+    _sent = 0
+    _is_new = _is_replayed = False
+
+    def __init__(
+        self,
+        maker: Maker,
+        request: Request,
+        schema: Signature | Schema | None,
+        max_retries: int = MAX_RETRIES,
+        keep_truncated: bool = False,
+        reusable: bool = False,
+    ) -> None:
+        self._maker, self._active, self._request, self._schema = maker, maker.active, request, schema
+        self._max_retries, self._reusable = max_retries, reusable
+        self._keep_truncated = keep_truncated and not (schema or request.tools)
+        request.model = self._active.scope.definition.model_for(request.model or self._active.agent.model)
+        if schema is not None:
+            request.schema = schema.schema if isinstance(schema, Signature) else schema
+            request.parse = partial(parse_reply, schema=schema)
+        self._key: str | None = None
+
+    def reply(self) -> Coroutine[Any, Any, Reply]:
+        """The address is taken now, so that it does not depend on when, or in which task, the result is awaited."""
+        maker, request = self._maker, self._request
+        address = maker.next_address(request.messages)
+        if maker.is_code and not self.is_answer:
+            self._key = exactly(maker, "\n".join(map(text_of, request.messages)))
+        return surviving(self._active, address, partial(self._until_valid, address))
+
+    async def _until_valid(self, address: str) -> Reply:
+        request, retries_left = self._request, self._max_retries
+        for attempt in itertools.count():
+            reply = await self._attempt(f"{address}#{attempt}" if attempt else address, request)
+            error: OutputError | None = self._unusable(reply)
+            if error is None:
+                try:
+                    return self._accepted(reply, request)
+                except ValueError as fault:
+                    request = replace(request, messages=[*request.messages, *_correction(reply, fault)])
+                    error = None if retries_left > 0 else self._invalid(reply, fault, attempt + 1)
+            if self._stream:
+                self._stream.discarded()
+            # A run that failed on these very replies gets new attempts when it is resumed.
+            if error and (self._is_new or not self._is_replayed):
+                raise error
+            retries_left = self._max_retries if error else retries_left - 1
+        raise AssertionError("unreachable")
+
+    def _accepted(self, reply: Reply, request: Request) -> Reply:
+        """Raises `ValueError` if it is invalid."""
+        if reply.tool_calls and (request.tools or self._was_followed()):
+            if self._stream:
+                self._stream.discarded("tool_call")
+        else:
+            reply.parsed = parse_reply(reply.text, self._schema)
+            if self.outputs is not None and self._schema is None:
+                try:
+                    reply.parsed = parse_reply(reply.text, self.outputs)
+                except ValueError:
+                    if self._stream:
+                        self._stream.discarded()
+            if self._stream:
+                self._stream.accept(reply)
+        if self._to_cache:
+            (self._active.whole or self._active).to_cache += self._to_cache
+        return reply
+
+    def _was_followed(self) -> bool:
+        """Whether a recorded reply's tool calls were made, although no tool is on offer any more."""
+        recorder = self._active.scope.run.recorder
+        return self.is_answer and self._is_replayed and bool(recorder and recorder.has_tool_call(self._maker.upcoming))
+
+    async def _attempt(self, address: str, request: Request) -> Reply:
+        active = self._active
+        self._sent, self._is_new, self._is_replayed = 0, False, False
+        if active.scope.run.streams_text:
+            self._stream = ReplyStream(active, address, self.is_answer and not active.scope.caller, self.outputs)
+        hooks = [pair for pair in active.modules if overrides(pair[1], "around_model")] if active.modules else ()
+        if hooks or isinstance(request.model, CompositeModel):
+            hooks = [pair for pair in hooks if pair[0] not in self._maker.inside]
+            # Hooks get messages of their own, so that a change in place does not reach the history.
+            own = replace(request, messages=[dict(message) for message in request.messages]) if hooks else request
+            reply = await self._through(hooks, address, own)
+        else:
+            reply = await self._send(address, request, self._stream)
+        if self._stream and (self._is_new or not self._is_replayed or not reply.usage.calls):
+            self._stream.catch_up(reply)
+        return reply
+
+    async def _through(self, hooks: Sequence[tuple[str, FlockModule]], address: str, request: Request) -> Reply:
+        if not hooks:
+            return await self._ask(address, self._stream, request)
+        (name, module), *inner = hooks
+        context = self._context(Maker(self._active, name, self._place(address), (*self._maker.inside, name)))
+
+        def proceed(changed: Request) -> Any:
+            return for_caller(self._through(inner, address, changed))
+
+        reply = await invoke(module.around_model, request, proceed, context)
+        if not isinstance(reply, Reply):
+            raise AgentError(f"{name}.around_model returned {shorten(repr(reply))}, not a Reply.")
+        return replace(reply)  # It may be one that the module keeps.
+
+    async def _ask(self, address: str, stream: ReplyStream | None, request: Request) -> Reply:
+        """One of any number of calls that hooks and composite models make for one attempt."""
+        active = self._active
+        request = replace(request, model=active.scope.definition.model_for(request.model or self._request.model))
+        if isinstance(request.model, CompositeModel):
+            maker = Maker(active, self._maker.name, f"{self._place(address)}/inner", self._maker.inside)
+            return await request.model.respond(request, partial(self._ask, address, None), self._context(maker))
+        place, self._sent = self._place(address), self._sent + 1
+        active.record_failures()
+        if stream:
+            stream.discarded()
+        return await surviving(active, f"{place}~", partial(self._send, place, request, stream))
+
+    def _place(self, address: str) -> str:
+        return f"{address}~{self._sent}" if self._sent else address
+
+    def _context(self, maker: Maker) -> FlockContext:
+        from flock.engine.run.context import FlockContext  # It makes model calls, so it imports this module.
+
+        return FlockContext(self._active, maker)
+
+    async def _send(self, address: str, request: Request, stream: ReplyStream | None) -> Reply:
+        active, entry = self._active, None
+        if (cache := active.scope.run.cache) and self._may_reuse():
+            entry = await cache.find(active, *self._cache_key(request))
+        wanted = Effect(address, "model", request.model.name, request, key=self._key)
+        is_cached = entry is not None and entry.values is not None
+        effect = await perform(active, wanted, partial(self._answer, address, request, stream, entry), not is_cached)
+        reply: Reply = effect.result
+        is_reused = is_cached and not effect.replayed
+        if effect.replayed or is_reused:
+            self._is_replayed = True
+        else:
+            self._is_new = True
+        if entry:
+            active.cache.append(replace(entry.reuse, reused=True, changed=()) if is_reused else entry.reuse)
+            if not (effect.replayed or is_reused) and reply.model in ("", request.model.name):
+                entry.values = said_in(reply)
+                self._to_cache += (entry,)
+        return reply
+
+    async def _answer(
+        self, address: str, request: Request, stream: ReplyStream | None, entry: CacheEntry | None
+    ) -> Reply:
+        active, model = self._active, request.model
+        run, budget = active.scope.run, active.scope.budget
+        if run.recorder:
+            run.recorder.require_used(address, "")
+        if entry and entry.values is not None:
+            return reply_from(entry.values, Usage())
+        budget.reserve(model)
+        reply: Reply | None = None
+        try:
+            sent = _as_sent(request)
+            sent.observer = stream or BudgetObserver(budget)
+            reply = await model.complete(sent, stream.text if stream else None)
+        except ModelError as error:
+            error.args = (f"Agent {active.agent.name!r}: {error}",)
+            raise
+        finally:
+            budget.settle(reply.usage if reply else None)
+        assert isinstance(reply, Reply)
+        if reply.model not in ("", model.name):
+            active.degrade()
+        if run.listeners:
+            run.emit(ModelReplied(run.id, address, active.agent.name, reply))
+        return reply
+
+    def _may_reuse(self) -> bool:
+        active = self._active
+        return self._reusable or (not self._maker.name and (active.is_pure or asks_only_the_model(active.agent)))
+
+    def _cache_key(self, request: Request) -> tuple[Reusable, dict[str, Any], dict[str, Any]]:
+        """All that would be sent, and then the parts that a miss is put down to."""
+        model: ChatModel = request.model
+        identity, messages, name = dict(model.identity()), request.messages, self._maker.name
+        key = {
+            "signature": request.schema and [request.schema.name, request.schema.description, request.schema.json],
+            "tools": [[tool.name, tool.description, tool.json] for tool in request.tools],
+            "settings": [identity.pop("settings", None), dict(request.settings)],
+            "model": identity,
+            "prompt": list(messages),
+        }
+        about = {
+            "inputs": next((message for message in reversed(messages) if message.get("role") == "user"), None),
+            "instructions": request.template or [text_of(m) for m in messages if m.get("role") == "system"],
+        }
+        return "routing" if name == ROUTER else "judging" if name else "evaluation", key, about
+
+    def _unusable(self, reply: Reply) -> ReplyError | None:
+        """The error for a reply that asking again would not mend."""
+        agent, model = self._active.agent.name, self._request.model.name
+        if reply.refusal:
+            return ReplyError(f"Agent {agent!r}: {model} refused: {reply.refusal}")
+        if reply.truncated and not self._keep_truncated:
+            return ReplyError(
+                f"Agent {agent!r}: the reply of {model} was cut off (truncated) by the max_tokens "
+                f"limit after {reply.usage.output_tokens} tokens. Raise max_tokens, or ask for less."
+            )
+        return None
+
+    def _invalid(self, reply: Reply, fault: ValueError, attempts: int) -> OutputError:
+        failed = f"Agent {self._active.agent.name!r} got no valid reply in {attempts} attempt(s): {_reason(fault)}."
+        if not reply.text.strip():
+            return ReplyError(failed)
+        return OutputError(f"{failed} The last was: {shorten(reply.text)}")
+
+
+def _as_sent(request: Request) -> Request:
+    """Without the marks that are meant for the journal."""
+    if not any(isinstance(message.get("content"), list) for message in request.messages):
+        return request
+    messages = [
+        message | {"content": [{key: part[key] for key in part if key != DIGEST_ONLY} for part in message["content"]]}
+        if isinstance(message.get("content"), list)
+        else message
+        for message in request.messages
+    ]
+    return replace(request, messages=messages)
+
+
+def _reason(fault: ValueError) -> str:
+    return explain(fault) if isinstance(fault, ValidationError) else str(fault)
+
+
+def _correction(reply: Reply, fault: ValueError) -> list[Message]:
+    if not reply.text.strip():
+        return []
+    return [
+        {"role": "assistant", "content": reply.text},
+        {"role": "user", "content": f"That reply is invalid: {_reason(fault)}\nReply with the corrected JSON object."},
+    ]

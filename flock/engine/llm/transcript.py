@@ -1,0 +1,156 @@
+"""One step's conversation with its model: all of it, and the part that fits the next request."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from flock.engine.declare.signature import Signature
+from flock.engine.declare.tool import Tool
+from flock.engine.llm.composite import knows_context
+from flock.engine.llm.history import Conversation
+from flock.engine.llm.window import READER, Position, Window, name_of, size_of
+from flock.errors import ContextOverflowError
+from flock.messages import ChatModel, LeftOut, Message, text_of
+
+# Fewer than most text has, and a share that leaves room for the reply.
+_BYTES_A_TOKEN, _SHARE_OF_CONTEXT = 3, 0.75
+_TASK_BYTES_A_TOKEN = 4
+"""A task is cut unasked only if it is this sure not to fit."""
+_LEAST_ROOM, _UNLIMITED = 1000, 2**40
+_MOST_MATCHES, _AROUND_A_MATCH = 10, 200
+
+_accepted: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+"""The bytes that a model takes, where it has refused a prompt that should have fitted."""
+
+
+class Transcript:
+    """`opening` is the system message and the examples, which always stay. `fixed` counts the schemas' bytes."""
+
+    def __init__(
+        self,
+        model: ChatModel,
+        opening: list[Message],
+        earlier: Conversation | None,
+        this_turn: list[Message],
+        fixed: int,
+        may_cut: bool = True,
+    ) -> None:
+        self._model, self._opening, self._earlier, self._this_turn = model, opening, earlier, this_turn
+        self._fixed, self._may_cut = fixed + size_of(opening), may_cut
+        self._turn = earlier.first + len(earlier.turns) if earlier else 0
+        self._limit: int | None = None
+        with suppress(TypeError):  # Not every model can be remembered.
+            self._limit = _accepted.get(model)
+        self.window = self._fitted()
+
+    @property
+    def messages(self) -> list[Message]:
+        return self._opening + self.window.messages
+
+    @property
+    def left_out(self) -> LeftOut | None:
+        return _Faded(self, self.window.faded) if self.window.faded else None
+
+    def add(self, messages: Sequence[Message]) -> None:
+        self.window.add_turn(self._turn, messages, len(self._this_turn))
+        self._this_turn += messages
+
+    def shrink(self, error: ContextOverflowError) -> bool:
+        """Fit it into less, and say whether that made it smaller."""
+        sent = self._fixed + self.window.size
+        share = min(0.8 * error.limit / error.sent, 0.8) if error.limit and error.sent else 0.5
+        if error.limit and not error.sent:
+            share = min(error.limit * _BYTES_A_TOKEN * _SHARE_OF_CONTEXT / sent, 0.7)
+        self._limit, before = int(sent * share), self.window.size
+        self.window = self._fitted()
+        if self.window.size < before and not error.replayed:
+            with suppress(TypeError):
+                _accepted[self._model] = self._limit
+        return self.window.size < before
+
+    def numbered(self) -> Iterator[tuple[Position, Message]]:
+        """Every message in full, latest first."""
+        turns = [*(self._earlier.turns if self._earlier else ()), self._this_turn]
+        for back, turn in enumerate(reversed(turns)):
+            yield from (((self._turn - back, at), turn[at]) for at in reversed(range(len(turn))))
+
+    def _fitted(self) -> Window:
+        tokens = self._model.context_tokens()
+        whole = self._limit or int(tokens * _BYTES_A_TOKEN * _SHARE_OF_CONTEXT)
+        step = whole // 16 or 1  # So that the room stays the same while the instructions vary a little.
+        room = max(whole - -(-self._fixed // step) * step, _LEAST_ROOM)
+        window = self._earlier.window(room) if self._earlier else Window(room)
+        task, *exchanges = self._this_turn
+        size = size_of([task])
+        if not (self._limit or (self._may_cut and knows_context(self._model))):
+            self._add_whole(window, task, size)
+            window.room = _UNLIMITED  # An assumed size is no reason to cut this turn. The provider will say.
+        elif size > room // 2 and not self._limit and size <= tokens * _TASK_BYTES_A_TOKEN:
+            self._add_whole(window, task, size)
+        else:
+            if size > room:
+                name = self._model.name
+                warnings.warn(f"An agent's inputs are too long for {name}, so their middle is left out.", stacklevel=1)
+            window.add((self._turn, 0), [task], room)
+        if exchanges:
+            window.add_turn(self._turn, exchanges, 1)
+        return window
+
+    def _add_whole(self, window: Window, task: Message, size: int) -> None:
+        window.room = max(window.room, size + window.room // 8)
+        window.add((self._turn, 0), [task], size)
+
+
+@dataclass(frozen=True)
+class _Faded:
+    transcript: Transcript
+    end: Position
+
+    def messages(self, after: Sequence[int] = ()) -> list[Message]:
+        return [message for at, message in self.transcript.numbered() if tuple(after) < at <= self.end][::-1]
+
+
+class ResultReader(Tool):
+    """Lets the model read or search what it is no longer shown."""
+
+    is_internal = True
+
+    def __init__(self, transcript: Transcript) -> None:
+        about = (
+            "Long and older parts of this conversation are left out. Read a result by its id, from a character offset; "
+            "or give words to search for, in one result or, with no id, in the whole conversation."
+        )
+        super().__init__(
+            READER, about, Signature.of("id: str = '', offset: int = 0, search: str = ''"), idempotent=True
+        )
+        self._transcript = transcript
+
+    async def run(self, arguments: dict[str, Any], context: Any) -> str:
+        name, offset, words = arguments["id"].strip(), max(arguments["offset"], 0), arguments["search"].strip()
+        texts = ((name_of(at), text_of(m)) for at, m in self._transcript.numbered() if name in ("", name_of(at)))
+        if words:
+            found = list(islice(_matches(texts, words), _MOST_MATCHES))
+            return "\n".join(found) or f"Nothing holds {words!r}."
+        if not name or (text := next(texts, (name, None))[1]) is None:
+            return (
+                f"Error: there is no result with the id {name!r}. Give one that a note names, or words to search for."
+            )
+        part = text[offset:].encode(errors="replace")[: self._transcript.window.room // 3].decode(errors="ignore")
+        end = offset + len(part)
+        return part + (f"… [{READER}(id={name!r}, offset={end}) has the rest.]" if end < len(text) else "")
+
+
+def _matches(texts: Iterator[tuple[str, str]], words: str) -> Iterator[str]:
+    pattern = re.compile(re.escape(words), re.IGNORECASE)
+    for name, text in texts:
+        if not text.startswith(("[id=", "Nothing holds")):  # Not the results of earlier searches.
+            for found in islice(pattern.finditer(text), _MOST_MATCHES // 2):
+                start = max(found.start() - _AROUND_A_MATCH, 0)
+                yield f"[id={name!r}, offset={start}] {text[start : found.end() + _AROUND_A_MATCH]}"

@@ -1,0 +1,31 @@
+"""Where a journal is kept: one interface, with SQLite and PostgreSQL behind it."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from flock.common.plugins import find_plugin
+from flock.errors import WiringError
+from flock.journal.storage.database import Database
+
+__all__ = ["Database", "is_url", "open_database"]
+
+_SCHEME = re.compile(r"([a-z][a-z0-9+]+)://", re.IGNORECASE)
+
+
+def is_url(location: str | os.PathLike[str]) -> bool:
+    """Whether a journal's location names a server, and not a file."""
+    return isinstance(location, str) and bool(_SCHEME.match(location))
+
+
+def open_database(location: str | os.PathLike[str] | None, *, create: bool = True) -> Database:
+    """The database at a path or a URL; with None, a new one in memory.
+
+    Another package adds a scheme by naming a `Database` class under the entry point group `flock.stores`.
+    """
+    if location is None or not (url := _SCHEME.match(location) if isinstance(location, str) else None):
+        return find_plugin("flock.stores", "sqlite")(location and os.fspath(location), create)  # type: ignore[no-any-return]
+    if url[1].lower() == "sqlite" or (kind := find_plugin("flock.stores", url[1].lower())) is None:
+        raise WiringError(f"A journal is the path of a file or a postgresql:// URL, not a {url[0]} URL.")
+    return kind(location, create)  # type: ignore[no-any-return]

@@ -1,0 +1,152 @@
+"""The interface that every store has. The journal's SQL is what SQLite and PostgreSQL both understand."""
+
+from __future__ import annotations
+
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from flock.errors import JournalError
+from flock.journal.storage.leases import Leases
+from flock.journal.storage.writer import Writer
+
+_ROWS_AT_ONCE = 200
+
+
+class Database(ABC):
+    """A journal's tables. Its threads share two connections, so that reading never waits for a commit."""
+
+    name: str
+    """Where it is, for messages. It holds no password."""
+    path: Path | None = None
+    is_durable = True
+    for_update = ""
+    """Ends a SELECT whose rows must stay as they are until the transaction ends."""
+    now = "NULL"
+    """SQL for the seconds on the store's own clock, if its leases expire."""
+
+    _writing: int | None = None
+    """The thread that is inside a transaction."""
+
+    def __init__(self) -> None:
+        self._process = 0
+        self._inherited: list[Any] = []
+        self._require_own_process()
+
+    @property
+    def leases(self) -> Leases:
+        """The runs that this process holds."""
+        self._require_own_process()
+        return self._leases
+
+    @property
+    def writer(self) -> Writer:
+        """What commits the writes of runs."""
+        self._require_own_process()
+        return self._writer
+
+    def query(self, sql: str, *parameters: Any) -> list[Any]:
+        """The rows of one statement, with a `?` for each parameter."""
+        self._require_own_process()
+        reads = self.is_durable and self._writing != threading.get_ident() and sql.startswith(("SELECT", "WITH"))
+        with self._locks[reads]:
+            return self._execute(reads, sql, parameters)
+
+    def insert(self, into: str, rows: Sequence[Sequence[Any]], ending: str = "") -> None:
+        """Add rows to a table, which is given with its columns."""
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            some = rows[start : start + _ROWS_AT_ONCE]
+            marks = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
+            self.query(f"INSERT INTO {into} VALUES {marks} {ending}", *(value for row in some for value in row))
+
+    @contextmanager
+    def transaction(self, *locks: str) -> Iterator[None]:
+        """All of the statements within it count, or none. No two that name the same lock overlap."""
+        self._require_own_process()
+        with self._locks[False]:
+            if self._writing is not None:
+                self._take_locks(locks)
+                yield
+                return
+            self._begin()
+            self._writing = threading.get_ident()
+            try:
+                self._take_locks(locks)
+                yield
+                self.query("COMMIT")
+            except BaseException:
+                self._roll_back()
+                raise
+            finally:
+                self._writing = None
+
+    def blob(self, digest: str) -> bytes:
+        """A large value, which is stored once under its digest."""
+        for (data,) in self.query("SELECT data FROM blobs WHERE digest = ?", digest):
+            return bytes(data)
+        raise self.damaged("a stored value is missing")
+
+    def add_blobs(self, blobs: Mapping[str, bytes]) -> None:
+        """Store large values, in the transaction that refers to them."""
+        self.insert("blobs(digest, data)", sorted(blobs.items()), "ON CONFLICT DO NOTHING")
+
+    def damaged(self, what: str) -> JournalError:
+        """The error for stored data that Flock cannot have written."""
+        return self.failure(f"it is damaged ({what})")
+
+    def failure(self, cause: object, kind: type[JournalError] = JournalError) -> JournalError:
+        """The error for a fault of the store, which every run would meet."""
+        error = kind(f"The journal {self.name} cannot be used: {cause}. It was left as it was.")
+        error.affects_all = True
+        return error
+
+    def _require_own_process(self) -> None:
+        """Connections, locks, threads and leases must not cross a fork."""
+        if self._process != (process := os.getpid()):
+            self._inherited.append(dict(vars(self)))  # Closing them here would disturb the parent.
+            self._locks = threading.RLock(), threading.RLock()
+            self._writing = None
+            self._leases, self._writer, self._process = Leases(self), Writer(self), process
+            try:
+                self._connect()
+            except BaseException:
+                self._process = 0
+                raise
+
+    @abstractmethod
+    def is_alive(self, lease: str, expires: float | None) -> bool:
+        """Whether another process's lease still holds."""
+
+    def hold(self, lease: str) -> None:  # noqa: B027
+        """Do what it takes to show other processes that this one is alive."""
+
+    def lock_blobs(self) -> None:  # noqa: B027
+        """Within a transaction, keep others from adding large values until it ends."""
+
+    def shrink(self) -> None:  # noqa: B027
+        """Give back the space of deleted rows, where the store does not by itself."""
+
+    @abstractmethod
+    def version(self) -> str:
+        """A text that changes whenever something is written."""
+
+    @abstractmethod
+    def _connect(self) -> None:
+        """Open it, and bring its tables up to date."""
+
+    @abstractmethod
+    def _execute(self, reads: bool, sql: str, parameters: Sequence[Any]) -> list[Any]:
+        """On the connection for reading, or the one for writing. Raises only `JournalError`."""
+
+    @abstractmethod
+    def _begin(self) -> None: ...
+
+    @abstractmethod
+    def _roll_back(self) -> None: ...
+
+    @abstractmethod
+    def _take_locks(self, names: Sequence[str]) -> None: ...

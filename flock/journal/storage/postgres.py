@@ -1,0 +1,139 @@
+"""The journal in PostgreSQL, in the schema `flock`. No setting outlasts a transaction, so any pooler will do."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import weakref
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from itertools import count
+from typing import Any
+from urllib.parse import quote
+
+from flock.common.extras import importing
+from flock.errors import JournalError, WiringError
+from flock.journal.storage.database import Database
+from flock.journal.storage.schema import POSTGRES_MIGRATIONS, TABLES, VERSION
+from flock.journal.storage.writer import Unavailable
+
+with importing("postgres"):
+    import psycopg
+    from psycopg.conninfo import conninfo_to_dict
+
+_DEFAULTS = {"connect_timeout": 5, "tcp_user_timeout": 15_000, "keepalives_idle": 10, "application_name": "flock"}
+_TABLE = re.compile(rf"\b(FROM|INTO|UPDATE|JOIN|TABLE|ON) ({'|'.join(TABLES)})\b")
+# Another replica or the server's operator ended the transaction, and it can be made again.
+_PASSING = (psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure, psycopg.errors.ReadOnlySqlTransaction)
+
+
+class PostgreSQL(Database):
+    for_update = "ORDER BY number FOR UPDATE"
+    now = "extract(epoch FROM clock_timestamp())::float8"
+
+    def __init__(self, url: str, create: bool = True) -> None:
+        try:
+            self._settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
+            is_clear = "@" not in str(self._settings.get("host")) + str(self._settings.get("dbname"))
+        except (psycopg.Error, ValueError):
+            is_clear = False
+        if not is_clear:  # The driver's message would quote the password.
+            fix = (
+                "Write postgresql://user:password@host:port/database, with any @ / : % in the password percent-encoded."
+            )
+            raise WiringError(f"The journal's URL cannot be read. {fix}")
+        user, host, port, name = (self._settings.get(part) or "" for part in ("user", "host", "port", "dbname"))
+        self.name = f"postgresql://{user}{'@' if user else ''}{host}{':' if port else ''}{port}/{name}"
+        self._may_create = create
+        super().__init__()
+
+    def is_alive(self, lease: str, expires: float | None) -> bool:
+        return bool(expires and expires > self.query(f"SELECT {self.now}")[0][0])
+
+    def lock_blobs(self) -> None:
+        self.query("LOCK TABLE blobs IN EXCLUSIVE MODE")
+
+    def version(self) -> str:
+        return str(self.query("SELECT pg_current_snapshot()::text")[0][0])
+
+    def _connect(self) -> None:
+        self._cursors: dict[bool, Any] = {}
+        if (version := self._format()) == 0 and not self._may_create:
+            raise JournalError(f"There is no journal at {self.name}.")
+        if version < VERSION:
+            with self.transaction("migration"):
+                if not self.query("SELECT 1 FROM pg_namespace WHERE nspname = 'flock'"):
+                    self.query("CREATE SCHEMA flock")
+                version = self._format()
+                for statements in (statements for to, statements in POSTGRES_MIGRATIONS.items() if to > version):
+                    for statement in statements:
+                        self.query(statement)
+                self.query("UPDATE flock.format SET version = ?", VERSION)
+
+    def _format(self) -> int:
+        if not self.query("SELECT 1 FROM pg_tables WHERE schemaname = 'flock' AND tablename = 'format'"):
+            return 0
+        if (version := int(self.query("SELECT version FROM flock.format")[0][0])) > VERSION:
+            raise self.failure(f"a newer Flock wrote it (format {version}, not {VERSION}); upgrade Flock")
+        return version
+
+    def _execute(self, reads: bool, sql: str, parameters: Sequence[Any]) -> list[Any]:
+        is_alone = reads or self._writing is None
+        for was_open in (reads in self._cursors, False):
+            try:
+                cursor = self._cursors.get(reads) or self._open(reads)
+                cursor.execute(_in_dialect(sql), parameters or None)
+                return cursor.fetchall() if cursor.pgresult.nfields else []
+            except (psycopg.DataError, UnicodeEncodeError) as error:
+                raise JournalError(f"A name cannot be stored in the journal: {self._told(error)}") from None
+            except psycopg.Error as error:
+                is_lost = reads not in self._cursors or self._cursors[reads].connection.closed
+                if is_lost:
+                    self._cursors.pop(reads, None)
+                if is_lost and is_alone and was_open:  # The server may only have closed an idle connection.
+                    continue
+                if is_lost and sql == "COMMIT":
+                    lost = JournalError(f"The journal {self.name} was lost during a write, which may have been stored.")
+                    lost.affects_all = True
+                    raise lost from None
+                kind = Unavailable if is_lost or isinstance(error, _PASSING) else JournalError
+                raise self.failure(self._told(error), kind) from None
+        raise AssertionError("unreachable")
+
+    def _open(self, reads: bool) -> Any:
+        if not reads and self._writing is not None:
+            raise self.failure("its connection was lost", Unavailable)
+        connection = psycopg.connect(**self._settings, autocommit=True, prepare_threshold=None)
+        self._cursors[reads] = cursor = psycopg.RawCursor(connection)
+        weakref.finalize(cursor, _close, connection, os.getpid())
+        return cursor
+
+    def _begin(self) -> None:
+        # A replica that freezes inside a transaction must not keep its rows locked for longer than its leases last.
+        patience = f"SET LOCAL idle_in_transaction_session_timeout = {round(self._leases.seconds * 1000)}"
+        self.query(f"BEGIN ISOLATION LEVEL READ COMMITTED; {patience}")
+
+    def _roll_back(self) -> None:
+        with suppress(KeyError, psycopg.Error):
+            self._cursors[False].execute("ROLLBACK")
+
+    def _take_locks(self, names: Sequence[str]) -> None:
+        if keys := sorted(int.from_bytes(hashlib.sha256(ascii(n).encode()).digest()[:8], signed=True) for n in names):
+            self.query("SELECT pg_advisory_xact_lock(key) FROM unnest(?::bigint[]) AS key", keys)
+
+    def _told(self, error: Exception) -> str:
+        text, password = " ".join(str(error).split()), str(self._settings.get("password") or "")
+        return text.replace(password, "…").replace(quote(password, safe=""), "…") if password else text
+
+
+@lru_cache(maxsize=1024)
+def _in_dialect(sql: str) -> str:
+    numbers = count(1)
+    return re.sub(r"\?(\d*)", lambda mark: f"${mark[1] or next(numbers)}", _TABLE.sub(r"\1 flock.\2", sql))
+
+
+def _close(connection: Any, opener: int) -> None:
+    if opener == os.getpid():
+        connection.close()

@@ -1,0 +1,153 @@
+"""The journal's tables. A change is a new migration for each store; the old ones never change."""
+
+APPLICATION_ID = int.from_bytes(b"FLCK")
+
+VERSION = 2
+TABLES = ("runs", "records", "blobs", "turns", "cache", "open_batches", "state")
+
+_ADDED_TO_RUNS = [
+    "owner TEXT NOT NULL DEFAULT ''",
+    "epoch INTEGER NOT NULL DEFAULT 0",
+    "expires DOUBLE PRECISION",
+    "format INTEGER NOT NULL DEFAULT 1",
+    "definition TEXT",
+    "line INTEGER",
+    "error TEXT",
+    # The totals as of the run's last ending. While `calls` is NULL, they must be counted from its records.
+    *(f"{name} BIGINT" for name in ("steps", "calls", "input_tokens", "output_tokens", "cached_tokens")),
+    *(f"{name} DOUBLE PRECISION" for name in ("cost", "seconds")),
+]
+_INDEXES_OF_2 = [
+    "CREATE INDEX runs_by_owner ON runs(owner) WHERE owner <> ''",
+    "CREATE INDEX runs_unended ON runs(status) WHERE status IN ('running', 'interrupted')",
+    "CREATE INDEX cache_by_owner ON cache(owner, session)",
+    "CREATE INDEX state_by_space ON state(space, number)",
+    "CREATE INDEX state_by_owner ON state(owner) WHERE owner <> ''",
+]
+_STATE = "space TEXT NOT NULL, key TEXT NOT NULL, owner TEXT NOT NULL, value TEXT NOT NULL, UNIQUE(space, key)"
+
+SQLITE_MIGRATIONS: list[list[str]] = [
+    [
+        """CREATE TABLE runs(
+            number INTEGER PRIMARY KEY AUTOINCREMENT,
+            id TEXT NOT NULL UNIQUE,
+            flock TEXT NOT NULL,
+            start TEXT NOT NULL,
+            input TEXT NOT NULL,
+            status TEXT NOT NULL,
+            owner TEXT,
+            created REAL NOT NULL,
+            updated REAL NOT NULL,
+            batch TEXT,
+            forked_from TEXT,
+            session TEXT,
+            last_turn INTEGER
+        )""",
+        "CREATE INDEX runs_by_session ON runs(session, status) WHERE session IS NOT NULL",
+        "CREATE TABLE turns(number INTEGER PRIMARY KEY AUTOINCREMENT, session TEXT NOT NULL, body TEXT NOT NULL)",
+        "CREATE INDEX turns_by_session ON turns(session)",
+        "CREATE INDEX runs_by_batch ON runs(batch) WHERE batch IS NOT NULL",
+        # Append-only. `copied` marks what a fork took over from its parent, and so did not pay for.
+        """CREATE TABLE records(
+            run INTEGER NOT NULL,
+            kind TEXT NOT NULL,
+            address TEXT NOT NULL,
+            copied INTEGER NOT NULL DEFAULT 0,
+            body TEXT NOT NULL
+        )""",
+        "CREATE INDEX records_by_run ON records(run)",
+        "CREATE TABLE blobs(digest TEXT PRIMARY KEY, data BLOB NOT NULL)",
+        """CREATE TABLE cache(
+            key TEXT NOT NULL,
+            occurrence INTEGER NOT NULL,
+            address TEXT NOT NULL,
+            maker TEXT NOT NULL,
+            inputs TEXT NOT NULL,
+            parts TEXT NOT NULL,
+            value TEXT NOT NULL,
+            UNIQUE(key, occurrence)
+        )""",
+        "CREATE INDEX cache_by_maker ON cache(maker)",
+        "CREATE INDEX cache_by_inputs ON cache(maker, inputs)",
+        "CREATE TABLE open_batches(key TEXT PRIMARY KEY, batch TEXT NOT NULL) WITHOUT ROWID",
+    ],
+    [
+        "ALTER TABLE runs RENAME COLUMN owner TO lease",
+        *(f"ALTER TABLE runs ADD COLUMN {column}" for column in _ADDED_TO_RUNS),
+        # Format 1 called three endings a failure, and told them apart by the error in the last one.
+        """UPDATE runs SET error = (
+            SELECT CASE WHEN json_valid(body) THEN json_extract(body, '$.error') END FROM records
+            WHERE run = number AND kind = 'end' ORDER BY rowid DESC LIMIT 1
+        ) WHERE status = 'failed'""",
+        "UPDATE runs SET status = 'interrupted' WHERE error = 'Interrupted.'",
+        "UPDATE runs SET status = 'cancelled' WHERE error = 'Cancelled.'",
+        "ALTER TABLE turns ADD COLUMN owner TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE turns ADD COLUMN run INTEGER",
+        "DROP INDEX turns_by_session",
+        "CREATE INDEX turns_by_session ON turns(owner, session)",
+        "DROP INDEX runs_by_session",
+        "CREATE INDEX runs_by_session ON runs(session, owner, status) WHERE session IS NOT NULL",
+        # An entry of format 1 has NULL for both, since nobody knows whose text it holds.
+        "ALTER TABLE cache ADD COLUMN owner TEXT",
+        "ALTER TABLE cache ADD COLUMN session TEXT",
+        f"CREATE TABLE state(number INTEGER PRIMARY KEY AUTOINCREMENT, {_STATE})",
+        *_INDEXES_OF_2,
+    ],
+]
+
+POSTGRES_MIGRATIONS: dict[int, list[str]] = {
+    2: [
+        "CREATE TABLE flock.format(version INTEGER NOT NULL)",
+        "INSERT INTO flock.format VALUES (2)",
+        f"""CREATE TABLE runs(
+            number BIGSERIAL PRIMARY KEY,
+            id TEXT NOT NULL UNIQUE,
+            flock TEXT NOT NULL,
+            start TEXT NOT NULL,
+            input TEXT NOT NULL,
+            status TEXT NOT NULL,
+            lease TEXT,
+            created DOUBLE PRECISION NOT NULL,
+            updated DOUBLE PRECISION NOT NULL,
+            batch TEXT,
+            forked_from TEXT,
+            session TEXT,
+            last_turn BIGINT,
+            {", ".join(_ADDED_TO_RUNS)}
+        )""",
+        "CREATE INDEX runs_by_session ON runs(session, owner, status) WHERE session IS NOT NULL",
+        "CREATE INDEX runs_by_batch ON runs(batch) WHERE batch IS NOT NULL",
+        """CREATE TABLE turns(
+            number BIGSERIAL PRIMARY KEY, session TEXT NOT NULL, body TEXT NOT NULL, owner TEXT NOT NULL, run BIGINT
+        )""",
+        "CREATE INDEX turns_by_session ON turns(owner, session, number)",
+        """CREATE TABLE records(
+            run BIGINT NOT NULL,
+            kind TEXT NOT NULL,
+            address TEXT NOT NULL,
+            copied INTEGER NOT NULL DEFAULT 0,
+            body TEXT NOT NULL,
+            rowid BIGSERIAL PRIMARY KEY
+        )""",
+        "CREATE INDEX records_by_run ON records(run, rowid)",
+        "CREATE TABLE blobs(digest TEXT PRIMARY KEY, data BYTEA NOT NULL)",
+        """CREATE TABLE cache(
+            key TEXT NOT NULL,
+            occurrence INTEGER NOT NULL,
+            address TEXT NOT NULL,
+            maker TEXT NOT NULL,
+            inputs TEXT NOT NULL,
+            parts TEXT NOT NULL,
+            value TEXT NOT NULL,
+            owner TEXT,
+            session TEXT,
+            rowid BIGSERIAL PRIMARY KEY,
+            UNIQUE(key, occurrence)
+        )""",
+        "CREATE INDEX cache_by_maker ON cache(maker, rowid)",
+        "CREATE INDEX cache_by_inputs ON cache(maker, inputs, rowid)",
+        "CREATE TABLE open_batches(key TEXT PRIMARY KEY, batch TEXT NOT NULL)",
+        f"CREATE TABLE state(number BIGSERIAL PRIMARY KEY, {_STATE})",
+        *_INDEXES_OF_2,
+    ],
+}

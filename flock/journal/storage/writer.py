@@ -1,0 +1,152 @@
+"""Commits runs' writes. Those that arrive together share one transaction, made away from the event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import time
+import weakref
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from flock.errors import JournalError
+
+if TYPE_CHECKING:
+    from flock.journal.storage.database import Database
+    from flock.journal.storage.leases import Lease
+
+PATIENCE_SECONDS = 30
+"""How long a write waits for a store that cannot be reached."""
+_IDLE_SECONDS, _RETRY_SECONDS = 5, 0.25
+_WRITES_AT_ONCE = 1000
+
+
+class Unavailable(JournalError):
+    """The store could not be reached, and nothing was written, so it is safe to try again."""
+
+
+@dataclass(eq=False, slots=True)
+class Write:
+    """What is stored together or not at all."""
+
+    lease: Lease | None = None
+    records: Sequence[tuple[str, str, str]] = ()
+    """The kind, address and body of each that is added to the lease's run."""
+    blobs: Mapping[str, bytes] = field(default_factory=dict)
+    work: Callable[[], Any] | None = None
+    """Further statements. It may be called again after its transaction has been rolled back."""
+    locks: Sequence[str] = ()
+    error: BaseException | None = None
+    done: asyncio.Future[None] | None = None
+
+
+class Writer:
+    def __init__(self, database: Database) -> None:
+        self._database = weakref.ref(database)
+        self._waiting: list[Write] = []
+        self._changed = threading.Condition()
+        self._has_thread = self._is_busy = False
+
+    def submit(self, write: Write) -> Awaitable[None] | None:
+        """Gives what to await until it is on disk, or None if it already is. It is not undone by a cancellation."""
+        database = self._database()
+        assert database
+        # A run that is alone holds nobody up, and a thread would cost it more than the commit does.
+        if not database.is_durable or (len(database.leases.held) <= 1 and not self._is_busy):
+            _commit(database, [write])
+            if write.error is None:
+                return None
+            if not isinstance(write.error, Unavailable):
+                raise write.error
+        write.done = _Commit(loop=asyncio.get_running_loop())
+        with self._changed:
+            self._waiting.append(write)
+            if not self._has_thread:
+                self._has_thread = True
+                threading.Thread(target=self._serve, name="flock-journal", daemon=True).start()
+            elif not self._is_busy:
+                self._changed.notify()
+            self._is_busy = True
+        return write.done
+
+    async def write(self, write: Write) -> None:
+        """Store it, and return once it is on disk."""
+        if storing := self.submit(write):
+            await storing
+
+    def _serve(self) -> None:
+        while True:
+            with self._changed:
+                if not self._waiting:
+                    self._is_busy = False
+                    self._changed.wait(_IDLE_SECONDS)
+                if not (self._waiting and (database := self._database())):
+                    self._has_thread = False
+                    return
+                writes, self._waiting = self._waiting[:_WRITES_AT_ONCE], self._waiting[_WRITES_AT_ONCE:]
+            _commit_patiently(database, writes)
+            with self._changed:
+                self._is_busy = bool(self._waiting)
+            by_loop: dict[asyncio.AbstractEventLoop, list[Write]] = {}
+            for write in writes:
+                assert write.done
+                by_loop.setdefault(write.done.get_loop(), []).append(write)
+            for loop, finished in by_loop.items():
+                with suppress(RuntimeError):  # The loop has closed.
+                    loop.call_soon_threadsafe(_announce, finished)
+            del database, writes, write, by_loop, finished
+
+
+class _Commit(asyncio.Future[None]):
+    def cancel(self, msg: Any = None) -> bool:
+        """The task that waits for it is cancelled once it is done, and so never takes stored work for undone."""
+        return False
+
+
+def _announce(writes: Sequence[Write]) -> None:
+    for write in writes:
+        assert write.done
+        write.done.set_exception(write.error) if write.error else write.done.set_result(None)
+
+
+def _commit_patiently(database: Database, writes: Sequence[Write]) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    _commit(database, writes)
+    while (writes := [w for w in writes if isinstance(w.error, Unavailable)]) and time.monotonic() < deadline:
+        time.sleep(_RETRY_SECONDS)
+        _commit(database, writes)
+
+
+def _commit(database: Database, writes: Sequence[Write]) -> None:
+    """Leaves each write's `error`. One that fails does not take the others with it."""
+    is_stated = False
+    database.leases.release_owed()
+    try:
+        with database.transaction(*{name for write in writes for name in write.locks}):
+            database.leases.check([w.lease for w in writes if w.lease and w.lease.number], database.for_update)
+            for write in writes:
+                write.error = write.lease.lost if write.lease else None
+            allowed = [write for write in writes if not write.error]
+            if blobs := {digest: data for write in allowed for digest, data in write.blobs.items()}:
+                database.add_blobs(blobs)
+            records = [(w.lease.number, *record) for w in allowed if w.lease for record in w.records]
+            database.insert("records(run, kind, address, body)", records)
+            for write in allowed:
+                if write.work:
+                    write.work()
+            is_stated = True
+    except Exception as error:
+        for write in writes:
+            if len(writes) == 1 or is_stated or isinstance(error, Unavailable):
+                write.error = error if len(writes) == 1 else _copy(error)
+            else:
+                _commit(database, [write])
+
+
+def _copy(error: Exception) -> Exception:
+    """Each run attaches itself to its own error."""
+    own = type(error)(*error.args)
+    vars(own).update(vars(error))
+    return own

@@ -1,0 +1,72 @@
+"""Rules on what a run is given and on what it gives, whichever agents it goes through."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from flock.errors import AgentError, FlockError, GuardError, WiringError
+from flock.extend import Declaration, FlockContext
+from flock.messages import ModelChoice, text_of
+from flock.modules.rules import Rule, broken, declare_rules, listed, objection
+
+
+class Guard:
+    """Refuses a run whose input, or whose final outputs, break a rule. Give it to `Flock(guards=[...])`.
+
+    Rules are those of `AssertionCheckerModule`, and get the input or the outputs as a dict. `model` judges the ones
+    that are sentences. A refusal raises `GuardError`, and what was refused never becomes a chat's history.
+    """
+
+    def __init__(
+        self, *, input: Rule | Iterable[Rule] = (), output: Rule | Iterable[Rule] = (), model: ModelChoice = None
+    ) -> None:
+        self.input, self.output, self.model = listed(input), listed(output), model
+        if not (self.input or self.output):
+            raise WiringError("A guard needs a rule: Guard(input=...), Guard(output=...), or both.")
+
+    @property
+    def checks_output(self) -> bool:
+        """Whether streams must hold the models' text back."""
+        return bool(self.output)
+
+    async def check_input(self, context: FlockContext) -> None:
+        """Each user message that the caller gave is checked too, in the place of the input's text."""
+        given = dict(context.run_input)
+        texts = [name for name, value in given.items() if isinstance(value, str)]
+        await self._check("input", self.input, given, context)
+        said = [text_of(message) for message in context.given_messages if message["role"] == "user"]
+        for rule in self.input if said else ():
+            for text in ["\n\n".join(said)] if isinstance(rule, str) else said:
+                await self._check("input", [rule], given | dict.fromkeys(texts or ["message"], text), context)
+
+    async def check_output(self, outputs: dict[str, Any], context: FlockContext) -> None:
+        """A run that ends with no outputs has nothing to refuse."""
+        if outputs:
+            await self._check("output", self.output, dict(outputs), context)
+
+    def declare(self) -> Declaration:
+        """A sentence on the input is judged once more on the caller's messages, all together."""
+        return declare_rules([*self.input, *self.input, *self.output], self.model)
+
+    async def _check(self, stage: str, rules: list[Rule], values: dict[str, Any], context: FlockContext) -> None:
+        inputs: Mapping[str, Any] = context.run_input
+        for rule in rules:
+            try:
+                if isinstance(rule, str):
+                    said = await objection(rule, values, inputs if stage == "output" else {}, context, self.model)
+                    reason, shown = None if said is None else f"{rule} ({said})", rule
+                else:
+                    reason = await broken(rule, values, inputs, context)
+                    shown = f"It does not fit {rule.__name__}." if isinstance(rule, type) else reason or ""
+            except FlockError:
+                raise
+            except Exception as error:
+                raise AgentError(f"A guard's {stage} rule raised {type(error).__name__}: {error}") from error
+            if reason is not None:
+                refusal = GuardError(f"A guard refused the {stage}: {reason}", reason=reason, stage=stage)
+                if stage == "output":  # A judge, a class or a function may quote what it has refused.
+                    for text in filter(None, map(str, values.values())):
+                        shown = shown.replace(text, "…") if len(text) > 3 else shown
+                    refusal.safe_message = f"A guard refused the output: {shown}"
+                raise refusal

@@ -1,0 +1,104 @@
+"""Routes by one value of the run, with a case for each that it may have."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable
+from enum import Enum
+from typing import TYPE_CHECKING, Any, Unpack
+
+from pydantic import Field
+
+from flock.errors import RoutingError
+from flock.extend import (
+    MISSING,
+    AnyAgent,
+    Condition,
+    Declaration,
+    Definition,
+    FlockAgent,
+    FlockContext,
+    FlockRouter,
+    HandOffRequest,
+    nearest,
+    possible_values,
+    shorten,
+    show_type,
+)
+from flock.routers.base import AgentRef, ConfiguredRouter, RouterConfig, route_to
+
+if TYPE_CHECKING:
+    from flock.routers.keywords import SwitchKeywords
+
+
+__all__ = ["SwitchRouter", "SwitchRouterConfig"]
+
+
+class SwitchRouterConfig(RouterConfig):
+    """The settings of a `SwitchRouter`."""
+
+    on: str = Field(min_length=1)
+    """The name of the value, such as one of the agent's outputs."""
+    cases: dict[Any, AgentRef | None] = Field(min_length=1)
+    """The next agent for each value. None ends the run."""
+    default: AgentRef | None = None
+    """Takes every other value."""
+
+
+class SwitchRouter(ConfiguredRouter[SwitchRouterConfig]):
+    """Hands off to the agent of the case that a value matches. The check proves that every value has a case.
+
+    A value with no case and no default is an error, unless another router follows with `|`.
+    """
+
+    _is_followed = False
+
+    if TYPE_CHECKING:
+
+        def __init__(self, config: SwitchRouterConfig | None = None, **settings: Unpack[SwitchKeywords]) -> None: ...
+
+    async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
+        config, cases, router = self.config, self._cases(), f"The router of {current_agent.name!r}"
+        if (value := context.get_variable(config.on, MISSING)) is MISSING:
+            hint = nearest(config.on, context.state)
+            raise RoutingError(f"{router} reads {config.on!r}, which is not in the context. {hint}")
+        if spelled(value) not in cases and not self._takes_the_rest:
+            raise RoutingError(f"{router} has no case for {config.on} = {shorten(repr(value), 80)}, and no default.")
+        return HandOffRequest(cases.get(spelled(value), config.default))
+
+    def successors(self) -> Iterable[AnyAgent]:
+        return [to for to in (*self.config.cases.values(), self.config.default) if isinstance(to, FlockAgent)]
+
+    def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
+        on, default = self.config.on, self.config.default
+        routes = [route_to(to, "abstain", label=f"{on} is {case}") for case, to in self._cases().items()]
+        routes += [route_to(default, "abstain", label="otherwise")] if self._takes_the_rest else []
+        condition = Condition(on, True, self._stray_case, None if self._takes_the_rest else self._uncovered)
+        return Declaration(routes=routes, conditions=[condition])
+
+    def __or__(self, other: FlockRouter) -> FlockRouter:
+        (followed := copy.copy(self))._is_followed = True
+        return FlockRouter.__or__(followed, other)
+
+    @property
+    def _takes_the_rest(self) -> bool:
+        return self._is_followed or self.config.default is not None
+
+    def _cases(self) -> dict[str, AgentRef | None]:
+        return {spelled(case): to for case, to in self.config.cases.items()}
+
+    def _uncovered(self, annotation: Any) -> str | None:
+        if (values := possible_values(annotation)) is None:
+            return None if annotation is Any else f"any other {show_type(annotation)}"
+        return " or ".join(repr(value) for value in values if spelled(value) not in self._cases()) or None
+
+    def _stray_case(self, annotation: Any) -> str | None:
+        known = [spelled(value) for value in possible_values(annotation) or ()]
+        stray = next((case for case in self._cases() if case not in known), None) if known else None
+        return None if stray is None else f"it is never {stray!r}. {nearest(stray, known)}".rstrip(".?")
+
+
+def spelled(value: Any) -> str:
+    """A case as text, so that an enum's member, its value and its spelling in a file are the same case."""
+    value = value.value if isinstance(value, Enum) else value
+    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,68 @@
+import random
+
+import pytest
+
+from flock import Flock, FlockAgent, LimitError, Limits
+from flock.journal import Journal
+from flock.testing import ScriptedModel, tool_call
+
+
+def payer(journal, paid, description="Pay it."):
+    def pay(invoice: str) -> str:
+        paid.append(invoice)
+        return "ok"
+
+    def reply(request):
+        last = request.messages[-1]
+        return {"note": "paid"} if last["role"] == "tool" else tool_call("pay", invoice=last["content"])
+
+    clerk = FlockAgent("clerk", description=description, input="invoice: int", output="note", tools=[pay])
+    return Flock(model=ScriptedModel(reply), agents=[clerk], journal=journal)
+
+
+def as_rows(numbers):
+    return [{"invoice": number} for number in numbers]
+
+
+def test_a_row_is_paid_once_for_each_repeat_however_the_file_is_edited(journal):
+    rng, paid, most = random.Random(1), [], {}
+    for _ in range(6):
+        numbers = [rng.randrange(8) for _ in range(rng.randrange(1, 14))]
+        assert all(
+            o.status == "finished" for o in payer(journal, paid).run_batch(inputs=as_rows(numbers), batch_id="b")
+        )
+        most = {n: max(most.get(n, 0), numbers.count(n)) for n in range(8)}
+        assert {n: paid.count(f"invoice: {n}") for n in range(8)} == most
+
+
+def test_rows_that_another_definition_finished_are_kept_and_marked(journal):
+    paid = []
+    assert not any(
+        o.outdated for _ in range(2) for o in payer(journal, paid).run_batch(inputs=as_rows([1]), batch_id="b")
+    )
+    with pytest.warns(UserWarning, match="another definition"):
+        frame = payer(journal, paid, "Pay twice.").run_batch(inputs=as_rows([2, 1]), batch_id="b").to_pandas()
+    assert list(frame.outdated) == [False, True] and len(paid) == 2
+
+
+def test_two_owners_batches_of_one_name_are_two_batches(journal):
+    paid = []
+    for owner in ("a", "b", "a"):
+        list(payer(journal, paid).run_batch(inputs=as_rows([1]), batch_id="b", owner=owner))
+    assert len(paid) == 2
+
+
+def test_a_row_that_cannot_be_run_is_listed_until_it_is_mended(journal):
+    flock = payer(journal, [])
+    list(flock.run_batch(inputs=[{"invoice": 1}, {}], batch_id="b"))
+    assert ["invoice" in run.error for run in Journal(journal).runs(status="failed")] == [True]
+    list(flock.run_batch(inputs=as_rows([1, 2]), batch_id="b"))
+    assert [run.status for run in Journal(journal).runs()] == ["finished"] * 2
+
+
+def test_after_a_limit_the_rows_that_were_paid_for_can_be_had():
+    batch = payer(None, []).run_batch(inputs=as_rows(range(10)), concurrency=1, limits=Limits(max_calls=6))
+    with pytest.raises(LimitError):
+        batch.to_pandas()
+    with pytest.warns(UserWarning, match="stopped after"):
+        assert list(batch.to_pandas().status[:3]) == ["finished"] * 3

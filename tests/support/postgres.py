@@ -1,0 +1,101 @@
+"""A real PostgreSQL server on a free loopback port."""
+
+import glob
+import itertools
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psutil
+import psycopg
+import pytest
+from support.temporal import eventually
+
+PASSWORD = "pw-of-the-test-server"
+
+
+def _programs():
+    found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
+    if not found:
+        pytest.skip("needs PostgreSQL's server programs")
+    return Path(found).parent
+
+
+class PostgresServer:
+    """With `fsync` off it still survives being killed, though not a crash of the machine."""
+
+    def __init__(self, fsync=False):
+        self._bin, self._numbers, self._fsync = _programs(), itertools.count(), fsync
+        self._folder = Path(tempfile.mkdtemp(prefix="flock-postgres-"))
+        self._as = {"user": "nobody"} if os.getuid() == 0 else {}  # PostgreSQL refuses to run as root.
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        (self._folder / "password").write_text(PASSWORD)
+        if self._as:
+            shutil.chown(self._folder, "nobody")
+        options = ["-U", "flock", "--pwfile=password", "-A", "scram-sha-256", "-E", "UTF8", "--locale=C", "--no-sync"]
+        subprocess.run(
+            [self._bin / "initdb", "data", *options], cwd=self._folder, check=True, capture_output=True, **self._as
+        )
+
+    def url(self, database="postgres"):
+        return f"postgresql://flock:{PASSWORD}@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self):
+        name = f"test_{next(self._numbers)}"
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def drop(self, url):
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+    def start(self):
+        settings = {
+            "port": self.port,
+            "listen_addresses": "127.0.0.1",
+            "unix_socket_directories": "",
+            "fsync": self._fsync,
+        }
+        command = [self._bin / "postgres", "-D", "data", *(f"--{name}={value}" for name, value in settings.items())]
+        with (self._folder / "log").open("a") as log:
+            self._process = subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log, **self._as)
+        eventually(lambda: self._process.poll() is not None or self._answers())
+        assert self._process.poll() is None, (self._folder / "log").read_text()
+
+    def kill(self):
+        server = psutil.Process(self._process.pid)
+        server.suspend()
+        processes = [*server.children(), server]
+        for process in processes:
+            process.kill()
+        self._process.wait()
+        eventually(lambda: not any(map(_is_alive, processes)))
+
+    def _answers(self):
+        try:
+            psycopg.connect(self.url(), connect_timeout=2).close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        if self._process.poll() is None:
+            self._process.send_signal(3)  # Its immediate shutdown, which also frees its shared memory.
+            self._process.wait()
+        shutil.rmtree(self._folder)
+
+
+def _is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
