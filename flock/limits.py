@@ -4,9 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
+from typing import Protocol
 
 from flock.errors import LimitError, WiringError
-from flock.messages import ChatModel, Usage
+from flock.messages import Usage
+
+
+class Priced(Protocol):
+    """A model of any kind, as a budget sees it."""
+
+    @property
+    def name(self) -> str: ...
+
+    def has_price(self) -> bool: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +52,7 @@ class Budget:
         self._outer = outer
         self._in_flight = 0
 
-    def reserve(self, model: ChatModel) -> None:
+    def reserve(self, model: Priced) -> None:
         """Admit one call, which must then be settled, or raise `LimitError`."""
         if self.limits.max_cost is not None:
             require_prices([model])
@@ -90,7 +100,7 @@ class Budget:
 _NOTHING = Usage()
 
 
-def require_prices(models: Iterable[ChatModel]) -> None:
+def require_prices(models: Iterable[Priced]) -> None:
     for model in models:
         if not model.has_price():
             fix = "Give it one with Model(..., price=(input, output)), in dollars per million tokens."

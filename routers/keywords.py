@@ -79,6 +79,8 @@ class LLMKeywords(ChoosingKeywords, total=False):
     max_tokens: int | None
     prompt: str | None
     examples: Sequence[Example]
+    shortlist: int | None
+    embedder: Any
 
 
 class LearnedKeywords(TypedDict, total=False):

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 
-from flock.agents.handoff import INSTRUCTIONS, Example, decide
+from flock.agents.handoff import FINISH, INSTRUCTIONS, Example, decide
 from flock.extend import MAX_RETRIES, AnyAgent, Declaration, Definition, FlockContext, fill
 from flock.routers.choosing import ChoosingConfig, ChoosingRouter
 
 if TYPE_CHECKING:
     from flock.routers.keywords import LLMKeywords
-
+    from flock.search.shortlist import Shortlister
 
 __all__ = ["LLMRouter", "LLMRouterConfig"]
 
@@ -26,6 +26,10 @@ class LLMRouterConfig(ChoosingConfig):
     """Replaces the instructions; may use `{current_agent}`, `{inputs}`, `{result}`, `{candidates}`, `{history}`."""
     examples: list[Example] = Field(default_factory=list)
     """Shown as earlier turns, such as `({"text": "I lost my card"}, {"next_agent": "cards"})`."""
+    shortlist: PositiveInt | None = None
+    """Show the model only this many candidates: those whose descriptions a search finds for the step's text."""
+    embedder: Any = None
+    """For that search. By default the embedded one; with False it goes by keyword."""
 
     @field_validator("examples")
     @classmethod
@@ -42,6 +46,8 @@ class LLMRouter(ChoosingRouter[LLMRouterConfig]):
 
     async def choose(self, agent: AnyAgent, facts: dict[str, Any], context: FlockContext) -> Any:
         config = self.config
+        if config.shortlist:
+            facts = facts | {"candidates": await self._shortlisted(config.shortlist, facts, context)}
         instructions = fill(config.prompt, facts) if config.prompt else INSTRUCTIONS
         given = {"temperature": config.temperature, "max_tokens": config.max_tokens}
         settings = {name: value for name, value in given.items() if value is not None}
@@ -49,6 +55,18 @@ class LLMRouter(ChoosingRouter[LLMRouterConfig]):
         return await decide(context, instructions, facts, config.model, settings, config.examples, template)
 
     def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
-        return self.declare_choices(agent, definition) + Declaration(
-            1 + MAX_RETRIES, [self.config.model or agent.model]
-        )
+        declared = self.declare_choices(agent, definition)
+        if self.config.shortlist:
+            declared += Declaration(self._shortlister.embedding.max_calls)
+        return declared + Declaration(1 + MAX_RETRIES, [self.config.model or agent.model])
+
+    async def _shortlisted(self, count: int, facts: dict[str, Any], context: FlockContext) -> dict[str, str]:
+        offer = {name: about for name, about in facts["candidates"].items() if name != FINISH}
+        kept = await self._shortlister.shortlist(offer, [facts["inputs"], facts["result"]], count, context)
+        return {name: about for name, about in facts["candidates"].items() if name in kept or name == FINISH}
+
+    @property
+    def _shortlister(self) -> Shortlister:
+        from flock.search.shortlist import shortlister_of
+
+        return shortlister_of(self, self.config.embedder)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
@@ -21,12 +21,13 @@ from flock.cli.results import Layout, row_writer, run_of
 from flock.core import RunService
 from flock.core.batch import Batch, Outcome
 from flock.core.prepared import new_id
+from flock.core.rows import FileRow
 from flock.display.text import usage_text
 from flock.errors import FlockError
 from flock.extend import Signature
 from flock.messages import Usage
 from flock.models import resolve_model
-from flock.tables import Row, json_line, read_rows
+from flock.tables import json_line, read_rows
 from flock.tables.paths import as_written, takes_files, with_paths
 
 
@@ -54,11 +55,11 @@ class InputRows:
     def __len__(self) -> int:
         return min(len(self._rows), self._limit or len(self._rows))
 
-    def __iter__(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[FileRow]:
         for row in islice(self._rows, self._limit):
             paths = {name: with_paths(row.values.get(name), kind) for name, kind in self._files.items()}
             values = {name: value for name, value in (row.values | paths).items() if paths.get(name, True)}
-            yield Row(row.line, values | dict(self._sets), row.error)
+            yield FileRow(values | dict(self._sets), row.line, row.error)
 
 
 @dataclass
@@ -78,8 +79,7 @@ class BatchJob:
             batch_id = RunService(flock).journal().open_batch(key, fresh)
             if batch_id != fresh:
                 tell(f"Continuing batch {batch_id}.")
-        runnable = (row.values for row in self.rows if not row.error)
-        batch = flock.run_batch(self.start, runnable, concurrency=self.concurrency, batch_id=batch_id)
+        batch = flock.run_batch(self.start, iter(self.rows), concurrency=self.concurrency, batch_id=batch_id)
         statuses = self._write(batch)
         if key:
             RunService(flock).journal().close_batch(key)
@@ -92,7 +92,7 @@ class BatchJob:
         on_screen = not self.out and reserve_output().is_terminal
         with closing(batch), row_writer(self.layout, self.out) as write, ProgressBar(len(self.rows)) as bar:
             try:
-                for outcome in self._outcomes(batch):
+                for outcome in batch:
                     if outcome.status == "paused":
                         bar.hide()
                         outcome = self._answered(outcome)
@@ -112,13 +112,6 @@ class BatchJob:
         counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
         tell(f"{counts}; {usage_text(usage)}.{f' Results are in {self.out}.' if self.out else ''}")
         return statuses
-
-    def _outcomes(self, batch: Batch) -> Generator[Outcome]:
-        """The batch's outcomes, with the rows that could not be read put back in their places."""
-        for row in self.rows:
-            if outcome := Outcome(row.values, error=row.error) if row.error else next(batch, None):
-                yield outcome
-        yield from batch  # Raises what stopped it, if the last rows met that.
 
     def _answered(self, outcome: Outcome) -> Outcome:
         assert outcome.result is not None

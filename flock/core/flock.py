@@ -25,6 +25,7 @@ from flock.engine.declare.module import FlockModule
 from flock.engine.declare.options import Keyword, NoMore, keep_keywords, keywords_of
 from flock.engine.declare.signature import Signature
 from flock.engine.declare.tool import Tool
+from flock.engine.run.scope import Store
 from flock.errors import WiringError, shorten
 from flock.events import Event
 from flock.limits import Limits
@@ -115,6 +116,11 @@ class Flock(Drawn):
     def agents(self) -> Mapping[str, AnyAgent]:
         """By name: those that were added, and those that they hand off to as objects."""
         return MappingProxyType(self._registry.agents)
+
+    @property
+    def store(self) -> Store:
+        """The lasting values of its models, modules and tools, as `context.store` has them."""
+        return RunService(self).store().values
 
     def add_agent(self, agent: AnyAgent) -> AnyAgent:
         """Add an agent, in place of any with the same name."""

@@ -15,6 +15,7 @@ from flock.extend import (
     Evaluator,
     FlockContext,
     Tool,
+    all_members,
     nearest,
 )
 
@@ -93,7 +94,7 @@ class DSPyEvaluator(Evaluator):
 
     def _tools(self, agent: AnyAgent) -> list[Tool]:
         if not self._ready:
-            return list(agent.tools)
+            return all_members(agent.tools)
         from flock.evaluators.dspy_tools import tools_inside
 
         return tools_inside(self.module)

@@ -15,7 +15,7 @@ from flock.evaluators.dspy_lm import Adapter, language_model
 from flock.evaluators.dspy_signatures import distinct_names, identifier, input_value, signature_of
 from flock.evaluators.dspy_tools import for_dspy, tools_of
 from flock.evaluators.relay import Relay
-from flock.extend import FlockContext, Tool, shorten
+from flock.extend import FlockContext, Tool, all_members, shorten
 from flock.messages import Reply
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def run_module(
         if issubclass(cls, dspy.ReAct):
             options = {"max_iters": agent.max_turns, **options}
         if agent.tools or issubclass(cls, dspy.ReAct):
-            options = {**options, "tools": [relayed(tool) for tool in agent.tools]}
+            options = {**options, "tools": [relayed(tool) for tool in all_members(agent.tools)]}
         module = cls(signature, **options)
     arguments = {alias: input_value(values.get(name)) for name, alias in inputs.items()}
     prediction = _predict(module, arguments, context, relay)

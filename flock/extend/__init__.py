@@ -15,7 +15,7 @@ from flock.engine.declare.module import AskModel, FlockModule, RunTool
 from flock.engine.declare.options import NoMore, keywords_of
 from flock.engine.declare.router import FlockRouter, RouterChain
 from flock.engine.declare.signature import Signature, as_dict, field_names
-from flock.engine.declare.tool import FunctionTool, Tool, as_tool, tool
+from flock.engine.declare.tool import FunctionTool, Tool, all_members, as_tool, tool
 from flock.engine.declare.type_text import show_type, union
 from flock.engine.llm.composite import AskInner, CompositeModel
 from flock.engine.llm.evaluator import DeclarativeEvaluator, Evaluator, purpose_of
@@ -78,6 +78,7 @@ __all__ = [
     "State",
     "Store",
     "Tool",
+    "all_members",
     "answer_format",
     "as_dict",
     "as_plain",

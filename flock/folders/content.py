@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import re
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, Literal
 
 from flock.documents import Document, read_document
 from flock.documents.pdf import excerpt, open_pdf, page_picture
+from flock.documents.splitting import size, split, split_by_content
 from flock.errors import InputError
 from flock.extend import PDF, Media
 from flock.messages import ChatModel
@@ -23,7 +21,6 @@ Warn = Callable[[str], None]
 _TOKENS_A_PAGE, _PAGES_A_CALL = 3000, 20
 _LEAST_ROOM = 500
 _REWRITTEN_BYTES = 8000  # Its result fits the 4,096 tokens that the sparest models may reply with.
-_GAPS = [re.compile(gap) for gap in (r"\n\n+", r"\n", r"(?<=[.!?]) +|(?<=[。！？])", r" +")]
 
 
 @dataclass(frozen=True)
@@ -94,50 +91,6 @@ class Reading:
             if self.sight == "pdf" and not to_rewrite:  # An excerpt's bytes differ each time, but a picture's do not.
                 return [[PDF(data=excerpt(pdf, run))] for run in runs]
             return [[page_picture(pdf, number) for number in run] for run in runs]
-
-
-def size(*texts: str) -> int:
-    return sum(len(text.encode(errors="replace")) for text in texts)
-
-
-def split(text: str, room: int) -> Iterator[str]:
-    """Pieces of at most `room` bytes that join to `text`, ending at a line or a word where they can."""
-    start = 0
-    while start < len(text):
-        piece = text[start : start + room]
-        piece = piece[: len(piece.encode(errors="replace")[:room].decode(errors="ignore"))]
-        if start + len(piece) < len(text):
-            end = next((at for gap in "\n " if (at := piece.rfind(gap, len(piece) // 2)) >= 0), len(piece))
-            piece = piece[: end + 1]
-        yield piece
-        start += len(piece)
-
-
-def split_by_content(text: str, room: int, level: int = 0) -> Iterator[str]:
-    """Pieces of at most `room` bytes that join to `text`, cut between paragraphs where they can be.
-
-    The words after a gap decide whether it is cut, and not its position, so an edit leaves the other pieces alone.
-    """
-    if size(text) <= room or level == len(_GAPS):
-        yield from split(text, room)
-        return
-    starts = [0, *(gap.end() for gap in _GAPS[level].finditer(text) if gap.end() < len(text)), len(text)]
-    units = [text[start:end] for start, end in pairwise(starts)]
-    ranks = [(_rank(unit[:40]), _rank(unit), _rank(str(at))) for at, unit in enumerate(units)]
-    waiting = [(0, len(units))]
-    while waiting:
-        first, last = waiting.pop()
-        if last - first == 1:
-            yield from split_by_content(units[first], room, level + 1)
-        elif starts[last] - starts[first] <= room and size(*units[first:last]) <= room:
-            yield text[starts[first] : starts[last]]
-        else:
-            cut = min(range(first + 1, last), key=ranks.__getitem__)
-            waiting += [(cut, last), (first, cut)]
-
-
-def _rank(text: str) -> int:
-    return zlib.crc32(text.encode(errors="replace")) * 2_654_435_761 % 2**32
 
 
 def message_parts(label: str, part: Part) -> list[dict[str, Any]]:

@@ -10,9 +10,10 @@ from flock.documents.office import margins
 from flock.documents.pdf import open_pdf
 from flock.documents.reading import READER_VERSION
 from flock.documents.sources.base import digest_of_bytes
+from flock.documents.splitting import size
 from flock.documents.text import decode
 from flock.errors import InputError
-from flock.folders.content import Reading, size
+from flock.folders.content import Reading
 from flock.folders.ledger import Ledger, Read
 from flock.folders.sources import Sources
 

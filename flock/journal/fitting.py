@@ -13,6 +13,7 @@ from flock.engine.declare.code import read_code
 from flock.engine.declare.definition import Definition
 from flock.engine.declare.options import keywords_of
 from flock.engine.declare.signature import Signature
+from flock.engine.declare.tool import all_members
 from flock.errors import JournalError, ResumeError, explain, nearest
 from flock.journal.history import History
 from flock.journal.records import Body, any_digest
@@ -57,7 +58,7 @@ def _described(agent: AnyAgent, definition: Definition) -> str:
             str(agent.description),
             instructions if isinstance(instructions, str) else code_digest(instructions),
             [str(agent.input_signature), str(agent.output_signature), _name(agent.model), agent.max_turns],
-            [[tool.name, tool.description, tool.schema.json] for tool in agent.tools],
+            [[tool.name, tool.description, tool.schema.json] for tool in all_members(agent.tools)],
             [type(part).__name__ for part in (evaluator, agent.handoff_router, *agent.modules)],
             [[route.target, route.outcome, route.label] for route in agent.declare(definition)[1].routes],
             getattr(evaluator, "examples", None),

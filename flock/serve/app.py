@@ -11,7 +11,7 @@ from fastapi import Depends, FastAPI, Request, Response
 from starlette.types import Receive, Scope, Send
 
 from flock.core import Flock
-from flock.errors import InputError, JournalError
+from flock.errors import InputError, JournalError, WiringError
 from flock.journal.rows import require_name
 from flock.serve.access import MAX_BODY, AccessControl
 from flock.serve.openapi import describe
@@ -47,6 +47,11 @@ class FlockApp:
         max_runs: int = MAX_RUNS,
     ) -> None:
         self._runs = runs = Runs(flock, start_agent, max_runs, restart_deps)
+        if owner is None and runs.service.analyse(start_agent).needs_owner:
+            raise WiringError(
+                "This flock has a memory, which all callers would share. Say whose each request is with "
+                "FlockApp(owner=...), or use Memory(shared=True) if they are meant to."
+            )
         self._api = api = FastAPI(
             title=flock.name,
             docs_url=None,  # These two pages load scripts from other sites.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import random
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -31,6 +32,10 @@ from flock.workflows.schemas import signature_of
 from flock.workflows.text import Value, canonical, compact_json, fill, parsed, render
 
 Values = Mapping[str, Value]
+_NOTHING_TO_SEARCH = (
+    "it searches what was inserted, but no task inserts anything, so it finds nothing. To search the web, give "
+    'search_step a search_type, such as search_type="search"; in a file, make its message {"query": "..."}.'
+)
 
 
 class TaskAgent(FlockAgent):
@@ -157,10 +162,21 @@ class SearchAgent(TaskAgent):
             tool = self.plan.toolbox.web_search
             arguments = {key: value for key, value in query.items() if key in tool.parameters.fields and value}
             return await self.context.call_tool(tool, json.dumps(arguments))
+        if not self.plan.inserts:
+            warnings.warn(f"Task {self.name!r}: {_NOTHING_TO_SEARCH}", stacklevel=1)
         options = self.task.store_search or StoreSearch()
         if options.required and memory.store.is_empty:
             raise InputError(f"Task {self.name!r}: nothing has been inserted to search in.")
         return render(await memory.store.search(self.prompt(values), options.n_results))
+
+    def declare_work(self, definition: Definition) -> Declaration:
+        """A message that is one value may turn out to be a web search's JSON."""
+        values = dict.fromkeys((given.name for given in self.task.inputs), "1")
+        may_be_web = self.task.store_search is None and (
+            self._web_query(values) is not None or self.prompt(values).strip() == "1"
+        )
+        is_futile = not (self.plan.inserts or may_be_web)
+        return super().declare_work(definition) + Declaration(warnings=[_NOTHING_TO_SEARCH] if is_futile else [])
 
     def _web_query(self, values: Values) -> dict[str, Any] | None:
         """Values are escaped, so that they stay text inside the JSON, unless one value is the whole message."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from flock.extend import FlockContext
 from flock.models.embeddings import Embedder
-from flock.workflows.enums import InputValueType
+from flock.workflows.enums import InputValueType, OutputType
 from flock.workflows.format import RESULT, InputValue, TaskOutput, Workflow
 from flock.workflows.graph import TaskGraph
 from flock.workflows.memory import Memory, cache_keys, stack_name, variable_of
@@ -26,6 +26,7 @@ class Plan:
         read = {variable_of(reference): reference.key for reference in workflow.references()}
         stacks = {key for name, key in read.items() if name == stack_name(key)}
         self._stacks_only = stacks - read.keys() - self._initial.keys()
+        self.inserts = any(output.type is OutputType.INSERT for task in workflow.tasks for output in task.outputs)
         self.from_caller = [
             name
             for task in self.graph.reachable()

@@ -5,12 +5,15 @@ from __future__ import annotations
 import base64
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from flock.errors import ModelError
 from flock.extend import FlockContext
-from flock.models.embeddings import Embedder, Vectors
+from flock.models.embeddings import Embedder
+from flock.search.embedding import Embedding
+from flock.search.index import Hit
+from flock.search.sqlite import SQLiteIndex
 from flock.workflows.recording import reused
 from flock.workflows.text import compact_json, parsed
 
@@ -42,8 +45,9 @@ class VectorStore:
         """The nearest passages, best first, each as a JSON object."""
         if self.is_empty:
             return []
-        ranked = sorted(self._similarities(await self._embed([query])).items(), key=lambda hit: -hit[1])
-        return [compact_json({"passage": text, "similarity": round(score, 4)}) for text, score in ranked[:count]]
+        (query_vector,) = _decoded(await self._embed([query]), 1)
+        hits = self._nearest(query_vector, count)
+        return [compact_json({"passage": hit.source, "similarity": round(hit.similarity, 4)}) for hit in hits]
 
     async def has_similar(self, text: str, besides: str = "") -> bool:
         """Whether a stored passage, or `besides`, means nearly the same as `text`."""
@@ -51,27 +55,28 @@ class VectorStore:
             return False
         if not (encoded := await self._embed_or_warn([text, besides] if besides.strip() else [text])):
             return False
-        vectors = _decoded(encoded, 2 if besides.strip() else 1)
-        scores = [*(vectors[1:] @ vectors[0]), *self._similarities(_encoded(vectors[:1])).values()]
-        return bool(max(scores) > SIMILAR)
+        own, *other = _decoded(encoded, 2 if besides.strip() else 1)
+        return any(hit.similarity > SIMILAR for hit in self._nearest(own, 1, dict(zip([besides], other, strict=False))))
 
     @property
     def _entries(self) -> Sequence[dict[str, Any]]:
         return self._context.state.get(PASSAGES) or ()
 
-    def _similarities(self, encoded_query: str) -> dict[str, float]:
-        query = _decoded(encoded_query, 1)[0]
-        scores: dict[str, float] = {}
+    def _nearest(self, query: bytes, count: int, more: Mapping[str, bytes] | None = None) -> list[Hit]:
+        """By meaning alone, as on Dria."""
+        vectors = dict(more or {})
         for entry in self._entries:
-            vectors = _decoded(entry["vectors"], len(entry["passages"]))
-            if vectors.shape[1] != len(query):
-                raise ModelError(f"The run's passages were not embedded by {self._embedder.name}.", affects_all=True)
-            scores.update(zip(entry["passages"], (vectors @ query).tolist(), strict=True))
-        return scores
+            vectors.update(zip(entry["passages"], _decoded(entry["vectors"], len(entry["passages"])), strict=True))
+        if any(len(vector) != len(query) for vector in vectors.values()):
+            raise ModelError(f"The run's passages were not embedded by {self._embedder.name}.", affects_all=True)
+        index = SQLiteIndex.of((str(at), "", vector) for at, vector in enumerate(vectors.values()))
+        passages = list(vectors)
+        return [hit._replace(source=passages[int(hit.source)]) for hit in index.search(index.query("", query), count)]
 
     async def _embed(self, texts: list[str]) -> str:
         async def embed() -> str:
-            return _encoded(await self._embedder.embed_async(texts))
+            vectors = await Embedding(self._embedder).of_all(texts, self._context)
+            return base64.b64encode(b"".join(filter(None, vectors))).decode()
 
         identity = {"inputs": texts, "model": self._embedder.identity()}
         return await reused(self._context, identity, lambda: self._context.recorded("embed", {"texts": texts}, embed))
@@ -96,11 +101,6 @@ def split(text: str) -> list[str]:
     return passages if len(text.encode(errors="replace")) >= MIN_BYTES else []
 
 
-def _encoded(vectors: Vectors) -> str:
-    return base64.b64encode(vectors.astype("<f4").tobytes()).decode()
-
-
-def _decoded(text: str, count: int) -> Vectors:
-    import numpy as np
-
-    return np.frombuffer(base64.b64decode(text), "<f4").reshape(count, -1)
+def _decoded(text: str, count: int) -> list[bytes]:
+    size = len(data := base64.b64decode(text)) // count
+    return [data[start : start + size] for start in range(0, len(data), size)]

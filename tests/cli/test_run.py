@@ -8,6 +8,8 @@ import pytest
 from support.documents import cells, workbook
 from support.servers import delayed, http_error
 
+from flock.journal import Journal
+
 ECHO = 'flock = Flock(agents=[FlockAgent("echo", input="text: str, n: int = 1", output="reply")])'
 
 
@@ -221,3 +223,13 @@ def test_a_sheet_goes_in_and_a_workbook_comes_out(flockctl, server):
     server.reply = lambda text: {"reply": "=1+1"}
     assert flockctl("run", "app.py", "--inputs", "in.xlsx", "--sheet", "New", "--out", "out.xlsx").exit_code == 0
     assert [row[:4] for row in cells("out.xlsx")] == [["text", "n", "reply", "status"], ["007", 2, "=1+1", "finished"]]
+
+
+def test_a_refused_row_is_recorded_with_its_batch_under_the_files_own_number(flockctl, server):
+    flockctl.write(ECHO)
+    Path("in.xlsx").write_bytes(workbook(a=[["March"], [], ["text", "n"], ["a", 1], ["b", "many"], ["c", 3]]))
+    for _ in range(2):
+        done = flockctl("run", "app.py", "--inputs", "in.xlsx", "--batch", "march")
+        assert [row["status"] for row in done.rows] == ["finished", "failed", "finished"]
+    (refused,) = Journal(".flock/journal.db").runs(status="failed")
+    assert refused.batch == "march" and refused.id.endswith("line-5") and "Row 5, column 'n'" in refused.error

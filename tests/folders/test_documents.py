@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from flock.folders.content import split
+from flock.documents.splitting import split
 
 
 def attached(body):

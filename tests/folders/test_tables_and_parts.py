@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support.documents import cells, pdf, word
 
 from flock import FlockError
-from flock.folders.content import split_by_content
+from flock.documents.splitting import split_by_content
 
 INVOICES = {f"{n}.txt": f"Number: 00{n}\nTotal: 1,2{n}0.50\nDue: 2{n}/03/2024\nNote: =cmd({n})" for n in range(1, 4)}
 FIELDS = ["number", "total", "due", "note"]

@@ -18,10 +18,17 @@ PASSWORD = "pw-of-the-test-server"
 
 
 def _programs():
-    found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
+    """Of several installations, the first that has pgvector."""
+    folders = [*os.get_exec_path(), *sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)]
+    found = [Path(initdb).resolve().parent for folder in folders if (initdb := shutil.which("initdb", path=folder))]
     if not found:
         pytest.skip("needs PostgreSQL's server programs")
-    return Path(found).parent
+    return max(found, key=_has_pgvector)
+
+
+def _has_pgvector(programs):
+    shared = [programs.parent / "share", Path("/usr/share/postgresql", programs.parent.name)]
+    return any((folder / "extension/vector.control").exists() for folder in shared)
 
 
 class PostgresServer:

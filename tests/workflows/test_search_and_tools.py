@@ -233,3 +233,23 @@ def test_parsers(parser, text):
     assert len(parser().parse('{"a": ' + "9" * 5000 + "} " + text)) == 1
     with pytest.raises(ValueError, match="more than 1,000 broken"):
         parser().parse('{"a": ?' * 1001)
+
+
+def test_a_search_where_nothing_is_ever_inserted_warns():
+    def searching(builder, **options):
+        builder.search_step("lenses", id="find", **options)
+        builder.flow(
+            [
+                *([Edge(source="0", target="find")] if len(builder.workflow.tasks) > 1 else []),
+                Edge(source="find", target="_end"),
+            ]
+        )
+        return builder
+
+    futile = searching(WorkflowBuilder())
+    assert "search_type" in str(to_flock(futile).check().warnings)
+    with pytest.warns(UserWarning, match="To search the web"):
+        assert run(futile) == ""
+    assert to_flock(file(task("a", "lenses", operator="search"))).check().warnings
+    for useful in (searching(with_notes()), searching(WorkflowBuilder(), search_type="search")):
+        assert to_flock(useful).check().warnings == []

@@ -102,6 +102,15 @@ class Analysis:
         """Whether this flock, or one inside it, checks its final outputs."""
         return any(guard.checks_output for flock, _ in self.walk() for guard in flock.guards)
 
+    @cached_property
+    def needs_owner(self) -> bool:
+        """Whether some part keeps things for a run's owner, even one that only Python code may call."""
+        definition = self.graph.definition
+        others = (
+            agent.declare(definition)[0] for name, agent in definition.agents.items() if name not in self.graph.nodes
+        )
+        return any(part.needs_owner for part in (*self._parts(), *others))
+
     def _parts(self) -> list[Declaration]:
         return [self._guarding, *(part for _, node in self.walk() for part in (node.work, node.routing))]
 
@@ -166,6 +175,8 @@ class Analysis:
         for name, node in self.graph.nodes.items():
             for fault in node.work.faults + node.routing.faults:
                 self._note(True, "definition", node, f"{name!r}: {fault}")
+            for warning in node.work.warnings + node.routing.warnings:
+                self._note(False, "definition", node, f"{name!r}: {warning}")
             if not node.routing.routes_known:
                 text = f"The router of {name!r} declares no `targets`, so what follows it cannot be checked."
                 self._note(False, "unknown", node, text)

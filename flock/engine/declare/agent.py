@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 import re
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -24,7 +25,7 @@ from flock.engine.declare.module import FlockModule
 from flock.engine.declare.options import Keyword, NoMore, keep_keywords, keywords_of
 from flock.engine.declare.router import FlockRouter
 from flock.engine.declare.signature import Signature, as_dict, classes_in
-from flock.engine.declare.tool import Tool, as_tool
+from flock.engine.declare.tool import Tool, all_members, as_tool
 from flock.engine.declare.type_text import union
 from flock.engine.llm.evaluator import DeclarativeEvaluator, Evaluator
 from flock.engine.run.calls import finished_outputs
@@ -223,10 +224,10 @@ class FlockAgent(Generic[In, Out]):
             raise WiringError(f"Agent {self.name!r}: {error}") from None
         if "run" in outputs.fields:
             raise WiringError(f"Agent {self.name!r}: the output name 'run' is taken by `result.run`.")
-        if len({tool.name for tool in tools}) < len(tools):
-            raise WiringError(f"Agent {self.name!r} has two tools of one name: {[tool.name for tool in tools]}.")
+        if twice := [name for name, count in Counter(tool.name for tool in all_members(tools)).items() if count > 1]:
+            raise WiringError(f"Agent {self.name!r} has two tools of one name: {twice}.")
         vars(self)["tools"] = tools
-        self.asks_people = type(self).asks_people or any(tool.approval for tool in tools)
+        self.asks_people = type(self).asks_people or any(tool.approval for tool in all_members(tools))
         self.starting_inputs = self.handoff_router.starting_inputs() if self.handoff_router else {}
         self.input_signature = inputs.with_fields(
             replace(field, annotation=union(field.annotation, None))

@@ -168,6 +168,9 @@ class Declaration:
     """The names, with their types, that the run must hold."""
     writes: dict[str, Any] = field(default_factory=dict)
     """The names, with their types, that it is sure to write."""
+    warnings: list[str] = field(default_factory=list)
+    needs_owner: bool = False
+    """Whether it keeps things for a run's owner, which a server must then know."""
 
     @staticmethod
     def unknown() -> Declaration:
@@ -209,6 +212,8 @@ class Declaration:
             self.expects | other.expects,
             self.reads | other.reads,
             self.writes | other.writes,
+            self.warnings + other.warnings,
+            self.needs_owner or other.needs_owner,
         )
 
     def times(self, count: int) -> Declaration:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, update_wrapper
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, get_origin, overload
 
@@ -68,6 +68,18 @@ class Tool:
             return bool(self.approval)
         known = {"context": context, **dict.fromkeys(self.parameters.fields), **arguments}
         return bool(await invoke(self.approval, **{name: known[name] for name in self._approval_names(self.approval)}))
+
+    def members(self) -> Sequence[Tool]:
+        """Every tool that an agent gets by being given this one. Any of them may be called, and the check sees all."""
+        return (self,)
+
+    async def prepare(self, context: FlockContext) -> str | None:
+        """Called before a step's first model call. Any text that it gives goes with that step's inputs."""
+        return None
+
+    def offered(self, context: FlockContext) -> Sequence[Tool]:
+        """The members that the model is shown in its next request."""
+        return self.members()
 
     def declare(self, definition: Definition) -> Declaration:
         """What one call may do; by default, anything."""
@@ -172,6 +184,11 @@ def tool(
         return FunctionTool(function, name, approval, idempotent)
 
     return mark(function) if function else mark
+
+
+def all_members(tools: Iterable[Tool]) -> list[Tool]:
+    """All that an agent with these tools can call."""
+    return [member for tool in tools for member in tool.members()]
 
 
 def as_tool(source: Any) -> Tool:

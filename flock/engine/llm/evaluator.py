@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from flock.compat.options import evaluator_settings
 from flock.engine.declare.definition import Declaration, Definition
 from flock.engine.declare.signature import Signature
-from flock.engine.declare.tool import Tool
+from flock.engine.declare.tool import Tool, all_members
 from flock.engine.llm.history import TOOL_MESSAGES, conversation_of
 from flock.engine.llm.model_call import MAX_RETRIES, ModelCall
 from flock.engine.llm.prompts import answer_format, as_text, fill, user_content, with_instruction
@@ -84,7 +84,8 @@ class DeclarativeEvaluator(Evaluator):
         """Turns with tools carry no schema, since some servers then never call a tool."""
         if not (agent.output_signature or agent.tools or agent.handoffs):
             return {}
-        dialogue, shape = _Dialogue(self, agent, inputs, context), self.shape(agent)
+        remarks = [await tool.prepare(_context_of(tool, context)) for tool in agent.tools]
+        dialogue, shape = _Dialogue(self, agent, inputs, context, list(filter(None, remarks))), self.shape(agent)
         turns_left, closing = agent.max_turns if dialogue.tools else 0, None
         while True:
             if turns_left <= 0 and not agent.output_signature:
@@ -124,7 +125,7 @@ class DeclarativeEvaluator(Evaluator):
         turns = agent.max_turns if agent.tools or agent.handoffs else 0
         asked = turns + bool(agent.output_signature)
         declared = Declaration(asked * (1 + self.max_retries), [agent.model] if asked else [])
-        for tool in agent.tools:
+        for tool in all_members(agent.tools):
             declared += tool.declare(definition).times(turns * MAX_CALLS_PER_TURN)
         return declared
 
@@ -133,20 +134,27 @@ class _Dialogue:
     """One evaluation's exchanges with the model."""
 
     def __init__(
-        self, evaluator: DeclarativeEvaluator, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext
+        self,
+        evaluator: DeclarativeEvaluator,
+        agent: AnyAgent,
+        inputs: dict[str, Any],
+        context: FlockContext,
+        remarks: list[str],
     ) -> None:
         active = context._active
         self._evaluator, self._agent, self._context, self._shape = evaluator, agent, context, evaluator.shape(agent)
         self._model, self._earlier = context.model(agent.model), conversation_of(active)
-        self.tools: dict[str, Tool] = {tool.name: tool for tool in agent.tools}
+        self.tools: dict[str, Tool] = {tool.name: tool for tool in all_members(agent.tools)}
+        self._own, self._shown = len(self.tools), dict[str, Schema]()
         for to in agent.handoffs:
             transfer = _Transfer(context.definition.agent(name_of(to), agent.name), self.tools)
             self.tools[transfer.name] = transfer
         *opening, task = evaluator.messages(agent, inputs)
+        task = _after(remarks, task) if remarks else task
         this_turn = [task, *active.variables.get(TOOL_MESSAGES, ())] if not active.scope.caller else [task]
         if self._earlier and self._earlier.system:
             opening = with_instruction(opening, self._earlier.system)
-        fixed = sum(map(_size, [self._shape and self._shape.schema, *(tool.schema for tool in self.tools.values())]))
+        fixed = sum(map(_size, [self._shape and self._shape.schema, *self._offered()]))
         recorder = active.scope.run.recorder
         may_cut = not getattr(recorder, "expects_whole_prompts", False)
         self.transcript = Transcript(self._model, opening, self._earlier, this_turn, fixed, may_cut)
@@ -157,7 +165,7 @@ class _Dialogue:
         for shrinks_left in range(_MOST_SHRINKS, -1, -1):
             self._note_what_is_left_out()
             messages = transcript.messages + ([{"role": "user", "content": closing}] if closing else [])
-            offered = [tool.schema for tool in self.tools.values()] if with_tools else ()
+            offered = self._offered() if with_tools else ()
             request = Request(messages, None, offered, evaluator.settings, self._model)
             request.template, request.left_out = template, transcript.left_out
             call = ModelCall(self._context._maker, request, shape, evaluator.max_retries)
@@ -177,6 +185,13 @@ class _Dialogue:
         called = (self.tools.get(call.name) for call in reply.tool_calls)
         return next((HandOffRequest(tool.target) for tool in called if isinstance(tool, _Transfer)), None)
 
+    def _offered(self) -> list[Schema]:
+        """Each comes after all that were offered before it, so that a provider's cache of the prompt holds."""
+        shown = [member for tool in self._agent.tools for member in tool.offered(_context_of(tool, self._context))]
+        for tool in [*shown, *list(self.tools.values())[self._own :]]:
+            self._shown.setdefault(tool.name, tool.schema)
+        return list(self._shown.values())
+
     def out_of_turns(self) -> None:
         text = (
             f"Agent {self._agent.name!r} used all its max_turns={self._agent.max_turns}, and answered with what it had."
@@ -191,6 +206,18 @@ class _Dialogue:
             self._context.note("left_out", f"To fit the context of {self._model.name}, {counts}.")
             if self._agent.tools:
                 self.tools.setdefault((reader := ResultReader(self.transcript)).name, reader)
+
+
+def _context_of(tool: Tool, context: FlockContext) -> FlockContext:
+    """Its effects are counted apart, so that giving it to an agent moves none of that agent's records."""
+    return FlockContext(context._active, tool.name)
+
+
+def _after(remarks: list[str], task: Message) -> Message:
+    text, content = "\n\n".join(remarks), task["content"]
+    return task | {
+        "content": f"{text}\n\n{content}" if isinstance(content, str) else [{"type": "text", "text": text}, *content]
+    }
 
 
 @lru_cache(maxsize=4096)

@@ -26,7 +26,8 @@ from flock.engine.run.state import State
 from flock.errors import FlockError, InputError
 from flock.events import Discarded
 from flock.handoff import HandOffRequest
-from flock.messages import ChatModel, JsonSchema, Message, ModelChoice, Reply, Request, Schema
+from flock.limits import Priced
+from flock.messages import ChatModel, JsonSchema, Message, ModelChoice, Reply, Request, Schema, Usage
 from flock.results import Effect, Result, Step
 
 if TYPE_CHECKING:
@@ -357,6 +358,13 @@ class FlockContext(Generic[Deps]):
         address = self._maker.next_address([name, *arguments.items()])
         effect = Effect(address, "tool", name, arguments, key=[name, arguments] if self._maker.is_code else None)
         return (await effects.perform(self._active, effect, work)).result  # type: ignore[no-any-return]
+
+    async def paid(self, model: Priced, work: Callable[[], Awaitable[tuple[T, Usage]]]) -> T:
+        """Do `work` on a model that does not chat, such as an embedder, within the run's limits and on its usage.
+
+        Only what it cost is recorded. Call it inside a tool or `recorded`, so that a resume does not pay again.
+        """
+        return await effects.pay(self._active, model, work)
 
     async def cached(self, key: Mapping[str, Any], work: Callable[[], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
         """With the step cache on, the values that `work` gave for an equal `key`; otherwise it is done.

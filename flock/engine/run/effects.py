@@ -14,9 +14,12 @@ from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.makers import Maker
 from flock.engine.run.pause import Paused
 from flock.errors import KINDS, FlockError, InputError, ModelError, explain, stops_the_run
+from flock.limits import Priced
+from flock.messages import Reply, Request, Usage
 from flock.results import Effect, Failure, Question
 
 T = TypeVar("T")
+PAID = "paid"
 
 
 async def perform(
@@ -37,6 +40,22 @@ async def perform(
         if storing := recorder.commit(may_wait=effect.kind != "tool"):
             await storing
     return effect
+
+
+async def pay(active: ActiveStep, model: Priced, work: Callable[[], Awaitable[tuple[T, Usage]]]) -> T:
+    """Whether it is needed depends on more than the run, so its record has an address that nothing asks for again."""
+    budget, usage = active.scope.budget, None
+    budget.reserve(model)
+    try:
+        value, usage = await work()
+    finally:
+        budget.settle(usage)
+
+    async def reply() -> Reply:
+        return Reply(usage=usage, model=model.name)
+
+    await perform(active, Effect(f"{active.address}/{PAID}:{time.time_ns()}", "model", model.name, Request([])), reply)
+    return value
 
 
 async def surviving(active: ActiveStep, address: str, work: Callable[[], Awaitable[T]]) -> T:

@@ -10,9 +10,10 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from flock.documents.splitting import split
 from flock.errors import InputError, OutputError
 from flock.extend import Signature
-from flock.folders.content import Part, Reading, message_parts, split
+from flock.folders.content import Part, Reading, message_parts
 from flock.folders.plan import MAX_FIELDS
 from flock.folders.roles.workers import Reader
 from flock.messages import Message

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from flock.documents.splitting import size, split
 from flock.errors import OutputError
 from flock.extend import Field, FlockContext, Signature, answer_format, fan_out
-from flock.folders.content import size, split
 from flock.folders.plan import Plan
 from flock.folders.roles.base import Role, as_json
 

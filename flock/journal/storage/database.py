@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from flock.errors import JournalError
 from flock.journal.storage.leases import Leases
@@ -83,6 +84,12 @@ class Database(ABC):
                 raise
             finally:
                 self._writing = None
+
+    def reopened(self) -> Self:
+        """The same database on connections of its own, for work that must not hold up the journal."""
+        other = copy.copy(self)
+        Database.__init__(other)
+        return other
 
     def blob(self, digest: str) -> bytes:
         """A large value, which is stored once under its digest."""

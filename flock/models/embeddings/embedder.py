@@ -12,6 +12,7 @@ from flock.common.redaction import public_url, redact
 from flock.common.threads import in_thread, invoke, run_blocking
 from flock.errors import ModelError, WiringError, shorten
 from flock.messages import Usage
+from flock.models.prices import listed_price
 
 if TYPE_CHECKING:
     import numpy as np
@@ -43,6 +44,19 @@ class Embedder:
     def identity(self) -> Mapping[str, Any]:
         """The JSON values that decide the vectors. Never a key."""
         return {"name": self.name, "api_base": self._api_base and public_url(self._api_base)}
+
+    @property
+    def is_hosted(self) -> bool:
+        """Whether its work is a provider's, and so counts in a run's usage."""
+        return not self.is_local and not isinstance(self, _FunctionEmbedder)
+
+    def has_price(self) -> bool:
+        """Whether the cost of its calls is known."""
+        return not self.is_hosted or listed_price(self.name) is not None
+
+    def missing(self) -> list[str]:
+        """The packages that it needs and that are not installed."""
+        return _missing(_LOCAL_PACKAGES if self.is_local else ["numpy"])
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         """Blocks until the vectors are there. Raises `ModelError`."""
@@ -97,8 +111,12 @@ def resolve_embedder(embedder: str | Embedder | Callable[[list[str]], Any] | Non
     return Embedder(embedder or os.environ.get("FLOCK_EMBEDDER") or DEFAULT_EMBEDDER)
 
 
+def _missing(packages: Sequence[str]) -> list[str]:
+    return [package for package in packages if find_spec(package) is None]
+
+
 def _require(packages: Sequence[str]) -> None:
-    if missing := [package for package in packages if find_spec(package) is None]:
+    if missing := _missing(packages):
         raise ModelError("it " + needs("local", f"missing: {', '.join(missing)}"), affects_all=True)
 
 

@@ -1,0 +1,142 @@
+"""How well and how fast `flock.search` finds.
+
+python benchmarks/search.py retrieval     the answering characters within five passages, on ../shared/data/retrieval
+python benchmarks/search.py tools [N]     the right tool among five, for N requests of ../shared/data/toole
+python benchmarks/search.py speed [URL]   a search among 100,000 passages, in SQLite or in that PostgreSQL database
+python benchmarks/search.py reopen        an unchanged folder of 10,000 files
+
+The first two use the embedded embedder. The others use random vectors of its size.
+"""
+
+import csv
+import hashlib
+import json
+import os
+import random
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import zlib
+from collections import defaultdict
+from pathlib import Path
+from statistics import fmean, median, quantiles
+
+import numpy as np
+
+from flock import tool
+from flock.search import Knowledge, ToolSearch
+
+DATA = Path(os.environ.get("FLOCK_DATA") or Path(__file__).parents[2] / "shared/data")
+
+
+def rows(name):
+    with (DATA / name).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def retrieval(folder):
+    for label, embedder in (("words and vectors", None), ("words alone", False)):
+        knowledge = Knowledge(DATA / "retrieval", only="*.md", index=folder / label, embedder=embedder)
+        shares = defaultdict(list)
+        for row in rows("retrieval/questions.csv"):
+            wanted = {at for one in json.loads(row["references"]) for at in range(one["start_index"], one["end_index"])}
+            own = [found for found in knowledge.search(row["question"]) if found.path == f"{row['corpus_id']}.md"]
+            share = len(wanted & {at for found in own for at in range(found.start, found.end)}) / len(wanted)
+            for group in ("all", row["corpus_id"]):
+                shares[group].append(share)
+        print(f"{label}:", ", ".join(f"{group} {fmean(values):.1%}" for group, values in shares.items()), flush=True)
+
+
+def described(name, description):
+    def work() -> None: ...
+
+    work.__doc__ = description
+    return tool(work, name=re.sub(r"[^\w-]", "_", name))
+
+
+def tools(folder, count="4000"):
+    known = {name: described(name, text) for name, text in json.loads((DATA / "toole/tools.json").read_text()).items()}
+    requests, uses, held_out = rows("toole/queries.csv"), defaultdict(list), []
+    random.Random(1).shuffle(requests)
+    for row in requests:
+        (uses[row["Tool"]] if len(uses[row["Tool"]]) < 10 else held_out).append(row)
+    seen = {row["Query"] for own in uses.values() for row in own}
+    held_out = [row for row in held_out if row["Query"] not in seen]
+    asked, search = random.Random(1).sample(held_out, min(int(count), len(held_out))), ToolSearch(known.values())
+
+    def score(label):
+        share = fmean(known[row["Tool"]] in search.search(row["Query"]) for row in asked)
+        print(f"{label}: {share:.1%} ± {1.96 * (share * (1 - share) / len(asked)) ** 0.5:.1%}", flush=True)
+
+    score("by descriptions")
+    for name, own in uses.items():
+        for row in own:
+            search.learn(row["Query"], known[name].name)
+    score("after ten uses of each")
+
+
+embedded = []
+
+
+def embed(texts):
+    embedded.append(len(texts))
+    return [np.random.default_rng(zlib.crc32(text.encode())).standard_normal(384, np.float32) for text in texts]
+
+
+def write_files(folder, files, paragraphs):
+    """Paragraphs of 650 to 700 characters, of English words as often as real text has them."""
+    words, chance = (DATA / "retrieval/pubmed.md").read_text(encoding="utf-8").split(), random.Random(0)
+    folder.mkdir()
+    for number in range(files):
+        texts = (" ".join(chance.choices(words, k=130))[:700].rpartition(" ")[0] for _ in range(paragraphs))
+        (folder / f"{number}.txt").write_text("\n\n".join(texts), encoding="utf-8")
+
+
+def speed(folder, index=None):
+    write_files(folder / "docs", 1000, 100)
+    started = time.monotonic()
+    Knowledge(folder / "docs", embedder=embed, index=(index := index or folder / "index")).update()
+    print(f"{sum(embedded):,} passages indexed in {time.monotonic() - started:.0f} s", flush=True)
+    subprocess.run([sys.executable, __file__, "searches", folder / "docs", index], check=True)
+
+
+def searches(folder, docs, index):
+    knowledge, times = Knowledge(docs, embedder=embed, index=index), []
+    for row in rows("retrieval/questions.csv"):
+        started = time.perf_counter(), time.process_time()
+        knowledge.search(row["question"])
+        times.append((time.perf_counter() - started[0], time.process_time() - started[1]))
+    for label, (first, *rest) in zip(("wall", "CPU"), zip(*times, strict=True), strict=True):
+        print(
+            f"{label}: {median(rest) * 1e3:.0f} ms, 95% {quantiles(rest, n=20)[-1] * 1e3:.0f} ms, first {first:.1f} s"
+        )
+    print(int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) // 1024, "MiB at most")
+
+
+def reopen(folder):
+    def cpu(work):
+        started = time.process_time()
+        work()
+        return time.process_time() - started
+
+    def update():
+        Knowledge(folder / "docs", embedder=embed, index=folder / "index").update()
+
+    def read_and_hash():
+        for entry in os.scandir(folder / "docs"):
+            with open(entry.path, "rb") as file:
+                hashlib.sha256(file.read()).hexdigest()
+
+    write_files(folder / "docs", 10_000, 3)
+    update()
+    embedded.clear()
+    ours, floor = map(median, zip(*((cpu(update), cpu(read_and_hash)) for _ in range(7)), strict=True))
+    print(f"{ours:.2f} s against {floor:.2f} s to read and hash ({ours / floor:.1f}×); {sum(embedded)} texts embedded")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        parts = {part.__name__: part for part in (retrieval, tools, speed, searches, reopen)}
+        parts[sys.argv[1]](Path(scratch), *sys.argv[2:]) if sys.argv[1:] else sys.exit(__doc__)

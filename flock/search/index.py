@@ -1,0 +1,206 @@
+"""Texts that are found by their words and by their meaning. The SQL here is what both databases understand."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+from flock.errors import FlockError
+from flock.search.embedding import matrix
+from flock.search.words import terms_of, words
+
+FORMAT = 1
+_CANDIDATES = 40
+_MOST_MATCHES = 8000
+"""Ranking takes microseconds a match, so only the rarest words that have this many together are ranked by."""
+
+
+class Entry(NamedTuple):
+    """A stretch of a source's text."""
+
+    text: str
+    start: int = 0
+    page: int | None = None
+    vector: bytes | None = None
+
+
+class Source(NamedTuple):
+    """A file, a tool or a fact, whose entries are replaced together."""
+
+    name: str
+    entries: Sequence[Entry]
+    digest: str = ""
+    title: str = ""
+    """More words by which each of its entries is found."""
+
+
+class Hit(NamedTuple):
+    """An entry that a search found."""
+
+    source: str
+    entry: Entry
+    similarity: float
+    """The cosine of its vector and the query's, or 0 without either."""
+    keywords: float
+    """Its BM25 score, as a share of what a text with each of the query's words once would get."""
+
+
+class Query(NamedTuple):
+    """What to search for."""
+
+    terms: Mapping[str, float]
+    """Each word's share of the query, by how rare it is."""
+    vector: bytes | None
+    ranked: Mapping[str, float]
+    """The rarest words, each with its inverse document frequency."""
+    weight: float
+    """The sum of that over all the words."""
+
+
+class Index(ABC):
+    """Its methods block, and may be called from any thread. Each write is one transaction."""
+
+    name: str
+    """Where it is, for messages."""
+    _tables = ""
+    """What its tables' names start with."""
+    _vector = "?"
+    """SQL for a vector that is a parameter."""
+
+    def sources(self) -> dict[str, str]:
+        """Each source's digest, by name."""
+        return dict(self._query(f"SELECT name, digest FROM {self._tables}sources"))
+
+    def replace(self, sources: Iterable[Source]) -> None:
+        """An entry with no vector gets that of any with the same text, so only new text is left to embed."""
+        entries = f"{self._tables}entries"
+        known = f"(SELECT vector FROM {entries} WHERE digest = ? AND vector IS NOT NULL LIMIT 1)"
+        add = f"""INSERT INTO {entries}(source, start, page, text, words, digest, vector)
+            VALUES (?, ?, ?, ?, ?, ?, coalesce({self._vector}, {known}))"""
+        note = (
+            f"INSERT INTO {self._tables}sources VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET digest = excluded.digest"
+        )
+        with self._writing():
+            for name, new, digest, title in sources:
+                ((last,),) = self._query(f"SELECT coalesce(max(id), 0) FROM {entries}")
+                for text, start, page, vector in new:
+                    same = hashlib.sha256(text.strip().encode()).hexdigest()[:32]
+                    found_by = " ".join(words(f"{title} {text}"))
+                    self._query(add, name, start, page, text, found_by, same, vector and self._stored(vector), same)
+                self._query(f"DELETE FROM {entries} WHERE source = ? AND id <= ?", name, last)
+                self._query(note, name, digest)
+
+    def remove(self, names: Iterable[str]) -> None:
+        with self._writing():
+            for name in names:
+                self._query(f"DELETE FROM {self._tables}entries WHERE source = ?", name)
+                self._query(f"DELETE FROM {self._tables}sources WHERE name = ?", name)
+
+    def count_unembedded(self) -> int:
+        return int(self._query(f"SELECT count(DISTINCT digest) FROM {self._tables}entries WHERE vector IS NULL")[0][0])
+
+    def unembedded(self, limit: int) -> dict[str, str]:
+        """Texts that have no vector yet, by their digests."""
+        found = self._query(f"SELECT digest, text FROM {self._tables}entries WHERE vector IS NULL LIMIT ?", limit)
+        return {digest: text.strip() for digest, text in found}
+
+    def add_vectors(self, embedder: str, vectors: Mapping[str, bytes]) -> None:
+        with self._writing():
+            self.require_embedder(embedder, size := len(next(iter(vectors.values()))))
+            self._query(f"UPDATE {self._tables}about SET embedder = ?, dimensions = ?", embedder, size // 4)
+            for digest, vector in vectors.items():
+                update = f"UPDATE {self._tables}entries SET vector = {self._vector} WHERE digest = ? AND vector IS NULL"
+                self._query(update, self._stored(vector), digest)
+
+    def drop_vectors(self) -> None:
+        with self._writing():
+            self._query(f"UPDATE {self._tables}entries SET vector = NULL")
+            self._query(f"UPDATE {self._tables}about SET embedder = NULL, dimensions = NULL")
+
+    def require_embedder(self, embedder: str, size: int | None = None) -> None:
+        """Raises if its vectors are another embedder's, or do not have `size` bytes."""
+        ((known, dimensions),) = self._query(f"SELECT embedder, dimensions FROM {self._tables}about")
+        if known is not None and (known != embedder or size not in (None, 4 * dimensions)):
+            raise self.failure(
+                f"its vectors are from another embedder ({known}, {dimensions} dimensions) than this {embedder}. "
+                "Name that one, give another `index=`, or call `rebuild()`"
+            )
+
+    def optimize(self) -> None:  # noqa: B027
+        """Called after many writes."""
+
+    def query(self, text: str, vector: bytes | None) -> Query:
+        total, counts = self._frequencies(terms_of(text))
+        rarity = {term: self._rarity(total, count) for term, count in counts.items()}
+        ranked, matches = dict[str, float](), 0
+        for term in sorted(filter(counts.__getitem__, counts), key=counts.__getitem__):
+            if (matches := matches + counts[term]) <= _MOST_MATCHES or not ranked:
+                ranked[term] = rarity[term]
+        weight = sum(rarity.values())
+        return Query({term: rarity[term] / weight for term in rarity if counts[term]}, vector, ranked, weight)
+
+    def search(self, query: Query, limit: int, keyword_weight: float = 1.0) -> list[Hit]:
+        """The best by similarity plus weighted keywords. Unlike ranks, scores let a weak match count for little."""
+        count = max(_CANDIDATES, 2 * limit)
+        matched = self._matching(query.ranked, _MOST_MATCHES) if query.ranked else {}
+        ids = {*sorted(matched, key=lambda id: (-matched[id], id))[:count]}
+        ids |= {*self._nearest(query.vector, count)} if query.vector else set()
+        hits = []
+        for id, source, entry in self._entries(f"id IN ({','.join(map(str, ids)) or 'NULL'})"):
+            both = matrix([entry.vector, query.vector]) if entry.vector and query.vector else None
+            similarity = 0.0 if both is None else float(both[0] @ both[1])
+            hits.append(Hit(source, entry, similarity, matched[id] / query.weight if id in matched else 0.0))
+        return sorted(hits, key=lambda hit: -hit.similarity - keyword_weight * hit.keywords)[:limit]
+
+    def between(self, source: str, start: int, end: int) -> list[Entry]:
+        """A source's entries that start in this range, in order."""
+        return [entry for *_, entry in self._entries("source = ? AND start >= ? AND start < ?", source, start, end)]
+
+    def failure(self, cause: object) -> FlockError:
+        error = FlockError(f"The search index {self.name} cannot be used: {cause}.")
+        error.affects_all = True
+        return error
+
+    def _require_format(self) -> None:
+        if (found := self._query(f"SELECT format FROM {self._tables}about")[0][0]) > FORMAT:
+            raise self.failure(f"a newer Flock wrote it (format {found}, not {FORMAT}); upgrade Flock")
+
+    def _entries(self, where: str, *values: Any) -> list[tuple[int, str, Entry]]:
+        select = f"SELECT id, source, text, start, page, vector FROM {self._tables}entries"
+        rows = self._query(f"{select} WHERE {where} ORDER BY source, start", *values)
+        return [
+            (id, source, Entry(text, start, page, v and self._read(v))) for id, source, text, start, page, v in rows
+        ]
+
+    @staticmethod
+    def _rarity(total: int, count: int) -> float:
+        """As SQLite's BM25 has it."""
+        return max(1e-6, math.log((max(total - count, 0) + 0.5) / (count + 0.5)))
+
+    def _stored(self, vector: bytes) -> Any:
+        return vector
+
+    def _read(self, stored: Any) -> bytes:
+        return bytes(stored)
+
+    @abstractmethod
+    def _query(self, sql: str, *values: Any) -> list[Any]: ...
+
+    @abstractmethod
+    def _writing(self) -> AbstractContextManager[None]:
+        """A transaction that no other writer overlaps."""
+
+    @abstractmethod
+    def _frequencies(self, terms: Sequence[str]) -> tuple[int, dict[str, int]]:
+        """How many entries there are, and how many have each word."""
+
+    @abstractmethod
+    def _matching(self, terms: Mapping[str, float], most: int) -> dict[int, float]:
+        """The BM25 scores of entries that have any of the words."""
+
+    @abstractmethod
+    def _nearest(self, vector: bytes, count: int) -> list[int]: ...

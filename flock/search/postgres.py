@@ -1,0 +1,109 @@
+"""The index in PostgreSQL, in the schema `flock_search`: its text search for the words, pgvector for the vectors."""
+
+from __future__ import annotations
+
+import json
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from flock.errors import JournalError
+from flock.journal.storage import Database
+from flock.search.index import FORMAT, Index
+
+_EXACT_UP_TO, _MOST_DIMENSIONS = 10_000, 4000
+_SCHEMA = """
+CREATE TABLE {0}about(format INTEGER, embedder TEXT, dimensions INTEGER);
+INSERT INTO {0}about VALUES ({1}, NULL, NULL);
+CREATE TABLE {0}sources(name TEXT PRIMARY KEY, digest TEXT);
+CREATE TABLE {0}entries(
+    id BIGSERIAL PRIMARY KEY, source TEXT, start INTEGER, page INTEGER, digest TEXT, vector vector, text TEXT,
+    words TEXT, found_by tsvector GENERATED ALWAYS AS (to_tsvector('english', words)) STORED
+);
+CREATE INDEX ON {0}entries(source, start);
+CREATE INDEX ON {0}entries(digest) WHERE vector IS NOT NULL;
+CREATE INDEX ON {0}entries(digest) WHERE vector IS NULL;
+CREATE INDEX ON {0}entries USING gin(found_by) WITH (fastupdate = off)
+"""
+# PostgreSQL's own ranking does not know how rare a word is. This is BM25, but for the correction for length.
+_MATCHING = """
+SELECT id, sum(rarity * 2.2 * times / (times + 1.2))::float8
+FROM unnest(?::text[], ?::float8[]) AS terms(term, rarity), LATERAL (
+    SELECT id, (
+        SELECT sum(cardinality(positions)) FROM unnest(found_by)
+        WHERE lexeme = ANY(tsvector_to_array(to_tsvector('english', term)))
+    ) AS times
+    FROM {0}entries WHERE found_by @@ plainto_tsquery('english', term) LIMIT ?
+) AS found GROUP BY id
+"""
+
+
+class PostgresIndex(Index):
+    _vector = "?::vector"
+
+    def __init__(self, database: Database, key: str) -> None:
+        """`database` is its alone, since building the index of vectors may take minutes."""
+        self.name, self._database, self._key = f"{key} in {database.name}", database, f"{key}_nearest"
+        self._tables = f"flock_search.{key}_"
+        with database.transaction("flock_search"):
+            if not self._query("SELECT 1 FROM pg_extension WHERE extname = 'vector'"):
+                try:
+                    self._query("CREATE EXTENSION vector")
+                except JournalError as error:
+                    fix = "Install it and run CREATE EXTENSION vector, or give a folder as `index=`"
+                    raise self.failure(f"it needs pgvector. {fix}") from error
+            if not self._query("SELECT 1 FROM pg_namespace WHERE nspname = 'flock_search'"):
+                self._query("CREATE SCHEMA flock_search")
+            if not self._query("SELECT to_regclass(?)", f"{self._tables}about")[0][0]:
+                self._query(_SCHEMA.format(self._tables, FORMAT))
+        self._require_format()
+
+    def optimize(self) -> None:
+        with self._writing():
+            self._query(f"ANALYZE {self._tables}entries")
+            if (vectors := self._indexable()) and self._frequencies(())[0] > _EXACT_UP_TO:
+                self._query("SET LOCAL maintenance_work_mem = '256MB'")
+                method = f"hnsw(({vectors}) halfvec_ip_ops)"
+                self._query(f"CREATE INDEX IF NOT EXISTS {self._key} ON {self._tables}entries USING {method}")
+
+    def drop_vectors(self) -> None:
+        with self._writing():
+            self._query(f"DROP INDEX IF EXISTS flock_search.{self._key}")
+            super().drop_vectors()
+
+    def _indexable(self) -> str:
+        """SQL for the vectors as pgvector can index them, if it can."""
+        ((count,),) = self._query(f"SELECT dimensions FROM {self._tables}about")
+        return f"vector::halfvec({count})" if count and count <= _MOST_DIMENSIONS else ""
+
+    def _query(self, sql: str, *values: Any) -> list[Any]:
+        return self._database.query(sql, *values)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._database.transaction(self._tables):
+            yield
+
+    def _stored(self, vector: bytes) -> str:
+        return json.dumps(array("f", vector).tolist())
+
+    def _read(self, stored: str) -> bytes:
+        return array("f", json.loads(stored)).tobytes()
+
+    def _frequencies(self, terms: Sequence[str]) -> tuple[int, dict[str, int]]:
+        entries, wanted = f"{self._tables}entries", "plainto_tsquery('english', term)"
+        some = f"SELECT 1 FROM {entries} WHERE found_by @@ {wanted} LIMIT 20000"
+        count = f"SELECT term, (SELECT count(*) FROM ({some}) AS found) FROM unnest(?::text[]) AS term"
+        estimate = "SELECT reltuples::bigint FROM pg_class WHERE oid = ?::text::regclass"
+        if (total := self._query(estimate, entries)[0][0]) < _EXACT_UP_TO:
+            ((total,),) = self._query(f"SELECT count(*) FROM {entries}")
+        return total, dict(self._query(f"{count} WHERE numnode({wanted}) > 0", list(terms)))
+
+    def _matching(self, terms: Mapping[str, float], most: int) -> dict[int, float]:
+        return dict(self._query(_MATCHING.format(self._tables), list(terms), list(terms.values()), most))
+
+    def _nearest(self, vector: bytes, count: int) -> list[int]:
+        distance = f"{vectors} <#> ?::halfvec" if (vectors := self._indexable()) else "vector <#> ?::vector"
+        select = f"SELECT id FROM {self._tables}entries WHERE vector IS NOT NULL ORDER BY {distance} LIMIT ?"
+        return [id for (id,) in self._query(select, self._stored(vector), count)]

@@ -1,0 +1,142 @@
+"""The index in a SQLite file, or in memory: FTS5 for the words, and NumPy for the vectors."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from flock.search.embedding import matrix
+from flock.search.index import FORMAT, Entry, Index, Source
+from flock.search.words import words
+
+_TOKENS = "tokenize='porter unicode61 remove_diacritics 2'"
+_SCHEMA = f"""
+PRAGMA journal_mode = WAL;
+BEGIN IMMEDIATE;
+CREATE TABLE about(format INTEGER, revision INTEGER, embedder TEXT, dimensions INTEGER);
+INSERT INTO about VALUES ({FORMAT}, 0, NULL, NULL);
+CREATE TABLE sources(name TEXT PRIMARY KEY, digest TEXT) WITHOUT ROWID;
+CREATE TABLE entries(id INTEGER PRIMARY KEY, source, start, page, digest, vector, text, words);
+CREATE INDEX entries_by_source ON entries(source, start);
+CREATE INDEX entries_by_digest ON entries(digest) WHERE vector IS NOT NULL;
+CREATE INDEX entries_unembedded ON entries(digest) WHERE vector IS NULL;
+CREATE VIRTUAL TABLE found_by USING fts5(words, content=entries, content_rowid=id, {_TOKENS});
+CREATE TRIGGER added AFTER INSERT ON entries BEGIN INSERT INTO found_by(rowid, words) VALUES (new.id, new.words); END;
+CREATE TRIGGER removed AFTER DELETE ON entries
+    BEGIN INSERT INTO found_by(found_by, rowid, words) VALUES ('delete', old.id, old.words); END;
+COMMIT;
+"""
+
+
+class SQLiteIndex(Index):
+    def __init__(self, path: Path | None = None) -> None:
+        self.name, self._path, self._process = str(path or "in memory"), path, 0
+        self._loaded: dict[str, tuple[int, Any]] = {}
+        self._inherited: list[Any] = []
+        self._connect()
+        self._require_format()
+
+    @classmethod
+    def of(cls, texts: Iterable[tuple[str, str, bytes | None]]) -> SQLiteIndex:
+        """One in memory, of names with their texts and vectors."""
+        index = cls()
+        index.replace(Source(name, [Entry(text, vector=vector)]) for name, text, vector in texts)
+        return index
+
+    def _connect(self) -> None:
+        """A file's connection must not cross a fork, and closing it here would disturb the parent."""
+        self._inherited.append(vars(self).get("_connection"))
+        self._lock, self._process = threading.RLock(), os.getpid()
+        try:
+            if self._path:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._connection = sqlite3.connect(self._path or ":memory:", 60, 0, None, check_same_thread=False)
+            weakref.finalize(self, _close, self._connection, self._process).atexit = False
+            with FileLock(f"{self._path}.lock") if self._path else self._lock:
+                if not self._query("SELECT 1 FROM sqlite_master"):
+                    self._connection.executescript(_SCHEMA)
+            self._query("PRAGMA synchronous = NORMAL")  # A power cut may cost the last writes, which are made again.
+        except (OSError, sqlite3.Error) as error:
+            raise self.failure(f"{error}. Give another place as `index=`") from None
+
+    def _query(self, sql: str, *values: Any) -> list[Any]:
+        with self._connected() as connection:
+            return connection.execute(sql, values).fetchall()
+
+    @contextmanager
+    def _connected(self) -> Iterator[sqlite3.Connection]:
+        if self._path and self._process != os.getpid():
+            self._connect()
+        with self._lock:
+            try:
+                yield self._connection
+            except sqlite3.Error as error:
+                raise self.failure(f"{error}. If it is damaged, delete it, and it is made again") from None
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._connected() as connection, connection:
+            connection.execute("BEGIN IMMEDIATE")
+            connection.execute("UPDATE about SET revision = revision + 1")
+            yield
+
+    def _frequencies(self, terms: Sequence[str]) -> tuple[int, dict[str, int]]:
+        count = "SELECT count(*) FROM found_by WHERE found_by MATCH ?"
+        total = self._current("total", lambda: self._query("SELECT count(*) FROM entries")[0][0])
+        return total, {term: self._query(count, f'"{term}"')[0][0] for term in terms}
+
+    def _matching(self, terms: Mapping[str, float], most: int) -> dict[int, float]:
+        any_of = " OR ".join(f'"{term}"' for term in terms)
+        return dict(self._query("SELECT rowid, -bm25(found_by) FROM found_by(?) LIMIT ?", any_of, most))
+
+    def _nearest(self, vector: bytes, count: int) -> list[int]:
+        ids, vectors = self._current("vectors", lambda: self._vectors(len(vector)))
+        if len(ids) <= count:
+            return list(ids)
+        return [ids[at] for at in (vectors @ matrix([vector])[0]).argpartition(-count)[-count:]]
+
+    def _vectors(self, size: int) -> tuple[list[int], Any]:
+        import numpy as np
+
+        ids, data = [], bytearray()
+        with self._connected() as connection:
+            for id, vector in connection.execute("SELECT id, vector FROM entries NOT INDEXED WHERE vector IS NOT NULL"):
+                ids.append(id)
+                data += vector
+        return ids, np.frombuffer(data, "<f4").reshape(len(ids), size // 4)
+
+    def _current(self, name: str, load: Any) -> Any:
+        """What `load` gives, kept until any process writes."""
+        with self._lock:
+            ((revision,),) = self._query("SELECT revision FROM about")
+            if self._loaded.get(name, (None,))[0] != revision:
+                self._loaded.pop(name, None)  # First, so that two copies are never held.
+                self._loaded[name] = revision, load()
+            return self._loaded[name][1]
+
+
+def coverage(texts: Sequence[str], terms: Mapping[str, float]) -> list[float]:
+    """For each text, the sum of the weights of the terms that it has in any form."""
+    found = [0.0] * len(texts)
+    with closing(sqlite3.connect(":memory:")) as connection:
+        connection.execute(f"CREATE VIRTUAL TABLE texts USING fts5(words, content='', {_TOKENS})")
+        connection.executemany(
+            "INSERT INTO texts(rowid, words) VALUES (?, ?)", enumerate(" ".join(words(text)) for text in texts)
+        )
+        for term, weight in terms.items():
+            for (at,) in connection.execute("SELECT rowid FROM texts(?)", [f'"{term}"']):
+                found[at] += weight
+    return found
+
+
+def _close(connection: sqlite3.Connection, opener: int) -> None:
+    if opener == os.getpid():
+        connection.close()

@@ -1,0 +1,185 @@
+"""Offers a model the few of many tools that fit its request."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from flock.errors import FlockError, InputError, WiringError, nearest
+from flock.extend import (
+    Declaration,
+    Definition,
+    FlockContext,
+    Signature,
+    Store,
+    Tool,
+    as_tool,
+    run_blocking,
+    shorten,
+)
+from flock.journal import Journal
+from flock.journal.state import StoredValues
+from flock.journal.storage import open_database
+from flock.messages import Schema
+from flock.results import Step
+from flock.search.catalogue import Catalogue
+from flock.search.embedding import EmbedderChoice, Embedding
+from flock.search.words import request_in, require_count
+
+_ABOUT = (
+    "You have more tools than you are shown. If none of these fits, say what you need, and those that do are added."
+)
+
+
+class ToolSearch(Tool):
+    """Many tools, of which a model is offered the `limit` that fit its request, and this one to find more.
+
+    Those once offered stay for the rest of the run or session. With `learn`, the journal keeps which tool served which
+    request. Outside a run it searches with what `journal` has learned, or else the journal of its last run.
+    """
+
+    def __init__(
+        self,
+        tools: Iterable[Any],
+        limit: int = 5,
+        *,
+        name: str = "find_tools",
+        embedder: EmbedderChoice = None,
+        learn: bool = True,
+        journal: str | os.PathLike[str] | None = None,
+    ) -> None:
+        super().__init__(name, _ABOUT, Signature.of("query: str | what the tool should do"), idempotent=True)
+        self.limit, self.tools = require_count("limit", limit), [as_tool(source) for source in tools]
+        if twice := [name for name, count in Counter(t.name for t in [self, *self.tools]).items() if count > 1]:
+            raise WiringError(f"ToolSearch has two tools called {twice[0]!r}.")
+        if several := [type(tool).__name__ for tool in self.tools if len(tool.members()) > 1]:
+            raise WiringError(f"Give {several[0]} to the agent itself, not to a ToolSearch.")
+        self._embedding, self._journal = Embedding(embedder), journal
+        self._catalogue = Catalogue({tool.name: tool.description for tool in self.tools}, self._embedding)
+        self._by_name = {tool.name: tool for tool in self.tools}
+        self._members = {tool.name: _Learning(tool, self._catalogue) if learn else tool for tool in self.tools}
+        self._last_store: Store | None = None
+        self._offered, self._found = f"flock.offered.{name}", f"flock.found.{name}"
+
+    def search(self, text: str, limit: int | None = None) -> list[Tool]:
+        """The tools that fit best, best first."""
+        return run_blocking(self.search_async(text, limit))
+
+    async def search_async(self, text: str, limit: int | None = None) -> list[Tool]:
+        """`search`, for async code."""
+        if not isinstance(text, str):
+            raise InputError(f"A search takes text, not {type(text).__name__}.")
+        limit = self.limit if limit is None else require_count("limit", limit)
+        return [self._by_name[name] for name in await self._catalogue.search(text, limit, None, self._store)]
+
+    def learn(self, request: str, tool: str, *, owner: str | None = None) -> None:
+        """Note that a tool served a request, as a run does by itself."""
+        if tool not in self._by_name:
+            raise InputError(f"There is no tool {tool!r}. {nearest(tool, self._by_name)}")
+        use = run_blocking(self._catalogue.use_of(tool, request_in(request), None))
+        run_blocking(self._catalogue.learn(use, self._store, owner))
+
+    def learn_from(self, journal: str | os.PathLike[str], runs: int | None = 10_000) -> None:
+        """Learn from a journal's latest runs, such as those from before there was a `ToolSearch`."""
+        reader = Journal(journal)
+        for summary in reversed(reader.runs(limit=runs)):
+            for request, tool in _uses(reader.read(summary.id).steps):
+                if request and tool in self._by_name:
+                    self.learn(request, tool, owner=summary.owner)
+
+    def members(self) -> Sequence[Tool]:
+        return [self, *self._members.values()]
+
+    async def prepare(self, context: FlockContext) -> None:
+        request = request_in(context.inputs)
+        found = await context.recorded(self.name, {"query": request}, lambda: self._names(request, context))
+        context.set_session_value(self._offered, list(dict.fromkeys([*self._so_far(context), *found])))
+
+    def offered(self, context: FlockContext) -> Sequence[Tool]:
+        names = self._so_far(context)
+        if names != context.get_session_value(self._offered):
+            context.set_session_value(self._offered, names)
+        return [self, *(self._members[name] for name in names if name in self._members)]
+
+    async def run(self, arguments: dict[str, Any], context: FlockContext) -> str:
+        names = await self._names(arguments["query"], context)
+        for name in names:  # Calls side by side would overwrite one another's session value.
+            context.append_variable(self._found, name)
+        lines = [f"{name}: {shorten(self._by_name[name].description, 200)}" for name in names]
+        return "\n".join(["You can now call:", *lines]) if names else "No tool fits. Try other words."
+
+    def declare(self, definition: Definition) -> Declaration:
+        return Declaration(self._embedding.max_calls)
+
+    def _so_far(self, context: FlockContext) -> list[str]:
+        return list(
+            dict.fromkeys([*context.get_session_value(self._offered, ()), *context.get_variable(self._found, ())])
+        )
+
+    async def _names(self, text: str, context: FlockContext) -> list[str]:
+        self._last_store = store = context.store
+        return await self._catalogue.search(text, self.limit, context, store)
+
+    @property
+    def _store(self) -> Store:
+        return self._last_store if self._last_store and not self._journal else self._own_store
+
+    @cached_property
+    def _own_store(self) -> Store:
+        return StoredValues(open_database(self._journal))
+
+
+class _Learning(Tool):
+    """A tool that notes the request of each call that succeeds."""
+
+    def __init__(self, tool: Tool, catalogue: Catalogue) -> None:
+        super().__init__(
+            tool.name, tool.description, tool.parameters, approval=tool.approval, idempotent=tool.idempotent
+        )
+        self._tool, self._catalogue = tool, catalogue
+
+    @property
+    def schema(self) -> Schema:
+        return self._tool.schema
+
+    async def run(self, arguments: dict[str, Any], context: FlockContext) -> Any:
+        use = None
+        with _as_warning():
+            if request := request_in(context.inputs):
+                use = await self._catalogue.use_of(self.name, request, context)
+        result = await self._tool.run(arguments, context)
+        if use:
+            with _as_warning():
+                await self._catalogue.learn(use, context.store, context.owner)
+        return result
+
+    async def needs_approval(self, arguments: dict[str, Any], context: FlockContext) -> bool:
+        return await self._tool.needs_approval(arguments, context)
+
+    def declare(self, definition: Definition) -> Declaration:
+        return self._tool.declare(definition)
+
+    def code(self) -> Callable[..., Any]:
+        return self._tool.code()
+
+
+@contextmanager
+def _as_warning() -> Iterator[None]:
+    """A tool's work must not be lost for want of learning from it."""
+    try:
+        yield
+    except FlockError as error:
+        warnings.warn(f"A tool's use was not learned: {error}", stacklevel=1)
+
+
+def _uses(steps: Iterable[Step]) -> Iterator[tuple[str, str]]:
+    for step in steps:
+        for effect in step.effects:
+            if effect.kind == "tool" and not str(effect.result).startswith("Error:"):
+                yield request_in(step.inputs), effect.name
+        yield from _uses(step.children)
