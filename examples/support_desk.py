@@ -5,7 +5,8 @@ flockctl chat examples/support_desk.py
 
 import sqlite3
 
-from flock import Flock, FlockAgent, FlockContext, tool
+from flock import Flock, FlockContext, tool
+from flock.agents import TextAgent
 
 database = sqlite3.connect(":memory:", check_same_thread=False, isolation_level=None)
 database.executescript("""
@@ -29,19 +30,17 @@ def refund_order(number: int, context: FlockContext) -> str:
     return f"Order {number} is refunded." if done else f"Order {number} does not exist, or is already refunded."
 
 
-refunds = FlockAgent(
+refunds = TextAgent(
     name="refunds",
     description="Refunds an order when the customer wants their money back.",
-    input="message: str",
-    output="reply: str | one sentence to the customer",
+    instructions="Answer the customer in one sentence.",
     tools=[refund_order],
     handoffs=["orders"],
 )
-orders = FlockAgent(
+orders = TextAgent(
     name="orders",
     description="Tells the customer where an order is.",
-    input="message: str",
-    output="reply: str | one sentence to the customer",
+    instructions="Answer the customer in one sentence.",
     tools=[look_up_order],
     handoffs=["refunds"],
 )

@@ -11,7 +11,7 @@ SUCCESS, FAILED, BAD_USAGE, PAUSED, INTERRUPTED = 0, 1, 2, 3, 130
 
 def exit_for_statuses(statuses: Collection[str]) -> int:
     """`unsure` and `exhausted` are answers, not failures."""
-    return FAILED if "failed" in statuses else PAUSED if "paused" in statuses else SUCCESS
+    return FAILED if "failed" in statuses or "cancelled" in statuses else PAUSED if "paused" in statuses else SUCCESS
 
 
 def exit_for_error(error: FlockError) -> int:

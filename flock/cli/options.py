@@ -14,7 +14,7 @@ import click
 from flock.cli.loading import PARTS, TRUST, is_trusted, load_flock, parts_spec
 from flock.cli.output import reserve_output, tell
 from flock.core import Flock
-from flock.extend import log
+from flock.extend import log, public_url
 
 DEFAULT_JOURNAL = ".flock/journal.db"
 MOST_RUNS = 10**9
@@ -27,6 +27,16 @@ journal_option = click.option(
     envvar="FLOCK_JOURNAL",
     default=DEFAULT_JOURNAL,
     help=f"The journal. By default $FLOCK_JOURNAL, else {DEFAULT_JOURNAL}.",
+)
+
+
+EVENTS = "flock.events"
+events_option = click.option(
+    "--stream",
+    is_flag=True,
+    expose_value=False,
+    callback=lambda context, _option, given: context.meta.update({EVENTS: given}),
+    help="Print a single run's events as they happen, a JSON line each, before its result.",
 )
 
 
@@ -111,12 +121,17 @@ def runs_a_flock(command: Callable[..., Any]) -> Callable[..., Any]:
         _choose_cluster(flock, **cluster)
         if model and flock.temporal and click.get_current_context().info_name != "worker":
             tell("Warning: on Temporal the workers' model answers. Give --model to `flockctl worker`.")
-        given = {"parts": parts_spec(), "model": model, "journal": journal, **cluster}
+        given = {"parts": parts_spec(), "model": model, "journal": journal and journal_name(journal), **cluster}
         again = [word for name, value in given.items() if value for word in (f"--{name}", value)]
         flags = [flag for flag, is_set in {"--trust": is_trusted(), "--cache": cache}.items() if is_set]
         return command(Target(flock, spec, (*again, *flags)), **rest)
 
     return load
+
+
+def journal_name(location: str | os.PathLike[str]) -> str:
+    """As it may be shown: a URL without its login."""
+    return public_url(str(location)) if "://" in str(location) else str(location)
 
 
 def _choose_cluster(flock: Flock, temporal: str | None = None, **settings: Any) -> None:

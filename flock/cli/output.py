@@ -29,8 +29,8 @@ class Output:
         self._stream = stream
         self.is_terminal = stream.isatty()
 
-    def text(self, text: str) -> None:
-        print(text, file=self._stream, flush=True)
+    def text(self, text: str, end: str = "\n") -> None:
+        print(text, end=end, file=self._stream, flush=True)
 
     def json(self, record: Mapping[str, Any]) -> None:
         self.text(json_line(record))

@@ -5,19 +5,23 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 import click
 
 from flock.cli.exits import FAILED, exit_for_error, exit_for_statuses
-from flock.cli.options import Target
-from flock.cli.output import reserve_output
+from flock.cli.options import EVENTS, Target
+from flock.cli.output import Output, reserve_output
 from flock.cli.questions import ask_until_done, explain_pause
 from flock.cli.results import Layout, row_writer
 from flock.core.batch import Outcome
 from flock.display.terminal import LiveRun
 from flock.errors import FlockError
+from flock.events import Event, ToolReturned
+from flock.extend import watching
 from flock.results import Result
 
 
@@ -33,6 +37,8 @@ def see_through(
     with ExitStack() as stack:
         write, live = stack.enter_context(row_writer(layout or Layout(), out)), LiveRun(sys.stderr)
         stack.callback(live.print_totals)
+        if click.get_current_context().meta.get(EVENTS):
+            stack.enter_context(watching(partial(_print_event, reserve_output()), text=True))
         try:
             try:
                 with live.showing():
@@ -54,6 +60,15 @@ def see_through(
         write(Outcome(inputs or {}, result))
     explain_pause(target, result.run)
     click.get_current_context().exit(exit_for_statuses([result.run.status]))
+
+
+def _print_event(output: Output, event: Event) -> None:
+    """Steps and replies are left out, since the deltas and the result say what they hold."""
+    told = {
+        f.name: getattr(event, f.name) for f in fields(event) if f.name not in ("earlier", "step", "reply", "result")
+    }
+    told |= {"result": event.result} if isinstance(event, ToolReturned) else {}
+    output.json({"event": type(event).__name__, **told})
 
 
 def _note_how_to_continue(stop: BaseException, target: Target, run_id: str | None) -> None:

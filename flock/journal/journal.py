@@ -11,8 +11,10 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any
 
+from flock.errors import JournalError, shorten
 from flock.journal import sessions, upkeep
 from flock.journal.codec import Decoder
+from flock.journal.copying import copy_journal
 from flock.journal.decisions import Decision, add_correction, decisions_of
 from flock.journal.history import History
 from flock.journal.replay import export_run
@@ -28,7 +30,7 @@ from flock.journal.rows import (
     usage_of,
 )
 from flock.journal.state import StoredValues
-from flock.journal.storage import Database, open_database
+from flock.journal.storage import Database, is_url, open_database
 from flock.messages import Message, Usage
 from flock.results import Run, Status
 
@@ -142,6 +144,12 @@ class Journal:
             database.query("DELETE FROM cache WHERE owner = ?", owner)
             database.query("DELETE FROM state WHERE owner = ? AND owner <> ''", owner)
         upkeep.reclaim_space(database)
+
+    def copy_to(self, url: str) -> dict[str, int]:
+        """Copy all of a SQLite journal into an empty PostgreSQL one, and give the number of rows of each table."""
+        if not is_url(url):
+            raise JournalError(f"A journal is copied to a postgresql:// URL, not to {shorten(str(url), 80)!r}.")
+        return copy_journal(self._database, open_database(url))
 
     def open_batch(self, key: str, new_id: str) -> str:
         """The id of the unfinished batch with this key, or else `new_id`, which then stands for it."""

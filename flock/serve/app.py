@@ -26,7 +26,8 @@ class FlockApp:
 
     `owner` is a FastAPI dependency that says whose request it is; nobody reaches another owner's runs or sessions.
     `deps` is one whose value becomes `context.deps`. A run that is continued after a restart has no
-    request, and gets what `restart_deps(run)` gives, or else the flock's own. `mcp` adds an MCP endpoint at /mcp.
+    request, and gets what `restart_deps(run)` gives, or else the flock's own. With `answers=False`
+    callers cannot answer a run's questions, as where staff approve what customers ask for. `mcp` adds /mcp.
     Without a `token` only this machine is served, unless `anonymous` says that something else checks callers.
     """
 
@@ -38,6 +39,7 @@ class FlockApp:
         deps: Callable[..., Any] | None = None,
         owner: Callable[..., Any] | None = None,
         restart_deps: Callable[[OwnedRun], Any] | None = None,
+        answers: bool = True,
         mcp: bool = False,
         token: str | None = None,
         anonymous: bool = False,
@@ -46,7 +48,7 @@ class FlockApp:
         max_body: int = MAX_BODY,
         max_runs: int = MAX_RUNS,
     ) -> None:
-        self._runs = runs = Runs(flock, start_agent, max_runs, restart_deps)
+        self._runs = runs = Runs(flock, start_agent, max_runs, restart_deps, answers)
         if owner is None and runs.service.analyse(start_agent).needs_owner:
             raise WiringError(
                 "This flock has a memory, which all callers would share. Say whose each request is with "

@@ -48,6 +48,7 @@ class Runs:
         start: str | None = None,
         max_runs: int = MAX_RUNS,
         restart_deps: Callable[[OwnedRun], Any] | None = None,
+        takes_answers: bool = True,
     ) -> None:
         if max_runs < 1:
             raise WiringError(f"max_runs is at least 1, not {max_runs}.")
@@ -58,7 +59,7 @@ class Runs:
         self._prefix = f"{_digest([flock.name, self.contract.start.name])[:8]}-"
         self._store, self._reader = self.service.store(), RunReader(self.service, self.contract.has_output_guard)
         self.followers = Followers(self._reader)
-        self._max_runs, self._restart_deps = max_runs, restart_deps
+        self._max_runs, self._restart_deps, self.takes_answers = max_runs, restart_deps, takes_answers
         self._at_work: dict[str, BackgroundRun] = {}
         self._orders: dict[BackgroundRun, str] = {}
         """What each new run was started with, to compare a repeated request to."""
@@ -122,6 +123,7 @@ class Runs:
 
     async def answer(self, run_id: str, question: str, answer: Any, caller: Caller) -> None:
         """Returns once the answer is on record."""
+        self._require_say(run_id, caller)
         await check((await self._open_question(run_id, question, caller)).schema, answer, "answer")
         await self._open_question(run_id, question, caller)  # It may have been answered or cancelled during the check.
         after = self.last_event(run_id, caller)
@@ -144,6 +146,8 @@ class Runs:
         status = self._reader.status(self.find(run_id, caller))
         if self._running(run_id) or not (status == "failed" or (status == "paused" and restart_at)):
             raise Refusal(409, f"The run is {status}. Only one that has failed is resumed; a paused one is answered.")
+        if restart_at is not None:
+            self._require_say(run_id, caller)
         if restart_at is not None and restart_at not in self.service.flock.agents:
             raise Refusal(409, f"The flock has no agent {shorten(restart_at, 80)!r}.")
         run = self._admit(run_id, partial(self.service.resume, run_id, deps=caller.deps, restart_at=restart_at))
@@ -181,6 +185,11 @@ class Runs:
             run = self._running(run_id)
             await (run.ended() if run else asyncio.sleep(POLL_SECONDS))
         return self._reader.read(run_id)
+
+    def _require_say(self, run_id: str, caller: Caller) -> None:
+        self.find(run_id, caller)
+        if not self.takes_answers:
+            raise Refusal(403, "This server's callers do not answer or redirect its runs.")
 
     async def _open_question(self, run_id: str, question: str, caller: Caller) -> Question:
         if self._reader.status(self.find(run_id, caller)) == "paused" and (pausing := self._running(run_id)):

@@ -21,9 +21,9 @@ def chat(server, folder, **streams):
 
 def test_a_chat_goes_on_in_a_later_process_and_asks_for_approval_on_a_terminal(tmp_path):
     script = [
-        *(tool_call("look_up_order", number=1002), {"reply": "On its way."}),
-        *(tool_call("transfer_to_refunds"), tool_call("refund_order", number=1001), {"reply": "Refunded."}),
-        {"reply": "You are welcome."},
+        *(tool_call("look_up_order", number=1002), "On its way."),
+        *(tool_call("transfer_to_refunds"), tool_call("refund_order", number=1001), "Refunded."),
+        "You are welcome.",
     ]
     with OpenAIServer(script) as server:
         piped = chat(server, tmp_path, input="Where is 1002?\n\nRefund 1001.\nNever sent.\n")

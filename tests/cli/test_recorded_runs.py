@@ -1,6 +1,7 @@
 import shlex
 
 import pytest
+from support.postgres import PASSWORD
 
 REVIEW = """
     flock = Flock("review", agents=[
@@ -125,3 +126,40 @@ def test_reading_makes_no_journal(flockctl, tmp_path, command):
     result = flockctl(*command)
     assert result.exit_code == 2 and "no journal" in result.stderr
     assert not (tmp_path / ".flock").exists()
+
+
+REFUNDS = """
+from flock.testing import ScriptedModel, tool_call
+
+@tool(approval=True)
+def refund(euros: int) -> str:
+    return "Refunded."
+
+model = ScriptedModel(lambda r: "Done." if r.messages[-1]["role"] == "tool" else tool_call("refund", euros=5))
+flock = Flock(model=model, agents=[TextAgent("NAME", description="ABOUT", tools=[refund])])
+"""
+
+
+def test_a_deploy_is_checked_against_the_unfinished_runs_which_are_streamed_restarted_or_cancelled(
+    flockctl, either_store
+):
+    journal = ("--journal", str(either_store))
+    flockctl.write(REFUNDS.replace("NAME", "desk"))
+    paused = [flockctl("run", "app.py", "--set", "message=Hi", *journal) for _ in range(3)]
+    first, second, third = (done.rows[0]["run_id"] for done in paused)
+    assert PASSWORD not in paused[0].stderr and "flockctl resume" in paused[0].stderr
+
+    flockctl.write(REFUNDS.replace("NAME", "desk").replace("ABOUT", "Be brief."), "edited.py")
+    assert flockctl("check", "edited.py", *journal).exit_code == 0
+    streamed = flockctl("resume", "edited.py", first, "--answer", "true", "--stream", *journal).rows
+    assert [row["text"] for row in streamed if row.get("event") == "TextDelta"] == [streamed[-1]["reply"]] == ["Done."]
+
+    flockctl.write(REFUNDS.replace("NAME", "clerk"), "renamed.py")
+    check = flockctl("check", "renamed.py", *journal)
+    assert check.exit_code == 1 and [run["id"] for run in check.rows[0]["runs"]] == [second, third]
+    assert "'desk', which is gone" in check.rows[0]["runs"][0]["reason"]
+    assert flockctl("resume", "renamed.py", second, "--restart-at", "clerk", *journal).exit_code == 3
+    assert flockctl("cancel", "renamed.py", third, *journal).exit_code == 0
+    assert flockctl("check", "renamed.py", *journal).exit_code == 0
+    assert [row["status"] for row in flockctl("runs", *journal).rows] == ["cancelled", "paused", "finished"]
+    assert flockctl("prune", "--keep", "0", *journal).stderr.startswith("Deleted 2 ")

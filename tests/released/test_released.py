@@ -6,15 +6,20 @@ import inspect
 import json
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from released.names import members, options, parameters
 from released.programs import FLOWS, ROWS, Order, Shop, embed, flow_model
+from support.stores import everything, rows
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
+from flock.cli import main
 from flock.definitions import load_flock
 from flock.evaluation import Prompts
 from flock.folders import run_flow
@@ -38,8 +43,34 @@ def restore(dump, path):
 
 
 @pytest.fixture
-def shop(journal):
-    return Shop(journal=restore(STORED / "journal.sql", journal))
+def shop(tmp_path, either_store):
+    """On the released journal as it is, and on its copy in PostgreSQL."""
+    released = restore(STORED / "journal.sql", tmp_path / "journal.db")
+    if either_store != released:
+        assert CliRunner().invoke(main, ["copy", str(released), either_store]).exit_code == 0
+        assert CliRunner().invoke(main, ["copy", str(released), either_store]).exit_code == 2
+        assert {table: len(kept) for table, kept in everything(released).items()} == {
+            table: len(kept) for table, kept in everything(either_store).items()
+        }
+    return Shop(journal=either_store)
+
+
+def test_a_migration_that_is_cut_off_leaves_the_file_whole(journal):
+    restore(STORED / "journal.sql", journal)
+    dies = """
+import os, sys
+from flock.journal import Journal
+from flock.journal.storage.sqlite import SQLite
+
+query = SQLite.query
+SQLite.query = lambda self, sql, *values: os._exit(9) if "state_by_owner" in sql else query(self, sql, *values)
+Journal(sys.argv[1])
+"""
+    with closing(sqlite3.connect(journal)) as connection:
+        before = list(connection.iterdump())
+        assert subprocess.run([sys.executable, "-c", dies, journal]).returncode == 9
+        assert list(connection.iterdump()) == before
+    assert Journal(journal).runs() and rows(journal, "PRAGMA user_version") == [(2,)]
 
 
 def accepts(now, released):

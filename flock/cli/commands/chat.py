@@ -1,21 +1,25 @@
 from __future__ import annotations
 
 import sys
+from contextlib import nullcontext
 from typing import Any
 
 import click
 
+from flock.agents import TextAgent
 from flock.cli.exits import exit_for_statuses
 from flock.cli.inputs import analyse, declared_types, read_sets
 from flock.cli.options import Target, runs_a_flock, set_option, start_option
 from flock.cli.output import reserve_output, tell
 from flock.cli.questions import ask_until_done, explain_pause
 from flock.cli.results import Layout
+from flock.core import Flock
 from flock.core.batch import Outcome
 from flock.core.prepared import new_id
 from flock.display.text import harmless
 from flock.errors import FlockError, InputError
-from flock.extend import as_text, outputs_of
+from flock.events import Event, ReasoningDelta, TextDelta
+from flock.extend import as_text, outputs_of, watching
 from flock.results import Result
 
 
@@ -39,12 +43,38 @@ def command(target: Target, start: str | None, session: str | None, sets: dict[s
     if target.flock.journal:
         tell(f"To continue later: {target.command('chat', '--session', session)}")
     while "paused" not in statuses and (message := _read_message()) is not None:
-        outcome = _take_turn(target, agent.name, fixed | {open_inputs[0]: message}, session)
+        typing = _Typing(target.flock)
+        with watching(typing.hear, text=True) if reserve_output().is_terminal else nullcontext():
+            outcome = _take_turn(target, agent.name, fixed | {open_inputs[0]: message}, session)
         statuses.add(outcome.status)
-        _show(outcome)
+        typing.end_line()
+        if outcome.result is None or list(outputs_of(outcome.result).values()) != [typing.text]:
+            _show(outcome)
         if outcome.result is not None:
             explain_pause(target, outcome.result.run)
     click.get_current_context().exit(exit_for_statuses(statuses))
+
+
+class _Typing:
+    """Shows a text agent's answer as it is written."""
+
+    def __init__(self, flock: Flock) -> None:
+        self.text, self._is_open = "", False
+        self._flock, self._output = flock, reserve_output()
+
+    def hear(self, event: Event) -> None:
+        if not isinstance(event, TextDelta):
+            if not isinstance(event, ReasoningDelta):
+                self.end_line()
+        elif event.is_answer and isinstance(self._flock.agents.get(event.agent), TextAgent):
+            opening, self.text = ("", self.text + event.text) if self._is_open else (f"{event.agent}: ", event.text)
+            self._output.text(harmless(opening + event.text), end="")
+            self._is_open = True
+
+    def end_line(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            self._output.text("")
 
 
 def _read_message() -> str | None:
@@ -68,7 +98,8 @@ def _take_turn(target: Target, start: str, inputs: dict[str, Any], session: str)
         if earlier.run.pending:
             tell(f"Your message was not sent: {error}")
             return Outcome({}, earlier)
-        _show(Outcome({}, earlier))
+        if not (reserve_output().is_terminal and isinstance(target.flock.agents.get(earlier.run.path[-1]), TextAgent)):
+            _show(Outcome({}, earlier))
         return _take_turn(target, start, inputs, session)
 
 

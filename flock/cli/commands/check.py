@@ -1,11 +1,15 @@
 from __future__ import annotations
 
+from dataclasses import asdict
+
 import click
 
 from flock.cli.exits import FAILED
 from flock.cli.loading import load_flock
 from flock.cli.options import FLOCK_FILE, start_option, yaml_options
 from flock.cli.output import reserve_output
+from flock.cli.recorded import open_journal
+from flock.core import RunService
 from flock.display import harmless
 
 
@@ -20,14 +24,30 @@ from flock.display import harmless
     metavar="NAMES",
     help="The inputs that runs will get, separated by commas. By default, the start agent's.",
 )
-def command(spec: str, start: str | None, fields: tuple[str, ...]) -> None:
+@click.option(
+    "--journal", metavar="PATH", help="Also list this journal's unfinished runs that the flock could not continue."
+)
+def command(spec: str, start: str | None, fields: tuple[str, ...], journal: str | None) -> None:
     """Find a flock's faults without running it."""
-    output = reserve_output()
+    output, flock = reserve_output(), load_flock(spec)
     names = [name.strip() for group in fields for name in group.split(",") if name.strip()]
-    report = load_flock(spec).check(start, names if fields else None)
+    report, stuck = flock.check(start, names if fields else None), []
+    if journal:
+        from flock.core.deploys import stuck_runs
+
+        open_journal(journal)
+        flock.journal, flock.temporal = journal, None
+        stuck = list(stuck_runs(RunService(flock)))
+    is_ok = report.ok and not any(run.is_certain for run in stuck)
     if output.is_terminal:
         output.text(harmless(str(report)))
+        for run in stuck:
+            output.text(
+                harmless(f"{'problem' if run.is_certain else 'warning'}: {run.status} run {run.id}: {run.reason}")
+            )
+        if journal:
+            output.text(f"{sum(run.is_certain for run in stuck):,} unfinished run(s) could not go on.")
     else:
-        output.json({"ok": report.ok, **vars(report)})
-    if not report.ok:
+        output.json({"ok": is_ok, **vars(report), **({"runs": list(map(asdict, stuck))} if journal else {})})
+    if not is_ok:
         click.get_current_context().exit(FAILED)

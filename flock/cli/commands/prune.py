@@ -24,6 +24,10 @@ def _age(text: str) -> timedelta:
 @click.option("--older-than", type=_age, metavar="AGE", help="Delete the runs older than this: 12h, 30d, 2w.")
 @click.option("--keep", type=click.IntRange(0, MOST_RUNS), metavar="N", help="Spare the newest N runs.")
 @click.option("--unfinished", is_flag=True, help="Delete paused and failed runs too.")
+@click.option("--session", metavar="NAME", help="Delete this conversation, with its runs.")
+@click.option(
+    "--owner", metavar="NAME", help="Delete all that is stored for this owner, or with --session, whose it is."
+)
 @click.option("--cache", is_flag=True, help="Empty the step cache.")
 def command(
     run_ids: tuple[str, ...],
@@ -31,10 +35,19 @@ def command(
     older_than: timedelta | None,
     keep: int | None,
     unfinished: bool,
+    session: str | None,
+    owner: str | None,
     cache: bool,
 ) -> None:
     """Delete runs, by id or by age. The step cache stays unless --cache is given."""
     by_age = older_than is not None or keep is not None
+    if session or owner:
+        if run_ids or by_age or unfinished or cache:
+            raise click.UsageError("--session and --owner go with no other choice of what to delete.")
+        records = open_journal(journal)
+        records.forget_session(session, owner=owner) if session else records.forget_owner(owner or "")
+        tell(f"Deleted {'the session' if session else 'all that was stored for'} {session or owner!r}.")
+        return
     if run_ids and by_age:
         raise click.UsageError("Give run ids, or --older-than and --keep, not both.")
     if not (run_ids or by_age) and (unfinished or not cache):

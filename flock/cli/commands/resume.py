@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from flock.cli.inputs import read_sets
-from flock.cli.options import Target, runs_a_flock, set_option
+from flock.cli.options import Target, events_option, runs_a_flock, set_option
 from flock.cli.questions import answer_types
 from flock.cli.recorded import journal_with, refusing
 from flock.cli.single import see_through
@@ -22,7 +22,11 @@ from flock.results import Question
 @click.option("--answer", metavar="JSON", help="The answer to the open question.")
 @set_option("One field of the answer.")
 @click.option("--question", metavar="ID", help="Which question this answers, if several are open.")
-def command(target: Target, run_id: str, answer: str | None, sets: dict[str, str], question: str | None) -> None:
+@click.option("--restart-at", metavar="AGENT", help="Give up the step under way, and go on at this agent.")
+@events_option
+def command(
+    target: Target, run_id: str, answer: str | None, sets: dict[str, str], question: str | None, restart_at: str | None
+) -> None:
     """Go on with a paused, failed or interrupted run."""
     if answer is not None and sets:
         raise click.UsageError("Give --answer or --set, not both.")
@@ -34,7 +38,7 @@ def command(target: Target, run_id: str, answer: str | None, sets: dict[str, str
     elif question and given is not None:
         given = {_chosen(pending, question).id: given}
     with refusing():
-        see_through(target, lambda: target.flock.resume(run_id, given), run_id)
+        see_through(target, lambda: target.flock.resume(run_id, given, restart_at=restart_at), run_id)
 
 
 def _parsed(answer: str) -> Any:

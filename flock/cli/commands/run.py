@@ -7,7 +7,7 @@ import click
 
 from flock.cli.batch import BatchJob, InputRows
 from flock.cli.inputs import analyse, declared_types, read_sets
-from flock.cli.options import Target, runs_a_flock, set_option, start_option
+from flock.cli.options import Target, events_option, runs_a_flock, set_option, start_option
 from flock.cli.output import tell
 from flock.cli.results import Layout, possible_outputs
 from flock.cli.single import see_through
@@ -30,6 +30,7 @@ from flock.errors import InputError
 @click.option("--encoding", default="utf-8-sig", metavar="NAME", help="Of the --inputs file; UTF-8 by default.")
 @click.option("--sheet", metavar="NAME", help="Of the --inputs workbook; by default the one that has the columns.")
 @click.option("--batch", metavar="ID", help="Name the batch. Its finished rows are never run again.")
+@events_option
 def command(
     target: Target,
     start: str | None,

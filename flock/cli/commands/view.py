@@ -8,7 +8,7 @@ import webbrowser
 import click
 
 from flock.cli.loading import load_flock
-from flock.cli.options import DEFAULT_JOURNAL, yaml_options
+from flock.cli.options import DEFAULT_JOURNAL, journal_name, yaml_options
 from flock.cli.output import reserve_output, tell
 from flock.cli.recorded import refusing
 from flock.core import RunService
@@ -47,7 +47,10 @@ def command(
 
     def announce(url: str) -> None:
         output.text(url)
-        tell(f"Showing {path}. Press Ctrl-C to stop.", *["Add #token=YOUR_TOKEN to the address."] * bool(token))
+        tell(
+            f"Showing {journal_name(path)}. Press Ctrl-C to stop.",
+            *["Add #token=YOUR_TOKEN to the address."] * bool(token),
+        )
         if not (no_browser or token) and sys.stderr.isatty():  # A browser's arguments are open to other users.
             threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
 

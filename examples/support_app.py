@@ -1,0 +1,59 @@
+"""A support chat inside a FastAPI app. Customers see only their own runs, and only staff approve a large refund.
+
+uvicorn examples.support_app:app
+curl "localhost:8000/chat/runs?session=1" -H "Authorization: Bearer ada-key" --json '{"message": "Refund 250 euros"}'
+"""
+
+import os
+import re
+from typing import Annotated
+
+from fastapi import Depends, FastAPI, HTTPException
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+
+from flock import Flock, FlockContext, Guard, tool
+from flock.agents import TextAgent
+from flock.serve import FlockApp
+
+CUSTOMERS, STAFF = {"ada-key": "ada", "bo-key": "bo"}, {"staff-key"}  # Put your own sign-in here.
+Key = Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]
+refunded: list[tuple[str | None, int]] = []
+
+
+@tool(approval=lambda euros: euros > 100)
+def refund(euros: int, context: FlockContext) -> str:
+    """Pay the customer back."""
+    refunded.append((context.owner, euros))
+    return f"{euros} euros are on their way."
+
+
+def no_card_numbers(values: dict) -> str | None:
+    return "Never send a card number in a chat." if re.search(r"(\d[ -]?){13,}", str(values)) else None
+
+
+desk = TextAgent(
+    "desk",
+    description="Help with orders and refunds.",
+    instructions=lambda context: f"The customer is {context.owner}.",
+    tools=[refund],
+)
+guard = Guard(input=no_card_numbers, output=no_card_numbers)
+flock = Flock("support", agents=[desk], guards=[guard], journal=os.environ.get("FLOCK_JOURNAL", "support.db"))
+
+
+def customer(key: Key) -> str:
+    if key.credentials not in CUSTOMERS:
+        raise HTTPException(403)
+    return CUSTOMERS[key.credentials]
+
+
+chat = FlockApp(flock, owner=customer, answers=False, anonymous=True)
+app = FastAPI(lifespan=chat.lifespan)
+app.mount("/chat", chat)
+
+
+@app.post("/staff/{run_id}")
+async def decide(run_id: str, approved: bool, key: Key) -> str:
+    if key.credentials not in STAFF:
+        raise HTTPException(403)
+    return (await flock.resume_async(run_id, approved)).run.status
