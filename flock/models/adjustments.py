@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum, StrEnum, auto
 from typing import Any
 
+from flock.models.content import attachments_of
 from flock.models.failures import Failure
 from flock.models.providers import Target, WireName
 from flock.models.reasoning import EFFORTS, nearest_effort
@@ -30,6 +31,8 @@ class Fix(StrEnum):
     """Where no tool may be called, earlier calls are told in words, so that no tool need be declared."""
     PLAIN_TOOLS = auto()
     PLAIN_IDS = auto()
+    NO_TOOL_FILES = auto()
+    """The model is only told that a tool gave an image or a PDF."""
     NO_OPAQUE = auto()
     BLANK_REASONING = auto()
     """Turns that another model wrote get an empty `reasoning_content`."""
@@ -91,6 +94,7 @@ _BLAMES_SCHEMA = (
 )
 _BLAMES_TOOL = r"for (function|tool)|\btools[.\[]\d|function.?declarations|input.?schema|tool.?schema|function\.param"
 _BLAMES_ID = r"tool.?(call|use).?id\b.*(must|should|length|pattern|long)|(\.id|call_id)\W.*(long|pattern)"
+_BLAMES_FILE = r"\bimage|\bvision|multi.?modal|\bpdf|file.(input|data|content)|content.{0,9} must be a string"
 _NAMES_OPAQUE = (
     r"signature|reasoning_(content|details)|thinking.?blocks?|`thinking`|encrypted.content|extra_content"
     r"|item (with id )?'(rs|fc|msg)_|messages\W.*\breasoning\b"
@@ -121,6 +125,8 @@ def _for_history(now: Adjustments, complaint: str, body: Body) -> Adjustments | 
         return now.fixing(Fix.NO_CACHE_MARKS)
     if not any(message.get("role") == "assistant" for message in body["messages"]):
         return None
+    if re.search(_BLAMES_FILE, complaint) and any(map(_has_files, body["messages"])):
+        return replace(now, own_fixes=now.own_fixes | {Fix.NO_TOOL_FILES}, is_passing=True)
     if re.search(_BLAMES_ID, complaint):
         return now.fixing(Fix.PLAIN_IDS)
     if re.search(r"missing|must be passed", complaint):
@@ -137,6 +143,10 @@ def _for_history(now: Adjustments, complaint: str, body: Body) -> Adjustments | 
     if body.get("tool_choice") == "none" and re.search(r"tool.?choice|\btools\b|function.call|tool use", complaint):
         return now.fixing(Fix.CALLS_AS_TEXT)
     return None
+
+
+def _has_files(message: Body) -> bool:
+    return bool(attachments_of(message.get("content")))
 
 
 def _for_schemas(now: Adjustments, complaint: str, body: Body, form: Form) -> Adjustments | None:

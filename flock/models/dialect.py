@@ -106,6 +106,8 @@ class Dialect:
 
     def _learn(self, kind: Hashable, request: Request, before: Adjustments, now: Adjustments) -> None:
         """Only what ended in a reply is kept, so that a refusal which was misread leaves nothing behind."""
+        if Fix.NO_TOOL_FILES in now.own_fixes:
+            log.warning("{} refused a tool's image or PDF, and was only told of it", self._target.model)
         if now.is_passing:
             return
         self._warn_of(now.dropped - before.dropped)

@@ -26,6 +26,8 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 
 def repaired(messages: Sequence[Message], target: Target, wire: WireName, fixes: frozenset[Fix]) -> list[Message]:
     """The conversation, changed only where a server could object. The given messages are left as they are."""
+    if Fix.NO_TOOL_FILES in fixes:
+        messages = [_without_files(message) if message.get("role") == "tool" else message for message in messages]
     if Fix.CALLS_AS_TEXT in fixes:
         messages = _without_calls(messages)
     if all(message.get("role") in ("system", "user") for message in messages):
@@ -123,6 +125,12 @@ class _History:
         if Fix.BLANK_SIGNATURES in self._fixes:
             sent.setdefault("extra_content", _UNSIGNED)
         return sent
+
+
+def _without_files(result: Message) -> Message:
+    if not attachments_of(content := result.get("content")):
+        return result
+    return {**result, "content": f"{text_of(content)}\n[The attachments are of a kind that you cannot be shown.]"}
 
 
 def _without_calls(messages: Sequence[Message]) -> list[Message]:

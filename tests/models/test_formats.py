@@ -73,6 +73,18 @@ async def test_files_travel_as_files_from_the_user_and_from_a_tool(wire):
     assert (sent.count('iVBORw0KGgo="'), sent.count('JVBERi0="')) == (2, 2)
 
 
+@every_wire
+async def test_a_model_that_sees_no_image_is_told_of_a_tools_and_fails_on_the_users(wire):
+    def script(body):
+        return http_error(400, "This model does not support image input.") if "iVBOR" in str(body) else "ok"
+
+    with SERVERS[wire](script) as server:
+        await server.model().complete(Request([said("Look."), turn("a"), result("a", [IMAGE])], tools=[ADD]))
+        assert "cannot be shown" in str(server.requests[1])
+        error = await failure_of(server.model(), Request([said([IMAGE]), turn("a"), result("a")], tools=[ADD]))
+    assert "image input" in str(error) and len(server.requests) == 3
+
+
 async def test_ollama_takes_an_image_and_says_that_it_takes_no_pdf():
     with OllamaServer(["ok"]) as server:
         await server.model().complete(ask([IMAGE]))
