@@ -4,8 +4,9 @@ import asyncio
 import os
 from pathlib import Path
 
-from mcp.server.mcpserver import Image, MCPServer
+from mcp.server.mcpserver import Audio, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import CallToolResult, TextContent
 
 
 def notes():
@@ -42,6 +43,18 @@ def notes():
     @server.tool()
     def picture() -> Image:
         return Image(data=b"\x89PNG", format="png")
+
+    @server.tool()
+    def sound() -> Audio:
+        return Audio(data=b"RIFF....WAVE", format="wav")
+
+    @server.tool()
+    def vans() -> CallToolResult:
+        return CallToolResult(content=[TextContent(type="text", text="Two vans.")], structured_content={"vans": [1, 2]})
+
+    @server.tool()
+    def sort(words: list[str]) -> list[str]:
+        return sorted(words)
 
     return server
 

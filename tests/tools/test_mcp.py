@@ -44,9 +44,17 @@ def test_a_model_is_offered_the_servers_schemas_and_gets_its_results(tools):
     assert flock.run().told == "5"
     offered = flock.model.requests[0].tools[0]
     assert (offered.name, offered.description, offered.json["required"]) == ("add", "Add two numbers.", ["a"])
-    assert told(tools, "picture") == "[image, not shown: image/png]"
     (step,) = caller(tools, "repeat", {"text": "é" * 2_000_000}).run().run.steps
     assert step.effects[1].result == "é" * 2_000_000
+
+
+def test_a_result_keeps_its_structured_content_and_images_and_says_nothing_twice(tools):
+    assert told(tools, "vans") == 'Two vans.\n{"vans":[1,2]}'
+    assert told(tools, "sort", words='["b", "a"]') == "a\nb"
+    assert told(tools, "sound") == "[audio, not shown: audio/wav]"
+    model = ScriptedModel([tool_call("picture"), {"told": "A picture."}])
+    Flock(agents=[FlockAgent("caller", output="told", tools=tools)], model=model).run()
+    assert model.requests[1].messages[-1]["content"][1]["image_url"]["url"] == "data:image/png;base64,iVBORw=="
 
 
 def test_errors_go_back_to_the_model(tools):

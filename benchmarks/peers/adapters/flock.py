@@ -1,6 +1,6 @@
 """Flock through its public names, with its defaults: validation and the check are on."""
 
-from ..task import CLAUDE, INSTRUCTIONS, KEY, MODEL, kilobyte, messages
+from ..task import CLAUDE, INSTRUCTIONS, KEY, MODEL, kilobyte
 
 NAMES = {"chat": f"openai/{MODEL}", "responses": f"openai/responses/{MODEL}", "messages": f"anthropic/{CLAUDE}"}
 
@@ -36,14 +36,11 @@ def chain(options, length):
 
 
 def stream(options):
-    from flock import Flock, FlockAgent
+    from flock import Flock
+    from flock.agents import TextAgent
     from flock.events import TextDelta
 
-    class Talker(FlockAgent):
-        async def evaluate(self, inputs):
-            return {"reply": (await self.context.complete(messages(inputs["message"]))).text}
-
-    flock = Flock(agents=[Talker("agent", input="message", output="reply")], **options)
+    flock = Flock(agents=[TextAgent("agent", description=INSTRUCTIONS)], **options)
 
     async def run(text):
         return [event.text async for event in flock.stream("agent", {"message": text}) if isinstance(event, TextDelta)]

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from functools import cached_property, update_wrapper
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, get_origin, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
-from flock.common.threads import invoke
+from flock.common.threads import in_thread, invoke
 from flock.engine.declare.definition import Declaration, Definition
-from flock.engine.declare.field import Field, members
-from flock.engine.declare.signature import Signature, parameters_of
+from flock.engine.declare.parameters import Parameters, docstring_of, source_of
+from flock.engine.declare.parameters import split_context as split_context
+from flock.engine.declare.signature import Signature
 from flock.engine.run.context import FlockContext
 from flock.errors import WiringError, nearest
 from flock.messages import Schema
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+MAX_YIELDED = 100_000
 P = ParamSpec("P", default=...)
 Q = ParamSpec("Q")
 R = TypeVar("R", default=Any)
@@ -66,8 +69,10 @@ class Tool:
         """Whether a person must agree to this call."""
         if not callable(self.approval):
             return bool(self.approval)
-        known = {"context": context, **dict.fromkeys(self.parameters.fields), **arguments}
-        return bool(await invoke(self.approval, **{name: known[name] for name in self._approval_names(self.approval)}))
+        fields = self.parameters.fields
+        known = dict.fromkeys(fields) | arguments | ({} if "context" in fields else {"context": context})
+        names = self._approval_names(self.approval, arguments)
+        return bool(await invoke(self.approval, **{name: known[name] for name in names}))
 
     def members(self) -> Sequence[Tool]:
         """Every tool that an agent gets by being given this one. Any of them may be called, and the check sees all."""
@@ -89,11 +94,11 @@ class Tool:
         """The function that does its work."""
         return self.run
 
-    def _approval_names(self, approval: Callable[..., Any]) -> list[str]:
+    def _approval_names(self, approval: Callable[..., Any], given: Iterable[str] = ()) -> list[str]:
         names, fields = list[str](), self.parameters.fields
         for name, parameter in inspect.signature(approval).parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
-                names += fields
+                names += [*fields, *given]
             elif name in fields or name == "context":
                 names.append(name)
             elif parameter.default is parameter.empty:
@@ -112,19 +117,22 @@ class FunctionTool(Tool, Generic[P, R]):
     def __init__(
         self, function: Callable[P, R], name: str | None = None, approval: Approval = False, idempotent: bool = False
     ) -> None:
-        source = getattr(function, "func", function)
+        source = source_of(function)
         update_wrapper(self, source, updated=())
-        self.function = function
-        fields, self._context_names = split_context(parameters_of(function)[0])
+        self.function = self.__wrapped__ = function
+        self.parameters: Parameters = Parameters(function)
+        if isinstance(source, Tool):
+            approval, idempotent = approval or source.approval, idempotent or source.idempotent
         name = name or getattr(source, "__name__", type(source).__name__)
-        parameters = Signature(fields, closed=True)
-        super().__init__(name, inspect.getdoc(source) or "", parameters, approval=approval, idempotent=idempotent)
+        super().__init__(name, docstring_of(function), self.parameters, approval=approval, idempotent=idempotent)
 
     async def run(self, arguments: dict[str, Any], context: FlockContext) -> Any:
-        return await invoke(self.function, **arguments, **dict.fromkeys(self._context_names, context))
+        positional, named = self.parameters.bind(arguments, context)
+        return await _drained(await invoke(self.function, *positional, **named))
 
     def declare(self, definition: Definition) -> Declaration:
-        if self._context_names or (callable(self.approval) and "context" in self._approval_names(self.approval)):
+        asks_context = callable(self.approval) and "context" in self._approval_names(self.approval)
+        if self.parameters.context_names or asks_context:
             return Declaration.of_code(self.function)
         return Declaration(may_pause=bool(self.approval))
 
@@ -153,10 +161,21 @@ class FunctionTool(Tool, Generic[P, R]):
         return FunctionTool(self.function.__get__(instance), self.name, self.approval, self.idempotent)
 
 
-def split_context(fields: list[Field]) -> tuple[list[Field], list[str]]:
-    """Parameters that are data, and the names of those that take the run's context."""
-    names = [f.name for f in fields if any(FlockContext in (kind, get_origin(kind)) for kind in members(f.annotation))]
-    return [field for field in fields if field.name not in names], names
+async def _drained(result: Any) -> Any:
+    """A generator's items as a list; anything else as it is."""
+    if isinstance(result, AsyncIterator):
+        items = []
+        async for item in result:
+            items.append(item)
+            if len(items) > MAX_YIELDED:
+                break
+    elif isinstance(result, Iterator):
+        items = await in_thread(lambda: list(itertools.islice(result, MAX_YIELDED + 1)))
+    else:
+        return result
+    if len(items) > MAX_YIELDED:
+        raise ValueError(f"the tool yields more than {MAX_YIELDED:,} items")
+    return items
 
 
 @overload

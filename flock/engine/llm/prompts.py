@@ -3,51 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Self
 
-from pydantic import BaseModel, RootModel
-from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
-
-from flock.engine.declare.signature import Signature, as_dict
+from flock.engine.declare.signature import Signature
 from flock.engine.declare.type_text import show_type
+from flock.engine.llm.values import as_plain as as_plain
+from flock.engine.llm.values import as_text as as_text
+from flock.engine.llm.values import detach
 from flock.media import Media
 from flock.messages import Message, text_of
 
 _PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
-
-
-def as_text(value: Any) -> str:
-    """A value as a model is shown it: text as it is, anything else as JSON."""
-    if isinstance(value, str):
-        return value
-    return to_json(as_plain(as_dict(value) if isinstance(value, Mapping) else value)).decode()
-
-
-def as_plain(value: Any) -> Any:
-    """A value in JSON's own types. Sets are sorted, so that it is the same in every process."""
-    try:
-        plain = to_jsonable_python(value, fallback=str, bytes_mode="base64")
-    except ValueError as error:
-        raise PydanticSerializationError(str(error)) from None
-    return _with_sets_sorted(value, plain)
-
-
-def _with_sets_sorted(value: Any, plain: Any) -> Any:
-    if isinstance(value, RootModel):
-        value = value.root
-    if isinstance(plain, list) and isinstance(value, Collection) and len(value) == len(plain):
-        items = [*map(_with_sets_sorted, value, plain)]
-        return sorted(items, key=as_text) if isinstance(value, Set) else items
-    if not isinstance(plain, dict):
-        return plain
-    if isinstance(value, Mapping):
-        parts = dict(zip(plain, value.values(), strict=True)) if len(value) == len(plain) else {}
-    else:
-        aliases = {info.serialization_alias: name for name, info in getattr(type(value), "model_fields", {}).items()}
-        parts = {key: getattr(value, aliases.get(key) or key, None) for key in plain}
-    return {key: _with_sets_sorted(parts.get(key), item) for key, item in plain.items()}
 
 
 class TemplateWithText(str):
@@ -90,7 +58,7 @@ def user_content(values: Mapping[str, Any], declared: Signature | None = None) -
         if value is not None:
             field = declared.fields.get(name) if declared else None
             label = f"{name} ({field.description})" if field and field.description else name
-            lines.append(f"{label}: {value if type(value) is str else as_text(_detach(value, files))}")
+            lines.append(f"{label}: {value if type(value) is str else as_text(detach(value, files))}")
     text = "\n\n".join(lines) or "Go ahead."
     return [{"type": "text", "text": text}, *(file.as_part() for file in files)] if files else text
 
@@ -100,23 +68,8 @@ def tool_content(result: Any) -> str | list[dict[str, Any]]:
     if type(result) is str:
         return result
     files: list[Media] = []
-    text = as_text(_detach(result, files))
+    text = as_text(detach(result, files))
     return [{"type": "text", "text": text}, *(file.as_part() for file in files)] if files else text
-
-
-def _detach(value: Any, files: list[Media]) -> Any:
-    """`value` with each file in it moved to `files`."""
-    if isinstance(value, Media):
-        files.append(value)
-        return f"[attachment {len(files)}]"
-    before = len(files)
-    if isinstance(value, Mapping | BaseModel):
-        detached: Any = {key: _detach(item, files) for key, item in as_dict(value).items()}
-    elif isinstance(value, list | tuple):
-        detached = [_detach(item, files) for item in value]
-    else:
-        return value
-    return value if isinstance(value, BaseModel) and len(files) == before else detached
 
 
 def with_instruction(messages: Sequence[Message], text: str) -> list[Message]:

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import BaseModel
 
 from flock.errors import WiringError
-from flock.extend import Declaration, Definition, FlockContext, Signature, Tool, as_text, importing, nearest
+from flock.extend import Declaration, Definition, FlockContext, Signature, Tool, importing, nearest
 from flock.messages import Schema
 from flock.tools.mcp.errors import MCPError
+from flock.tools.mcp.results import parsed, read_result
 
 if TYPE_CHECKING:
     from mcp import Client, types
@@ -95,16 +96,23 @@ class _MCPTool(Tool):
         self.schema = Schema(name, {"type": "object", "properties": {}, **offered.input_schema}, description)
         self._shared, self._remote_name = shared, offered.name
 
-    async def run(self, arguments: dict[str, Any], context: FlockContext) -> str:
-        connection = self._shared.connection
-        call = connection.submit(lambda client: client.call_tool(self._remote_name, arguments), self.idempotent)
+    async def run(self, arguments: dict[str, Any], context: FlockContext) -> Any:
+        connection, sent = self._shared.connection, {name: self._unquoted(name, arguments[name]) for name in arguments}
+        call = connection.submit(lambda client: client.call_tool(self._remote_name, sent), self.idempotent)
         result = await asyncio.wrap_future(call)
-        text = "\n".join(map(_text_of, result.content))
-        if not text and result.structured_content is not None:
-            text = as_text(result.structured_content)
+        text, files = read_result(result)
         if result.is_error:
             raise MCPError(connection.address.safe_error(text))
-        return connection.address.safe_result(text)
+        text = connection.address.safe_result(text)
+        return {"text": text, "files": files} if text and files else files or text
+
+    def _unquoted(self, name: str, value: Any) -> Any:
+        """A list or an object that came as a string of JSON, where the server's schema wants no string."""
+        if not (isinstance(value, str) and isinstance(about := self.schema.json["properties"].get(name), dict)):
+            return value
+        kinds = str([option.get("type") for option in about.get("anyOf", [about]) if isinstance(option, dict)])
+        is_wanted = ("array" in kinds or "object" in kinds or "$ref" in str(about)) and "string" not in kinds
+        return read if is_wanted and isinstance(read := parsed(value), list | dict) else value
 
     def declare(self, definition: Definition) -> Declaration:
         return Declaration(may_pause=bool(self.approval))
@@ -127,10 +135,3 @@ def _named(given: bool | Collection[str], names: list[str]) -> Collection[str]:
         if name not in names:
             raise WiringError(f"The MCP server has no tool {name!r}. {nearest(name, names)}")
     return wanted
-
-
-def _text_of(block: types.ContentBlock) -> str:
-    part = getattr(block, "resource", block)
-    if (text := getattr(part, "text", None)) is not None:
-        return str(text)
-    return f"[{block.type}, not shown: {getattr(part, 'uri', None) or getattr(part, 'mime_type', '')}]"
