@@ -109,9 +109,8 @@ def searches(folder, docs, index):
         knowledge.search(row["question"])
         times.append((time.perf_counter() - started[0], time.process_time() - started[1]))
     for label, (first, *rest) in zip(("wall", "CPU"), zip(*times, strict=True), strict=True):
-        print(
-            f"{label}: {median(rest) * 1e3:.0f} ms, 95% {quantiles(rest, n=20)[-1] * 1e3:.0f} ms, first {first:.1f} s"
-        )
+        slow = quantiles(rest, n=20)[-1]
+        print(f"{label}: median {median(rest) * 1e3:.0f} ms, 95% {slow * 1e3:.0f} ms, first {first:.1f} s")
     print(int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) // 1024, "MiB at most")
 
 

@@ -1,12 +1,14 @@
-"""A support desk that remembers the conversation, reads a database, and refunds only with a person's yes.
+"""A support desk that reads a database, cites its policies, remembers a customer, and refunds only with approval.
 
 flockctl chat examples/support_desk.py
 """
 
 import sqlite3
+from pathlib import Path
 
 from flock import Flock, FlockContext, tool
 from flock.agents import TextAgent
+from flock.search import Knowledge, Memory
 
 database = sqlite3.connect(":memory:", check_same_thread=False, isolation_level=None)
 database.executescript("""
@@ -30,25 +32,34 @@ def refund_order(number: int, context: FlockContext) -> str:
     return f"Order {number} is refunded." if done else f"Order {number} does not exist, or is already refunded."
 
 
+policies = Knowledge(Path(__file__).with_name("policies"), name="search_policies", limit=2)
+memory = Memory()
+
 refunds = TextAgent(
     name="refunds",
     description="Refunds an order when the customer wants their money back.",
     instructions="Answer the customer in one sentence.",
-    tools=[refund_order],
+    tools=[refund_order, policies, memory],
     handoffs=["orders"],
 )
 orders = TextAgent(
     name="orders",
-    description="Tells the customer where an order is.",
-    instructions="Answer the customer in one sentence.",
-    tools=[look_up_order],
+    description="Tells the customer where an order is, and what the shop's policies say.",
+    instructions="Answer in one sentence. Name the file of any policy that you use. Remember facts about the customer.",
+    tools=[look_up_order, policies, memory],
     handoffs=["refunds"],
 )
 flock = Flock("support", agents=[orders, refunds], deps=database)
 
 if __name__ == "__main__":
-    for message in ("Where is order 1002?", "I want a refund for order 1001."):
-        result = flock.run("orders", {"message": message}, session="customer-42")
+    for session, message in [
+        ("monday", "Please remember that I live in Oslo."),
+        ("monday", "Where is order 1002?"),
+        ("monday", "I want a refund for order 1001."),
+        ("friday", "How long is the warranty on a toaster?"),
+        ("friday", "Where do I live?"),
+    ]:
+        result = flock.run("orders", {"message": message}, session=session, owner="customer-42")
         while result.run.pending:
             print(result.run.pending[0].question, "Yes.")
             result = flock.resume(result.run.id, {result.run.pending[0].id: {"approved": True}})

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import asyncio
 import base64
 import hashlib
-import threading
 import time
 from collections.abc import Mapping
 from functools import partial
@@ -14,6 +12,7 @@ from typing import Any
 from flock.extend import FlockContext, Store, in_thread
 from flock.search.embedding import Embedding, matrix
 from flock.search.index import Entry, Source
+from flock.search.locks import SharedLock
 from flock.search.sqlite import SQLiteIndex
 from flock.search.words import MAX_QUERY, spelled_out, storable
 
@@ -37,20 +36,16 @@ class Catalogue:
         self._vectors = {} if vectors is None else vectors
         self._uses: dict[str, dict[str, tuple[str, bytes | None]]] = {name: {} for name in descriptions}
         """For each name, its latest requests with their vectors, by their keys in the store."""
-        self._outdated, self._lock = set(descriptions), threading.Lock()
+        self._outdated, self._lock = set(descriptions), SharedLock()
         self._read: tuple[Any, int, float] = None, 0, 0.0
 
     async def search(
         self, text: str, limit: int, context: FlockContext | None, store: Store | None = None
     ) -> list[str]:
         """The names that fit best. By keyword alone, they may be fewer than `limit`."""
-        while not self._lock.acquire(blocking=False):  # Its users may be on several event loops.
-            await asyncio.sleep(0.005)
-        try:
+        async with self._lock:
             await self._read_uses(store)
             await self._update(context)
-        finally:
-            self._lock.release()
         vector = await self._embedding.of(text[:MAX_QUERY], context)
         hits = await in_thread(lambda: self._index.search(self._index.query(text, vector), limit, _KEYWORD_WEIGHT))
         return [hit.source for hit in hits]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import sys
-import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
@@ -17,43 +16,66 @@ from typing import Any
 from flock.documents import read_document
 from flock.documents.reading import READER_VERSION
 from flock.documents.sources import base
-from flock.documents.sources.base import File, digest_of_bytes, read_bytes
+from flock.documents.sources.base import digest_of_bytes, read_bytes
+from flock.documents.sources.local import LocalFolder
 from flock.errors import InputError
 from flock.extend import FlockContext, in_thread
 from flock.search.embedding import Embedding
 from flock.search.index import Index, Source
+from flock.search.locks import SharedLock
 from flock.search.passages import entries_of
 from flock.search.words import storable
 
 _FILES_AT_ONCE, _TEXTS_AT_ONCE = 64, 96
-_QUICK_SECONDS, _SHARE_OF_TIME = 0.01, 1 / 20
+_QUICK_SECONDS, _QUICK_REMOTE_SECONDS = 0.01, 0.5
+"""A folder that is listed in this time is listed for every search."""
+_SHARE_OF_TIME, _LONGEST_PAUSE = 1 / 50, 30
 _SETTLING_NANOSECONDS = 50_000_000
 """A file that changed this lately may change again within the same tick of the clock."""
 _WARNINGS_SHOWN = 5
 Stamp = tuple[int, int, int, int] | None
+Seen = dict[str, tuple[str, Stamp, str]]
+"""Each file's path, stamp and digest, by its name."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Which files are read, and how."""
+
+    only: Sequence[str]
+    size: int
+    encoding: str
+
+    def wants(self, name: str) -> bool:
+        return not self.only or any(fnmatchcase(name.lower(), pattern.lower()) for pattern in self.only)
+
+    def source(self, name: str, path: str) -> Source:
+        """A file that cannot be read has no digest, since another process may have the library that it lacks."""
+        try:
+            document = read_document(data := read_bytes(path), os.path.splitext(path)[1], self.encoding)
+        except InputError as error:
+            return Source(name, [], problem=storable(str(error)))
+        problem = " ".join(document.warnings + ["its pictures are not searched."] * bool(document.pictures))
+        entries = list(entries_of(document, self.size))
+        return Source(name, entries, _digest(data), os.path.splitext(name)[0], storable(problem) or None)
+
+
+class _Remarks(dict[str, str]):
+    fail = warn = dict.__setitem__
 
 
 class IndexedFolder:
-    def __init__(
-        self,
-        source: base.Source,
-        is_local: bool,
-        index: Index,
-        embedding: Embedding,
-        only: Sequence[str],
-        size: int,
-        encoding: str,
-    ) -> None:
+    def __init__(self, source: base.Source, index: Index, embedding: Embedding, reading: Reading) -> None:
         self.index = index
         self.problems: dict[str, str] = {}
         """Why files are not searched, or not wholly, by name."""
-        self._source, self._is_local, self._embedding = source, is_local, embedding
-        self._only, self._size, self._encoding = [pattern.lower() for pattern in only], size, encoding
-        self._seen: dict[str, tuple[str, Stamp, str]] = {}
-        """Each file's path, stamp and digest."""
-        self._unreadable: dict[str, str] = {}
-        self._next_look, self._lock = 0.0, threading.Lock()
-        self._is_complete = False
+        self._source, self._embedding, self._reading = source, embedding, reading
+        self._is_local = isinstance(source, LocalFolder)
+        self._seen: Seen = {}
+        self._indexed: dict[str, str] | None = None
+        """The digests that the index was last brought up to, unless that was cut short."""
+        self._unread: dict[str, str] = {}
+        self._next_look, self._lock = 0.0, SharedLock()
 
     def has_changed(self, names: Iterable[str]) -> bool:
         """Whether any of these files is not as it was indexed."""
@@ -62,46 +84,31 @@ class IndexedFolder:
 
     async def update(self, context: FlockContext | None, at_once: bool = False) -> None:
         """A folder that takes long to list is listed so seldom that it takes a small share of the time."""
-        if not at_once and self._is_complete and time.monotonic() < self._next_look:
+        if not (at_once or self._is_due()):
             return
-        while not self._lock.acquire(blocking=False):  # Its users may be on several event loops.
-            await asyncio.sleep(0.005)
-        try:
-            if at_once or not self._is_complete or time.monotonic() >= self._next_look:
-                await self._update(context)
-        finally:
-            self._lock.release()
+        async with self._lock:
+            if not (at_once or self._is_due()):
+                return
+            seen = await in_thread(partial(self._look, remarks := _Remarks()))
+            digests = {name: digest for name, (_, _, digest) in seen.items()}
+            if at_once or digests != self._indexed:
+                done, self._indexed = self._indexed or {}, None
+                await self._index(seen, done)
+                await self._embed(context)
+                self._unread = await in_thread(self.index.problems)
+            self._seen, self._indexed = seen, digests
+            self._report(self._unread | remarks)
 
     async def rebuild(self) -> None:
         await in_thread(self.index.drop_vectors)
-        self._is_complete = False
-        await self.update(None)
+        await self.update(None, at_once=True)
 
-    def fail(self, name: str, why: str) -> None:
-        self.problems[name] = why
+    def _is_due(self) -> bool:
+        return self._indexed is None or time.monotonic() >= self._next_look
 
-    warn = fail
-
-    async def _update(self, context: FlockContext | None) -> None:
-        before, known = self._seen, dict(self.problems)
-        seen = await in_thread(self._look)
-        if not self._is_complete or _digests(seen) != _digests(before):
-            self._is_complete = False
-            await self._index(seen)
-            await self._embed(context)
-        self._seen, self._is_complete = seen, True
-        for name in self.problems.keys() - seen.keys():
-            if name in before:
-                del self.problems[name]
-        if new := [f"{name}: {why}" for name, why in self.problems.items() if known.get(name) != why]:
-            shown = "\n".join(new[:_WARNINGS_SHOWN])
-            warnings.warn(
-                f"{len(new):,} file(s) are not searched, or not wholly; see `problems`.\n{shown}", stacklevel=1
-            )
-
-    def _look(self) -> dict[str, tuple[str, Stamp, str]]:
-        started, seen, unsettled = time.monotonic(), {}, time.time_ns() - _SETTLING_NANOSECONDS
-        files = self._source.files(self._wants, self)
+    def _look(self, remarks: Any) -> Seen:
+        started, seen, unsettled = time.monotonic(), Seen(), time.time_ns() - _SETTLING_NANOSECONDS
+        files = self._source.files(self._reading.wants, remarks)
         stamps = [_stamp(file.path) for file in files]
         spent = time.monotonic() - started
         for (name, path), stamp in zip(files, stamps, strict=True):
@@ -111,48 +118,36 @@ class IndexedFolder:
             try:
                 if not name.isascii() and storable(name) != name:
                     raise InputError("Its name is not valid UTF-8. Rename it.")
-                digest = f"{digest_of_bytes(read_bytes(path))} {READER_VERSION}"
-                seen[name] = path, stamp if stamp and stamp[0] < unsettled else None, digest
+                seen[name] = path, stamp if stamp and stamp[0] < unsettled else None, _digest(read_bytes(path))
             except InputError as error:
-                self.fail(name, str(error))
-        pause = self._source.poll_seconds if not self._is_local else (spent > _QUICK_SECONDS) * spent / _SHARE_OF_TIME
-        self._next_look = time.monotonic() + pause
+                remarks.fail(name, str(error))
+        is_quick = spent <= (_QUICK_SECONDS if self._is_local else _QUICK_REMOTE_SECONDS)
+        self._next_look = time.monotonic() + (0 if is_quick else min(spent / _SHARE_OF_TIME, _LONGEST_PAUSE))
         return seen
 
-    def _wants(self, name: str) -> bool:
-        return not self._only or any(fnmatchcase(name.lower(), pattern) for pattern in self._only)
-
-    async def _index(self, seen: dict[str, tuple[str, Stamp, str]]) -> None:
+    async def _index(self, seen: Seen, done: dict[str, str]) -> None:
         if self._embedding.name:
             await in_thread(partial(self.index.require_embedder, self._embedding.name))
         indexed = await in_thread(self.index.sources)
         changed = [
-            File(name, path)
+            (name, path)
             for name, (path, _, digest) in seen.items()
-            if digest not in (indexed.get(name), self._unreadable.get(name))
+            if indexed.get(name) != digest and not (indexed.get(name) == "" and done.get(name) == digest)
         ]
         with _progress("Reading", len(changed), "file") as advance:
             for start in range(0, len(changed), _FILES_AT_ONCE):
-                await in_thread(partial(self._add, changed[start : start + _FILES_AT_ONCE], seen, advance))
+                await in_thread(partial(self._add, changed[start : start + _FILES_AT_ONCE], advance))
         if gone := indexed.keys() - seen.keys():  # Last, so that a file that has moved keeps its vectors.
             await in_thread(partial(self.index.remove, gone))
 
-    def _add(self, files: list[File], seen: dict[str, tuple[str, Stamp, str]], advance: Callable[[int], Any]) -> None:
-        sources = []
+    def _add(self, files: list[tuple[str, str]], advance: Callable[[int], Any]) -> None:
+        sources: list[Source] = []
         for name, path in files:
-            self.problems.pop(name, None)
-            try:
-                document = read_document(data := read_bytes(path), os.path.splitext(path)[1], self._encoding)
-            except InputError as error:  # It may only lack a library, so another process tries again.
-                self.problems[name], self._unreadable[name] = str(error), seen[name][2]
-                sources.append(Source(name, []))
-            else:
-                entries, digest = list(entries_of(document, self._size)), f"{digest_of_bytes(data)} {READER_VERSION}"
-                sources.append(Source(name, entries, digest, os.path.splitext(name)[0]))
-                self._unreadable.pop(name, None)
-                if said := document.warnings + ["its pictures are not searched."] * bool(document.pictures):
-                    self.problems[name] = " ".join(said)
+            sources.append(self._reading.source(name, path))
             advance(1)
+            if sum(len(source.entries) for source in sources) > 10 * _TEXTS_AT_ONCE:
+                self.index.replace(sources)
+                sources = []
         self.index.replace(sources)
 
     async def _embed(self, context: FlockContext | None) -> None:
@@ -161,12 +156,18 @@ class IndexedFolder:
             return
         with _progress("Embedding", total, "passage") as advance:
             while texts := await in_thread(partial(self.index.unembedded, _TEXTS_AT_ONCE)):
-                vectors = filter(None, await self._embedding.of_all(list(texts.values()), context))
-                await in_thread(
-                    partial(self.index.add_vectors, self._embedding.name, dict(zip(texts, vectors, strict=True)))
-                )
+                found = filter(None, await self._embedding.of_all(list(texts.values()), context))
+                vectors = dict(zip(texts, found, strict=True))
+                await in_thread(partial(self.index.add_vectors, self._embedding.name, vectors))
                 advance(len(texts))
         await in_thread(self.index.optimize)
+
+    def _report(self, problems: dict[str, str]) -> None:
+        new = [f"{name}: {why}" for name, why in problems.items() if self.problems.get(name) != why]
+        self.problems = problems
+        if new:
+            shown = "\n".join(new[:_WARNINGS_SHOWN])
+            warnings.warn(f"{len(new):,} file(s) are not wholly searched; see `problems`.\n{shown}", stacklevel=1)
 
 
 @contextmanager
@@ -190,5 +191,5 @@ def _stamp(path: str) -> Stamp:
     return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
 
 
-def _digests(seen: dict[str, tuple[str, Stamp, str]]) -> dict[str, str]:
-    return {name: digest for name, (_, _, digest) in seen.items()}
+def _digest(data: bytes) -> str:
+    return f"{digest_of_bytes(data)} {READER_VERSION}"

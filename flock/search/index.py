@@ -15,7 +15,7 @@ from flock.search.words import terms_of, words
 
 FORMAT = 1
 _CANDIDATES = 40
-_MOST_MATCHES = 8000
+_MOST_MATCHES = 5000
 """Ranking takes microseconds a match, so only the rarest words that have this many together are ranked by."""
 
 
@@ -36,6 +36,8 @@ class Source(NamedTuple):
     digest: str = ""
     title: str = ""
     """More words by which each of its entries is found."""
+    problem: str | None = None
+    """What of it is missing."""
 
 
 class Hit(NamedTuple):
@@ -75,24 +77,25 @@ class Index(ABC):
         """Each source's digest, by name."""
         return dict(self._query(f"SELECT name, digest FROM {self._tables}sources"))
 
+    def problems(self) -> dict[str, str]:
+        return dict(self._query(f"SELECT name, problem FROM {self._tables}sources WHERE problem IS NOT NULL"))
+
     def replace(self, sources: Iterable[Source]) -> None:
         """An entry with no vector gets that of any with the same text, so only new text is left to embed."""
         entries = f"{self._tables}entries"
         known = f"(SELECT vector FROM {entries} WHERE digest = ? AND vector IS NOT NULL LIMIT 1)"
         add = f"""INSERT INTO {entries}(source, start, page, text, words, digest, vector)
             VALUES (?, ?, ?, ?, ?, ?, coalesce({self._vector}, {known}))"""
-        note = (
-            f"INSERT INTO {self._tables}sources VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET digest = excluded.digest"
-        )
         with self._writing():
-            for name, new, digest, title in sources:
+            for name, new, digest, title, problem in sources:
                 ((last,),) = self._query(f"SELECT coalesce(max(id), 0) FROM {entries}")
                 for text, start, page, vector in new:
                     same = hashlib.sha256(text.strip().encode()).hexdigest()[:32]
                     found_by = " ".join(words(f"{title} {text}"))
                     self._query(add, name, start, page, text, found_by, same, vector and self._stored(vector), same)
                 self._query(f"DELETE FROM {entries} WHERE source = ? AND id <= ?", name, last)
-                self._query(note, name, digest)
+                self._query(f"DELETE FROM {self._tables}sources WHERE name = ?", name)
+                self._query(f"INSERT INTO {self._tables}sources VALUES (?, ?, ?)", name, digest, problem)
 
     def remove(self, names: Iterable[str]) -> None:
         with self._writing():

@@ -7,6 +7,7 @@ import json
 import os
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import astuple
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from flock.errors import InputError, WiringError
 from flock.extend import Declaration, Definition, FlockContext, Signature, Tool, in_thread, run_blocking
 from flock.journal.storage import Database, is_url, open_database
 from flock.search.embedding import EmbedderChoice, Embedding
-from flock.search.folder import IndexedFolder
+from flock.search.folder import IndexedFolder, Reading
 from flock.search.index import Index
 from flock.search.passages import Passage, best_passages
 from flock.search.quotations import quotation_rule
@@ -50,14 +51,15 @@ class Knowledge(Tool):
         encoding: str = "utf-8-sig",
     ) -> None:
         super().__init__(name, description, Signature.of("query: str | what to look for"), idempotent=True)
-        self.limit, self._size = require_count("limit", limit), require_count("passage_size", passage_size, 20, 20_000)
+        self.limit = require_count("limit", limit)
         link = LINK.fullmatch(os.fspath(path))
         self._drive, self._path = link and folder_in(link), Path(path).expanduser().resolve()
         if not (link or self._path.is_dir()):
             raise WiringError(
                 f"Knowledge takes a folder, or the link of one in Google Drive. {self._path} is no folder."
             )
-        self._only, self._encoding = [only] if isinstance(only, str) else list(only), encoding
+        size = require_count("passage_size", passage_size, 20, 20_000)
+        self._reading = Reading([only] if isinstance(only, str) else list(only), size, encoding)
         self._embedding, self._is_placed = Embedding(embedder), index is not None
         self._default = Path(DEFAULT_PLACE).resolve()
         self._place: Path | Database | str = self._default
@@ -120,7 +122,7 @@ class Knowledge(Tool):
     def _find(self, index: Index, text: str, vector: bytes | None, limit: int) -> list[Passage]:
         if vector:
             index.require_embedder(self._embedding.name, len(vector))
-        return best_passages(index, index.query(text, vector), limit, self._size)
+        return best_passages(index, index.query(text, vector), limit, self._reading.size)
 
     async def _folder(self, context: FlockContext | None) -> IndexedFolder:
         """Outside a run, it stays with the index that it used last."""
@@ -132,7 +134,7 @@ class Knowledge(Tool):
         return self._folders.get(key) or await in_thread(lambda: self._open(key, place))
 
     def _open(self, key: Any, place: Path | Database | str) -> IndexedFolder:
-        about = [self._drive[0] if self._drive else str(self._path), self._only, self._size, self._encoding]
+        about = [self._drive[0] if self._drive else str(self._path), *astuple(self._reading)]
         name = "k" + hashlib.sha256(json.dumps(about).encode()).hexdigest()[:16]
         with self._lock:
             if key not in self._folders:
@@ -142,8 +144,7 @@ class Knowledge(Tool):
                     if self._drive
                     else LocalFolder(self._path, [files])
                 )
-                options = self._embedding, self._only, self._size, self._encoding
-                self._folders[key] = IndexedFolder(source, not self._drive, _index_at(place, name), *options)
+                self._folders[key] = IndexedFolder(source, _index_at(place, name), self._embedding, self._reading)
         return self._folders[key]
 
 

@@ -9,6 +9,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import count
 from typing import Any
 
 from flock.errors import InputError, WiringError
@@ -57,11 +58,11 @@ class Facts:
 
     def add(self, text: str) -> Fact:
         """Keep a fact."""
-        return run_blocking(self._kept.write(text, os.urandom(4).hex()))
+        return run_blocking(self._kept.write(text))
 
     def edit(self, id: str, text: str) -> Fact:
         """Replace a fact's text."""
-        return run_blocking(self._kept.write(text, id, replaces=True))
+        return run_blocking(self._kept.write(text, replaces=id))
 
     def delete(self, id: str) -> None:
         """Forget a fact."""
@@ -120,9 +121,8 @@ class _Remember(Tool):
         self._memory = memory
 
     async def run(self, arguments: dict[str, Any], context: FlockContext) -> str:
-        older = _as_id(arguments.get("replaces") or "")
-        id = older or hashlib.sha256(context.idempotency_key.encode()).hexdigest()[:8]
-        return f"Remembered as [{(await self._memory._in(context).write(arguments['fact'], id, bool(older))).id}]."
+        fact = await self._memory._in(context).write(arguments["fact"], _as_id(arguments.get("replaces") or "") or None)
+        return f"Remembered as [{fact.id}]."
 
     def declare(self, definition: Definition) -> Declaration:
         return self._memory.declare(definition)
@@ -152,14 +152,13 @@ class _Kept:
         found = await self._store.read(self._space)
         return {id: value for _, id, value in sorted(found, key=lambda row: row[2]["date"])}
 
-    async def write(self, text: str, id: str, replaces: bool = False) -> Fact:
+    async def write(self, text: str, replaces: str | None = None) -> Fact:
         if not 0 < len(text := " ".join(storable(text).split())) <= MAX_CHARACTERS:
             raise InputError(f"A fact has 1 to {MAX_CHARACTERS:,} characters, not {len(text):,}.")
         known = await self.read()
-        if replaces:
-            _require(id, id in known)
-        else:
-            id = next((other for other, value in known.items() if value["text"].casefold() == text.casefold()), id)
+        if replaces is not None:
+            _require(replaces, replaces in known)
+        id = replaces or _id_for(text.casefold(), known)
         if id not in known and len(known) >= MAX_FACTS:
             raise InputError(f"The memory is full, at {MAX_FACTS:,} facts. Replace or forget one.")
         value = {"text": text, "date": datetime.now(UTC).isoformat(), "run": self._context and self._context.run_id}
@@ -201,6 +200,13 @@ class _Kept:
 
     def _embedded(self, vector: bytes | None) -> dict[str, Any]:
         return {"embedder": self._embedding.name, "vector": vector and base64.b64encode(vector).decode()}
+
+
+def _id_for(text: str, known: dict[str, Any]) -> str:
+    """It comes from the text, so that a fact that is written twice, even at once, is kept once."""
+    same = (id for id, value in known.items() if value["text"].casefold() == text)
+    fresh = (hashlib.sha256(f"{attempt} {text}".encode()).hexdigest()[:8] for attempt in count())
+    return next(same, None) or next(id for id in fresh if id not in known)
 
 
 def _require(id: str, is_known: bool) -> None:

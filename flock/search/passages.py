@@ -17,7 +17,7 @@ from flock.search.index import Entry, Hit, Index, Query
 from flock.search.sqlite import coverage
 from flock.search.words import storable
 
-_GAP = re.compile(r"(?<=[.!?])\s+|\s*\n\s*|(?<=[。！？])")
+_GAP = re.compile(r"[.!?\n。！？](?:(?<=[.!?])\s+|(?<![.!?])\s*)")
 _HITS_A_PASSAGE = 4
 
 

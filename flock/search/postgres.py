@@ -16,7 +16,7 @@ _EXACT_UP_TO, _MOST_DIMENSIONS = 10_000, 4000
 _SCHEMA = """
 CREATE TABLE {0}about(format INTEGER, embedder TEXT, dimensions INTEGER);
 INSERT INTO {0}about VALUES ({1}, NULL, NULL);
-CREATE TABLE {0}sources(name TEXT PRIMARY KEY, digest TEXT);
+CREATE TABLE {0}sources(name TEXT PRIMARY KEY, digest TEXT, problem TEXT);
 CREATE TABLE {0}entries(
     id BIGSERIAL PRIMARY KEY, source TEXT, start INTEGER, page INTEGER, digest TEXT, vector vector, text TEXT,
     words TEXT, found_by tsvector GENERATED ALWAYS AS (to_tsvector('english', words)) STORED

@@ -23,7 +23,7 @@ PRAGMA journal_mode = WAL;
 BEGIN IMMEDIATE;
 CREATE TABLE about(format INTEGER, revision INTEGER, embedder TEXT, dimensions INTEGER);
 INSERT INTO about VALUES ({FORMAT}, 0, NULL, NULL);
-CREATE TABLE sources(name TEXT PRIMARY KEY, digest TEXT) WITHOUT ROWID;
+CREATE TABLE sources(name TEXT PRIMARY KEY, digest TEXT, problem TEXT) WITHOUT ROWID;
 CREATE TABLE entries(id INTEGER PRIMARY KEY, source, start, page, digest, vector, text, words);
 CREATE INDEX entries_by_source ON entries(source, start);
 CREATE INDEX entries_by_digest ON entries(digest) WHERE vector IS NOT NULL;

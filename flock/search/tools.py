@@ -34,6 +34,8 @@ from flock.search.words import request_in, require_count
 _ABOUT = (
     "You have more tools than you are shown. If none of these fits, say what you need, and those that do are added."
 )
+_MOST_OFFERED = 100
+"""Past this a session starts over, since providers take little more."""
 
 
 class ToolSearch(Tool):
@@ -64,7 +66,7 @@ class ToolSearch(Tool):
         self._by_name = {tool.name: tool for tool in self.tools}
         self._members = {tool.name: _Learning(tool, self._catalogue) if learn else tool for tool in self.tools}
         self._last_store: Store | None = None
-        self._offered, self._found = f"flock.offered.{name}", f"flock.found.{name}"
+        self._offered, self._found = f"offered.{name}", f"flock.found.{name}"
 
     def search(self, text: str, limit: int | None = None) -> list[Tool]:
         """The tools that fit best, best first."""
@@ -98,7 +100,8 @@ class ToolSearch(Tool):
     async def prepare(self, context: FlockContext) -> None:
         request = request_in(context.inputs)
         found = await context.recorded(self.name, {"query": request}, lambda: self._names(request, context))
-        context.set_session_value(self._offered, list(dict.fromkeys([*self._so_far(context), *found])))
+        names = list(dict.fromkeys([*self._so_far(context), *found]))
+        context.set_session_value(self._offered, names if len(names) <= _MOST_OFFERED else found)
 
     def offered(self, context: FlockContext) -> Sequence[Tool]:
         names = self._so_far(context)

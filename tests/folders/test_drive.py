@@ -11,6 +11,7 @@ from support.documents import photograph
 from support.drive import ACCESS_TOKEN, REFRESH_TOKEN, SECRET, DriveServer
 
 from flock import FlockError, InputError
+from flock.search import Knowledge
 
 
 @pytest.fixture
@@ -151,3 +152,14 @@ def test_resource_keys_are_sent_and_a_docs_pictures_are_pictures(flow, signed_in
     assert flow.calls(reads="images") == 2 and "0-top" not in json.dumps(flow.sent)
     assert len(flow.text_of(flow.sent[-1])) < 100
     assert flow.sent[-1]["messages"][-1]["content"][-1]["image_url"]["url"].endswith(picture)
+
+
+def test_knowledge_follows_a_drive_folder(signed_in, tmp_path):
+    drive, link = signed_in, f"https://drive.google.com/drive/folders/{signed_in.top}"
+    id = drive.add("Returns", b"A refund takes a week.", "document", drive.top)
+    for _ in range(2):
+        knowledge = Knowledge(link, embedder=False, index=tmp_path / "index")
+        assert [found.path for found in knowledge.search("refunds")] == ["Returns"] and drive.downloads == [id]
+    drive.items[id]["trashed"] = True
+    knowledge.update()
+    assert knowledge.search("refunds") == []

@@ -127,6 +127,11 @@ def test_a_file_that_cannot_be_read_is_named_and_loses_its_passages(docs, embed)
     with pytest.warns(UserWarning, match="returns.md: It is not utf-8"):
         assert paths(knowledge.search("refund")) == ["parking.txt"]
     assert list(knowledge.problems) == ["returns.md"]
+    (docs / "scan.pdf").write_bytes(pdf([]))
+    for opened in (knowledge, Knowledge(docs, embedder=embed)):
+        with pytest.warns(UserWarning, match="scan.pdf: no text on page 1"):
+            opened.update()
+    (docs / "scan.pdf").unlink()
     (docs / "returns.md").write_text("A refund.")
     assert paths(knowledge.search("refund", 1)) == ["returns.md"] and knowledge.problems == {}
     with pytest.raises(WiringError, match="is no folder"):
@@ -181,7 +186,7 @@ def test_it_survives_kills_while_it_is_written(docs, index):
         (docs / f"{number}.txt").write_text(f"Parcel p{number}.")
     done = [
         subprocess.run([sys.executable, "-c", KILLED, index, str(writes)], capture_output=True, text=True)
-        for writes in (300, 550, -1)
+        for writes in (400, 700, -1)
     ]
     assert [run.returncode for run in done] == [-signal.SIGKILL, -signal.SIGKILL, 0], done[-1].stderr
     assert [run.stdout.split() for run in done] == [[], ["96", "96"], ["96", "10"]]

@@ -58,9 +58,8 @@ def test_a_few_are_offered_more_are_found_and_all_stay_in_order(tools, embed, do
     for question, session in (("automobile", "a"), ("weather", "a"), ("weather", "b")):
         flock.run("desk", {"question": question}, session=session)
     first, second, third, next_turn, other = offered(flock)
-    assert first == ["find_tools", "car", "own"] and second == third == [*first, "hotel", "music"] and done == ["hotel"]
-    assert [name for name in next_turn if name != "own"] == ["find_tools", "car", "hotel", "music", "weather"]
-    assert other == ["find_tools", "weather", "own"]
+    assert first == ["own", "find_tools", "car"] and second == third == [*first, "hotel", "music"] and done == ["hotel"]
+    assert next_turn == [*second, "weather"] and other == ["own", "find_tools", "weather"]
 
 
 def test_approval_holds_and_a_resume_offers_the_same(tools, embed, done, journal):

@@ -145,7 +145,6 @@ class _Dialogue:
         self._evaluator, self._agent, self._context, self._shape = evaluator, agent, context, evaluator.shape(agent)
         self._model, self._earlier = context.model(agent.model), conversation_of(active)
         self.tools: dict[str, Tool] = {tool.name: tool for tool in all_members(agent.tools)}
-        self._own, self._shown = len(self.tools), dict[str, Schema]()
         for to in agent.handoffs:
             transfer = _Transfer(context.definition.agent(name_of(to), agent.name), self.tools)
             self.tools[transfer.name] = transfer
@@ -186,11 +185,11 @@ class _Dialogue:
         return next((HandOffRequest(tool.target) for tool in called if isinstance(tool, _Transfer)), None)
 
     def _offered(self) -> list[Schema]:
-        """Each comes after all that were offered before it, so that a provider's cache of the prompt holds."""
-        shown = [member for tool in self._agent.tools for member in tool.offered(_context_of(tool, self._context))]
-        for tool in [*shown, *list(self.tools.values())[self._own :]]:
-            self._shown.setdefault(tool.name, tool.schema)
-        return list(self._shown.values())
+        """Those that vary come last, so that a provider's cache of the prompt holds up to them."""
+        varying = [tool for tool in self._agent.tools if type(tool).offered is not Tool.offered]
+        theirs = {member.name for member in all_members(varying)}
+        shown = [member for tool in varying for member in tool.offered(_context_of(tool, self._context))]
+        return [tool.schema for tool in (*(t for t in self.tools.values() if t.name not in theirs), *shown)]
 
     def out_of_turns(self) -> None:
         text = (
