@@ -117,6 +117,8 @@ class Request:
     """With a schema: gives the validated value in a reply's text, or raises `ValueError`."""
     left_out: LeftOut | None = field(default=None, compare=False, repr=False)
     """Set if older messages were shortened or dropped to make the prompt fit."""
+    attempt: int = field(default=0, compare=False, repr=False)
+    """How many invalid replies came before. The messages then end in the last one's correction."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,7 +33,7 @@ from flock.extend import (
     as_tool,
     nearest,
 )
-from flock.models import Model
+from flock.models import Cascade, Learned, Model
 from flock.models.embeddings import Embedder
 from flock.models.model import as_model
 from flock.modules import AssertionCheckerModule, Guard, SummaryModule
@@ -104,7 +104,7 @@ class Builder:
             return entry
         if "part" in entry:
             return self._part(entry, "a model", lambda part: isinstance(part, str) or hasattr(part, "complete"))
-        return self._once(entry, self._written_model)
+        return self._once(entry, self._cascade if "stages" in entry else self._written_model)
 
     def function(self, entry: str | Entry) -> Any:
         return entry if isinstance(entry, str) else self._part(entry, "a function", callable)
@@ -180,6 +180,14 @@ class Builder:
         for key, value in changes.items():
             setattr(agent, key, value)
         return agent
+
+    def _cascade(self, entry: Entry) -> Cascade:
+        stages = [
+            Learned(**self._settings(stage)) if isinstance(stage, dict) and "type" in stage else self.model(stage)
+            for stage in entry["stages"]
+        ]
+        same = self.function(entry["same"]) if "same" in entry else None
+        return Cascade(stages, same=same, **self._settings(entry, without=("stages", "same")))
 
     def _written_model(self, entry: Entry) -> Model:
         self._refuse_keys(entry)

@@ -35,7 +35,7 @@ from flock.extend import (
     shorten,
 )
 from flock.journal import is_url
-from flock.models import Model
+from flock.models import Cascade, Learned, Model
 from flock.modules import AssertionCheckerModule, Guard, SummaryModule
 from flock.routers.switch import spelled
 
@@ -107,10 +107,12 @@ class Describer:
     def model(self, model: Any) -> Any:
         if isinstance(model, str):
             return model
-        if type(model) is not Model:
+        if type(model) not in (Model, Cascade):
             return self._part(model)
         if id(model) not in self._entries:
-            self._entries[id(model)] = self._or_named(model, self._written_model)
+            self._entries[id(model)] = self._or_named(
+                model, self._written_model if type(model) is Model else self._cascade
+            )
         return self._entries[id(model)]
 
     def function(self, function: Any) -> Any:
@@ -189,6 +191,18 @@ class Describer:
             with suppress(WiringError), self._all_or_nothing():
                 entry["router"] = self.router(agent.router)
         return entry
+
+    def _cascade(self, cascade: Cascade) -> Entry:
+        stages = [
+            {"type": "learned", **({"embedder": self.embedder(stage.given_embedder)} if stage.given_embedder else {})}
+            if isinstance(stage, Learned)
+            else self.model(stage)
+            for stage in cascade.given_stages
+        ]
+        entry: Entry = {"stages": stages, "agreement": cascade.agreement}
+        if cascade.same:
+            entry["same"] = self.function(cascade.same)
+        return entry | ({"seed": cascade.seed} if cascade.seed else {})
 
     def _written_model(self, model: Model) -> Entry:
         given = dict(model._given)

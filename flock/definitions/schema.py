@@ -114,6 +114,13 @@ def _plain(field: FieldInfo) -> Schema:
     return schema if field.is_required() or field.default_factory else schema | {"default": field.default}
 
 
+def _cascade() -> Schema:
+    learned = _entry({"type": {"const": "learned"}, "embedder": _ref("embedder")})
+    stages = _list(_if_key("type", learned, _ref("model")), "Cheapest first. The last is the reference.", minItems=2)
+    agreement = _of("number", "The share of replies that stay the reference's.", minimum=0.5, exclusiveMaximum=1)
+    return _entry({"stages": stages, "agreement": agreement, "same": _ref("function"), "seed": _of("integer")})
+
+
 def _model() -> Schema:
     return _entry(
         {
@@ -151,6 +158,7 @@ def _shapes() -> dict[str, Schema]:
     tool = _entry(
         {"part": _NAME, "name": _NAME, "approval": _of("boolean object") | part, "idempotent": _FLAG}, ["part"]
     )
+    model = _if_key("stages", _cascade(), _model())
     rules = _list(text_or_part, "Sentences that a model judges, or parts.")
     assertions = {"type": {}, "rules": rules, "model": _ref("model"), "feedback_context_key": _NAME}
     summary = {"type": {}, "model": _ref("model"), "max_words": _POSITIVE}
@@ -166,7 +174,9 @@ def _shapes() -> dict[str, Schema]:
         "target": _of("string object null", "An agent to hand off to.", allOf=[_ref("entry")]),
         "targets": _list(_ref("agent"), "Agents to hand off to."),
         "signature": _or_part("string object", 'Fields, as in "topic, n: int = 3 | how many", or a class.', record),
-        "model": _or_part("string object", "A name such as openai/gpt-4o-mini, or that with settings.", _model()),
+        "model": _or_part(
+            "string object", "A name such as openai/gpt-4o-mini, that with settings, or a cascade.", model
+        ),
         "function": text_or_part,
         "embedder": text_or_part,
         "hand_off": _or_part("string object null", "An agent's name, a request, or a function.", request),

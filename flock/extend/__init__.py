@@ -20,6 +20,7 @@ from flock.engine.declare.type_text import show_type, union
 from flock.engine.llm.composite import AskInner, CompositeModel
 from flock.engine.llm.evaluator import DeclarativeEvaluator, Evaluator, purpose_of
 from flock.engine.llm.model_call import MAX_RETRIES
+from flock.engine.llm.parsing import parse_reply
 from flock.engine.llm.prompts import answer_format, as_plain, as_text, fill, user_content, with_instruction
 from flock.engine.llm.tool_calls import MAX_CALLS_PER_TURN
 from flock.engine.run.active_step import Shortlist
@@ -104,6 +105,7 @@ __all__ = [
     "nearest",
     "needs",
     "outputs_of",
+    "parse_reply",
     "possible_values",
     "public_url",
     "purpose_of",

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from flock.errors import JournalError
+from flock.extend import run_blocking
 from flock.handoff import HandOffRequest
 from flock.journal.codec import Decoder, dumps
 from flock.journal.history import History
+from flock.journal.state import StoredValues
 from flock.journal.storage import Database
+from flock.models.cascade.log import teach
 from flock.results import Step
 
 
@@ -24,13 +27,21 @@ class Decision:
     correction: str | None
 
 
-def add_correction(database: Database, run_id: str, step: int | str, agent: str) -> None:
+def add_correction(database: Database, run_id: str, step: int | str, right: str | Mapping[str, Any]) -> None:
+    """`right` is the agent that should have come next, or the outputs that the step should have given."""
     history = History(database, run_id)
     named = [address for address, body in history.steps.items() if str(step) in (address, body["agent"])]
     if len(named) != 1:
         raise JournalError(f"{step!r} names {len(named)} steps of run {run_id}. Give one step's number or address.")
-    body = dumps({"step": named[0], "agent": agent})
-    database.insert("records(run, kind, address, body)", [(history.row.number, "correction", "", body)])
+    steps = _with_values(history.run(Decoder(database.blob, None)).steps, {})
+    found = [own for own, _ in steps if own.address == named[0]]
+    is_learnt = found and run_blocking(teach(StoredValues(database), found[0], right, history.row.owner or None))
+    if isinstance(right, str):
+        body = dumps({"step": named[0], "agent": right})
+        database.insert("records(run, kind, address, body)", [(history.row.number, "correction", "", body)])
+    elif not is_learnt:
+        fields = ", ".join(map(str, right)) or "nothing"
+        raise JournalError(f"In step {step!r} of run {run_id}, no cascade with Learned() was asked for {fields}.")
 
 
 def decisions_of(database: Database, agent: str) -> Iterator[Decision]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import copy
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any
 
 from flock.errors import JournalError, shorten
+from flock.extend import run_blocking
 from flock.journal import sessions, upkeep
 from flock.journal.codec import Decoder
 from flock.journal.copying import copy_journal
@@ -32,6 +33,7 @@ from flock.journal.rows import (
 from flock.journal.state import StoredValues
 from flock.journal.storage import Database, is_url, open_database
 from flock.messages import Message, Usage
+from flock.models.cascade.report import Savings, read_savings
 from flock.results import Run, Status
 
 _PAGE = 500
@@ -90,9 +92,16 @@ class Journal:
         run.status = self._status(history.row)
         return run
 
-    def correct(self, run_id: str, step: int | str, agent: str) -> None:
-        """Note that a step (by number, address or agent) should have been routed to `agent`."""
+    def correct(self, run_id: str, step: int | str, agent: str | Mapping[str, Any]) -> None:
+        """Note that a step (by number, address or agent) should have been routed to `agent`.
+
+        With a dict in its place, note the outputs that the step should have given. A cascade's `Learned` learns both.
+        """
         add_correction(self._database, run_id, step, agent)
+
+    def savings(self) -> Savings:
+        """What cascades have saved on each task, and how often they changed the answer."""
+        return run_blocking(read_savings([self.store]))
 
     def decisions(self, agent: str) -> Iterator[Decision]:
         """What the router of `agent` decided, newest run first."""

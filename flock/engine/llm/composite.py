@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 from flock.errors import ModelError
 from flock.messages import ChatModel, OnText, Reply, Request
@@ -12,7 +12,11 @@ from flock.messages import ChatModel, OnText, Reply, Request
 if TYPE_CHECKING:
     from flock.engine.run.context import FlockContext
 
-AskInner = Callable[[Request], Awaitable[Reply]]
+
+class AskInner(Protocol):
+    """Asks the request's model. With `streams`, the run's listeners hear the reply as it is written."""
+
+    def __call__(self, request: Request, *, streams: bool = False) -> Awaitable[Reply]: ...
 
 
 class CompositeModel(ABC):

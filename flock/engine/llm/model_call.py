@@ -82,7 +82,8 @@ class ModelCall:
                 try:
                     return self._accepted(reply, request)
                 except ValueError as fault:
-                    request = replace(request, messages=[*request.messages, *_correction(reply, fault)])
+                    messages = [*request.messages, *_correction(reply, fault)]
+                    request = replace(request, messages=messages, attempt=attempt + 1)
                     error = None if retries_left > 0 else self._invalid(reply, fault, attempt + 1)
             if self._stream:
                 self._stream.discarded()
@@ -152,13 +153,32 @@ class ModelCall:
         active = self._active
         request = replace(request, model=active.scope.definition.model_for(request.model or self._request.model))
         if isinstance(request.model, CompositeModel):
-            maker = Maker(active, self._maker.name, f"{self._place(address)}/inner", self._maker.inside)
-            return await request.model.respond(request, partial(self._ask, address, None), self._context(maker))
+            return await self._ask_composite(address, stream, request)
         place, self._sent = self._place(address), self._sent + 1
         active.record_failures()
         if stream:
             stream.discarded()
         return await surviving(active, f"{place}~", partial(self._send, place, request, stream))
+
+    async def _ask_composite(self, address: str, stream: ReplyStream | None, request: Request) -> Reply:
+        """Its reply is cached as a whole too, since it may choose other calls when it is asked again."""
+        active, run, inner, entry = self._active, self._active.scope.run, f"{self._place(address)}/inner", None
+        if run.cache and self._may_reuse():
+            entry = await run.cache.find(active, *self._cache_key(request))
+            if entry.values is not None and not (run.recorder and run.recorder.has_tool_call(inner)):
+                active.cache.append(replace(entry.reuse, reused=True, changed=()))
+                return reply_from(entry.values, Usage())
+
+        def ask(request: Request, *, streams: bool = False) -> Coroutine[Any, Any, Reply]:
+            return self._ask(address, stream if streams else None, request)
+
+        context = self._context(Maker(active, self._maker.name, inner, self._maker.inside))
+        reply: Reply = await request.model.respond(request, ask, context)
+        if entry:
+            active.cache.append(entry.reuse)
+            entry.values = said_in(reply)
+            self._to_cache += (entry,)
+        return reply
 
     def _place(self, address: str) -> str:
         return f"{address}~{self._sent}" if self._sent else address

@@ -1,0 +1,31 @@
+from __future__ import annotations
+
+from dataclasses import asdict
+
+import click
+
+from flock.cli.options import journal_option
+from flock.cli.output import reserve_output, tell
+from flock.cli.recorded import open_journal
+from flock.display.text import harmless
+from flock.extend import as_text, shorten
+
+
+@click.command("savings")
+@journal_option
+@click.option(
+    "--differences", type=click.IntRange(0), metavar="N", default=5, help="Show each task's last N; 5 by default."
+)
+def command(journal: str, differences: int) -> None:
+    """Show what cascades have saved, and the answers that differed."""
+    output, savings = reserve_output(), open_journal(journal).savings()
+    if not savings:
+        tell(str(savings))
+    for task in savings:
+        if not output.is_terminal:
+            output.json(asdict(task) | {"saved": task.saved})
+            continue
+        output.text(harmless(str(task)))
+        for seen in task.differences[::-1][:differences]:
+            answers = f"{seen.stage} said {shorten(as_text(seen.answer))}, not {shorten(as_text(seen.reference))}"
+            output.text(harmless(f"  run {seen.run_id}, step {seen.step}: {shorten(seen.text, 80)!r}\n    {answers}"))

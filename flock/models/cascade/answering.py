@@ -1,0 +1,253 @@
+"""One request's way through the stages."""
+
+from __future__ import annotations
+
+import re
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from flock.errors import ModelError, shorten
+from flock.extend import AskInner, FlockContext, log
+from flock.messages import ChatModel, Reply, Request, Usage, text_of
+from flock.models.cascade.comparing import agree
+from flock.models.cascade.learner import packed, with_wording
+from flock.models.cascade.log import RECORD, space_of
+from flock.models.cascade.outcome import CORRECTED, Outcome, Trial
+from flock.models.cascade.shape import Answer, digest
+from flock.models.cascade.signals import log_doubt, words_of
+from flock.models.cascade.task import Task
+from flock.models.classifier import Array
+
+if TYPE_CHECKING:
+    from flock.models.cascade.model import Cascade
+
+MAX_CHARACTERS = 2000
+"""How much of a request's last message is learnt from and kept."""
+_FIELD_LABEL = re.compile(r"\A\w+(?: \([^\n]*?\))?: ")
+
+
+class Answering:
+    """Whatever depends on chance or on what has been learnt is recorded, so a resume takes the same way."""
+
+    def __init__(self, cascade: Cascade, task: Task, request: Request, ask: AskInner, context: FlockContext) -> None:
+        self._cascade, self._task, self._request, self._ask, self._context = cascade, task, request, ask, context
+        self._store, self._shape = context.store, task.shape
+        last = next((message for message in reversed(request.messages) if message.get("role") == "user"), {})
+        self._text = _FIELD_LABEL.sub("", text_of(last)[:MAX_CHARACTERS]).encode(errors="replace").decode()
+        parts = [] if isinstance(content := last.get("content"), str) else content or []
+        self._can_learn = bool(task.embedder and self._text) and all(part.get("type") == "text" for part in parts)
+        size = sum(len(text_of(message)) for message in request.messages)
+        self._outcome = Outcome([None] * (len(cascade.stages) - 1), size, left_out=self._why_not_compared())
+        self._answers: dict[int, Answer] = {}
+        self._words: dict[int, list[int]] = {}
+        self._example: dict[str, Any] = {}
+        self._vector: Array | None = None
+        self._usage, self._embedding, self._is_resumed = Usage(), Usage(), True
+
+    async def reply(self) -> Reply:
+        plan, outcome = await self._context.recorded(RECORD, {"task": self._task.name}, self._plan), self._outcome
+        if "corrected" in plan:
+            outcome.left_out, outcome.trusted = CORRECTED, self._cascade.is_free.index(True)
+            reply = Reply(self._shape.text_for(plan["corrected"], 1, "A person corrected this."), model="learned")
+        else:
+            trusted = None if outcome.left_out else await self._try_stages(plan)
+            reply = trusted if trusted and not outcome.audited else await self._ask_reference(trusted)
+        await self._keep(plan["id"])
+        self._context.note(self._note_kind(), self._note())
+        wants_logprobs = outcome.asked_reference or self._request.settings.get("logprobs")
+        return replace(reply, usage=self._usage, logprobs=reply.logprobs if wants_logprobs else ())
+
+    def _why_not_compared(self) -> str:
+        request, free_text = self._request, self._shape.free_text
+        if request.tools or any(message.get("role") == "tool" for message in request.messages):
+            return "it is a tool turn"
+        if request.attempt:
+            return "it follows an invalid reply"
+        if free_text and self._cascade.same is None:
+            return f"free text ({', '.join(free_text)}) needs same="
+        return "Learned() needs text, and outputs with closed values" if self._has_no_stage() else ""
+
+    def _has_no_stage(self) -> bool:
+        return all(self._cascade.is_free) and not self._can_learn
+
+    async def _plan(self) -> dict[str, Any]:
+        task, self._is_resumed = self._task, False
+        plan: dict[str, Any] = {"id": uuid.uuid4().hex, "task": task.id}
+        if self._outcome.left_out:
+            return plan
+        if self._can_learn and not task.learner:
+            with suppress(ModelError):  # The stage meets it again, and reports it.
+                await task.prepared_learner(self._embed)
+        await task.catch_up(self._store, may_lag=True)
+        if self._can_learn:
+            plan |= {"request": digest(self._request.messages), "text": self._text}
+            if corrected := task.corrections.get(plan["request"]):
+                return plan | {"corrected": corrected}
+        draws, policy = task.draws(), task.policy
+        return plan | {
+            "stages": policy.asked,
+            "surveyed": draws.random() < policy.survey_chance(),
+            "draw": draws.random(),
+        }
+
+    async def _try_stages(self, plan: dict[str, Any]) -> Reply | None:
+        """The reply of the first stage that is sure enough, if any."""
+        outcome, trusted = self._outcome, None
+        outcome.surveyed = plan["surveyed"]
+        for stage, is_learned in enumerate(self._cascade.is_free):
+            is_needed = trusted is None and stage in plan["stages"]
+            if not (is_needed or outcome.surveyed) or (is_learned and not self._can_learn):
+                continue
+            reply, verdict = await (self._try_learned(stage) if is_learned else self._try_model(stage))
+            outcome.trials[stage] = Trial(verdict["cost"], verdict.get("signal"), verdict.get("risk", 1.0))
+            if is_needed and (chance := verdict.get("audit_chance")):
+                trusted, outcome.trusted = reply, stage
+                outcome.audit_chance, outcome.audited = chance, plan["draw"] < chance
+        return trusted
+
+    async def _try_learned(self, stage: int) -> tuple[Reply | None, dict[str, Any]]:
+        async def guess() -> dict[str, Any]:
+            try:
+                learner = await self._task.prepared_learner(self._embed)
+                self._vector = vector = (await self._embed([self._text]))[0]
+            except ModelError as error:
+                self._cascade.warn(stage, error)
+                return {"cost": 0.0}
+            answer, signal = learner.guess(vector)
+            return {"answer": answer, "cost": self._embedding.cost, **self._verdict(stage, signal, answer)}
+
+        verdict = await self._context.recorded(RECORD, {"stage": "learned"}, guess)
+        if "answer" not in verdict:
+            return None, verdict
+        self._answers[stage] = verdict["answer"]
+        text = self._shape.text_for(verdict["answer"], 1 - verdict["risk"], "Learnt from earlier answers.")
+        return Reply(text, model="learned"), verdict
+
+    async def _try_model(self, stage: int) -> tuple[Reply | None, dict[str, Any]]:
+        model, request = self._cascade.model_at(stage), self._request
+        try:
+            reply = await self._call(model, replace(request, settings={"logprobs": True, **request.settings}))
+        except ModelError as error:
+            self._cascade.warn(stage, error)
+            return None, {"cost": 0.0}
+        if (answer := self._shape.answer_in(reply, request)) is None:
+            return None, {"cost": reply.usage.cost}
+        if (doubt := log_doubt(reply.logprobs, self._shape)) is None:
+            self._words[stage] = words_of(self._text, answer)
+
+        async def weigh() -> dict[str, Any]:
+            by_words = self._task.word_risks[stage].logit(self._words[stage]) if doubt is None else 0
+            return self._verdict(stage, [doubt or 0, doubt is None, by_words], answer)
+
+        verdict = await self._context.recorded(RECORD, {"stage": model.name}, weigh)
+        self._answers[stage] = answer
+        return reply, {"cost": reply.usage.cost, **verdict}
+
+    def _verdict(self, stage: int, signal: list[float], answer: Answer) -> dict[str, Any]:
+        earlier = [*self._answers.values()][-1:]
+        signal = [round(float(part), 3) for part in (*signal, (1 if earlier == [answer] else -1) if earlier else 0)]
+        policy, suspicion = self._task.policy, self._task.evidence.suspicion
+        risk = round(policy.risk(stage, signal), 5)
+        return {
+            "signal": signal,
+            "risk": risk,
+            "audit_chance": policy.audit_chance(risk, self._outcome.size, suspicion),
+        }
+
+    async def _ask_reference(self, trusted: Reply | None) -> Reply:
+        """If an audit fails, the trusted reply stands."""
+        outcome, reply, answer = self._outcome, None, None
+        try:
+            reply = await self._call(self._cascade.models[-1], self._request, streams=not trusted)
+            outcome.reference_cost = reply.usage.cost
+            answer = None if outcome.left_out else self._shape.answer_in(reply, self._request)
+        except ModelError:
+            if not trusted:
+                raise
+        if answer is not None:
+            await self._compare(answer)
+        elif not outcome.left_out and trusted:
+            outcome.audited = False
+            return trusted
+        elif not outcome.left_out:
+            outcome.left_out = "the reference's reply was invalid"
+        assert reply
+        return reply
+
+    async def _compare(self, reference: Answer) -> None:
+        differed: list[Any] = []
+        words = []
+        for stage, answer in self._answers.items():
+            trial = self._outcome.trials[stage]
+            assert trial
+            trial.differs = not await agree(answer, reference, self._shape, self._cascade.same, self._text, self._judge)
+            if trial.differs and stage == self._outcome.trusted:
+                differed = [stage, answer]
+            if stage in self._words:
+                words.append([stage, self._words[stage], trial.differs])
+        if differed:
+            step = self._context.idempotency_key.rpartition(":")[2]
+            self._example |= {"differed": differed, "text": self._text, "run": self._context.run_id, "step": step}
+        if self._vector is not None:
+            self._example["vector"] = packed(self._vector)
+        if words:
+            self._example["words"] = words
+        if self._example:
+            self._example["answer"] = reference
+
+    async def _judge(self, request: Request) -> Reply | None:
+        try:
+            reply = await self._call(self._cascade.models[-1], request)
+        except ModelError as error:
+            log.warning("A cascade's judge failed: {}", shorten(str(error)))
+            return None
+        self._outcome.judge_cost = (Usage(cost=self._outcome.judge_cost) + reply.usage).cost
+        return reply
+
+    async def _embed(self, texts: list[str]) -> Array:
+        embedder = self._task.embedder
+        assert embedder
+        if not embedder.is_hosted:
+            return with_wording(await embedder.embed_async(texts), texts)
+
+        async def embed() -> tuple[Array, Usage]:
+            vectors, usage = await embedder.embed_with_usage(texts)
+            self._embedding += usage
+            return vectors, usage
+
+        return with_wording(await self._context.paid(embedder, embed), texts)
+
+    async def _call(self, model: ChatModel, request: Request, streams: bool = False) -> Reply:
+        reply = await self._ask(replace(request, model=model), streams=streams)
+        self._usage += reply.usage
+        if not reply.usage.calls:
+            self._outcome.left_out = self._outcome.left_out or "the step cache answered"
+        return reply
+
+    async def _keep(self, key: str) -> None:
+        store, space, outcome = self._store, space_of(self._task.id), self._outcome
+        if self._is_resumed and await store.get(space, key):
+            return
+        if self._example and not outcome.left_out:
+            await store.put(space, f"{key}/example", {"example": self._example}, owner=self._context.owner)
+        outcome.time = round(time.time(), 3)
+        await store.put(space, key, {"outcome": outcome.as_json()})
+        if outcome.asked_reference and not outcome.left_out:  # This request has had to wait anyway.
+            await self._task.catch_up(store, may_lag=False)
+
+    def _note_kind(self) -> str:
+        return RECORD if (asker := self._context.asker) == "agent" else f"{RECORD}:{asker}"
+
+    def _note(self) -> str:
+        outcome, names = self._outcome, self._cascade.stage_names
+        said = f"{names[outcome.answered_by]} answered"
+        if outcome.left_out:
+            return f"{said}, not compared: {outcome.left_out}."
+        if outcome.trusted is None:
+            return f"{said}, as no cheaper stage was sure enough."
+        if not (outcome.audited and (trial := outcome.trials[outcome.trusted])):
+            return f"{said}, not audited."
+        return f"{said}, and audited {names[outcome.trusted]}, which {'differed' if trial.differs else 'agreed'}."

@@ -1,0 +1,58 @@
+"""Where a cascade keeps what it learns: a list of tasks, and for each a log that is only ever added to.
+
+A log's entry is an `outcome`, an `example` or a `correction`. The last two hold text, and so belong to an owner.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from typing import Any
+
+from flock.errors import JournalError, nearest
+from flock.extend import Store, as_plain
+from flock.models.cascade.shape import ROUTE
+from flock.results import Step
+
+TASKS = "cascades"
+RECORD = "cascade"
+"""The name of the effects in which a step records a cascade's choices."""
+_PAGE = 500
+
+
+def space_of(task: str) -> str:
+    return f"cascade/{task}"
+
+
+async def pages(store: Store, task: str) -> AsyncIterator[list[tuple[int, str, Any]]]:
+    after = 0
+    while page := await store.read(space_of(task), after, _PAGE):
+        yield page
+        after = page[-1][0]
+
+
+async def teach(store: Store, step: Step, right: str | Mapping[str, Any], owner: str | None) -> bool:
+    """Give the right route or outputs to the `Learned` stage that a step asked for them. False if there was none."""
+    given = {ROUTE: right} if isinstance(right, str) else right
+    for plan in _plans([step]):
+        task = await store.get(TASKS, plan["task"])
+        if not (task and given and given.keys() <= (values := task["values"]).keys()):
+            continue
+        if isinstance(right, str) and right not in values[ROUTE]:  # The router was not offered that agent.
+            continue
+        answer = as_plain({name: given.get(name, step.outputs.get(name)) for name in values})
+        for name, value in answer.items():
+            if value not in values[name]:
+                raise JournalError(f"{name} cannot be {value!r}. {nearest(str(value), list(map(str, values[name])))}")
+        correction = {"request": plan["request"], "text": plan["text"], "answer": answer}
+        await store.put(space_of(plan["task"]), plan["request"], {"correction": correction}, owner=owner)
+        return True
+    return False
+
+
+def _plans(steps: Sequence[Step]) -> Iterator[dict[str, Any]]:
+    """Latest first. An agent router decides in a child of the step."""
+    for step in reversed(steps):
+        for effect in reversed(step.effects):
+            if effect.name == RECORD and isinstance(effect.result, dict) and "text" in effect.result:
+                yield effect.result
+        yield from _plans(step.children)

@@ -1,0 +1,184 @@
+"""`Cascade` and `Learned`. NumPy is imported when a cascade is first asked."""
+
+from __future__ import annotations
+
+import threading
+import uuid
+import warnings
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from flock.errors import ModelError, WiringError, shorten
+from flock.extend import AskInner, CompositeModel, FlockContext, Store, needs, run_blocking
+from flock.messages import ChatModel, Reply, Request, text_of
+from flock.models.cascade.comparing import Same
+from flock.models.cascade.log import TASKS
+from flock.models.cascade.report import Savings, read_savings
+from flock.models.cascade.shape import digest, shape_of
+from flock.models.embeddings import Embedder, resolve_embedder
+from flock.models.model import as_model
+
+if TYPE_CHECKING:
+    from flock.models.cascade.task import Task
+
+MAX_STAGES = 10
+_TASKS_HELD, _JOURNALS_HELD = 128, 16
+"""What leaves memory is read from the journal again when it is needed."""
+T = TypeVar("T")
+
+
+class Learned:
+    """A cascade's stage that learns the reference's answers, for outputs with closed values. It makes no model call.
+
+    `embedder` is a name, an `Embedder`, or a function from a list of texts to their vectors.
+    """
+
+    name = "learned"
+
+    def __init__(self, embedder: str | Embedder | Callable[[list[str]], Any] | None = None) -> None:
+        self.given_embedder = embedder
+        self.embedder = resolve_embedder(embedder)
+
+    def __repr__(self) -> str:
+        return "Learned()" if self.given_embedder is None else f"Learned({self.embedder.name!r})"
+
+    def identity(self) -> Mapping[str, Any]:
+        """The JSON values that decide what it learns."""
+        return {"learned": self.embedder.identity()}
+
+
+class Cascade(CompositeModel):
+    """A model made of stages, cheapest first. The last is the reference, and at first it answers everything.
+
+    A cheaper stage answers alone where the evidence says that `agreement` of all replies stay the reference's. `same`
+    compares free text: a function of two values of a field, or a sentence for the reference to judge by. `seed` decides
+    which answers are audited.
+    """
+
+    def __init__(
+        self,
+        stages: Sequence[str | ChatModel | Learned],
+        agreement: float = 0.95,
+        *,
+        same: Same | None = None,
+        seed: int = 0,
+    ) -> None:
+        _require(
+            isinstance(stages, list | tuple) and 2 <= len(stages) <= MAX_STAGES,
+            f"takes a list of 2 to {MAX_STAGES} stages, cheapest first",
+        )
+        _require(not any(stage is Learned for stage in list[Any](stages)), "takes Learned(), with its brackets")
+        self.given_stages = tuple(stages)
+        self.stages = tuple(stage if isinstance(stage, Learned) else as_model(stage) for stage in stages)
+        learned = [stage for stage in self.stages if isinstance(stage, Learned)]
+        _require(not isinstance(stages[-1], Learned), "ends in its reference, which must be a model, not Learned()")
+        _require(len(learned) <= 1, "takes only one Learned()")
+        _require(not any(isinstance(stage, Cascade) for stage in stages), "takes no other cascade; list its stages")
+        _require(
+            isinstance(agreement, int | float) and 0.5 <= agreement < 1,
+            f"takes an agreement from 0.5 to below 1, such as 0.95, not {shorten(repr(agreement), 40)}",
+        )
+        _require(
+            same is None or callable(same) or (isinstance(same, str) and bool(same.strip())),
+            "takes a function or a sentence as same=",
+        )
+        _require(isinstance(seed, int), "takes a whole number as seed=")
+        _require(find_spec("numpy") is not None, needs("learn"))
+        self.agreement, self.same, self.seed = float(agreement), same, seed
+        self.learned = learned[0] if learned else None
+        self.is_free = [isinstance(stage, Learned) for stage in self.stages[:-1]]
+        names = [stage.name for stage in self.stages]
+        self.stage_names = [f"{name} #{at + 1}" if names.count(name) > 1 else name for at, name in enumerate(names)]
+        self.name = f"cascade({', '.join(names)})"
+        self._lock = threading.Lock()
+        self._marks = weakref.WeakKeyDictionary[Store, str]()
+        self._stores: dict[str, Store] = {}
+        self._tasks: dict[str, Task] = {}
+        self._warned: set[int] = set()
+
+    def __repr__(self) -> str:
+        return f"Cascade({list(self.stages)!r}, agreement={self.agreement})"
+
+    def __deepcopy__(self, memo: Any) -> Cascade:
+        return self
+
+    def report(self) -> Savings:
+        """What it has saved on each task, by the journals of the flocks that have asked it in this process.
+
+        `Journal(path).savings()` reads the same without the flock.
+        """
+        return run_blocking(read_savings(list(self._stores.values()), self._fingerprint()))
+
+    @property
+    def models(self) -> Sequence[ChatModel]:
+        """The stages that are models."""
+        return [stage for stage in self.stages if not isinstance(stage, Learned)]
+
+    def max_calls(self) -> int | None:
+        """One for each model, and with a judge one more for each cheap one."""
+        calls = super().max_calls()
+        return calls and calls + (len(self.models) - 1) * isinstance(self.same, str)
+
+    def identity(self) -> Mapping[str, Any]:
+        """Its stages, and what it asks of them."""
+        return {"name": self.name, "stages": self._fingerprint(), "agreement": self.agreement}
+
+    async def respond(self, request: Request, ask: AskInner, context: FlockContext) -> Reply:
+        """Ask the stages in turn, until one is sure enough."""
+        from flock.models.cascade.answering import Answering
+
+        return await Answering(self, await self._task_for(request, context), request, ask, context).reply()
+
+    def model_at(self, stage: int) -> ChatModel:
+        model = self.stages[stage]
+        assert not isinstance(model, Learned)
+        return model
+
+    def warn(self, stage: int, error: ModelError) -> None:
+        """Once for each stage, so that a wrong key does not silently cost the savings."""
+        if stage not in self._warned:
+            self._warned.add(stage)
+            warnings.warn(f"A cascade's stage failed, so the next was asked. {error}", stacklevel=1)
+
+    def _fingerprint(self) -> str:
+        same = self.same if isinstance(self.same, str | None) else getattr(self.same, "__qualname__", "function")
+        return digest([[dict(stage.identity()) for stage in self.stages], same])
+
+    async def _task_for(self, request: Request, context: FlockContext) -> Task:
+        """Each version of a task is learnt by itself, so a change withdraws trust."""
+        from flock.models.cascade.task import Task
+
+        store, schema, cascade = context.store, request.schema, self._fingerprint()
+        name = context.agent.name if context.asker == "agent" else f"{context.agent.name}:{context.asker}"
+        template = request.template or [text_of(m) for m in request.messages if m.get("role") == "system"]
+        id = digest([name, cascade, template, schema and [schema.json, schema.description], dict(request.settings)])
+        mark = self._marks.get(store) or await self._mark(store)
+        if not (task := self._tasks.get(mark + id)):
+            task = Task(self, id, name, shape_of(schema))
+            about = {"name": name, "cascade": cascade, "stages": self.stage_names, "agreement": self.agreement}
+            await store.put(TASKS, id, about | {"values": task.shape.values})
+        with self._lock:
+            _hold(self._stores, mark, store, _JOURNALS_HELD)
+            return _hold(self._tasks, mark + id, self._tasks.get(mark + id, task), _TASKS_HELD)
+
+    async def _mark(self, store: Store) -> str:
+        """What tells one journal from another, so that flocks which share one also share what is in memory."""
+        if not await store.get("cascade", "journal"):
+            await store.put("cascade", "journal", uuid.uuid4().hex)
+        return self._marks.setdefault(store, await store.get("cascade", "journal"))
+
+
+def _hold(held: dict[str, T], key: str, value: T, most: int) -> T:
+    """Keep it as the most recently used."""
+    held.pop(key, None)
+    held[key] = value
+    if len(held) > most:
+        del held[next(iter(held))]
+    return value
+
+
+def _require(holds: bool, what: str) -> None:
+    if not holds:
+        raise WiringError(f"A Cascade {what}.")
