@@ -1,19 +1,25 @@
 """Whether Flock's cost per unit stays level at ten times the size, and whether many runs leak.
 
 python benchmarks/growth.py cost [--repeat 3] [--workloads w2 w5]
+python benchmarks/growth.py long [--repeat 3]
 python benchmarks/growth.py leaks [--runs 100000] [--kinds plain model]
 
-The workloads are those of benchmarks/peers. The exit status is 1 if a target is missed.
+`cost` has the workloads of benchmarks/peers, and `long` has journaled chats, loops and pauses.
+ The exit status is 1 if a target is missed.
 """
 
 import argparse
 import asyncio
 import gc
 import multiprocessing
+import os
+import sqlite3
 import sys
 import tempfile
+import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from statistics import median
 
@@ -21,8 +27,10 @@ import psutil
 from peers.plan import CASES, ROWS
 from peers.sample import SampleError, allow_many_sockets, sample, server
 
-from flock import Flock, FlockAgent, Model, agent
-from flock.agents import HumanAgent
+from flock import Flock, FlockAgent, Limits, Model, agent
+from flock.agents import HumanAgent, TextAgent
+from flock.routers import SwitchRouter
+from flock.testing import ScriptedModel, tool_call
 
 PLAIN, JOURNALED = ROWS["flock"], ROWS["flock_journal"]
 GROWING = [
@@ -62,6 +70,94 @@ def cost(repeat, workloads, scale):
         _print_row(
             label, f"{sizes[0]:,}, {sizes[1]:,}", f"{small:,.1f}", f"{large:,.1f}", f"{large / small:.2f}×", verdict
         )
+    return held
+
+
+def _text(size):
+    return os.urandom(size // 2).hex()
+
+
+def _scripted(reply, tokens=128_000):
+    model = ScriptedModel(lambda request: model.requests.clear() or reply(request))
+    model.context_tokens = lambda: tokens
+    return model
+
+
+async def chat(journal, turns, **options):
+    flock = Flock(model=_scripted(lambda _: _text(800)), agents=[TextAgent("bot", **options)], journal=journal)
+    for _ in range(turns):
+        await flock.run_async(input={"message": _text(200)}, session="s")
+
+
+async def changing_chat(journal, turns):
+    async def instructions(context):
+        return f"You help customers. It is now {time.time()}."
+
+    await chat(journal, turns, instructions=instructions)
+
+
+async def growing_list(journal, rounds):
+    @agent(output="log: list, more: bool", router=SwitchRouter(on="more", cases={True: "grow", False: None}))
+    async def grow(log: list) -> dict:
+        return {"log": [*log, _text(500)], "more": len(log) + 1 < rounds}
+
+    await Flock(agents=[grow], journal=journal, limits=Limits(max_steps=None)).run_async(input={"log": []})
+
+
+async def pauses(journal, count):
+    flock = Flock(
+        agents=[HumanAgent("ask", output="said", router="ask")], journal=journal, limits=Limits(max_steps=None)
+    )
+    run = (await flock.run_async()).run
+    for _ in range(count):
+        await flock.resume_async(run.id, _text(1000))
+
+
+async def tool_loop(journal, turns):
+    async def page() -> str:
+        return _text(20_000)
+
+    left = iter(range(turns, -1, -1))
+    model = _scripted(lambda _: tool_call("page") if next(left) else "Done.", 32_000)
+    reader = TextAgent("reader", tools=[page], max_turns=turns + 1)
+    await Flock(model=model, agents=[reader], journal=journal).run_async(input={"message": "Read on."})
+
+
+LONG = [
+    ("A chat's turn of 1 KB", chat, 50),
+    ("The same, with instructions that change", changing_chat, 50),
+    ("A round that adds 500 bytes to a list", growing_list, 100),
+    ("A pause, with an answer of 1 KB", pauses, 30),
+    ("A tool's result of 20 KB, for a model of 32,000 tokens", tool_loop, 50),
+]
+MOST_LONG_GROWTH = 1.5
+
+
+def _per_unit(work, size):
+    """CPU µs and journal bytes, without those of a journal's first use."""
+    with tempfile.TemporaryDirectory() as folder:
+        journal, taken = f"{folder}/runs.db", []
+        for units in (2, size):
+            began = time.process_time()
+            asyncio.run(work(journal, units))
+            seconds = time.process_time() - began
+            with closing(sqlite3.connect(journal)) as database:
+                ((stored,),) = database.execute(
+                    "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+                )
+            taken.append(stored)
+        return seconds / size * 1e6, (taken[1] - taken[0]) / size
+
+
+def long(repeat):
+    print("| Unit | Sizes | CPU µs | At ten times | Bytes | At ten times | Target |\n" + "|---" * 7 + "|")
+    held = True
+    for label, work, size in LONG:
+        turns = [[*_per_unit(work, size), *_per_unit(work, 10 * size)] for _ in range(repeat)]
+        cpu, stored, later_cpu, later_stored = map(median, zip(*turns, strict=True))
+        held &= (level := max(later_cpu / cpu, later_stored / stored) <= MOST_LONG_GROWTH)
+        figures = f"{cpu:,.0f}", f"{later_cpu / cpu:.2f}×", f"{stored:,.0f}", f"{later_stored / stored:.2f}×"
+        _print_row(label, f"{size:,}, {10 * size:,}", *figures, "met" if level else "missed")
     return held
 
 
@@ -150,12 +246,16 @@ def _print_row(*cells):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=["cost", "leaks"])
+    parser.add_argument("part", choices=["cost", "long", "leaks"])
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument("--workloads", nargs="+", choices=["w2", "w3", "w4", "w5"], default=["w2", "w3", "w4", "w5"])
     parser.add_argument("--scale", type=float, default=1, help="multiplies every size")
     parser.add_argument("--runs", type=int, default=100_000)
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     args = parser.parse_args()
-    met = cost(args.repeat, args.workloads, args.scale) if args.part == "cost" else leaks(args.runs, args.kinds)
-    sys.exit(not met)
+    parts = {
+        "cost": lambda: cost(args.repeat, args.workloads, args.scale),
+        "long": lambda: long(args.repeat),
+        "leaks": lambda: leaks(args.runs, args.kinds),
+    }
+    sys.exit(not parts[args.part]())

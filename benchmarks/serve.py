@@ -4,6 +4,8 @@ python benchmarks/serve.py [RUNS]
 """
 
 import asyncio
+import io
+import json
 import statistics
 import subprocess
 import sys
@@ -14,6 +16,7 @@ from pathlib import Path
 
 import aiohttp
 import psutil
+from pydantic import BaseModel
 
 from flock import Flock, agent
 from flock.routers import DefaultRouter
@@ -33,12 +36,22 @@ async def wait(twice: int):
     return {"answer": twice}
 
 
-flock = Flock("benchmark", agents=[double, wait])
+class Item(BaseModel):
+    n: int
+    name: str
+
+
+@agent
+async def count(items: list[Item]) -> int:
+    return len(items)
+
+
+flock, counter = Flock("benchmark", agents=[double, wait]), Flock("counter", agents=[count])
 
 
 @contextmanager
-def server(folder, runs):
-    command = [sys.executable, "-m", "flock", "serve", __file__, "--port", "0", "--max-runs", str(runs)]
+def server(folder, runs, name="flock"):
+    command = [sys.executable, "-m", "flock", "serve", f"{__file__}:{name}", "--port", "0", "--max-runs", str(runs)]
     with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield process.stderr.readline().split()[-1], psutil.Process(process.pid)
@@ -76,6 +89,27 @@ async def main(runs, folder):
     steps = [n for n in (folder / "steps").read_text().split() if n != "-1"]
     print(f"After SIGKILL and a restart, {right:,} gave the right answer within {time.perf_counter() - began:.1f} s")
     print(f"Lost: {runs - right}. Steps taken twice: {len(steps) - len(set(steps))}")
+    with server(folder, runs, "counter") as (url, process):
+        async with aiohttp.ClientSession(url) as client:
+            await large_request(client, process)
+
+
+async def large_request(client, process):
+    body = json.dumps({"items": [{"n": n, "name": "x"} for n in range(380_000)]}, separators=(",", ":")).encode()
+
+    async def send():
+        async with client.post("/runs", data=io.BytesIO(body), raise_for_status=True) as response:
+            return await response.read()
+
+    large, longest, memory, began = asyncio.create_task(send()), 0, 0, time.perf_counter()
+    while not large.done():
+        asked = time.perf_counter()
+        await call(client, "GET", "/health")
+        longest, memory = max(longest, time.perf_counter() - asked), max(memory, process.memory_info().rss)
+        await asyncio.sleep(0.01)
+    took = f"{time.perf_counter() - began:.1f} s and {memory / 2**20:.0f} MiB"
+    assert json.loads(large.result())["outputs"] == {"count": 380_000}
+    print(f"A request of {len(body) / 1e6:.1f} MB took {took}, and held another client up for at most {longest:.2f} s")
 
 
 if __name__ == "__main__":

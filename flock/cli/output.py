@@ -26,17 +26,17 @@ class Output:
     """Standard output: a view for a terminal, and JSON Lines for anything else."""
 
     def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
+        self.stream = stream
         self.is_terminal = stream.isatty()
 
     def text(self, text: str, end: str = "\n") -> None:
-        print(text, end=end, file=self._stream, flush=True)
+        print(text, end=end, file=self.stream, flush=True)
 
     def json(self, record: Mapping[str, Any]) -> None:
         self.text(json_line(record))
 
     def view(self, view: RenderableType) -> None:
-        Console(file=self._stream).print(view)
+        Console(file=self.stream).print(view)
 
 
 def reserve_output() -> Output:

@@ -49,6 +49,11 @@ def _trouble_in_step(row: RunRow, past: Past) -> tuple[str, bool] | None:
     calls = sorted({call["name"] for call in tool_calls_in(own, past.decoder)})
     if calls and not (work.max_calls != 0 or work.children):
         return f"{agent.name!r} has called {', '.join(calls)}, and its new code calls nothing.", True
+    answered = {record.address for record in own if record.kind == "answer"}
+    for _, address, _, body in (r for r in own if r.kind == "question" and r.address not in answered):
+        could_ask = work.may_pause or work.max_calls is None or work.children or (agent.model_backed and "?" in address)
+        if row.status == "paused" and not could_ask:
+            return f"{agent.name!r} waits for an answer, and its new code asks nothing: {body['question']}", True
     if agent.model_backed:
         return None
     known = {name for call in work.children for name in call.definition.agents}

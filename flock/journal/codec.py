@@ -34,6 +34,8 @@ LARGE = 2048
 """A value of this many characters or bytes is stored once, under its digest."""
 MAX_DEPTH = 100
 _GROWN_KEPT = 64
+_BULKY = 20_000
+_SIMPLE = {str, int, float, bool, type(None)}
 
 dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -211,7 +213,8 @@ class Decoder:
             case "data":
                 return self._read_blob(stored["blob"])
             case "json":
-                return self._decode(json.loads(self._read_blob(stored["blob"])))
+                data = self._read_blob(stored["blob"])
+                return self._decode(json.loads(data)) if b'"$"' in data else json.loads(data)
             case "chain":
                 runs = []
                 while isinstance(stored, dict):
@@ -293,3 +296,16 @@ def _validated(named: list[type], value: Any) -> Any:
 
 def digest(value: Any, name: str = "value") -> str:
     return hashlib.sha256(dumps(Encoder(None).field(name, value)).encode()).hexdigest()[:32]
+
+
+def is_bulky(values: Mapping[str, Any]) -> bool:
+    """Whether they have so many parts that encoding them would hold up an event loop."""
+    if _SIMPLE.issuperset(map(type, values.values())):
+        return False
+    waiting, room = list[Any]([values]), _BULKY
+    while waiting and room > 0:
+        parts: Any = vars(value) if isinstance(value := waiting.pop(), BaseModel) else value
+        parts = parts.values() if isinstance(parts, dict) else parts if isinstance(parts, list) else ()
+        if (room := room - len(parts)) > 0 and not _SIMPLE.issuperset(map(type, parts)):
+            waiting += parts
+    return room <= 0

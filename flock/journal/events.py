@@ -26,7 +26,7 @@ def recorded_events(database: Database, row: RunRow, decoder: Decoder, after: in
     """The run's beginning is event 1, and its records follow in their order."""
     if after < 1:
         input = decoder.fields(parse(database, row.input))
-        yield RunEvent("run_started", "", {"agent": row.start, "input": input}, after := 1)
+        yield RunEvent("run_started", "", {"id": row.id, "agent": row.start, "input": input}, after := 1)
     later = "SELECT kind, address, body FROM records WHERE run = ? ORDER BY rowid LIMIT ? OFFSET ?"
     for id, (kind, address, text) in enumerate(database.query(later, row.number, 2**62, after - 1), after + 1):
         body = parse(database, text)

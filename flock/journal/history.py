@@ -111,8 +111,9 @@ class History(Records):
     def pending(self, decoder: Decoder) -> Sequence[Question]:
         return self.questions(self.endings[-1]["pending"], decoder) if self.row.status == "paused" else ()
 
-    def run(self, decoder: Decoder) -> Run:
-        variables = State(decoder.fields(self.input), None)
+    def run(self, decoder: Decoder, input: Body | None = None) -> Run:
+        """`input` is the run's, if it has been decoded already."""
+        variables = State(dict(input or decoder.fields(self.input)), None)
         steps = self._scope([address for address, _ in self.top_steps], decoder, variables)
         status: Any = "failed" if self.row.status in FAILED else self.row.status
         return Run(self.row.id, status, steps, variables.snapshot(), self.usage, self.pending(decoder))

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
+from flock.common.threads import in_thread
 from flock.engine.run.scope import Scope
 from flock.errors import GuardError, JournalError, ResumeError
-from flock.journal.codec import Encoder, dumps
+from flock.journal.codec import Encoder, dumps, is_bulky
 from flock.journal.declared import Classes
 from flock.journal.fitting import code_digest
 from flock.journal.past import Past
@@ -18,7 +21,7 @@ from flock.journal.rows import ENDED, RunRow, storable, update_run
 from flock.journal.storage import Database
 from flock.journal.storage.leases import Lease
 from flock.journal.storage.writer import Write
-from flock.results import Run
+from flock.results import Run, Step
 
 Closing = Callable[["Recorder", Run, str], Callable[[], None] | None]
 """Gives what else belongs in the transaction that ends a run with that stored status."""
@@ -39,7 +42,26 @@ class Recorder(Recording):
         self._blobs: dict[str, bytes] = {}
         self._sent_blobs: set[str] = set()
         self._failure: BaseException | None = None
+        self._bulky_step: Callable[[], None] | None = None
         self.has_written = False
+
+    def add_step(self, scope: Scope, step: Step, **more: Any) -> None:
+        if scope.caller or more or not is_bulky(step.outputs):
+            super().add_step(scope, step, **more)
+        else:
+            self._bulky_step = partial(super().add_step, scope, step)
+
+    def commit(self, *, may_wait: bool = False) -> Awaitable[None] | None:
+        return self._commit_bulky_step(self._bulky_step) if self._bulky_step else super().commit(may_wait=may_wait)
+
+    async def _commit_bulky_step(self, add: Callable[[], None]) -> None:
+        self._bulky_step = None
+        adding = asyncio.ensure_future(in_thread(add))
+        try:
+            await asyncio.shield(adding)
+        finally:
+            await asyncio.wait([adding])  # Even a run that is being cancelled must not end while that thread writes.
+        await self.secure()
 
     async def secure(self) -> None:
         if storing := self._store():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cached_property
@@ -82,9 +82,8 @@ class Recording(ABC):
         if body.get("carried") and (same := next((c for c in self._carried if c["key"] == body["key"]), None)):
             self._carried.remove(same)
         is_exact = kind in _WHAT and body.get("key", kind in ("tool", "mark"))
-        if is_exact:
-            self._unmet[address] = record
         if is_exact or kind == "question":
+            self._unmet[address] = record
             for outer in _enclosing(address):
                 self._under.setdefault(outer, []).append(record)
 
@@ -100,6 +99,8 @@ class Recording(ABC):
     def add_step(self, scope: Scope, step: Step, **more: Any) -> None:
         if not more:
             self.require_used(step.address)
+            if scope.run.answers and not (scope.caller or step.error):
+                self._require_answers_used(scope.run.answers)
         encoder = Encoder(self._classes_in(scope) if scope.caller else self._classes)
         try:
             body = write_step(step, encoder, _given(scope, step), self._growing)
@@ -112,9 +113,11 @@ class Recording(ABC):
 
     def find_effect(self, wanted: Effect) -> Effect | None:
         if (record := self._found.get(wanted.address)) is None:
+            if wanted.kind == "answer":
+                self._unmet.pop(wanted.address, None)
             return self._carry(wanted) if self._carried and wanted.kind == "tool" else None
         if record.kind != wanted.kind or not _is_same(record.body, wanted):
-            if wanted.key is None and wanted.address not in self._unmet:
+            if wanted.key is None and not record.body.get("key", record.kind in ("tool", "mark")):
                 return None
             raise self._departure(f"the {_WHAT[wanted.kind]} at {wanted.address}", self._describe(record), wanted)
         self._unmet.pop(wanted.address, None)
@@ -183,6 +186,13 @@ class Recording(ABC):
             if record.kind in ("tool", "mark") and record.address in self._unmet and maker in (None, made_by):
                 what = f"{self._describe(record)} is on record at {record.address}, and nothing asks for it now."
                 raise cannot_go_on(self._run_id, what)
+
+    def _require_answers_used(self, answers: Mapping[str, Any]) -> None:
+        """A person must not take a yes for done when nothing asked for it. A no needs nothing done."""
+        for address, answer in answers.items():
+            is_no = (answer.get("approved") if isinstance(answer, Mapping) else answer) is False
+            if address not in self._found and not is_no and (asked := self.find_question(address)):
+                raise cannot_go_on(self._run_id, f"nothing asks the question {shorten(asked.question, 200)!r} now.")
 
     def shared_address(self, slot: str, request: Any) -> str | None:
         decoder, named = Decoder(self._read_blob, None), request[0] if isinstance(request, list) and request else None

@@ -11,6 +11,7 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
+from flock.common.threads import in_thread
 from flock.engine.declare.definition import Definition
 from flock.engine.llm.history import TOOL_MESSAGES, Conversation, Finished, finish_turn
 from flock.engine.run.scope import Scope
@@ -18,7 +19,7 @@ from flock.errors import JournalError, nearest
 from flock.handoff import HandOffRequest
 from flock.journal import sessions, upkeep
 from flock.journal.cache import RunCache
-from flock.journal.codec import Decoder, Encoder, dumps
+from flock.journal.codec import Decoder, Encoder, dumps, is_bulky
 from flock.journal.declared import Classes, classes_of_flock
 from flock.journal.fitting import cannot_go_on, definition_digest, step_index
 from flock.journal.history import History, read_records
@@ -69,7 +70,12 @@ class RunStore:
         """`row` says where the run starts and what it belongs to. `chat` is its session as the run sees it."""
         database, definition, lease = self.database, scope.definition, Lease(row.id)
         encoder, first = Encoder(classes := self.classes(definition)), list[tuple[str, str]]()
-        row = row._replace(input=dumps(encoder.fields(scope.input)), definition=self.digest(definition))
+        input = (
+            await in_thread(partial(encoder.fields, scope.input))
+            if is_bulky(scope.input)
+            else encoder.fields(scope.input)
+        )
+        row = row._replace(input=dumps(input), definition=self.digest(definition))
         row = row._replace(lease=database.leases.token)
         first += [("limits", dumps(asdict(limits)))] if limits else []
         if scope.run.conversation and not chat:
@@ -130,6 +136,10 @@ class RunStore:
         unended = "status IN ('running', 'interrupted') AND substr(id, 1, ?) = ? ORDER BY number"
         rows = select_runs(self.database, unended, len(prefix), prefix)
         return [row.id for row in rows if is_abandoned(self.database, row)]
+
+    def has_session(self, owner: str, name: str) -> bool:
+        name = storable(name)
+        return bool(sessions.last_turn(self.database, owner, name) or sessions.open_runs(self.database, owner, name))
 
     def count_records(self, row: RunRow) -> int:
         return int(self.database.query("SELECT count(*) FROM records WHERE run = ?", row.number)[0][0])

@@ -14,6 +14,8 @@ from flock.core import Flock
 from flock.errors import InputError, JournalError, WiringError
 from flock.journal.rows import require_name
 from flock.serve.access import MAX_BODY, AccessControl
+from flock.serve.ag_ui import ag_ui_routes
+from flock.serve.chat_completions import as_openai_error, chat_routes
 from flock.serve.openapi import describe
 from flock.serve.refusals import Refusal
 from flock.serve.routes import as_json, routes
@@ -29,6 +31,7 @@ class FlockApp:
     request, and gets what `restart_deps(run)` gives, or else the flock's own. With `answers=False`
     callers cannot answer a run's questions, as where staff approve what customers ask for. `mcp` adds /mcp.
     Without a `token` only this machine is served, unless `anonymous` says that something else checks callers.
+    `drain` is how many seconds the runs in flight get at a shutdown.
     """
 
     def __init__(
@@ -47,7 +50,9 @@ class FlockApp:
         origins: Iterable[str] = (),
         max_body: int = MAX_BODY,
         max_runs: int = MAX_RUNS,
+        drain: float = 0,
     ) -> None:
+        self._drain = drain
         self._runs = runs = Runs(flock, start_agent, max_runs, restart_deps, answers)
         if owner is None and runs.service.analyse(start_agent).needs_owner:
             raise WiringError(
@@ -63,13 +68,25 @@ class FlockApp:
             exception_handlers={Refusal: _refuse, JournalError: _refuse},
         )
         api.include_router(routes(runs, caller := _caller(owner or _nothing, deps or _nothing)))
+        api.include_router(chat_routes(runs, caller))
+        api.include_router(ag_ui_routes(runs, caller))
         if mcp:
             from flock.serve.mcp_server import mcp_routes
 
             api.include_router(mcp_routes(runs, caller, max_body))
         describe(api, runs.contract, token is not None)
-        self._guard = AccessControl(
-            self._open, token=token, anonymous=anonymous, hosts=hosts, origins=origins, max_body=max_body
+        self._access: dict[str, Any] = {"token": token, "hosts": hosts, "origins": origins, "max_body": max_body}
+        self._guard = AccessControl(self._open, anonymous=anonymous, **self._access)
+
+    def listen(self, **options: Any) -> None:
+        """Serve it until SIGTERM or Ctrl-C, as `flockctl serve` does. The options are `host`, `port` and `on_ready`."""
+        from flock.serve.listening import listen
+
+        listen(
+            self._api,
+            **self._access,
+            **options,
+            on_stop=lambda is_urgent: self._runs.close(0 if is_urgent else self._drain),
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -78,12 +95,12 @@ class FlockApp:
     @asynccontextmanager
     async def lifespan(self, _app: object = None) -> AsyncIterator[None]:
         """Give this to the app that mounts it, so that interrupted runs go on at once, not at the first request."""
-        self._runs.followers.closed = False
+        self._runs.reopen()
         await self._runs.open()
         try:
             yield
         finally:
-            await self._runs.close()
+            await self._runs.close(self._drain)
 
     async def _open(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
@@ -108,9 +125,14 @@ def _caller(owner: Callable[..., Any], deps: Callable[..., Any]) -> Callable[...
     return caller
 
 
-async def _refuse(_request: Request, error: Exception) -> Response:
+async def _refuse(request: Request, error: Exception) -> Response:
     refusal = error if isinstance(error, Refusal) else Refusal(503, str(error))
-    response = as_json({"detail": refusal.detail}, refusal.status)
+    if request.url.path.removeprefix(request.scope.get("root_path", "")).startswith("/v1/"):
+        response = as_json(as_openai_error(refusal), 400 if refusal.status == 422 else refusal.status)
+        if refusal.status == 500:  # OpenAI's clients would start the run again, with all that its tools do.
+            response.headers["X-Should-Retry"] = "false"
+    else:
+        response = as_json({"detail": refusal.detail}, refusal.status)
     if refusal.status in (429, 503):
         response.headers["Retry-After"] = "1"
     return response

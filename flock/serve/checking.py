@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from graphlib import TopologicalSorter
 from itertools import islice
 from typing import Any
 
+import jsonschema_rs
 from jsonschema import Draft202012Validator, ValidationError, validators
 
 from flock.extend import in_thread, nearest, shorten
@@ -19,8 +23,24 @@ _verdicts: ContextVar[dict[tuple[int, int], ValidationError | None]] = ContextVa
 
 async def check(schema: JsonSchema, given: Any, *where: str) -> None:
     """jsonschema takes seconds over a few megabytes. It gets its own thread, as agents may fill the loop's pool."""
-    if faults := await in_thread(lambda: list(islice(_faults(schema, given, where), MOST_FAULTS))):
-        raise Invalid(faults)
+
+    def faults() -> list[Fault]:
+        return [] if _surely_fits(schema, given) else list(islice(_faults(schema, given, where), MOST_FAULTS))
+
+    if found := await in_thread(faults):
+        raise Invalid(found)
+
+
+def _surely_fits(schema: JsonSchema, given: Any) -> bool:
+    """A hundred times quicker, but it says less about a fault, and may try every way down a recursive union."""
+    refers = {
+        name: re.findall(r'"#/\$defs/([^"]+)"', json.dumps(part)) for name, part in schema.get("$defs", {}).items()
+    }
+    try:
+        TopologicalSorter(refers).prepare()
+        return jsonschema_rs.Draft202012Validator(schema, pattern_options=jsonschema_rs.RegexOptions()).is_valid(given)
+    except ValueError:
+        return False
 
 
 def _faults(schema: JsonSchema, given: Any, where: tuple[str, ...]) -> Iterator[Fault]:

@@ -10,7 +10,7 @@ import pydantic
 
 from flock.core import Flock, RunService
 from flock.errors import WiringError
-from flock.extend import MISSING, Field, Signature, field_names
+from flock.extend import MISSING, Field, Signature, field_names, in_thread
 from flock.messages import JsonSchema
 from flock.serve.checking import MOST_FAULTS, check
 from flock.serve.refusals import Invalid, fault
@@ -45,10 +45,18 @@ class Contract:
         if '"writeOnly": true' in json.dumps(self.input):
             raise WiringError(f"The inputs `{self._inputs}` hold a secret, which would be stored. Pass it in `deps`.")
         self.run = _run_schema(whole.output_signature)
+        self.input_names = list(self._inputs.fields)
+        (only, *others) = self._required or self.input_names[:1] or [""]
+        is_text = only and not others and self._inputs.fields[only].annotation in (str, Any, str | None)
+        self.text_input = only if is_text else None
+        """The input that a chat's message fills, if a run needs no other."""
 
     async def check_input(self, given: Any) -> None:
         """The run gets the values as they were sent, so that validators which rewrite them act once."""
         await check(self.input, given)
+        await in_thread(lambda: self._validate(given))
+
+    def _validate(self, given: dict[str, Any]) -> None:
         own = self.start.input_signature
         absent = {name: None for name, field in own.fields.items() if field.nullable and not field.optional}
         first = {name: v for name, v in (absent | {**self.start.starting_inputs} | given).items() if name in own.fields}

@@ -6,8 +6,8 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from dataclasses import fields
+from weakref import WeakSet
 
 from flock.events import Discarded, Event, Partial, ReasoningDelta, StepStarted, TextDelta, ToolCalled
 from flock.journal.events import RunEvent
@@ -28,8 +28,12 @@ _LIVE = {
 }
 
 
-class _Follower:
+class Follower:
+    """One client's share of a run's live events."""
+
     def __init__(self) -> None:
+        self.has_records = True
+        """Whether the journal may hold something new. Text alone is no reason to look."""
         self.live: deque[RunEvent] = deque(maxlen=_MOST_LIVE_EVENTS)
         self.news = asyncio.Event()
 
@@ -50,49 +54,61 @@ class Followers:
     def __init__(self, reader: RunReader) -> None:
         self.closed = False
         self._reader = reader
-        self._of_run: dict[str, set[_Follower]] = {}
+        self._of_run: dict[str, WeakSet[Follower]] = {}
 
     def tell(self, event: Event) -> None:
         for follower in self._of_run.get(event.run_id, ()):
             if name := _LIVE.get(type(event)):
                 data = {f.name: getattr(event, f.name) for f in fields(event) if f.name not in ("run_id", "address")}
                 follower.live.append(RunEvent(name, event.address, data))
+            follower.has_records |= not isinstance(event, TextDelta | ReasoningDelta | Partial)
             follower.news.set()
+
+    def attach(self, run_id: str, follower: Follower) -> None:
+        """Before the run is under way, so that it misses nothing. It hears of the run for as long as it exists."""
+        self._of_run.setdefault(run_id, WeakSet()).add(follower)
 
     def wake(self, run_id: str) -> None:
         for follower in self._of_run.get(run_id, ()):
+            follower.has_records = True
             follower.news.set()
+        if not self._of_run.get(run_id, True):
+            del self._of_run[run_id]
 
     def close(self) -> None:
         self.closed = True
-        for run_id in self._of_run:
+        for run_id in list(self._of_run):
             self.wake(run_id)
 
-    async def follow(self, run_id: str, after: int) -> AsyncIterator[RunEvent | None]:
+    async def follow(self, run_id: str, after: int, follower: Follower | None = None) -> AsyncIterator[RunEvent | None]:
         """Until the run ends or pauses. None is a sign of life, after a silence."""
-        follower, spoke = _Follower(), time.monotonic()
-        self._of_run.setdefault(run_id, set()).add(follower)
+        follower, spoke, is_running = follower or Follower(), time.monotonic(), True
+        self.attach(run_id, follower)
         try:
-            while not self.closed and (row := self._reader.row(run_id)):
+            while is_running and not self.closed:
                 follower.news.clear()
                 ready: list[RunEvent | None] = []
-                for event in self._reader.events(row, after):
-                    ready += (*follower.live_before(event), event)
-                    after = event.id or after
-                ready += follower.live
-                follower.live.clear()
+                if follower.has_records:
+                    follower.has_records, row = False, self._reader.row(run_id)
+                    # It is read before the events, so they include the ending.
+                    is_running = row is not None and self._reader.status(row) == "running"
+                    for event in await self._reader.events(row, after) if row else ():
+                        ready += (*follower.live_before(event), event)
+                        after = event.id or after
+                if not (follower.has_records and is_running):  # Or they might overtake what has just been recorded.
+                    ready += follower.live
+                    follower.live.clear()
                 for each in ready or ([None] if time.monotonic() - spoke > _QUIET_SECONDS else []):
                     yield each
                     spoke = time.monotonic()
-                if self._reader.status(row) != "running":  # It was read before the events, so they include the ending.
-                    return
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(POLL_SECONDS):
+                try:
+                    async with asyncio.timeout(POLL_SECONDS if is_running else 0):
                         await follower.news.wait()
+                except TimeoutError:
+                    follower.has_records = True
         finally:
-            self._of_run[run_id].discard(follower)
-            if not self._of_run[run_id]:
-                del self._of_run[run_id]
+            self._of_run.get(run_id, WeakSet()).discard(follower)
+            self.wake(run_id)
 
-    def has_more(self, row: RunRow, after: int) -> bool:
-        return self._reader.status(row) in ("running", "paused") or bool(self._reader.events(row, after))
+    async def has_more(self, row: RunRow, after: int) -> bool:
+        return self._reader.status(row) in ("running", "paused") or bool(await self._reader.events(row, after))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import errno
+import signal
 import socket
 from collections.abc import Awaitable, Callable, Iterable
+from types import FrameType
 from typing import Any
 
 import uvicorn
@@ -24,12 +26,13 @@ def listen(
     token: str | None = None,
     hosts: Iterable[str] = (),
     on_ready: Callable[[str], object] | None = None,
-    on_stop: Callable[[], Awaitable[object]] | None = None,
+    on_stop: Callable[[bool], Awaitable[object]] | None = None,
     **guard: Any,
 ) -> None:
     """Serve until interrupted. Port 0 takes any free one; `guard` holds further options of `AccessControl`.
 
-    `on_ready` gets the URL once requests are answered. `on_stop` may end long responses before they are cut off.
+    `on_ready` gets the URL once requests are answered. `on_stop` may end long responses before they are cut off;
+    it is told whether Ctrl-C was the cause.
     """
     host = host.strip("[]")
     if not token and not is_loopback(host):
@@ -43,6 +46,12 @@ def listen(
     )
 
     class Server(uvicorn.Server):
+        is_urgent = False
+
+        def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+            self.is_urgent = sig == signal.SIGINT
+            super().handle_exit(sig, frame)
+
         async def startup(self, sockets: list[socket.socket] | None = None) -> None:
             await super().startup(sockets)
             if on_ready:
@@ -50,7 +59,7 @@ def listen(
 
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
             if on_stop:
-                await on_stop()
+                await on_stop(self.is_urgent)
             await super().shutdown(sockets)
 
     with _bind(host, port) as listener:

@@ -1,5 +1,6 @@
-"""A flock as an MCP tool, with a second tool to answer its questions."""
+"""A flock as an MCP tool, with further tools to answer its questions and to fetch a long run later."""
 
+import itertools
 import json
 import re
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from mcp import types
 from mcp.server import Server
 from mcp.server.context import ServerRequestContext
+from mcp.server.session import ServerSession
 from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Receive, Scope, Send
@@ -18,15 +20,20 @@ from flock.errors import FlockError
 from flock.extend import nearest
 from flock.serve.checking import check
 from flock.serve.contract import ANSWER
+from flock.serve.following import Follower
 from flock.serve.json_text import json_text
 from flock.serve.refusals import Refusal
 from flock.serve.runs import Caller, Runs
 from flock.serve.served import ServedRun
 
-_ANSWER = ANSWER | {
-    "properties": {"run": {"type": "string", "description": "The paused run's id."}, **ANSWER["properties"]},
-    "required": ["run", *ANSWER["required"]],
+_WAIT = 45
+"""Common clients give up on a call after 60 s."""
+_OF_A_RUN = {
+    "run": {"type": "string", "description": "The run's id."},
+    "wait": {"type": "number", "minimum": 0, "description": "The most seconds to wait for its end."},
 }
+_RESULT = {"type": "object", "properties": _OF_A_RUN, "required": ["run"], "additionalProperties": False}
+_ANSWER = ANSWER | {"properties": _OF_A_RUN | ANSWER["properties"], "required": ["run", *ANSWER["required"]]}
 
 
 def mcp_server(runs: Runs) -> Server[Any]:
@@ -35,38 +42,70 @@ def mcp_server(runs: Runs) -> Server[Any]:
     properties = _without_request(contract.run["properties"])
     result = contract.run | {"properties": properties, "required": list(properties)}
     tools = [types.Tool(name=name, description=description, input_schema=contract.input, output_schema=result)]
-    if contract.may_pause:
-        tools[0].description = f"{description}\n\nIf the status is `paused`, go on with {name}_answer."
-        how = f"Continues a paused run of {name}. Its `pending` questions are meant for a person: pass on their answer."
-        tools.append(types.Tool(name=f"{name}_answer", description=how, input_schema=_ANSWER, output_schema=result))
+
+    def offer(suffix: str, how: str, takes: dict[str, Any]) -> None:
+        tools.append(types.Tool(name=f"{name}_{suffix}", description=how, input_schema=takes, output_schema=result))
+
+    if contract.may_pause and runs.takes_answers:
+        how = f"Answers a paused run of {name}. Its `pending` questions are meant for a person: pass on their answer."
+        offer("answer", how, _ANSWER)
+    offer("start", f"Starts a run of {name} that may take over a minute, and gives its `id` at once.", contract.input)
+    offer("result", f"Gives a run of {name}. Call it again while its `status` is `running`.", _RESULT)
 
     async def list_tools(_context: ServerRequestContext[Any], _params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=tools)
 
-    async def run_for(called: str, arguments: dict[str, Any], caller: Caller) -> ServedRun:
+    async def run_for(called: str, arguments: dict[str, Any], caller: Caller, session: ServerSession) -> ServedRun:
         if called not in (names := [tool.name for tool in tools]):
             raise Refusal(404, f"There is no tool {called!r}. {nearest(called, names)}")
-        if called == name:
-            return await runs.read(await runs.start(arguments, caller), caller, wait=True)
-        await check(_ANSWER, arguments)
-        await runs.answer(arguments["run"], arguments["question"], arguments["answer"], caller)
-        return await runs.read(arguments["run"], caller, wait=True)
+        follower, after, seconds = Follower(), 0, None
+        match called.removeprefix(name):
+            case "_start":
+                return await runs.read(await runs.start(arguments, caller), caller)
+            case "_result":
+                await check(_RESULT, arguments)
+                after, seconds = runs.last_event(run_id := arguments["run"], caller), arguments.get("wait", _WAIT)
+            case "_answer":
+                await check(_ANSWER, arguments)
+                after = runs.last_event(run_id := arguments["run"], caller)
+                await runs.answer(run_id, arguments["question"], arguments["answer"], caller, follower)
+                seconds = arguments.get("wait")
+            case _:
+                run_id = await runs.start(arguments, caller, follower=follower)
+        with anyio.move_on_after(seconds):
+            await _report_progress(runs, run_id, after, follower, session)
+        return await runs.read(run_id, caller)
 
     async def call_tool(context: ServerRequestContext[Any], call: types.CallToolRequestParams) -> types.CallToolResult:
         try:
             run = await run_for(
-                call.name, call.arguments or {}, context.request.state.caller if context.request else Caller()
+                call.name,
+                call.arguments or {},
+                context.request.state.caller if context.request else Caller(),
+                context.session,
             )
         except FlockError as error:
             return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
         # The SDK cannot send half a surrogate pair, which a model may write.
         text = json_text(_without_request(vars(run)), ensure_ascii=False).encode(errors="replace").decode()
-        unanswered = run.status in ("failed", "cancelled", "refused", "running")
+        may_be_running = call.name != name and not runs.is_stopping
+        unanswered = run.status in ("failed", "cancelled", "refused") or (
+            run.status == "running" and not may_be_running
+        )
         return types.CallToolResult(
             content=[types.TextContent(text=text)], structured_content=json.loads(text), is_error=unanswered
         )
 
     return Server(name, on_list_tools=list_tools, on_call_tool=call_tool)
+
+
+async def _report_progress(runs: Runs, run_id: str, after: int, follower: Follower, session: ServerSession) -> None:
+    """Until the run ends or pauses. Each message names the run, so that a client that gives up can fetch it later."""
+    done = itertools.count(1)
+    async for event in runs.followers.follow(run_id, after, follower):
+        if event is None or event.name in ("run_started", "step_started", "tool_called", "step_finished"):
+            what = f"{event.name} {event.data.get('tool') or event.data['agent']}" if event else "still running"
+            await session.report_progress(next(done), message=f"Run {run_id}: {what.replace('_', ' ', 1)}")
 
 
 def _without_request(run: dict[str, Any]) -> dict[str, Any]:

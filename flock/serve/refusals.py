@@ -17,9 +17,9 @@ class Fault(TypedDict):
 
 
 class Refusal(FlockError):
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, code: str | None = None) -> None:
         super().__init__(redact(message, ()))
-        self.status = status
+        self.status, self.code = status, code
         self.detail: object = str(self)
 
 

@@ -8,8 +8,11 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic_core import from_json
 
+from flock.extend import in_thread
+from flock.journal.events import RunEvent
 from flock.serve.checking import check
 from flock.serve.contract import ANSWER
+from flock.serve.following import Follower
 from flock.serve.json_text import json_text
 from flock.serve.openapi import EVENTS, RUN, STARTED, body, refusals
 from flock.serve.refusals import Invalid, fault
@@ -33,11 +36,11 @@ def routes(runs: Runs, caller: Callable[..., Any]) -> APIRouter:
         if is_new and run.status == "refused":
             reason = (run.error or "").removeprefix("GuardError: ")
             return as_json(vars(run) | {"detail": [fault(reason, kind="guard")]}, 422)
-        return as_json(run, 202 if is_new and run.status == "running" else 200)
+        status = 202 if is_new and run.status == "running" else 200
+        return await in_thread(lambda: as_json(run, status))  # type: ignore[no-any-return]
 
-    def events_after(run_id: str, after: int) -> Response:
-        headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-        return StreamingResponse(_events(runs, run_id, after), 200, headers, "text/event-stream")
+    def events_after(run_id: str, after: int, follower: Follower | None = None) -> Response:
+        return event_stream(_events(runs.followers.follow(run_id, after, follower)))
 
     @router.post("/runs", responses=STARTED | refusals(409, 413, 429), openapi_extra=body("Input"))
     async def start_run(
@@ -50,9 +53,14 @@ def routes(runs: Runs, caller: Callable[..., Any]) -> APIRouter:
         idempotency_key: Key = None,
     ) -> Response:
         run_id = await runs.start(
-            await read_body(request), who, session=session, key=idempotency_key, withdraw=withdraw
+            await read_body(request),
+            who,
+            session=session,
+            key=idempotency_key,
+            withdraw=withdraw,
+            follower=(follower := Follower() if stream else None),
         )
-        return events_after(run_id, 0) if stream else await reply(run_id, who, wait, is_new=True)
+        return events_after(run_id, 0, follower) if stream else await reply(run_id, who, wait, is_new=True)
 
     @router.get("/runs/{run_id}", responses=RUN | refusals(404))
     async def read_run(run_id: str, who: Who, wait: Wait = False) -> Response:
@@ -60,7 +68,8 @@ def routes(runs: Runs, caller: Callable[..., Any]) -> APIRouter:
 
     @router.get("/runs/{run_id}/events", responses=EVENTS | refusals(404), response_class=Response)
     async def stream_events(run_id: str, who: Who, last_event_id: LastEvent = 0) -> Response:
-        if not runs.followers.has_more(runs.find(run_id, who), last_event_id) and last_event_id:
+        row = runs.find(run_id, who)
+        if last_event_id and not await runs.followers.has_more(row, last_event_id):
             return Response(status_code=204)  # This is what stops an EventSource from reconnecting.
         return events_after(run_id, last_event_id)
 
@@ -72,21 +81,26 @@ def routes(runs: Runs, caller: Callable[..., Any]) -> APIRouter:
     ) -> Response:
         await check(ANSWER, sent := await read_body(request))
         after = runs.last_event(run_id, who)
-        await runs.answer(run_id, sent["question"], sent["answer"], who)
-        return events_after(run_id, after) if stream else await reply(run_id, who, wait, is_new=True)
+        await runs.answer(run_id, sent["question"], sent["answer"], who, follower := Follower() if stream else None)
+        return events_after(run_id, after, follower) if stream else await reply(run_id, who, wait, is_new=True)
 
     @router.post("/runs/{run_id}/resume", responses=STARTED | refusals(404, 409, 429))
     async def resume_run(
         run_id: str, who: Who, restart_at: RestartAt = None, wait: Wait = True, stream: Stream = False
     ) -> Response:
         after = runs.last_event(run_id, who)
-        await runs.resume(run_id, who, restart_at)
-        return events_after(run_id, after) if stream else await reply(run_id, who, wait, is_new=True)
+        await runs.resume(run_id, who, restart_at, follower := Follower() if stream else None)
+        return events_after(run_id, after, follower) if stream else await reply(run_id, who, wait, is_new=True)
 
     @router.post("/runs/{run_id}/cancel", responses=RUN | refusals(404, 409))
     async def cancel_run(run_id: str, who: Who) -> Response:
         await runs.cancel(run_id, who)
         return await reply(run_id, who)
+
+    @router.get("/health", responses=refusals())
+    async def health() -> dict[str, str]:
+        runs.require_health()
+        return {"status": "ok"}
 
     return router
 
@@ -102,8 +116,12 @@ async def read_body(request: Request) -> Any:
         raise Invalid([fault(f"The body is not JSON in UTF-8: {error}", kind="json_invalid")]) from None
 
 
-async def _events(runs: Runs, run_id: str, after: int) -> AsyncIterator[str]:
-    async for event in runs.followers.follow(run_id, after):
+def event_stream(lines: AsyncIterator[str]) -> Response:
+    return StreamingResponse(lines, 200, {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}, "text/event-stream")
+
+
+async def _events(events: AsyncIterator[RunEvent | None]) -> AsyncIterator[str]:
+    async for event in events:
         if event is None:
             yield ": waiting\n\n"
         else:

@@ -15,13 +15,13 @@ from typing import Any
 from flock.core import Flock, RunService
 from flock.core.background import BackgroundRun
 from flock.errors import FlockError, InputError, JournalError, LimitError, ResumeError, WiringError
-from flock.extend import invoke, log, shorten
+from flock.extend import in_thread, invoke, log, shorten
 from flock.journal.rows import RunRow, is_abandoned
 from flock.messages import Message
 from flock.results import Question
 from flock.serve.checking import check
 from flock.serve.contract import Contract
-from flock.serve.following import POLL_SECONDS, Followers
+from flock.serve.following import POLL_SECONDS, Follower, Followers
 from flock.serve.json_text import json_text
 from flock.serve.refusals import Invalid, Refusal, fault
 from flock.serve.served import OwnedRun, RunReader, ServedRun
@@ -65,16 +65,29 @@ class Runs:
         """What each new run was started with, to compare a repeated request to."""
         self._sweeper: asyncio.Task[None] | None = None
         self._swept = asyncio.Event()
+        self.is_stopping = False
+
+    def reopen(self) -> None:
+        self.is_stopping = self.followers.closed = False
+
+    def require_health(self) -> None:
+        if self.is_stopping:
+            raise _why_not_begun(None)
+        self._reader.row("")  # Raises if the journal cannot be reached.
 
     async def open(self) -> None:
         """Continue the runs that a stopped server left, now and from time to time. It may be called again."""
-        if (self._sweeper is None or self._sweeper.done()) and not self.followers.closed:
+        if (self._sweeper is None or self._sweeper.done()) and not self.is_stopping:
             self._swept = asyncio.Event()
             self._sweeper = asyncio.create_task(self._sweep())
         await self._swept.wait()
 
-    async def close(self) -> None:
-        """Interrupt the runs in flight, which the next server continues."""
+    async def close(self, drain: float = 0) -> None:
+        """Take no more work, and give the runs in flight `drain` seconds. The next server continues the rest."""
+        self.is_stopping = True
+        if drain and self._at_work:
+            await asyncio.wait([run.task for run in self._at_work.values()], timeout=drain)
+            await asyncio.sleep(POLL_SECONDS / 2)  # For their streams' last events.
         self.followers.close()
         tasks = [run.task for run in self._at_work.values()] + ([self._sweeper] if self._sweeper else [])
         for task in tasks:
@@ -91,11 +104,12 @@ class Runs:
         key: str | None = None,
         messages: Sequence[Message] | None = None,
         withdraw: bool = False,
+        follower: Follower | None = None,
     ) -> str:
         """The run's id, once the run is on record."""
         await self.contract.check_input(input)
         own = os.urandom(16).hex() if key is None else _digest([caller.owner, key] if caller.owner else key)
-        run_id, order = self._prefix + own, _digest([input, session])
+        run_id, order = self._prefix + own, await in_thread(lambda: _digest([input, session])) if key else ""
         if key is None or not self._reader.row(run_id):
             if (run := self._running(run_id)) is None:
                 chat: dict[str, Any] = {"session": session, "messages": messages, "withdraw": withdraw}
@@ -108,7 +122,7 @@ class Runs:
                     owner=caller.owner,
                     deps=caller.deps,
                 )
-                run = self._admit(run_id, partial(begin, on_abandoned=self._continue))
+                run = self._admit(run_id, partial(begin, on_abandoned=self._continue), follower)
                 self._orders[run] = order
             is_same = self._orders.get(run) == order
             await run.begun()
@@ -116,23 +130,25 @@ class Runs:
                 return run_id
             if not self._reader.row(run_id):  # Otherwise a repeat of the request came first.
                 raise _why_not_begun(run.error)
-        earlier = self._reader.read(run_id)
+        earlier = await self._reader.read(run_id)
         if _digest([earlier.input, earlier.session]) != order:
             raise Refusal(409, "This idempotency key has been used with another input or session.")
         return run_id
 
-    async def answer(self, run_id: str, question: str, answer: Any, caller: Caller) -> None:
+    async def answer(
+        self, run_id: str, question: str, answer: Any, caller: Caller, follower: Follower | None = None
+    ) -> None:
         """Returns once the answer is on record."""
         self._require_say(run_id, caller)
         await check((await self._open_question(run_id, question, caller)).schema, answer, "answer")
         await self._open_question(run_id, question, caller)  # It may have been answered or cancelled during the check.
         after = self.last_event(run_id, caller)
-        run = self._admit(run_id, partial(self.service.resume, run_id, {question: answer}, deps=caller.deps))
+        run = self._admit(run_id, partial(self.service.resume, run_id, {question: answer}, deps=caller.deps), follower)
         await run.begun()
         has_ended = False
         while run.began and not has_ended:
             has_ended = await run.ended(0.02)
-            for event in self._reader.events(self.find(run_id, caller), after):
+            for event in await self._reader.events(self.find(run_id, caller), after):
                 if (event.name, event.address) == ("answered", question):
                     return
                 after = event.id or after
@@ -141,7 +157,9 @@ class Runs:
         if run.error or self.followers.closed:
             raise _why_not_begun(run.error, otherwise=409)
 
-    async def resume(self, run_id: str, caller: Caller, restart_at: str | None = None) -> None:
+    async def resume(
+        self, run_id: str, caller: Caller, restart_at: str | None = None, follower: Follower | None = None
+    ) -> None:
         """Try a failed run again; with `restart_at`, a paused one too. Returns once it is under way."""
         status = self._reader.status(self.find(run_id, caller))
         if self._running(run_id) or not (status == "failed" or (status == "paused" and restart_at)):
@@ -150,7 +168,9 @@ class Runs:
             self._require_say(run_id, caller)
         if restart_at is not None and restart_at not in self.service.flock.agents:
             raise Refusal(409, f"The flock has no agent {shorten(restart_at, 80)!r}.")
-        run = self._admit(run_id, partial(self.service.resume, run_id, deps=caller.deps, restart_at=restart_at))
+        run = self._admit(
+            run_id, partial(self.service.resume, run_id, deps=caller.deps, restart_at=restart_at), follower
+        )
         await run.begun()
         if not run.began or (await run.ended(0.02) and isinstance(run.error, ResumeError)):
             raise _why_not_begun(run.error, otherwise=409)
@@ -175,6 +195,13 @@ class Runs:
             return row
         raise Refusal(404, f"There is no run {shorten(run_id, 80)!r}.")
 
+    def has_session(self, name: str, caller: Caller) -> bool:
+        return self._store.has_session(caller.owner or "", name)
+
+    async def tool_calls(self, run_id: str, caller: Caller) -> list[str]:
+        """The addresses of those that have their results."""
+        return [e.address for e in await self._reader.events(self.find(run_id, caller), 1) if e.name == "tool_returned"]
+
     def last_event(self, run_id: str, caller: Caller) -> int:
         """The id after which the run's next events will come."""
         return 1 + self._store.count_records(self.find(run_id, caller))
@@ -184,7 +211,7 @@ class Runs:
         while self._reader.status(self.find(run_id, caller)) == "running" and wait and not self.followers.closed:
             run = self._running(run_id)
             await (run.ended() if run else asyncio.sleep(POLL_SECONDS))
-        return self._reader.read(run_id)
+        return await self._reader.read(run_id)
 
     def _require_say(self, run_id: str, caller: Caller) -> None:
         self.find(run_id, caller)
@@ -207,11 +234,13 @@ class Runs:
         run = self._at_work.get(run_id)
         return run if run and not run.task.done() else None
 
-    def _admit(self, run_id: str, work: Callable[[], Awaitable[object]]) -> BackgroundRun:
-        if self.followers.closed:
+    def _admit(self, run_id: str, work: Callable[[], Awaitable[object]], follower: Follower | None) -> BackgroundRun:
+        if self.is_stopping:
             raise _why_not_begun(None)
         if len(self._at_work) >= self._max_runs:
             raise Refusal(429, f"The server is at its limit of {self._max_runs:,} runs in flight. Try again shortly.")
+        if follower:
+            self.followers.attach(run_id, follower)
         return self._keep(run_id, work)
 
     def _keep(self, run_id: str, work: Callable[[], Awaitable[object]]) -> BackgroundRun:
@@ -257,15 +286,15 @@ class Runs:
     async def _continue(self, run_id: str) -> bool:
         """Go on with an interrupted run. Says whether that can be done here."""
         row = self._reader.row(run_id)
-        if not (row and run_id.startswith(self._prefix)) or self._reader.why_stuck(row) or self.followers.closed:
+        if not (row and run_id.startswith(self._prefix)) or self._reader.why_stuck(row):
             return False
-        if not self._running(run_id) and is_abandoned(self._store.database, row):
+        if not (self._running(run_id) or self.is_stopping) and is_abandoned(self._store.database, row):
             self._keep(run_id, partial(self._go_on, row))
         return True
 
     async def _go_on(self, row: RunRow) -> None:
         try:
-            served = OwnedRun(**vars(self._reader.read(row.id)), owner=row.owner or None)
+            served = OwnedRun(**vars(await self._reader.read(row.id)), owner=row.owner or None)
             deps = await invoke(self._restart_deps, served) if self._restart_deps else None
             if (now := self._reader.row(row.id)) and is_abandoned(self._store.database, now):
                 await self.service.resume(row.id, deps=deps)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from flock.core import RunService
-from flock.extend import redact
+from flock.extend import in_thread, redact
 from flock.journal.events import RunEvent, recorded_events
 from flock.journal.history import History
 from flock.journal.rows import RunRow, look_up_run
@@ -66,23 +66,28 @@ class RunReader:
         epoch, why = self.stuck.get(row.id, (None, None))
         return why if epoch == row.epoch else None
 
-    def read(self, run_id: str) -> ServedRun:
+    async def read(self, run_id: str) -> ServedRun:
+        """In a thread, like `events`, since a run may be large."""
+        return await in_thread(lambda: self._read(run_id))  # type: ignore[no-any-return]
+
+    def _read(self, run_id: str) -> ServedRun:
         history, decoder = History(self._database, run_id), self._service.store().decoder(self._service.definition())
-        row, run, status = history.row, history.run(decoder.lenient), self.status(history.row)
+        input = decoder.lenient.fields(history.input)
+        row, run, status = history.row, history.run(decoder.lenient, input), self.status(history.row)
         last = run.steps[-1].outputs if run.steps else {}
         outputs, draft = last if status == "finished" else None, last if status in ("unsure", "exhausted") else None
         error = self._shown(self.why_stuck(row) or row.error) if status in ("failed", "refused") else None
-        input = decoder.lenient.fields(history.input)
         return ServedRun(run.id, status, input, row.session, outputs, draft, run.pending, error, run.path, run.usage)
 
-    def events(self, row: RunRow, after: int) -> list[RunEvent]:
+    async def events(self, row: RunRow, after: int) -> list[RunEvent]:
         """The recorded events with a higher id. One named `answered`, at a question's id, confirms its answer."""
         decoder = self._service.store().decoder(self._service.definition()).lenient
-        return [self._screened(event, row) for event in recorded_events(self._database, row, decoder, after)]
+        events = recorded_events(self._database, row, decoder, after)
+        return await in_thread(lambda: [self._screened(event, row) for event in events])  # type: ignore[no-any-return]
 
     def _screened(self, event: RunEvent, row: RunRow) -> RunEvent:
         if event.name == "run_finished":
-            return replace(event, data=vars(self.read(row.id)))
+            return replace(event, data=vars(self._read(row.id)))
         if not self._is_screened:
             return event
         has_passed = event.name == "step_finished" and "/" not in event.address and not event.data["next_agent"]

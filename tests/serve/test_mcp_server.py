@@ -34,7 +34,7 @@ async def connected(how, mode, shop, folder):
 @pytest.mark.parametrize(("how", "mode"), [("stdio", "auto"), ("http", "auto"), ("http", "legacy")])
 async def test_the_sdks_client_runs_a_flock_and_answers_it(how, mode, shop, tmp_path):
     async with connected(how, mode, shop, tmp_path) as client:
-        run, answer = (await client.list_tools()).tools
+        run, answer, *_ = (await client.list_tools()).tools
         assert (run.name, answer.name, run.input_schema["required"]) == ("shop", "shop_answer", ["item"])
         assert "receipt" in run.output_schema["properties"]["outputs"]["anyOf"][0]["properties"]
         done = await client.call_tool("shop", {"item": "pen", "count": 2})

@@ -344,15 +344,15 @@ def test_a_recursive_union_is_not_checked_once_for_each_way_down(journal):
 
 def test_a_long_check_holds_up_no_other_request_and_revives_no_cancelled_run(http, monkeypatch):
     run_id = http.post("/runs", json={"item": "car"}).json()["id"]
-    began, go_on, faults = threading.Event(), threading.Event(), checking._faults
+    began, go_on, fits = threading.Event(), threading.Event(), checking._surely_fits
 
-    def slow(schema, given, where):
-        if where == ("answer",):
+    def slow(schema, given):
+        if given == YES["answer"]:
             began.set()
             go_on.wait()
-        return faults(schema, given, where)
+        return fits(schema, given)
 
-    monkeypatch.setattr(checking, "_faults", slow)
+    monkeypatch.setattr(checking, "_surely_fits", slow)
     with ThreadPoolExecutor(1) as pool:
         answering = pool.submit(http.post, f"/runs/{run_id}/answer", json=YES)
         try:

@@ -3,6 +3,7 @@ from __future__ import annotations
 import asyncio
 import os
 import signal
+from typing import Any
 
 import click
 
@@ -21,6 +22,9 @@ from flock.extend import importing
 @click.option("--allow-origin", "origins", multiple=True, metavar="URL", help="A site whose pages may call it.")
 @click.option("--max-body", type=click.IntRange(1), metavar="BYTES", help="By default 10 MiB.")
 @click.option("--max-runs", type=click.IntRange(1), metavar="N", help="Runs in flight; by default 1,000.")
+@click.option(
+    "--drain", type=click.FloatRange(0), default=8, metavar="SECONDS", help="For runs in flight at SIGTERM; 8."
+)
 def command(
     target: Target,
     start: str | None,
@@ -31,12 +35,12 @@ def command(
     origins: tuple[str, ...],
     max_body: int | None,
     max_runs: int | None,
+    drain: float,
 ) -> None:
     """Serve a flock over HTTP, or as an MCP tool."""
     with importing("serve"):
         from flock.serve.access import MAX_BODY
         from flock.serve.app import FlockApp
-        from flock.serve.listening import listen
         from flock.serve.runs import MAX_RUNS, Runs
 
     flock, max_runs, max_body = target.flock, max_runs or MAX_RUNS, max_body or MAX_BODY
@@ -45,21 +49,14 @@ def command(
 
         # Ctrl-C would otherwise wait for the SDK's thread that reads standard input. The journal survives any end.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        return asyncio.run(serve_stdio(Runs(flock, start, max_runs), reserve_output()._stream))
+        return asyncio.run(serve_stdio(Runs(flock, start, max_runs), reserve_output().stream))
 
     def announce(url: str) -> None:
         tell(f"Serving {flock.name} at {url}", f"OpenAPI: {url}/openapi.json", *([f"MCP: {url}/mcp"] if mcp else []))
 
     token = os.environ.get("FLOCK_TOKEN") or None
-    app = FlockApp(flock, start_agent=start, mcp=mcp, token=token, max_body=max_body, max_runs=max_runs)
-    return listen(
-        app._api,  # The listener puts the guard in front.
-        host="127.0.0.1" if host is None else host,
-        port=8000 if port is None else port,
-        token=token,
-        hosts=hosts,
-        origins=origins,
-        max_body=max_body,
-        on_ready=announce,
-        on_stop=app._runs.close,
+    limits: dict[str, Any] = {"max_body": max_body, "max_runs": max_runs, "drain": drain}
+    app = FlockApp(flock, start_agent=start, mcp=mcp, token=token, hosts=hosts, origins=origins, **limits)
+    return app.listen(
+        host="127.0.0.1" if host is None else host, port=8000 if port is None else port, on_ready=announce
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -56,7 +57,13 @@ class Signature:
 
     def validate(self, values: Any) -> Any:
         """The checked values: an instance of `model`, or a dict. Raises Pydantic's `ValidationError`."""
-        return self.adapter.validator.validate_python(values)
+        if not gc.isenabled():
+            return self.adapter.validator.validate_python(values)
+        gc.disable()  # Pydantic cannot be interrupted, and collections would triple its time on a large value.
+        try:
+            return self.adapter.validator.validate_python(values)
+        finally:
+            gc.enable()
 
     def validate_json(self, text: str) -> Any:
         """Like `validate`, for JSON text."""

@@ -1,0 +1,175 @@
+"""A flock as an AG-UI agent. A thread is a session, partial outputs are the state, and a question is an interrupt."""
+
+import re
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Annotated, Any
+
+from ag_ui.core import ResumeEntry, RunAgentInput
+from fastapi import APIRouter, Depends, Request, Response
+from pydantic import ValidationError
+
+from flock.extend import as_text
+from flock.journal.events import RunEvent
+from flock.messages import Message, text_of
+from flock.results import Question
+from flock.serve.answers import LiveAnswer, text_of_run
+from flock.serve.checking import MOST_FAULTS
+from flock.serve.following import Follower
+from flock.serve.json_text import json_text
+from flock.serve.refusals import Invalid, Refusal, fault
+from flock.serve.routes import event_stream, read_body
+from flock.serve.runs import Caller, Runs
+from flock.serve.served import ServedRun
+
+Json = dict[str, Any]
+
+
+def ag_ui_routes(runs: Runs, caller: Callable[..., Any]) -> APIRouter:
+    router = APIRouter(include_in_schema=False)
+
+    @router.post("/ag-ui")
+    async def run_agent(request: Request, who: Annotated[Caller, Depends(caller)]) -> Response:
+        try:
+            asked = RunAgentInput.model_validate(await read_body(request))
+        except ValidationError as error:
+            raise Invalid([fault(f["msg"], *f["loc"], kind=f["type"]) for f in error.errors()[:MOST_FAULTS]]) from None
+        follower, shown = Follower(), set[str]()
+        if asked.resume and all(entry.status == "resolved" for entry in asked.resume):
+            run_id, after = await _answer(runs, who, asked.resume, follower, shown)
+        elif asked.resume and not _has_moved_on(asked, paused := await runs.read(_run_of(asked.resume[0]), who)):
+            run_id, after = paused.id, runs.last_event(paused.id, who)
+            await runs.cancel(run_id, who)
+        else:
+            run_id, after = await _start(runs, who, asked, follower), 1
+        return event_stream(_lines(runs, who, _Translation(runs, asked, run_id, shown), after, follower))
+
+    return router
+
+
+def _run_of(entry: ResumeEntry) -> str:
+    return entry.interrupt_id.rpartition(" ")[0]
+
+
+def _has_moved_on(asked: RunAgentInput, paused: ServedRun) -> bool:
+    """Whether the user has sent another message in place of an answer."""
+    last = asked.messages[-1].model_dump() if asked.messages else {}
+    return last.get("role") == "user" and text_of(last) not in paused.input.values()
+
+
+async def _start(runs: Runs, who: Caller, asked: RunAgentInput, follower: Follower) -> str:
+    contract, state = runs.contract, asked.state if isinstance(asked.state, dict) else {}
+    input = {name: state[name] for name in contract.input_names if name in state}
+    said: list[Message] = [
+        {"role": message.role, "content": text}
+        for message in asked.messages
+        if message.role in ("user", "assistant") and (text := text_of(message.model_dump()))
+    ]
+    if contract.text_input and said and said[-1]["role"] == "user":
+        input[contract.text_input] = said.pop()["content"]
+    if said and not runs.has_session(asked.thread_id, who):  # The conversation began elsewhere.
+        return await runs.start(input, who, messages=said, follower=follower)
+    return await runs.start(input, who, session=asked.thread_id, withdraw=True, follower=follower)
+
+
+async def _answer(
+    runs: Runs, who: Caller, entries: list[ResumeEntry], follower: Follower, shown: set[str]
+) -> tuple[str, int]:
+    run_id = _run_of(entries[0])
+    after, paused = runs.last_event(run_id, who), await runs.read(run_id, who)
+    shown.update(map(_call_of, paused.pending), await runs.tool_calls(run_id, who))
+    for entry in entries:
+        question = entry.interrupt_id.rpartition(" ")[2]
+        answer = entry.payload if isinstance(entry.payload, dict) else {"approved": entry.payload}
+        await runs.read(run_id, who, wait=True)  # It pauses again until it has all its answers.
+        await runs.answer(run_id, question, answer, who, follower)
+    return run_id, after
+
+
+def _call_of(question: Question) -> str:
+    return re.sub(r"[!?][^/]*$", "", question.id)
+
+
+class _Translation:
+    def __init__(self, runs: Runs, asked: RunAgentInput, run_id: str, shown: set[str]) -> None:
+        """`shown` are the addresses of the tool calls that the client knows of."""
+        self.run_id, self.ids = run_id, {"threadId": asked.thread_id, "runId": asked.run_id}
+        self._answer, self._shown = LiveAnswer(runs.service.flock), shown
+        self._state = asked.state if isinstance(asked.state, dict) else {}
+        self._message, self._messages, self._step = "", 0, ""
+
+    def hear(self, event: RunEvent) -> Iterator[Json]:
+        data, is_top = event.data, "/" not in event.address
+        yield from self._text(*self._answer.hear(event))
+        if event.name == "step_started" and is_top:
+            yield from self._end_step()
+            self._step = data["agent"]
+            yield {"type": "STEP_STARTED", "stepName": self._step}
+        elif event.name == "partial" and event.address.count("/") < 2:
+            yield {"type": "STATE_SNAPSHOT", "snapshot": self._state | data["value"]}
+        elif event.name == "step_finished" and is_top and data["outputs"]:
+            self._state = self._state | data["outputs"]
+            yield {"type": "STATE_SNAPSHOT", "snapshot": self._state}
+        elif event.name in ("tool_called", "tool_returned"):
+            yield from self._tool(event)
+
+    def finish(self, run: ServedRun) -> Iterator[Json]:
+        if [type(value) for value in (run.outputs or {}).values()] == [str]:
+            yield from self._text(*self._answer.finish(text_of_run(run)))
+        yield from self._text(True, "")
+        yield from self._end_step()
+        if run.status in ("failed", "refused", "running"):
+            yield {"type": "RUN_ERROR", "message": run.error or "The server is stopping.", "code": run.status}
+            return
+        outcome: Json = {"type": "cancelled" if run.status == "cancelled" else "success"}
+        if run.pending:
+            outcome = {"type": "interrupt", "interrupts": list(map(self._interrupt, run.pending))}
+        result = {"result": run.outputs or run.draft} if run.outputs or run.draft else {}
+        yield {"type": "RUN_FINISHED", **self.ids, "outcome": outcome, **result}
+
+    def _interrupt(self, question: Question) -> Json:
+        about = {"id": f"{self.run_id} {question.id}", "message": question.question, "responseSchema": question.schema}
+        if (call := _call_of(question)) in self._shown:
+            return about | {"reason": "tool_call", "toolCallId": f"{self.run_id}:{call}"}
+        return about | {"reason": "input_required", "metadata": {"inputs": question.inputs}}
+
+    def _tool(self, event: RunEvent) -> Iterator[Json]:
+        call = {"toolCallId": f"{self.run_id}:{event.address}"}
+        if event.address not in self._shown:
+            self._shown.add(event.address)
+            yield from self._text(True, "")
+            yield {"type": "TOOL_CALL_START", **call, "toolCallName": event.data["tool"]}
+            yield {"type": "TOOL_CALL_ARGS", **call, "delta": json_text(event.data["arguments"])}
+            yield {"type": "TOOL_CALL_END", **call}
+        if event.name == "tool_returned":
+            content = as_text(event.data["result"])
+            yield {"type": "TOOL_CALL_RESULT", **call, "messageId": f"{call['toolCallId']}:result", "content": content}
+
+    def _text(self, has_ended: bool, text: str) -> Iterator[Json]:
+        if has_ended and self._message:
+            yield {"type": "TEXT_MESSAGE_END", "messageId": self._message}
+            self._message = ""
+        if text and not self._message:
+            self._message, self._messages = f"{self.ids['runId']}:{self._messages}", self._messages + 1
+            yield {"type": "TEXT_MESSAGE_START", "messageId": self._message, "role": "assistant"}
+        if text:
+            yield {"type": "TEXT_MESSAGE_CONTENT", "messageId": self._message, "delta": text}
+
+    def _end_step(self) -> Iterator[Json]:
+        if self._step:
+            yield {"type": "STEP_FINISHED", "stepName": self._step}
+
+
+async def _lines(
+    runs: Runs, who: Caller, translation: _Translation, after: int, follower: Follower
+) -> AsyncIterator[str]:
+    def lines(*events: Json) -> str:
+        return "".join(f"data: {json_text(event)}\n\n" for event in events)
+
+    yield lines({"type": "RUN_STARTED", **translation.ids})
+    async for event in runs.followers.follow(translation.run_id, after, follower):
+        if told := lines(*translation.hear(event)) if event else ": waiting\n\n":
+            yield told
+    try:
+        yield lines(*translation.finish(await runs.read(translation.run_id, who)))
+    except Refusal as refusal:  # The run has been deleted.
+        yield lines({"type": "RUN_ERROR", "message": str(refusal)})

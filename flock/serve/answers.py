@@ -1,0 +1,45 @@
+"""A run's answer as the text that a chat client shows, which it cannot take back."""
+
+from __future__ import annotations
+
+from flock.agents import TextAgent
+from flock.core import Flock
+from flock.extend import AnyAgent, FlockModule, as_text, keywords_of
+from flock.journal.events import RunEvent
+from flock.serve.served import ServedRun
+
+
+def text_of_run(run: ServedRun) -> str:
+    """Its only output, or else all of them as JSON."""
+    outputs = run.outputs or run.draft or {}
+    return as_text(next(iter(outputs.values())) if len(outputs) == 1 else outputs) if outputs else ""
+
+
+class LiveAnswer:
+    """Text is passed on as it is written only if nothing could follow or reject it. The rest comes at the end."""
+
+    def __init__(self, flock: Flock) -> None:
+        modules = keywords_of(flock).get("modules", ())
+        self._writers = {name for name, agent in flock.agents.items() if _has_the_last_word(agent, modules)}
+        self._shown, self._address = "", ""
+
+    def hear(self, event: RunEvent) -> tuple[bool, str]:
+        """Whether the text so far has come to an end, as before a tool call, and the text that follows."""
+        if event.name == "text_delta" and event.data["is_answer"] and event.data["agent"] in self._writers:
+            has_ended, text = bool(self._shown) and event.address != self._address, event.data["text"]
+            self._shown, self._address = ("" if has_ended else self._shown) + text, event.address
+            return has_ended, text
+        if has_ended := bool(self._shown) and event.name == "discarded":
+            self._shown = ""
+        return has_ended, ""
+
+    def finish(self, text: str) -> tuple[bool, str]:
+        """The same, for whatever of the final text has not been shown."""
+        return (False, text[len(self._shown) :]) if text.startswith(self._shown) else (True, text)
+
+
+def _has_the_last_word(agent: AnyAgent, modules: tuple[FlockModule, ...]) -> bool:
+    judges = (
+        type(module).on_post_evaluate is not FlockModule.on_post_evaluate for module in (*modules, *agent.modules)
+    )
+    return isinstance(agent, TextAgent) and agent.router is None and not any(judges)

@@ -1,0 +1,92 @@
+"""Hooks, guards, owners and changed definitions, on workers."""
+
+from dataclasses import replace
+
+import pytest
+from support.agents import constant, prompt_of
+
+from flock import Flock, FlockContext, FlockModule, Guard, GuardError, JournalError, ResumeError, tool
+from flock.agents import MapAgent, TextAgent
+from flock.journal import Journal
+from flock.testing import ScriptedModel, tool_call
+
+
+def desk(paid, replies, name="bot", description="Help.", **options):
+    def look() -> str:
+        paid.append("look")
+        return "shipped"
+
+    @tool(approval=True)
+    def refund(euros: int, context: FlockContext) -> str:
+        paid.append((euros, context.owner, context.deps))
+        return "refunded"
+
+    bot = TextAgent(name, description=description, tools=[look, refund])
+    return Flock(model=ScriptedModel(replies), agents=[bot], **options)
+
+
+PAUSING = [tool_call("look"), tool_call("refund", euros=5)]
+
+
+async def test_a_paused_run_goes_on_under_an_edited_flock_and_is_refused_by_one_that_cannot(on_temporal, journal):
+    paid, options = [], {"journal": journal, "deps_for": lambda owner, input: f"{owner}/{input['message']}"}
+    async with on_temporal(desk(paid, PAUSING, **options)) as flock:
+        run = (await flock.run_async(input={"message": "Hi"}, owner="acme")).run
+    async with on_temporal(Flock(agents=[constant("bot", input="message", reply="No.")], journal=journal)) as flock:
+        with pytest.raises(ResumeError, match="look") as refusal:
+            await flock.resume_async(run.id, True)
+        assert refusal.value.run.pending == run.pending and Journal(journal).summary(run.id).status == "paused"
+    async with on_temporal(desk(paid, ["Done."], description="Be brief.", **options)) as flock:
+        result = await flock.resume_async(run.id, True)
+    assert result.reply == "Done." and paid == ["look", (5, "acme", "acme/Hi")]
+    assert [note.kind for note in result.run.notes] == ["definition_changed"]
+
+
+async def test_a_run_whose_agent_is_gone_is_restarted_or_cancelled(on_temporal, journal, temporal):
+    paid = []
+    async with on_temporal(desk(paid, PAUSING * 2, journal=journal)) as flock:
+        first, second = [(await flock.run_async(input={"message": "Hi"})).run.id for _ in range(2)]
+    async with on_temporal(desk(paid, [tool_call("look"), "Done."], name="clerk", journal=journal)) as flock:
+        with pytest.raises(ResumeError, match="gone"):
+            await flock.resume_async(first, True)
+        assert (await flock.resume_async(first, restart_at="clerk")).reply == "Done." and paid == ["look"] * 2
+        await flock.cancel_async(second)
+        with pytest.raises(JournalError, match="cancelled"):
+            await flock.resume_async(second, restart_at="clerk")
+
+
+class Shout(FlockModule):
+    async def around_model(self, request, proceed, context):
+        reply = await proceed(request)
+        return replace(reply, text=reply.text.upper())
+
+
+async def test_hooks_and_guards_hold_in_a_fan_out_on_workers(on_temporal):
+    guard = Guard(
+        input=lambda given: "rude" not in given["items"], output=lambda out: "LEAK" not in str(out) or "A leak."
+    )
+    each = MapAgent("each", agent=TextAgent("echo", input="item"))
+    model = ScriptedModel(lambda request: request.messages[-1]["content"])
+    async with on_temporal(Flock(model=model, agents=[each], modules=[Shout()], guards=[guard])) as flock:
+        assert (await flock.run_async(input={"items": ["a", "b"]})).results == [{"reply": "A"}, {"reply": "B"}]
+        for item, stage in (("rude", "input"), ("leak", "output")):
+            with pytest.raises(GuardError) as refusal:
+                await flock.run_async(input={"items": [item, "b"]})
+            assert refusal.value.stage == stage
+    assert len(model.requests) == 4
+
+
+async def test_on_postgresql_callers_share_sessions_and_workers_share_the_cache(on_temporal, postgres, temporal):
+    def replica(replies, **options):
+        return Flock(model=ScriptedModel(replies), agents=[TextAgent("plain")], journal=postgres, **options)
+
+    async def say(message, replies, session):
+        async with on_temporal(replica(replies, cache=True)) as worker:
+            return await replica([], temporal=temporal).run_async(
+                input={"message": message}, session=session
+            ), worker.model
+
+    await say("I am Ada.", ["Hello."], "s")
+    _, model = await say("Who am I?", ["Ada."], "s")
+    assert "I am Ada." in prompt_of(model.requests[0])
+    assert (await say("I am Ada.", [], "other"))[0].run.steps[0].reused
