@@ -35,7 +35,7 @@ def add_correction(database: Database, run_id: str, step: int | str, right: str 
         raise JournalError(f"{step!r} names {len(named)} steps of run {run_id}. Give one step's number or address.")
     steps = _with_values(history.run(Decoder(database.blob, None)).steps, {})
     found = [own for own, _ in steps if own.address == named[0]]
-    is_learnt = found and run_blocking(teach(StoredValues(database), found[0], right, history.row.owner or None))
+    is_learnt = run_blocking(teach(StoredValues(database), found, right, history.row.owner or None))
     if isinstance(right, str):
         body = dumps({"step": named[0], "agent": right})
         database.insert("records(run, kind, address, body)", [(history.row.number, "correction", "", body)])

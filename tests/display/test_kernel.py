@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from itertools import islice
 from pathlib import Path
 
 import nbformat
@@ -10,11 +11,14 @@ from jupyter_client.manager import start_new_kernel
 from nbclient import NotebookClient
 from support.pages import Page
 
+from flock.models.embeddings import Embedder
+
 NOTEBOOKS = Path(__file__).parents[2] / "examples/notebooks"
 LAST_SEEN = {
     "1_first_steps": "104 NaN NaN failed",
     "2_composing_routers": "reply Thank you. It is on its way.",
     "3_debugging_with_fork_and_cache": "True, []), ('add_up', False, ['code']), ('confirm', True, [])], 0",
+    "4_cascade": "triage: 150 request(s)",
 }
 PRELUDE = """
     import asyncio, pandas
@@ -72,7 +76,12 @@ def kernel(started):
 
 
 @pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
-def test_a_notebook_runs(path, tmp_path):
+def test_a_notebook_runs(path, tmp_path, request, monkeypatch):
+    if path.stem == "4_cascade":
+        with (request.getfixturevalue("shared") / "data/cascades/banking77-gpt.csv").open(encoding="utf-8") as file:
+            (tmp_path / "some.csv").write_text("".join(islice(file, 151)), encoding="utf-8")
+        monkeypatch.setenv("BANKING77", "some.csv")
+        Embedder().embed(["A first use announces its download."])
     notebook = NotebookClient(nbformat.read(path, 4), resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert [output for output in outputs if "data" not in output] == []  # IPython only prints a drawing's error.

@@ -30,16 +30,16 @@ async def pages(store: Store, task: str) -> AsyncIterator[list[tuple[int, str, A
         after = page[-1][0]
 
 
-async def teach(store: Store, step: Step, right: str | Mapping[str, Any], owner: str | None) -> bool:
+async def teach(store: Store, steps: Sequence[Step], right: str | Mapping[str, Any], owner: str | None) -> bool:
     """Give the right route or outputs to the `Learned` stage that a step asked for them. False if there was none."""
     given = {ROUTE: right} if isinstance(right, str) else right
-    for plan in _plans([step]):
+    for plan in _plans(steps):
         task = await store.get(TASKS, plan["task"])
         if not (task and given and given.keys() <= (values := task["values"]).keys()):
             continue
         if isinstance(right, str) and right not in values[ROUTE]:  # The router was not offered that agent.
             continue
-        answer = as_plain({name: given.get(name, step.outputs.get(name)) for name in values})
+        answer = as_plain({name: given.get(name, steps[0].outputs.get(name)) for name in values})
         for name, value in answer.items():
             if value not in values[name]:
                 raise JournalError(f"{name} cannot be {value!r}. {nearest(str(value), list(map(str, values[name])))}")

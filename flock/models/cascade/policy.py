@@ -80,7 +80,7 @@ class Policy:
 
     def audit_chance(self, risk: float, size: int, suspicion: float) -> float | None:
         """The chance with which an answer is to be audited; None if it is too risky to stand alone."""
-        threshold = min(self._threshold * self._worth(size), 0.5)
+        threshold = min(self._threshold * float(self._worth(size)), 0.5)
         if risk >= threshold:
             return None
         alarmed = _LEAST_AUDITED * math.exp(suspicion - _SUSPICION)

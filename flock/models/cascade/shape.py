@@ -20,6 +20,7 @@ Answer = dict[str, Any]
 WHOLE = "reply"
 """The one field of a reply that is not an object."""
 MAX_VALUES = 2000
+_VALUES_OF_TYPE: dict[str, list[Any]] = {"boolean": [False, True], "null": [None]}
 ROUTE, _EXEMPT = "next_agent", ("confidence", "reasoning")
 
 
@@ -90,7 +91,7 @@ def _choices(schema: Any, root: JsonSchema, seen: set[str]) -> Iterator[JsonSche
 def _values(schema: Any, root: JsonSchema) -> list[Any] | None:
     values: list[Any] = []
     for choice in _choices(schema, root, set()):
-        by_type = {"boolean": [False, True], "null": [None]}.get(str(choice.get("type")))
+        by_type = _VALUES_OF_TYPE.get(str(choice.get("type")))
         if not (own := [choice["const"]] if "const" in choice else choice.get("enum") or by_type):
             return None
         values += own

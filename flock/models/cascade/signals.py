@@ -45,7 +45,7 @@ class WordRisk:
         self._squares: dict[int, float] = {}
 
     def logit(self, words: Sequence[int]) -> float:
-        return sum(self._weights.get(word, 0.0) for word in words) / max(len(words), 1) ** 0.25
+        return sum(self._weights.get(word, 0.0) for word in words) / math.pow(max(len(words), 1), 0.25)
 
     def learn(self, words: Sequence[int], differs: bool) -> None:
         error = differs - (0.5 + 0.5 * math.tanh(self.logit(words) / 2))
