@@ -14,7 +14,7 @@ from typing import Any
 from filelock import FileLock
 
 from flock.search.embedding import matrix
-from flock.search.index import FORMAT, Entry, Index, Source
+from flock.search.index import FORMAT, Index
 from flock.search.words import words
 
 _TOKENS = "tokenize='porter unicode61 remove_diacritics 2'"
@@ -46,9 +46,11 @@ class SQLiteIndex(Index):
 
     @classmethod
     def of(cls, texts: Iterable[tuple[str, str, bytes | None]]) -> SQLiteIndex:
-        """One in memory, of names with their texts and vectors."""
-        index = cls()
-        index.replace(Source(name, [Entry(text, vector=vector)]) for name, text, vector in texts)
+        """One in memory, of names with their texts and vectors, which is only searched."""
+        index, add = cls(), "INSERT INTO entries(source, start, text, words, vector) VALUES (?, 0, ?, ?, ?)"
+        with index._writing():
+            rows = ((name, text, " ".join(words(text)), vector) for name, text, vector in texts)
+            index._connection.executemany(add, rows)
         return index
 
     def _connect(self) -> None:

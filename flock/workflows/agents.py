@@ -68,7 +68,8 @@ class TaskAgent(FlockAgent):
     def declare_work(self, definition: Definition) -> Declaration:
         written = {name for output in self.task.outputs if (name := variable_of(output))}
         return Declaration(
-            may_write=written | self.plan.initial_names if self.name == self.plan.graph.start else written
+            max_calls=None if self.plan.pays_to_embed else 0,
+            may_write=written | self.plan.initial_names if self.name == self.plan.graph.start else written,
         )
 
     def messages(self, values: Values) -> list[Message]:

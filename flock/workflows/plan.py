@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from flock.extend import FlockContext
 from flock.models.embeddings import Embedder
-from flock.workflows.enums import InputValueType, OutputType
+from flock.workflows.enums import Expression, InputValueType, OutputType
 from flock.workflows.format import RESULT, InputValue, TaskOutput, Workflow
 from flock.workflows.graph import TaskGraph
 from flock.workflows.memory import Memory, cache_keys, stack_name, variable_of
@@ -27,6 +27,10 @@ class Plan:
         stacks = {key for name, key in read.items() if name == stack_name(key)}
         self._stacks_only = stacks - read.keys() - self._initial.keys()
         self.inserts = any(output.type is OutputType.INSERT for task in workflow.tasks for output in task.outputs)
+        compares = any(
+            step.condition and step.condition.expression is Expression.HAVE_SIMILAR for step in workflow.steps
+        )
+        self.pays_to_embed = embedder.is_hosted and (self.inserts or compares)
         self.from_caller = [
             name
             for task in self.graph.reachable()

@@ -6,16 +6,16 @@ import base64
 import re
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from flock.errors import ModelError
 from flock.extend import FlockContext
 from flock.models.embeddings import Embedder
-from flock.search.embedding import Embedding
-from flock.search.index import Hit
-from flock.search.sqlite import SQLiteIndex
 from flock.workflows.recording import reused
 from flock.workflows.text import compact_json, parsed
+
+if TYPE_CHECKING:  # Most workflows search nothing, and so do not import the index.
+    from flock.search.index import Hit
 
 PASSAGES = "flock.passages"
 SIMILAR = 0.95
@@ -64,6 +64,8 @@ class VectorStore:
 
     def _nearest(self, query: bytes, count: int, more: Mapping[str, bytes] | None = None) -> list[Hit]:
         """By meaning alone, as on Dria."""
+        from flock.search.sqlite import SQLiteIndex
+
         vectors = dict(more or {})
         for entry in self._entries:
             vectors.update(zip(entry["passages"], _decoded(entry["vectors"], len(entry["passages"])), strict=True))
@@ -74,6 +76,8 @@ class VectorStore:
         return [hit._replace(source=passages[int(hit.source)]) for hit in index.search(index.query("", query), count)]
 
     async def _embed(self, texts: list[str]) -> str:
+        from flock.search.embedding import Embedding
+
         async def embed() -> str:
             vectors = await Embedding(self._embedder).of_all(texts, self._context)
             return base64.b64encode(b"".join(filter(None, vectors))).decode()

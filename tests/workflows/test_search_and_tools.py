@@ -148,6 +148,8 @@ def test_a_hosted_embedder_is_cached_and_keeps_its_key(tmp_path):
         for _ in range(2):
             found = run(workflow, model=echo(), embedder=good, journal=tmp_path / "j.db", cache=True)
             assert passages(found)[0] == NOTES[3] and len(site.requests) == 5
+        flock = to_flock(workflow, echo(), embedder=good)
+        assert flock.run().run.usage.calls == 1 + 5 and flock.check().max_calls is None
         with pytest.raises(ModelError, match=r"401.*\[redacted\]"):
             run(workflow, model=echo(), embedder=bad)
 
