@@ -10,7 +10,7 @@ __all__ = ["HumanAgent"]
 
 
 class HumanAgent(FlockAgent):
-    """Pauses the run until `resume` brings its outputs. Its description is the question."""
+    """An agent whose outputs a person gives. The run pauses until `resume`, and its description is the question."""
 
     description = ""
     asks_people = True

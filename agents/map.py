@@ -23,7 +23,9 @@ __all__ = ["MapAgent"]
 
 
 class MapAgent(FlockAgent):
-    """Gives each item of the input `over` to `agent` as its input `item`, in a scope of its own.
+    """Runs an agent on every item of a list.
+
+    It gives each item of the input `over` to `agent` as its input `item`, in a scope of its own.
 
     The output `into` lists the children's outputs in input order. A failed item raises, unless
     `errors_into` names an output for `{"index", "item", "error"}`; it is then left out of `into`.

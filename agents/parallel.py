@@ -15,7 +15,10 @@ __all__ = ["ParallelAgent"]
 
 
 class ParallelAgent(FlockAgent):
-    """Each of `agents` reads the same state in a scope of its own. Their outputs, which must differ, are joined."""
+    """Runs several agents side by side, and joins their outputs, which must differ.
+
+    Each reads the same state in a scope of its own.
+    """
 
     description = ""
     only_delegates = True

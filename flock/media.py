@@ -75,6 +75,8 @@ class Media(BaseModel):
 
 
 class Image(Media):
+    """A picture as an agent's input. It is attached to the prompt."""
+
     expected = "image/"
 
     url: str = ""
@@ -82,4 +84,6 @@ class Image(Media):
 
 
 class PDF(Media):
+    """A PDF as an agent's input. It is attached to the prompt."""
+
     expected = "application/pdf"

@@ -254,7 +254,7 @@ def filled(output: Any, run: Run) -> Any:
             name = field_name(attribute, info)
             if name in values or (info.is_required() and type(None) in get_args(info.annotation)):
                 known[name] = values.get(name)
-        return output.model_validate(known, by_name=True)
+        return output.model_validate(known.get("root") if output.__pydantic_root_model__ else known, by_name=True)
     except ValidationError as error:
         wanted = " | ".join(kind.__name__ for kind in classes or [output])
         raise _about(run, OutputError(f"The run's state does not fill {wanted}: {explain(error)}")) from None

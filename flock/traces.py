@@ -38,6 +38,7 @@ _PROVIDERS = {
     "xai": "x_ai",
 }
 """Those that the conventions call by another name."""
+_PLAIN_NOTES = ("left_out", "max_turns", "definition_changed")
 
 
 def attach_tracer(run: RunState, redact: Redact, session: str | None = None) -> None:
@@ -78,7 +79,9 @@ class _Spans:
                 "flock.route.next_agent": step.hand_off.next_agent or None,
                 "flock.route.confidence": step.hand_off.confidence,
             }
-            span.set_attributes(_given(decision))
+            # A rule's reason may quote the answer, so it counts as content.
+            notes = {f"flock.note.{note.kind}": note.text if note.kind in _PLAIN_NOTES else True for note in step.notes}
+            span.set_attributes(_given(decision | notes))
             self._content(span, "flock.inputs", lambda: _unread(step.inputs))
             self._content(span, "flock.outputs", lambda: _unread(step.outputs))
             if step.error:
@@ -120,7 +123,9 @@ class _Spans:
             self._content(span, "gen_ai.tool.call.arguments", lambda: effect.request)
             text = await work
             self._content(span, "gen_ai.tool.call.result", lambda: text)
-            if text.startswith("Error: "):  # A tool's failure is not raised; the model is told of it in these words.
+            if isinstance(text, str) and text.startswith(
+                "Error: "
+            ):  # A tool's failure is not raised; the model is told of it in these words.
                 self._fail(span, "tool_error", text)
             return text
 

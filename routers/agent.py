@@ -30,12 +30,16 @@ __all__ = ["AgentRouter", "AgentRouterConfig", "HandoffAgent"]
 
 
 class AgentRouterConfig(ChoosingConfig):
+    """The settings of an `AgentRouter`."""
+
     agent: AgentRef = Field(default_factory=HandoffAgent)
     """Gives `next_agent`, `confidence` and `reasoning`. It may read the run's state, the inputs of
     `HandoffAgent`, and `feedback` on a decision that could not be used."""
 
 
 class AgentRouter(ChoosingRouter[AgentRouterConfig]):
+    """Lets an agent choose the next agent."""
+
     if TYPE_CHECKING:
 
         def __init__(self, config: AgentRouterConfig | None = None, **settings: Unpack[AgentKeywords]) -> None: ...

@@ -37,6 +37,8 @@ __all__ = ["ConditionalRouter", "ConditionalRouterConfig"]
 
 
 class ConditionalRouterConfig(ConditionConfig):
+    """The settings of a `ConditionalRouter`."""
+
     success_agent: AgentRef | None = None
     """Without one, success abstains."""
     failure_agent: AgentRef | None = None
@@ -52,6 +54,8 @@ class ConditionalRouterConfig(ConditionConfig):
 
 
 class ConditionalRouter(ConfiguredRouter[ConditionalRouterConfig]):
+    """Branches on whether a value of the run meets a condition, with retries."""
+
     _built: tuple[int, Test | None] = (-1, None)
 
     if TYPE_CHECKING:

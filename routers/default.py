@@ -32,6 +32,8 @@ _FIXED = str | FlockAgent | HandOffRequest | None
 
 
 class DefaultRouterConfig(RouterConfig):
+    """The settings of a `DefaultRouter`."""
+
     hand_off: Any = None
     """A name, an agent, a request, or a function `(context, result)` that returns one. None abstains."""
     targets: list[AgentRef] | None = None
@@ -46,6 +48,8 @@ class DefaultRouterConfig(RouterConfig):
 
 
 class DefaultRouter(ConfiguredRouter[DefaultRouterConfig]):
+    """Hands off to a fixed agent, or to the one that a function names."""
+
     if TYPE_CHECKING:
 
         def __init__(self, config: DefaultRouterConfig | None = None, **settings: Unpack[DefaultKeywords]) -> None: ...

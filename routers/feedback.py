@@ -18,6 +18,8 @@ __all__ = ["FeedbackRetryRouter", "FeedbackRetryRouterConfig"]
 
 
 class FeedbackRetryRouterConfig(RouterConfig):
+    """The settings of a `FeedbackRetryRouter`."""
+
     max_retries: NonNegativeInt = 1
     feedback_context_key: str = FEEDBACK_KEY
     fallback_agent: AgentRef | None = None
@@ -25,7 +27,10 @@ class FeedbackRetryRouterConfig(RouterConfig):
 
 
 class FeedbackRetryRouter(ConfiguredRouter[FeedbackRetryRouterConfig]):
-    """No feedback means success: it then abstains, so `FeedbackRetryRouter() | other` goes on to `other`."""
+    """Runs its agent again, with the feedback on its last attempt.
+
+    No feedback means success: it then abstains, so `FeedbackRetryRouter() | other` goes on to `other`.
+    """
 
     if TYPE_CHECKING:
 

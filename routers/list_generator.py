@@ -19,6 +19,8 @@ __all__ = ["IterativeListGeneratorRouter", "IterativeListGeneratorRouterConfig"]
 
 
 class IterativeListGeneratorRouterConfig(RouterConfig):
+    """The settings of an `IterativeListGeneratorRouter`."""
+
     target_list_field: str
     """The name of the finished list, in the context and in the result."""
     item_output_field: str
@@ -31,6 +33,8 @@ class IterativeListGeneratorRouterConfig(RouterConfig):
 
 
 class IterativeListGeneratorRouter(ConfiguredRouter[IterativeListGeneratorRouterConfig]):
+    """Runs its agent again and again to build a list, one item a round."""
+
     if TYPE_CHECKING:
 
         def __init__(

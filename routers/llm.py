@@ -18,6 +18,8 @@ __all__ = ["LLMRouter", "LLMRouterConfig"]
 
 
 class LLMRouterConfig(ChoosingConfig):
+    """The settings of an `LLMRouter`."""
+
     model: Any = None
     """By default, the model of the router's agent."""
     temperature: NonNegativeFloat | None = None
@@ -40,6 +42,8 @@ class LLMRouterConfig(ChoosingConfig):
 
 
 class LLMRouter(ChoosingRouter[LLMRouterConfig]):
+    """Lets a model choose the next agent."""
+
     if TYPE_CHECKING:
 
         def __init__(self, config: LLMRouterConfig | None = None, **settings: Unpack[LLMKeywords]) -> None: ...

@@ -239,3 +239,11 @@ def test_content_uses_up_no_iterator(traces, monkeypatch):
     add = agent(lambda doubled: sum(doubled), name="add", output="total")
     double = agent(lambda ns: (2 * n for n in ns), name="double", output="doubled", router=DefaultRouter(hand_off=add))
     assert Flock(agents=[double]).run(input={"ns": iter([1, 2])}).total == 6
+
+
+def test_a_steps_notes_are_on_its_span_and_its_page(traces):
+    flock = asker(ScriptedModel([{"answer": "a"}]))
+    flock.model.context_tokens = lambda: 1000
+    with pytest.warns(UserWarning, match="too long"):
+        result = flock.run(input={"question": "word " * 9000})
+    assert "shortened" in traces.spans[1].attributes["flock.note.left_out"] and "shortened" in result._repr_html_()

@@ -14,6 +14,7 @@ def needs(extra: str, cause: object = "") -> str:
 
 @contextmanager
 def importing(extra: str) -> Iterator[None]:
+    """Within this, a missing library raises an error that names the extra which has it."""
     try:
         yield
     except ImportError as error:

@@ -16,6 +16,7 @@ _MASK = "[redacted]"
 
 
 def is_secret(name: str) -> bool:
+    """Whether a name suggests that its value is a key."""
     return bool(_SECRET_NAME.search(name))
 
 

@@ -14,6 +14,8 @@ from flock.errors import InputError
 
 @dataclass(kw_only=True)
 class Message:
+    """What one flow sent another."""
+
     message_creator: str
     content: str
     message_type: str = "note"
@@ -34,15 +36,19 @@ class Message:
 
 
 class MessageHistory:
+    """The messages of a flow, in order."""
+
     def __init__(self, messages: Iterable[Message] = ()) -> None:
         self._messages = {message.message_id: message for message in messages}
 
     @property
     def messages(self) -> list[Message]:
+        """All of them."""
         return list(self._messages.values())
 
     @property
     def conversation_ids(self) -> list[str]:
+        """The conversations that they belong to."""
         return list(dict.fromkeys(message.conversation_id for message in self if message.conversation_id))
 
     flow_run_ids = conversation_ids
@@ -61,20 +67,25 @@ class MessageHistory:
         return stored
 
     def get_message(self, message_id: str) -> Message:
+        """The message with that id."""
         if not isinstance(message_id, str) or message_id not in self._messages:
             raise InputError(f"The history has no message with the id {message_id!r}.")
         return self._messages[message_id]
 
     def get_messages_by(self, creator: str) -> list[Message]:
+        """The messages of one creator."""
         return [message for message in self if message.message_creator == creator]
 
     def get_conversation(self, conversation_id: str) -> list[Message]:
+        """The messages of one conversation."""
         return [message for message in self if message.conversation_id == conversation_id]
 
     def get_latest_message(self) -> Message | None:
+        """The last message."""
         return next(reversed(self._messages.values()), None)
 
     def remove_messages(self, ids: Iterable[str]) -> None:
+        """Delete these messages."""
         for message_id in list(ids):
             self._messages.pop(message_id, None)
 
@@ -89,9 +100,11 @@ class MessageHistory:
         return [message for message in self if message.message_id in found]
 
     def to_string(self) -> str:
+        """The messages as text."""
         return "\n\n".join(f"[{m.message_index}] {m.message_creator} ({m.message_type})\n{m.content}" for m in self)
 
     def to_dict(self) -> dict[str, list[dict[str, Any]]]:
+        """The messages as plain data."""
         return {"history": [dict(vars(message)) for message in self]}
 
     def __contains__(self, message_id: object) -> bool:

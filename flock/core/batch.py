@@ -76,6 +76,7 @@ class Batch(Stream[Outcome]):
             warnings.warn("A batch runs as it is read, and this one never was. Use list(batch).", stacklevel=2)
 
     def close(self) -> None:
+        """Stop the rows under way, and start no more."""
         self._was_read = True
         super().close()
 

@@ -112,9 +112,11 @@ class PreparedRun:
     async def _drive(self, scope: Scope, seconds: float | None, is_new: bool) -> Result:
         advancing: Advancing = advance_in_time
         if self.temporal:
-            from flock.temporal.client import Follower
+            from flock.temporal.client import WorkflowClient
 
-            advancing = Follower(self.temporal, scope, self.open_journal(), self.batch, self.is_cached, is_new).advance
+            advancing = WorkflowClient(
+                self.temporal, scope, self.open_journal(), self.batch, self.is_cached, is_new
+            ).advance
         self.running[scope.run.id] = stopper = Stopper(advancing)
         if lease := getattr(scope.run.recorder, "lease", None):
             lease.on_lost = stopper.stop

@@ -83,6 +83,7 @@ def _step_views(steps: Sequence[Step], indent: int) -> Iterator[RenderableType]:
             if effect.kind == "tool":
                 lines[f"tool {effect.address}"] = f"{effect.name} {harmless(effect.request)} → {effect.result}"
         lines |= {f"out {name}": value for name, value in step.outputs.items()}
+        lines |= {note.kind.replace("_", " "): note.text for note in step.notes}
         if step.error:
             lines["error"] = step.error
         yield Padding.indent(title, indent)

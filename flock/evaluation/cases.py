@@ -31,6 +31,8 @@ class Decision:
 
 @dataclass(frozen=True, slots=True)
 class Case:
+    """One labelled row, with what the flock made of it and its scores."""
+
     place: str
     inputs: Mapping[str, Any]
     labels: Mapping[str, Any]

@@ -12,6 +12,8 @@ _Z = NormalDist().inv_cdf(0.975)
 
 @dataclass(frozen=True, slots=True)
 class Score:
+    """A metric's mean, with an interval."""
+
     mean: float
     low: float
     high: float
@@ -30,6 +32,8 @@ class Score:
 
 @dataclass(frozen=True, slots=True)
 class Difference:
+    """How much one score exceeds another, with an interval."""
+
     mean: float
     low: float
     high: float

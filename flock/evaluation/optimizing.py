@@ -30,6 +30,8 @@ _FEWEST_VALIDATED, _MOST_VALIDATED = 10, 100
 
 @dataclass(frozen=True, slots=True)
 class Optimization:
+    """The prompts that a search found, and how they scored."""
+
     prompts: Prompts
     """Empty if nothing beat the flock's own."""
     usage: Usage

@@ -29,6 +29,7 @@ class Prompts(BaseModel):
     """By the name of the router's agent."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write them to a JSON file."""
         record = {"format": self.format} | self.model_dump(exclude_defaults=True)
         write_text(path, json.dumps(record, indent=2, ensure_ascii=False) + "\n")
 

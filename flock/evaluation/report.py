@@ -79,6 +79,8 @@ def checked_suffix(path: str | os.PathLike[str]) -> str:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Report(_Shown):
+    """A flock's scores on labelled rows."""
+
     name: str
     cases: Sequence[Case]
     """One for every row, in order, however its run ended."""
@@ -144,6 +146,7 @@ class Report(_Shown):
         return coverage_plot({self.name: self.coverage})
 
     def to_dict(self) -> dict[str, Any]:
+        """Its figures as plain data."""
         return {
             "format": FORMAT,
             "name": self.name,
@@ -170,6 +173,8 @@ class Report(_Shown):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison(_Shown):
+    """Two reports on the same rows, and how their scores differ."""
+
     before: Report
     after: Report
     differences: dict[str, Difference]
@@ -178,6 +183,7 @@ class Comparison(_Shown):
         return coverage_plot({"before": self.before.coverage, "after": self.after.coverage})
 
     def to_dict(self) -> dict[str, Any]:
+        """Its figures as plain data."""
         differences = {name: asdict(difference) for name, difference in self.differences.items()}
         reports = {"before": self.before.to_dict(), "after": self.after.to_dict()}
         return {"format": FORMAT, "differences": differences, **reports}

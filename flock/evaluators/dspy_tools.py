@@ -11,13 +11,13 @@ from dspy import lm15
 
 from flock.evaluators.relay import Relay
 from flock.extend import Declaration, Definition, Field, FlockContext, Signature, Tool, as_text, invoke
-from flock.messages import Reply, Schema, ToolCall
+from flock.messages import Reply, Schema, ToolCall, text_of
 
 
 def for_dspy(tool: Tool, context: FlockContext, relay: Relay) -> Any:
     def call(**arguments: Any) -> str:
         wish = Reply(tool_calls=(ToolCall("call", tool.name, as_text(arguments)),))
-        return str(relay.wait(lambda: context.run_tools(wish, [tool]))[-1]["content"])
+        return text_of(relay.wait(lambda: context.run_tools(wish, [tool]))[-1])
 
     return _Relayed(call, tool.schema)
 

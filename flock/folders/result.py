@@ -34,6 +34,8 @@ class Turn:
 
 @dataclass(repr=False)
 class FlowResult:
+    """What one run of a folder flow did."""
+
     plan: Plan = field(init=False)
     answer: str = ""
     calls: Counter[str] = field(default_factory=Counter)

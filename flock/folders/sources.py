@@ -24,6 +24,7 @@ _UNDECODABLE = re.compile("[\ud800-\udfff]")
 
 
 def open_source(folder: Path, place: Place) -> Source:
+    """The folder, here or on Drive, that a flow reads."""
     if place.kind == "google-drive":
         return DriveFolder(place.location, folder / STATE / "drive" / place.location, place.resource_key)
     excluded = [folder / TARGET, folder / STATE, folder / PROMPT, token_path()]

@@ -15,6 +15,8 @@ from flock.journal.storage import Database
 
 @dataclass(frozen=True)
 class RunEvent:
+    """Something that happened in a run, as plain data for a client."""
+
     name: str
     address: str
     data: Mapping[str, Any]

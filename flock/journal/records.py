@@ -111,7 +111,7 @@ def format_1_digest(effect: Effect) -> str:
     """What format 1 knew any request by, and what a tool call or a question is still known by in a recording."""
     if not isinstance(request := effect.request, Request):
         return digest([effect.name, Encoder(None).shown(request)])
-    tools = [[tool.name, tool.json] for tool in request.tools]
+    tools = [[tool.name, getattr(tool, "format_1_json", tool.json)] for tool in request.tools]
     return digest([list(request.messages), request.schema and request.schema.json, tools], "messages")
 
 

@@ -20,6 +20,8 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 class RunRow(NamedTuple):
+    """One row of the table `runs`."""
+
     number: int
     id: str
     flock: str
@@ -141,6 +143,7 @@ def parse(database: Database, text: Any, keys: Any = frozenset()) -> dict[str, A
 
 
 def require_name(what: str, name: Any) -> None:
+    """Raise `InputError` unless a journal can store this as the name of `what`, such as "An owner"."""
     if not isinstance(name, str) or not name:
         raise InputError(f"{what} is named by text, not {shorten(repr(name))}.")
     if len(name) > MAX_NAME or _UNSTORABLE.search(name):

@@ -24,8 +24,9 @@ def tool_call(name: str, /, **arguments: Any) -> ToolCall:
 
 
 class ScriptedModel:
-    """Gives its replies in order, and fails on a call too many. As a context manager, also on one too few.
+    """A model for tests, which gives its replies in order.
 
+    It fails on a call too many; as a context manager, also on one too few.
     A reply is a dict or a Pydantic object (sent as JSON), text, a `tool_call`, an exception to raise, or a
     function of the request that returns one of these. One function in place of the list answers every call.
     """
@@ -45,6 +46,7 @@ class ScriptedModel:
         self._usage = usage
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
+        """Give the next reply."""
         self.requests.append(request)
         if not (self._left or self._answer_all):
             asked = shorten(as_text(request.messages[-1]["content"]))
@@ -67,6 +69,7 @@ class ScriptedModel:
         return Reply(tool_calls=numbered, usage=self._usage, model=self.name)
 
     def assert_done(self) -> None:
+        """Raise if a reply has gone unused."""
         if self._left:
             raise ScriptError(
                 f"{len(self._left)} scripted reply(ies) went unused, first {shorten(repr(self._left[0]))}"
@@ -80,10 +83,13 @@ class ScriptedModel:
             self.assert_done()
 
     def context_tokens(self) -> int:
+        """That of a usual hosted model."""
         return 128_000
 
     def has_price(self) -> bool:
+        """Whether its `usage` has a cost."""
         return self._usage.cost is not None
 
     def identity(self) -> Mapping[str, Any]:
+        """Its name."""
         return {"name": self.name}

@@ -8,18 +8,17 @@ from ag_ui.core import ResumeEntry, RunAgentInput
 from fastapi import APIRouter, Depends, Request, Response
 from pydantic import ValidationError
 
+from flock.core.following import Follower
+from flock.core.reading import RunEvent, ServedRun
 from flock.extend import as_text
-from flock.journal.events import RunEvent
 from flock.messages import Message, text_of
 from flock.results import Question
 from flock.serve.answers import LiveAnswer, text_of_run
 from flock.serve.checking import MOST_FAULTS
-from flock.serve.following import Follower
 from flock.serve.json_text import json_text
 from flock.serve.refusals import Invalid, Refusal, fault
 from flock.serve.routes import event_stream, read_body
 from flock.serve.runs import Caller, Runs
-from flock.serve.served import ServedRun
 
 Json = dict[str, Any]
 

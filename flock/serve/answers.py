@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from flock.agents import TextAgent
 from flock.core import Flock
+from flock.core.reading import RunEvent, ServedRun
 from flock.extend import AnyAgent, FlockModule, as_text, keywords_of
-from flock.journal.events import RunEvent
-from flock.serve.served import ServedRun
 
 
 def text_of_run(run: ServedRun) -> str:

@@ -6,16 +6,16 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request, Response
 
+from flock.core.following import Follower
+from flock.core.reading import ServedRun
 from flock.extend import shorten
 from flock.messages import Message, text_of
 from flock.serve.answers import LiveAnswer, text_of_run
 from flock.serve.checking import check
-from flock.serve.following import Follower
 from flock.serve.json_text import json_text
 from flock.serve.refusals import Refusal
 from flock.serve.routes import Key, as_json, event_stream, read_body
 from flock.serve.runs import Caller, Runs
-from flock.serve.served import ServedRun
 
 _PART = {"type": "object", "properties": {"type": {"const": "text"}, "text": {"type": "string"}}, "required": ["text"]}
 _MESSAGE = {

@@ -9,12 +9,12 @@ from typing import Annotated, Any
 import pydantic
 
 from flock.core import Flock, RunService
+from flock.core.reading import ServedRun
 from flock.errors import WiringError
 from flock.extend import MISSING, Field, Signature, field_names, in_thread
 from flock.messages import JsonSchema
 from flock.serve.checking import MOST_FAULTS, check
 from flock.serve.refusals import Invalid, fault
-from flock.serve.served import ServedRun
 
 ANSWER: JsonSchema = {
     "type": "object",

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from flock.serve.served import ServedRun
+from flock.core.reading import ServedRun
 
 
 def json_text(value: Any, **options: Any) -> str:

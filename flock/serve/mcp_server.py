@@ -16,15 +16,15 @@ from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Receive, Scope, Send
 
+from flock.core.following import Follower
+from flock.core.reading import ServedRun
 from flock.errors import FlockError
 from flock.extend import nearest
 from flock.serve.checking import check
 from flock.serve.contract import ANSWER
-from flock.serve.following import Follower
 from flock.serve.json_text import json_text
 from flock.serve.refusals import Refusal
 from flock.serve.runs import Caller, Runs
-from flock.serve.served import ServedRun
 
 _WAIT = 45
 """Common clients give up on a call after 60 s."""

@@ -8,11 +8,11 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic_core import from_json
 
+from flock.core.following import Follower
+from flock.core.reading import RunEvent
 from flock.extend import in_thread
-from flock.journal.events import RunEvent
 from flock.serve.checking import check
 from flock.serve.contract import ANSWER
-from flock.serve.following import Follower
 from flock.serve.json_text import json_text
 from flock.serve.openapi import EVENTS, RUN, STARTED, body, refusals
 from flock.serve.refusals import Invalid, fault

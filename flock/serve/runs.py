@@ -14,17 +14,16 @@ from typing import Any
 
 from flock.core import Flock, RunService
 from flock.core.background import BackgroundRun
+from flock.core.following import POLL_SECONDS, Follower, Followers
+from flock.core.reading import OwnedRun, RunReader, RunRow, ServedRun
 from flock.errors import FlockError, InputError, JournalError, LimitError, ResumeError, WiringError
 from flock.extend import in_thread, invoke, log, shorten
-from flock.journal.rows import RunRow, is_abandoned
 from flock.messages import Message
 from flock.results import Question
 from flock.serve.checking import check
 from flock.serve.contract import Contract
-from flock.serve.following import POLL_SECONDS, Follower, Followers
 from flock.serve.json_text import json_text
 from flock.serve.refusals import Invalid, Refusal, fault
-from flock.serve.served import OwnedRun, RunReader, ServedRun
 
 MAX_RUNS = 1000
 _SWEEP_SECONDS = 10
@@ -288,7 +287,7 @@ class Runs:
         row = self._reader.row(run_id)
         if not (row and run_id.startswith(self._prefix)) or self._reader.why_stuck(row):
             return False
-        if not (self._running(run_id) or self.is_stopping) and is_abandoned(self._store.database, row):
+        if not (self._running(run_id) or self.is_stopping) and self._reader.is_abandoned(row):
             self._keep(run_id, partial(self._go_on, row))
         return True
 
@@ -296,11 +295,11 @@ class Runs:
         try:
             served = OwnedRun(**vars(await self._reader.read(row.id)), owner=row.owner or None)
             deps = await invoke(self._restart_deps, served) if self._restart_deps else None
-            if (now := self._reader.row(row.id)) and is_abandoned(self._store.database, now):
+            if (now := self._reader.row(row.id)) and self._reader.is_abandoned(now):
                 await self.service.resume(row.id, deps=deps)
         except Exception as error:
             is_passing = isinstance(error, JournalError) and not isinstance(error, ResumeError)
-            if not is_passing and (now := self._reader.row(row.id)) and is_abandoned(self._store.database, now):
+            if not is_passing and (now := self._reader.row(row.id)) and self._reader.is_abandoned(now):
                 self._reader.stuck[row.id] = now.epoch, f"{type(error).__name__}: {error}"
             raise
 

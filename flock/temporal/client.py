@@ -60,7 +60,7 @@ async def catch_up(cluster: Temporal, run_id: str, journal: RunStore) -> None:
     Exchange(journal.database, run_id).catch_up(rows, ending)
 
 
-class Follower:
+class WorkflowClient:
     def __init__(
         self, cluster: Temporal, scope: Scope, journal: RunStore, batch: Budget | None, cache: bool, is_new: bool
     ) -> None:

@@ -31,7 +31,10 @@ def _default_store() -> str:
 
 @dataclass(eq=False)
 class Temporal:
-    """What is left out comes from Temporal's own settings: `$TEMPORAL_API_KEY`, `$TEMPORAL_TLS_*` and so on."""
+    """A Temporal server, and how to reach it.
+
+    What is left out comes from Temporal's own settings: `$TEMPORAL_API_KEY`, `$TEMPORAL_TLS_*` and so on.
+    """
 
     address: str
     _: KW_ONLY
@@ -63,6 +66,7 @@ class Temporal:
         return run_blocking(self.status_async(run_id))
 
     async def status_async(self, run_id: str) -> dict[str, Any]:
+        """`status`, to be awaited."""
         return await ask_worker(await self._existing(run_id), FlockWorkflow.status)
 
     def cancel(self, run_id: str) -> None:
@@ -70,6 +74,7 @@ class Temporal:
         run_blocking(self.cancel_async(run_id))
 
     async def cancel_async(self, run_id: str) -> None:
+        """`cancel`, to be awaited."""
         await (await self._existing(run_id)).cancel()
 
     # The rest serves the runtime.
@@ -79,11 +84,13 @@ class Temporal:
         return given if isinstance(given, Temporal) else _at(given) if isinstance(given, str) else Temporal(given)
 
     async def cancel_if_running(self, run_id: str) -> None:
+        """Like `cancel_async`, but a run that has ended or is unknown is no error."""
         with suppress(RPCError):  # It has ended since.
             if handle := await self.find(run_id):
                 await handle.cancel()
 
     async def connect(self) -> Client:
+        """The SDK's client, which is made once."""
         if self._client is None:
             given = {"target_host": self.address, "namespace": self.namespace, "api_key": self.api_key, "tls": self.tls}
             try:
@@ -98,6 +105,7 @@ class Temporal:
         return self._client
 
     async def find(self, run_id: str) -> Handle | None:
+        """The handle of a run's workflow, or None."""
         handle = (await self.connect()).get_workflow_handle_for(FlockWorkflow.run, run_id)
         try:
             described = await handle.describe()
@@ -108,6 +116,7 @@ class Temporal:
         return handle if described.workflow_type == "FlockRun" else None
 
     def unreachable(self, error: BaseException) -> FlockError:
+        """The error for a server that cannot be used."""
         fix = "Check its address and credentials, or start one with: temporal server start-dev"
         cause = "the connection was refused" if "refused" in str(error) else str(error) or "it does not answer"
         return stopping_all(self._hidden(f"Temporal at {self.address} cannot be used: {cause}. {fix}"))

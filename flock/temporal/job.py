@@ -44,7 +44,7 @@ def _weight(past: LoggedPast) -> int:
 
 
 @dataclass
-class Host:
+class WorkerSetup:
     """What a worker lends to its jobs."""
 
     definition: Definition
@@ -62,8 +62,8 @@ class Host:
     """The runs that it has seen lately, so that a step costs the same however many came before it."""
 
 
-class Work:
-    def __init__(self, host: Host, run_id: str, job: Job, send: Send) -> None:
+class RunningJob:
+    def __init__(self, host: WorkerSetup, run_id: str, job: Job, send: Send) -> None:
         self._host, self._run_id, self._job, self._send = host, run_id, job, send
         self._store = SharedStore(host.store, run_id)
         self.recorder: JobRecorder | None = None
@@ -179,7 +179,7 @@ class Work:
         return scope
 
 
-async def _deps(host: Host, owner: str | None, input: Mapping[str, Any]) -> Any:
+async def _deps(host: WorkerSetup, owner: str | None, input: Mapping[str, Any]) -> Any:
     try:
         return await invoke(host.deps_for, owner, input) if host.deps_for else host.deps
     except FlockError:

@@ -20,7 +20,7 @@ from flock.journal.declared import classes_of_flock
 from flock.journal.fitting import definition_digest
 from flock.temporal.cluster import Temporal, require_queue_name
 from flock.temporal.dispatch import ACTIVITY
-from flock.temporal.job import Host, Work
+from flock.temporal.job import RunningJob, WorkerSetup
 from flock.temporal.messages import Checkpoint, Job, JobResult
 from flock.temporal.workflow import FlockWorkflow
 
@@ -37,7 +37,9 @@ class _Flock(Protocol):
 
 
 class Worker:
-    """Works within `async with`, or until `run` is cancelled. Steps under way then move to another worker.
+    """Takes a flock's steps from Temporal's task queues.
+
+    It works within `async with`, or until `run` is cancelled. Steps under way then move to another worker.
 
     `queues` are by default the flock's own. `concurrency` is the most steps that it takes at once from each.
     """
@@ -60,7 +62,7 @@ class Worker:
         self.queues = self.queues or [self._cluster.queue or definition.name]
         for queue in self.queues:
             require_queue_name(queue)
-        self._host = Host(
+        self._host = WorkerSetup(
             definition,
             classes_of_flock(definition),
             flock.deps,
@@ -73,6 +75,7 @@ class Worker:
         )
 
     async def run(self) -> None:
+        """Take steps until cancelled."""
         async with self:
             await asyncio.shield(self._polling)
 
@@ -125,7 +128,7 @@ class Worker:
             except RPCError as error:
                 raise JournalError(f"Temporal could not note that a tool starts, so it did not: {error}") from None
 
-        work = Work(self._host, info.workflow_id, job, send)
+        work = RunningJob(self._host, info.workflow_id, job, send)
         reporting = self._with_agents(work.report())
         while not reporting.done():
             try:
@@ -134,7 +137,7 @@ class Worker:
                 self._agents_loop.call_soon_threadsafe(work.interrupt)
         return reporting.result()
 
-    async def _beat_until(self, reporting: asyncio.Future[JobResult], work: Work, seconds: float) -> None:
+    async def _beat_until(self, reporting: asyncio.Future[JobResult], work: RunningJob, seconds: float) -> None:
         latest: list[Checkpoint] = []
         asked: asyncio.Future[Checkpoint] | None = None
         while not (await asyncio.wait([reporting], timeout=seconds))[0]:

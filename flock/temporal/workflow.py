@@ -30,6 +30,8 @@ _RECENT_STEPS = 100
 
 @workflow.defn(name="FlockRun", sandboxed=False)
 class FlockWorkflow:
+    """The Temporal workflow of one run."""
+
     @workflow.init
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
@@ -37,6 +39,7 @@ class FlockWorkflow:
 
     @workflow.run
     async def run(self, progress: Progress) -> Progress:
+        """Advance the run to its end, waiting at each pause."""
         try:
             while progress.status == "running":
                 try:
@@ -115,16 +118,19 @@ class FlockWorkflow:
 
     @workflow.signal
     def checkpoint(self, checkpoint: Checkpoint) -> None:
+        """Keep what an activity has recorded so far."""
         self._dispatcher.keep(checkpoint)
 
     @workflow.query
     def status(self) -> dict[str, Any]:
+        """The run in a few figures."""
         progress = self._progress
         counts = {"steps": progress.steps, "usage": asdict(progress.usage)}
         return {"status": progress.status, "agent": progress.next_agent, "questions": progress.questions, **counts}
 
     @workflow.query
     def progress(self) -> Progress:
+        """The run's whole state."""
         return self._progress
 
 

@@ -4,6 +4,8 @@ from enum import StrEnum, auto
 
 
 class Operator(StrEnum):
+    """What a task does."""
+
     GENERATION = auto()
     FUNCTION_CALLING = auto()
     FUNCTION_CALLING_RAW = auto()
@@ -14,6 +16,8 @@ class Operator(StrEnum):
 
 
 class InputValueType(StrEnum):
+    """Where in memory an input is read from."""
+
     INPUT = auto()
     READ = auto()
     POP = auto()
@@ -25,12 +29,16 @@ class InputValueType(StrEnum):
 
 
 class OutputType(StrEnum):
+    """How an output is written to memory."""
+
     WRITE = auto()
     INSERT = auto()
     PUSH = auto()
 
 
 class Expression(StrEnum):
+    """How a condition compares."""
+
     EQUAL = "Equal"
     NOT_EQUAL = "NotEqual"
     CONTAINS = "Contains"
@@ -43,6 +51,8 @@ class Expression(StrEnum):
 
 
 class PostProcessType(StrEnum):
+    """How returned text is changed."""
+
     REPLACE = auto()
     APPEND = auto()
     PREPEND = auto()
@@ -59,6 +69,8 @@ class ToolMode(StrEnum):
 
 
 class HttpMethod(StrEnum):
+    """The method of an HTTP tool."""
+
     GET = "GET"
     POST = "POST"
     PUT = "PUT"
@@ -67,6 +79,8 @@ class HttpMethod(StrEnum):
 
 
 class ModelProvider(StrEnum):
+    """A provider that Dria names."""
+
     OLLAMA = auto()
     OPENAI = auto()
 

@@ -62,18 +62,24 @@ class InputValue(Part):
 
 
 class Input(Part):
+    """A value that a task reads."""
+
     name: str
     value: InputValue
     required: bool
 
 
 class Output(Part):
+    """Where a task's result is written."""
+
     type: OutputType
     key: str
     value: str
 
 
 class MessageInput(Part):
+    """One message of a task's prompt."""
+
     role: str
     content: str
 
@@ -87,6 +93,8 @@ class StoreSearch(Part):
 
 
 class Task(Part):
+    """One step of a workflow."""
+
     id: Annotated[str, Field(min_length=1)]
     name: str = "Task"
     description: str = "Task Description"
@@ -121,6 +129,8 @@ class Task(Part):
 
 
 class Condition(Part):
+    """What decides whether an edge is taken."""
+
     input: InputValue
     expression: Expression
     expected: str
@@ -136,6 +146,8 @@ class Condition(Part):
 
 
 class Edge(Part):
+    """The way from one task to the next."""
+
     source: str
     target: str
     condition: Condition | None = None
@@ -144,6 +156,8 @@ class Edge(Part):
 
 
 class TaskPostProcess(Part):
+    """A change to the text that a workflow returns."""
+
     process_type: PostProcessType
     lhs: str | None = None
     rhs: str | None = None
@@ -171,6 +185,8 @@ def _web_address(url: str) -> str:
 
 
 class CustomToolTemplate(Part):
+    """A tool as a workflow file describes it."""
+
     name: Annotated[str, Field(min_length=1)]
     description: str
     mode: ToolMode
@@ -195,6 +211,8 @@ class CustomToolTemplate(Part):
 
 
 class Config(Part):
+    """A workflow's limits and tools."""
+
     max_steps: NonNegativeInt
     max_time: NonNegativeInt
     """In seconds."""
@@ -222,6 +240,8 @@ def _memory_value(value: Any) -> str | list[str]:
 
 
 class Workflow(Part):
+    """A Dria workflow: tasks, the edges between them, and what it returns."""
+
     config: Config
     external_memory: dict[str, Annotated[str | list[str], PlainValidator(_memory_value)]] | None = None
     tasks: list[Task]
@@ -238,11 +258,13 @@ class Workflow(Part):
         return Config(max_steps=50, max_time=200, tools=["ALL"])
 
     def add_task(self, task: Task) -> None:
+        """Add a task."""
         self.tasks.append(task)
 
     def add_step(
         self, source: str, target: str, condition: Condition | None = None, fallback: str | None = None
     ) -> None:
+        """Add an edge."""
         self.steps.append(Edge(source=source, target=target, condition=condition, fallback=fallback))
 
     def references(self) -> Iterator[InputValue]:
@@ -258,6 +280,7 @@ class Workflow(Part):
         return self.model_dump(mode="json", exclude_none=True)
 
     def save(self, file_path: str | os.PathLike[str]) -> None:
+        """Write it to a JSON file."""
         text = json.dumps(self.to_dict(), indent=2)
         try:
             Path(file_path).write_text(f"{text}\n", encoding="utf-8")

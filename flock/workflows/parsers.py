@@ -26,6 +26,8 @@ class CallError(OutputError, ValueError):
 
 
 class ParseResult:
+    """One function call that a parser found."""
+
     def __init__(self, name: str, arguments: Mapping[str, Any]) -> None:
         self.name = name
         self.arguments = SimpleNamespace(**arguments)

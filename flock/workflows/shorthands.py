@@ -97,6 +97,8 @@ class Insert(_Writer):
 
 
 class ConditionBuilder:
+    """Makes a `Condition`."""
+
     @staticmethod
     def build(expected: Any, expression: Expression, input: Input | InputValue, target_if_not: str) -> Condition:
         parts = {"expression": expression, "expected": str(expected), "target_if_not": target_if_not}

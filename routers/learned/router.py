@@ -47,6 +47,8 @@ _EMBEDDER_DRIFT = 0.1  # The squared distance at a cosine of 0.95, which allows 
 
 
 class LearnedRouterConfig(RouterConfig):
+    """The settings of a `LearnedRouter`."""
+
     input_field: str
     examples: dict[str, list[str]] = Field(default_factory=dict, repr=False)
     """For each agent's name, messages that belong to it."""
@@ -70,6 +72,8 @@ class LearnedRouterConfig(RouterConfig):
 
 @dataclass(frozen=True, slots=True)
 class Prediction:
+    """A learned router's choice for one text."""
+
     agent: str
     confidence: float
     routed: bool
@@ -101,6 +105,7 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
         return run_blocking(self._fitted()).calibration.promise
 
     def predict(self, texts: Iterable[str]) -> list[Prediction]:
+        """What it would decide for each text, outside any run."""
         if isinstance(texts, str):
             raise InputError("predict takes a list of texts. Put a single one in brackets.")
         listed: list[Any] = list(texts)

@@ -13,6 +13,7 @@ from flock import (
     FlockError,
     FlockModule,
     FlockRouter,
+    GuardError,
     HandOffRequest,
     Limits,
     Model,
@@ -26,7 +27,7 @@ from flock.definitions import load_flock, save_flock
 from flock.evaluation import Prompts
 from flock.evaluators import DeclarativeEvaluator
 from flock.modules import AssertionCheckerModule
-from flock.testing import ScriptedModel
+from flock.testing import ScriptedModel, tool_call
 
 TEXTS = [
     *("no", "On", "null", "~", "1e3", "010", "1:30", "2024-01-01", "<<", "=", "!x", "*a", "- b", "a: b # c", "{text}"),
@@ -347,3 +348,45 @@ def test_what_cannot_be_saved_is_refused_and_the_file_stays(options, message, fi
     with pytest.raises(WiringError, match=message):
         save_flock(Flock(agents=[FlockAgent("a", **options)]), file)
     assert file.read_text() == "old"
+
+
+CHAT = """
+format: 1
+description: A desk.
+guards: [{input: [{part: is_polite}], output: [It promises nothing.]}]
+modules: [{type: summary, max_words: 50}]
+agents:
+  - name: sort
+    input: message
+    output: "team: Literal['cards', 'loans'], urgent: bool"
+    instructions: Think first.
+    router:
+      - {type: switch, on: urgent, cases: {true: cards}}
+      - {type: switch, on: team, cases: {cards: cards, loans: null}}
+  - {name: cards, type: text, instructions: {part: about}, tools: [{part: refund, approval: {part: is_large}}]}
+"""
+
+
+def test_guards_switches_text_agents_and_instructions_load_and_survive_saving(tmp_path):
+    def refund(euros: int) -> str:
+        return "done"
+
+    parts = {
+        "refund": refund,
+        "is_large": lambda euros: euros > 100,
+        "is_polite": lambda given: "rude" not in given["message"],
+        "about": lambda context: "It is Monday.",
+    }
+    (path := tmp_path / "chat.yaml").write_text(CHAT)
+    for _ in range(2):
+        flock, verdict = load_flock(path, parts=parts), {"passed": True, "reason": ""}
+        replies = [{"team": "loans", "urgent": True}, tool_call("refund", euros=5), "Done.", verdict]
+        flock.model = ScriptedModel(replies)
+        assert flock.run(input={"message": "Hi"}).reply == "Done." and flock.description == "A desk."
+        assert ["Think first." in str(flock.model.requests[0]), "Monday" in str(flock.model.requests[1])] == [True] * 2
+        with pytest.raises(GuardError):
+            flock.run(input={"message": "rude"})
+        flock.model = None
+        assert save_flock(flock, path, parts=parts).keys() == parts.keys() and "type: summary" in path.read_text()
+    path.write_text(CHAT.replace(", loans: null", ""))
+    assert "no route for 'team' when it is 'loans'" in str(load_flock(path, parts=parts).check())

@@ -8,6 +8,7 @@ import itertools
 import json
 import sqlite3
 import textwrap
+from pathlib import Path
 from types import MappingProxyType
 from typing import Annotated, NotRequired, Unpack
 
@@ -15,11 +16,11 @@ import numpy as np
 import pandas as pd
 import PIL.Image
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, RootModel
 from typing_extensions import Doc, TypedDict
 
 from flock import Flock, FlockAgent, FlockContext, Image, WiringError, tool
-from flock.testing import ScriptedModel, tool_call
+from flock.testing import ScriptedModel, replay, tool_call
 
 KEY = "made-up-key-5f3a9c71"
 
@@ -282,3 +283,22 @@ def test_pictures_are_attached_wherever_they_are():
     text, *parts = told(Visit("gate", [Image(data=file.getvalue()), picture]))
     assert json.loads(text["text"]) == {"place": "gate", "photos": ["[attachment 1]", "[attachment 2]"]}
     assert [part["image_url"]["url"].partition(";")[0] for part in parts] == ["data:image/jpeg", "data:image/png"]
+
+
+@pytest.mark.parametrize("reply", ['{"root": ["oak"]}', '["oak"]'])
+def test_a_root_model_is_one_output(reply, journal):
+    trees, model = RootModel[Annotated[list[str], Field(max_length=2)]], ScriptedModel([reply])
+    lister = FlockAgent("lister", input="text", output=trees)
+    flock = Flock(model=model, agents=[lister], journal=journal)
+    result = flock.run("lister", {"text": "Go on."})
+    assert dict(result) == dict(flock.resume(result.run.id)) == {"root": ["oak"]}
+    assert model.requests[0].schema.json["properties"]["root"]["maxItems"] == 2
+    assert Flock(model=ScriptedModel([reply])).run(lister, {"text": "Go on."}, output=trees) == trees(["oak"])
+
+
+def test_a_recording_from_before_parameters_were_hidden_or_described_still_replays():
+    def boil(seconds: Annotated[int, "How long"], eggs: int = Field(2, le=6), api_key: str = "") -> str:
+        return "ready"
+
+    cook = FlockAgent("cook", input="wish", output="done: bool", tools=[functools.partial(boil, api_key=KEY)])
+    assert replay(Flock(agents=[cook]), Path(__file__).parents[1] / "released" / "stored" / "bound_tool.json").done

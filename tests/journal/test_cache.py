@@ -215,3 +215,66 @@ def test_neither_a_collected_failure_nor_a_fallbacks_reply_is_kept():
         model = server.model(max_retries=0, fallbacks=[ScriptedModel([{"n": "spare"}])])
         flock = Flock(model=model, agents=[FlockAgent("a", output="n")], cache=True)
         assert [flock.run().n for _ in range(3)] == ["spare", "main", "main"]
+
+
+PROGRAM = """
+from pydantic import BaseModel, computed_field, field_validator
+from flock import FlockAgent, agent
+from flock.evaluators import DeclarativeEvaluator
+
+RATE = {rate}
+TABLE = dict(a={table})
+
+class Order(BaseModel):
+    net: int
+
+    @computed_field
+    @property
+    def gross(self) -> int:
+        return self.net + {tax}
+
+class Label(BaseModel):
+    text: str
+
+    @field_validator("text")
+    @classmethod
+    def mark(cls, text):
+        return text + "{mark}"
+
+class Fees:
+    __slots__ = ("flat",)
+
+    def __init__(self):
+        self.flat = {flat}
+
+def fee(extra={extra}):
+    return Fees().flat + extra + TABLE["a"]
+
+class Priced(BaseModel):
+    order: Order
+
+@agent(pure=True, router="label")
+def price(n: int) -> Priced:
+    return Priced(order=Order(net=n * RATE + fee()))
+
+class WithDeps(DeclarativeEvaluator):
+    def messages(self, agent, inputs):
+        return [dict(role="system", content=agent.context.deps), *super().messages(agent, inputs)]
+
+label = FlockAgent("label", description="Say {word}.", input="order", output=Label, evaluator=WithDeps(seed={seed}))
+"""
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_over_random_edits_a_run_with_the_cache_equals_one_without(journal, seed):
+    rng, hits = random.Random(seed), 0
+    knobs = dict.fromkeys(("rate", "table", "tax", "mark", "flat", "extra", "word", "seed", "deps"), 1)
+    model = ScriptedModel(lambda request: {"text": f"{prompt_of(request)} {dict(request.settings)}"})
+    for _ in range(25):
+        knobs[rng.choice(list(knobs))] = rng.randint(1, 2)
+        exec(PROGRAM.format(**knobs), names := {"__name__": "__main__"})
+        options = {"model": model, "agents": [names["price"], names["label"]], "deps": f"customer {knobs['deps']}"}
+        cached = Flock(**options, journal=journal, cache=True).run(input={"n": 3})
+        assert cached == Flock(**options).run(input={"n": 3})
+        hits += sum(step.reused for step in cached.run.steps)
+    assert hits > 15

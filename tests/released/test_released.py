@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from released.names import members, options, parameters
+from released.names import members, options, parameters, public_names
 from released.programs import FLOWS, ROWS, Order, Shop, embed, flow_model
 from support.stores import everything, rows
 from temporalio.client import WorkflowHistory
@@ -210,3 +210,10 @@ async def test_a_run_that_paused_on_temporal_goes_on(temporal_server, tmp_path):
         assert (await shop.flock.resume_async("on temporal")).run.status == "paused"
         assert (await shop.flock.resume_async("on temporal", True)).run.path == ["find", "clerk", "close"]
     assert shop.done == ["refund 8", *AFTER_THE_REFUND]
+
+
+def test_every_public_class_and_function_says_what_it_is():
+    exported = (key.split(":") for key in public_names() if ":" in key and "." not in key.partition(":")[2])
+    values = [getattr(importlib.import_module(module), name) for module, name in exported]
+    ours = [v for v in values if (inspect.isclass(v) or inspect.isfunction(v)) and v.__module__.startswith("flock")]
+    assert ours and [v for v in ours if not v.__doc__ or v.__doc__.startswith(f"{v.__name__}(")] == []

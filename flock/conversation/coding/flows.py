@@ -17,6 +17,8 @@ _ROLES = ("code_agent", "code_fixing_agent", "code_testing_agent")
 
 
 class CodingFlow(Flow):
+    """A conversation flow that solves a programming problem."""
+
     description = ""
 
     code_fixing_agent: Agent | None = None

@@ -103,6 +103,7 @@ class Progress:
 
 @contextmanager
 def following_run(budget: Budget, journaled_as: str | None, has_cache: bool) -> Iterator[Callable[[Event], None]]:
+    """Show a run's progress under a notebook's cell."""
     progress = Progress(budget, "step")
     if journaled_as:
         advice = f"The journal has the finished work. Go on with flock.resume({journaled_as!r})."
@@ -114,6 +115,7 @@ def following_run(budget: Budget, journaled_as: str | None, has_cache: bool) -> 
 
 @contextmanager
 def following_batch(budget: Budget, total: int | None) -> Iterator[Callable[[str], None]]:
+    """Show a batch's progress under a notebook's cell."""
     progress = Progress(budget, "row", total)
     with progress.showing("With a journal and the same batch_id, running it again skips the finished rows."):
         yield progress.count_row

@@ -45,6 +45,7 @@ PAGE = Room(400, 100, 2_000, 20_000, 100)
 
 
 def cell(value: Flock | Result | Run) -> str:
+    """A flock, a run or a result as the HTML of a notebook's cell."""
     if isinstance(value, Flock):
         return render("flock.html", CELL, flock=value, picture=picture(value) if value.agents else None)
     run = value.run if isinstance(value, Result) else value

@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from flock.engine.check.calls import max_calls, times
-from flock.engine.check.flow import Flow, Trail, can_be_taken
+from flock.engine.check.flow import Arrival, Flow, can_be_taken
 from flock.engine.check.graph import Edge, Graph, Node
 from flock.engine.check.presence import Presence
 from flock.engine.check.report import CheckReport, Finding, Kind, show_path
@@ -252,7 +252,7 @@ class Analysis:
                 proven = need.proven and not node.work.writes_anything
                 yield need.name, replace(need, proven=proven), None if in_router else node.incoming
 
-    def _check_need(self, flow: Flow, node: Node, need: Need, trail: Trail, kind: Kind = "input") -> None:
+    def _check_need(self, flow: Flow, node: Node, need: Need, trail: Arrival, kind: Kind = "input") -> None:
         value, name = trail.value, need.name
         absent = value.annotation is MISSING
         if absent and not need.required:
@@ -293,7 +293,7 @@ class Analysis:
             )
         self._add(proven, Finding(text, kind, need.reader, name, path), (kind, need.reader, name))
 
-    def _check_condition(self, flow: Flow, node: Node, condition: Condition, trails: list[Trail]) -> None:
+    def _check_condition(self, flow: Flow, node: Node, condition: Condition, trails: list[Arrival]) -> None:
         name, present = node.agent.name, [t.value for t in trails if t.value.annotation is not MISSING]
         for trail in trails:
             if trail.value.annotation is MISSING:

@@ -22,12 +22,12 @@ class Value(NamedTuple):
     """True if the run has not touched it: it is whatever the caller supplied, or failed to."""
 
 
-class Trail(NamedTuple):
+class Arrival(NamedTuple):
     """How a value arrived on an edge."""
 
     edge: Edge
     value: Value
-    earlier: Trail | None
+    earlier: Arrival | None
     """None if the edge's own source wrote it."""
 
 
@@ -36,12 +36,12 @@ class Flow:
         self._graph, self._name, self._given = graph, name, given
         # Only the agents between a writer and a reader matter, which keeps large flocks quick.
         region = list(dict.fromkeys(readers))
-        self._held: dict[Node, dict[Any, Trail]] = {node: {} for node in region}
-        waiting: deque[tuple[Node, Trail]] = deque()
+        self._held: dict[Node, dict[Any, Arrival]] = {node: {} for node in region}
+        waiting: deque[tuple[Node, Arrival]] = deque()
         for node in region:
             for edge in node.incoming:
                 if (written := self._written(edge)) is not None:
-                    self._arrive(Trail(edge, written, None), waiting)
+                    self._arrive(Arrival(edge, written, None), waiting)
                 elif edge.source and edge.source not in self._held:
                     self._held[edge.source] = {}
                     region.append(edge.source)
@@ -49,25 +49,25 @@ class Flow:
             node, trail = waiting.popleft()
             for edge in node.outgoing:
                 if graph.nodes[edge.route.target] in self._held and self._written(edge) is None:
-                    self._arrive(Trail(edge, self._carried(edge, trail.value), trail), waiting)
+                    self._arrive(Arrival(edge, self._carried(edge, trail.value), trail), waiting)
 
-    def on_edge(self, edge: Edge) -> Iterator[Trail]:
+    def on_edge(self, edge: Edge) -> Iterator[Arrival]:
         """Every way in which the edge's target, a reader, can find the name."""
         if self._name in edge.route.lends:
-            trails = [Trail(edge, Value(edge.route.lends[self._name]), None)]
+            trails = [Arrival(edge, Value(edge.route.lends[self._name]), None)]
         elif (written := self._written(edge)) is not None:
-            trails = [Trail(edge, written, None)]
+            trails = [Arrival(edge, written, None)]
         else:
             held = self._held[edge.source].values() if edge.source else ()
-            trails = [Trail(edge, self._carried(edge, trail.value), trail) for trail in held]
+            trails = [Arrival(edge, self._carried(edge, trail.value), trail) for trail in held]
         return (trail for trail in trails if self._allows(trail))
 
-    def at_router(self, node: Node) -> list[Trail]:
+    def at_router(self, node: Node) -> list[Arrival]:
         if self._name in node.outputs:
-            return [Trail(node.first_edge, Value(node.outputs[self._name]), None)]
+            return [Arrival(node.first_edge, Value(node.outputs[self._name]), None)]
         return [t._replace(value=self._doubted(t.value, node.work, node.routing)) for t in self._held[node].values()]
 
-    def edges(self, trail: Trail) -> list[Edge]:
+    def edges(self, trail: Arrival) -> list[Edge]:
         """The whole path behind a trail."""
         edges = [trail.edge]
         while trail.earlier:
@@ -76,7 +76,7 @@ class Flow:
         source = trail.edge.source
         return [*(self._graph.edges_to(source) if source else ()), *reversed(edges)]
 
-    def _arrive(self, trail: Trail, waiting: deque[tuple[Node, Trail]]) -> None:
+    def _arrive(self, trail: Arrival, waiting: deque[tuple[Node, Arrival]]) -> None:
         node = self._graph.nodes[trail.edge.route.target]
         key = (id(trail.value.annotation), *trail.value[1:])  # Not every type can be hashed.
         if key not in self._held[node] and self._allows(trail):
@@ -105,7 +105,7 @@ class Flow:
                 return value._replace(certain=False)
         return value
 
-    def _allows(self, trail: Trail) -> bool:
+    def _allows(self, trail: Arrival) -> bool:
         route = trail.edge.route
         if trail.value.annotation is not MISSING:
             return route.if_absent != self._name

@@ -71,13 +71,17 @@ class RunGuard(Protocol):
     """What checks a run at its two ends. Each check raises `GuardError` to refuse."""
 
     @property
-    def checks_output(self) -> bool: ...
+    def checks_output(self) -> bool:
+        """Whether streams must hold the models' text back."""
 
-    async def check_input(self, context: FlockContext) -> None: ...
+    async def check_input(self, context: FlockContext) -> None:
+        """Called before the first step."""
 
-    async def check_output(self, outputs: dict[str, Any], context: FlockContext) -> None: ...
+    async def check_output(self, outputs: dict[str, Any], context: FlockContext) -> None:
+        """Called with the last step's outputs."""
 
-    def declare(self) -> Declaration: ...
+    def declare(self) -> Declaration:
+        """What the check may assume about one run."""
 
 
 def with_successors(*agents: AnyAgent) -> dict[str, AnyAgent]:

@@ -18,6 +18,8 @@ MAX_TEXT = 100_000
 
 @dataclass(frozen=True, slots=True)
 class Field:
+    """One input or output of a signature."""
+
     name: str
     annotation: Any = Any
     description: str = ""
@@ -28,6 +30,7 @@ class Field:
 
     @property
     def nullable(self) -> bool:
+        """Whether its type admits None."""
         return any(member is type(None) for member in members(self.annotation))
 
     @property

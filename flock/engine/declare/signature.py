@@ -166,6 +166,26 @@ class _Union(Signature):
         return TypeAdapter(union(*self.classes))
 
 
+class _Root(Signature):
+    """A `RootModel`, whose value is the one field `root`. Providers take only an object at the top of a schema."""
+
+    @cached_property
+    def schema(self) -> Schema:
+        assert self.model
+        root = self.model.model_fields["root"]
+        hint = Annotated[(root.annotation, *root.metadata)] if root.metadata else root.annotation
+        return Signature([Field("root", hint, root.description or "")]).schema
+
+    @cached_property
+    def adapter(self) -> TypeAdapter[Any]:
+        hint: Any = Annotated[self.model, pydantic.BeforeValidator(_bare)]
+        return TypeAdapter(hint)
+
+
+def _bare(value: Any) -> Any:
+    return value["root"] if isinstance(value, dict) and list(value) == ["root"] else value
+
+
 def classes_in(declared: Any) -> tuple[type[BaseModel], ...]:
     """A Pydantic class, or those of a union of them; empty for anything else."""
     found = tuple(members(declared))
@@ -231,7 +251,7 @@ def _from_model(model: type[BaseModel]) -> Signature:
         Field(names[attribute], info.annotation, info.description or "", optional=not info.is_required())
         for attribute, info in model.model_fields.items()
     )
-    return Signature(fields, model)
+    return (_Root if model.__pydantic_root_model__ else Signature)(fields, model)
 
 
 @lru_cache(maxsize=4096)

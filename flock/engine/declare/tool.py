@@ -6,6 +6,7 @@ import inspect
 import itertools
 import re
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, update_wrapper
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, overload
 
@@ -15,10 +16,10 @@ from flock.common.threads import in_thread, invoke
 from flock.engine.declare.definition import Declaration, Definition
 from flock.engine.declare.parameters import Parameters, docstring_of, source_of
 from flock.engine.declare.parameters import split_context as split_context
-from flock.engine.declare.signature import Signature
+from flock.engine.declare.signature import Signature, parameters_of
 from flock.engine.run.context import FlockContext
 from flock.errors import WiringError, nearest
-from flock.messages import Schema
+from flock.messages import JsonSchema, Schema
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 MAX_YIELDED = 100_000
@@ -111,6 +112,19 @@ class Tool:
         return {name: value for name, value in vars(self).items() if name not in ("parameters", "schema")}
 
 
+@dataclass(frozen=True, eq=False)
+class _FunctionSchema(Schema):
+    read_as_before: Callable[[], Signature] = field(default=Signature, repr=False)
+
+    @property
+    def format_1_json(self) -> JsonSchema:
+        """What recordings in format 1 know the tool by. It has the bound values, so it is only ever digested."""
+        try:
+            return {key: value for key, value in self.read_as_before().schema.json.items() if key != "title"}
+        except WiringError:  # It was no tool then.
+            return self.json
+
+
 class FunctionTool(Tool, Generic[P, R]):
     """A function as a tool. It can still be called as that function."""
 
@@ -125,6 +139,13 @@ class FunctionTool(Tool, Generic[P, R]):
             approval, idempotent = approval or source.approval, idempotent or source.idempotent
         name = name or getattr(source, "__name__", type(source).__name__)
         super().__init__(name, docstring_of(function), self.parameters, approval=approval, idempotent=idempotent)
+
+    @cached_property
+    def schema(self) -> Schema:
+        def as_before() -> Signature:
+            return Signature(split_context(parameters_of(self.function)[0])[0], closed=True)
+
+        return _FunctionSchema(self.name, super().schema.json, self.description, as_before)
 
     async def run(self, arguments: dict[str, Any], context: FlockContext) -> Any:
         positional, named = self.parameters.bind(arguments, context)

@@ -93,6 +93,7 @@ def _generic(name: str, nodes: list[ast.expr], depth: int) -> Any:
 
 
 def union(*members: Any) -> Any:
+    """The type that admits any of these."""
     return Union[members]  # noqa: UP007
 
 

@@ -38,10 +38,12 @@ class State(MutableMapping[str, Any]):
         return default if self._starts_scope or self._below is None else self._below.own(name, default)
 
     def write(self, *changes: Change) -> None:
+        """Make these changes, and list them in `delta`."""
         self.apply(changes)
         self.delta.extend(changes)
 
     def apply(self, changes: Iterable[Change]) -> None:
+        """Make these changes without listing them."""
         # Lists are copied, because earlier steps still hold them as their inputs.
         for operation, name, value in changes:
             if operation == "set":
@@ -64,6 +66,7 @@ class State(MutableMapping[str, Any]):
         return any(change[1] == name for change in self.delta)
 
     def forget_unless_written(self, name: str) -> None:
+        """Drop a value that was only lent."""
         if not self.wrote(name):
             self.layer.pop(name, None)
 
@@ -73,6 +76,7 @@ class State(MutableMapping[str, Any]):
             self.write(("delete", name, None))
 
     def snapshot(self) -> dict[str, Any]:
+        """All the values, as a dict."""
         merged = self.layer if self._below is None else self._below.snapshot() | self.layer
         return {name: value for name, value in merged.items() if value is not _DELETED}
 

@@ -27,6 +27,8 @@ _cores = threading.BoundedSemaphore(max(2, os.cpu_count() or 2))
 
 @dataclass(frozen=True, slots=True)
 class Execution:
+    """What came of running some code."""
+
     stdout: str
     stderr: str
     exit_code: int
@@ -35,6 +37,7 @@ class Execution:
 
     @property
     def ok(self) -> bool:
+        """Whether it ended well."""
         return self.exit_code == 0 and self.exceeded is None
 
     @property

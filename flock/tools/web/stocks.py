@@ -14,6 +14,8 @@ _PRICES = ("Open", "High", "Low", "Close")
 
 
 class Stock(FunctionTool):
+    """A share's latest quote."""
+
     def __init__(self, *, timeout: float = TIMEOUT) -> None:
         self._timeout = timeout
         super().__init__(self._stock, "stock", idempotent=True)

@@ -9,10 +9,10 @@ from collections.abc import AsyncIterator
 from dataclasses import fields
 from weakref import WeakSet
 
+from flock.core.reading import RunReader
 from flock.events import Discarded, Event, Partial, ReasoningDelta, StepStarted, TextDelta, ToolCalled
 from flock.journal.events import RunEvent
 from flock.journal.rows import RunRow
-from flock.serve.served import RunReader
 
 POLL_SECONDS = 0.5
 """How often to look at a run that another process may be working on."""

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from flock.core import RunService
+from flock.core.service import RunService
 from flock.extend import in_thread, redact
 from flock.journal.events import RunEvent, recorded_events
 from flock.journal.history import History
-from flock.journal.rows import RunRow, look_up_run
+from flock.journal.rows import RunRow, is_abandoned, look_up_run
 from flock.messages import Usage
 from flock.results import Question
+
+__all__ = ["OwnedRun", "RunEvent", "RunReader", "RunRow", "ServedRun"]
 
 Status = Literal["running", "paused", "finished", "unsure", "exhausted", "failed", "cancelled", "refused"]
 _HELD_BACK: dict[str, dict[str, Any]] = {
@@ -47,7 +49,10 @@ class OwnedRun(ServedRun):
 
 
 class RunReader:
-    """With `is_screened`, for a flock with an output guard, it shows no model's text that has not passed."""
+    """Reads a flock's runs for its clients.
+
+    With `is_screened`, for a flock with an output guard, it shows no model's text that has not passed.
+    """
 
     def __init__(self, service: RunService, is_screened: bool) -> None:
         self._service, self._database, self._is_screened = service, service.store().database, is_screened
@@ -55,6 +60,7 @@ class RunReader:
         """Interrupted runs that this server cannot continue, each with its epoch then and why. Another server may."""
 
     def row(self, run_id: str) -> RunRow | None:
+        """None if there is no such run."""
         return look_up_run(self._database, run_id)
 
     def status(self, row: RunRow) -> Status:
@@ -62,7 +68,12 @@ class RunReader:
         status: Status = {"interrupted": "running", "unreadable": "failed"}.get(row.status, row.status)  # type: ignore[assignment]
         return "failed" if status == "running" and self.why_stuck(row) else status
 
+    def is_abandoned(self, row: RunRow) -> bool:
+        """Whether it stopped only because its process did."""
+        return is_abandoned(self._database, row)
+
     def why_stuck(self, row: RunRow) -> str | None:
+        """What keeps this server from continuing it, if anything does."""
         epoch, why = self.stuck.get(row.id, (None, None))
         return why if epoch == row.epoch else None
 
