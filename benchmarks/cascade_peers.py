@@ -22,6 +22,8 @@ from BARGAIN.models.AbstractModels import Oracle, Proxy
 from sklearn.linear_model import LogisticRegression
 
 BATCH = 1000
+SLOW = ("gbt", "rf", "et", "dt", "xgb", "mlp_2h", "sgd_log")
+"""Left out of TRACER's sweep, which takes minutes with them. Two logistic regressions and a network remain."""
 
 
 def rows_of(path):
@@ -67,7 +69,7 @@ def bargain_on_banking(vectors, labels, seed):
 
 def tracer_on_banking(vectors, labels, seed):
     asked, differed = list(range(BATCH)), 0
-    config = tracer.FitConfig(0.95, (0.95,), seed=seed, verbose=False, skip_candidates=("gbt",))
+    config = tracer.FitConfig(0.95, (0.95,), seed=seed, verbose=False, skip_candidates=SLOW)
     for start in range(BATCH, len(labels) - BATCH, BATCH):
         rows = range(start, start + BATCH if start + 2 * BATCH < len(labels) else len(labels))
         with tempfile.TemporaryDirectory() as folder:
@@ -94,11 +96,13 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("vectors", type=Path)
     parser.add_argument("--shuffles", type=int, default=20)
+    parser.add_argument("--tracer-shuffles", type=int, default=2)
     options = parser.parse_args()
     seeds, replies = range(options.shuffles), rows_of(options.folder / "mmlu-replies.csv")
     for pair in (("gpt-4o-mini", "gpt-4o"), ("llama3.1-70b", "llama3.1-405b"), ("llama3.1-8b", "llama3.1-405b")):
         show(f"BARGAIN, {', '.join(pair)}", [bargain_on_mmlu(replies, *pair, seed) for seed in seeds])
     labels = np.array([row["gpt"] for row in rows_of(options.folder / "banking77-gpt.csv")])
     vectors, orders = np.load(options.vectors)["v"], [shuffled(len(labels), seed) for seed in seeds]
-    for name, method in (("BARGAIN", bargain_on_banking), ("TRACER", tracer_on_banking)):
-        show(f"{name}, Banking77", [method(vectors[order], labels[order], seed) for seed, order in enumerate(orders)])
+    streams = [(vectors[order], labels[order], seed) for seed, order in enumerate(orders)]
+    show("BARGAIN, Banking77", [bargain_on_banking(*stream) for stream in streams])
+    show("TRACER, Banking77", [tracer_on_banking(*stream) for stream in streams[: options.tracer_shuffles]])

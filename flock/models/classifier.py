@@ -25,6 +25,11 @@ def likeness(cosines: Array) -> Array:
     return np.asarray(np.exp(cosines, out=cosines))
 
 
+def product(left: Array, right: Array) -> Array:
+    """`left @ right` for small work. BLAS would wake threads that then spin for far longer than it takes."""
+    return np.asarray(np.einsum("ij,j...->i...", left, right))
+
+
 def as_example(name: str) -> str:
     """A class's name as one more example of it, which counts when there are few."""
     return re.sub(r"[\W_]+", " ", name)
@@ -67,11 +72,10 @@ class Classifier:
         """An inverse square root of the landmarks' kernel, which turns likenesses into features."""
         self._covariance = np.zeros((0, 0), np.float32)
 
-    def score(self, vectors: Array) -> Scores:
+    def score(self, vector: Array) -> Array:
+        """A score for each class."""
         landmarks, weights = self.fitted
-        cosines = vectors @ landmarks.T
-        nearest = cosines.max(axis=1, initial=0)
-        return Scores(likeness(cosines) @ weights, nearest)
+        return product(weights.T, likeness(product(landmarks, vector)))
 
     def learn(self, vectors: Array, targets: Array, weight: float = 1.0) -> None:
         """Each row of `targets` has a 1 for the right class. Each example counts `weight` times."""

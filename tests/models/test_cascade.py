@@ -16,12 +16,13 @@ from support.agents import choice, constant
 from support.servers import KEY, OpenAIServer
 
 from flock import Flock, FlockAgent, JournalError, LimitError, Limits, ModelError, WiringError, events
-from flock.agents import TextAgent
+from flock.agents import MapAgent, TextAgent
 from flock.cli import main
 from flock.definitions import load_flock, save_flock
 from flock.journal import Journal
 from flock.messages import Reply, Usage, text_of
 from flock.models import Cascade, Learned, Model
+from flock.modules import AssertionCheckerModule
 from flock.routers import AgentRouter, LLMRouter
 from flock.testing import ScriptedModel
 
@@ -250,6 +251,25 @@ async def test_free_text_is_compared_by_a_function_or_a_judge(same):
     assert sum(result["colour"].isupper() for _, result in results[-50:]) > 35
 
 
+async def test_a_fan_outs_agent_and_its_judge_are_tasks_of_their_own():
+    def reply(request):
+        is_judging = "passed" in request.schema.json["properties"]
+        return {"passed": True, "reason": asked(request)} if is_judging else {"colour": colour_of(asked(request))}
+
+    cascade = Cascade([ScriptedModel(reply, name="small"), ScriptedModel(reply, name="large")], same=lambda a, b: True)
+    paint = FlockAgent(
+        "paint", input="text", output=OUTPUT, modules=[AssertionCheckerModule(rules=["It is a colour."])]
+    )
+    rng = random.Random(0)
+    texts = [message(rng) for _ in range(200)]
+    flock = Flock(model=cascade, agents=[MapAgent("all", agent=paint, over="texts", item="text", concurrency=8)])
+    await flock.run_async("all", {"texts": texts})
+    assert [(task.name, task.requests, task.shares["small"] > 0.3) for task in cascade.report()] == [
+        ("paint", 200, True),
+        ("paint:AssertionCheckerModule", 200, True),
+    ]
+
+
 def test_a_resume_repeats_neither_a_call_nor_a_draw(journal):
     def flock(**options):
         return painter(Cascade([Learned(embed), cheap, large]), journal=journal, **options)
@@ -259,6 +279,7 @@ def test_a_resume_repeats_neither_a_call_nor_a_draw(journal):
         flock(limits=Limits(max_calls=1)).run("paint", {"text": "red1"}, run_id="r")
     run = flock().resume("r").run
     assert (len(cheap.requests), len(large.requests), run.usage.calls) == (1, 1, 2)
+    assert "cascade" in CliRunner().invoke(main, ["show", "r", "--journal", str(journal)]).stdout
     assert [effect.replayed for effect in run.steps[0].effects] == [True, True, True, True, False]
     assert Journal(journal).savings()["paint"].requests == 1
 

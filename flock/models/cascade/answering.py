@@ -7,7 +7,7 @@ import time
 import uuid
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from flock.errors import ModelError, shorten
 from flock.extend import AskInner, FlockContext, log
@@ -15,14 +15,12 @@ from flock.messages import ChatModel, Reply, Request, Usage, text_of
 from flock.models.cascade.comparing import agree
 from flock.models.cascade.learner import packed, with_wording
 from flock.models.cascade.log import RECORD, space_of
+from flock.models.cascade.model import Cascade, Learned
 from flock.models.cascade.outcome import CORRECTED, Outcome, Trial
 from flock.models.cascade.shape import Answer, digest
 from flock.models.cascade.signals import log_doubt, words_of
 from flock.models.cascade.task import Task
 from flock.models.classifier import Array
-
-if TYPE_CHECKING:
-    from flock.models.cascade.model import Cascade
 
 MAX_CHARACTERS = 2000
 """How much of a request's last message is learnt from and kept."""
@@ -97,11 +95,13 @@ class Answering:
         """The reply of the first stage that is sure enough, if any."""
         outcome, trusted = self._outcome, None
         outcome.surveyed = plan["surveyed"]
-        for stage, is_learned in enumerate(self._cascade.is_free):
+        for stage, model in enumerate(self._cascade.stages[:-1]):
             is_needed = trusted is None and stage in plan["stages"]
-            if not (is_needed or outcome.surveyed) or (is_learned and not self._can_learn):
+            if not (is_needed or outcome.surveyed) or (isinstance(model, Learned) and not self._can_learn):
                 continue
-            reply, verdict = await (self._try_learned(stage) if is_learned else self._try_model(stage))
+            reply, verdict = await (
+                self._try_learned(stage) if isinstance(model, Learned) else self._try_model(stage, model)
+            )
             outcome.trials[stage] = Trial(verdict["cost"], verdict.get("signal"), verdict.get("risk", 1.0))
             if is_needed and (chance := verdict.get("audit_chance")):
                 trusted, outcome.trusted = reply, stage
@@ -114,7 +114,7 @@ class Answering:
                 learner = await self._task.prepared_learner(self._embed)
                 self._vector = vector = (await self._embed([self._text]))[0]
             except ModelError as error:
-                self._cascade.warn(stage, error)
+                self._cascade._warn(stage, error)
                 return {"cost": 0.0}
             answer, signal = learner.guess(vector)
             return {"answer": answer, "cost": self._embedding.cost, **self._verdict(stage, signal, answer)}
@@ -126,12 +126,12 @@ class Answering:
         text = self._shape.text_for(verdict["answer"], 1 - verdict["risk"], "Learnt from earlier answers.")
         return Reply(text, model="learned"), verdict
 
-    async def _try_model(self, stage: int) -> tuple[Reply | None, dict[str, Any]]:
-        model, request = self._cascade.model_at(stage), self._request
+    async def _try_model(self, stage: int, model: ChatModel) -> tuple[Reply | None, dict[str, Any]]:
+        request = self._request
         try:
             reply = await self._call(model, replace(request, settings={"logprobs": True, **request.settings}))
         except ModelError as error:
-            self._cascade.warn(stage, error)
+            self._cascade._warn(stage, error)
             return None, {"cost": 0.0}
         if (answer := self._shape.answer_in(reply, request)) is None:
             return None, {"cost": reply.usage.cost}

@@ -60,7 +60,7 @@ class Learner:
 
         A reference is sometimes wrong however clear the case, so the risk falls only with the logarithm of the lead.
         """
-        (scores,) = self._classifier.score(vector[None]).by_class
+        scores = self._classifier.score(vector)
         answer, leads = {}, []
         for name, own in self._values.items():
             by_value = scores[self._starts[name] :][: len(own)]

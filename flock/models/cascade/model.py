@@ -121,6 +121,10 @@ class Cascade(CompositeModel):
         calls = super().max_calls()
         return calls and calls + (len(self.models) - 1) * isinstance(self.same, str)
 
+    def context_tokens(self) -> int:
+        """The reference's, so that no prompt is cut to fit a smaller stage. That one fails, and is passed over."""
+        return self.models[-1].context_tokens()
+
     def identity(self) -> Mapping[str, Any]:
         """Its stages, and what it asks of them."""
         return {"name": self.name, "stages": self._fingerprint(), "agreement": self.agreement}
@@ -131,12 +135,7 @@ class Cascade(CompositeModel):
 
         return await Answering(self, await self._task_for(request, context), request, ask, context).reply()
 
-    def model_at(self, stage: int) -> ChatModel:
-        model = self.stages[stage]
-        assert not isinstance(model, Learned)
-        return model
-
-    def warn(self, stage: int, error: ModelError) -> None:
+    def _warn(self, stage: int, error: ModelError) -> None:
         """Once for each stage, so that a wrong key does not silently cost the savings."""
         if stage not in self._warned:
             self._warned.add(stage)

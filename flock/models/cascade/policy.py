@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
 from flock.models.cascade.outcome import Outcome, cost_line
 from flock.models.cascade.risk import RiskCurve
-from flock.models.classifier import Array
+from flock.models.classifier import Array, product
 
 _Z = 1.28
 """The margin in standard errors, for 90% confidence on one side."""
@@ -51,9 +52,9 @@ class _Stage:
         """The mean and variance of the differing answers, if each outcome is answered alone `counts` times."""
         if not self.curve:
             return 0.0, 0.0
-        gradient = counts @ self.gradients
+        gradient = product(counts, self.gradients)
         unknown = ((gradient @ self.curve.covariance) * gradient).sum(axis=1)
-        return counts @ self.risks, counts @ (self.risks * (1 - self.risks)) + unknown
+        return product(counts, self.risks), product(counts, self.risks * (1 - self.risks)) + unknown
 
 
 class Policy:
@@ -76,7 +77,7 @@ class Policy:
     def risk(self, stage: int, signal: Sequence[float]) -> float:
         """The chance that an answer with this signal differs from the reference's."""
         curve = self._stages[stage].curve
-        return float(curve.risks(np.array([signal]))[0][0]) if curve else 1.0
+        return curve.risk(signal) if curve else 1.0
 
     def audit_chance(self, risk: float, size: int, suspicion: float) -> float | None:
         """The chance with which an answer is to be audited; None if it is too risky to stand alone."""
@@ -94,12 +95,12 @@ class Policy:
 
     def _worth(self, size: Array | int) -> Array:
         """The reference's cost for such a request, against the usual. A dearer request is worth more risk."""
-        return np.asarray(np.clip(self._line[0] + self._line[1] * size, 0.5, 2))
+        return np.asarray(np.minimum(np.maximum(self._line[0] + self._line[1] * size, 0.5), 2))
 
     def _audit_chances(self, risks: Array | float, thresholds: Array | float) -> Array:
         """Near the threshold an audit is almost free, since the difference that it prevents can be spent elsewhere."""
         share = np.minimum(risks / thresholds, 0.999)
-        return np.asarray(np.clip(np.sqrt(self._audit_scale * share / (1 - share)), _LEAST_AUDITED, 1))
+        return np.asarray(np.minimum(np.maximum(np.sqrt(self._audit_scale * share / (1 - share)), _LEAST_AUDITED), 1))
 
     def _replay(self, rows: Array, sizes: Array, asked: Sequence[int]) -> tuple[Array, Array, Array]:
         """Those outcomes under each threshold: who would answer them alone, the share that differs, and their costs."""
@@ -112,19 +113,20 @@ class Policy:
             trusted = is_open & (risks < thresholds)
             alone[stage] = trusted * (1 - self._audit_chances(risks, thresholds))
             cost += is_open * self._costs[stage] - alone[stage]
-            rate += alone[stage] @ risks / len(rows)
+            rate += product(alone[stage], risks) / len(rows)
             is_open &= ~trusted
         return alone, rate, cost * worth
 
     def _drop_unprofitable(self, surveys: Array, sizes: Array) -> None:
         """Skip each stage without which the surveyed requests would have cost less, by a standard error."""
 
-        def costs(asked: Sequence[int]) -> Array:
+        @cache
+        def costs(*asked: int) -> Array:
             _, rate, cost = self._replay(surveys, sizes, asked)
             return np.asarray(cost[max(0, _leading(rate <= 0.8 * self._allowed) - 1)])
 
         def gain_without(stage: int) -> float:
-            gains = costs(self.asked) - costs([other for other in self.asked if other != stage])
+            gains = costs(*self.asked) - costs(*(other for other in self.asked if other != stage))
             return float(gains.mean() - gains.std() / math.sqrt(len(gains)))
 
         while len(surveys) >= _FEWEST_COMPARISONS and (paid := [stage for stage in self.asked if self._costs[stage]]):

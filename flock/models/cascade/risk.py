@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from flock.models.classifier import Array
+from flock.models.classifier import Array, product
 
 _SLOPE_PRECISION, _BEND_PRECISION = 0.1, 1.0
 """Of the priors on the weights. Signals are scaled to a deviation of 1."""
@@ -24,6 +25,7 @@ class RiskCurve:
 
     def __init__(self, signals: Array, compared: Array, differs: Array) -> None:
         self._centre, self._scale = signals.mean(axis=0), np.maximum(signals.std(axis=0), 0.1)
+        self._scaling = list(zip(self._centre.tolist(), self._scale.tolist(), strict=True))
         straight, differs = self._straight(signals), differs[compared]
         prior = np.full(straight.shape[1], _SLOPE_PRECISION)
         self._slopes, _ = _posterior(straight[compared], differs, prior, np.zeros(len(prior)))
@@ -35,9 +37,19 @@ class RiskCurve:
     def risks(self, signals: Array) -> tuple[Array, Array]:
         """For each signal, the chance that the answer differs, and its gradient in the weights."""
         rows = self._rows(signals)
-        doubt = ((rows @ self.covariance) * rows).sum(axis=1)  # Where it has seen little, it leans towards one half.
+        doubt = (product(rows, self.covariance) * rows).sum(
+            axis=1
+        )  # Where it has seen little, it leans towards one half.
         risks = _sigmoid(rows @ self._weights / np.sqrt(1 + _DOUBT * math.pi * doubt / 8))
         return risks, rows * (risks * (1 - risks))[:, None]
+
+    def risk(self, signal: Sequence[float]) -> float:
+        """As `risks` for one signal, at a third of the cost."""
+        row = [1.0, *((part - centre) / scale for part, (centre, scale) in zip(signal, self._scaling, strict=True))]
+        place = float(np.interp(self._slopes.dot(row), self._knots, range(len(self._knots))))
+        whole = np.array(row + [max(0.0, 1 - abs(place - knot)) for knot in range(len(self._knots))])
+        doubt = self.covariance.dot(whole).dot(whole)
+        return 0.5 + 0.5 * math.tanh(self._weights.dot(whole) / math.sqrt(1 + _DOUBT * math.pi * doubt / 8) / 2)
 
     def _straight(self, signals: Array) -> Array:
         return np.concatenate([np.ones((len(signals), 1)), (signals - self._centre) / self._scale], axis=1)
@@ -52,7 +64,7 @@ def _posterior(rows: Array, differs: Array, prior: Array, weights: Array) -> tup
     """Laplace's approximation: the likeliest weights and their covariance."""
     for _ in range(_NEWTON_STEPS):
         risks = _sigmoid(rows @ weights)
-        covariance = np.linalg.inv((rows.T * (risks * (1 - risks))) @ rows + np.diag(prior))
+        covariance = np.linalg.inv(product(rows.T * (risks * (1 - risks)), rows) + np.diag(prior))
         step = covariance @ (rows.T @ (differs - risks) - prior * weights)
         weights = weights + step / max(1, (size := np.abs(step).max()) / 2)
         if size < 0.02:

@@ -20,6 +20,7 @@ Answer = dict[str, Any]
 WHOLE = "reply"
 """The one field of a reply that is not an object."""
 MAX_VALUES = 2000
+_JSON = json.JSONEncoder(default=as_plain)
 _VALUES_OF_TYPE: dict[str, list[Any]] = {"boolean": [False, True], "null": [None]}
 ROUTE, _EXEMPT = "next_agent", ("confidence", "reasoning")
 
@@ -116,4 +117,4 @@ def _has_free_text(schema: Any, root: JsonSchema, seen: set[str]) -> bool:
 
 def digest(value: Any) -> str:
     """The same for equal values, in every process."""
-    return hashlib.sha256(json.dumps(value, default=as_plain).encode()).hexdigest()[:24]
+    return hashlib.sha256(_JSON.encode(value).encode()).hexdigest()[:24]
