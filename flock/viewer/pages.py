@@ -52,7 +52,7 @@ class Pages:
             has_older=len(found) > PAGE_SIZE,
             filters=filters,
             kept=filters.model_dump(exclude={"before"}),
-            statuses=browser.statuses(),
+            statuses=browser.statuses(filters.q.strip(), **exact),
             flocks=browser.flocks(),
         )
 

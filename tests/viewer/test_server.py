@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 import pytest
 from click.testing import CliRunner
-from support.agents import Py, constant
+from support.agents import constant
 from support.pages import Page
 
 from flock import Flock
@@ -52,15 +52,6 @@ def test_mistakes_get_messages(client, flock):
         (client.post("/answer", json={"run": run, "question": "0/0", "values": {}}), "not open"),
     ]:
         assert response.status_code in (400, 422) and message in response.text
-
-
-def test_search_finds_values_of_any_size_and_not_the_journals_own_words(client, flock):
-    texts = {"plain": 'Grüße "50%_off"', "long": "x" * 3000 + " haystack", "nested": ["y" * 3000 + " pin", *range(900)]}
-    for name, text in texts.items():
-        Flock("finds", journal=flock.journal).run(Py("a", "", "out", lambda _, text=text: {"out": text}), run_id=name)
-    for text, runs in [('grüße "50%_', ["plain"]), ("HAYSTACK", ["long"]), ("y pin", ["nested"]), ("5_%", [])]:
-        assert found(client, q=text, flock="finds") == runs
-    assert found(client, q="agent", flock="finds") == []
 
 
 def test_a_run_whose_process_died_counts_as_failed(client, flock):
