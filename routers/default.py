@@ -55,7 +55,8 @@ class DefaultRouter(ConfiguredRouter[DefaultRouterConfig]):
         def __init__(self, config: DefaultRouterConfig | None = None, **settings: Unpack[DefaultKeywords]) -> None: ...
 
     async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
-        target = self.config.hand_off
+        if type(target := self.config.hand_off) is str:
+            return HandOffRequest(target)
         if not isinstance(target, _FIXED):
             target = await invoke(target, context, result)
             if not isinstance(target, _FIXED):

@@ -15,19 +15,19 @@ from flock.core.batch import Batch
 from flock.core.nested import NestedFlock
 from flock.core.registry import AgentRegistry
 from flock.core.rows import batch_of
-from flock.core.service import Input, RunService, Start, checked_limits
+from flock.core.service import Chat, Input, RunService, Start, checked_limits
 from flock.core.stopping import Stopper
 from flock.core.streams import Stream, events_of
 from flock.engine.check.report import CheckReport
 from flock.engine.declare.agent import AnyAgent, FlockAgent
-from flock.engine.declare.definition import RunGuard
+from flock.engine.declare.definition import Definition, RunGuard
 from flock.engine.declare.module import FlockModule
 from flock.engine.declare.options import Keyword, NoMore, keep_keywords, keywords_of
 from flock.engine.declare.signature import Signature
 from flock.engine.declare.tool import Tool
 from flock.engine.run.scope import Store
 from flock.errors import WiringError, shorten
-from flock.events import Event
+from flock.events import Event, Listener
 from flock.limits import Limits
 from flock.messages import Message, ModelChoice
 from flock.results import Drawn, Output, Result, filled, require_answer
@@ -101,7 +101,7 @@ class Flock(Drawn):
         keep_keywords(self, modules=modules, guards=guards, deps_for=deps_for, description=description)
         self.name = name
         self.model = model
-        self.limits = checked_limits(limits) or Limits()
+        self.limits = checked_limits(limits)
         self.deps = deps
         self.callables = dict(callables or {})
         self.checks_first = check
@@ -110,6 +110,7 @@ class Flock(Drawn):
         self.temporal = temporal
         self._registry = AgentRegistry([agents] if isinstance(agents, FlockAgent) else agents)
         self._stores: dict[str | None, RunStore] = {}
+        self._definition: Definition | None = None
         self._running: dict[str, Stopper] = {}
 
     @property
@@ -196,9 +197,11 @@ class Flock(Drawn):
         """
         if older:
             older_options("run", older)
-        chat: dict[str, Any] = {"session": session, "messages": messages, "withdraw": withdraw}
-        options: dict[str, Any] = {"run_id": run_id, "owner": owner, "deps": deps, "limits": limits, "output": output}
-        result = await RunService(self).start(start_agent, input, **options | chat)
+        service, chat = (
+            RunService(self),
+            Chat(session, messages, withdraw) if session is not None or messages is not None else None,
+        )
+        result = await service.start(service.prepare(start_agent, input, deps, limits, owner, output), run_id, chat)
         return result if output is None else _filled(output, result)
 
     def stream(
@@ -215,10 +218,13 @@ class Flock(Drawn):
         limits: Limits | None = None,
     ) -> Stream[Event]:
         """The run's events, for `for` or `async for`. The last is `RunFinished`, unless the run raises."""
-        chat: dict[str, Any] = {"session": session, "messages": messages, "withdraw": withdraw}
-        options: dict[str, Any] = {"run_id": run_id, "owner": owner, "deps": deps, "limits": limits}
-        start = RunService(self).start
-        return Stream(events_of(lambda listener: start(start_agent, input, listeners=[listener], **options | chat)))
+
+        async def run(listener: Listener) -> Result:
+            prepared = (service := RunService(self)).prepare(start_agent, input, deps, limits, owner)
+            prepared.listeners = [listener]
+            return await service.start(prepared, run_id, Chat(session, messages, withdraw))
+
+        return Stream(events_of(run))
 
     def run_batch(
         self,

@@ -16,20 +16,16 @@ is_followed: ContextVar[bool] = ContextVar("is_followed", default=False)
 """True within a run or a batch's row, where a further run shows no progress of its own."""
 
 
-def run_progress(scope: Scope, is_durable: bool) -> AbstractContextManager[object]:
-    """Around a whole run, however it ends."""
-    return _following_run(scope, is_durable) if _shows_progress() else nullcontext()
-
-
 def batch_progress(budget: Budget, total: int | None) -> AbstractContextManager[Callable[[str], None]]:
     """Around a whole batch. It gives a function to call with the status of each row that ends."""
-    if not _shows_progress():
+    if not shows_progress():
         return nullcontext(lambda status: None)
     return find_plugin("flock.displays", "notebook").following_batch(budget, total)  # type: ignore[no-any-return]
 
 
 @contextmanager
-def _following_run(scope: Scope, is_durable: bool) -> Iterator[None]:
+def run_progress(scope: Scope, is_durable: bool) -> Iterator[None]:
+    """Around a whole run, however it ends."""
     run, token, notebook = scope.run, is_followed.set(True), find_plugin("flock.displays", "notebook")
     try:
         with notebook.following_run(scope.budget, run.id if is_durable else None, bool(run.cache)) as listener:
@@ -39,7 +35,7 @@ def _following_run(scope: Scope, is_durable: bool) -> Iterator[None]:
         is_followed.reset(token)
 
 
-def _shows_progress() -> bool:
+def shows_progress() -> bool:
     if "ipykernel" not in sys.modules or is_followed.get() or os.environ.get("FLOCK_PROGRESS") == "0":
         return False
     return hasattr(sys.modules["IPython"].get_ipython(), "kernel")

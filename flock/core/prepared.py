@@ -12,7 +12,7 @@ from uuid import UUID
 
 from flock.common.redaction import redact
 from flock.common.threads import invoke
-from flock.core.notebook import run_progress
+from flock.core.notebook import run_progress, shows_progress
 from flock.core.screening import screened
 from flock.core.stopping import Stopper
 from flock.core.unrecorded import HeldRecords
@@ -21,7 +21,7 @@ from flock.engine.declare.definition import Definition
 from flock.engine.llm.history import Conversation
 from flock.engine.run.runtime import LocalRuntime
 from flock.engine.run.scheduler import Advancing, advance_in_time, drive
-from flock.engine.run.scope import RunState, Scope
+from flock.engine.run.scope import RunState, Scope, Store
 from flock.errors import InputError, JournalError, shorten
 from flock.events import Listener, watchers
 from flock.limits import Budget, Limits
@@ -67,7 +67,10 @@ class PreparedRun:
 
     async def begin(self, run_id: str | None = None, chat: Session | None = None, waited: float = 0.0) -> Result:
         """`chat` is its session so far, and `waited` how long that was busy."""
-        scope = await self._scope(new_id() if run_id is None else as_id(run_id))
+        scope = self._scope(
+            new_id() if run_id is None else as_id(run_id), await self._make_deps() if self.deps_for else self.deps
+        )
+        scope.run.is_new = True
         scope.run.conversation = chat.conversation if chat else self.conversation
         record = partial(self._record, scope, chat)
         scope.run.recorder = await record() if self.is_recorded else HeldRecords(record)
@@ -75,7 +78,7 @@ class PreparedRun:
 
     async def resume(self, row: RunRow, past: Past, restart_at: str | None = None) -> Result | None:
         """None if the run has changed since it was read."""
-        scope = await self._scope(row.id)
+        scope = self._scope(row.id, await self._make_deps() if self.deps_for else self.deps)
         if (recorder := await self.open_journal().reopen(scope, row, past, restart_at)) is None:
             return None
         if self.own_limits:
@@ -91,10 +94,16 @@ class PreparedRun:
         row = row._replace(batch=self.batch_id, line=self.line, session=self.session, last_turn=turn)
         return self.open_journal().begin(scope, row, self.own_limits, chat)
 
-    async def _scope(self, run_id: str) -> Scope:
-        deps = await invoke(self.deps_for, self.owner, self.input) if self.deps_for else self.deps
+    def _open_values(self) -> Store:
+        return self.open_journal().values
+
+    def _make_deps(self) -> Awaitable[Any]:
+        assert self.deps_for
+        return invoke(self.deps_for, self.owner, self.input)
+
+    def _scope(self, run_id: str, deps: Any) -> Scope:
         run = RunState(run_id, LocalRuntime(), deps, None, None, self.listeners, bool(self.listeners), self.answers)
-        run.owner, run.open_store = self.owner, lambda: self.open_journal().values
+        run.owner, run.open_store = self.owner, self._open_values
         for listener, wants_text in watchers.get():
             run.listeners, run.streams_text = (*run.listeners, listener), run.streams_text or wants_text
         if self.is_screened and run.listeners:
@@ -121,6 +130,8 @@ class PreparedRun:
         if lease := getattr(scope.run.recorder, "lease", None):
             lease.on_lost = stopper.stop
         try:
+            if not shows_progress():
+                return await drive(scope, self.start.name, seconds, stopper.advance)
             with run_progress(scope, self.is_recorded and self.open_journal().database.is_durable):
                 return await drive(scope, self.start.name, seconds, stopper.advance)
         finally:

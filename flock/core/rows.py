@@ -38,7 +38,7 @@ def batch_of(
     if concurrency < 1:
         raise WiringError(f"concurrency is at least 1, not {concurrency}.")
     flock, start = service.flock, service.start_agent(start_agent)
-    budget = Budget(checked_limits(limits) or Limits(), "batch")
+    budget = Budget(checked_limits(limits), "batch")
     own_steps = limits is None or limits.max_steps == Limits().max_steps
     row_limits = None if own_steps else replace(flock.limits, max_steps=budget.limits.max_steps)
     if flock.checks_first:  # Faults that no row could mend are raised now, once.

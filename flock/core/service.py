@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -22,7 +22,7 @@ from flock.engine.run.runtime import LocalRuntime
 from flock.engine.run.scheduler import drive
 from flock.engine.run.scope import RunState, Scope
 from flock.errors import InputError, JournalError, RunCancelledError, WiringError, nearest, shorten
-from flock.events import Listener, RunFinished
+from flock.events import RunFinished
 from flock.limits import Budget, Limits, require_prices
 from flock.messages import Message
 from flock.models import resolve_model
@@ -41,6 +41,16 @@ Start = str | AnyAgent | None
 Input = Mapping[str, Any] | BaseModel | None
 
 
+class Chat(NamedTuple):
+    """The conversation that a run continues: a session's, or the caller's own messages."""
+
+    session: str | None = None
+    messages: Sequence[Message] | None = None
+    withdraw: bool = False
+    """Whether to drop a question that the session waits on."""
+    on_abandoned: OnAbandoned | None = None
+
+
 class RunService:
     """A flock, as what runs it sees it. It holds no state of its own, so make one wherever it is needed."""
 
@@ -52,9 +62,22 @@ class RunService:
     def definition(self, limits: Limits | None = None) -> Definition:
         """The flock as it is now, with these limits in place of its own."""
         flock, keywords = self.flock, keywords_of(self.flock)
+        agents, limits = flock._registry.agents, flock.limits if limits is None else checked_limits(limits)
         callables = FUNCTIONS | flock.callables if FUNCTIONS else flock.callables
-        basics = flock.name, flock._registry.agents, flock.model, checked_limits(limits) or flock.limits
-        return Definition(*basics, callables, resolve_model, keywords.get("modules", ()), keywords.get("guards", ()))
+        known = flock._definition
+        if not (
+            known
+            and known.agents is agents
+            and known.limits is limits
+            and known.model is flock.model
+            and known.callables is callables
+            and known.name is flock.name
+        ):
+            parts = keywords.get("modules", ()), keywords.get("guards", ())
+            known = flock._definition = Definition(
+                flock.name, agents, flock.model, limits, callables, resolve_model, *parts
+            )
+        return known
 
     def start_agent(self, start: Start = None) -> AnyAgent:
         """The agent that a name stands for, or the first. An agent object joins the flock."""
@@ -97,7 +120,6 @@ class RunService:
         self,
         start: Start,
         input: Input,
-        *,
         deps: Any = None,
         limits: Limits | None = None,
         owner: str | None = None,
@@ -106,7 +128,7 @@ class RunService:
     ) -> PreparedRun:
         """Everything that can be refused before a run starts is refused here."""
         flock, agent, values = self.flock, self.start_agent(start), {} if input is None else as_dict(input)
-        if not isinstance(values, dict) or not all(isinstance(name, str) for name in values):
+        if not isinstance(values, dict) or not all(map(str.__instancecheck__, values)):
             raise InputError(f"A run's input is a dict of `{agent.input_signature}`, not {shorten(repr(input))}.")
         if owner is not None:
             from flock.journal.rows import require_name
@@ -142,38 +164,22 @@ class RunService:
             owner=owner,
         )
 
-    async def start(
-        self,
-        start: Start,
-        input: Input,
-        *,
-        run_id: str | None = None,
-        session: str | None = None,
-        messages: Sequence[Message] | None = None,
-        withdraw: bool = False,
-        listeners: Sequence[Listener] = (),
-        on_abandoned: OnAbandoned | None = None,
-        **options: Any,
-    ) -> Result:
-        """Run until the end or a pause. The further options are those of `prepare`."""
-        first = self.prepare(start, input, **options)
-        first.listeners = listeners
-        if messages is not None:
-            if session is not None:
+    def start(self, prepared: PreparedRun, run_id: str | None = None, chat: Chat | None = None) -> Awaitable[Result]:
+        """Run until the end or a pause."""
+        if chat and chat.messages is not None:
+            if chat.session is not None:
                 raise InputError("Give `session` or `messages`, not both: each is the conversation so far.")
-            first.conversation = Conversation.of(messages)
-        if session is None:
-            return await first.begin(run_id)
+            prepared.conversation = Conversation.of(chat.messages)
+        if chat is None or chat.session is None:
+            return prepared.begin(run_id)
         from flock.core.sessions import take_turn
 
-        def prepare_at(agent: AnyAgent) -> PreparedRun:
-            return replace(
-                self.prepare(agent, input, **options), listeners=listeners, session=session, is_recorded=True
-            )
+        def starting_at(agent: AnyAgent) -> PreparedRun:
+            checked = self.prepare(agent, prepared.input, limits=prepared.own_limits)
+            return replace(prepared, start=agent, is_screened=checked.is_screened)
 
-        return await take_turn(
-            replace(first, session=session, is_recorded=True), prepare_at, run_id, withdraw, on_abandoned
-        )
+        prepared.session, prepared.is_recorded = chat.session, True
+        return take_turn(prepared, starting_at, run_id, chat.withdraw, chat.on_abandoned)
 
     async def resume(
         self,
@@ -287,7 +293,9 @@ class RunService:
         return Temporal.of(self.flock.temporal)
 
 
-def checked_limits(limits: Limits | None) -> Limits | None:
-    if limits is not None and not isinstance(limits, Limits):
+def checked_limits(limits: Limits | None) -> Limits:
+    if limits is None:
+        return Limits()
+    if not isinstance(limits, Limits):
         raise WiringError(f"limits takes Limits(...), not {limits!r}.")
     return limits

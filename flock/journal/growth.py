@@ -21,10 +21,12 @@ class GrowingValues:
     def __init__(self) -> None:
         self._last: dict[Hashable, tuple[type, int, Any, Any]] = {}
 
-    def encode(self, encoder: Encoder, place: Hashable, name: str, value: Any) -> Any:
-        if (kind := type(value)) not in (list, dict, str) or (kind is str and len(value) < LARGE):
+    def encode(self, encoder: Encoder, scope: str, name: str, value: Any) -> Any:
+        if ((kind := type(value)) is str and len(value) < LARGE) or kind is bool:
+            return value
+        if kind not in (list, dict, str):
             return encoder.field(name, value)
-        contents = None
+        place, contents = (scope, name), None
         if (last := self._last.get(place)) and last[0] is kind:
             _, length, before, earlier = last
             contents = _contents(value)

@@ -52,7 +52,9 @@ class Recorder(Recording):
             self._bulky_step = partial(super().add_step, scope, step)
 
     def commit(self, *, may_wait: bool = False) -> Awaitable[None] | None:
-        return self._commit_bulky_step(self._bulky_step) if self._bulky_step else super().commit(may_wait=may_wait)
+        if self._bulky_step:
+            return self._commit_bulky_step(self._bulky_step)
+        return None if may_wait and self._unmet else self._store()
 
     async def _commit_bulky_step(self, add: Callable[[], None]) -> None:
         self._bulky_step = None

@@ -97,10 +97,12 @@ class Recording(ABC):
         return self.records.step(address, Decoder(self._read_blob, self._classes_in(scope)), scope.variables)
 
     def add_step(self, scope: Scope, step: Step, **more: Any) -> None:
-        if not more:
+        if self._under and not more:
             self.require_used(step.address)
             if scope.run.answers and not (scope.caller or step.error):
                 self._require_answers_used(scope.run.answers)
+        if self._under:
+            self._meet(step.address)
         encoder = Encoder(self._classes_in(scope) if scope.caller else self._classes)
         try:
             body = write_step(step, encoder, _given(scope, step), self._growing)
@@ -108,8 +110,7 @@ class Recording(ABC):
             raise JournalError(f"Agent {step.agent!r}: {error}") from None
         if scope.caller and (call := _call_digest(scope, step.address)):
             body["call"] = call
-        self._meet(step.address)
-        self._append("step", step.address, body | more, encoder)
+        self._append("step", step.address, body | more if more else body, encoder)
 
     def find_effect(self, wanted: Effect) -> Effect | None:
         if (record := self._found.get(wanted.address)) is None:

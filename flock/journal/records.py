@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any
 
@@ -32,11 +32,7 @@ _NO_DETAILS = _details(HandOffRequest())
 
 def write_step(step: Step, encoder: Encoder, given: Mapping[str, Any], growing: GrowingValues) -> Body:
     """Most inputs follow from the steps before, so only their names are kept; `given` are the others."""
-    scope = step.address.rpartition("/")[0]
-
-    def store(name: str, value: Any) -> Any:
-        return growing.encode(encoder, (scope, name), name, value)
-
+    store = partial(growing.encode, encoder, step.address.rpartition("/")[0])
     body: Body = {
         "agent": step.agent,
         "in": list(step.inputs),

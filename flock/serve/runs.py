@@ -16,6 +16,7 @@ from flock.core import Flock, RunService
 from flock.core.background import BackgroundRun
 from flock.core.following import POLL_SECONDS, Follower, Followers
 from flock.core.reading import OwnedRun, RunReader, RunRow, ServedRun
+from flock.core.service import Chat
 from flock.errors import FlockError, InputError, JournalError, LimitError, ResumeError, WiringError
 from flock.extend import in_thread, invoke, log, shorten
 from flock.messages import Message
@@ -111,17 +112,12 @@ class Runs:
         run_id, order = self._prefix + own, await in_thread(lambda: _digest([input, session])) if key else ""
         if key is None or not self._reader.row(run_id):
             if (run := self._running(run_id)) is None:
-                chat: dict[str, Any] = {"session": session, "messages": messages, "withdraw": withdraw}
-                begin = partial(
-                    self.service.start,
-                    self.contract.start.name,
-                    input,
-                    run_id=run_id,
-                    **chat,
-                    owner=caller.owner,
-                    deps=caller.deps,
-                )
-                run = self._admit(run_id, partial(begin, on_abandoned=self._continue), follower)
+
+                async def begin() -> None:
+                    prepared = self.service.prepare(self.contract.start.name, input, caller.deps, owner=caller.owner)
+                    await self.service.start(prepared, run_id, Chat(session, messages, withdraw, self._continue))
+
+                run = self._admit(run_id, begin, follower)
                 self._orders[run] = order
             is_same = self._orders.get(run) == order
             await run.begun()

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from types import UnionType
+from types import MappingProxyType, UnionType
 from typing import TYPE_CHECKING, Any, Generic, TypedDict, Unpack, get_args, get_origin
 
 from pydantic import BaseModel
@@ -94,6 +94,8 @@ class FlockAgent(Generic[In, Out]):
     """Text, or a function of the context that gives it, which is added to the description in each step."""
     version: Any = Keyword[str | int]()
     """Stands for a pure agent's code and data in the step cache. Change it when they change."""
+
+    _flock_keywords: Mapping[str, Any] = MappingProxyType({})
 
     takes_model = False
     """Whether `evaluate` gets the input class, as it does in `FlockAgent[In, Out]`, or a dict."""

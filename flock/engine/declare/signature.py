@@ -57,7 +57,7 @@ class Signature:
 
     def validate(self, values: Any) -> Any:
         """The checked values: an instance of `model`, or a dict. Raises Pydantic's `ValidationError`."""
-        if not gc.isenabled():
+        if list not in map(type, values.values() if type(values) is dict else ()) or not gc.isenabled():
             return self.adapter.validator.validate_python(values)
         gc.disable()  # Pydantic cannot be interrupted, and collections would triple its time on a large value.
         try:

@@ -82,13 +82,14 @@ class DeclarativeEvaluator(Evaluator):
 
     async def evaluate(self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext) -> Any:
         """Turns with tools carry no schema, since some servers then never call a tool."""
-        if not (agent.output_signature or agent.tools or agent.handoffs):
+        if not (agent.output_signature.fields or agent.tools or agent.handoffs):
             return {}
-        remarks = [await tool.prepare(_context_of(tool, context)) for tool in agent.tools]
-        dialogue, shape = _Dialogue(self, agent, inputs, context, list(filter(None, remarks))), self.shape(agent)
+        remarks = [r for t in agent.tools if (r := await t.prepare(_context_of(t, context)))] if agent.tools else []
+        dialogue = _Dialogue(self, agent, inputs, context, remarks)
+        shape = dialogue.shape
         turns_left, closing = agent.max_turns if dialogue.tools else 0, None
         while True:
-            if turns_left <= 0 and not agent.output_signature:
+            if turns_left <= 0 and not agent.output_signature.fields:
                 return {}
             reply = await (dialogue.ask(None, with_tools=True) if turns_left > 0 else dialogue.ask(shape, closing))
             if reply.tool_calls and (turns_left > 0 or (reply.parsed is None and (shape or not reply.text))):
@@ -142,9 +143,10 @@ class _Dialogue:
         remarks: list[str],
     ) -> None:
         active = context._active
-        self._evaluator, self._agent, self._context, self._shape = evaluator, agent, context, evaluator.shape(agent)
+        self._evaluator, self._agent, self._context, self.shape = evaluator, agent, context, evaluator.shape(agent)
         self._model, self._earlier = context.model(agent.model), conversation_of(active)
-        self.tools: dict[str, Tool] = {tool.name: tool for tool in all_members(agent.tools)}
+        self.tools: dict[str, Tool] = {tool.name: tool for tool in all_members(agent.tools)} if agent.tools else {}
+        self._varying = [t for t in agent.tools if type(t).offered is not Tool.offered] if agent.tools else ()
         for to in agent.handoffs:
             transfer = _Transfer(context.definition.agent(name_of(to), agent.name), self.tools)
             self.tools[transfer.name] = transfer
@@ -153,22 +155,26 @@ class _Dialogue:
         this_turn = [task, *active.variables.get(TOOL_MESSAGES, ())] if not active.scope.caller else [task]
         if self._earlier and self._earlier.system:
             opening = with_instruction(opening, self._earlier.system)
-        fixed = sum(map(_size, [self._shape and self._shape.schema, *self._offered()]))
-        recorder = active.scope.run.recorder
-        may_cut = not getattr(recorder, "expects_whole_prompts", False)
+        shape, offered = self.shape, self._offered() if self.tools else ()
+        may_cut = not getattr(active.scope.run.recorder, "expects_whole_prompts", False)
+
+        def fixed() -> int:
+            return sum(map(_size, [shape and shape.schema, *offered]))
+
         self.transcript = Transcript(self._model, opening, self._earlier, this_turn, fixed, may_cut)
 
     async def ask(self, shape: Signature | None, closing: str | None = None, with_tools: bool = False) -> Reply:
         evaluator, transcript, description = self._evaluator, self.transcript, self._agent.description
         template = [getattr(description, "template", description), evaluator.examples]
         for shrinks_left in range(_MOST_SHRINKS, -1, -1):
-            self._note_what_is_left_out()
-            messages = transcript.messages + ([{"role": "user", "content": closing}] if closing else [])
+            if not transcript.is_short:
+                self._note_what_is_left_out()
+            messages = [*transcript.messages, {"role": "user", "content": closing}] if closing else transcript.messages
             offered = self._offered() if with_tools else ()
             request = Request(messages, None, offered, evaluator.settings, self._model)
             request.template, request.left_out = template, transcript.left_out
             call = ModelCall(self._context._maker, request, shape, evaluator.max_retries)
-            call.is_answer, call.outputs = True, self._shape
+            call.is_answer, call.outputs = True, self.shape
             try:
                 return await call.reply()
             except ContextOverflowError as error:
@@ -186,7 +192,8 @@ class _Dialogue:
 
     def _offered(self) -> list[Schema]:
         """Those that vary come last, so that a provider's cache of the prompt holds up to them."""
-        varying = [tool for tool in self._agent.tools if type(tool).offered is not Tool.offered]
+        if not (varying := self._varying):
+            return [tool.schema for tool in self.tools.values()]
         theirs = {member.name for member in all_members(varying)}
         shown = [member for tool in varying for member in tool.offered(_context_of(tool, self._context))]
         return [tool.schema for tool in (*(t for t in self.tools.values() if t.name not in theirs), *shown)]

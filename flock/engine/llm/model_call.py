@@ -44,6 +44,7 @@ class ModelCall:
     """What a reply that comes with no schema may turn out to be."""
     _stream: ReplyStream | None = None
     _to_cache: tuple[CacheEntry, ...] = ()
+    _key: str | None = None
     _sent = 0
     _is_new = _is_replayed = False
 
@@ -59,17 +60,17 @@ class ModelCall:
         self._maker, self._active, self._request, self._schema = maker, maker.active, request, schema
         self._max_retries, self._reusable = max_retries, reusable
         self._keep_truncated = keep_truncated and not (schema or request.tools)
-        request.model = self._active.scope.definition.model_for(request.model or self._active.agent.model)
+        if request.model is None or type(request.model) is str:
+            request.model = self._active.scope.definition.model_for(request.model or self._active.agent.model)
         if schema is not None:
             request.schema = schema.schema if isinstance(schema, Signature) else schema
             request.parse = partial(parse_reply, schema=schema)
-        self._key: str | None = None
 
     def reply(self) -> Coroutine[Any, Any, Reply]:
         """The address is taken now, so that it does not depend on when, or in which task, the result is awaited."""
         maker, request = self._maker, self._request
         address = maker.next_address(request.messages)
-        if maker.is_code and not self.is_answer:
+        if not self.is_answer and maker.is_code:
             self._key = exactly(maker, "\n".join(map(text_of, request.messages)))
         return surviving(self._active, address, partial(self._until_valid, address))
 
@@ -77,7 +78,7 @@ class ModelCall:
         request, retries_left = self._request, self._max_retries
         for attempt in itertools.count():
             reply = await self._attempt(f"{address}#{attempt}" if attempt else address, request)
-            error: OutputError | None = self._unusable(reply)
+            error: OutputError | None = self._unusable(reply) if reply.refusal or reply.truncated else None
             if error is None:
                 try:
                     return self._accepted(reply, request)
@@ -213,7 +214,7 @@ class ModelCall:
     ) -> Reply:
         active, model = self._active, request.model
         run, budget = active.scope.run, active.scope.budget
-        if run.recorder:
+        if run.recorder and not run.is_new:
             run.recorder.require_used(address, "")
         if entry and entry.values is not None:
             return reply_from(entry.values, Usage())
@@ -277,7 +278,10 @@ class ModelCall:
 
 def _as_sent(request: Request) -> Request:
     """Without the marks that are meant for the journal."""
-    if not any(isinstance(message.get("content"), list) for message in request.messages):
+    for message in request.messages:
+        if type(message.get("content")) is list:
+            break
+    else:
         return request
     messages = [
         message | {"content": [{key: part[key] for key in part if key != DIGEST_ONLY} for part in message["content"]]}

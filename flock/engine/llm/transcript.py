@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -31,7 +31,7 @@ _accepted: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
 
 
 class Transcript:
-    """`opening` is the system message and the examples, which always stay. `fixed` counts the schemas' bytes."""
+    """`opening` is the system message and the examples, which always stay. `fixed` gives the schemas' bytes."""
 
     def __init__(
         self,
@@ -39,24 +39,33 @@ class Transcript:
         opening: list[Message],
         earlier: Conversation | None,
         this_turn: list[Message],
-        fixed: int,
+        fixed: Callable[[], int],
         may_cut: bool = True,
     ) -> None:
         self._model, self._opening, self._earlier, self._this_turn = model, opening, earlier, this_turn
-        self._fixed, self._may_cut = fixed + size_of(opening), may_cut
+        self._count_fixed, self._may_cut = fixed, may_cut
         self._turn = earlier.first + len(earlier.turns) if earlier else 0
-        self._limit: int | None = None
-        with suppress(TypeError):  # Not every model can be remembered.
-            self._limit = _accepted.get(model)
-        self.window = self._fitted()
+        self._limit = _accepted.get(model) if _accepted and _can_be_remembered(model) else None
+        task = this_turn[0]["content"]
+        self.is_short = not (earlier or self._limit or this_turn[1:]) and type(task) is str and len(task) < _LEAST_ROOM
+        """True while it is a brief task alone, which fits any model and so is not measured."""
+
+    @cached_property
+    def window(self) -> Window:
+        self.is_short = False
+        return self._fitted()
+
+    @cached_property
+    def _fixed(self) -> int:
+        return self._count_fixed() + size_of(self._opening)
 
     @property
     def messages(self) -> list[Message]:
-        return self._opening + self.window.messages
+        return self._opening + (self._this_turn if self.is_short else self.window.messages)
 
     @property
     def left_out(self) -> LeftOut | None:
-        return _Faded(self, self.window.faded) if self.window.faded else None
+        return _Faded(self, self.window.faded) if not self.is_short and self.window.faded else None
 
     def add(self, messages: Sequence[Message]) -> None:
         self.window.add_turn(self._turn, messages, len(self._this_turn))
@@ -70,9 +79,8 @@ class Transcript:
             share = min(error.limit * _BYTES_A_TOKEN * _SHARE_OF_CONTEXT / sent, 0.7)
         self._limit, before = int(sent * share), self.window.size
         self.window = self._fitted()
-        if self.window.size < before and not error.replayed:
-            with suppress(TypeError):
-                _accepted[self._model] = self._limit
+        if self.window.size < before and not error.replayed and _can_be_remembered(self._model):
+            _accepted[self._model] = self._limit
         return self.window.size < before
 
     def numbered(self) -> Iterator[tuple[Position, Message]]:
@@ -106,6 +114,10 @@ class Transcript:
     def _add_whole(self, window: Window, task: Message, size: int) -> None:
         window.room = max(window.room, size + window.room // 8)
         window.add((self._turn, 0), [task], size)
+
+
+def _can_be_remembered(model: ChatModel) -> bool:
+    return isinstance(model, Hashable) and hasattr(model, "__weakref__")
 
 
 @dataclass(frozen=True)

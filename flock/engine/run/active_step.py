@@ -126,6 +126,12 @@ class ActiveStep:
             list(self._notes.values()) if self._notes else (),
         )
 
+    def close(self, hand_off: HandOffRequest, error: str | None) -> Step:
+        """Its makers refer back to it, which would leave the whole run to the garbage collector."""
+        if not self._tasks:
+            self._makers = None
+        return self.finish(hand_off, error)
+
     async def watching(self, work: Awaitable[T]) -> T:
         """Do `work` in a task that may be the agent's own, and so must not outlive a failed step."""
         task, self._tasks = asyncio.current_task(), self._tasks or set()

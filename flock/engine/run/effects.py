@@ -28,7 +28,7 @@ async def perform(
     """`effect` with its result: the recorded one on a resume, and otherwise that of `act`."""
     run = active.scope.run
     recorder = run.recorder
-    if recorder and (recorded := recorder.find_effect(effect)):
+    if recorder and not run.is_new and (recorded := recorder.find_effect(effect)):
         active.effects.append(recorded)
         return recorded
     effect.started = time.time()
@@ -61,7 +61,7 @@ async def pay(active: ActiveStep, model: Priced, work: Callable[[], Awaitable[tu
 async def surviving(active: ActiveStep, address: str, work: Callable[[], Awaitable[T]]) -> T:
     """Do a model call or a child call, unless the step has already met its failure and gone on."""
     recorder = active.scope.run.recorder
-    recorded = recorder.find_failure(address) if recorder else None
+    recorded = recorder.find_failure(address) if recorder and not active.scope.run.is_new else None
     try:
         if recorded:
             raise _revived(recorded)

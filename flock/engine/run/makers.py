@@ -54,7 +54,8 @@ class Maker:
         """
         active, series = self.active, ""
         if recorder := active.scope.run.recorder:
-            active.record_failures()
+            if active.failures:
+                active.record_failures()
             if self.name and recorder.counts_together and self._base == active.address:
                 agent = active.maker()
                 if recorded := recorder.shared_address(agent.upcoming, request):

@@ -38,7 +38,7 @@ class LocalRuntime:
             self._logs = log_start(run.id)
         if run.listeners:
             run.emit(StepStarted(run.id, scope.next_address, agent.name))
-        if run.recorder and scope.caller and (recorded := run.recorder.find_step(scope, agent)):
+        if scope.caller and run.recorder and not run.is_new and (recorded := run.recorder.find_step(scope, agent)):
             return recorded
         work = take_step(scope, agent, arrival)
         step = await (run.tracer.step(scope, agent, work) if run.tracer else work)

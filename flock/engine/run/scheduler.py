@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import TypeVar
 
 from flock.engine.run.pause import Paused
@@ -17,14 +17,13 @@ from flock.results import Result, Run, Status
 
 T = TypeVar("T")
 Advancing = Callable[[Scope, str, float | None], Awaitable[Status]]
+_starting_at = lru_cache(maxsize=1024)(HandOffRequest)
 
 
 async def advance(scope: Scope, start: str) -> Status:
     """Take steps from `start`, or from where the scope's steps end, until a hand-off names no next agent."""
     run, max_steps = scope.run, scope.definition.limits.max_steps
-    hand_off, sender = (
-        (scope.steps[-1].hand_off, scope.steps[-1].agent) if scope.steps else (HandOffRequest(start), None)
-    )
+    hand_off, sender = (scope.steps[-1].hand_off, scope.steps[-1].agent) if scope.steps else (_starting_at(start), None)
     while hand_off.outcome == "next":
         agent = scope.definition.agent(hand_off.next_agent, sender)
         if max_steps is not None and len(scope.steps) >= max_steps:
@@ -73,14 +72,15 @@ async def drive(scope: Scope, start: str, seconds: float | None, advancing: Adva
     except BaseException as error:
         await _close(scope, scope.snapshot("cancelled" if isinstance(error, RunCancelledError) else "failed"), error)
         raise
-    await _close(scope, ended, None)
+    if run.recorder and (storing := run.recorder.end(ended, None)):
+        await storing
     result = Result(ended)
     if run.listeners:
         run.emit(RunFinished(run.id, "", ended.steps[-1].agent if ended.steps else start, result))
     return result
 
 
-async def _close(scope: Scope, run: Run, error: BaseException | None) -> None:
+async def _close(scope: Scope, run: Run, error: BaseException) -> None:
     if isinstance(error, FlockError):
         error.run = run
     if scope.run.recorder and (storing := scope.run.recorder.end(run, error)):

@@ -155,6 +155,8 @@ class RunState:
     """The earlier turns of its session, or the caller's messages."""
     owner: str | None = None
     open_store: Callable[[], Store] | None = None
+    is_new: bool = False
+    """True if nothing can be on record yet, so that nothing is looked for."""
     notes: tuple[Note, ...] = ()
     """For the next step to carry."""
     tracer: Tracer | None = None

@@ -78,6 +78,8 @@ class State(MutableMapping[str, Any]):
     def snapshot(self) -> dict[str, Any]:
         """All the values, as a dict."""
         merged = self.layer if self._below is None else self._below.snapshot() | self.layer
+        if object not in map(type, merged.values()):  # Nothing is marked as deleted.
+            return dict(merged)
         return {name: value for name, value in merged.items() if value is not _DELETED}
 
     def __getitem__(self, name: str) -> Any:

@@ -16,7 +16,6 @@ from flock.common.threads import invoke
 from flock.engine.declare.agent import AnyAgent, Instructions
 from flock.engine.declare.field import MISSING
 from flock.engine.declare.module import is_nothing, overrides
-from flock.engine.declare.options import keywords_of
 from flock.engine.declare.router import checked, store
 from flock.engine.declare.signature import as_dict
 from flock.engine.llm.history import to_active_agent
@@ -73,7 +72,8 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
             for name in arrival.add_values or ():
                 variables.forget_unless_written(name)
             hand_off = await _route(agent, result, active)
-        store(hand_off, context)
+        if hand_off.result_updates or hand_off.override_context or hand_off.output_to_input_merge_strategy == "add":
+            store(hand_off, context)
         if scope.run.conversation and not scope.caller:
             hand_off = to_active_agent(active, hand_off)
         if scope.guards and hand_off.outcome != "next":
@@ -89,7 +89,7 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
         raise
     finally:
         current_context.reset(token)
-    return active.finish(hand_off, handled)
+    return active.close(hand_off, handled)
 
 
 def _named(makers: Sequence[T]) -> list[tuple[str, T]]:
@@ -101,7 +101,7 @@ def _named(makers: Sequence[T]) -> list[tuple[str, T]]:
 async def _work(agent: AnyAgent, active: ActiveStep) -> dict[str, Any] | HandOffRequest:
     active.inputs = _gather(active)
     inputs, run = _validate_inputs(active), active.scope.run
-    if run.recorder and (signature := active.agent.input_signature).has_factories:
+    if (signature := active.agent.input_signature).has_factories and run.recorder:
         inputs = run.recorder.same_inputs(active.address, signature, inputs)
         active.inputs = as_dict(inputs)
     if active.modules:
@@ -111,10 +111,10 @@ async def _work(agent: AnyAgent, active: ActiveStep) -> dict[str, Any] | HandOff
             if not is_nothing(changed := await invoke(hook, agent, active.inputs, context)):
                 active.inputs = as_dict(changed)
                 inputs = _validate_inputs(active)
-    if instructions := keywords_of(agent).get("instructions"):
+    if agent._flock_keywords and (instructions := agent._flock_keywords.get("instructions")):
         await _instruct(active, instructions)
     returned = await (_evaluate_with_cache(agent, inputs, active) if run.cache else invoke(agent.evaluate, inputs))
-    if run.recorder:
+    if run.recorder and not run.is_new:
         run.recorder.require_used(active.address, "")
     result = _accept(active.agent, returned)
     if active.to_cache:
@@ -167,7 +167,7 @@ def _validate_inputs(active: ActiveStep) -> Any:
         inputs = active.agent.input_signature.validate(active.inputs)
     except ValidationError as error:
         raise InputError(f"Agent {active.agent.name!r} got an invalid input: {explain(error)}") from None
-    active.inputs = as_dict(inputs)
+    active.inputs = inputs if type(inputs) is dict else as_dict(inputs)
     return inputs if active.agent.takes_model else active.inputs
 
 
@@ -209,7 +209,7 @@ def _validate_outputs(agent: AnyAgent, returned: Any, keep_undeclared: bool = Fa
     signature = agent.output_signature
     if type(returned) in signature.classes:
         return as_dict(returned)  # type: ignore[no-any-return]
-    values = _as_outputs(agent, returned)
+    values = returned if type(returned) is dict else _as_outputs(agent, returned)
     try:
         outputs: dict[str, Any] = as_dict(signature.validate(values))
     except ValidationError as error:

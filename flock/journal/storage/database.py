@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from flock.errors import JournalError
 from flock.journal.storage.leases import Leases
-from flock.journal.storage.writer import Writer
+from flock.journal.storage.writer import Write, Writer
 
 _ROWS_AT_ONCE = 200
 
@@ -127,6 +127,10 @@ class Database(ABC):
     @abstractmethod
     def is_alive(self, lease: str, expires: float | None) -> bool:
         """Whether another process's lease still holds."""
+
+    def add_alone(self, write: Write) -> bool:
+        """Store a write's one record in a single statement that checks its lease, if the store can. Says if it did."""
+        return False
 
     def hold(self, lease: str) -> None:  # noqa: B027
         """Do what it takes to show other processes that this one is alive."""

@@ -15,8 +15,10 @@ from flock.errors import JournalError
 from flock.journal.storage.database import Database
 from flock.journal.storage.locks import ProcessLocks
 from flock.journal.storage.schema import APPLICATION_ID, SQLITE_MIGRATIONS, VERSION
+from flock.journal.storage.writer import Write
 
 BUSY_SECONDS = 30
+_ADD = "INSERT INTO records(kind, address, body, run) SELECT ?, ?, ?, number FROM runs WHERE number = ? AND epoch = ?"
 
 
 class SQLite(Database):
@@ -30,6 +32,17 @@ class SQLite(Database):
 
     def is_alive(self, lease: str, expires: float | None) -> bool:
         return bool(self._processes and self._processes.is_held(lease))
+
+    def add_alone(self, write: Write) -> bool:
+        assert write.lease
+        with self._locks[False]:
+            try:
+                added = self._connections[False].execute(
+                    _ADD, (*write.records[0], write.lease.number, write.lease.epoch)
+                )
+            except sqlite3.Error:  # A whole transaction meets it again, and says what it is.
+                return False
+            return bool(added.rowcount)
 
     def hold(self, lease: str) -> None:
         try:

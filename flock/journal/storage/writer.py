@@ -55,6 +55,8 @@ class Writer:
         assert database
         # A run that is alone holds nobody up, and a thread would cost it more than the commit does.
         if not database.is_durable or (len(database.leases.held) <= 1 and not self._is_busy):
+            if len(write.records) == 1 and not (write.blobs or write.work) and database.add_alone(write):
+                return None
             _commit(database, [write])
             if write.error is None:
                 return None
