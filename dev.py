@@ -2,7 +2,7 @@
 
 python3 dev.py triage    answer three bank customers on the embedded model
 python3 dev.py test      run the tests; further arguments go to pytest
-python3 dev.py lint      run ruff, mypy and the import rules
+python3 dev.py lint      run ruff, mypy and the import rules, and build the manual
 """
 
 import hashlib
@@ -17,7 +17,10 @@ BIN = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
 TASKS = {
     "triage": ("local", [["flockctl", "run", "examples/triage.py", "--inputs", "examples/messages.csv"]]),
     "test": ("dev", [["pytest", "--numprocesses", "auto", "--maxprocesses", "4", "--dist", "worksteal"]]),
-    "lint": ("dev", [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]),
+    "lint": (
+        "dev",
+        [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"], ["mkdocs", "build"]],
+    ),
 }
 
 

@@ -2,7 +2,7 @@
 #   docker build -f examples/Dockerfile -t support .
 #   docker run -p 8000:8000 -e FLOCK_TOKEN -e FLOCK_JOURNAL -e FLOCK_MODEL -e OPENAI_API_KEY support
 FROM python:3.13-slim
-COPY pyproject.toml constraints.txt build_backend.py README.md /flock/
+COPY pyproject.toml constraints.txt build_backend.py README.md LICENSE /flock/
 COPY flock /flock/flock
 COPY agents /flock/agents
 COPY routers /flock/routers

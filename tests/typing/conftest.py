@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-SOURCES = ("flock", "routers", "agents", "pyproject.toml", "README.md", "build_backend.py")
+SOURCES = ("flock", "routers", "agents", "pyproject.toml", "README.md", "LICENSE", "build_backend.py")
 # Reading these would take mypy most of its time, and Flock's main signatures name none of them.
 UNREAD = ("IPython", "dspy", "huggingface_hub", "litellm", "mcp", "numpy", "optuna", "pandas", "scipy", "temporalio")
 
