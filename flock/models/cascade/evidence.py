@@ -12,12 +12,14 @@ MEMORY = 4000
 _DRIFT = 0.25
 """The share of answers that the alarm is tuned to notice a change in."""
 _ALARM = 10.0
+_REPAYING = 1000
 
 
 class Evidence:
     """The outcomes since trust was last withdrawn."""
 
-    def __init__(self) -> None:
+    def __init__(self, follows_drift: bool = False) -> None:
+        self._follows_drift = follows_drift
         self.recent = deque[Outcome](maxlen=MEMORY)
         self.count = 0
         self.suspicion = 0.0
@@ -33,6 +35,10 @@ class Evidence:
                 ratio = 1 + _DRIFT * (1 - risk) / risk if trial.differs else 1 - _DRIFT
                 self._surprise[stage] = max(0.0, self._surprise.get(stage, 0) + math.log(ratio))
                 self.suspicion = max(self._surprise.values())
+
+    def aim(self, agreement: float) -> float:
+        """After a drift, half the budget makes up for the differences that came before the alarm."""
+        return (1 + agreement) / 2 if self._follows_drift and self.count < _REPAYING else agreement
 
     @property
     def has_drifted(self) -> bool:

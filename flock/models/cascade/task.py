@@ -103,7 +103,7 @@ class Task:
             if not (outcome := Outcome.of(entry["outcome"])).left_out:
                 self.evidence.add(outcome)
             if self.evidence.has_drifted:
-                self.evidence, self._policy_count = Evidence(), 0
+                self.evidence, self._policy_count = Evidence(follows_drift=True), 0
                 self._drifted_at = len(self._examples)
                 self.policy = Policy((), self._cascade.is_free, self._cascade.agreement)
 
@@ -124,7 +124,7 @@ class Task:
                     return
                 evidence, outcomes = self.evidence, list(self.evidence.recent)
                 self._policy_count = evidence.count
-            renewed = Policy(outcomes, self._cascade.is_free, self._cascade.agreement)
+            renewed = Policy(outcomes, self._cascade.is_free, evidence.aim(self._cascade.agreement))
             with self._reading:
                 self._is_loading = False
                 if evidence is self.evidence:
