@@ -126,7 +126,7 @@ class PreparedRun:
             advancing = WorkflowClient(
                 self.temporal, scope, self.open_journal(), self.batch, self.is_cached, is_new
             ).advance
-        self.running[scope.run.id] = stopper = Stopper(advancing)
+        self.running[scope.run.id] = stopper = Stopper(advancing, self.owner)
         if lease := getattr(scope.run.recorder, "lease", None):
             lease.on_lost = stopper.stop
         try:

@@ -253,7 +253,7 @@ class RunService:
     async def cancel(self, run_id: str, *, owner: str | None = None) -> None:
         """End a running or paused run for good, whichever process holds it. Cancelling twice is no error."""
         stopper, store = self.flock._running.get(run_id := as_id(run_id)), self.store()
-        if stopper and not store.has(run_id):
+        if stopper and owner in (None, stopper.owner) and not store.has(run_id):
             stopper.stop(RunCancelledError(f"Run {run_id} was cancelled."))
             return
         await self.find(run_id, owner)

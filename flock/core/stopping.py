@@ -12,9 +12,10 @@ from flock.results import Status
 
 
 class Stopper:
-    __slots__ = ("_advancing", "_error", "_task")
+    __slots__ = ("_advancing", "_error", "_task", "owner")
 
-    def __init__(self, advancing: Advancing) -> None:
+    def __init__(self, advancing: Advancing, owner: str | None) -> None:
+        self.owner = owner
         self._advancing, self._task = advancing, asyncio.current_task()
         self._error: FlockError | None = None
 

@@ -81,8 +81,10 @@ async def test_cancel_stops_the_agent_at_work_and_its_caller_hears_why(journal, 
         await asyncio.sleep(600)
 
     flock = Flock(agents=[hang], journal=journal if is_journaled else None)
-    running = asyncio.create_task(flock.run_async(run_id="r"))
+    running = asyncio.create_task(flock.run_async(run_id="r", owner="acme"))
     await started.wait()
+    with pytest.raises(JournalError):
+        await flock.cancel_async("r", owner="zenith")
     await flock.cancel_async("r")
     with pytest.raises(RunCancelledError) as stop:
         await running
