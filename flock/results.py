@@ -62,7 +62,7 @@ class Note:
     """Something that a step wants known, such as that it ran out of turns or left messages out."""
 
     kind: str
-    """Flock's own are `max_turns`, `left_out`, `rejected` and `definition_changed`."""
+    """Flock's own are `max_turns`, `left_out`, `rejected`, `restarted` and `definition_changed`."""
     text: str
 
 

@@ -281,7 +281,7 @@ class RunService:
 
         playback = Playback(recording, definition := self.definition())
         run = RunState(new_id(), LocalRuntime(), self.flock.deps if deps is None else deps, playback)
-        run.open_store = lambda: self.store().values
+        run.open_store, run.owner, run.conversation = lambda: self.store().values, playback.owner, playback.conversation
         return await drive(Scope(run, definition, Budget(definition.limits), playback.input), playback.start, None)
 
     def cluster(self) -> Temporal | None:

@@ -10,6 +10,7 @@ from typing import Any
 from flock.engine.declare.agent import AnyAgent
 from flock.engine.declare.definition import Definition
 from flock.engine.declare.signature import Signature
+from flock.engine.llm.history import Conversation
 from flock.engine.run.scope import Scope
 from flock.errors import JournalError, shorten
 from flock.journal.codec import Decoder, Encoder, dumps
@@ -18,6 +19,7 @@ from flock.journal.growth import PromptChains
 from flock.journal.history import History
 from flock.journal.records import any_digest, format_1_digest, read_effect, read_reuse, with_first_values, write_prompt
 from flock.journal.rows import ENDED
+from flock.journal.sessions import given_messages, read_session
 from flock.journal.storage import Database
 from flock.journal.upkeep import blobs_in
 from flock.messages import Usage
@@ -32,24 +34,31 @@ class ReplayError(JournalError, AssertionError):
 
 def export_run(database: Database, run_id: str) -> dict[str, Any]:
     history = History(database, run_id)
-    if history.row.status not in ENDED or history.row.forked_from:
+    row = history.row
+    if row.status not in ENDED or row.forked_from:
         raise JournalError(f"Only a whole run that has ended can be replayed, and {run_id} is not one.")
     if any(entry.reused for body in history.steps.values() for entry in read_reuse(body)):
         raise JournalError(
             f"Run {run_id} reused cached steps, so its calls are not on record. Run it without the cache."
         )
     document = {
-        "flock_recording": min(FORMAT, history.row.format),
-        "start": history.row.start,
+        "flock_recording": min(FORMAT, row.format),
+        "start": row.start,
         "input": history.input,
-        "status": history.row.status,
+        "status": row.status,
         "steps": [{"agent": body["agent"], "outputs": body["out"]} for _, body in history.top_steps],
         "effects": [{"kind": r.kind, **r.body} for r in history.records if r.kind in ("model", "tool", "answer")],
         "failures": [{"address": r.address, **r.body} for r in history.records if r.kind == "failure"],
         "inputs": {r.address: r.body for r in history.records if r.kind == "inputs"},
     }
-    blobs = blobs_in(database, [dumps(document)])
-    return document | {"blobs": {digest: base64.b64encode(database.blob(digest)).decode() for digest in sorted(blobs)}}
+    encoder = Encoder(None)
+    if row.format > 1:
+        chat = row.session and read_session(database, row.owner, row.session, row.last_turn or 0).conversation
+        conversation = chat or given_messages(database, row)
+        document["conversation"] = conversation and encoder.field("messages", conversation.as_data())
+        document["owner"] = row.owner or None
+    blobs = {digest: database.blob(digest) for digest in blobs_in(database, [dumps(document)])} | encoder.blobs
+    return document | {"blobs": {digest: base64.b64encode(blobs[digest]).decode() for digest in sorted(blobs)}}
 
 
 class Playback:
@@ -65,6 +74,9 @@ class Playback:
         self._decoder = Decoder(self._blob, self._classes)
         self.start: str = document["start"]
         self.input = self._decoder.fields(document["input"])
+        self.owner: str | None = document.get("owner")
+        stored = document.get("conversation")
+        self.conversation = Conversation(**Decoder(self._blob, None).field("messages", stored)) if stored else None
         self._effects: dict[tuple[str, str], deque[dict[str, Any]]] = {}
         for body in document["effects"]:
             self._effects.setdefault((body["kind"], body["digest"]), deque()).append(body)

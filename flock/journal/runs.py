@@ -13,8 +13,8 @@ from typing import Any
 
 from flock.common.threads import in_thread
 from flock.engine.declare.definition import Definition
-from flock.engine.llm.history import TOOL_MESSAGES, Conversation, Finished, finish_turn
-from flock.engine.run.scope import Scope
+from flock.engine.llm.history import TOOL_MESSAGES, Finished, finish_turn
+from flock.engine.run.scope import RESTARTED, Scope
 from flock.errors import JournalError, nearest
 from flock.handoff import HandOffRequest
 from flock.journal import sessions, upkeep
@@ -175,7 +175,7 @@ class RunStore:
                 numbers.append(row.number)
 
         chat = self.session_of(row)
-        scope.run.conversation = chat.conversation if chat else self._given_messages(row)
+        scope.run.conversation = chat.conversation if chat else sessions.given_messages(self.database, row)
         past.restore(scope)
         await self._with_lease(lease, Write(work=work, locks=session_lock(row)), numbers)
         if not lease.number:
@@ -195,7 +195,7 @@ class RunStore:
         delta: Any = [("set", TOOL_MESSAGES, [*told, *as_messages(calls, past.decoder)])] if calls else []
         name = (scope.steps[-1].hand_off.next_agent if scope.steps else row.start) or agent
         step = Step(scope.next_address, name, {}, {}, delta, HandOffRequest(agent), error=f"Restarted at {agent!r}.")
-        step.started = time.time()
+        step.started, step.notes = time.time(), (Note(RESTARTED, f"The step was given up for {agent!r}."),)
         try:
             recorder.add_step(scope, step, restart=calls)
             await recorder.secure()
@@ -321,14 +321,6 @@ class RunStore:
     def session_of(self, row: RunRow) -> sessions.Session | None:
         """The session as the run found it."""
         return sessions.read_session(self.database, row.owner, row.session, row.last_turn or 0) if row.session else None
-
-    def _given_messages(self, row: RunRow) -> Conversation | None:
-        first = "SELECT kind, body FROM records WHERE run = ? ORDER BY rowid LIMIT 2"
-        for kind, body in self.database.query(first, row.number):
-            if kind == "messages":
-                stored = parse(self.database, body, {"turns"})["turns"]
-                return Conversation(**Decoder(self.database.blob, None).field("messages", stored))
-        return None
 
     def step_cache(self, definition: Definition, owner: str | None, session: str | None) -> RunCache:
         return RunCache(self.database, self.classes(definition), owner, session)

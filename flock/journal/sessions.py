@@ -90,6 +90,15 @@ def read_session(database: Database, owner: str, name: str, last: int) -> Sessio
     return session
 
 
+def given_messages(database: Database, row: RunRow) -> Conversation | None:
+    """What the run's caller gave as `messages`."""
+    for kind, body in database.query("SELECT kind, body FROM records WHERE run = ? ORDER BY rowid LIMIT 2", row.number):
+        if kind == "messages":
+            stored = parse(database, body, {"turns"})["turns"]
+            return Conversation(**Decoder(database.blob, None).field("messages", stored))
+    return None
+
+
 def _read_turn(body: dict[str, Any], decoder: Decoder) -> Finished:
     if "path" in body:  # Format 1 did not note who passed the customer on.
         return Finished(body["messages"], ["", *body["path"]], {})

@@ -10,7 +10,7 @@ from flock import Flock, FlockAgent, Guard, GuardError, InputError, ModelError, 
 from flock.agents import TextAgent
 from flock.modules import AssertionCheckerModule
 from flock.routers import FeedbackRetryRouter, SwitchRouter
-from flock.testing import ScriptedModel, tool_call
+from flock.testing import ScriptedModel, replay, save_run, tool_call
 
 
 def no_cards(values):
@@ -60,6 +60,25 @@ def test_guards_hold_in_batches_and_on_the_callers_own_messages():
         flock.run(input={"message": "Hi"}, messages=[{"role": "tool", "content": "?"}])
     with pytest.raises(WiringError, match="needs a rule"):
         Guard()
+
+
+def test_a_restart_does_not_lead_refused_input_past_the_guard(tmp_path):
+    flock = desk(lambda request: "Fine.", guards=[Guard(input=no_cards)], journal=tmp_path / "j.db")
+    with pytest.raises(GuardError):
+        flock.run(input={"message": "4111"}, run_id="r")
+    for _ in range(2):
+        with pytest.raises(GuardError):
+            flock.resume("r", restart_at="math")
+    assert not flock.model.requests
+
+
+@pytest.mark.parametrize("chat", [{"session": "s"}, {"messages": [{"role": "user", "content": "I am Ada. " * 9000}]}])
+def test_a_recording_of_a_turn_replays_with_the_conversation_before_it(tmp_path, chat):
+    flock = desk(["Hello.", "You are Ada."], journal=tmp_path / "j.db")
+    say(flock, "I am Ada.", owner="acme")
+    turn = flock.run(input={"message": "Who am I?"}, owner="acme", **chat)
+    save_run(tmp_path / "j.db", turn.run.id, tmp_path / "turn.json")
+    assert replay(desk([]), tmp_path / "turn.json").reply == "You are Ada."
 
 
 def test_a_model_judges_a_sentence_before_any_agent_sees_the_input():

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 MAX_DEPTH = 32
 T = TypeVar("T")
+RESTARTED = "restarted"
 
 
 class Runtime(Protocol):
@@ -202,6 +203,11 @@ class Scope:
     @property
     def next_address(self) -> str:
         return f"{self.prefix}{len(self.steps)}"
+
+    @property
+    def is_at_start(self) -> bool:
+        """True until a step has been taken. One that a restart gave up does not count."""
+        return all(any(note.kind == RESTARTED for note in step.notes) for step in self.steps)
 
     def callers(self) -> Iterator[AnyAgent]:
         scope = self

@@ -56,7 +56,7 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
     context, handled = FlockContext(active), None
     token = current_context.set(context)
     try:
-        if scope.guards and not scope.steps:
+        if scope.guards and scope.is_at_start:
             for name, guard in _named(scope.guards):
                 await guard.check_input(FlockContext(active, name))
         try:
