@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
@@ -37,6 +37,8 @@ class FlockError(Exception):
     """The run so far, or None if nothing had started."""
     addresses: tuple[str, ...] = ()
     """The calls that it has passed through, innermost first."""
+    failed_in: tuple[tuple[str, str, Mapping[str, object]], ...] = ()
+    """For each call of an agent that it has ended, innermost first: the step's address, its agent, and the inputs."""
     replayed = False
     """True if a resumed run met it again in its journal."""
     affects_all = False

@@ -15,7 +15,8 @@ from flock.journal.codec import Decoder
 from flock.journal.history import History
 from flock.journal.journal import Journal, RunSummary
 from flock.journal.outline import Outline
-from flock.journal.rows import FAILED, RunRow, find_run, parse, select_runs
+from flock.journal.records import Body
+from flock.journal.rows import FAILED, RunRow, find_run, look_up_run, parse, select_runs
 from flock.journal.search import runs_that_mention
 from flock.journal.sessions import read_session
 from flock.journal.storage import Database
@@ -32,6 +33,8 @@ class Found:
     row: RunRow
     summary: RunSummary
     input: Mapping[str, Any]
+    changed: Mapping[str, Any]
+    """The values that a fork was given."""
 
 
 class Browser(Journal):
@@ -56,9 +59,8 @@ class Browser(Journal):
         return [self.found(row) for row in rows]
 
     def found(self, row: RunRow) -> Found:
-        return Found(
-            row, self._summarise(row), Decoder(self.database.blob, None).fields(parse(self.database, row.input))
-        )
+        decoder, input = Decoder(self.database.blob, None), parse(self.database, row.input)
+        return Found(row, self._summarise(row), decoder.fields(input), decoder.fields(self._changed(row, input)))
 
     def statuses(self, text: str = "", **exact: str) -> dict[str, int]:
         """How many of the runs that `search` would find have each."""
@@ -115,6 +117,18 @@ class Browser(Journal):
         """The runs whose process died."""
         rows = select_runs(self.database, "status = 'running'")
         return [row.number for row in rows if self._status(row) == "failed"]
+
+    def _changed(self, row: RunRow, input: Body) -> Body:
+        if not row.forked_from:
+            return {}
+        parent = look_up_run(self.database, row.forked_from)
+        before = parse(self.database, parent.input) if parent else input
+        changed = {name: value for name, value in input.items() if name not in before or before[name] != value}
+        setting = """SELECT body FROM records WHERE run = ? AND kind = 'step' AND body LIKE '%"forked_in":%'"""
+        for (text,) in self.database.query(f"{setting} ORDER BY rowid", row.number):
+            body = parse(self.database, text)
+            changed |= {name: value for _, name, value in body.get("delta", ()) if name in body.get("forked_in", ())}
+        return changed
 
     def _mentions(self, text: str) -> frozenset[int]:
         return self._mentions_at(text, self.database.version())

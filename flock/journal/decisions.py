@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from flock.errors import JournalError
-from flock.extend import run_blocking
+from flock.extend import as_plain, run_blocking
 from flock.handoff import HandOffRequest
 from flock.journal.codec import Decoder, dumps
 from flock.journal.history import History
@@ -27,8 +27,13 @@ class Decision:
     correction: str | None
 
 
-def add_correction(database: Database, run_id: str, step: int | str, right: str | Mapping[str, Any]) -> None:
-    """`right` is the agent that should have come next, or the outputs that the step should have given."""
+def add_correction(
+    database: Database, run_id: str, step: int | str, right: str | Mapping[str, Any], *, must_teach: bool = True
+) -> None:
+    """`right` is the agent that should have come next, or the outputs that the step should have given.
+
+    With `must_teach`, outputs that no cascade can learn are refused.
+    """
     history = History(database, run_id)
     named = [address for address, body in history.steps.items() if str(step) in (address, body["agent"])]
     if len(named) != 1:
@@ -36,12 +41,12 @@ def add_correction(database: Database, run_id: str, step: int | str, right: str 
     steps = _with_values(history.run(Decoder(database.blob, None)).steps, {})
     found = [own for own, _ in steps if own.address == named[0]]
     is_learnt = run_blocking(teach(StoredValues(database), found, right, history.row.owner or None))
-    if isinstance(right, str):
-        body = dumps({"step": named[0], "agent": right})
-        database.insert("records(run, kind, address, body)", [(history.row.number, "correction", "", body)])
-    elif not is_learnt:
+    if must_teach and not (is_learnt or isinstance(right, str)):
         fields = ", ".join(map(str, right)) or "nothing"
         raise JournalError(f"In step {step!r} of run {run_id}, no cascade with Learned() was asked for {fields}.")
+    said = {"agent": right} if isinstance(right, str) else {"agent": None, "outputs": as_plain(right)}
+    body = dumps({"step": named[0], **said})
+    database.insert("records(run, kind, address, body)", [(history.row.number, "correction", "", body)])
 
 
 def decisions_of(database: Database, agent: str) -> Iterator[Decision]:
@@ -52,7 +57,8 @@ def decisions_of(database: Database, agent: str) -> Iterator[Decision]:
     opening = dumps({"agent": agent})[:-1]
     for (run_id,) in database.query(with_agent, len(opening), opening):
         history, decoder = History(database, run_id), Decoder(database.blob, None)
-        corrections = {r.body["step"]: r.body["agent"] for r in history.records if r.kind == "correction"}
+        said = (record.body for record in history.records if record.kind == "correction")
+        corrections = {body["step"]: body["agent"] for body in said if body["agent"]}
         for step, values in _with_values(history.run(decoder).steps, decoder.fields(history.input)):
             if step.agent == agent:
                 yield Decision(run_id, step.address, values, step.hand_off, corrections.get(step.address))

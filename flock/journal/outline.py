@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -15,8 +16,8 @@ from flock.journal.history import History, Record
 from flock.journal.records import Body, read_delta, read_effect, read_notes, read_reuse
 from flock.journal.rows import ENDED
 from flock.journal.storage import Database
-from flock.messages import Usage
-from flock.results import Change, Effect, Run, Status, Step, position
+from flock.messages import Request, Usage
+from flock.results import Change, Effect, Question, Run, Status, Step, position
 
 _DECISION = ("next_agent", "outcome", "confidence", "reasoning", "decided_by")
 
@@ -34,11 +35,33 @@ class Outline:
             if record.kind == "step":
                 self._add(StoredStep(self, record.address, record.body, decoder, record.copied))
         top = self._scopes[""]
+        records, pending = history.records, history.pending(decoder)
+        self.ending = history.endings[-1] if history.endings and history.row.status == "failed" else {}
+        """The record of its failure, if it stands at one."""
+        self.limits = next((record.body for record in reversed(records) if record.kind == "limits"), None)
+        self.corrections = corrections_in(record.body for record in records if record.kind == "correction")
+        self.failed_in: list[StoredStep] = []
+        """The steps of called agents that its failure ended, outermost first."""
         if status not in ENDED and (agent := top[-1].hand_off.next_agent if top else history.row.start):
-            body = {"agent": agent, "in": [], "out": {}, "to": {}, "at": 0.0, "s": 0.0}
-            self._add(StoredStep(self, str(len(top)), body, decoder, unfinished=True))
-        self._nest(history.records)
-        self.run = Run(history.row.id, status, list(top), {}, history.usage, history.pending(decoder))
+            last = self._add_unfinished(str(len(top)), agent, {})
+            last.started, last.seconds = _time_under_way(records, last.address)
+            pending = _still_open(history, last.address, decoder) if status == "running" else pending
+            self.failed_in = [self._add_unfinished(*call) for call in reversed(self.ending.get("failed_in", ()))]
+        self._nest([*records, *(Record("step", step.address, False, step.body) for step in self.failed_in)])
+        self.run = Run(history.row.id, status, list(top), {}, history.usage, pending)
+
+    def failed_request(self) -> Effect | None:
+        """The model call that raised."""
+        if "prompt" not in self.ending:
+            return None
+        address, model, stored = self.ending["prompt"]
+        return Effect(address, "model", model, Request(self.decoder().fields(stored)["messages"]))
+
+    def _add_unfinished(self, address: str, agent: str, given: Body) -> StoredStep:
+        body = {"agent": agent, "in": [], "given": given, "out": {}, "to": {}, "at": 0.0, "s": 0.0}
+        if address not in self.steps:
+            self._add(StoredStep(self, address, body, self.decoder(), unfinished=True))
+        return self.steps[address]
 
     def decoder(self) -> Decoder:
         """A new one, because a decoder holds on to the long texts that it has read."""
@@ -62,8 +85,6 @@ class Outline:
                     owner.children.append(self.steps[record.address])
                 else:
                     owner.records.append(record)
-                if owner.unfinished:
-                    owner.stretch_over(record.body["at"], record.body["s"])
         for step in self.steps.values():
             step.children.sort(key=position)
 
@@ -97,6 +118,45 @@ class Outline:
                     writers[name].append(index)
             self._writers[scope] = writers
         return self._writers[scope]
+
+
+def _time_under_way(records: Sequence[Record], address: str) -> tuple[float, float]:
+    """When an unfinished step's latest attempt began, and how long all took, without the waits between them."""
+    started, seconds, of_others, ends = 0.0, 0.0, 0.0, list[float]()
+    for kind, at, copied, body in records:
+        if kind == "step" and "/" not in at:
+            seconds, of_others = 0.0, of_others + (0 if copied else body["s"])
+        elif kind == "end":
+            seconds, of_others, ends = seconds + max(body["s"] - of_others, 0), 0.0, []
+        elif kind in ("step", "model", "tool") and at.startswith(f"{address}/"):
+            started = min(started, body["at"]) if ends else body["at"]
+            ends.append(body["at"] + body["s"])
+    return started, seconds + max(ends, default=started) - started
+
+
+def _still_open(history: History, address: str, decoder: Decoder) -> Sequence[Question]:
+    """While a run works on one answer, the other questions of its step stay open."""
+    answered = {record.address for record in history.records if record.kind == "answer"}
+    asked = history.endings[-1]["pending"] if history.endings else ()
+    return history.questions([id for id in asked if id.startswith(f"{address}/") and id not in answered], decoder)
+
+
+@dataclass
+class Correction:
+    """What people have said that a step should have done."""
+
+    route: str | None = None
+    outputs: dict[str, Any] = field(default_factory=dict)
+
+
+def corrections_in(bodies: Iterable[Body]) -> dict[str, Correction]:
+    """By the step's address. A later word replaces an earlier one."""
+    found: dict[str, Correction] = {}
+    for body in bodies:
+        correction = found.setdefault(body["step"], Correction())
+        correction.route = body["agent"] or correction.route
+        correction.outputs |= body.get("outputs", {})
+    return found
 
 
 def _replay(variables: State, changes: Sequence[Change]) -> None:
@@ -173,11 +233,6 @@ class StoredStep(Step):
         output = name if name in outputs else name.removeprefix(f"{self.agent}.")
         stored = [("set", name, outputs[output])] if output in outputs else []
         return list(read_delta([*stored, *(c for c in self.body.get("delta", ()) if c[1] == name)], decoder))
-
-    def stretch_over(self, started: float, seconds: float) -> None:
-        end = max(self.started + self.seconds, started + seconds)
-        self.started = min(self.started or started, started)
-        self.seconds = end - self.started
 
 
 def own_usage(step: Step) -> Usage:

@@ -11,6 +11,7 @@ from typing import Any
 from flock.common.threads import in_thread
 from flock.engine.run.scope import Scope
 from flock.errors import GuardError, JournalError, ResumeError
+from flock.journal.causes import write_causes
 from flock.journal.codec import Encoder, dumps, is_bulky
 from flock.journal.declared import Classes
 from flock.journal.fitting import code_digest
@@ -109,7 +110,8 @@ class Recorder(Recording):
         if self._failure:  # What followed a lost write may refer to it.
             self._waiting, self._blobs, self._failure = [], {}, None
         self.add_questions(run.pending)
-        self._append("end", "", body, Encoder(None))
+        encoder = Encoder(None)
+        self._append("end", "", body | (write_causes(error, encoder) if error and status == "failed" else {}), encoder)
         further = self.closing and self.closing(self, run, status)
 
         def work() -> None:

@@ -15,6 +15,7 @@ from flock.engine.declare.field import MISSING
 from flock.engine.declare.signature import Signature, as_dict
 from flock.engine.run.scope import Scope
 from flock.errors import FlockError, JournalError, ResumeError, shorten
+from flock.journal.causes import causes_of
 from flock.journal.codec import Decoder, Encoder, digest, dumps
 from flock.journal.declared import Classes, with_classes_in, with_classes_of
 from flock.journal.fitting import cannot_go_on
@@ -282,11 +283,7 @@ def _given(scope: Scope, step: Step) -> dict[str, Any]:
 
 def calls_behind(error: BaseException | None) -> list[str]:
     """The failures that ended the run. A resume tries these calls again, whatever is on record."""
-    seen: list[BaseException] = []
-    while error and error not in seen:
-        seen.append(error)
-        error = error.__cause__
-    return [address for error in seen if isinstance(error, FlockError) for address in error.addresses]
+    return [address for cause in causes_of(error) if isinstance(cause, FlockError) for address in cause.addresses]
 
 
 def _call_digest(scope: Scope, address: str) -> str | None:

@@ -224,8 +224,10 @@ class ModelCall:
             sent = _as_sent(request)
             sent.observer = stream or BudgetObserver(budget)
             reply = await model.complete(sent, stream.text if stream else None)
-        except ModelError as error:
-            error.args = (f"Agent {active.agent.name!r}: {error}",)
+        except Exception as error:
+            vars(error)["failed_request"] = address, model.name, request.messages  # For the journal.
+            if isinstance(error, ModelError):
+                error.args = (f"Agent {active.agent.name!r}: {error}",)
             raise
         finally:
             budget.settle(reply.usage if reply else None)

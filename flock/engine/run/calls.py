@@ -53,6 +53,8 @@ async def _call(
         return Result(scope.snapshot(await advance_in_time(scope, agent, seconds)))
     except FlockError as error:
         error.run = scope.snapshot("failed")
+        upcoming = scope.steps[-1].hand_off.next_agent if scope.steps else agent
+        error.failed_in += ((scope.next_address, upcoming, inputs),)
         raise
     finally:
         active.children.extend(scope.steps)
