@@ -31,6 +31,7 @@ CASES = {
     "w4": Case("w4", 300, "{size:,} typed calls, one after another", "ms a call"),
     "w5": Case("w5", 1_000, "{size:,} concurrent chains of three 200 ms calls", "s"),
     "w6": Case("w6", 1_000, "{size:,} concurrent streams of 200 deltas", "s"),
+    "w7": Case("w7", 30, "{size:,} loops of ten tool calls and an answer", "ms a loop"),
 }
 _WIRES = {"responses": "OpenAI's Responses", "messages": "Anthropic's Messages"}
 CASES |= {
@@ -41,38 +42,36 @@ CASES |= {
 
 _AIOHTTP = {"aiohttp": True}
 ROWS = {
-    "floor": Row("No framework (the floor)", "floor", "w1 w2 w3 w4 w5 w6"),
-    "flock": Row("Flock", "flock", "w1 w2 w3 w4 w5 w6"),
-    "flock_journal": Row("Flock, journal on", "flock", "w4 w5", {"journal": "runs.db"}),
+    "floor": Row("No framework (the floor)", "floor", "w1 w2 w3 w4 w5 w6 w7"),
+    "flock": Row("Flock", "flock", "w1 w2 w3 w4 w5 w6 w7"),
+    "flock_journal": Row("Flock, journal on", "flock", "w4 w5 w7", {"journal": "runs.db"}),
     "flock_litellm": Row("Flock through LiteLLM", "flock", "w1 w4 w5", {"prefix": "litellm/"}),
-    "agno": Row("Agno", "agno", "w1 w2 w4 w5"),
-    "agno_aiohttp": Row("Agno, aiohttp", "agno", "w4 w5", _AIOHTTP),
+    "agno": Row("Agno", "agno", "w1 w2 w4 w5 w7"),
+    "agno_aiohttp": Row("Agno, aiohttp", "agno", "w4 w5 w7", _AIOHTTP),
     "burr": Row("Burr", "burr", "w1 w2 w3 w4 w5"),
     "burr_aiohttp": Row("Burr, aiohttp", "burr", "w4 w5", _AIOHTTP),
     "crewai": Row("CrewAI", "crewai", "w1 w2 w3 w4 w5"),
     "dspy": Row("DSPy", "dspy", "w1 w4 w5"),
-    "langgraph": Row("LangGraph", "langgraph", "w1 w2 w3 w4 w5"),
-    "langgraph_aiohttp": Row("LangGraph, aiohttp", "langgraph", "w4 w5", _AIOHTTP),
+    "langgraph": Row("LangGraph", "langgraph", "w1 w2 w3 w4 w5 w7"),
+    "langgraph_aiohttp": Row("LangGraph, aiohttp", "langgraph", "w4 w5 w7", _AIOHTTP),
     "langgraph_delta": Row("LangGraph, delta channel", "langgraph", "w3", {"delta": True}),
-    "openai_agents": Row("OpenAI Agents SDK", "openai_agents", "w1 w4 w5"),
-    "openai_agents_aiohttp": Row("OpenAI Agents SDK, aiohttp", "openai_agents", "w4 w5", _AIOHTTP),
-    "pydantic_ai": Row("Pydantic AI", "pydantic_ai", "w1 w2 w4 w5"),
-    "pydantic_ai_aiohttp": Row("Pydantic AI, aiohttp", "pydantic_ai", "w4 w5", _AIOHTTP),
+    "openai_agents": Row("OpenAI Agents SDK", "openai_agents", "w1 w4 w5 w7"),
+    "openai_agents_aiohttp": Row("OpenAI Agents SDK, aiohttp", "openai_agents", "w4 w5 w7", _AIOHTTP),
+    "pydantic_ai": Row("Pydantic AI", "pydantic_ai", "w1 w2 w4 w5 w7"),
+    "pydantic_ai_aiohttp": Row("Pydantic AI, aiohttp", "pydantic_ai", "w4 w5 w7", _AIOHTTP),
 }
 
 # The case, Flock's row, the measure, and the most that it may be as a multiple of another row's.
 TARGETS = [
-    ("w1", "flock", "cpu", 1, "dspy"),
-    ("w2", "flock", "cpu", 1, "agno"),
-    ("w3", "flock", "cpu", 2, "floor"),
-    ("w3", "flock", "bytes", 1.5, "floor"),
-    ("w3_long", "flock", "cpu", 2, "floor"),
-    ("w3_long", "flock", "bytes", 1.5, "floor"),
-    ("w4", "flock", "cpu", 2, "floor"),
-    ("w5", "flock", "cpu", 2, "floor"),
+    *((key, "flock", "cpu", 1.5, "floor") for key in ("w1", *(f"w1_{wire}" for wire in _WIRES))),
+    ("w2", "flock", "cpu", 0.4, "agno"),
+    *((key, "flock", measure, 1.5, "floor") for key in ("w3", "w3_long") for measure in ("cpu", "bytes")),
+    ("w4", "flock", "cpu", 1.5, "floor"),
+    ("w5", "flock", "cpu", 1.4, "floor"),
     ("w5", "flock", "mib", 2, "floor"),
-    ("w5", "flock_journal", "cpu", 4, "floor"),
+    ("w5", "flock_journal", "cpu", 2, "floor"),
     ("w6", "flock", "cpu", 2, "floor"),
+    ("w7", "flock", "cpu", 1.5, "floor"),
     *((f"{key}_{wire}", "flock", "cpu", 2, "floor") for key in ("w4", "w5") for wire in _WIRES),
 ]
 

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-LATENCY = {"w1": 0, "w4": 0, "w5": 0.2, "w6": 4}
+LATENCY = {"w1": 0, "w4": 0, "w5": 0.2, "w6": 4, "w7": 0}
 # The whole environment of a worker: no key, no proxy, and every framework's telemetry and look-ups off.
 ENVIRONMENT = {
     "PATH": os.defpath,

@@ -1,7 +1,8 @@
 """A model server on loopback, in three formats: server.py LATENCY. Prints its port, then serves.
 
 It answers a prompt that holds `ticket7` with the label `ticket7x`, so a chain's result shows that each of its calls
-was made, in order, with the reply before it. A stream brings that label 200 times, spread over the latency.
+was made, in order, with the reply before it. A stream brings that label 200 times, spread over the latency. Offered
+the tool `look_up`, it calls it ten times, each with the result before, and then answers with the last.
 """
 
 import asyncio
@@ -13,15 +14,26 @@ from collections import Counter
 
 from aiohttp import web
 
-DELTAS = 200
+DELTAS, TOOL_TURNS = 200, 10
 stats = Counter()
 
 
 def completion(body, answer):
-    if "urgent" in str(body.get("response_format")):
+    tool = None if "urgent" in str(body.get("response_format")) else body["tools"][-1]["function"]["name"]
+    return chat_reply(body, answer, tool)
+
+
+def tool_turn(body, key):
+    if sum(message["role"] == "tool" for message in body["messages"]) < TOOL_TURNS:
+        return chat_reply(body, json.dumps({"key": key}), "look_up")
+    return chat_reply(body, key, None)
+
+
+def chat_reply(body, answer, tool):
+    if tool is None:
         choice = {"message": {"role": "assistant", "content": answer}, "finish_reason": "stop"}
     else:
-        function = {"name": body["tools"][-1]["function"]["name"], "arguments": answer}
+        function = {"name": tool, "arguments": answer}
         calls = [{"id": f"call_{stats['requests']}", "type": "function", "function": function}]
         choice = {"message": {"role": "assistant", "content": None, "tool_calls": calls}, "finish_reason": "tool_calls"}
     head = {"id": "chatcmpl-mock", "object": "chat.completion", "created": 1, "model": body["model"]}
@@ -70,6 +82,8 @@ async def complete(request):
         await asyncio.sleep(float(sys.argv[1]))
     finally:
         stats["in_flight"] -= 1
+    if "look_up" in str(body.get("tools")):
+        return web.json_response(tool_turn(body, label[:-1]))
     if "urgent" not in str([body.get(name) for name in ("response_format", "tools", "text", "output_config")]):
         raise web.HTTPBadRequest(text="The request has no schema.")
     return web.json_response(FORMATS[request.path](body, json.dumps({"label": label, "score": 0.5, "urgent": False})))

@@ -5,7 +5,7 @@ from statistics import median
 from .plan import CASES, ROWS, TARGETS
 
 _MEASURES = {"cpu": "CPU", "mib": "memory", "bytes": "bytes"}
-_PER_SECOND = {"µs a step": 1e6, "ms a call": 1e3}
+_PER_SECOND = {"µs a step": 1e6, "ms a call": 1e3, "ms a loop": 1e3}
 
 
 def middle(case, row, measure="cpu"):

@@ -9,6 +9,7 @@ KEY = "mock"
 INSTRUCTIONS = "Classify the support ticket."
 TICKET = "My invoice for March was charged twice. Please refund one payment."
 KILOBYTES = []
+TOOL_TURNS = 10
 
 
 @functools.cache
@@ -25,6 +26,11 @@ def answer_type():
 
 def messages(text):
     return [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": text}]
+
+
+async def look_up(key: str) -> str:
+    """Look a ticket up."""
+    return key + "x"
 
 
 def kilobyte():

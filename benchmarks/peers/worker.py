@@ -11,7 +11,7 @@ import socket
 import sys
 import time
 
-from .task import KILOBYTES, TICKET
+from .task import KILOBYTES, TICKET, TOOL_TURNS
 
 
 def loopback_only():
@@ -94,10 +94,11 @@ def w3(adapter, options, size, url):
     return result | {"bytes": os.path.getsize("state.db")}
 
 
-def model_calls(adapter, options, size, url, length, warmups, together):
+def model_calls(adapter, options, size, url, length, warmups, together, tools=False):
     import asyncio
 
-    run = adapter.chain(adapter.connect(url, **options), length)
+    client = adapter.connect(url, **options)
+    run = adapter.tool_loop(client) if tools else adapter.chain(client, length)
     tickets = [f"ticket{number} {TICKET}" for number in range(size)]
 
     async def measure():
@@ -108,7 +109,7 @@ def model_calls(adapter, options, size, url, length, warmups, together):
         labels = await asyncio.gather(*map(run, tickets)) if together else [await run(text) for text in tickets]
         result = stop() | server_stats(url)
         expect("right labels", sum(label == f"ticket{n}{'x' * length}" for n, label in enumerate(labels)), size)
-        expect("requests", result["requests"], size * length)
+        expect("requests", result["requests"], size * (length + tools))
         return result
 
     result = asyncio.run(measure())
@@ -140,6 +141,10 @@ def w6(adapter, options, size, url):
         return result
 
     return asyncio.run(measure())
+
+
+def w7(adapter, options, size, url):
+    return model_calls(adapter, options, size, url, length=TOOL_TURNS, warmups=2, together=False, tools=True)
 
 
 if __name__ == "__main__":

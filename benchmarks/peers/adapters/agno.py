@@ -1,6 +1,6 @@
 """Agno agents, and a workflow Loop for the hand-off."""
 
-from ..task import INSTRUCTIONS, KEY, MODEL, answer_type, in_sequence
+from ..task import INSTRUCTIONS, KEY, MODEL, answer_type, in_sequence, look_up
 from . import openai_sdk
 
 
@@ -23,6 +23,17 @@ def chain(model, length):
         return call
 
     return in_sequence([build(f"agent{i}") for i in range(length)])
+
+
+def tool_loop(model):
+    from agno.agent import Agent
+
+    agent = Agent(model=model, instructions=INSTRUCTIONS, tools=[look_up], telemetry=False)
+
+    async def run(text):
+        return (await agent.arun(text)).content
+
+    return run
 
 
 def handoff(steps):

@@ -1,6 +1,6 @@
 """Flock through its public names, with its defaults: validation and the check are on."""
 
-from ..task import CLAUDE, INSTRUCTIONS, KEY, MODEL, kilobyte
+from ..task import CLAUDE, INSTRUCTIONS, KEY, MODEL, kilobyte, look_up
 
 NAMES = {"chat": f"openai/{MODEL}", "responses": f"openai/responses/{MODEL}", "messages": f"anthropic/{CLAUDE}"}
 
@@ -31,6 +31,18 @@ def chain(options, length):
 
     async def run(text):
         return (await flock.run_async("agent0", {"text": text}))["label"]
+
+    return run
+
+
+def tool_loop(options):
+    from flock import Flock
+    from flock.agents import TextAgent
+
+    flock = Flock(agents=[TextAgent("agent", description=INSTRUCTIONS, tools=[look_up], max_turns=20)], **options)
+
+    async def run(text):
+        return (await flock.run_async("agent", {"message": text}))["reply"]
 
     return run
 

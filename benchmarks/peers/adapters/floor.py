@@ -4,7 +4,7 @@ import functools
 import json
 from types import SimpleNamespace
 
-from ..task import CLAUDE, INSTRUCTIONS, KEY, MODEL, in_sequence, kilobyte, messages
+from ..task import CLAUDE, INSTRUCTIONS, KEY, MODEL, in_sequence, kilobyte, look_up, messages
 
 SCHEMA = {
     "type": "object",
@@ -53,6 +53,25 @@ def chain(client, length):
         return SimpleNamespace(**json.loads(await ask(session(), text)))
 
     return in_sequence([call] * length)
+
+
+def tool_loop(client):
+    parameters = {"type": "object", "properties": {"key": {"type": "string"}}, "required": ["key"]}
+    function = {"name": "look_up", "description": look_up.__doc__, "parameters": parameters}
+
+    async def run(text):
+        body = {"model": MODEL, "messages": messages(text), "tools": [{"type": "function", "function": function}]}
+        while True:
+            async with client[0]().post("chat/completions", json=body) as response:
+                message = (await response.json())["choices"][0]["message"]
+            if not message.get("tool_calls"):
+                return message["content"]
+            body["messages"].append(message)
+            for call in message["tool_calls"]:
+                result = await look_up(**json.loads(call["function"]["arguments"]))
+                body["messages"].append({"role": "tool", "tool_call_id": call["id"], "content": result})
+
+    return run
 
 
 def stream(client):

@@ -3,7 +3,7 @@
 import operator
 from typing import Annotated, TypedDict
 
-from ..task import KEY, MODEL, answer_type, kilobyte, messages
+from ..task import KEY, MODEL, answer_type, kilobyte, look_up, messages
 from . import openai_sdk
 
 
@@ -30,6 +30,25 @@ def chain(model, length):
 
     async def run(text):
         return (await graph.ainvoke({"text": text}))["text"]
+
+    return run
+
+
+def tool_loop(model):
+    from langgraph.graph import START, MessagesState, StateGraph
+    from langgraph.prebuilt import ToolNode, tools_condition
+
+    bound = model.bind_tools([look_up])
+
+    async def agent(state):
+        return {"messages": [await bound.ainvoke(state["messages"])]}
+
+    builder = StateGraph(MessagesState).add_node("agent", agent).add_node("tools", ToolNode([look_up]))
+    builder.add_edge(START, "agent").add_conditional_edges("agent", tools_condition).add_edge("tools", "agent")
+    graph = builder.compile()
+
+    async def run(text):
+        return (await graph.ainvoke({"messages": messages(text)}))["messages"][-1].content
 
     return run
 

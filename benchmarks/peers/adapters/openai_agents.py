@@ -1,6 +1,6 @@
 """The OpenAI Agents SDK over chat completions. It has no plain-function nodes."""
 
-from ..task import INSTRUCTIONS, MODEL, answer_type, in_sequence
+from ..task import INSTRUCTIONS, MODEL, answer_type, in_sequence, look_up
 from . import openai_sdk
 
 
@@ -22,3 +22,14 @@ def chain(model, length):
         return call
 
     return in_sequence([build(f"agent{i}") for i in range(length)])
+
+
+def tool_loop(model):
+    from agents import Agent, Runner, function_tool
+
+    agent = Agent(name="agent", model=model, instructions=INSTRUCTIONS, tools=[function_tool(look_up)])
+
+    async def run(text):
+        return (await Runner.run(agent, text, max_turns=20)).final_output
+
+    return run

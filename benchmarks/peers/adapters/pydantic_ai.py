@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from ..task import INSTRUCTIONS, KEY, MODEL, answer_type, in_sequence
+from ..task import INSTRUCTIONS, KEY, MODEL, answer_type, in_sequence, look_up
 from . import openai_sdk
 
 
@@ -27,6 +27,17 @@ def chain(model, length):
         return call
 
     return in_sequence([build(f"agent{i}") for i in range(length)])
+
+
+def tool_loop(model):
+    from pydantic_ai import Agent
+
+    agent = Agent(model, instructions=INSTRUCTIONS, tools=[look_up])
+
+    async def run(text):
+        return (await agent.run(text)).output
+
+    return run
 
 
 def handoff(steps):
