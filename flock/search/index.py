@@ -153,7 +153,7 @@ class Index(ABC):
         ids = {*sorted(matched, key=lambda id: (-matched[id], id))[:count]}
         ids |= {*self._nearest(query.vector, count)} if query.vector else set()
         hits = []
-        for id, source, entry in self._entries(f"id IN ({','.join(map(str, ids)) or 'NULL'})"):
+        for id, source, entry in self._entries(ids):
             both = matrix([entry.vector, query.vector]) if entry.vector and query.vector else None
             similarity = 0.0 if both is None else float(both[0] @ both[1])
             hits.append(Hit(source, entry, similarity, matched[id] / query.weight if id in matched else 0.0))
@@ -161,7 +161,8 @@ class Index(ABC):
 
     def between(self, source: str, start: int, end: int) -> list[Entry]:
         """A source's entries that start in this range, in order."""
-        return [entry for *_, entry in self._entries("source = ? AND start >= ? AND start < ?", source, start, end)]
+        select = f"SELECT text, start, page FROM {self._tables}entries WHERE source = ? AND start >= ? AND start < ?"
+        return [Entry(*row) for row in self._query(f"{select} ORDER BY start", source, start, end)]
 
     def failure(self, cause: object) -> FlockError:
         error = FlockError(f"The search index {self.name} cannot be used: {cause}.")
@@ -172,9 +173,9 @@ class Index(ABC):
         if (found := self._query(f"SELECT format FROM {self._tables}about")[0][0]) > FORMAT:
             raise self.failure(f"a newer Flock wrote it (format {found}, not {FORMAT}); upgrade Flock")
 
-    def _entries(self, where: str, *values: Any) -> list[tuple[int, str, Entry]]:
+    def _entries(self, ids: Iterable[int]) -> list[tuple[int, str, Entry]]:
         select = f"SELECT id, source, text, start, page, vector FROM {self._tables}entries"
-        rows = self._query(f"{select} WHERE {where} ORDER BY source, start", *values)
+        rows = self._query(f"{select} WHERE id IN ({','.join(map(str, ids)) or 'NULL'}) ORDER BY source, start")
         return [
             (id, source, Entry(text, start, page, v and self._read(v))) for id, source, text, start, page, v in rows
         ]

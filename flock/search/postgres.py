@@ -26,16 +26,25 @@ CREATE INDEX ON {0}entries(digest) WHERE vector IS NOT NULL;
 CREATE INDEX ON {0}entries(digest) WHERE vector IS NULL;
 CREATE INDEX ON {0}entries USING gin(found_by) WITH (fastupdate = off)
 """
-# PostgreSQL's own ranking does not know how rare a word is. This is BM25, but for the correction for length.
+# PostgreSQL's ranking does not know how rare a word is, so it ranks by each alone. One occurrence has the rank 0.0608.
 _MATCHING = """
-SELECT id, sum(rarity * 2.2 * times / (times + 1.2))::float8
-FROM unnest(?::text[], ?::float8[]) AS terms(term, rarity), LATERAL (
-    SELECT id, (
-        SELECT sum(cardinality(positions)) FROM unnest(found_by)
-        WHERE lexeme = ANY(tsvector_to_array(to_tsvector('english', term)))
-    ) AS times
-    FROM {0}entries WHERE found_by @@ plainto_tsquery('english', term) LIMIT ?
-) AS found GROUP BY id
+SELECT id, sum(rarity * rank / 0.0608)::float8
+FROM unnest(?::text[], ?::float8[]) AS terms(term, rarity), plainto_tsquery('english', term) AS wanted,
+    LATERAL (SELECT id, ts_rank(found_by, wanted) AS rank FROM {0}entries WHERE found_by @@ wanted LIMIT ?) AS found
+GROUP BY id
+"""
+# Counting a common word would read much of the table, so the planner's estimate stands for it.
+_FREQUENCIES = """
+WITH common AS MATERIALIZED (
+    SELECT lexeme, round(share * ?1::bigint)::bigint AS count
+    FROM pg_stats, unnest(most_common_elems::text::text[], most_common_elem_freqs) AS elements(lexeme, share)
+    WHERE schemaname = 'flock_search' AND tablename = ?2 AND attname = 'found_by'
+)
+SELECT term, coalesce(
+    (SELECT count FROM common WHERE lexeme = trim(wanted::text, chr(39)) AND count > 1000),
+    (SELECT count(*) FROM {0}entries WHERE found_by @@ wanted)
+)
+FROM unnest(?3::text[]) AS term, plainto_tsquery('english', term) AS wanted WHERE numnode(wanted) > 0
 """
 
 
@@ -92,13 +101,13 @@ class PostgresIndex(Index):
         return array("f", json.loads(stored)).tobytes()
 
     def _frequencies(self, terms: Sequence[str]) -> tuple[int, dict[str, int]]:
-        entries, wanted = f"{self._tables}entries", "plainto_tsquery('english', term)"
-        some = f"SELECT 1 FROM {entries} WHERE found_by @@ {wanted} LIMIT 20000"
-        count = f"SELECT term, (SELECT count(*) FROM ({some}) AS found) FROM unnest(?::text[]) AS term"
+        entries = f"{self._tables}entries"
         estimate = "SELECT reltuples::bigint FROM pg_class WHERE oid = ?::text::regclass"
         if (total := self._query(estimate, entries)[0][0]) < _EXACT_UP_TO:
             ((total,),) = self._query(f"SELECT count(*) FROM {entries}")
-        return total, dict(self._query(f"{count} WHERE numnode({wanted}) > 0", list(terms)))
+        return total, dict(
+            self._query(_FREQUENCIES.format(self._tables), total, entries.partition(".")[2], list(terms))
+        )
 
     def _matching(self, terms: Mapping[str, float], most: int) -> dict[int, float]:
         return dict(self._query(_MATCHING.format(self._tables), list(terms), list(terms.values()), most))
