@@ -16,8 +16,7 @@ from flock.errors import InputError
 from flock.evaluation.cases import Case
 from flock.evaluation.files import write_text
 from flock.evaluation.intervals import Difference, Score
-from flock.evaluation.plot import coverage_plot
-from flock.evaluation.views import Table, as_html, as_page, as_plain, comparison_tables, report_tables
+from flock.evaluation.views import Table, as_html, as_page, as_plain, comparison_tables, coverage_plot, report_tables
 from flock.messages import Usage
 from flock.results import Step
 from flock.tables import json_line, write_rows

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from html import escape
 from typing import TYPE_CHECKING
 
 import rich.box
 import rich.table
+from markupsafe import Markup
 from rich.console import Console
 from rich.text import Text
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from flock.evaluation.report import Comparison, Report
 
 _WIDEST_MATRIX, _ROWS_SHOWN = 10, 10
-_CELL = "padding:.25em .8em;text-align:left;vertical-align:top;border-bottom:1px solid #8884;overflow-wrap:break-word"
+_SCALES, _MOST_POINTS = (0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1.0), 400
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,35 +102,22 @@ def as_plain(tables: Iterable[Table], width: int = 120) -> str:
 
 
 def as_html(tables: Iterable[Table], plot: str) -> str:
-    first, *rest = (_html_table(table) for table in tables if table.rows)
-    # These classes keep a notebook from reading dollar signs as mathematics.
-    return f'<div class="tex2jax_ignore mathjax_ignore">{first}{plot}{"".join(rest)}</div>'
+    return _draw("report", tables, Markup(plot))
 
 
 def as_page(body: str) -> str:
-    return (
-        '<!doctype html><html lang="en"><meta charset="utf-8"><title>Evaluation</title>'
-        '<meta name="viewport" content="width=device-width"><meta name="color-scheme" content="light dark">'
-        f'<body style="font:15px system-ui,sans-serif;max-width:64em;margin:2em auto;padding:0 1em">{body}'
-    )
+    return _draw("page", Markup(body))
 
 
-def _html_table(table: Table) -> str:
-    def cell(row: Sequence[object], column: int) -> str:
-        value, wrap, shade = row[column], "pre-wrap" if column else "pre", ""
-        if table.is_matrix and isinstance(value, int):
-            share = value / sum(count for count in row if isinstance(count, int))
-            hue = "46,160,67" if table.header[column] == row[0] else "218,54,51"
-            shade = f";background:rgba({hue},{0.1 + share / 2:.2f})"
-        return f'<td style="{_CELL};white-space:{wrap}{shade}">{_text(value)}</td>'
-
-    header = "".join(f'<th style="{_CELL}">{_text(heading)}</th>' for heading in table.header)
-    rows = "".join(f"<tr>{''.join(cell(row, column) for column in range(len(row)))}</tr>" for row in table.rows)
-    notes = "".join(f"<p>{_text(note)}</p>" for note in table.notes)
-    return (
-        f'<h4>{_text(table.title)}</h4><table style="border-collapse:collapse"><tr>{header}</tr>{rows}</table>{notes}'
-    )
+def coverage_plot(curves: Mapping[str, Sequence[tuple[float, float, float]]]) -> str:
+    """Coverage against error, as SVG. Each curve's points are a threshold, a coverage and an error."""
+    if not (errors := [error for curve in curves.values() for *_, error in curve]):
+        return ""
+    thinned = {name: curve[:: -(len(curve) // _MOST_POINTS + 1)] for name, curve in curves.items()}
+    return _draw("coverage", thinned, next(scale for scale in _SCALES if scale >= max(errors)))
 
 
-def _text(value: object) -> str:
-    return escape(harmless(str(value)))
+def _draw(macro: str, *arguments: object) -> str:
+    from flock.display.html.templates import environment
+
+    return str(getattr(environment.get_template("evaluation.html").module, macro)(*arguments)).strip()

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import json
-import mmap
 import re
 from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
+
+from pydantic_core import from_json
 
 from flock.messages import ChatModel
 
@@ -82,19 +82,10 @@ def _spellings(provider: str, model: str) -> Iterator[str]:
 
 
 def _resolved(key: str) -> Entry:
-    entry = _look_up(key)
-    return _look_up(entry["alias_of"]) if "alias_of" in entry else entry
+    entry = _table().get(key, {})
+    return _table().get(entry["alias_of"], {}) if "alias_of" in entry else entry
 
 
-def _look_up(key: str) -> Entry:
-    if (path := table_path()) is None:
-        return {}
-    # Parsing all five megabytes would add a third to the start-up time, so one entry is cut out.
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as table:
-        if table[:7] != b'{\n    "':
-            return dict(json.loads(table[:]).get(key, {}))
-        heading = f"\n    {json.dumps(key)}: {{".encode()
-        if (start := table.find(heading)) < 0:
-            return {}
-        text = table[start + len(heading) - 1 : table.find(b"\n    }", start) + 6].decode()
-    return dict(json.JSONDecoder().raw_decode(text)[0])
+@functools.cache
+def _table() -> Mapping[str, Entry]:
+    return from_json(path.read_bytes()) if (path := table_path()) else {}

@@ -164,20 +164,13 @@ async def test_listed_prices_count_cached_tokens():
     )
 
 
-def test_an_entry_cut_from_the_table_equals_the_parsed_one():
-    parsed = json.loads(table.table_path().read_bytes())
-    for key in [*list(parsed)[::50], list(parsed)[-1]]:
-        assert table._look_up(key) == parsed[key]
-
-
-def test_a_table_in_another_layout_and_long_prompt_prices(monkeypatch, tmp_path):
+def test_a_long_prompt_has_its_own_price(monkeypatch):
     entry = {
         "input_cost_per_token": 1,
         "output_cost_per_token": 2,
         "input_cost_per_token_above_200k_tokens": 3,
     }
-    (tmp_path / "table.json").write_text(json.dumps({"tiered/model": entry}))
-    monkeypatch.setattr(table, "table_path", lambda: tmp_path / "table.json")
+    monkeypatch.setattr(table, "_table", lambda: {"tiered/model": entry})
     price = prices.listed_price("tiered/model")
     assert (price.of(Usage(1, 200_000, 1)), price.of(Usage(1, 200_001, 1))) == (200_002, 600_005)
 

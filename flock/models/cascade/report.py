@@ -12,7 +12,6 @@ from flock.errors import nearest
 from flock.extend import Store
 from flock.models.cascade.log import TASKS, pages
 from flock.models.cascade.outcome import Outcome, cost_line
-from flock.models.cascade.plot import savings_html, savings_svg
 
 _Z = 1.96
 _POINTS, _SHORTEST_PERIOD = 40, 50
@@ -83,6 +82,8 @@ class TaskSavings:
 
     def svg(self) -> str:
         """A figure of its cost and agreement over time."""
+        from flock.models.cascade.plot import savings_svg
+
         return savings_svg(self)
 
     def __str__(self) -> str:
@@ -124,6 +125,8 @@ class Savings:
         return "\n\n".join(map(str, self.tasks)) or "No cascade has been asked yet."
 
     def _repr_html_(self) -> str:
+        from flock.models.cascade.plot import savings_html
+
         return savings_html(self)
 
 
