@@ -18,6 +18,8 @@ from flock.models.classifier import Array, product
 
 _Z = 1.28
 """The margin in standard errors, for 90% confidence on one side."""
+_Z_WHILE_LEARNING = 2.0
+"""Wider with a stage that learns: its signal shifts under the risk curve, which the curve's variance leaves out."""
 _LEAST_AUDITED = 0.02
 _AUDIT_EFFORT = 0.1
 _SUSPICION = 2.0
@@ -62,6 +64,7 @@ class Policy:
 
     def __init__(self, outcomes: Sequence[Outcome], is_free: Sequence[bool], agreement: float) -> None:
         self._allowed, self._count = 1 - agreement, len(outcomes)
+        self._margin = _Z_WHILE_LEARNING if any(is_free) else _Z
         self._stages = [_Stage(outcomes, stage) for stage in range(len(is_free))]
         self._costs = [_relative_cost(outcomes, stage, free) for stage, free in enumerate(is_free)]
         self._audit_scale = _AUDIT_EFFORT / math.sqrt(self._allowed * (len(outcomes) + 100))
@@ -145,7 +148,7 @@ class Policy:
             counts[:, latest] += alone[number] * ahead / len(latest)
             own_mean, own_variance = stage.differences(counts)
             mean, variance = mean + own_mean, variance + own_variance
-        fits = mean + _Z * np.sqrt(variance) <= self._allowed * (self._count + ahead)
+        fits = mean + self._margin * np.sqrt(variance) <= self._allowed * (self._count + ahead)
         count = _leading(fits & (rate <= _BURST * self._allowed))
         return float(_THRESHOLDS[count - 1]) if count else 0.0
 
