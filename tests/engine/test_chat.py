@@ -62,6 +62,20 @@ def test_guards_hold_in_batches_and_on_the_callers_own_messages():
         Guard()
 
 
+@pytest.mark.parametrize("approved", [True, False])
+def test_a_new_input_rule_does_not_strand_a_run_that_awaits_approval(tmp_path, approved):
+    paid = []
+
+    @tool(approval=True)
+    def refund(card: str) -> None:
+        paid.append(card)
+
+    agents, model = [TextAgent("desk", tools=[refund])], ScriptedModel([tool_call("refund", card="4111"), "Done."])
+    paused = Flock(agents=agents, model=model, journal=tmp_path / "j.db").run(input={"message": "Refund 4111."})
+    deployed = Flock(agents=agents, model=model, journal=tmp_path / "j.db", guards=[Guard(input=no_cards)])
+    assert deployed.resume(paused.run.id, approved).reply == "Done." and paid == ["4111"] * approved
+
+
 def test_a_restart_does_not_lead_refused_input_past_the_guard(tmp_path):
     flock = desk(lambda request: "Fine.", guards=[Guard(input=no_cards)], journal=tmp_path / "j.db")
     with pytest.raises(GuardError):
