@@ -5,12 +5,14 @@ from __future__ import annotations
 import base64
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from flock.engine.declare.agent import AnyAgent
 from flock.engine.declare.definition import Definition
 from flock.engine.declare.signature import Signature
 from flock.engine.llm.history import Conversation
+from flock.engine.run.effects import PAID
 from flock.engine.run.scope import Scope
 from flock.errors import JournalError, shorten
 from flock.journal.codec import Decoder, Encoder, dumps
@@ -22,7 +24,7 @@ from flock.journal.rows import ENDED
 from flock.journal.sessions import given_messages, read_session
 from flock.journal.storage import Database
 from flock.journal.upkeep import blobs_in
-from flock.messages import Usage
+from flock.messages import Reply, Usage
 from flock.results import Effect, Failure, Run, Step
 
 FORMAT = 2
@@ -97,6 +99,8 @@ class Playback:
     def find_effect(self, wanted: Effect) -> Effect | None:
         if wanted.kind == "mark":
             return None
+        if f"/{PAID}:" in wanted.address:  # Only a cost is noted there, which release 0.1 did not record.
+            return replace(wanted, result=Reply(usage=Usage()), replayed=True)
         if not (
             bodies := next(filter(None, (self._effects.get((wanted.kind, d)) for d in self._digests(wanted))), None)
         ):

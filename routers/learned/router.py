@@ -186,7 +186,7 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
             )
         if config.max_error is not None and not self._has_examples():
             return self._unsure(None, "It has no examples of two agents yet.")
-        (guess,) = await self._predict([text])
+        (guess,) = await self._predict([text], context)
         if guess.routed:
             return HandOffRequest(
                 guess.agent, confidence=guess.confidence, reasoning=guess.reasoning, decided_by="examples"
@@ -198,7 +198,8 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
         config = self.config
         unsure = [] if config.max_error is None else [route_to(config.fallback_agent, "unsure", label="unsure")]
         reads = Condition(config.input_field, True, lambda _: None)
-        return Declaration(routes=[*map(Route, config.examples), *unsure], conditions=[reads])
+        calls = int(resolve_embedder(config.embedder).is_hosted)
+        return Declaration(calls, routes=[*map(Route, config.examples), *unsure], conditions=[reads])
 
     def _unsure(self, confidence: float | None, why: str) -> HandOffRequest:
         fallback = self.config.fallback_agent
@@ -207,13 +208,17 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
     def _has_examples(self) -> bool:
         return sum(map(bool, self.config.examples.values())) >= 2
 
-    async def _predict(self, texts: list[str]) -> list[Prediction]:
+    async def _predict(self, texts: list[str], context: FlockContext | None = None) -> list[Prediction]:
         fitted = await self._fitted()
         from flock.routers.learned.classifier import score
         from flock.routers.learned.fitted import readable
 
         texts = list(map(readable, texts))
-        learned, calibration, vectors = fitted.learned, fitted.calibration, await self._embedder.embed_async(texts)
+        learned, calibration, embedder = fitted.learned, fitted.calibration, self._embedder
+        if context and embedder.is_hosted:
+            vectors = await context.paid(embedder, lambda: embedder.embed_with_usage(texts))
+        else:
+            vectors = await embedder.embed_async(texts)
         if vectors.shape[1] != learned.vectors.shape[1]:
             raise WiringError(f"{self._embedder.name} is not the embedder that this router was fitted with.")
         scores = score(cosines := vectors @ learned.vectors.T, texts, learned.weights, learned.kernel)

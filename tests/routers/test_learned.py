@@ -1,5 +1,6 @@
 import csv
 import functools
+import json
 import random
 import zlib
 from pathlib import Path
@@ -7,12 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.agents import choice, constant, prompt_of
+from support.sites import Site, page
 
-from flock import Flock, FlockAgent, InputError, RoutingError, WiringError
+from flock import Flock, FlockAgent, InputError, LimitError, Limits, RoutingError, WiringError
 from flock.journal import Journal
+from flock.models.embeddings import Embedder
 from flock.routers import LLMRouter
 from flock.routers.learned import LearnedRouter
-from flock.testing import ScriptedModel
+from flock.testing import ScriptedModel, replay, save_run
 
 ROUTES = ("red", "green", "blue")
 
@@ -213,3 +216,24 @@ def test_misuse_gets_a_message(tmp_path, monkeypatch):
             learned.save(nowhere)
     with pytest.warns(UserWarning, match="more examples"):
         router(5, max_error=1e-300).fit()
+
+
+def test_a_hosted_embedders_decision_counts_in_usage_and_against_limits(tmp_path):
+    def embeddings(request):
+        rows = [{"index": at, "embedding": list(v)} for at, v in enumerate(embed(json.loads(request.body)["input"]))]
+        usage = {"prompt_tokens": 7, "total_tokens": 7}
+        return page(json.dumps({"object": "list", "data": rows, "model": "e", "usage": usage}), "application/json")
+
+    with Site({"/embeddings": embeddings}) as server:
+        examples = {route: [f"{route}{n}" for n in range(6)] for route in ROUTES}
+        embedder = Embedder("openai/text-embedding-3-small", server.url, "key")
+        router = LearnedRouter(examples=examples, input_field="text", embedder=embedder, max_error=None)
+        agents = [FlockAgent("desk", input="text", router=router), *map(FlockAgent, ROUTES)]
+        flock = Flock(agents=agents, model=ScriptedModel([]), journal=tmp_path / "j.db")
+        run = flock.run(input={"text": "blue1"}).run
+        assert (run.path[-1], run.usage.calls, run.usage.input_tokens) == ("blue", 1, 7)
+        assert flock.check().max_calls == 1
+        save_run(tmp_path / "j.db", run.id, tmp_path / "run.json")
+        assert replay(flock, tmp_path / "run.json").run.path == run.path
+        with pytest.raises(LimitError, match="max_calls=0"):
+            flock.run(input={"text": "red1"}, limits=Limits(max_calls=0))
