@@ -12,6 +12,7 @@ from typing import Any
 
 from flock.engine.llm.history import Turn
 from flock.journal.codec import Decoder
+from flock.journal.decisions import add_correction
 from flock.journal.history import History
 from flock.journal.journal import Journal, RunSummary
 from flock.journal.outline import Outline
@@ -22,7 +23,7 @@ from flock.journal.sessions import read_session
 from flock.journal.storage import Database
 from flock.results import Status
 
-_OUTLINES_KEPT, _SEARCHES_KEPT, _SUMMARIES_KEPT = 4, 4, 1000
+_OUTLINES_KEPT, _SEARCHES_KEPT, _SUMMARIES_KEPT = 8, 4, 1000
 _MOST_NAMES = 200
 
 
@@ -84,6 +85,10 @@ class Browser(Journal):
     def flocks(self) -> list[str]:
         latest = "SELECT flock FROM runs GROUP BY flock ORDER BY max(number) DESC LIMIT ?"
         return sorted(name for (name,) in self.database.query(latest, _MOST_NAMES))
+
+    def review(self, run_id: str, address: str, right: str | Mapping[str, Any]) -> None:
+        """Like `correct`, but outputs are kept even if no cascade learns them."""
+        add_correction(self.database, run_id, address, right, must_teach=False)
 
     def version(self, *run_ids: str) -> str:
         """A text that changes whenever one of these runs does, or with none given, anything in the journal."""

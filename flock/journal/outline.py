@@ -228,6 +228,11 @@ class StoredStep(Step):
     def usage(self) -> Usage:
         return sum((child.usage for child in self.children), self.own_usage)
 
+    def shown_to_a_person(self) -> set[str]:
+        """The names of the run's values that its own open question shows."""
+        own = (asked for asked in self._outline.run.pending if asked.id.rpartition("/")[0] == self.address)
+        return {name for asked in own for name in asked.inputs}
+
     def changes_to(self, name: str, decoder: Decoder) -> list[Change]:
         outputs = self.body["out"]
         output = name if name in outputs else name.removeprefix(f"{self.agent}.")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from importlib.resources import files
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Literal
 
 from fastapi import Body, FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
@@ -15,11 +17,19 @@ from flock.display.html.templates import styles
 from flock.display.text import harmless
 from flock.errors import FlockError
 from flock.journal.browser import Browser
+from flock.journal.reviews import Reviews
+from flock.media import MAX_BYTES
+from flock.tables import json_line
 from flock.viewer.actions import Actions
 from flock.viewer.forms import Typed
 from flock.viewer.pages import Filters, Pages
+from flock.viewer.reports import Reports
+from flock.viewer.source import Source
+from flock.viewer.trying import Trying
 
-PUBLIC = ("/", "/viewer.css", "/viewer.js", "/icon.svg")
+PUBLIC = ("/", "/viewer.css", "/viewer.js", "/patch.js", "/icon.svg")
+MAX_BODY = MAX_BYTES * 3 // 2
+"""Room for the largest file that a model may be given, as base 64."""
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -35,13 +45,17 @@ _ICON = (
 
 Index = Annotated[int, Query(ge=0)]
 Text = Annotated[str, Body(embed=True)]
+Maybe = Annotated[str | None, Body()]
+Many = Annotated[Sequence[str], Query()]
 
 
-def create_app(journal: str | os.PathLike[str], flock: Flock | None = None) -> FastAPI:
-    """With the `flock` that writes to this journal, its runs can also be answered, resumed and forked."""
-    browser = Browser(journal)
-    actions = Actions(browser, flock)
-    pages = Pages(browser, actions)
+def create_app(
+    journal: str | os.PathLike[str], flock: Flock | Source | None = None, evaluations: Path | None = None
+) -> FastAPI:
+    """With the `flock` that writes to this journal, its runs can also be started, answered, resumed and forked."""
+    browser, source = Browser(journal), flock if isinstance(flock, Source) else Source(flock)
+    actions = Actions(browser, source)
+    pages, trying, reports = Pages(browser, actions), Trying(browser, actions), Reports(browser, actions)
     app = FastAPI(openapi_url=None, default_response_class=HTMLResponse)
 
     @app.middleware("http")
@@ -59,8 +73,9 @@ def create_app(journal: str | os.PathLike[str], flock: Flock | None = None) -> F
         return _read("shell.html")
 
     @app.get("/viewer.js")
-    def script() -> Response:
-        return Response(_read("viewer.js"), media_type="text/javascript")
+    @app.get("/patch.js")
+    def script(request: Request) -> Response:
+        return Response(_read(request.url.path.rpartition("/")[2]), media_type="text/javascript")
 
     @app.get("/viewer.css")
     def style() -> Response:
@@ -72,15 +87,16 @@ def create_app(journal: str | os.PathLike[str], flock: Flock | None = None) -> F
 
     @app.get("/version")
     def version(run: Annotated[list[str] | None, Query(max_length=2)] = None) -> str:
-        return browser.version(*run or ())
+        source.refresh()
+        return f"{browser.version(*run or ())} {source.reloads} {actions.live.version}"
 
     @app.get("/runs")
     def runs(filters: Annotated[Filters, Query()]) -> str:
         return pages.runs(filters)
 
     @app.get("/run")
-    def run(run: str) -> str:
-        return pages.run(run)
+    def run(run: str, step: Many = (), more: Many = ()) -> str:
+        return pages.run(run, step, more)
 
     @app.get("/steps")
     def steps(run: str, under: str = "", start: Index = 0, stop: Index | None = None) -> str:
@@ -91,22 +107,53 @@ def create_app(journal: str | os.PathLike[str], flock: Flock | None = None) -> F
         return pages.step(run, step)
 
     @app.get("/compare")
-    def compare(run: Annotated[list[str], Query()], start: Index = 0) -> str:
+    def compare(run: Many, start: Index = 0, left: Many = (), right: Many = (), more: Many = ()) -> str:
         if len(run) != 2:
             raise HTTPException(400, "Choose two runs to compare.")
-        return pages.compare(*run, start=start)
+        return pages.compare(run, start, (left, right), more)
+
+    app.get("/try")(trying.form)
+    app.get("/chat")(trying.chat)
+    app.get("/review")(reports.review)
+    app.get("/overview")(reports.overview)
+    app.get("/cascades")(reports.cascades)
+
+    @app.get("/evaluations")
+    def saved(report: Annotated[Sequence[str], Query(max_length=2)] = ()) -> str:
+        return reports.evaluations(evaluations, report)
+
+    @app.get("/corrections")
+    def corrections(flock: str, agent: str, kind: Literal["route", "outputs"]) -> Response:
+        lines = (f"{json_line(row)}\n" for row in Reviews(browser, flock).rows(agent, kind))
+        return Response("".join(lines).encode(errors="backslashreplace"), media_type="application/jsonl")
+
+    @app.get("/recording")
+    def recording(run: str) -> Response:
+        return Response(json.dumps(browser.export(run), indent=1) + "\n", media_type="application/json")
+
+    @app.post("/start")
+    def start(values: dict[str, Typed], start: Maybe = None, session: Maybe = None) -> Response:
+        return JSONResponse({"run": actions.start(start, values, session)})
 
     @app.post("/answer")
-    async def answer(run: Text, question: Text, values: dict[str, Typed]) -> Response:
-        return JSONResponse({"run": await actions.answer(run, question, values)})
+    def answer(run: Text, question: Text, values: dict[str, Typed]) -> Response:
+        return JSONResponse({"run": actions.answer(run, question, values)})
 
     @app.post("/resume")
-    async def resume(run: Text) -> Response:
-        return JSONResponse({"run": await actions.resume(run)})
+    def resume(run: Text, values: dict[str, Typed] | None = None) -> Response:
+        return JSONResponse({"run": actions.resume(run, values or {})})
+
+    @app.post("/cancel")
+    def cancel(run: Text) -> Response:
+        return JSONResponse({"run": actions.cancel(run)})
 
     @app.post("/fork")
-    async def fork(run: Text, step: Annotated[int, Body()], values: dict[str, Typed]) -> Response:
-        return JSONResponse({"run": await actions.fork(run, step, values)})
+    def fork(run: Text, step: Annotated[int, Body()], values: dict[str, Typed]) -> Response:
+        return JSONResponse({"run": actions.fork(run, step, values)})
+
+    @app.post("/correct")
+    def correct(run: Text, step: Text, values: dict[str, Typed], route: Maybe = None) -> Response:
+        return JSONResponse({"run": actions.correct(run, step, route, values)})
 
     return app
 

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import zip_longest
 
+from flock.display.html.timeline import walk
 from flock.extend import MISSING
-from flock.results import Run, Step
+from flock.journal.outline import StoredStep, is_unfinished
+from flock.results import Effect, Run, Step
 
 _LONGEST_ALIGNED = 300  # Aligning takes more than linear time, so longer runs are paired by position.
 
@@ -25,8 +27,42 @@ def differences(left: Step | None, right: Step | None) -> str:
         return "Only on the left" if left else "Only on the right"
     if left.agent != right.agent:
         return "Another agent"
+    parts = ["inputs"] * _differ_in_inputs(left, right)
+    asked = [_first_requests(step) for step in (left, right)]
+    shared = [(asked[0][key], asked[1][key]) for key in asked[0].keys() & asked[1].keys()]
+    parts += ["system prompt"] * any(_instructions(one) != _instructions(other) for one, other in shared)
+    parts += ["model"] * any(one.name != other.name for one, other in shared)
+    if is_unfinished(left) != is_unfinished(right):
+        waiting = f"Not finished on the {'left' if is_unfinished(left) else 'right'}"
+        return f"{waiting}, and differs in {', '.join(parts)}" if parts else waiting
     one, other = dict(left.outputs), dict(right.outputs)
-    outputs = [name for name in one | other if one.get(name, MISSING) != other.get(name, MISSING)]
-    ways = {(step.hand_off.next_agent, step.hand_off.outcome) for step in (left, right)}
-    parts = [*["inputs"] * (left.inputs != right.inputs), *outputs, *["route"] * (len(ways) > 1)]
+    parts += [name for name in one | other if one.get(name, MISSING) != other.get(name, MISSING)]
+    parts += ["route"] * (len({(step.hand_off.next_agent, step.hand_off.outcome) for step in (left, right)}) > 1)
     return f"Differs in {', '.join(parts)}" if parts else ""
+
+
+def _differ_in_inputs(left: Step, right: Step) -> bool:
+    """An unfinished step has all of its run's values, and none of its defaults."""
+    one, other = left.inputs, right.inputs
+    if not (is_unfinished(left) or is_unfinished(right)):
+        return one != other
+    shown = [step.shown_to_a_person() for step in (left, right) if isinstance(step, StoredStep) and step.unfinished]
+    names = one.keys() & other.keys() & next(filter(None, shown), one.keys())
+    return any(one[name] != other[name] for name in names)
+
+
+def _first_requests(step: Step) -> dict[tuple[str, str], Effect]:
+    """Of each agent's first step within this one: the first model call of the agent, its router and each module."""
+    firsts: dict[str, Step] = {}
+    for inner in walk([step]):
+        firsts.setdefault(inner.agent, inner)
+    return {
+        (agent, effect.address.removeprefix(f"{inner.address}/").rpartition(":")[0]): effect
+        for agent, inner in firsts.items()
+        for effect in reversed(inner.effects)
+        if effect.kind == "model" and effect.request.messages
+    }
+
+
+def _instructions(call: Effect) -> list[object]:
+    return [message.get("content") for message in call.request.messages if message.get("role") == "system"]

@@ -1,71 +1,208 @@
-"""The fields of an answer or a fork, and the values that are typed into them."""
+"""A form's fields, made from a JSON schema, and the values that are typed into them."""
 
 from __future__ import annotations
 
+import copy
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import BaseModel
+import pydantic
+from markupsafe import Markup, escape
 
 from flock.display.text import harmless
-from flock.errors import InputError
+from flock.errors import InputError, shorten
+from flock.extend import MISSING, Signature, as_dict, as_plain
 from flock.messages import JsonSchema
-from flock.results import Question
 
-_LONGEST_SHOWN = 20_000
+_LONGEST_SHOWN, _DEEPEST = 20_000, 4
+_LOST_IN_A_FORM = re.compile("[\0\ud800-\udfff]|\r(?!\n)")
+_KINDS = {"string": "text", "integer": "number", "number": "number"}
+_BOUNDS = {
+    "minimum": "at least {}",
+    "exclusiveMinimum": "above {}",
+    "maximum": "at most {}",
+    "exclusiveMaximum": "below {}",
+    "minLength": "at least {} characters",
+    "maxLength": "at most {} characters",
+    "minItems": "at least {} items",
+    "maxItems": "at most {} items",
+    "pattern": "matching {}",
+    "format": "{}",
+}
 
 
-class Typed(BaseModel):
-    text: str
+class Upload(pydantic.BaseModel):
+    name: str
+    data: pydantic.Base64Bytes
+
+
+class Typed(pydantic.BaseModel):
+    """What a person put into one field."""
+
+    text: str = ""
     is_json: bool = False
+    path: list[str] = []
+    """The names that lead to a nested field."""
+    files: list[Upload] = []
+    kind: str = ""
 
 
 @dataclass
 class Entry:
-    name: str
-    is_json: bool
+    """One field of a form."""
+
+    path: list[str]
+    kind: str
+    """`text`, `number`, `json`, `choice`, `group`, `bytes`, `file` or `files`."""
     text: str = ""
     hint: str = ""
     required: bool = False
+    when_empty: Literal["", "null", "always null"] = ""
+    """Whether emptying it gives None, and whether that is so even if it was empty from the start."""
     choices: Sequence[tuple[str, str]] = ()
     """Each one's JSON and its label."""
+    members: Sequence[Entry] = ()
+
+    @property
+    def verbatim(self) -> Markup:
+        """Its text is sent back, so direction marks and the like are not spelled out as they are elsewhere."""
+        return escape(self.text)
 
 
-def read(values: Mapping[str, Typed]) -> dict[str, Any]:
-    read: dict[str, Any] = {}
-    for name, typed in values.items():
-        try:
-            read[name] = json.loads(typed.text) if typed.is_json else typed.text
-        except (ValueError, RecursionError) as error:
-            raise InputError(f'{name} takes JSON, such as 12, true or ["a", "b"]: {error}') from None
-    return read
+def schema_of(signature: Signature) -> JsonSchema:
+    """A field whose type has no JSON form takes any value."""
+    with suppress(pydantic.PydanticUserError):
+        return signature.adapter.json_schema()
+    return {"properties": {name: {} for name in signature.fields}}
 
 
-def answer_entries(question: Question) -> Iterator[Entry]:
-    schema = question.schema
-    for name, field in schema.get("properties", {}).items():
-        kind = _without_null(field, schema)
-        choices = [(json.dumps(choice), harmless(choice)) for choice in kind.get("enum", ())]
-        if kind.get("type") == "boolean":
-            choices = [("true", "Yes"), ("false", "No")]
-        is_json = bool(choices) or kind.get("type", "string") != "string" or "anyOf" in kind
-        hint = field.get("description") or kind.get("format") or (f"{kind.get('type', 'a value')}, as JSON" * is_json)
-        yield Entry(name, is_json, "", hint, name in schema.get("required", ()), choices)
+def entries(schema: JsonSchema, values: Mapping[str, Any] | None = None) -> list[Entry]:
+    """With `values`, the form starts out with those, and only what someone changes is sent."""
+    if "properties" not in _resolved(schema, schema)[0]:
+        schema = {"properties": {name: {} for name in values or ()}}
+    return list(_members(_resolved(schema, schema)[0], schema, [], values or {}, values is None))
 
 
-def _without_null(field: JsonSchema, root: JsonSchema) -> JsonSchema:
-    options = [option for option in field.get("anyOf", ()) if option.get("type") != "null"]
-    field = options[0] if len(options) == 1 else field
-    return root.get("$defs", {}).get(field["$ref"].rpartition("/")[2], {}) if "$ref" in field else field
-
-
-def fork_entries(inputs: Mapping[str, Any]) -> Iterator[Entry]:
-    """Only the entries that someone changes are sent, so the others keep their stored values and types."""
-    for name, value in inputs.items():
-        text = harmless(value)
-        if len(text) > _LONGEST_SHOWN:
-            yield Entry(name, not isinstance(value, str), "", "Too long to edit here. Left empty, it stays as it is.")
+def _members(
+    schema: JsonSchema, root: JsonSchema, above: list[str], values: Mapping[str, Any], is_needed: bool
+) -> Iterator[Entry]:
+    for name, declared in schema.get("properties", {}).items():
+        (field, is_nullable), value = _resolved(declared, root), values.get(name, MISSING)
+        is_asked = is_needed and name in schema.get("required", ())
+        entry = Entry([*above, name], _kind(field, root, value), required=is_asked and not is_nullable)
+        entry.when_empty = "" if not is_nullable else "always null" if is_asked else "null"
+        hints = [declared.get("description")]
+        if entry.kind == "group" and len(above) < _DEEPEST:
+            inner = value if isinstance(value, Mapping) else {}
+            entry.members = list(_members(field, root, entry.path, inner, entry.required))
+        elif entry.kind in ("file", "files", "bytes"):
+            hints += [] if value is MISSING else ["left empty, it stays as it is"]
         else:
-            yield Entry(name, not isinstance(value, str), text)
+            hints += _fill(entry, field, value)
+            hints += [f"default: {shorten(_json(declared['default']), 80)}"] if "default" in declared else []
+        entry.hint = " · ".join(filter(None, hints))
+        yield entry
+
+
+def _fill(entry: Entry, field: JsonSchema, value: Any) -> list[str]:
+    """Give it its text and its choices, and say what it takes."""
+    if entry.kind == "group" or (entry.kind == "text" and isinstance(value, str) and _LOST_IN_A_FORM.search(value)):
+        entry.kind = "json"
+    if entry.kind == "choice":
+        choices = field.get("enum") or ([field["const"]] if "const" in field else [True, False])
+        entry.choices = [(_json(c), ("No", "Yes")[c] if isinstance(c, bool) else harmless(c)) for c in choices]
+    if value is not MISSING and value is not None:
+        entry.text = value if entry.kind == "text" and isinstance(value, str) else _json(value)
+    if len(entry.text) > _LONGEST_SHOWN:
+        entry.text = ""
+        return ["Too long to edit here. Left empty, it stays as it is."]
+    takes = {"json": f"{field.get('type', 'a value')}, as JSON", "number": field.get("type", "")}.get(entry.kind, "")
+    return [takes, *(words.format(field[bound]) for bound, words in _BOUNDS.items() if bound in field)]
+
+
+def _resolved(field: JsonSchema, root: JsonSchema) -> tuple[JsonSchema, bool]:
+    """Without its null and its reference, and whether it had that null."""
+    options = [option for option in field.get("anyOf", ()) if option.get("type") != "null"]
+    is_nullable, field = len(options) < len(field.get("anyOf", ())), options[0] if len(options) == 1 else field
+    return root.get("$defs", {}).get(field["$ref"].rpartition("/")[2], {}) if "$ref" in field else field, is_nullable
+
+
+def _kind(field: JsonSchema, root: JsonSchema, value: Any) -> str:
+    if _is_file(field) or _is_file(_resolved(field.get("items") or {}, root)[0]):
+        return "file" if _is_file(field) else "files"
+    if field.get("format") == "binary" or isinstance(value, bytes):
+        return "bytes"
+    if field.keys() & {"enum", "const"} or field.get("type") == "boolean":
+        return "choice"
+    if field.get("properties"):
+        return "group"
+    if field.keys() & {"type", "anyOf", "oneOf"}:
+        return _KINDS.get(str(field.get("type")), "json")
+    return "text" if value is MISSING or value is None or isinstance(value, str) else "json"
+
+
+def _is_file(field: JsonSchema) -> bool:
+    return bool(field.get("properties", {}).keys() >= {"data", "media_type", "name"})
+
+
+def _json(value: Any) -> str:
+    try:
+        return json.dumps(as_plain(value), ensure_ascii=False).encode(errors="backslashreplace").decode()
+    except ValueError:
+        return harmless(value)
+
+
+def read(typed: Mapping[str, Typed], before: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """The values that were given. One with a nested field changed keeps the others that it had `before`."""
+    values: dict[str, Any] = {}
+    for name, given in typed.items():
+        *outer, last = path = given.path or [name]
+        if path[0] not in values:
+            values[path[0]] = copy.deepcopy((before or {}).get(path[0]))
+        inside = values
+        for part in outer:
+            if not isinstance(inside.get(part), dict):
+                inside[part] = {}
+            inside = inside[part]
+        inside[last] = _value(".".join(path), given, inside.get(last))
+    return values
+
+
+def _value(name: str, given: Typed, before: Any) -> Any:
+    if given.files:
+        files = [file.data if given.kind == "bytes" else dict(file) for file in given.files]
+        return files if given.kind == "files" else files[0]
+    if not given.is_json:  # A browser gives every line's end as a bare newline.
+        return given.text.replace("\n", "\r\n") if isinstance(before, str) and "\r\n" in before else given.text
+    try:
+        return json.loads(given.text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f'{name} takes JSON, such as 12, true or ["a", "b"]: {error}') from None
+
+
+def checked(signature: Signature, values: Mapping[str, Any], others: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """The values, if they fit. With `others`, those stand beside them, and any faults of theirs do not count.
+
+    They stay as they were typed, so that a validator that rewrites them acts once. Only files are made into theirs.
+    """
+    absent = {name: None for name, field in signature.fields.items() if field.nullable and not field.optional}
+    whole = {name: v for name, v in {**absent, **(others or {}), **values}.items() if name in signature.fields}
+    try:
+        valid = as_dict(signature.validate(whole))
+    except pydantic.ValidationError as error:
+        faults = [f for f in error.errors() if others is None or not f["loc"] or f["loc"][0] in values]
+        if faults:
+            told = (f"{'.'.join(map(str, fault['loc'])) or 'Together'}: {fault['msg']}" for fault in faults[:10])
+            raise InputError("; ".join(told)) from None
+        return dict(values)
+    return {name: valid[name] if name in valid and _holds_file(v) else v for name, v in values.items()}
+
+
+def _holds_file(value: Any) -> bool:
+    if isinstance(value, dict):
+        return isinstance(value.get("data"), bytes) or any(map(_holds_file, value.values()))
+    return isinstance(value, list) and any(map(_holds_file, value))

@@ -1,29 +1,23 @@
-"""The viewer's pages and their pieces, built from the notebooks' templates."""
+"""The pages of runs: the list, a batch, one run, and two side by side."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
-from urllib.parse import urlencode
 
-from jinja2 import ChoiceLoader, PackageLoader
 from pydantic import BaseModel, Field
 
-from flock.core import Flock
-from flock.display.html.templates import environment
-from flock.display.html.views import Room, picture
-from flock.errors import InputError
+from flock.display.html.views import picture
 from flock.journal.browser import Browser
-from flock.journal.outline import Outline, StoredStep
+from flock.journal.figures import failures_by_cause, over_time
+from flock.journal.outline import Outline
 from flock.results import Status
-from flock.viewer.actions import Actions
+from flock.viewer.actions import Actions, limit_reached, step_at
 from flock.viewer.comparison import differences, pairs
-from flock.viewer.forms import answer_entries, fork_entries
+from flock.viewer.forms import Entry
+from flock.viewer.rendering import ROOM, render
 
 PAGE_SIZE = 50
-_ROOM = Room(head=100, tail=20, steps=None, characters=100_000, items=200)
-
-assert environment.loader
-_templates = environment.overlay(loader=ChoiceLoader([PackageLoader(__package__, "."), environment.loader]))
 
 
 class Filters(BaseModel):
@@ -35,10 +29,6 @@ class Filters(BaseModel):
     before: int | None = Field(None, ge=0, lt=2**63)
 
 
-def link(**query: Any) -> str:
-    return f"?{urlencode({name: value for name, value in query.items() if value}, doseq=True)}"
-
-
 class Pages:
     def __init__(self, browser: Browser, actions: Actions) -> None:
         self._browser, self._actions = browser, actions
@@ -46,60 +36,68 @@ class Pages:
     def runs(self, filters: Filters) -> str:
         browser, exact = self._browser, filters.model_dump(include={"flock", "batch", "session"})
         found = browser.search(filters.q.strip(), filters.status, before=filters.before, limit=PAGE_SIZE + 1, **exact)
-        return _render(
+        return render(
             "runs.html",
+            self._actions,
             found=found[:PAGE_SIZE],
             has_older=len(found) > PAGE_SIZE,
             filters=filters,
             kept=filters.model_dump(exclude={"before"}),
             statuses=browser.statuses(filters.q.strip(), **exact),
             flocks=browser.flocks(),
+            batch=filters.batch and self._batch(filters.batch),
         )
 
-    def run(self, run_id: str) -> str:
+    def run(self, run_id: str, opened: Sequence[str], more: Sequence[str]) -> str:
         outline = self._browser.outline(run_id)
-        turns = self._browser.earlier_turns(outline)
-        messages = [message for turn in turns for message in turn]
-        about = self._about(outline, self._actions.flock_of(outline.row))
-        return _render("run.html", **about, messages=messages, answer_entries=answer_entries)
+        messages = [message for turn in self._browser.earlier_turns(outline) for message in turn]
+        limits = []
+        if reached := limit_reached(outline.row):
+            name, value = reached
+            limits = [Entry([name], "number", hint=f"it reached {value:g}; give a higher one to go on")]
+        about = self._about(outline, opened, more)
+        changed = self._browser.found(outline.row).changed if outline.row.forked_from else {}
+        return render("run.html", self._actions, **about, messages=messages, limits=limits, changed=changed)
 
     def steps(self, run_id: str, under: str, start: int, stop: int | None) -> str:
         outline = self._browser.outline(run_id)
-        timeline = _ROOM.timeline(outline.run)
-        rows = timeline.rows(_step_at(outline, under) if under else None, start, stop)
-        return _render("steps.html", rows=rows, timeline=timeline)
+        timeline = ROOM.timeline(outline.run)
+        rows = timeline.rows(step_at(outline, under) if under else None, start, stop)
+        return render("steps.html", self._actions, outline=outline, rows=rows, step=None, timeline=timeline)
 
     def step(self, run_id: str, address: str) -> str:
-        outline = self._browser.outline(run_id)
-        step = _step_at(outline, address)
-        can_fork = "/" not in address and self._actions.flock_of(outline.row)
-        entries = list(fork_entries(step.inputs)) if can_fork else None
-        return _render("step.html", step=step, timeline=_ROOM.timeline(outline.run), entries=entries)
+        step = step_at(outline := self._browser.outline(run_id), address)
+        return render("steps.html", self._actions, outline=outline, step=step, timeline=ROOM.timeline(outline.run))
 
-    def compare(self, *run_ids: str, start: int) -> str:
+    def compare(self, run_ids: Sequence[str], start: int, opened: Sequence[Sequence[str]], more: Sequence[str]) -> str:
         left, right = (self._browser.outline(run_id) for run_id in run_ids)
         paired = list(pairs(left.run, right.run))
         shown = [(pair, differences(*pair)) for pair in paired[start : start + PAGE_SIZE]]
-        sides = [self._about(left, None), self._about(right, None)]
-        return _render("compare.html", sides=sides, shown=shown, start=start, total=len(paired), size=PAGE_SIZE)
+        sides = [self._about(left, opened[0], more), self._about(right, opened[1], more)]
+        values = {"sides": sides, "shown": shown, "start": start, "total": len(paired), "size": PAGE_SIZE}
+        return render("compare.html", self._actions, **values)
 
-    def _about(self, outline: Outline, flock: Flock | None) -> dict[str, Any]:
-        run = outline.run
+    def _batch(self, batch: str) -> dict[str, Any]:
+        browser = self._browser
+        return {
+            "statuses": browser.statuses(batch=batch),
+            "total": over_time(browser, batch=batch).total,
+            "causes": failures_by_cause(browser, batch=batch),
+        }
+
+    def _about(self, outline: Outline, opened: Sequence[str], more: Sequence[str]) -> dict[str, Any]:
+        """A step that is `opened` opens those around it. Each of `more` is a step's address, a space and an index."""
+        run, flock = outline.run, self._actions.flock_of(outline.row)
+        timeline = ROOM.timeline(run)
+        for parts in (address.split("/") for address in opened if address in outline.steps):
+            timeline.opened |= {"/".join(parts[: end + 1]) for end in range(len(parts))}
+        for under, _, index in (place.rpartition(" ") for place in more):
+            timeline.more.setdefault(under, []).extend([int(index[:18])] if index.isdecimal() else [])
         return {
             "run": run,
             "outline": outline,
             "summary": self._browser.summary(run.id),
             "can_act": flock is not None,
             "picture": picture(flock, run),
-            "timeline": _ROOM.timeline(run),
+            "timeline": timeline,
         }
-
-
-def _step_at(outline: Outline, address: str) -> StoredStep:
-    if address not in outline.steps:
-        raise InputError(f"Run {outline.run.id} has no step {address!r}.")
-    return outline.steps[address]
-
-
-def _render(template: str, **values: Any) -> str:
-    return _templates.get_template(template).render(values, room=_ROOM, link=link)

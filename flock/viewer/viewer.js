@@ -1,174 +1,257 @@
-// The server renders and escapes all HTML. This fetches it, keeps it current, and sends the forms.
-const POLL_MS = 1000, TYPING_MS = 250, STEPS_AT_ONCE = 120;
+// The server renders and escapes all HTML, from the address alone. This fetches it, keeps it current, and sends forms.
+import { patch, patchChildren } from "./patch.js";
+
+const POLL_MS = 1000, BUSY_POLL_MS = 100, TYPING_MS = 250;
+const PAGES = ["try", "chat", "review", "overview", "cascades", "evaluations"];
 const main = document.querySelector("main"), pulse = document.querySelector("#pulse");
+const all = (selector, within = main) => [...within.querySelectorAll(selector)];
 const query = () => new URLSearchParams(location.search);
-const runs = query().getAll("run");
-const page = runs.length > 1 ? "compare" : runs.length ? "run" : "runs";
-const opened = new Set(), ticked = new Set(), served = new Map();
+const drafts = new Map(); // Forms that have been typed in, by key. They outlive their place on the page.
+let shown = null, seen = null, asked = 0, followed = 0, timer, typing, scrolling;
 
 // The token arrives after the #, which a browser sends to no server.
-if (location.hash.startsWith("#token=")) {
+function takeToken() {
+  if (!location.hash.startsWith("#token=")) return;
   localStorage.token = location.hash.slice("#token=".length).replace(/%[0-7][0-9a-f]/gi, decodeURIComponent);
   history.replaceState(null, "", location.pathname + location.search);
 }
 
-async function request(path, parameters, body) {
+async function request(address, body) {
   const headers = { "Content-Type": "application/json" };
   if (localStorage.token) headers.Authorization = `Bearer ${localStorage.token}`;
-  const options = body ? { method: "POST", body: JSON.stringify(body) } : {};
-  const response = await fetch(`${path}?${new URLSearchParams(parameters)}`, { headers, ...options });
-  if (response.ok) return response.text();
+  const response = await fetch(address, { headers, ...(body && { method: "POST", body: JSON.stringify(body) }) });
+  if (response.ok) return response;
   if (response.status === 401) throw new Error("This viewer needs its token. Add #token=YOUR_TOKEN to the address.");
   const { detail } = await response.json().catch(() => ({ detail: response.statusText }));
   throw new Error(Array.isArray(detail) ? detail.map((fault) => `${fault.loc.at(-1)}: ${fault.msg}`).join(" ") : detail);
 }
 
-async function fetchHtml(path, parameters) {
-  const template = document.createElement("template");
-  template.innerHTML = await request(path, parameters);
-  return template.content;
-}
+// ---- Showing the page that the address names
 
-function notice(error) {
-  return Object.assign(document.createElement("p"), { className: "fl-notice fl-problem", textContent: error.message });
-}
-
-const runOf = (element) => element.closest("[data-run]").dataset.run;
-const keyOf = (run, row) => `${run} ${row.dataset.step}`;
-
-async function load(row, run) {
-  if ("loaded" in row.dataset) return;
-  row.dataset.loaded = "";
-  const inside = await fetchHtml("step", { run, step: row.dataset.step }).catch(notice);
-  await reopen(inside, run);
-  row.append(inside);
-}
-
-// Rows that were open are filled before they are shown again, so nothing jumps.
-function reopen(fresh, run) {
-  const rows = [...fresh.querySelectorAll(".fl-step")].filter((row) => opened.has(keyOf(run ?? runOf(row), row)));
-  return Promise.all(rows.map((row) => ((row.open = true), load(row, run ?? runOf(row)))));
-}
-
-// Finished steps never change, so their rows stay, with whatever is selected or typed in them.
-async function extendTimeline(timeline, fresh) {
-  const run = runOf(timeline), finished = timeline.querySelectorAll(":scope > .fl-step:not([data-unfinished])");
-  if (finished.length > 5 * STEPS_AT_ONCE && !timeline.querySelector("[open]")) return timeline.replaceWith(fresh);
-  const start = finished.length ? Number(finished[finished.length - 1].dataset.step) + 1 : 0;
-  const rows = await fetchHtml("steps", { run, start });
-  await reopen(rows, run);
-  timeline.querySelector(":scope > [data-unfinished]")?.remove();
-  for (const row of finished) {
-    const bar = fresh.querySelector(`[data-step="${row.dataset.step}"] .fl-bar`);
-    if (bar) row.querySelector(".fl-bar").replaceWith(bar);
-  }
-  timeline.append(rows);
+function pageName() {
+  const page = query().get("page");
+  return PAGES.includes(page) ? page : ["runs", "run"][query().getAll("run").length] ?? "compare";
 }
 
 async function refresh() {
-  const asked = location.search, fresh = await fetchHtml(page, query());
-  if (asked !== location.search) return;
-  const regions = [...fresh.querySelectorAll("[data-live]")];
-  const changed = regions.filter((region) => served.get(region.dataset.live) !== region.innerHTML);
-  for (const region of regions) served.set(region.dataset.live, region.innerHTML);
-  if (!main.querySelector("[data-live]")) {
-    main.replaceChildren(fresh);
-    document.title = `${[main.querySelector("h1").textContent, ...runs].join(" · ")} – Flock`;
-    return;
-  }
-  for (const region of changed) {
-    await reopen(region);
-    main.querySelector(`[data-live="${region.dataset.live}"]`).replaceWith(region);
-  }
-  for (const box of main.querySelectorAll(".runs input")) box.checked = ticked.has(box.value);
-  if (page === "run") await extendTimeline(main.querySelector("#timeline"), fresh.querySelector("#timeline"));
+  const turn = ++asked, page = pageName(), template = document.createElement("template");
+  const html = await (await request(page + location.search)).text();
+  if (turn !== asked) return false;
+  template.innerHTML = html;
+  const isNew = shown === null, card = all(".card").indexOf(document.activeElement.closest(".card"));
+  const wasAtEnd = innerHeight + scrollY >= document.body.scrollHeight - 40;
+  isNew ? main.replaceChildren(template.content) : patchChildren(main, template.content);
+  shown = page;
+  restoreDrafts();
+  showTicks();
+  if (isNew) arrive();
+  else if (page === "chat" && wasAtEnd) scrollTo(0, document.body.scrollHeight);
+  if (card >= 0 && document.activeElement === document.body) (all(".card")[card] ?? all(".card").at(-1))?.focus();
+  return true;
 }
 
-async function follow(seen) {
-  const began = performance.now();
+function arrive() {
+  document.title = `${[main.querySelector("h1").textContent, ...query().getAll("run")].join(" · ")} – Flock`;
+  for (const link of all("nav a:not(.brand)", document)) {
+    link.ariaCurrent = new URLSearchParams(link.search).get("page") === query().get("page") ? "page" : null;
+  }
+  main.querySelector(".card, .composer textarea")?.focus({ preventScroll: shown !== "chat" });
+  const step = all(".fl-step[open]").at(-1);
+  if (history.state?.scroll !== undefined) scrollTo(0, history.state.scroll);
+  else if (step) step.scrollIntoView();
+  else if (shown !== "chat") scrollTo(0, 0);
+}
+
+function restoreDrafts() {
+  for (const form of all("form[data-key]")) {
+    const draft = drafts.get(form.dataset.key);
+    if (draft && draft !== form) patch(draft, form), form.replaceWith(draft);
+  }
+}
+
+async function follow() {
+  const began = performance.now(), mine = ++followed;
+  clearTimeout(timer);
   try {
-    if (!(document.hidden && seen)) {
-      const version = await request("version", runs.map((run) => ["run", run]));
-      if (version !== seen) await refresh();
-      seen = version;
+    if (!(document.hidden && shown)) {
+      const runs = new URLSearchParams(query().getAll("run").map((run) => ["run", run]));
+      const version = `${await (await request(`version?${runs}`)).text()} ${location.search}`;
+      if (mine !== followed) return;
+      if ((version !== seen || !shown) && (await refresh())) seen = version;
     }
     Object.assign(pulse, { className: "", textContent: "Live" });
   } catch (error) {
     Object.assign(pulse, { className: "lost", textContent: error instanceof TypeError ? "Not connected" : error.message });
-    if (!seen) main.replaceChildren(notice(error));
+    const notice = Object.assign(document.createElement("p"), { className: "fl-notice fl-problem", textContent: error.message });
+    if (!shown) main.replaceChildren(notice);
   }
   // A slow page is asked for less often, so that watching a run does not slow it.
-  setTimeout(follow, Math.max(POLL_MS, 2 * (performance.now() - began)), seen);
+  const pause = main.querySelector("[data-busy]") ? BUSY_POLL_MS : POLL_MS;
+  if (mine === followed) timer = setTimeout(follow, Math.max(pause, 2 * (performance.now() - began)));
 }
 
-async function fillGap(gap, from) {
-  const { under } = gap.dataset, run = runOf(gap), start = Number(gap.dataset.start), stop = Number(gap.dataset.stop);
-  const until = Math.min(from + STEPS_AT_ONCE, stop);
-  const rest = (first, last) => {
-    const copy = gap.cloneNode(true), input = copy.querySelector("input");
-    Object.assign(copy.dataset, { start: first, stop: last });
-    Object.assign(input, { min: first, max: last - 1, value: "", placeholder: `Go to ${first}–${last - 1}` });
-    copy.firstElementChild.textContent = `${(last - first).toLocaleString("en")} more not shown.`;
-    return first < last ? [copy] : [];
-  };
-  const rows = await fetchHtml("steps", { run, under, start: from, stop: until }).catch(notice);
-  gap.replaceWith(...rest(start, from), rows, ...rest(until, stop));
-}
-
-async function send(form) {
-  const { action, key, value } = form.dataset, button = form.querySelector("button"), values = {};
-  for (const field of form.querySelectorAll("[data-name]")) {
-    if (field.value !== (field.defaultValue ?? "")) {
-      values[field.dataset.name] = { text: field.value, is_json: "json" in field.dataset };
-    }
+function show() {
+  shown = null;
+  asked++;
+  clearTimeout(scrolling);
+  takeToken();
+  if (pageName() === "chat" && !query().get("session")) {
+    const session = `chat-${crypto.getRandomValues(new BigUint64Array(1))[0].toString(36)}`;
+    history.replaceState(null, "", `${location.search}&session=${session}`);
   }
-  const asked = runOf(form);
-  button.disabled = true;
+  follow();
+}
+
+const keepPlace = () => shown && history.replaceState({ scroll: scrollY }, "");
+
+function go(search) {
+  keepPlace();
+  history.pushState(null, "", search);
+  show();
+}
+
+// A change within a page: its filters, or which steps are open.
+function amend(change, delay = 0) {
+  const parameters = query();
+  change(parameters);
+  history.replaceState({ scroll: scrollY }, "", `?${parameters}`);
+  asked++;
+  clearTimeout(typing);
+  seen = null;
+  typing = setTimeout(follow, delay);
+}
+
+function toggle(row) {
+  const name = row.closest("[data-opens]").dataset.opens;
+  row.open = !row.open;
+  const open = all(`[data-opens=${name}] .fl-step`).filter((step) => !step.closest(".fl-step:not([open])"));
+  amend((parameters) => {
+    parameters.delete(name);
+    for (const step of open) parameters.append(name, step.dataset.step);
+  });
+}
+
+function filter(form) {
+  amend((parameters) => {
+    for (const [name, value] of new FormData(form)) value ? parameters.set(name, value) : parameters.delete(name);
+    parameters.delete("before");
+  }, TYPING_MS);
+}
+
+// ---- Ticks, which last as long as the tab
+
+const ticks = (name) => JSON.parse(sessionStorage[`ticked ${name}`] ?? "[]");
+
+function tick({ name, value, checked }) {
+  const others = ticks(name).filter((other) => other !== value);
+  sessionStorage[`ticked ${name}`] = JSON.stringify((checked ? [...others, value] : others).slice(-2));
+  showTicks();
+}
+
+function showTicks() {
+  for (const box of all("[type=checkbox]")) box.checked = ticks(box.name).includes(box.value);
+  for (const button of all("[data-compare]")) button.disabled = ticks(button.dataset.compare).length !== 2;
+}
+
+function compare(name) {
+  const page = name === "report" ? [["page", "evaluations"]] : [];
+  go(`?${new URLSearchParams([...page, ...ticks(name).map((value) => [name, value])])}`);
+}
+
+// ---- Forms
+
+function readFile(file) {
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve({ name: file.name, data: reader.result.split(",")[1] ?? "" });
+    reader.onerror = () => reject(new Error(`${file.name} cannot be read.`));
+    reader.readAsDataURL(file);
+  });
+}
+
+async function valuesOf(form) {
+  const values = {};
+  for (const field of all("[data-path]", form)) {
+    const { path, kind, empty, was = field.defaultValue } = field.dataset;
+    if (field.value === was && empty !== "always null") continue;
+    const isNull = !field.value && empty, files = await Promise.all([...(field.files ?? [])].map(readFile));
+    const text = isNull ? "null" : field.value;
+    values[path] = { path: JSON.parse(path), kind, files, text, is_json: Boolean(isNull) || kind !== "text" };
+  }
+  return values;
+}
+
+async function send(form, button) {
+  const { action, key } = form.dataset, sent = JSON.parse(form.dataset.sent);
+  const body = { ...sent, values: await valuesOf(form), ...JSON.parse(button?.value || "{}") };
+  const { run } = await (await request(action, body)).json();
+  if (sent.session) {
+    for (const field of all("[type=file], textarea", form).filter((one, at) => one.files || !at)) field.value = "";
+  } else if (action !== "start") { // Its inputs stay for the next try.
+    drafts.delete(key);
+    form.reset();
+  }
+  if (sent.session || run === sent.run) follow();
+  else go(`?${new URLSearchParams({ run })}`);
+}
+
+async function download(form) {
+  const href = URL.createObjectURL(await (await request(form.dataset.download)).blob());
+  Object.assign(document.createElement("a"), { href, download: form.dataset.file }).click();
+  setTimeout(URL.revokeObjectURL, 60_000, href);
+}
+
+async function submit(form, button) {
+  if (form.isSending) return;
+  form.isSending = true;
+  form.querySelector("output").textContent = "";
+  setTimeout(follow, BUSY_POLL_MS);
   try {
-    const { run } = JSON.parse(await request(action, {}, { run: asked, [key]: value, values }));
-    if (run !== asked) location.search = new URLSearchParams({ run });
+    await (form.dataset.download ? download(form) : send(form, button));
   } catch (error) {
     form.querySelector("output").textContent = error.message;
+    drafts.set(form.dataset.key, form);
   }
-  button.disabled = false;
+  form.isSending = false;
 }
 
-let typing;
-function filter(form) {
-  history.replaceState(null, "", `?${new URLSearchParams([...new FormData(form)].filter(([, value]) => value))}`);
-  clearTimeout(typing);
-  typing = setTimeout(() => refresh().catch((error) => (pulse.textContent = error.message)), TYPING_MS);
-}
+// ---- Events
 
-main.addEventListener("toggle", ({ target: row }) => {
-  if (!row.matches(".fl-step") || !row.isConnected) return;
-  opened[row.open ? "add" : "delete"](keyOf(runOf(row), row));
-  if (row.open) load(row, runOf(row));
-}, true);
-
-main.addEventListener("click", ({ target }) => {
-  if (target.matches("[data-more]")) fillGap(target.parentElement, Number(target.parentElement.dataset.start));
-  if (target.id === "compare") location.search = new URLSearchParams([...ticked].map((run) => ["run", run]));
-});
-
-main.addEventListener("keydown", ({ target, key }) => {
-  if (key === "Enter" && target.matches(".fl-gap input") && target.value && target.reportValidity()) {
-    fillGap(target.parentElement, target.valueAsNumber);
-  }
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a[href^='?']"), row = event.target.closest(".fl-step > summary")?.parentElement;
+  if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) event.preventDefault(), go(link.search || "?");
+  else if (row) event.preventDefault(), toggle(row);
+  else if (event.target.dataset.compare) compare(event.target.dataset.compare);
 });
 
 main.addEventListener("input", ({ target }) => {
-  if (target.form?.matches(".filters")) filter(target.form);
-  if (target.matches(".runs input")) {
-    ticked[target.checked ? "add" : "delete"](target.value);
-    main.querySelector("#compare").disabled = ticked.size !== 2;
-  }
+  if (target.type === "checkbox") tick(target);
+  else if (target.form?.matches(".filters")) filter(target.form);
+  else if (target.form?.dataset.key) drafts.set(target.form.dataset.key, target.form);
 });
 
 main.addEventListener("submit", (event) => {
+  const form = event.target, from = form.querySelector("input");
   event.preventDefault();
-  (event.target.matches(".filters") ? filter : send)(event.target);
+  if (form.matches(".filters")) filter(form);
+  else if (form.matches("[data-more]")) amend((to) => to.append("more", `${form.dataset.more} ${from.value || from.min}`)), form.reset();
+  else submit(form, event.submitter);
 });
 
-addEventListener("hashchange", () => location.reload());
-follow();
+document.addEventListener("keydown", (event) => {
+  const { target, key } = event;
+  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+  if (key === "Enter" && !event.shiftKey && target.matches(".composer textarea")) {
+    event.preventDefault();
+    target.form.requestSubmit();
+  } else if (shown === "review" && !target.matches("input, textarea, select")) {
+    const cards = all(".card"), card = target.closest(".card"), move = { j: 1, k: -1 }[key];
+    if (move) cards[card ? cards.indexOf(card) + move : 0]?.focus();
+    else if (card && /^[1-9]$/.test(key) && !event.repeat) all(".choice", card)[key - 1]?.click();
+  }
+});
+
+history.scrollRestoration = "manual";
+addEventListener("scroll", () => (clearTimeout(scrolling), (scrolling = setTimeout(keepPlace, TYPING_MS))));
+addEventListener("popstate", show);
+show();

@@ -32,3 +32,12 @@ class Page(HTMLParser):
         names = [name for _, found in self.elements for name in found]
         active = any(name.startswith("on") or name in ("src", "href") for name in names)
         return not active and not {tag for tag, _ in self.elements} & {"script", "img", "link", "iframe"}
+
+
+def step(page, address):
+    return page.locator(f'[data-step="{address}"]')
+
+
+def open_step(page, address):
+    step(page, address).locator("> summary").click()
+    return step(page, address).locator("> .fl-inside")

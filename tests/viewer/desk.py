@@ -1,18 +1,28 @@
 """The flock that the viewer's tests look at. Each test starts it at another agent."""
 
 import asyncio
+import re
 from pathlib import Path
+from typing import Literal
 
-from flock import Flock, FlockAgent, Limits, agent
+from pydantic import BaseModel, Field
+
+from flock import Flock, FlockAgent, Image, Limits, agent
 from flock.agents import HumanAgent, MapAgent
 from flock.conversation import Agent, Flow
 from flock.messages import Usage
-from flock.routers import ConditionalRouter, DefaultRouter
+from flock.routers import ConditionalRouter, DefaultRouter, LLMRouter
 from flock.testing import ScriptedModel
 
 
 def script(request):
     asked = request.messages[-1]["content"]
+    if "no line" in asked:
+        raise ConnectionError("The line is down.")
+    if request.schema and "next_agent" in request.schema.json["properties"]:
+        return {"next_agent": "chat", "confidence": int(re.findall(r"(\d+)%", asked)[0]) / 100, "reasoning": "Because."}
+    if request.schema and "mood" in request.schema.json["properties"]:
+        return {"mood": "calm"}
     return {"text": asked.removeprefix("topic: ")} if request.schema else f"About {asked}"
 
 
@@ -36,6 +46,31 @@ async def read(path: str) -> str:
 @agent(output="n")
 async def count(n: int) -> int:
     return n - 1
+
+
+@agent(output="share")
+async def divide(by: int) -> float:
+    return 1 / by
+
+
+class Address(BaseModel):
+    town: str
+    floor: int = Field(0, ge=0, le=9)
+
+
+class Order(BaseModel):
+    address: Address
+    size: Literal["small", "large"] = "small"
+    remark: str | None = None
+    photo: Image | None = None
+
+
+class Pack(FlockAgent):
+    input, output = Order, "label"
+
+    async def evaluate(self, order):
+        photo = order.photo and f"{order.photo.name} {order.photo.media_type}"
+        return {"label": f"{order.address.town}/{order.address.floor}/{order.size}/{order.remark}/{photo}"}
 
 
 class Debate(Flow):
@@ -67,6 +102,15 @@ flock = Flock(
         writer("chat"),
         FlockAgent("sums", input="topic", output="total: int"),
         count,
+        Pack("pack"),
+        MapAgent("divide_all", agent=divide),
+        MapAgent("ask_all", agent=HumanAgent("ask", description="{item}?", input="item", output="note: str")),
+        FlockAgent(
+            "sort",
+            input="topic",
+            output="mood: Literal['calm', 'angry']",
+            router=LLMRouter(candidates=["chat", "write"], confidence_threshold=0.5),
+        ),
         Debate().as_agent("debate", input="topic"),
     ],
 )

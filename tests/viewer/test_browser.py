@@ -6,19 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from playwright.sync_api import expect
-from support.pages import HOSTILE
+from support.pages import HOSTILE, open_step, step
 
 from flock import AgentError, OutputError
 from flock.journal import Journal
-
-
-def step(page, address):
-    return page.locator(f'[data-step="{address}"]')
-
-
-def open_step(page, address):
-    step(page, address).locator("> summary").click()
-    return step(page, address).locator("> .fl-inside")
 
 
 def test_search_filter_page_and_see_new_runs(page, url, flock):
@@ -98,7 +89,7 @@ def test_answer_a_pause(page, url, flock):
         page.get_by_label("stars").fill(typed)
         page.get_by_role("button", name="Answer").click()
         if complaint:
-            expect(page.get_by_role("alert")).to_contain_text(complaint)
+            expect(page.locator("[data-action=answer] output")).to_contain_text(complaint)
     expect(page.locator(".fl-head .fl-chip")).to_have_text("finished")
     assert Journal(flock.journal).read(run_id).steps[-1].outputs == {"ok": False, "stars": 4, "note": ""}
 
@@ -146,7 +137,9 @@ def test_a_long_run_is_loaded_in_parts(page, url, flock):
     page.get_by_label("Go to step").fill("400")
     page.keyboard.press("Enter")
     expect(open_step(page, "400").locator("dd")).to_have_text(["200", "199"])
-    expect(page.locator(".fl-gap .fl-cut")).to_have_text(["180 more not shown.", "60 more not shown."])
+    expect(page.locator(".fl-gap .fl-cut")).to_have_text(["180 steps not shown.", "60 steps not shown."])
+    page.reload()
+    expect(step(page, "400").locator("> .fl-inside")).to_be_in_viewport()
 
 
 def test_text_stays_text_and_nothing_else_is_fetched(page, url, flock):
@@ -161,7 +154,7 @@ def test_text_stays_text_and_nothing_else_is_fetched(page, url, flock):
     page.locator(".runs a").click()
     inside = open_step(page, "0")
     expect(inside.locator("dd")).to_have_text([HOSTILE, HOSTILE])
-    expect(inside.locator("textarea")).to_have_value(HOSTILE)
+    expect(inside.get_by_label("topic")).to_have_value(HOSTILE)
     assert page.locator("main :is(img, script)").count() == 0 and page.evaluate("window.ran") is None
     assert [address for address in fetched if not address.startswith(url)] == []
 
@@ -174,7 +167,7 @@ def test_with_a_token_and_without_the_flocks_file(page, view, flock):
     page.goto(f"{url}?run={run_id}#token=open+sesame/=")
     expect(page.locator(".fl-agent .fl-name")).to_have_text(["draft", "review"])
     expect(open_step(page, "0")).to_contain_text("guarded")
-    assert page.locator("form").count() == 0 and "token" not in page.url
+    assert page.locator("form:not([data-action=correct])").count() == 0 and "token" not in page.url
 
 
 def test_a_saved_page_needs_no_script_and_follows_the_theme(browser, flock, tmp_path):

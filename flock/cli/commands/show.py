@@ -21,7 +21,7 @@ def command(run_id: str, journal: str, html: bool) -> None:
         from flock.display.html.views import run_page
         from flock.journal.browser import Browser
 
-        output.text(run_page(records.summary(run_id), Browser(journal).outline(run_id).run))
+        output.text(run_page(records.summary(run_id), Browser(journal).outline(run_id)))
         return
     summary, run = records.summary(run_id), records.read(run_id)
     if output.is_terminal:

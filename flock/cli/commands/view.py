@@ -4,14 +4,15 @@ import os
 import sys
 import threading
 import webbrowser
+from pathlib import Path
 
 import click
 
-from flock.cli.loading import load_flock
+from flock.cli.loading import load_flock, parts_spec, split_spec
 from flock.cli.options import DEFAULT_JOURNAL, journal_name, yaml_options
 from flock.cli.output import reserve_output, tell
 from flock.cli.recorded import refusing
-from flock.core import RunService
+from flock.core import Flock, RunService
 from flock.extend import importing
 
 
@@ -21,8 +22,15 @@ from flock.extend import importing
 @click.option(
     "--journal", metavar="PATH", help=f"By default the flock's own, else $FLOCK_JOURNAL, else {DEFAULT_JOURNAL}."
 )
-@click.option("--model", metavar="MODEL", help="Replaces the flock's model in the runs that you answer or fork.")
+@click.option("--model", metavar="MODEL", help="Replaces the flock's model in the runs that the viewer works on.")
 @click.option("--cache", is_flag=True, help="Reuse the steps that have not changed.")
+@click.option(
+    "--evaluations",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    default=".",
+    metavar="FOLDER",
+    help="Where `flockctl eval --out` saved its .json reports. By default the current folder.",
+)
 @click.option("--host", default="127.0.0.1", help="By default 127.0.0.1. Any other machine needs $FLOCK_TOKEN.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8765, help="By default 8765; 0 takes any free one.")
 @click.option("--allow-host", "hosts", multiple=True, metavar="NAME", help="A name by which browsers reach it.")
@@ -32,15 +40,19 @@ def command(
     journal: str | None,
     model: str | None,
     cache: bool,
+    evaluations: Path,
     host: str,
     port: int,
     hosts: tuple[str, ...],
     no_browser: bool,
 ) -> None:
-    """Browse the journal. With the flock's file, also answer, resume and fork its runs."""
+    """Browse and correct runs. With the flock's file, also start, answer, resume and fork them."""
     with importing("serve"):
         from flock.serve.listening import listen
-        from flock.viewer.app import PUBLIC, create_app
+        from flock.viewer.app import MAX_BODY, PUBLIC, create_app
+        from flock.viewer.source import Source
+    context, loaded_before = click.get_current_context(), set(sys.modules)
+    sys.dont_write_bytecode = True  # A cached module would miss a small edit made within the same second.
     output, flock = reserve_output(), load_flock(spec) if spec else None
     path = journal or (flock and flock.journal) or os.environ.get("FLOCK_JOURNAL") or DEFAULT_JOURNAL
     token = os.environ.get("FLOCK_TOKEN", "").strip() or None
@@ -54,9 +66,17 @@ def command(
         if not (no_browser or token) and sys.stderr.isatty():  # A browser's arguments are open to other users.
             threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
 
+    def load() -> Flock:
+        with context.scope(cleanup=False):  # It holds --parts and --trust, and each thread has its own.
+            return configure(load_flock(spec or ""))
+
+    def configure(flock: Flock) -> Flock:
+        flock.journal, flock.model, flock.cache = path, model or flock.model, cache or flock.cache
+        RunService(flock).store()  # So that the viewer can be started before the first run.
+        return flock
+
     with refusing():
-        if flock:
-            flock.journal, flock.model, flock.cache = path, model or flock.model, cache or flock.cache
-            RunService(flock).store()  # So that the viewer can be started before the first run.
-        app = create_app(path, flock)
-    listen(app, host=host, port=port, token=token, hosts=hosts, public=PUBLIC, on_ready=announce)
+        files = [split_spec(given)[0] for given in (spec, parts_spec()) if given]
+        source = Source(configure(flock), load, files, loaded_before) if flock else None
+        app = create_app(path, source, evaluations)
+    listen(app, host=host, port=port, token=token, hosts=hosts, public=PUBLIC, on_ready=announce, max_body=MAX_BODY)

@@ -33,7 +33,9 @@ environment = Environment(
 environment.filters |= {
     "clip": words.clip,
     "spelled": words.spelled,
-    "gist": words.gist,
+    "gist": lambda values: words.directed(words.gist(values), is_data=True),
+    "directed": words.directed,
+    "direction": words.direction,
     "duration": words.duration,
     "money": words.money,
     "counted": words.count,

@@ -35,6 +35,10 @@ class Timeline:
     def __init__(self, run: Run, head: int, tail: int, most: int | None = None) -> None:
         """A list of steps shows its first `head` and last `tail`. All lists together show `most` at most."""
         self.run, self._head, self._tail, self._left = run, head, tail, most
+        self.opened: set[str] = set()
+        """In the viewer, the steps that are open. They are shown wherever they lie."""
+        self.more: dict[str, list[int]] = {}
+        """In the viewer, the places from which more of the steps under an address are shown."""
         *starts, self.seconds = accumulate((step.seconds for step in run.steps), initial=0.0)
         self._tops = {step.address: (step, start) for step, start in zip(run.steps, starts, strict=True)}
 
@@ -45,10 +49,18 @@ class Timeline:
             if self._left < head + tail:
                 head = tail = self._left // 2
             self._left -= min(head + tail, stop - start)
-        if stop - start <= head + tail:
-            return [self.row(step) for step in steps[start:stop]]
-        gap = Gap(under.address if under else "", start + head, stop - tail)
-        return [*map(self.row, steps[start : gap.start]), gap, *map(self.row, steps[gap.stop : stop])]
+        address = under.address if under else ""
+        asked = (range(at, at + head + tail) for at in self.more.get(address, ()))
+        ranges = (range(start, start + head), range(stop - tail, stop), *asked)
+        shown = {index for some in ranges for index in some if start <= index < stop}
+        if self.opened:
+            shown |= {index for index in range(start, stop) if steps[index].address in self.opened}
+        rows: list[Row | Gap] = []
+        for index in [*sorted(shown), stop]:
+            rows += [Gap(address, start, index)] * (index > start)
+            rows += [self.row(steps[index])] if index < stop else []
+            start = index + 1
+        return rows
 
     def row(self, step: Step) -> Row:
         top, start = self._tops.get(step.address.partition("/")[0], (step, 0.0))

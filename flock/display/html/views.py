@@ -17,6 +17,7 @@ from flock.display.html.templates import environment, styles
 from flock.display.html.timeline import Timeline
 from flock.extend import as_dict, outputs_of
 from flock.journal.journal import RunSummary
+from flock.journal.outline import Outline
 from flock.messages import Usage
 from flock.results import Result, Run
 
@@ -66,8 +67,11 @@ def batch_cell(outcomes: Sequence[Outcome]) -> str:
     )
 
 
-def run_page(summary: RunSummary, run: Run) -> str:
-    return _page("run", summary=summary, run=run, picture=picture(run=run), timeline=PAGE.timeline(run))
+def run_page(summary: RunSummary, outline: Outline) -> str:
+    run = outline.run
+    return _page(
+        "run", summary=summary, outline=outline, run=run, picture=picture(run=run), timeline=PAGE.timeline(run)
+    )
 
 
 def flock_page(flock: Flock, start: str | None = None) -> str:

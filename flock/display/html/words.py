@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
+
+from markupsafe import Markup
 
 from flock.display.text import harmless
 from flock.messages import Usage
 
 _ONE_LINE = 80
+_RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
+_WORD = re.compile(r"[^\W\d_]+")
 
 
 def clip(value: Any, most: int) -> str:
@@ -47,6 +52,21 @@ def gist(values: Mapping[str, Any]) -> str:
             label = "" if len(values) == 1 and isinstance(value, str) else f"{name}: "
             text += f"{' · ' if text else ''}{label}{clip(value, 2 * _ONE_LINE)}"
     return clip(text, 2 * _ONE_LINE)
+
+
+def direction(text: str) -> str:
+    """That of most of its words. A browser goes by the first, which may be a name in another script."""
+    sides = [bool(_RIGHT_TO_LEFT.match(word)) for word in _WORD.findall(text[:1000])]
+    return "rtl" if any(sides) and 2 * sum(sides) >= len(sides) else "ltr"
+
+
+def directed(text: str, is_data: bool = False) -> str:
+    """With each right-to-left line, field or JSON string set apart, so that its words keep their order."""
+    if not _RIGHT_TO_LEFT.search(text):
+        return text
+    pieces = re.split(r'(\n| · |(?<!\\)")' if is_data else r"(\n)", harmless(text))
+    apart = Markup('<bdi dir="rtl">{}</bdi>')
+    return Markup().join(apart.format(piece) if direction(piece) == "rtl" else piece for piece in pieces)
 
 
 def duration(seconds: float) -> str:

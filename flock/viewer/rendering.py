@@ -1,0 +1,56 @@
+"""The viewer's templates, which build on those of notebooks."""
+
+from __future__ import annotations
+
+import json
+from datetime import datetime
+from typing import Any
+from urllib.parse import urlencode
+
+from jinja2 import ChoiceLoader, PackageLoader
+
+from flock.core import RunService
+from flock.core.nested import inputs_of
+from flock.display.html.templates import environment
+from flock.display.html.views import Room
+from flock.errors import FlockError
+from flock.extend import CheckReport
+from flock.journal.figures import Tally
+from flock.messages import Usage
+from flock.viewer.actions import Actions
+from flock.viewer.forms import entries, schema_of
+from flock.viewer.source import Source
+
+ROOM = Room(head=100, tail=20, steps=None, characters=100_000, items=200)
+
+
+def link(**query: Any) -> str:
+    return f"?{urlencode({name: value for name, value in query.items() if value}, doseq=True)}"
+
+
+def findings(source: Source, start: str | None = None) -> CheckReport:
+    """Those of the check, for a run that is given all that the flock reads from outside."""
+    if not (source.flock and source.flock.agents):
+        return CheckReport()
+    service = RunService(source.flock)
+    return service.analyse(start, inputs_of(service.analyse(start)).fields).report
+
+
+def render(template: str, actions: Actions, **values: Any) -> str:
+    try:
+        problems: list[Any] = list(findings(actions.source).problems)
+    except FlockError as error:
+        problems = [str(error)]
+    return _templates.get_template(template).render(values, viewer=actions, source=actions.source, problems=problems)
+
+
+assert environment.loader
+_templates = environment.overlay(loader=ChoiceLoader([PackageLoader(__package__, "."), environment.loader]))
+_templates.globals = {**environment.globals, "room": ROOM, "link": link, "entries": entries, "schema_of": schema_of}
+_templates.filters = environment.filters | {
+    "dollars": lambda cost: environment.filters["money"](Usage(cost=cost)),
+    "moment": lambda seconds: datetime.fromtimestamp(seconds).strftime("%b %d, %H:%M:%S"),
+    "latency": Tally.latency,
+    "typed": lambda values: {name: {"text": json.dumps(value), "is_json": True} for name, value in values.items()},
+    "percent": "{:.1%}".format,
+}

@@ -1,0 +1,74 @@
+"""The pages about many runs: the queue of steps to review, a flock's overview, cascades and evaluations."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import Query
+from markupsafe import Markup
+
+from flock.errors import InputError
+from flock.evaluation.report import Comparison, Report
+from flock.evaluation.views import comparison_tables, report_tables
+from flock.journal.browser import Browser
+from flock.journal.figures import by_agent, over_time
+from flock.journal.reviews import Reviews
+from flock.viewer.actions import Actions
+from flock.viewer.evaluations import read_saved, saved_in
+from flock.viewer.rendering import render
+
+QUEUE_SHOWN, _CASES_SHOWN = 10, 50
+
+
+class Reports:
+    def __init__(self, browser: Browser, actions: Actions) -> None:
+        self._browser, self._actions = browser, actions
+        self._savings_at = lru_cache(1)(lambda _version: browser.savings())
+
+    def review(self, flock: str = "", start: Annotated[int, Query(ge=0)] = 0) -> str:
+        about = self._about(flock)
+        queue = (reviews := Reviews(self._browser, about["flock"])).queue()
+        shown = [(doubt, self._browser.outline(doubt.run_id)) for doubt in queue[start : start + QUEUE_SHOWN]]
+        return render("review.html", self._actions, **about, reviews=reviews, queue=queue, shown=shown, start=start)
+
+    def overview(self, flock: str = "", days: Annotated[int, Query(ge=0, le=100_000)] = 0) -> str:
+        about, since = self._about(flock), time.time() - 86400 * days if days else 0
+        times, steps = (read(self._browser, since, flock=about["flock"]) for read in (over_time, by_agent))
+        return render("overview.html", self._actions, **about, days=days, times=times, steps=steps)
+
+    def cascades(self) -> str:
+        tasks = [(task, _figure(task.svg())) for task in self._savings_at(self._browser.version())]
+        return render("cascades.html", self._actions, tasks=tasks)
+
+    def evaluations(self, folder: Path | None, names: Sequence[str]) -> str:
+        saved = [one for name in names for one in read_saved(folder, name)]
+        if len(saved) > 2:
+            raise InputError("One of these files is a comparison already. Open it alone.")
+        values: dict[str, Any] = {"names": names, "files": {} if names else saved_in(folder)}
+        if saved:
+            found: Report | Comparison = (after := saved[-1].report)
+            tables, cases = report_tables(after), after.worst(_CASES_SHOWN)
+            if len(saved) == 2:
+                found = compared = after.against(before := saved[0].report)
+                paired, tables = zip(before.cases, after.cases, strict=True), comparison_tables(compared)
+                cases = [new for old, new in paired if any(new.scores[n] < old.scores[n] for n in compared.differences)]
+            values |= {"tables": tables[:-1], "title": tables[-1].title, "cases": cases[:_CASES_SHOWN]}
+            values |= {"runs": saved[-1].runs, "plot": _figure(found.plot())}
+        return render("evaluations.html", self._actions, **values)
+
+    def _about(self, flock: str) -> dict[str, Any]:
+        """By default the flock of the file, or else that of the latest run."""
+        if not flock and (own := self._actions.source.flock):
+            flock = own.name
+        flock = flock or next((found.row.flock for found in self._browser.search(limit=1)), "")
+        return {"flock": flock, "flocks": sorted({*self._browser.flocks(), flock})}
+
+
+def _figure(svg: str) -> Markup:
+    """A figure that has escaped its own text. The page's policy allows no style attribute."""
+    return Markup(re.sub(r'^(<svg[^>]*?) style="[^"]*"', r"\1", svg))

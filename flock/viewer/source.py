@@ -1,0 +1,73 @@
+"""The flock as its files define it now."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+
+from flock.core import Flock
+from flock.errors import FlockError, InputError
+from flock.journal.causes import is_installed
+
+
+class Source:
+    """A flock, which `load` makes anew when one of its `files` is saved, or a module imported from beside them."""
+
+    def __init__(
+        self,
+        flock: Flock | None = None,
+        load: Callable[[], Flock] | None = None,
+        files: Sequence[Path] = (),
+        modules_before: Collection[str] = (),
+    ) -> None:
+        self.flock, self.reloads = flock, 0
+        self.error: str | None = None
+        """Why the files could not be loaded. The flock is then the last one that could."""
+        self._load, self._modules_before, self._lock = load, modules_before, threading.Lock()
+        self._folders = [file.resolve().parent for file in files]
+        self._saved = {file: _saved_at(file) for file in [*files, *self._own_modules().values()]}
+
+    def refresh(self) -> None:
+        with self._lock:
+            if not self._load or (saved := {file: _saved_at(file) for file in self._saved}) == self._saved:
+                return
+            for name in self._own_modules():
+                del sys.modules[name]
+            try:
+                self.flock, self.error = self._load(), None
+            except FlockError as error:
+                self.error = str(error)
+                if isinstance(cause := error.__cause__, SyntaxError) and cause.filename:
+                    saved.setdefault(Path(cause.filename), _saved_at(Path(cause.filename)))
+            self._saved = {file: _saved_at(file) for file in self._own_modules().values()} | saved
+            self.reloads += 1
+
+    def require(self) -> Flock:
+        """The flock to run, which is never one that its files no longer define."""
+        self.refresh()
+        if self.error:
+            raise InputError(f"Nothing ran, because the flock's file has a fault. {self.error}")
+        if not self.flock:
+            raise InputError("This needs the flock's file. Start the viewer as: flockctl view FILE.py")
+        return self.flock
+
+    def _own_modules(self) -> dict[str, Path]:
+        new = {name: module for name, module in list(sys.modules.items()) if name not in self._modules_before}
+        files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in new.items()}
+        return {
+            name: Path(file)
+            for name, file in files.items()
+            if isinstance(file, str)
+            and name.partition(".")[0] not in ("flock", *sys.stdlib_module_names)
+            and not is_installed(file)
+            and any(map(Path(file).is_relative_to, self._folders))
+        }
+
+
+def _saved_at(file: Path) -> tuple[int, int] | None:
+    try:
+        return (found := file.stat()).st_mtime_ns, found.st_size
+    except OSError:
+        return None

@@ -1,0 +1,66 @@
+"""The pages that start runs: a form made from the flock's inputs, and a chat."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from flock.core import RunService
+from flock.core.nested import inputs_of
+from flock.core.prepared import new_id
+from flock.display.html.views import picture
+from flock.journal.browser import Browser
+from flock.journal.rows import RunRow
+from flock.results import Question
+from flock.viewer.actions import Actions
+from flock.viewer.forms import entries, schema_of
+from flock.viewer.rendering import findings, render
+
+TURNS_SHOWN = 50
+
+
+class Turn(NamedTuple):
+    """How far a run of a chat has got."""
+
+    agent: str
+    steps: int
+    outputs: Mapping[str, Any]
+    pending: Sequence[Question]
+
+
+class Trying:
+    def __init__(self, browser: Browser, actions: Actions) -> None:
+        self._browser, self._actions = browser, actions
+        self._turn_at = lru_cache(4 * TURNS_SHOWN)(self._turn)
+
+    def form(self, start: str | None = None) -> str:
+        if not (about := self._about(start)):
+            return render("try.html", self._actions, flock=None)
+        return render("try.html", self._actions, **about, picture=picture(about["flock"], start=start))
+
+    def chat(self, start: str | None = None, session: str = "") -> str:
+        if not (about := self._about(start)):
+            return render("try.html", self._actions, flock=None)
+        browser, flock = self._browser, about["flock"]
+        found = browser.search(limit=TURNS_SHOWN, flock=flock.name, session=session)[::-1] if session else []
+        turns = [(one, self._turn_at(one.row, one.summary.status == "running" and new_id())) for one in found]
+        latest = browser.outline(found[-1].row.id).run if found and self._actions.flock_of(found[-1].row) else None
+        drawn = picture(flock, latest, start)
+        return render("chat.html", self._actions, **about, turns=turns, session=session, picture=drawn)
+
+    def _about(self, start: str | None) -> dict[str, Any]:
+        source = self._actions.source
+        if not ((flock := source.flock) and flock.agents):
+            return {}
+        analysis = RunService(flock).analyse(start)
+        own = schema_of(RunService(flock).start_agent(start).input_signature)
+        schema = schema_of(inputs_of(analysis))
+        declared = {name: own.get("properties", {}).get(name, field) for name, field in schema["properties"].items()}
+        schema |= {"properties": declared, "$defs": schema.get("$defs", {}) | own.get("$defs", {})}
+        fields = entries(schema)
+        return {"flock": flock, "start": analysis.graph.start, "fields": fields, "report": findings(source, start)}
+
+    def _turn(self, row: RunRow, _version: object) -> Turn:
+        run = self._browser.outline(row.id).run
+        return Turn(run.steps[-1].agent, len(run.steps), dict(run.steps[-1].outputs), run.pending)
