@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 
 from flock.core import Flock, RunService
 from flock.core.nested import inputs_of
+from flock.core.service import Chat
 from flock.errors import InputError, nearest
 from flock.events import Event, RunStarted
 from flock.extend import AnyAgent, Signature, in_background, run_blocking, watching
@@ -62,7 +63,7 @@ class Actions:
         service = RunService(self.source.require())
         given = checked(inputs_of(service.analyse(start)), read(values))
         given = checked(service.start_agent(start).input_signature, given, {})
-        return self._until_it_starts(lambda: service.start(start, given, session=session))
+        return self._until_it_starts(lambda: service.start(service.prepare(start, given), None, Chat(session)))
 
     def answer(self, run_id: str, question: str, values: Values) -> str:
         service = self._service(run_id)

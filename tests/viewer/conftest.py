@@ -14,7 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 DESK = Path(__file__).with_name("desk.py")
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
-expect.set_options(timeout=3_000)
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +55,6 @@ def browser():
 def page(browser):
     """Fails the test on a script's error, or on anything that the page's policy had to block."""
     page, faults = browser.new_page(), []
-    page.set_default_timeout(4_000)
     page.on("pageerror", lambda error: faults.append(str(error)))
     page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
     yield page

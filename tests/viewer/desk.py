@@ -65,9 +65,11 @@ class Order(BaseModel):
     photo: Image | None = None
 
 
-class Pack(FlockAgent):
-    input, output = Order, "label"
+class Parcel(BaseModel):
+    label: str
 
+
+class Pack(FlockAgent[Order, Parcel]):
     async def evaluate(self, order):
         photo = order.photo and f"{order.photo.name} {order.photo.media_type}"
         return {"label": f"{order.address.town}/{order.address.floor}/{order.size}/{order.remark}/{photo}"}
@@ -103,6 +105,7 @@ flock = Flock(
         FlockAgent("sums", input="topic", output="total: int"),
         count,
         Pack("pack"),
+        divide,
         MapAgent("divide_all", agent=divide),
         MapAgent("ask_all", agent=HumanAgent("ask", description="{item}?", input="item", output="note: str")),
         FlockAgent(
