@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import BaseModel
@@ -271,7 +272,8 @@ class RunService:
             from flock.temporal.client import catch_up
 
             await catch_up(cluster, run_id, store)
-        if owner not in (None, (row := find_run(store.database, run_id)).owner):
+        row = await store.database.read(partial(find_run, store.database, run_id))
+        if owner not in (None, row.owner):
             raise no_such_run(store.database, run_id)
         return row
 

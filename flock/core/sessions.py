@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from flock.core.prepared import PreparedRun
 from flock.engine.check.analysis import Analysis
@@ -40,8 +41,7 @@ async def take_turn(
     try:
         while True:
             if queue[0] is ticket and await _is_free(first, withdraw, on_abandoned):
-                last = sessions.last_turn(journal.database, owner, name)
-                chat = sessions.read_session(journal.database, owner, name, last)
+                chat = await journal.database.read(partial(sessions.read_session, journal.database, owner, name))
                 if chat.conversation.active_agents[:1] == [""]:
                     chat.conversation = replace(chat.conversation, active_agents=_from_format_1(first, chat))
                 with suppress(SessionBusy):
@@ -61,7 +61,7 @@ async def _is_free(run: PreparedRun, withdraw: bool, on_abandoned: OnAbandoned |
     assert run.session
     journal, owner = run.open_journal(), run.owner or ""
     database = journal.database
-    for row in sessions.open_runs(database, owner, run.session):
+    for row in await database.read(partial(sessions.open_runs, database, owner, run.session)):
         if is_held(database, row):
             return False
         if row.status == "paused":

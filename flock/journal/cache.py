@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from flock.engine.run.active_step import ActiveStep
@@ -67,18 +68,19 @@ class RunCache:
         maker, inputs = f"{active.scope.definition.name}/{active.agent.name}/{part}", parts.get("inputs", "")
         if "signature" not in parts and not self._owner:
             self._adopt(maker, parts, whole)
-        occurrence = self._occurrences(whole).take(active.address)
+        occurrence = (await self._database.read(partial(self._occurrences, whole))).take(active.address)
         row = (whole, occurrence, active.address, maker, inputs, dumps(parts), self._owner, self._session)
         classes = with_classes_of([active.agent], self._classes)
         entry = CacheEntry(Reuse(part, whole, occurrence, False), place=_Place(row, classes))
-        stored = "SELECT value FROM cache WHERE key = ? AND occurrence = ?"
-        for (text,) in self._database.query(stored, whole, occurrence):
+        stored = partial(self._database.query, "SELECT value FROM cache WHERE key = ? AND occurrence = ?")
+        for (text,) in await self._database.read(partial(stored, whole, occurrence)):
             with suppress(JournalError):  # An entry that no longer fits is made anew.
                 body, decoder = parse(self._database, text, {"value", "delta"}), Decoder(self._database.blob, classes)
                 entry.delta = read_delta(body["delta"], decoder)
                 entry.values, entry.is_known = None if body["value"] is None else decoder.fields(body["value"]), True
                 return entry
-        entry.reuse = replace(entry.reuse, changed=self._changes(maker, inputs, parts))
+        changed = await self._database.read(partial(self._changes, maker, inputs, parts))
+        entry.reuse = replace(entry.reuse, changed=changed)
         return entry
 
     async def keep(self, entries: Sequence[CacheEntry]) -> None:

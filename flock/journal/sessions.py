@@ -65,8 +65,9 @@ def last_turn(database: Database, owner: str, name: str) -> int:
     return next((number for (number,) in database.query(latest, owner, name)), 0)
 
 
-def read_session(database: Database, owner: str, name: str, last: int) -> Session:
-    """The session up to that turn."""
+def read_session(database: Database, owner: str, name: str, last: int | None = None) -> Session:
+    """The session up to that turn, or whole."""
+    last = last_turn(database, owner, name) if last is None else last
     key, turns = _key(database, owner, name), "FROM turns WHERE owner = ? AND session = ? AND number <= ?"
     rows, known = [], _remembered.take(key)
     if known and known.last_turn and len(known.conversation.turns) < 2 * MAX_TURNS:

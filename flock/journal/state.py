@@ -33,13 +33,16 @@ class StoredValues:
 
     async def get(self, space: str, key: str) -> Any:
         """The value, or None."""
-        found = self.database.query("SELECT value FROM state WHERE space = ? AND key = ?", space, key)
+        stored = "SELECT value FROM state WHERE space = ? AND key = ?"
+        found = await self.database.read(lambda: self.database.query(stored, space, key))
         return json.loads(found[0][0]) if found else None
 
     async def read(self, space: str, after: int = 0, limit: int | None = None) -> list[tuple[int, str, Any]]:
         """A space's entries in the order of writing, each as a rising number, its key and its value."""
         later = "SELECT number, key, value FROM state WHERE space = ? AND number > ? ORDER BY number LIMIT ?"
-        rows = self.database.query(later, space, after, 2**62 if limit is None else limit)
+        rows = await self.database.read(
+            lambda: self.database.query(later, space, after, 2**62 if limit is None else limit)
+        )
         return [(number, key, json.loads(value)) for number, key, value in rows]
 
     async def delete(self, space: str, *keys: str) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -177,3 +178,18 @@ def test_a_run_waits_through_a_restart_of_the_database_and_no_error_holds_the_pa
             with pytest.raises((JournalError, WiringError)) as failure:
                 Journal(wrong)
             assert "wrong-pw" not in str(failure.value) and failure.value.__cause__ is None
+
+
+async def test_a_commit_that_has_to_wait_leaves_the_loop_to_other_tasks(tmp_path):
+    @agent(output="done")
+    async def work() -> bool:
+        return True
+
+    flock = Flock(agents=[work], journal=tmp_path / "j.db")
+    await flock.run_async()
+    (other := sqlite3.connect(tmp_path / "j.db")).execute("BEGIN IMMEDIATE")
+    running = asyncio.create_task(flock.run_async())
+    await asyncio.sleep(0.05)
+    assert not running.done()
+    other.close()  # Only this loop can lift the lock.
+    assert (await running).done

@@ -6,15 +6,16 @@ import copy
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from flock.errors import JournalError
 from flock.journal.storage.leases import Leases
 from flock.journal.storage.writer import Write, Writer
 
+T = TypeVar("T")
 _ROWS_AT_ONCE = 200
 
 
@@ -56,6 +57,10 @@ class Database(ABC):
         reads = self.is_durable and self._writing != threading.get_ident() and sql.startswith(("SELECT", "WITH"))
         with self._locks[reads]:
             return self._execute(reads, sql, parameters)
+
+    async def read(self, queries: Callable[[], T]) -> T:
+        """What a function that only reads gives. A store across a network runs it away from the event loop."""
+        return queries()
 
     def insert(self, into: str, rows: Sequence[Sequence[Any]], ending: str = "") -> None:
         """Add rows to a table, which is given with its columns."""

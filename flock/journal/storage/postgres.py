@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import asyncio
 import hashlib
 import os
 import re
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from flock.common.extras import importing
@@ -23,6 +25,7 @@ with importing("postgres"):
     import psycopg
     from psycopg.conninfo import conninfo_to_dict
 
+T = TypeVar("T")
 _DEFAULTS = {"connect_timeout": 5, "tcp_user_timeout": 15_000, "keepalives_idle": 10, "application_name": "flock"}
 _TABLE = re.compile(rf"\b(FROM|INTO|UPDATE|JOIN|TABLE|ON) ({'|'.join(TABLES)})\b")
 # Another replica or the server's operator ended the transaction, and it can be made again.
@@ -49,6 +52,10 @@ class PostgreSQL(Database):
         self._may_create = create
         super().__init__()
 
+    async def read(self, queries: Callable[[], T]) -> T:
+        self._require_own_process()
+        return await asyncio.get_running_loop().run_in_executor(self._reader, queries)
+
     def is_alive(self, lease: str, expires: float | None) -> bool:
         return bool(expires and expires > self.query(f"SELECT {self.now}")[0][0])
 
@@ -60,6 +67,7 @@ class PostgreSQL(Database):
 
     def _connect(self) -> None:
         self._cursors: dict[bool, Any] = {}
+        self._reader = ThreadPoolExecutor(1, "flock-journal-reader")
         if (version := self._format()) == 0 and not self._may_create:
             raise JournalError(f"There is no journal at {self.name}.")
         if version < VERSION:

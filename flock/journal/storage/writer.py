@@ -53,8 +53,9 @@ class Writer:
         """Gives what to await until it is on disk, or None if it already is. It is not undone by a cancellation."""
         database = self._database()
         assert database
-        # A run that is alone holds nobody up, and a thread would cost it more than the commit does.
-        if not database.is_durable or (len(database.leases.held) <= 1 and not self._is_busy):
+        # A run that is alone on its loop holds nobody up, and a thread would cost it more than the commit does.
+        is_alone = len(database.leases.held) <= 1 and not self._is_busy and len(asyncio.all_tasks()) <= 1
+        if is_alone or not database.is_durable:
             if len(write.records) == 1 and not (write.blobs or write.work) and database.add_alone(write):
                 return None
             _commit(database, [write])
