@@ -65,7 +65,7 @@ class Browser(Journal):
 
     def statuses(self, text: str = "", **exact: str) -> dict[str, int]:
         """How many of the runs that `search` would find have each."""
-        (where, values), status = self.where(**exact), self.status_sql()
+        (where, values), status = self.where(None, **exact), self.status_sql()
         if not text:
             return dict(self.database.query(f"SELECT {status}, count(*) FROM runs WHERE {where} GROUP BY 1", *values))
         rows = self.database.query(f"SELECT number, {status} FROM runs WHERE {where}", *values)

@@ -30,6 +30,9 @@ class Tally:
     """How many have a cost that is unknown."""
     seconds: list[float] = field(default_factory=list)
 
+    def __add__(self, other: Tally) -> Tally:
+        return Tally(*(getattr(self, name) + getattr(other, name) for name in self.__slots__))
+
     def spend(self, cost: float | None) -> None:
         self.cost += cost or 0
         self.unpriced += cost is None
@@ -50,7 +53,7 @@ class OverTime(NamedTuple):
 
 def over_time(browser: Browser, since: float = 0, **exact: str) -> OverTime:
     """Of all runs that started since then."""
-    database, (where, values) = browser.database, browser.where(**exact)
+    database, (where, values) = browser.database, browser.where(None, **exact)
     where, values, uncounted = f"{where} AND created >= ?", [*values, since], "(calls IS NULL OR status = 'running')"
     columns = f"number, created, {browser.status_sql()}, seconds, CASE WHEN {uncounted} THEN 0 ELSE cost END"
     rows = database.query(f"SELECT {columns} FROM runs WHERE {where}", *values)
@@ -69,10 +72,7 @@ def over_time(browser: Browser, since: float = 0, **exact: str) -> OverTime:
         period.spend(spent[number].cost if number in spent else cost)
         if seconds is not None:
             period.seconds.append(seconds)
-    sums = (sum(getattr(period, name) for period in periods) for name in ("count", "failures", "cost", "unpriced"))
-    total = Tally(*sums)
-    total.seconds = [seconds for period in periods for seconds in period.seconds]
-    return OverTime(total, start, length, periods)
+    return OverTime(sum(periods, Tally()), start, length, periods)
 
 
 class ByAgent(NamedTuple):
@@ -84,7 +84,7 @@ class ByAgent(NamedTuple):
 
 def by_agent(browser: Browser, since: float = 0, **exact: str) -> ByAgent:
     """Of the latest runs. A call counts for the agent that made it, and a failed run for the one that it stopped at."""
-    database, (where, values) = browser.database, browser.where(**exact)
+    database, (where, values) = browser.database, browser.where(None, **exact)
     latest = f"FROM runs WHERE {where} AND created >= ? ORDER BY number DESC LIMIT {LATEST_RUNS}"
     kinds = f"kind IN ('step', 'model') AND run IN (SELECT number {latest})"
     newest = f"SELECT run, kind, address, copied, body FROM records WHERE {kinds} ORDER BY run DESC, rowid DESC"

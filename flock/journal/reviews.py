@@ -80,7 +80,7 @@ class Reviews:
             # A router that falls back has a confidence, but nobody chose that agent.
             is_fallback = confidence is not None and to.get("next_agent") and not to.get("decided_by")
             if to.get("outcome") == "unsure" or is_fallback:
-                yield -2, Doubt(run_id, address, "unsure")
+                yield (confidence or 0) - 3, Doubt(run_id, address, "unsure")
             elif confidence is not None or to.get("decided_by"):
                 yield 1 if confidence is None else confidence, Doubt(run_id, address, "decision")
 

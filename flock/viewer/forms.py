@@ -103,7 +103,9 @@ def _members(
             hints += [] if value is MISSING else ["left empty, it stays as it is"]
         else:
             hints += _fill(entry, field, value)
-            hints += [f"default: {shorten(_json(declared['default']), 80)}"] if "default" in declared else []
+            hints += (
+                [f"default: {shorten(_json(declared['default']), 80)}"] if declared.get("default") is not None else []
+            )
         entry.hint = " · ".join(filter(None, hints))
         yield entry
 

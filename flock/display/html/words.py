@@ -55,9 +55,9 @@ def gist(values: Mapping[str, Any]) -> str:
 
 
 def direction(text: str) -> str:
-    """That of most of its words. A browser goes by the first, which may be a name in another script."""
+    """Right to left if its first word is, or most are. A browser goes by the first alone, which may be a name."""
     sides = [bool(_RIGHT_TO_LEFT.match(word)) for word in _WORD.findall(text[:1000])]
-    return "rtl" if any(sides) and 2 * sum(sides) >= len(sides) else "ltr"
+    return "rtl" if sides and (sides[0] or 2 * sum(sides) >= len(sides)) else "ltr"
 
 
 def directed(text: str, is_data: bool = False) -> str:
