@@ -1,4 +1,4 @@
-"""What BootstrapFewShot does to the routing of the triage example, on held-out messages.
+"""What BootstrapFewShot does to an LLM router's choice among the triage example's teams, on held-out messages.
 
 python benchmarks/optimize_triage.py ../shared/data/banking77 OUT_FOLDER
 
@@ -7,7 +7,6 @@ It learns from train.csv and is measured on sample.csv. Run it again, and it goe
 
 import csv
 import random
-import runpy
 import sys
 from pathlib import Path
 
@@ -26,12 +25,22 @@ def read(name):
         return [{"text": row["text"], "route": TEAM_OF[row["category"]]} for row in csv.DictReader(file)]
 
 
-# The example's own router and descriptions. It always routes, and the teams do not answer.
-triage = runpy.run_path(str(Path(__file__).parents[1] / "examples/triage.py"))
-router = LLMRouter(triage["desk"].router.config, confidence_threshold=0, fallback_agent=None)
-teams = [FlockAgent(name, description=triage["flock"].agents[name].description) for name in triage["TOPICS"]]
+TOPICS = {
+    "cards": "Getting, activating or replacing a card, its PIN, or a card that is lost or not working.",
+    "payments": "Purchases, charges, fees, refunds and cash withdrawals at an ATM.",
+    "transfers": "Transfers, top-ups and deposits: sending money or adding it.",
+    "currency": "Exchange rates and foreign currencies.",
+    "account": "Opening or closing an account, identity checks, passcodes and personal details.",
+}
+TASK = "Name the customer's issue, and give the bank's answer to that issue."
+
+# It always routes, and the teams do not answer.
+router = LLMRouter(candidates=list(TOPICS), allow_finish=False, confidence_threshold=0)
+teams = [FlockAgent(name, description=f"{topic}\n\n{TASK}") for name, topic in TOPICS.items()]
 desk = FlockAgent("desk", input="text: str", router=router)
-flock = Flock("triage", agents=[desk, *teams], journal=out / "triage.db")
+flock = Flock(
+    "triage", model="local/HuggingFaceTB/SmolLM2-1.7B-Instruct", agents=[desk, *teams], journal=out / "triage.db"
+)
 
 before = evaluate(flock, read("sample.csv"))
 print(before, flush=True)

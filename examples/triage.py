@@ -1,136 +1,85 @@
-"""Answers a bank's customers. A router picks a specialist, whose reply is checked before it goes out.
+"""Answers a bank's customers. A router picks the team, the team finds the approved answer, and a model words it.
 
 flockctl run examples/triage.py --set text="My card was stolen"
 flockctl run examples/triage.py --inputs examples/messages.csv
 """
 
 import re
-from typing import Literal
+from pathlib import Path
 
-from pydantic import BaseModel, Field
+import yaml
 
 from flock import Flock, FlockAgent, agent
+from flock.agents import TextAgent
 from flock.evaluators import DeclarativeEvaluator
 from flock.modules import AssertionCheckerModule
-from flock.routers import FeedbackRetryRouter, LLMRouter
+from flock.routers import FeedbackRetryRouter, LearnedRouter
 
-# What the router is told about each team.
-TOPICS = {
-    "cards": "Getting, activating or replacing a card, its PIN, or a card that is lost or not working.",
-    "payments": "Purchases, charges, fees, refunds and cash withdrawals at an ATM.",
-    "transfers": "Transfers, top-ups and deposits: sending money or adding it.",
-    "currency": "Exchange rates and foreign currencies.",
-    "account": "Opening or closing an account, identity checks, passcodes and personal details.",
-}
-
-# An imaginary bank's handbook: for each issue, a typical message and the approved answer.
-HANDBOOK = {
-    "cards": {
-        "order or activate": ("How do I get a card?", "You can order and activate any card in the app, under Cards."),
-        "delivery": ("When will my card arrive?", "A new card arrives within 5 working days."),
-        "lost or stolen": ("I lost my card.", "Please freeze your card now in the app, and order a new one there."),
-        "not working": ("My card does not work.", "Please check in the app that your card is active and not frozen."),
-        "pin": ("I need my PIN.", "You can see, change or unblock your PIN in the app, under Cards."),
-        "where to use": ("Where can I use my card?", "Your card works wherever Visa or Mastercard is accepted."),
-    },
-    "payments": {
-        "pending": ("Why is it still pending?", "A purchase or a withdrawal can stay pending for up to 7 days."),
-        "refund": ("Where is my refund?", "Refunds come from the seller, and take up to 10 days to appear."),
-        "wrong charge": (
-            "This charge is not mine.",
-            "Please tap it in the app and choose Dispute. We will look into it.",
-        ),
-        "fee": ("What is this fee?", "Please tap the fee in the app to see what it was for."),
-        "declined": ("Why was it declined?", "Please tap the declined payment in the app to see the reason."),
-        "find an atm": ("Which ATMs can I use?", "You can use any ATM with the Visa or Mastercard sign."),
-    },
-    "transfers": {
-        "not arrived yet": (
-            "The money has not arrived. How long does it take?",
-            "A transfer takes up to 2 working days, or 5 from abroad.",
-        ),
-        "failed transfer": (
-            "My transfer failed.",
-            "Please check the recipient's details and your balance, then retry.",
-        ),
-        "cancel": ("Can I cancel a transfer?", "A sent transfer cannot be cancelled, so please ask the recipient."),
-        "top-up options": (
-            "How do I top up?",
-            "You can top up by card or transfer, once or automatically, in the app.",
-        ),
-        "failed top-up": ("My top-up failed.", "Your other bank has probably declined it. Please try another card."),
-        "cost": ("Is there a charge to receive money?", "Transfers and top-ups are free."),
-    },
-    "currency": {
-        "supported": ("Which currencies can I use?", "You can hold 30 currencies. The app lists them under Exchange."),
-        "how to exchange": ("How do I exchange money?", "Open Exchange in the app, and choose the two currencies."),
-        "rate": ("The rate I got was wrong.", "We use the market rate at the moment that a payment completes."),
-        "fee": ("What does exchanging cost?", "Exchanging is free on weekdays and costs 1% at weekends."),
-    },
-    "account": {
-        "open": ("Who can open an account?", "Anyone who is 18 or older and lives in Europe can open an account."),
-        "verification": (
-            "Why verify my identity?",
-            "The law requires it. Please upload your ID in the app, under Profile.",
-        ),
-        "change details": ("I have moved.", "You can change your details in the app, under Profile."),
-        "close": ("I want to leave.", "You can close your account in the app, under Profile."),
-        "passcode": ("I forgot my passcode.", "You can reset your passcode on the sign-in screen."),
-        "lost phone": ("I lost my phone.", "Please sign in on our website and log that phone out."),
-    },
-}
+HANDBOOK = yaml.safe_load(Path(__file__).with_name("handbook.yaml").read_bytes())
 
 
-class Message(BaseModel):
-    text: str
+def classifier(examples: dict[str, list[str]]) -> LearnedRouter:
+    """It learns from the handbook's sentences, and decides in milliseconds with no call to a model."""
+    return LearnedRouter(input_field="text", examples=examples, max_error=None)
+
+
+def sentences(*issues: dict) -> list[str]:
+    return [text for issue in issues for text in [*issue["messages"], issue["answer"]]]
+
+
+# An agent with no outputs makes no call of its own: it only routes.
+desk = FlockAgent(
+    name="desk",
+    input="text: str",
+    router=classifier({name: sentences(*issues.values()) for name, issues in HANDBOOK.items()}),
+)
+
+
+def team(name: str) -> FlockAgent:
+    issues = HANDBOOK[name]
+    sorter = classifier({title: sentences(issue) for title, issue in issues.items()})
+
+    @agent(name=name, output="issue, approved", router="write")
+    def look_up(text: str) -> dict[str, str]:
+        """Finds the customer's issue in the handbook."""
+        title = sorter.predict([text])[0].agent
+        return {"issue": title, "approved": issues[title]["answer"]}
+
+    return look_up
 
 
 def words(text: str) -> set[str]:
     return set(re.findall(r"\w+", text.casefold()))
 
 
-def specialist(name: str) -> FlockAgent:
-    handbook = HANDBOOK[name]
+def keeps_to_the_handbook(result: dict, inputs: dict) -> tuple[bool, str]:
+    said, wanted = words(result["reply"]), words(inputs["approved"])
+    invents_a_number = any(map(str.isdigit, said - wanted - words(inputs["text"])))
+    return len(said & wanted) >= len(wanted) * 2 / 3 and not invents_a_number, f"Say: {inputs['approved']}"
 
-    class Answer(BaseModel):
-        issue: Literal[*handbook]
-        reply: str = Field(description="one or two sentences to the customer", max_length=300)
 
-    def keeps_to_the_handbook(result: dict, inputs: dict) -> tuple[bool, str]:
-        _, approved = handbook[result["issue"]]
-        said, wanted = words(result["reply"]), words(approved)
-        added = said - wanted - words(inputs["text"])
-        kept = len(said & wanted) >= len(wanted) / 2 > len(added) and not any(map(str.isdigit, added))
-        return kept, f"The reply must be: {approved}"
-
-    # A small model follows worked examples far better than a list of facts.
-    examples = [({"text": text}, {"issue": issue, "reply": reply}) for issue, (text, reply) in handbook.items()]
-    return FlockAgent(
-        name=name,
-        description=f"{TOPICS[name]}\n\nName the customer's issue, and give the bank's answer to that issue.",
-        input=Message,
-        output=Answer,
-        evaluator=DeclarativeEvaluator(examples=examples),
-        modules=[AssertionCheckerModule([keeps_to_the_handbook])],
-        router=FeedbackRetryRouter(max_retries=1, fallback_agent="colleague"),
-    )
+# A small model follows a worked example better than rules. Every team shares this prompt, so it is read only once.
+example = (
+    {"text": "My app froze", "approved": "Please restart the app."},
+    {"reply": "Sorry that your app froze. Please restart the app."},
+)
+write = TextAgent(
+    name="write",
+    description="Reply to a bank's customer: a few kind words on their case, then the approved answer.",
+    input="text: str, approved: str",
+    evaluator=DeclarativeEvaluator(examples=[example], max_tokens=80),
+    modules=[AssertionCheckerModule([keeps_to_the_handbook])],
+    router=FeedbackRetryRouter(max_retries=0, fallback_agent="verbatim"),
+)
 
 
 @agent(output="reply")
-def colleague(text: str) -> str:
-    """Takes what the router is unsure of, and what a specialist could not answer from the handbook."""
-    return "Thank you. I have passed your message to a colleague, who will write to you soon."
+def verbatim(approved: str) -> str:
+    """Sends the handbook's own words when the model strays from them."""
+    return approved
 
 
-# An agent with no outputs makes no call of its own: it only routes. The threshold is high because a
-# customer would rather wait for a colleague than get another team's answer.
-desk = FlockAgent(
-    name="desk",
-    input=Message,
-    router=LLMRouter(candidates=list(TOPICS), allow_finish=False, confidence_threshold=0.7, fallback_agent="colleague"),
-)
-
-flock = Flock("triage", agents=[desk, *map(specialist, TOPICS), colleague])
+flock = Flock("triage", agents=[desk, *map(team, HANDBOOK), write, verbatim])
 
 if __name__ == "__main__":
     result = flock.run("desk", {"text": "My card was stolen. What should I do?"})

@@ -9,7 +9,7 @@ import sys
 from flock.messages import ChatModel, OnText, Reply, Request
 from flock.models.model import Model, as_model
 
-EMBEDDED_DEFAULT = "local/HuggingFaceTB/SmolLM2-1.7B-Instruct"
+EMBEDDED_DEFAULT = "local/HuggingFaceTB/SmolLM3-3B"
 
 
 def resolve_model(model: str | ChatModel | None) -> ChatModel:

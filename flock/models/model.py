@@ -32,7 +32,7 @@ from flock.models.tokens import estimate_input, estimate_output
 
 _DEFAULT_TIMEOUT = 600.0
 _DEFAULT_RETRIES = 2
-_UNLISTED_CONTEXT = 8192  # Also that of the embedded model.
+_UNLISTED_CONTEXT = 8192
 _RESERVED = {
     "model",
     "messages",
@@ -304,7 +304,11 @@ class Model:
     def _known_context(self) -> int | None:
         if self._plugin:
             return self._context_tokens or self._plugin.context_tokens()
-        listed = _UNLISTED_CONTEXT if self._route.is_embedded else table_entry(self._route.name).get("max_input_tokens")
+        if self._route.is_embedded:
+            from flock.models.embedded.loading import own_context
+
+            return self._context_tokens or own_context(self.name) or _UNLISTED_CONTEXT
+        listed = table_entry(self._route.name).get("max_input_tokens")
         return self._context_tokens or (int(listed) if listed else None)
 
     @functools.cached_property

@@ -74,8 +74,8 @@ class Flockctl:
     def __init__(self):
         self.children = []
 
-    def __call__(self, *arguments):
-        result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+    def __call__(self, *arguments, stdin=None):
+        result = CliRunner().invoke(main, arguments, stdin, catch_exceptions=False)
         result.rows = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
         return result
 

@@ -22,7 +22,7 @@ def chat(server, folder, **streams):
 def test_a_chat_goes_on_in_a_later_process_and_asks_for_approval_on_a_terminal(tmp_path):
     script = [
         *(tool_call("look_up_order", number=1002), "On its way."),
-        *(tool_call("transfer_to_refunds"), tool_call("refund_order", number=1001), "Refunded."),
+        *(tool_call("refund_order", number=1001), "Refunded."),
         "You are welcome.",
     ]
     with OpenAIServer(script) as server:
@@ -38,5 +38,5 @@ def test_a_chat_goes_on_in_a_later_process_and_asks_for_approval_on_a_terminal(t
     assert "Allow refund_order(number=1001)?" in piped.stderr
     rows = [json.loads(line) for line in typed.stdout.splitlines()]
     assert (typed.returncode, [row["reply"] for row in rows]) == (0, ["Refunded.", "You are welcome."])
-    assert rows[1]["path"] == ["refunds"]
+    assert rows[1]["path"] == ["desk", "refunds"]
     assert all(part in prompt_of(server.requests[-1]) for part in ("toaster", "Order 1001 is refunded.", "Thanks."))

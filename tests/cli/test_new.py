@@ -23,6 +23,22 @@ def test_the_starter_passes_its_tests_and_its_check_and_runs(flockctl, server, m
     assert ".flock/" in Path(".gitignore").read_text()
 
 
+@pytest.mark.parametrize(("kind", "reply"), [("chat", "Hello."), ("batch", {"topic": "price", "happy": True})])
+def test_the_other_kinds_pass_their_tests_and_their_readmes_command_works(flockctl, server, monkeypatch, kind, reply):
+    assert flockctl("new", "shop", "--kind", kind).exit_code == 0
+    monkeypatch.chdir("shop")
+    tested = subprocess.run([sys.executable, "-m", "pytest", "-q"], capture_output=True, text=True)
+    assert tested.returncode == 0 and "3 passed" in tested.stdout, tested.stdout
+    server.reply = lambda text: reply
+    command = [line for line in Path("README.md").read_text().splitlines() if line.startswith("flockctl")][-1]
+    done = flockctl(*command.split()[1:], stdin="Hi\n")
+    assert done.exit_code == 0, done.stderr
+    if kind == "chat":
+        assert done.rows[0]["reply"] == "Hello."
+    else:
+        assert Path("labelled.csv").read_text().count(",price,") == 3
+
+
 @pytest.mark.parametrize("name", ['a "b" $name\\', "größe 🐑"])
 def test_any_folder_name_gives_working_code(flockctl, name):
     assert flockctl("new", f"projects/{name}").exit_code == 0

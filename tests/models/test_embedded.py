@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, create_model
 from flock.errors import ModelError
 from flock.messages import Request, Schema, ToolCall
 from flock.models import Model
-from flock.models.embedded import tool_calls, transport
+from flock.models.embedded import progress, tool_calls, transport, worker
 from flock.models.embedded.prompt import plain_messages
 
 NAME = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -143,6 +143,22 @@ def test_calls_from_several_loops_each_get_their_own_reply():
         assert list(pool.map(lambda group: asyncio.run(echo(group)), groups)) == groups
 
 
+async def test_the_context_grows_for_a_long_prompt_and_for_a_long_reply(monkeypatch):
+    monkeypatch.setattr(worker, "FIRST_CONTEXT", 256)
+    monkeypatch.setattr(worker, "_workers", {})
+    assert (await model.complete(ask("word " * 300, max_tokens=1))).usage.input_tokens > 300
+    assert (await model.complete(ask("word " * 470, max_tokens=30, ignore_eos=True))).usage.output_tokens == 30
+
+
+async def test_a_long_call_tells_a_log_how_far_it_is_unless_it_streams(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
+    await model.complete(ask("Count slowly. " * 30, max_tokens=3, ignore_eos=True))
+    log = capsys.readouterr().err
+    assert "The model has read " in log and "The model has written 2 tokens.\n" in log
+    await model.complete(ask(FRANCE), lambda text: None)
+    assert "written 2" not in capsys.readouterr().err
+
+
 async def test_cancelling_stops_running_and_queued_calls():
     started = asyncio.Event()
     endless = ask("Count.", max_tokens=8000, ignore_eos=True)
@@ -155,6 +171,7 @@ async def test_cancelling_stops_running_and_queued_calls():
 
 
 async def test_a_prompt_longer_than_the_context_fails_alone():
+    assert (await model.complete(ask("Hi", max_tokens=1))).text and Model(NAME).context_tokens() == 8192
     with pytest.raises(ModelError, match=r"prompt has 9\d+ tokens, but the context holds 8192") as caught:
         await model.complete(ask("word " * 9000))
     assert not caught.value.affects_all
@@ -174,14 +191,15 @@ async def test_a_bad_setting_is_reported():
 @pytest.fixture
 def eager_to_call(monkeypatch):
     """The small model was not trained to call tools, so its first word is taken for the start of a call."""
-    generate = transport.EmbeddedTransport._generate
+    generate, opening = transport.EmbeddedTransport._generate, ["<tool_call>"]
 
-    async def start_a_call(self, request, on_text, **constraints):
-        if tool_calls.TAG_START in constraints.get("stop", ()):
-            constraints["grammar"] = 'root ::= "<tool_call>"'
-        return await generate(self, request, on_text, **constraints)
+    async def start_a_call(self, request, on_text, body):
+        if "<tool_" in body.get("stop", ()):
+            body["grammar"] = f"root ::= {json.dumps(opening[0])}"
+        return await generate(self, request, on_text, body)
 
     monkeypatch.setattr(transport.EmbeddedTransport, "_generate", start_a_call)
+    return opening
 
 
 async def test_a_tool_call_is_well_formed_and_not_streamed(eager_to_call):
@@ -190,6 +208,13 @@ async def test_a_tool_call_is_well_formed_and_not_streamed(eager_to_call):
     call = reply.tool_calls[0]
     assert (call.name, list(json.loads(call.arguments))) == ("add", ["a", "b"])
     assert (reply.text, deltas) == ("", [])
+
+
+@pytest.mark.parametrize("start", ["<tools>", '{"name": "add"'])
+async def test_a_call_after_some_words_and_without_its_tag_is_still_made(eager_to_call, start):
+    eager_to_call[0] = f"I will add. {start}"
+    reply = await model.complete(ask("What is 2 plus 3?", tools=[ADD], max_tokens=250))
+    assert (reply.text, reply.tool_calls[0].name, reply.extra) == ("I will add. ", "add", {})
 
 
 async def test_a_tool_call_that_is_cut_off_is_not_made(eager_to_call):
@@ -201,6 +226,14 @@ async def test_a_repeated_call_becomes_an_answer(eager_to_call):
     only_2_and_3 = Schema("add", {"const": {"a": 2, "b": 3}})
     reply = await model.complete(Request(ADDED, tools=[only_2_and_3], settings={"max_tokens": 40}))
     assert reply.text and "<tool_" not in reply.text and not reply.tool_calls
+
+
+@pytest.mark.parametrize("calls_as", [tool_calls.ONE_LIST, tool_calls.A_TAG_EACH])
+@pytest.mark.parametrize("count", [1, 3])
+def test_calls_are_read_as_they_were_written(calls_as, count):
+    calls = [ToolCall("1", f"tool_{n}", json.dumps({"text": calls_as.after + calls_as.between})) for n in range(count)]
+    read = calls_as.read(calls_as.write(calls))
+    assert [(call.name, call.arguments) for call in read] == [(call.name, call.arguments) for call in calls]
 
 
 def test_a_call_may_be_repeated_for_a_new_question():

@@ -20,9 +20,9 @@ from huggingface_hub import constants, snapshot_download
 from tokenizers import Tokenizer
 
 from flock.errors import ModelError
-from flock.messages import Request
+from flock.messages import Request, Schema
 from flock.models import Model
-from flock.models.embedded import loading
+from flock.models.embedded import loading, progress
 from flock.models.embedded.weights import fingerprint, gguf_file
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -88,7 +88,7 @@ async def failure(source):
 
 def test_tokens_match_the_original_tokenizer_and_the_port_needs_its_key(weights, monkeypatch):
     monkeypatch.setattr(loading.secrets, "token_urlsafe", lambda: "key")
-    server = loading.load_server(gguf_file(REPO))
+    server = loading.load_server(gguf_file(REPO), 256)
     original = Tokenizer.from_file(str(weights / "tokenizer.json"))
 
     def tokenize(text, key="key"):
@@ -134,7 +134,108 @@ def test_an_interrupted_conversion_is_done_again_once(weights, tmp_path):
         results = [child.communicate(timeout=300) for child in (one, two)]
     assert all("Paris" in out for out, _ in results)
     assert sum("Converting" in err for _, err in results) == 1
-    assert [file.suffix for file in tmp_path.glob("models/*") if file.suffix != ".lock"] == [".gguf"]
+    assert [file.name for file in tmp_path.glob("models/*/*")] == ["model.gguf"]
+
+
+def test_a_file_that_release_0_1_converted_is_still_used(tmp_path, monkeypatch):
+    monkeypatch.setenv("FLOCK_CACHE", str(tmp_path))
+    (kept := tmp_path / "models/owner--model.q8_0.gguf").parent.mkdir()
+    kept.touch()
+    assert gguf_file("owner/model") == kept
+
+
+CALLING_TEMPLATE = """
+{%- if tools %}<|im_start|>system
+Tools: {{ tools | tojson }}<|im_end|>
+{% endif %}
+{%- for message in messages %}<|im_start|>{{ message.role }}
+{{ message.content }}
+{%- for call in message.tool_calls or [] %}<call>{"name": "{{ call.function.name }}", "arguments": {{
+call.function.arguments | tojson }}}</call>{% endfor %}<|im_end|>
+{% endfor %}
+{%- if add_generation_prompt %}<|im_start|>assistant
+{% endif %}"""
+
+
+async def test_a_chosen_quantisation_with_a_context_and_a_tool_format_of_its_own(
+    weights, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setenv("FLOCK_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0.001)
+    for name in ("tokenizer.json", "model.safetensors"):
+        (tmp_path / name).symlink_to(weights / name)
+    changes = {
+        "config.json": {"max_position_embeddings": 1024},
+        "tokenizer_config.json": {"chat_template": CALLING_TEMPLATE},
+    }
+    for name, changed in changes.items():
+        (tmp_path / name).write_text(json.dumps(json.loads((weights / name).read_text()) | changed))
+    assert "conversion offers Q4_0" in await failure(f"{tmp_path}:Q3_K")
+    name, add = (
+        f"local/{tmp_path}:q4_0",
+        Schema("add", {"type": "object", "properties": {"a": {"enum": [2]}}, "required": ["a"]}),
+    )
+    messages = [{"role": "user", "content": "Add 2."}]
+    # The small model was not trained to call tools, so it is made to write "<call>", and to end (token 2) when it may.
+    settings = {"logit_bias": [["<", 90], ["call", 60], [">", 30], [2, 400], ["><", False]], "presence_penalty": 200}
+    settings |= {"tool_choice": "required", "repeat_last_n": 3, "max_tokens": 200}
+    reply = await Model(name).complete(Request(messages, tools=[add], settings=settings))
+    assert [(call.name, json.loads(call.arguments)) for call in reply.tool_calls] == [("add", {"a": 2})], reply
+    assert Model(name).context_tokens() == 1024
+    assert gguf_file(f"{tmp_path}:Q4_0").stat().st_size < 0.7 * (weights / "model.safetensors").stat().st_size / 2
+    log = capsys.readouterr().err
+    assert " of 272 tensors after " in log and "\r" not in log
+
+
+FILES = {
+    "maker/many": ["m-Q8_0.gguf", "m-IQ4_0.gguf", "m-Q4_K_M.gguf", "mmproj-F16.gguf", "m-BF16.gguf", "README.md"]
+    + [f"big/m-F16-0000{part}-of-00002.gguf" for part in (1, 2)],
+    "maker/one": ["model.gguf"],
+    "ggml-org/SmolLM3-3B-GGUF": ["SmolLM3-Q4_K_M.gguf"],
+}
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """Serves `FILES` as the hub does. Each holds its own name."""
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_GET(self):
+            repo, _, file = self.path.removeprefix("/api/models").strip("/").partition(f"/resolve/{'a' * 40}/")
+            if repo not in FILES or (file and file not in FILES[repo]):
+                self.send_error(404)
+                return
+            listing = {"id": repo, "sha": "a" * 40, "siblings": [{"rfilename": name} for name in FILES[repo]]}
+            body = (file or json.dumps(listing)).encode()
+            self.send_response(200)
+            for header in {"Content-Length": len(body), "ETag": f'"{len(body)}"', "X-Repo-Commit": "a" * 40}.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body if self.command == "GET" else b"")
+
+        do_HEAD = do_GET
+
+    with HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "FLOCK_CACHE": str(tmp_path)}
+        server.shutdown()
+
+
+def test_a_ready_made_file_is_chosen_by_quantisation_or_by_name(hub, tmp_path):
+    chosen = {
+        "maker/many": "m-Q4_K_M.gguf",
+        "maker/many:q8_0": "m-Q8_0.gguf",
+        "maker/many:F16": "big/m-F16-00001-of-00002.gguf",
+        "maker/many/m-BF16.gguf": "m-BF16.gguf",
+        "maker/one": "model.gguf",
+        "HuggingFaceTB/SmolLM3-3B": "SmolLM3-Q4_K_M.gguf",
+    }
+    code = "import sys, flock.models.embedded.weights as w\nfor n in sys.argv[1:]: print(w.gguf_file(n).read_text())"
+    env = os.environ | hub | {"NO_PROXY": "127.0.0.1"}
+    done = subprocess.run([sys.executable, "-c", code, *chosen], env=env, capture_output=True, text=True)
+    assert done.stdout.split() == list(chosen.values()), done.stderr
+    assert len(list(tmp_path.glob("models/*@F16/*.gguf"))) == 2
+    assert "no file for Q4_0. Name one of big/m-F16.gguf, m-BF16.gguf" in run("maker/many:Q4_0", **hub)[2]
 
 
 def test_ctrl_c_ends_a_stalled_download(tmp_path):
@@ -150,16 +251,8 @@ def test_no_network_is_explained(absent_hub, tmp_path):
     assert status == 1 and "affects_all=True" in err and "first use needs a network" in err
 
 
-def test_an_unknown_repository_is_explained(tmp_path):
-    class EmptyHub(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_error(404)
-
-    with HTTPServer(("127.0.0.1", 0), EmptyHub) as hub:
-        threading.Thread(target=hub.serve_forever, daemon=True).start()
-        address = f"http://127.0.0.1:{hub.server_port}"
-        _, _, err = run("nobody/nothing", HF_ENDPOINT=address, FLOCK_CACHE=str(tmp_path))
-        hub.shutdown()
+def test_an_unknown_repository_is_explained(hub):
+    _, _, err = run("nobody/nothing", **hub)
     assert "affects_all=True" in err and "no such repository" in err
 
 

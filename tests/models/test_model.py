@@ -72,7 +72,7 @@ async def test_a_shared_model_follows_the_environment(monkeypatch):
 
 
 def test_the_default_comes_from_the_environment(monkeypatch):
-    assert resolve_model(None).name == "local/HuggingFaceTB/SmolLM2-1.7B-Instruct"
+    assert resolve_model(None).name == "local/HuggingFaceTB/SmolLM3-3B"
     monkeypatch.setenv("LLM_MODEL", "openai/b")
     assert resolve_model(None).name == "openai/b"
     monkeypatch.setenv("FLOCK_MODEL", "openai/a")

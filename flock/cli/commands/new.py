@@ -12,33 +12,58 @@ import click
 from flock.cli.output import tell
 from flock.errors import InputError
 
-_FILES = ("app.py", "test_app.py", "README.md", "requirements.txt", ".gitignore")
+_SHARED = ("README.md", "requirements.txt", ".gitignore")
+_COMMANDS = {
+    "pipeline": 'flockctl run app.py --set message="When do you open?"',
+    "chat": "flockctl chat app.py",
+    "batch": "flockctl run app.py --inputs reviews.csv --out labelled.csv",
+}
 _PLACEHOLDER = "path/to/flock[local]"
 
 
 @click.command("new")
 @click.argument("folder", metavar="NAME", type=Path)
-def command(folder: Path) -> None:
-    """Write a small starter project, with an offline test, into the folder NAME."""
+@click.option(
+    "--kind",
+    type=click.Choice(list(_COMMANDS)),
+    default="pipeline",
+    show_default=True,
+    help="Agents that pass work on, a chat with tools and approval, or a batch over a table.",
+)
+def command(folder: Path, kind: str = "pipeline") -> None:
+    """Write a small starter project, with offline tests, into the folder NAME."""
+    files = _templates(kind)
     try:
-        _write(folder, requirement := _requirement())
+        _write(folder, files, _COMMANDS[kind], requirement := _requirement())
     except OSError as error:
         raise InputError(f"The project cannot be written to {folder}: {error.strerror}.") from None
-    tell(f"Wrote {', '.join(_FILES)}. Next:", f"  cd {shlex.quote(str(folder))}", "  flockctl check app.py", "  pytest")
+    steps = (f"cd {shlex.quote(str(folder))}", "flockctl check app.py", "pytest", _COMMANDS[kind])
+    tell(f"Wrote a {kind}: {', '.join(files)}. Next:", *(f"  {step}" for step in steps))
+    tell(f"The other kinds are {' and '.join(f'--kind {other}' for other in _COMMANDS if other != kind)}.")
     if requirement == _PLACEHOLDER:
         tell("Put the path of your copy of Flock into requirements.txt.")
 
 
-def _write(folder: Path, requirement: str) -> None:
-    if taken := [name for name in _FILES if (folder / name).exists() or (folder / name).is_symlink()]:
+def _templates(kind: str) -> dict[str, str]:
+    """Each file's name and template. One that belongs to a single kind is stored under that kind's prefix."""
+    stored = {
+        file.name.removesuffix(".template"): file.read_text(encoding="utf-8")
+        for file in resources.files("flock.cli.starter").iterdir()
+        if file.name.endswith(".template")
+    }
+    own = {name.removeprefix(f"{kind}."): stored[name] for name in sorted(stored) if name.startswith(f"{kind}.")}
+    return own | {name: stored[name.lstrip(".")] for name in _SHARED}
+
+
+def _write(folder: Path, files: dict[str, str], command: str, requirement: str) -> None:
+    if taken := [name for name in files if (folder / name).exists() or (folder / name).is_symlink()]:
         raise InputError(f"{folder} already has {', '.join(taken)}, so nothing was written. Choose another name.")
     name = folder.resolve().name.encode(errors="replace").decode()
     values = {"name": name, "quoted_name": json.dumps(name, ensure_ascii=False), "requirement": requirement}
     folder.mkdir(parents=True, exist_ok=True)
-    for file in _FILES:
-        template = resources.files("flock.cli.starter") / f"{file.lstrip('.')}.template"
+    for file, template in files.items():
         with (folder / file).open("x", encoding="utf-8") as out:
-            out.write(Template(template.read_text(encoding="utf-8")).substitute(values))
+            out.write(Template(template).substitute(values, command=command))
 
 
 def _requirement() -> str:

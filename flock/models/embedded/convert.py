@@ -1,8 +1,9 @@
-"""Turn a folder of safetensors weights into one Q8_0 GGUF file, without PyTorch."""
+"""Turn a folder of safetensors weights into one quantised GGUF file, without PyTorch."""
 
 from __future__ import annotations
 
 import json
+import sys
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,21 @@ import gguf
 import numpy as np
 from gguf.utility import LocalTensor, SafetensorsLocal
 from numpy.typing import NDArray
-from tqdm import tqdm
+
+from flock.models.embedded.progress import bar_class
 
 Json = dict[str, Any]
 
-Q8_0, F32 = gguf.GGMLQuantizationType.Q8_0, gguf.GGMLQuantizationType.F32
-Q8_0_BLOCK = gguf.GGML_QUANT_SIZES[Q8_0][0]
+Kind = gguf.GGMLQuantizationType
+
+ARCHITECTURES = {"llama": (gguf.MODEL_ARCH.LLAMA, "Q8_0"), "smollm3": (gguf.MODEL_ARCH.SMOLLM3, "Q4_0")}
+"""For each `model_type`, its tensors' names and its quantisation when none is chosen."""
+QUANTIZATIONS = ("Q4_0", "Q5_0", "Q8_0", "F16")
+LLAMA_3_SPLIT = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|"
+    r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+PRE_TOKENIZERS = {("Digits", "ByteLevel"): "smollm", (LLAMA_3_SPLIT, "ByteLevel"): "smaug-bpe"}
 ROWS_AT_ONCE = 256
 STORED_AS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 
@@ -28,7 +38,7 @@ class UnsupportedModel(ValueError):
 def check_architecture(folder: Path) -> None:
     """Needs only `config.json`, so that a download can stop before the weights."""
     config = read_json(folder / "config.json")
-    if config.get("model_type") != "llama":
+    if config.get("model_type") not in ARCHITECTURES:
         raise UnsupportedModel(f"its architecture is {config.get('model_type')!r}")
     for feature in ("rope_scaling", "attention_bias", "mlp_bias", "quantization_config"):
         if config.get(feature):
@@ -37,32 +47,46 @@ def check_architecture(folder: Path) -> None:
         raise UnsupportedModel("its architecture uses rope_scaling")
 
 
-def check_tokenizer(folder: Path) -> None:
-    """A GGUF file only names its rule for splitting text, so the rule must be the one that we name."""
+def check_quantization(chosen: str | None) -> None:
+    if chosen and chosen not in QUANTIZATIONS:
+        raise UnsupportedModel(f"it has no GGUF file for {chosen}, and conversion offers {', '.join(QUANTIZATIONS)}")
+
+
+def pre_tokenizer(folder: Path) -> str:
+    """A GGUF file only names its rule for splitting text, so the rule must be one whose name we know."""
     tokenizer = read_json(folder / "tokenizer.json")
-    steps = [step["type"] for step in (tokenizer.get("pre_tokenizer") or {}).get("pretokenizers", [])]
-    if steps != ["Digits", "ByteLevel"] or tokenizer.get("normalizer"):
+    steps = (tokenizer.get("pre_tokenizer") or {}).get("pretokenizers", [])
+    rule = tuple(step.get("pattern", {}).get("Regex", step["type"]) for step in steps)
+    if rule not in PRE_TOKENIZERS or tokenizer.get("normalizer"):
         raise UnsupportedModel("its tokenizer is not SmolLM's")
+    return PRE_TOKENIZERS[rule]
 
 
-def convert(folder: Path, target: Path) -> None:
+def convert(folder: Path, target: Path, chosen: str | None = None) -> None:
     """Write `target`, holding one tensor in memory at a time."""
     check_architecture(folder)
-    check_tokenizer(folder)
+    check_quantization(chosen)
+    splitting = pre_tokenizer(folder)
     config = read_json(folder / "config.json")
     tensors = find_tensors(folder, config)
-    with closing(gguf.GGUFWriter(target, "llama")) as writer:
+    wanted: Kind = getattr(Kind, chosen or ARCHITECTURES[config["model_type"]][1])
+    kinds = {name: quantization(name, tensor, wanted) for name, tensor in tensors.items()}
+    print(f"Converting the weights to {wanted.name} (first use only).", file=sys.stderr)
+    with closing(gguf.GGUFWriter(target, config["model_type"])) as writer:
+        writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{wanted.name}"])
         describe_network(writer, config)
-        describe_tokenizer(writer, folder, config["vocab_size"])
+        describe_tokenizer(writer, folder, config["vocab_size"], splitting)
         for name, tensor in tensors.items():
-            kind = quantization(tensor)
+            kind = kinds[name]
             size = int(np.prod(gguf.quant_shape_to_byte_shape(tensor.shape, kind)))
             writer.add_tensor_info(name, tensor.shape, np.dtype(np.float32), size, raw_dtype=kind)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
-        for name, tensor in tqdm(tensors.items(), desc="Converting", unit=" tensors"):
-            writer.write_tensor_data(quantize(name, tensor, head_size(config)))
+        for name, tensor in bar_class()(
+            iterable=tensors.items(), total=len(tensors), desc="Converted", unit=" tensors"
+        ):
+            writer.write_tensor_data(quantize(name, tensor, kinds[name], head_size(config)))
 
 
 def read_json(path: Path) -> Json:
@@ -79,7 +103,7 @@ def head_size(config: Json) -> int:
 
 def find_tensors(folder: Path, config: Json) -> dict[str, LocalTensor]:
     """Every tensor in the folder, under llama.cpp's name for it."""
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    names = gguf.get_tensor_name_map(ARCHITECTURES[config["model_type"]][0], config["num_hidden_layers"])
     tensors = {}
     for shard in sorted(folder.glob("model*.safetensors")):
         with SafetensorsLocal(shard) as stored:
@@ -94,7 +118,6 @@ def find_tensors(folder: Path, config: Json) -> dict[str, LocalTensor]:
 
 
 def describe_network(writer: gguf.GGUFWriter, config: Json) -> None:
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     writer.add_vocab_size(config["vocab_size"])
     writer.add_context_length(config["max_position_embeddings"])
@@ -110,7 +133,7 @@ def describe_network(writer: gguf.GGUFWriter, config: Json) -> None:
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
 
 
-def describe_tokenizer(writer: gguf.GGUFWriter, folder: Path, vocab_size: int) -> None:
+def describe_tokenizer(writer: gguf.GGUFWriter, folder: Path, vocab_size: int, splitting: str) -> None:
     tokenizer = read_json(folder / "tokenizer.json")
     tokens = [(f"[unused {index}]", gguf.TokenType.UNUSED) for index in range(vocab_size)]
     for text, index in tokenizer["model"]["vocab"].items():
@@ -119,23 +142,26 @@ def describe_tokenizer(writer: gguf.GGUFWriter, folder: Path, vocab_size: int) -
         kind = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
         tokens[added["id"]] = added["content"], kind
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(splitting)
     writer.add_token_list([text for text, _ in tokens])
     writer.add_token_types([kind for _, kind in tokens])
     gguf.SpecialVocab(folder, load_merges=True, n_vocab=vocab_size).add_to_gguf(writer, quiet=True)
 
 
-def quantization(tensor: LocalTensor) -> gguf.GGMLQuantizationType:
-    return Q8_0 if len(tensor.shape) == 2 and tensor.shape[1] % Q8_0_BLOCK == 0 else F32
+def quantization(name: str, tensor: LocalTensor, wanted: Kind) -> Kind:
+    if len(tensor.shape) != 2 or tensor.shape[1] % gguf.GGML_QUANT_SIZES[wanted][0]:
+        return Kind.F32
+    # The vocabulary suffers most from rounding.
+    return Kind.Q8_0 if name in ("token_embd.weight", "output.weight") and wanted != Kind.F16 else wanted
 
 
-def quantize(name: str, tensor: LocalTensor, head_size: int) -> NDArray[Any]:
+def quantize(name: str, tensor: LocalTensor, kind: Kind, head_size: int) -> NDArray[Any]:
     rows: NDArray[Any] = tensor.mmap_bytes().view(STORED_AS[tensor.dtype]).reshape(-1, tensor.shape[-1])
     if name.endswith(("attn_q.weight", "attn_k.weight")):
         # Transformers rotates a head's first half against its second; llama.cpp rotates neighbours.
         rows = rows.reshape(-1, 2, head_size // 2, rows.shape[1]).swapaxes(1, 2).reshape(rows.shape)
     chunks = (rows[start : start + ROWS_AT_ONCE] for start in range(0, len(rows), ROWS_AT_ONCE))
-    return np.concatenate([gguf.quantize(to_float32(chunk), quantization(tensor)) for chunk in chunks])
+    return np.concatenate([gguf.quantize(to_float32(chunk), kind) for chunk in chunks])
 
 
 def to_float32(values: NDArray[Any]) -> NDArray[np.float32]:

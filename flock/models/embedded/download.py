@@ -1,48 +1,93 @@
-"""Fetch from the Hugging Face Hub the files that conversion needs, and no others."""
+"""Fetch a model from the Hugging Face Hub: a ready-made GGUF where there is one, else what conversion needs."""
 
 from __future__ import annotations
 
+import re
+from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
 from huggingface_hub import constants, errors, hf_hub_download, model_info
 
-from flock.models.embedded.convert import UnsupportedModel, check_architecture, check_tokenizer
+from flock.models.embedded.convert import UnsupportedModel, check_architecture, check_quantization, pre_tokenizer
+from flock.models.embedded.progress import bar_class
 
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
+READY_MADE = {"HuggingFaceTB/SmolLM3-3B": "ggml-org/SmolLM3-3B-GGUF"}
+"""Copies by llama.cpp's own makers, a third of the size of the weights."""
+PREFERRED = ("Q4_K_M", "Q4_0", "Q8_0")
+PART = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
 
 
 class DownloadFailed(OSError):
     """The hub could not be reached, or would not hand the model over."""
 
 
-def download(repo: str, folder: Path) -> None:
+class Repository:
+    """One revision of a repository on the hub."""
+
+    def __init__(self, name: str) -> None:
+        info = model_info(name, timeout=30)
+        self.name, self.revision = name, info.sha
+        self.files = sorted(file.rfilename for file in info.siblings or ())
+        # An mmproj file is a model's part for images.
+        self.ggufs = [file for file in self.files if file.endswith(".gguf") and "mmproj" not in file.lower()]
+
+    def fetch(self, folder: Path, *files: str) -> list[Path]:
+        # One by one, because a pool's threads would keep the process alive after Ctrl-C.
+        return [
+            Path(hf_hub_download(self.name, file, revision=self.revision, local_dir=folder, tqdm_class=bar_class()))
+            for file in files
+        ]
+
+    def gguf(self, choice: str | None) -> list[str]:
+        """The parts of the model with that file name or quantisation, or none."""
+        models = sorted({PART.sub("", file) for file in self.ggufs}, key=len)
+        found = [
+            model
+            for wanted in ([choice] if choice else PREFERRED)
+            for model in models
+            if re.search(rf"(^|[-._/]){re.escape(PART.sub('', wanted))}(\.gguf)?$", model, re.IGNORECASE)
+        ]
+        if not choice and len(models) == 1:
+            found = models
+        return [file for file in self.ggufs if PART.sub("", file) in found[:1]]
+
+
+def download(repo: str, choice: str | None, folder: Path) -> list[Path]:
+    """The GGUF files fetched into `folder`, or none if it now holds weights to convert."""
     constants.HF_HUB_DISABLE_TELEMETRY = True
     try:
-        fetch_files(repo, folder)
-    except UnsupportedModel:
+        return fetch_model(repo, choice, folder)
+    except (UnsupportedModel, FileNotFoundError):
         raise
     except Exception as error:  # The hub's client lets its HTTP library's own errors through.
         raise DownloadFailed(diagnose(error)) from error
 
 
-def fetch_files(repo: str, folder: Path) -> None:
-    info = model_info(repo, timeout=30)
-    files = [file.rfilename for file in info.siblings or ()]
-    weights = [file for file in files if fnmatch(file, "model*.safetensors") and "/" not in file]
+def fetch_model(name: str, choice: str | None, folder: Path) -> list[Path]:
+    if name in READY_MADE:
+        with suppress(errors.HfHubHTTPError):  # A mirror may have only the original.
+            copy = Repository(READY_MADE[name])
+            if parts := copy.gguf(choice):
+                return copy.fetch(folder, *parts)
+    repo = Repository(name)
+    if parts := repo.gguf(choice):
+        return repo.fetch(folder, *parts)
 
-    def fetch(*names: str) -> None:
-        # One by one, because a pool's threads would keep the process alive after Ctrl-C.
-        for name in names:
-            hf_hub_download(repo, name, revision=info.sha, local_dir=folder)
-
-    if not weights or not {"config.json", "tokenizer.json"} <= set(files):
+    weights = [file for file in repo.files if fnmatch(file, "model*.safetensors") and "/" not in file]
+    if not weights or not {"config.json", "tokenizer.json"} <= set(repo.files):
+        if repo.ggufs:
+            offered = ", ".join(sorted({PART.sub("", file) for file in repo.ggufs}))
+            raise FileNotFoundError(f"it has no file for {choice or ' or '.join(PREFERRED)}. Name one of {offered}.")
         raise UnsupportedModel("it lacks one of config.json, tokenizer.json and model*.safetensors")
-    fetch("config.json")
+    check_quantization(choice)
+    repo.fetch(folder, "config.json")
     check_architecture(folder)
-    fetch(*(file for file in TOKENIZER_FILES if file in files))
-    check_tokenizer(folder)
-    fetch(*weights)
+    repo.fetch(folder, *(file for file in TOKENIZER_FILES if file in repo.files))
+    pre_tokenizer(folder)
+    repo.fetch(folder, *weights)
+    return []
 
 
 def diagnose(error: Exception) -> str:

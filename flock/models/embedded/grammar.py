@@ -22,8 +22,11 @@ LITERAL_VALUES = ("const", "enum", "default", "examples")
 
 
 def grammar(*rules: str) -> str:
-    """A grammar from rules in Lark's notation, of which one is called `start`."""
-    return "\n".join(["%llguidance {}", *rules])
+    """A grammar from rules in Lark's notation, of which one is called `start`.
+
+    `BREAK` is the line break with which some models were trained to begin.
+    """
+    return "\n".join(["%llguidance {}", *rules, 'BREAK: "\\n"'])
 
 
 def json_rule(name: str, schema: JsonSchema) -> str:

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import os
 import secrets
+import sys
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from flock.common.extras import needs
 from flock.errors import ModelError
+from flock.models.embedded.header import Header, read_header
 
 LOCAL_EXTRA = ("gguf", "huggingface_hub", "joblib", "numpy", "platformdirs", "tqdm", "xllamacpp")
-CONTEXT_TOKENS = 8192
+SPINS = "3000"
+"""How long a thread waits busily for the others. At OpenMP's 300,000 it keeps the one it waits for off the core."""
+LARGE_FILE = 500_000_000
 PROMPT_CACHE_MIB = 1536
 BATCH_TOKENS = 64
 """A call can only be stopped between batches, and on a CPU larger ones are hardly faster."""
@@ -28,7 +33,7 @@ def find_weights(name: str) -> Path:
     try:
         return gguf_file(name.removeprefix("local/"))
     except UnsupportedModel as error:
-        advice = "Flock converts models of the SmolLM2 family; for any other, name a .gguf file."
+        advice = "Flock converts the SmolLM2 and SmolLM3 families; for any other, name a GGUF repository or file."
         raise unusable(f"{error}. {advice}") from error
     except OSError as error:
         raise unusable(str(error)) from error
@@ -36,9 +41,40 @@ def find_weights(name: str) -> Path:
         raise unusable(f"its files are damaged ({type(error).__name__}: {error}).") from error
 
 
-def load_server(weights: Path) -> Any:
-    import xllamacpp
+def header_of(weights: Path) -> Header:
+    try:
+        return read_header(weights)
+    except (OSError, ValueError) as error:
+        raise unusable(f"llama.cpp could not load {weights}: {error}.") from error
 
+
+def own_context(name: str) -> int | None:
+    """The size of a model's context, if its file is on disk. The first call explains any trouble."""
+    with suppress(ImportError, OSError, ValueError):
+        from flock.models.embedded.weights import Source
+
+        if weights := Source.named(name.removeprefix("local/")).on_disk():
+            return read_header(weights).context_tokens
+    return None
+
+
+def import_llama_cpp() -> Any:
+    """OpenMP reads its settings as it loads, so child processes need not inherit ours."""
+    ours = not {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"} & os.environ.keys()
+    if ours:
+        os.environ["GOMP_SPINCOUNT"] = SPINS
+    try:
+        import xllamacpp
+    finally:
+        if ours:
+            os.environ.pop("GOMP_SPINCOUNT", None)
+    return xllamacpp
+
+
+def load_server(weights: Path, context_tokens: int) -> Any:
+    xllamacpp = import_llama_cpp()
+    if (size := weights.stat().st_size) > LARGE_FILE:  # Nothing can be shown while it loads.
+        print(f"Loading the model ({size / 1e9:.1f} GB).", file=sys.stderr, flush=True)
     params = xllamacpp.CommonParams()
     params.model.path = str(weights)
     params.verbosity = -1
@@ -49,7 +85,7 @@ def load_server(weights: Path) -> Any:
     # One call at a time has the whole context. Earlier prompts wait in the cache, and with no threshold of
     # similarity it is searched on every call, so agents that take turns do not evict each other.
     params.n_parallel = 1
-    params.n_ctx = CONTEXT_TOKENS
+    params.n_ctx = context_tokens
     params.cache_ram_mib = PROMPT_CACHE_MIB
     params.slot_prompt_similarity = 0
 

@@ -1,13 +1,23 @@
-"""A conversation as plain system, user and assistant text, which every chat template can render."""
+"""A conversation in the shape that a chat template can render. Every template can render plain text."""
 
 from __future__ import annotations
 
 from flock.errors import ModelError
 from flock.messages import Message, Request, ToolCall
-from flock.models.embedded.tool_calls import calls_in, describe_tools, write_calls
+from flock.models.embedded.tool_calls import ONE_LIST, CallFormat, calls_in, describe_tools
 
 
-def plain_messages(request: Request) -> list[Message]:
+def native_messages(request: Request) -> list[Message]:
+    """For a template that writes tool calls and their results itself."""
+    return [
+        {key: message[key] for key in ("role", "tool_calls", "tool_call_id") if message.get(key)}
+        | ({"role": "system"} if message["role"] == "developer" else {})
+        | {"content": text_of(message)}
+        for message in request.messages
+    ]
+
+
+def plain_messages(request: Request, calls_as: CallFormat = ONE_LIST) -> list[Message]:
     turns: list[Message] = []
 
     def say(role: str, text: str) -> None:
@@ -26,13 +36,13 @@ def plain_messages(request: Request) -> list[Message]:
         elif made := calls_in(message):
             calls.update({call.id: call for call in made})
             if request.tools:  # With none on offer, earlier calls would only invite imitation.
-                say("assistant", write_calls(made))
+                say("assistant", calls_as.write(made))
         else:
             say("system" if message["role"] == "developer" else message["role"], text)
 
     if request.messages and request.messages[-1]["role"] == "tool":
         say("user", "Now tell me the answer in plain words, based on what was returned.")
-    if request.tools:
+    if request.tools and calls_as is ONE_LIST:
         system = [turns.pop(0)["content"]] if turns and turns[0]["role"] == "system" else []
         turns.insert(0, {"role": "system", "content": "\n\n".join([*system, describe_tools(request.tools)])})
     return turns

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from contextlib import aclosing
 from dataclasses import replace
@@ -11,7 +12,9 @@ from flock.errors import ModelError
 from flock.messages import OnText, Reply, Request, Usage
 from flock.models.embedded import tool_calls
 from flock.models.embedded.grammar import grammar, json_rule
-from flock.models.embedded.prompt import plain_messages
+from flock.models.embedded.progress import CallProgress
+from flock.models.embedded.prompt import native_messages, plain_messages
+from flock.models.embedded.tool_calls import CallFormat
 from flock.models.embedded.worker import Chunk, worker_for
 from flock.models.failures import Failure
 
@@ -27,32 +30,56 @@ class EmbeddedTransport:
     async def send(self, request: Request, on_text: OnText | None) -> Reply:
         if request.tools:
             return await self._answer_or_call(request, on_text)
+        body: dict[str, Any] = {"messages": plain_messages(request)}
         if request.schema:
-            return await self._generate(request, on_text, grammar=grammar(json_rule("start", request.schema.json)))
-        return await self._generate(request, on_text)
+            body["grammar"] = grammar("start: BREAK? value", json_rule("value", request.schema.json))
+        return await self._generate(request, on_text, body)
 
     async def _answer_or_call(self, request: Request, on_text: OnText | None) -> Reply:
-        """Let the model answer freely; if it starts on a call instead, start again under a grammar."""
-        stop = request.settings.get("stop") or ()
-        stops = [stop] if isinstance(stop, str) else stop
-        reply = await self._generate(request, on_text, stop=[tool_calls.TAG_START, *stops])
-        if reply.text.strip() or reply.truncated:
-            return reply
-        reply = await self._generate(request, None, grammar=tool_calls.calls_grammar(request.tools), stop=[])
-        if not reply.text.endswith(tool_calls.CLOSE):
-            return replace(reply, text="", truncated=True)
-        if calls := tool_calls.without_repeats(tool_calls.read_calls(reply.text), request.messages):
-            return replace(reply, text="", tool_calls=calls, truncated=False)
+        if calls_as := tool_calls.format_for((await worker_for(self.name).header()).chat_template):
+            reply = await self._call_in_text(request, on_text, calls_as)
+        else:
+            tools = [{"type": "function", "function": tool} for tool in tool_calls.offered(request.tools)]
+            reply = await self._generate(request, on_text, {"messages": native_messages(request), "tools": tools})
+        if reply.truncated or not reply.tool_calls:
+            return replace(reply, tool_calls=())
+        if calls := tool_calls.without_repeats(reply.tool_calls, request.messages):
+            return replace(reply, tool_calls=calls)
+        if reply.text:
+            return replace(reply, tool_calls=())
         return await self.send(replace(request, tools=()), on_text)
 
-    async def _generate(self, request: Request, on_text: OnText | None, **constraints: Any) -> Reply:
-        body = with_defaults(request.settings) | constraints | {"messages": plain_messages(request)}
-        reply = Reply(model=self.name)
+    async def _call_in_text(self, request: Request, on_text: OnText | None, calls_as: CallFormat) -> Reply:
+        """Let the model answer freely; if it starts on a call instead, start again under a grammar."""
+        body: dict[str, Any] = {"messages": plain_messages(request, calls_as)}
+        if calls_as is tool_calls.A_TAG_EACH:
+            listed = [json.dumps(tool, ensure_ascii=False) for tool in tool_calls.offered(request.tools)]
+            body["chat_template_kwargs"] = {"xml_tools": listed}
+        stop = request.settings.get("stop") or ()
+        stops = [stop] if isinstance(stop, str) else stop
+        starts = tool_calls.call_starts(request.tools)
+        # Only a verbose reply says which text stopped it.
+        said = await self._generate(request, on_text, body | {"stop": [*starts, *stops], "verbose": True})
+        if said.extra.pop("stopped_at", None) not in starts and (said.text or said.truncated):
+            return said
+        reply = await self._generate(request, None, body | {"grammar": calls_as.grammar(request.tools), "stop": []})
+        if not reply.text.endswith(tool_calls.CLOSE):
+            return replace(reply, text=said.text, truncated=True)
+        return replace(reply, text=said.text, tool_calls=tuple(calls_as.read(reply.text)), truncated=False)
+
+    async def _generate(self, request: Request, on_text: OnText | None, body: dict[str, Any]) -> Reply:
+        settings = with_defaults(request.settings)
+        thinks = settings.pop("reasoning_effort", "none") != "none" and "grammar" not in body
+        for_template = settings.get("chat_template_kwargs", {}) | body.get("chat_template_kwargs", {})
+        body = settings | body | {"chat_template_kwargs": {"enable_thinking": thinks} | for_template}
+        reply, progress = Reply(model=self.name), CallProgress()
         async with aclosing(worker_for(self.name).stream(body)) as chunks:
             async for chunk in chunks:
                 if "choices" not in chunk:
                     raise refusal(chunk.get("error", chunk))
                 absorb(chunk, reply, on_text)
+                if not (on_text and reply.text):  # A stream shows its own progress.
+                    progress.note(chunk)
         return reply
 
 
@@ -74,6 +101,8 @@ def with_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def absorb(chunk: Chunk, reply: Reply, on_text: OnText | None) -> None:
+    if word := chunk.get("__verbose", {}).get("stopping_word"):
+        reply.extra = {"stopped_at": word}
     if usage := chunk.get("usage"):
         reply.usage = Usage(
             calls=1,
@@ -83,9 +112,19 @@ def absorb(chunk: Chunk, reply: Reply, on_text: OnText | None) -> None:
         )
     for choice in chunk["choices"]:
         reply.truncated |= choice.get("finish_reason") == "length"
-        if logprobs := choice.get("logprobs"):
+        for part in choice["delta"].get("tool_calls") or ():
+            calls, function = [*reply.tool_calls], part["function"]
+            if part["index"] == len(calls):
+                calls.append(tool_calls.new_call(function["name"], ""))
+            call = calls[part["index"]]
+            calls[part["index"]] = replace(call, arguments=call.arguments + function.get("arguments", ""))
+            reply.tool_calls = tuple(calls)
+        delta = choice["delta"].get("content") or ""
+        if not reply.text:
+            delta = delta.lstrip("\n")
+        if (logprobs := choice.get("logprobs")) and (delta or reply.text):
             reply.logprobs = [*reply.logprobs, *logprobs["content"]]
-        if delta := choice["delta"].get("content"):
+        if delta:
             reply.text += delta
             if on_text:
                 on_text(delta)

@@ -11,10 +11,15 @@ import atexit
 import threading
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from flock.models.embedded.loading import find_weights, load_server
+from flock.models.embedded.header import Header
+from flock.models.embedded.loading import find_weights, header_of, load_server
+
+FIRST_CONTEXT = 4096
+"""A model's whole context can take more memory than its weights, so it starts with this much and grows."""
 
 Chunk = dict[str, Any]
 """A piece of a streamed chat completion in OpenAI's shape, or llama.cpp's report of an error."""
@@ -22,7 +27,8 @@ Chunk = dict[str, Any]
 
 @dataclass
 class Job:
-    body: dict[str, Any]
+    body: dict[str, Any] | None
+    """None only fetches the model."""
     loop: asyncio.AbstractEventLoop
     inbox: asyncio.Queue[Chunk | Exception | None] = field(default_factory=asyncio.Queue)
     abandoned: bool = False
@@ -38,14 +44,23 @@ class InferenceThread:
     def __init__(self, name: str) -> None:
         self._name = name
         self._jobs: SimpleQueue[Job] = SimpleQueue()
+        self._weights: Path | None = None
         self._server: Any = None
+        self._context = 0
         self._in_native_code = threading.Lock()
         self._exiting = False
         # A daemon, so that exit never waits for a download or a conversion.
         threading.Thread(target=self._work, name=f"flock {name}", daemon=True).start()
         atexit.register(self._unload)
 
-    async def stream(self, body: dict[str, Any]) -> AsyncGenerator[Chunk]:
+    async def header(self) -> Header:
+        """What the model's file says about it, once that has been fetched."""
+        while self._weights is None:
+            async for _ in self.stream(None):
+                pass
+        return header_of(self._weights)
+
+    async def stream(self, body: dict[str, Any] | None) -> AsyncGenerator[Chunk]:
         """Wait for a turn, then yield the completion. Closing the generator stops the model."""
         job = Job(body, asyncio.get_running_loop())
         self._jobs.put(job)
@@ -66,28 +81,42 @@ class InferenceThread:
                 job.deliver(error)
 
     def _answer(self, job: Job) -> None:
-        def unwanted() -> bool:
-            return job.abandoned or self._exiting
+        if self._is_unwanted(job):
+            return
+        weights = self._weights or find_weights(self._name)
+        header, self._weights = header_of(weights), weights
+        with self._in_native_code:
+            needed = FIRST_CONTEXT
+            while job.body and needed and not self._is_unwanted(job):
+                if self._context < (size := min(1 << (needed - 1).bit_length(), header.context_tokens)):
+                    self._server, self._context = None, 0
+                    self._server, self._context = load_server(weights, size), size
+                needed = self._complete(job, job.body, can_grow=self._context < header.context_tokens)
+        job.deliver(None)
+
+    def _complete(self, job: Job, body: dict[str, Any], can_grow: bool) -> int:
+        """0 when done, or else the size of context that it must start again with."""
+        needed = 0
 
         def forward(chunk: Chunk) -> bool:
-            job.deliver(chunk)
-            return unwanted()
+            nonlocal needed
+            prompt = chunk.get("prompt_progress", {}).get("total") or chunk.get("error", chunk).get("n_prompt_tokens")
+            if can_grow and prompt and prompt + max(body["max_tokens"], 1) > self._context:
+                needed = prompt + max(body["max_tokens"], 1)
+            if not needed:
+                job.deliver(chunk)
+            return bool(needed) or self._is_unwanted(job)
 
-        if unwanted():
-            return
-        weights = find_weights(self._name) if self._server is None else None
-        with self._in_native_code:
-            if unwanted():
-                return
-            if weights:
-                self._server = load_server(weights)
-            # Progress reports give `forward` the chance to stop in the middle of a long prompt too.
-            streaming = {"stream": True, "stream_options": {"include_usage": True}, "return_progress": True}
-            try:
-                self._server.handle_chat_completions(job.body | streaming, forward)
-            except (ValueError, TypeError, RuntimeError) as error:  # Some bad requests raise instead.
-                job.deliver({"error": {"message": str(error)}})
-        job.deliver(None)
+        # Progress reports give `forward` the chance to stop in the middle of a long prompt too.
+        streaming = {"stream": True, "stream_options": {"include_usage": True}, "return_progress": True}
+        try:
+            self._server.handle_chat_completions(body | streaming, forward)
+        except (ValueError, TypeError, RuntimeError) as error:  # Some bad requests raise instead.
+            job.deliver({"error": {"message": str(error)}})
+        return needed
+
+    def _is_unwanted(self, job: Job) -> bool:
+        return job.abandoned or self._exiting
 
     def _unload(self) -> None:
         self._exiting = True
