@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import codecs
 import mimetypes
+from base64 import b64decode
 from collections.abc import Callable, Iterator
 from email import message_from_bytes, policy
 from email.message import EmailMessage
@@ -23,7 +25,7 @@ Read = Callable[[bytes, str, str], Document]
 def read_mail(data: bytes, encoding: str, read: Read) -> Document:
     """`read` takes an attachment's bytes, suffix and encoding."""
     document, texts, length, attached = Document(), [], 0, 0
-    for item in _items(message_from_bytes(data.removeprefix(b"\xef\xbb\xbf"), policy=policy.default), encoding):
+    for item in _items(_parsed(data), encoding):
         if not isinstance(item, str):
             name, attached = item.get_filename() or item.get_content_type(), attached + 1
             suffix = PurePath(item.get_filename() or "").suffix or mimetypes.guess_extension(item.get_content_type())
@@ -42,17 +44,33 @@ def read_mail(data: bytes, encoding: str, read: Read) -> Document:
     return document
 
 
+def _parsed(data: bytes) -> Any:
+    return message_from_bytes(data.removeprefix(b"\xef\xbb\xbf").lstrip(), policy=policy.default)
+
+
+def _header(message: Any, name: str) -> str:
+    try:
+        return str(message[name] or "")
+    except Exception:  # On a malformed address, `email` raises nearly anything.
+        return next(str(value) for key, value in message.raw_items() if key.lower() == name.lower())
+
+
 def _items(part: Any, encoding: str, is_message: bool = True) -> Iterator[Any]:
     """Texts, and the parts that are attachments, in their order. Forwarded messages are unfolded."""
     if is_message:
-        headers = "\n".join(f"{name}: {part[name]}" for name in _HEADERS if part[name])
+        headers = "\n".join(f"{name}: {value}" for name in _HEADERS if (value := _header(part, name)))
         yield headers.encode(errors="surrogateescape").decode(errors="replace")
     kind = part.get_content_type()
     if kind == "multipart/alternative" and part.is_multipart():
         # The last form is the fullest; the plain one often only says to look at that.
         forms = [form for form in part.iter_parts() if form.get_content_type() != "text/calendar"]
-        for form in forms[-1:]:
-            yield from _items(form, encoding, False)
+        for form in reversed(forms):
+            if items := [item for item in _items(form, encoding, False) if not isinstance(item, str) or item.strip()]:
+                yield from items
+                break
+    elif kind == "message/rfc822" and part.get("Content-Transfer-Encoding", "").lower() == "base64":
+        # The standard forbids it, so `email` leaves it encoded, but some programs forward a message this way.
+        yield from _items(_parsed(b64decode(part.get_payload(0).get_payload())), encoding)
     elif part.is_multipart():
         for inner in part.get_payload():
             yield from _items(inner, encoding, kind.startswith("message/"))
@@ -66,5 +84,11 @@ def _items(part: Any, encoding: str, is_message: bool = True) -> Iterator[Any]:
 def _charset(part: EmailMessage, default: str) -> str:
     """Mail programs use the labels as browsers do: `iso-8859-1` means Windows' superset of it."""
     label = part.get_content_charset("us-ascii")
-    declared = None if label == "us-ascii" else library("webencodings").lookup(label)
-    return str(declared.codec_info.name) if declared else default
+    if label == "us-ascii":
+        return default
+    if (declared := library("webencodings").lookup(label)) and declared.name != "replacement":
+        return str(declared.codec_info.name)
+    try:
+        return codecs.lookup(label).name  # Mail has some that the web has not, such as UTF-7.
+    except LookupError:
+        return default

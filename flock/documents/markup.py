@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import re
+from typing import Any
 
 from flock.documents.document import Document
 from flock.documents.extra import library
@@ -14,18 +15,27 @@ from flock.errors import InputError
 INLINE_PICTURE = "data:image/"
 _PICTURE = re.compile(rf"{INLINE_PICTURE}[\w.+-]{{1,40}};base64,([A-Za-z0-9+/]{{40,}}+={{0,2}})")
 _NOT_CONTENT = ["script", "style", "template", "svg", "xml"]
+_BLOCKS = ["title", "address", "aside", "button", "center", "details", "fieldset", "figure", "footer", "form"]
+_BLOCKS += ["header", "legend", "main", "nav", "option", "summary", "textarea"]
+"""The converter would run their words together."""
+_CELLS, _MAX_SPAN = ["td", "th"], 1000
 
 
 def markdown(html: str) -> str:
-    page = library("bs4").BeautifulSoup(html, "html.parser")
+    library("lxml")  # Unlike Python's own parser, it knows that a cell or an item ends where the next begins.
+    page = library("bs4").BeautifulSoup(f"<html>{html}", "lxml")
     for tag in page.find_all(_NOT_CONTENT):
         tag.extract()
-    for tag in page.find_all("title"):
-        tag.name = "p"
+    for tag in page.find_all(_BLOCKS):
+        tag.name = "div"
     for tag in page.find_all("img"):
         tag.replace_with(tag.get("alt") or "")
+    for tag in page.find_all("sup"):
+        tag.insert(0, "" if tag.a else "^")  # Or 10^6 would read as 106. A footnote's mark is a link.
     for tag in page.find_all(["a", "video", "source"]):
         tag.attrs = {name: value for name, value in tag.attrs.items() if not str(value).startswith("data:")}
+    for table in page.find_all("table"):
+        _line_up(table, page)
     converter = library("markdownify").MarkdownConverter(heading_style="atx", escape_underscores=False)
     try:
         return str(converter.convert_soup(page))
@@ -33,11 +43,36 @@ def markdown(html: str) -> str:
         return str(page.get_text("\n", strip=True))
 
 
+def _line_up(table: Any, page: Any) -> None:
+    """Keep each cell under its heading, though Markdown has no cell that spans rows or holds a table."""
+    if (cell := table.find_parent(_CELLS)) and cell.parent.name == "tr":
+        for part in (cell.parent, *cell.parent.find_all(_CELLS, recursive=False)):
+            part.name = "div"
+    for group in (table, *table.find_all(["thead", "tbody", "tfoot"], recursive=False)):
+        taken_until: dict[int, int] = {}
+        for number, row in enumerate(group.find_all("tr", recursive=False)):
+            column = 0
+            for cell in row.find_all(_CELLS, recursive=False):
+                start = column
+                while taken_until.get(column, 0) > number:
+                    column += 1
+                if column > start:
+                    cell.insert_before(page.new_tag("td", colspan=str(column - start)))
+                end = min(column + _span(cell, "colspan"), _MAX_SPAN)
+                taken_until |= dict.fromkeys(range(column, end), number + _span(cell, "rowspan"))
+                column = end
+
+
+def _span(cell: Any, name: str) -> int:
+    given = cell.get(name, "")[:9]
+    return max(1, int(given)) if given.isdecimal() else 1
+
+
 def read_html(data: bytes, encoding: str) -> Document:
     label = library("bs4.dammit").EncodingDetector.find_declared_encoding(data, is_html=True)
-    declared = library("webencodings").lookup(label or "")
-    if declared and not declared.name.startswith("utf-"):
-        encoding = declared.codec_info.name
+    if declared := library("webencodings").lookup(label or ""):
+        # As in browsers: a label that could be read as ASCII is not in UTF-16, whatever it says.
+        encoding = "utf-8" if declared.name.startswith("utf-") else declared.codec_info.name
     return Document(markdown(decode(data, ".html", encoding)).strip())
 
 

@@ -12,31 +12,50 @@ from flock.documents.extra import library
 from flock.documents.markup import markdown
 from flock.documents.sheets import table_line
 
+_NOT_IN_WORD = {"equations": ".//m:oMath", "comments": ".//w:commentReference", "charts": ".//c:chart"}
+
 
 def read_word(data: bytes) -> Document:
     check_archive(io.BytesIO(data), MAX_LOADED_XML)
-    pictures: list[object] = []
+    header, footer, left_out, data = _surveyed(data)
 
     def leave_out(picture: object) -> list[object]:
-        pictures.append(picture)
+        left_out.append("pictures")
         return []
 
     body = markdown(library("mammoth").convert_to_html(io.BytesIO(data), convert_image=leave_out).value)
-    header, footer = margins(data)
     text = "\n\n".join(filter(None, [header, body, footer]))
-    return Document(text, warnings=["the pictures in a Word file are left out."] if pictures else [])
+    return Document(text, warnings=[f"the {kind} in a Word file are left out." for kind in dict.fromkeys(left_out)])
 
 
 def margins(data: bytes) -> tuple[str, str]:
     """A Word file's headers and its footers, each distinct line once."""
-    links = library("docx.package").Package.open(io.BytesIO(data)).main_document_part.rels.values()
+    return _surveyed(data)[:2]
+
+
+def _surveyed(data: bytes) -> tuple[str, str, list[str], bytes]:
+    """Its headers, its footers, what it has that is not read, and the file as Mammoth should get it."""
+    package = library("docx.package").Package.open(io.BytesIO(data))
+    main = package.main_document_part
 
     def lines(kind: str) -> str:
-        parts = [link.target_part for link in links if link.reltype.endswith(f"/{kind}")]
-        found = (paragraph.text.strip() for part in parts for paragraph in part.element.xpath(".//w:p"))
+        parts = [link.target_part for link in main.rels.values() if link.reltype.endswith(f"/{kind}")]
+        found = (_line(paragraph) for part in parts for paragraph in part.element.xpath(".//w:p"))
         return "\n".join(dict.fromkeys(filter(None, found)))
 
-    return lines("header"), lines("footer")
+    if fields := main.element.xpath(".//w:fldSimple"):  # Mammoth drops their values, such as a mail merge's names.
+        for field in fields:
+            field.tag = field.tag.replace("fldSimple", "smartTag")
+        package.save(file := io.BytesIO())
+        data = file.getvalue()
+    left_out = [kind for kind, path in _NOT_IN_WORD.items() if main.element.xpath(path)]
+    return lines("header"), lines("footer"), left_out, data
+
+
+def _line(paragraph: Any) -> str:
+    """Its own `text` lacks the runs in fields and content controls. A text box in it has paragraphs of its own."""
+    runs = (run for run in paragraph.xpath(".//w:r") if next(run.iterancestors(paragraph.tag)) is paragraph)
+    return "".join(run.text for run in runs).strip()
 
 
 def read_slides(data: bytes) -> Document:
@@ -46,6 +65,8 @@ def read_slides(data: bytes) -> Document:
     document = Document.of_pages(_slide(number, slide) for number, slide in enumerate(slides, 1))
     if any(slide.element.xpath(".//p:pic") for slide in slides):
         document.warnings.append("the pictures on the slides are left out.")
+    if any(slide.element.xpath(".//a:graphicData[contains(@uri, '/diagram')]") for slide in slides):
+        document.warnings.append("the SmartArt on the slides is left out.")
     return document
 
 
@@ -67,8 +88,22 @@ def _shapes(shapes: Iterable[Any]) -> Iterator[str]:
         elif getattr(shape, "has_table", False):
             yield "\n".join(table_line(cell.text for cell in row.cells) for row in shape.table.rows)
         elif getattr(shape, "has_chart", False):
-            yield from map(_plot, shape.chart.plots)
+            yield _chart(shape.chart.element)
 
 
-def _plot(plot: Any) -> str:
-    return "\n".join(map(table_line, [["", *plot.categories], *([one.name, *one.values] for one in plot.series)]))
+def _chart(chart: Any) -> str:
+    """From the values that its XML keeps for every kind of chart, since python-pptx knows only some kinds."""
+    lines = ["".join(chart.xpath("c:chart/c:title//a:t/text()"))]
+    for series in chart.xpath(".//c:ser"):
+        labels, values = _points(series, "c:cat | c:xVal"), _points(series, "c:val | c:yVal")
+        places = sorted(labels | values)
+        if (heading := table_line(["", *map(labels.get, places)])) not in lines:
+            lines.append(heading)
+        lines.append(table_line([_points(series, "c:tx").get(0), *map(values.get, places)]))
+    return "\n".join(lines).strip()
+
+
+def _points(series: Any, path: str) -> dict[int, str]:
+    points = (point for part in series.xpath(path) for point in part.iterfind(".//{*}pt"))
+    # Of categories in several levels, the innermost come first.
+    return {int(point.get("idx")): point.findtext("{*}v") for point in reversed(list(points))}

@@ -35,6 +35,7 @@ _UNTAG: dict[str, Callable[[Any], Any]] = {
     "timedelta": lambda seconds: timedelta(seconds=seconds),
 }
 _NO_RESULT = re.compile(rb'<c r="\w++"(?: s="\d++")?><f>[^<]*+</f>(?:<v ?/>|<v></v>)?</c>')
+_RESULT = re.compile(rb"</f><v>(?!0<|<)")
 NumberedRow = tuple[int, list[Any]]
 
 
@@ -129,16 +130,22 @@ def _excel(file: BinaryIO) -> list[Sheet]:
 
 
 def _survey(file: BinaryIO) -> tuple[int, bool]:
-    """How many cells there are, and whether formulas have results. A library that wrote them may have left none."""
-    count, has_results = 0, True
+    """How many cells there are, and whether formulas have results.
+
+    A library that wrote them may have left none, or a 0 for each and a request that Excel work them out.
+    """
+    count, has_results, is_worked_out = 0, True, False
     with zipfile.ZipFile(file) as archive:
-        for name in archive.namelist():
+        names = archive.namelist()
+        is_to_work_out = "xl/workbook.xml" in names and b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
+        for name in names:
             if "worksheets/" in name:
                 with archive.open(name) as sheet:
                     while chunk := sheet.read(2**20):
                         count += chunk.count(b"<c ") + chunk.count(b"<c>")
                         has_results = has_results and not (b"</f>" in chunk and _NO_RESULT.search(chunk))
-    return count, has_results
+                        is_worked_out = is_worked_out or bool(_RESULT.search(chunk))
+    return count, has_results and (is_worked_out or not is_to_work_out)
 
 
 def _typed(cell: Any) -> Any:

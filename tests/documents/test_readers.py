@@ -11,15 +11,18 @@ from datetime import date
 import docx
 import pptx
 import pytest
+import xlsxwriter
 import xlwt
 from docx.opc.packuri import PackURI
 from docx.opc.part import Part
-from docx.oxml import OxmlElement
+from docx.oxml import OxmlElement, parse_xml
 from docx.oxml.ns import nsdecls, qn
 from fpdf import FPDF
 from odf import opendocument, table
 from odf import text as odf_text
 from PIL import Image
+from pptx.chart.data import CategoryChartData, XyChartData
+from pptx.enum.chart import XL_CHART_TYPE
 from support.documents import mail, parquet, pdf, photograph, saved, word, workbook
 
 from flock import InputError
@@ -243,3 +246,80 @@ for path in sorted(pathlib.Path().iterdir()):
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True)
     causes = ["32 MiB", "250 MiB", *["5,000,000 cells"] * 3]
     assert [cause in line for cause, line in zip(causes, done.stdout.splitlines(), strict=True)] == [True] * 5
+
+
+@pytest.mark.parametrize(
+    ("page", "lines"),
+    [
+        ("<table><tr><td>Tea<td>1<tr><td>Jam<td>2</table>", ["| Tea | 1 |", "| Jam | 2 |"]),
+        ("<ul><li>Tea<li>Jam</ul>", ["* Tea", "* Jam"]),
+        ("<table><tr><td rowspan=2 colspan=2>May<td>1<tr><td>2<tr><td>June</table>", ["|  | | 2 |", "| June |"]),
+        ("<table><tr><td>Hi<td><table><tr><td>Tea<td>1<tr><td>Jam<td>2</table></table>", ["Hi", "| Jam | 2 |"]),
+        ("<header>Shop</header><main>10<sup>6</sup> sold</main><footer>Bye</footer>", ["Shop", "10^6 sold", "Bye"]),
+        ("<html><body>Tea</body></html><p>After the end", ["After the end"]),
+        ("<div>" * 3000 + "Deep" + "</div>" * 3000 + "Last", ["Deep", "Last"]),
+    ],
+    ids=["open cells", "open items", "spans", "nested", "blocks", "trailing", "deep"],
+)
+def test_a_web_page_keeps_its_rows_and_words_apart(page, lines):
+    assert set(lines) <= set(text_of(page.encode(), ".html").splitlines())
+
+
+def test_a_page_that_declares_utf_8_is_read_so_whatever_other_files_are_in():
+    assert text_of('<meta charset="utf-8">Café'.encode(), ".html", encoding="cp1252") == "Café"
+
+
+def test_word_keeps_fields_and_merged_columns_and_names_what_it_leaves_out():
+    def field(text):
+        return parse_xml(f'<w:fldSimple {nsdecls("w")} w:instr="MERGEFIELD"><w:r><w:t>{text}</w:t></w:r></w:fldSimple>')
+
+    file = docx.Document()
+    file.sections[0].header.add_paragraph("Order ")._p.append(field("301"))
+    file.add_paragraph("Dear ")._p.append(field("Ada"))
+    file.add_paragraph()._p.append(parse_xml(f"<m:oMath {nsdecls('m')}><m:r><m:t>x</m:t></m:r></m:oMath>"))
+    grid = file.add_table(2, 2)
+    grid.cell(0, 0).merge(grid.cell(1, 0)).text = "May"
+    grid.cell(1, 1).text = "12"
+    document = read_document(saved(file.save), ".docx")
+    assert {"Order 301", "Dear Ada", "|  | 12 |"} <= set(document.text.splitlines())
+    assert document.warnings == ["the equations in a Word file are left out."]
+
+
+def test_any_kind_of_chart_gives_its_title_and_figures():
+    deck, shares, points = pptx.Presentation(), CategoryChartData(), XyChartData()
+    shapes = deck.slides.add_slide(deck.slide_layouts[6]).shapes
+    shares.categories = ["Tea", "Jam"]
+    shares.add_series("Sold", [3, None])
+    points.add_series("Growth").add_data_point(2024, 7)
+    pie = shapes.add_chart(XL_CHART_TYPE.PIE, 0, 0, 9, 9, shares).chart
+    pie.chart_title.text_frame.text = "Shares"
+    (plot,) = pie.element.xpath("//c:pieChart")
+    plot.tag = plot.tag.replace("pieChart", "pie3DChart")
+    shapes.add_chart(XL_CHART_TYPE.XY_SCATTER, 0, 10, 9, 9, points)
+    _, *charts = text_of(saved(deck.save), ".pptx").split("\n\n")
+    assert charts == ["Shares\n|  | Tea | Jam |\n| Sold | 3 |  |", "|  | 2024 |\n| Growth | 7 |"]
+
+
+@pytest.mark.parametrize(("result", "shown"), [((), "=2*3"), ((None, 6), "6")])
+def test_the_zero_that_a_library_writes_for_a_formula_is_not_its_result(result, shown):
+    def write(file):
+        with xlsxwriter.Workbook(file) as book:
+            book.add_worksheet().write_formula(0, 0, "=2*3", *result)
+
+    assert text_of(saved(write), ".xlsx").endswith(f"| {shown} |")
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        b'From: "Ada" <\n\n' + "Grüße".encode(),
+        b"\nContent-Transfer-Encoding: base64\n\n" + base64.b64encode("Grüße".encode()),
+        b"Content-Type: text/plain; charset=utf-7\n\n" + "Grüße".encode("utf-7"),
+        b"Content-Type: text/plain; charset=cp850\n\n" + "Grüße".encode("cp850"),
+        b"Content-Type: message/rfc822\nContent-Transfer-Encoding: base64\n\n" + base64.b64encode(bytes(mail("Grüße"))),
+        "Content-Type: multipart/alternative; boundary=b\n\n--b\n\nGrüße\n--b\nContent-Type: text/html\n\n".encode(),
+    ],
+    ids=["bad address", "blank line", "utf-7", "cp850", "forwarded in base64", "empty html"],
+)
+def test_mail_that_bends_the_standard_gives_its_body(message):
+    assert text_of(message, ".eml").endswith("Grüße")
