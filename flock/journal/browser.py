@@ -110,6 +110,11 @@ class Browser(Journal):
             else []
         )
 
+    def first_agent(self, flock: str, session: str) -> str | None:
+        """Where a session began. Its later turns start at whoever has the customer."""
+        first = "SELECT start FROM runs WHERE session = ? AND flock = ? ORDER BY number LIMIT 1"
+        return next((start for (start,) in self.database.query(first, session, flock)), None)
+
     def _summarise(self, row: RunRow) -> RunSummary:
         """While nobody works on a run, its row says whether it has changed."""
         return super()._summarise(row) if row.status == "running" else self._summary_at(row)

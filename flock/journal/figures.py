@@ -16,6 +16,8 @@ LATEST_RUNS, LATEST_RECORDS = 2_000, 20_000
 _MOST_PERIODS = 48
 _LENGTHS = (1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 86400, 7 * 86400, 30 * 86400, 365 * 86400)
 _PARTICULARS = re.compile(r"""(?<!\w)(?:'[^']*'|"[^"]*")|\d+(?:[.,]\d+)*""")
+_REFUSED = ("refused", "unreadable")
+"""Runs that a guard refused, and rows that could not be run: no agent failed."""
 _NAMING = ("Agent ", "In ", "column ", "router of ", "input ")
 
 
@@ -90,7 +92,8 @@ def by_agent(browser: Browser, since: float = 0, **exact: str) -> ByAgent:
     newest = f"SELECT run, kind, address, copied, body FROM records WHERE {kinds} ORDER BY run DESC, rowid DESC"
     records = database.query(f"{newest} LIMIT {LATEST_RECORDS}", *values, since)
     oldest = records[-1][0] if len(records) == LATEST_RECORDS else 0
-    runs = database.query(f"SELECT number, start, {browser.status_sql()} {latest}", *values, since)
+    has_failed = f"{browser.status_sql()} = 'failed' AND status NOT IN {_REFUSED}"
+    runs = database.query(f"SELECT number, start, {has_failed} {latest}", *values, since)
     stands_at = {number: start for number, start, _ in runs if number >= oldest}
     agents, routes = defaultdict[str, Tally](Tally), defaultdict[str, Counter[str]](Counter)
     names, has_steps = dict[tuple[int, str], str](), set[int]()
@@ -111,8 +114,8 @@ def by_agent(browser: Browser, since: float = 0, **exact: str) -> ByAgent:
             while (address := address.rpartition("/")[0]) and (run, address) not in names:
                 pass
             agents[names.get((run, address)) or stands_at.get(run, "")].spend(Usage(*body["usage"]).cost)
-    for number, _, status in runs:
-        if status == "failed" and number in stands_at:
+    for number, _, is_failed in runs:
+        if is_failed and number in stands_at:
             agents[stands_at[number]].count += 1
             agents[stands_at[number]].failures += 1
     return ByAgent(len(stands_at), dict(agents), dict(routes))
@@ -131,7 +134,7 @@ def failures_by_cause(browser: Browser, **exact: str) -> list[tuple[bool, list[F
     causes = defaultdict[tuple[bool, str], list[Failed]](list)
     for run_id, line, error, status in browser.database.query(f"{failed} ORDER BY line, number", *values):
         cause = _PARTICULARS.sub(_unless_a_name, error[:300])
-        causes[status in ("refused", "unreadable"), cause].append(Failed(run_id, line, error))
+        causes[status in _REFUSED, cause].append(Failed(run_id, line, error))
     return sorted(((is_refused, rows) for (is_refused, _), rows in causes.items()), key=lambda cause: -len(cause[1]))
 
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from flock.journal.browser import Browser
-from flock.journal.outline import Correction, corrections_in
+from flock.journal.outline import corrections_in
 from flock.journal.records import Body
 from flock.journal.rows import find_run, parse
 from flock.models.cascade.log import space_of
-from flock.models.cascade.shape import ROUTE
+from flock.models.cascade.shape import ROUTE, WHOLE
 
 LATEST_DECISIONS, _LATEST_AUDITS = 5_000, 1_000
 
@@ -25,6 +25,15 @@ class Doubt(NamedTuple):
     """`unsure`, `audit`, or `decision` for any other that a model or examples made."""
     answers: tuple[Mapping[str, Any], ...] = ()
     """Of a failed audit of outputs: the reference's, and the cheaper stage's."""
+
+
+class Label(NamedTuple):
+    """What one file of rows is about. An evaluation has one start, and needs each of its labels in every row."""
+
+    start: str
+    agent: str
+    output: str
+    """Empty for the agent's route."""
 
 
 class Reviews:
@@ -41,23 +50,25 @@ class Reviews:
     def queue(self) -> list[Doubt]:
         """Unsure decisions, then failed audits, then other decisions from the least confident up."""
         ranked = sorted([*self._audits(), *self._decisions()], key=lambda pair: pair[0])
-        once = {doubt[:2]: doubt for _, doubt in reversed(ranked)}
-        return [doubt for _, doubt in ranked if once[doubt[:2]] is doubt and doubt[:2] not in self.corrections]
+        once: dict[tuple[str, str, bool], Doubt] = {}
+        for _, doubt in ranked:  # A step may be in doubt both for its route and for its outputs.
+            said = self.corrections.get(doubt[:2])
+            if not (said and (said.outputs if doubt.answers else said.route)):
+                once.setdefault((doubt.run_id, doubt.address, bool(doubt.answers)), doubt)
+        return list(once.values())
 
-    def labels(self) -> Counter[tuple[str, str]]:
-        """How many rows `rows` has for each agent's `route` and its `outputs`."""
-        return Counter((agent, kind) for _, _, agent, kind, _ in self._labelled())
+    def labels(self) -> Counter[Label]:
+        """How many rows each has."""
+        return Counter(label for label, _, _ in self._labelled())
 
-    def rows(self, agent: str, kind: str) -> Iterator[dict[str, Any]]:
+    def rows(self, label: Label) -> Iterator[dict[str, Any]]:
         """Each corrected run's input with its label, as `flockctl eval` reads them."""
-        for run_id, address, *subject, correction in self._labelled():
-            if subject == [agent, kind]:
-                outline = self._browser.outline(run_id)
-                outputs = {**outline.steps[address].outputs, **correction.outputs}
-                labels = {f"{agent}.{name}": value for name, value in outputs.items()}
-                yield {**outline.input, **({"route": correction.route} if kind == "route" else labels)}
+        column = f"{label.agent}.{label.output}" if label.output else "route"
+        for own, run_id, right in self._labelled():
+            if own == label:
+                yield {**self._browser.outline(run_id).input, column: right}
 
-    def _labelled(self) -> Iterator[tuple[str, str, str, str, Correction]]:
+    def _labelled(self) -> Iterator[tuple[Label, str, Any]]:
         """An evaluation starts from a run's input, and scores an agent's first route and its last outputs."""
         top = "SELECT address, body FROM records WHERE run = ? AND kind = 'step' AND address NOT LIKE '%/%'"
         for (run_id, address), correction in self.corrections.items():
@@ -65,10 +76,9 @@ class Reviews:
                 steps = self._database.query(f"{top} ORDER BY rowid", row.number)
                 agents = {at: parse(self._database, text, {"agent"})["agent"] for at, text in steps}
                 visits = [at for at, agent in agents.items() if agent == agents[address]]
-                if correction.route and address == visits[0]:
-                    yield run_id, address, agents[address], "route", correction
-                if correction.outputs and address == visits[-1]:
-                    yield run_id, address, agents[address], "outputs", correction
+                right = {"": correction.route} if correction.route and address == visits[0] else {}
+                for output, value in (right | (correction.outputs if address == visits[-1] else {})).items():
+                    yield Label(row.start, agents[address], output), run_id, value
 
     def _decisions(self) -> Iterator[tuple[float, Doubt]]:
         marks = " OR ".join(f"body LIKE '%{mark}%'" for mark in ('"confidence":', '"decided_by":', '"unsure"'))
@@ -89,15 +99,21 @@ class Reviews:
         failed = """SELECT value FROM state WHERE space LIKE ? AND value LIKE '%"differed":%' ORDER BY number DESC"""
         for (text,) in self._database.query(f"{failed} LIMIT {_LATEST_AUDITS}", space_of("%")):
             seen = parse(self._database, text).get("example", {})
-            if "differed" not in seen:
-                continue
-            is_route = ROUTE in seen["answer"]
-            address = (
-                seen["step"].rpartition("/router:")[0] if is_route and "/router:" in seen["step"] else seen["step"]
-            )
-            is_kept = f"SELECT 1 {self._of_flock} AND id = ? AND kind = 'step' AND address = ?"
-            if self._database.query(is_kept, self._flock, seen["run"], address):
-                yield (
-                    -1,
-                    Doubt(seen["run"], address, "audit", () if is_route else (seen["answer"], seen["differed"][1])),
-                )
+            if "differed" in seen and (doubt := self._audit(seen)):
+                yield -1, doubt
+
+    def _audit(self, seen: Body) -> Doubt | None:
+        """None if its step is gone, or if it was of a judge, whose verdict is no output of the step."""
+        is_route = ROUTE in seen["answer"]
+        address = (is_route and seen["step"].rpartition("/router:")[0]) or seen["step"]
+        step = f"SELECT body {self._of_flock} AND id = ? AND kind = 'step' AND address = ?"
+        for (text,) in self._database.query(step, self._flock, seen["run"], address):
+            if is_route:
+                return Doubt(seen["run"], address, "audit")
+            names = parse(self._database, text, {"out"})["out"].keys()
+            answers: tuple[Body, ...] = (seen["answer"], seen["differed"][1])
+            if len(names) == 1 and seen["answer"].keys() == {WHOLE}:  # Plain text has no field of its own.
+                answers = tuple(dict.fromkeys(names, answer[WHOLE]) for answer in answers)
+            if answers[0].keys() <= names:
+                return Doubt(seen["run"], address, "audit", answers)
+        return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import re
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import lru_cache
@@ -17,7 +17,7 @@ from flock.core.nested import inputs_of
 from flock.core.service import Chat
 from flock.errors import InputError, nearest
 from flock.events import Event, RunStarted
-from flock.extend import AnyAgent, Signature, in_background, run_blocking, watching
+from flock.extend import Analysis, AnyAgent, Signature, in_background, run_blocking, watching
 from flock.journal.browser import Browser
 from flock.journal.figures import by_agent
 from flock.journal.outline import Outline, StoredStep
@@ -46,16 +46,15 @@ class Actions:
     def agent_of(self, outline: Outline, step: StoredStep) -> AnyAgent | None:
         if not (flock := self.flock_of(outline.row)):
             return None
-        called = (node.agent for _, node in RunService(flock).analyse(outline.row.start).walk())
-        return flock.agents.get(step.agent) or next((agent for agent in called if agent.name == step.agent), None)
+        analysis = _analysis_with(flock, outline, step)
+        return analysis.graph.nodes[step.agent].agent if analysis else flock.agents.get(step.agent)
 
     def routes_from(self, outline: Outline, step: StoredStep) -> list[str]:
         """The agents that could have followed a step. Without the flock's file, those that have followed that agent."""
-        if flock := self.flock_of(outline.row):
-            for _, node in RunService(flock).analyse(outline.row.start).walk():
-                if node.agent.name == step.agent:
-                    declared = [route.target for route in node.routing.routes if route.target]
-                    return list(dict.fromkeys(declared if node.routing.routes_known else flock.agents))
+        if (flock := self.flock_of(outline.row)) and (analysis := _analysis_with(flock, outline, step)):
+            routing = analysis.graph.nodes[step.agent].routing
+            declared = [route.target for route in routing.routes if route.target]
+            return list(dict.fromkeys(declared if routing.routes_known else analysis.graph.definition.agents))
         taken = [*self._routes_taken(outline.row.flock, time.monotonic() // 10).get(step.agent, ())]
         return sorted({*taken, step.hand_off.next_agent} - {"", "end", "unsure", "exhausted"})
 
@@ -63,7 +62,8 @@ class Actions:
         service = RunService(self.source.require())
         given = checked(inputs_of(service.analyse(start)), read(values))
         given = checked(service.start_agent(start).input_signature, given, {})
-        return self._until_it_starts(lambda: service.start(service.prepare(start, given), None, Chat(session)))
+        chat = Chat(session, withdraw=True)
+        return self._until_it_starts(lambda: service.start(service.prepare(start, given), None, chat))
 
     def answer(self, run_id: str, question: str, values: Values) -> str:
         service = self._service(run_id)
@@ -91,8 +91,8 @@ class Actions:
         changed = checked(agent.input_signature if agent else Signature(), read(values, inputs), inputs)
         return self._until_it_starts(lambda: service.fork(run_id, index, changed))
 
-    def correct(self, run_id: str, address: str, route: str | None, values: Values) -> str:
-        """With neither a route nor values, the step's outputs are confirmed."""
+    def correct(self, run_id: str, address: str, route: str | None, values: Values, confirms: bool) -> str:
+        """With `confirms`, the outputs that `values` leaves out count as right too."""
         step = step_at(outline := self._browser.outline(run_id), address)
         if route is not None:
             if route not in (routes := self.routes_from(outline, step)):
@@ -100,11 +100,11 @@ class Actions:
             self._browser.review(run_id, address, route)
             return run_id
         earlier, agent = outline.corrections.get(address), self.agent_of(outline, step)
-        outputs = {**step.outputs, **(earlier.outputs if earlier else {})}
+        outputs = {**step.outputs, **(reviewed := earlier.outputs if earlier else {})}
         if unknown := (changed := read(values, outputs)).keys() - outputs.keys():
             raise InputError(f"{step.agent!r} has no output {min(unknown)!r}. {nearest(min(unknown), outputs)}")
         changed = checked(agent.output_signature if agent else Signature(), changed, outputs)
-        self._browser.review(run_id, address, outputs | changed)
+        self._browser.review(run_id, address, (outputs if confirms else reviewed) | changed)
         return run_id
 
     def _service(self, run_id: str) -> RunService:
@@ -149,6 +149,25 @@ class Actions:
 
         in_background(work()).result()
         return run_id
+
+
+def _analysis_with(flock: Flock, outline: Outline, step: StoredStep) -> Analysis | None:
+    """The one that has the step's agent. It follows the callers, since a nested flock may reuse a name."""
+    parts, found = step.address.split("/"), None
+    within = [RunService(flock).analyse(outline.row.start)]
+    for address in ("/".join(parts[: end + 1]) for end in range(len(parts))):
+        if on_the_way := outline.steps.get(address):
+            found = next((one for one in _nearest_first(within) if on_the_way.agent in one.graph.nodes), None)
+            if found:  # An agent that calls itself has no analysis below it.
+                within = [child or found for _, child in found.children[found.graph.nodes[on_the_way.agent]]] or within
+    return found
+
+
+def _nearest_first(analyses: list[Analysis]) -> Iterator[Analysis]:
+    """These, and then those below them, for a step whose caller has not finished."""
+    while analyses:
+        yield from analyses
+        analyses = [child for one in analyses for calls in one.children.values() for _, child in calls if child]
 
 
 def limit_reached(row: RunRow) -> tuple[str, float] | None:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Awaitable, Callable, Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from fastapi import Body, FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
@@ -17,7 +17,7 @@ from flock.display.html.templates import styles
 from flock.display.text import harmless
 from flock.errors import FlockError
 from flock.journal.browser import Browser
-from flock.journal.reviews import Reviews
+from flock.journal.reviews import Label, Reviews
 from flock.media import MAX_BYTES
 from flock.tables import json_line
 from flock.viewer.actions import Actions
@@ -46,6 +46,7 @@ _ICON = (
 Index = Annotated[int, Query(ge=0)]
 Text = Annotated[str, Body(embed=True)]
 Maybe = Annotated[str | None, Body()]
+Flag = Annotated[bool, Body()]
 Many = Annotated[Sequence[str], Query()]
 
 
@@ -123,8 +124,8 @@ def create_app(
         return reports.evaluations(evaluations, report)
 
     @app.get("/corrections")
-    def corrections(flock: str, agent: str, kind: Literal["route", "outputs"]) -> Response:
-        lines = (f"{json_line(row)}\n" for row in Reviews(browser, flock).rows(agent, kind))
+    def corrections(flock: str, start: str, agent: str, output: str = "") -> Response:
+        lines = (f"{json_line(row)}\n" for row in Reviews(browser, flock).rows(Label(start, agent, output)))
         return Response("".join(lines).encode(errors="backslashreplace"), media_type="application/jsonl")
 
     @app.get("/recording")
@@ -152,8 +153,10 @@ def create_app(
         return JSONResponse({"run": actions.fork(run, step, values)})
 
     @app.post("/correct")
-    def correct(run: Text, step: Text, values: dict[str, Typed], route: Maybe = None) -> Response:
-        return JSONResponse({"run": actions.correct(run, step, route, values)})
+    def correct(
+        run: Text, step: Text, values: dict[str, Typed], route: Maybe = None, confirms: Flag = False
+    ) -> Response:
+        return JSONResponse({"run": actions.correct(run, step, route, values, confirms)})
 
     return app
 

@@ -31,6 +31,8 @@ def differences(left: Step | None, right: Step | None) -> str:
     asked = [_first_requests(step) for step in (left, right)]
     shared = [(asked[0][key], asked[1][key]) for key in asked[0].keys() & asked[1].keys()]
     parts += ["system prompt"] * any(_instructions(one) != _instructions(other) for one, other in shared)
+    own = [requests[key] for requests in asked if (key := (left.agent, "")) in requests]
+    parts += ["prompt"] * (not parts and len(own) == 2 and own[0].request.messages != own[1].request.messages)
     parts += ["model"] * any(one.name != other.name for one, other in shared)
     if is_unfinished(left) != is_unfinished(right):
         waiting = f"Not finished on the {'left' if is_unfinished(left) else 'right'}"

@@ -57,7 +57,7 @@ class Entry:
 
     path: list[str]
     kind: str
-    """`text`, `number`, `json`, `choice`, `group`, `bytes`, `file` or `files`."""
+    """`text`, `number`, `json`, `either` (JSON or text), `choice`, `group`, `bytes`, `file` or `files`."""
     text: str = ""
     hint: str = ""
     required: bool = False
@@ -102,15 +102,14 @@ def _members(
         elif entry.kind in ("file", "files", "bytes"):
             hints += [] if value is MISSING else ["left empty, it stays as it is"]
         else:
-            hints += _fill(entry, field, value)
-            hints += (
-                [f"default: {shorten(_json(declared['default']), 80)}"] if declared.get("default") is not None else []
-            )
+            hints += _fill(entry, field, root, value)
+        if declared.get("default") not in (None, "", []):
+            hints.append(f"default: {shorten(_json(declared['default']), 80)}")
         entry.hint = " · ".join(filter(None, hints))
         yield entry
 
 
-def _fill(entry: Entry, field: JsonSchema, value: Any) -> list[str]:
+def _fill(entry: Entry, field: JsonSchema, root: JsonSchema, value: Any) -> list[str]:
     """Give it its text and its choices, and say what it takes."""
     if entry.kind == "group" or (entry.kind == "text" and isinstance(value, str) and _LOST_IN_A_FORM.search(value)):
         entry.kind = "json"
@@ -122,8 +121,28 @@ def _fill(entry: Entry, field: JsonSchema, value: Any) -> list[str]:
     if len(entry.text) > _LONGEST_SHOWN:
         entry.text = ""
         return ["Too long to edit here. Left empty, it stays as it is."]
-    takes = {"json": f"{field.get('type', 'a value')}, as JSON", "number": field.get("type", "")}.get(entry.kind, "")
+    takes = {"json": "JSON: {}", "either": "{}", "number": "{}"}.get(entry.kind, "").format(_sketch(field, root))
     return [takes, *(words.format(field[bound]) for bound, words in _BOUNDS.items() if bound in field)]
+
+
+def _sketch(field: JsonSchema, root: JsonSchema, depth: int = 0) -> str:
+    """What a value looks like, as in `[{"name": string, "age"?: integer}, …]`."""
+    field = _resolved(field, root)[0]
+
+    def inner(part: Any) -> str:
+        return _sketch(part, root, depth + 1) if isinstance(part, dict) and depth < _DEEPEST else "…"
+
+    if options := field.get("anyOf") or field.get("oneOf"):
+        return " or ".join(map(inner, options))
+    if "enum" in field or "const" in field:
+        return " or ".join(map(_json, field.get("enum") or [field["const"]]))
+    if field.get("type") == "array":
+        return f"[{', '.join(map(inner, field.get('prefixItems', ()))) or inner(field.get('items')) + ', …'}]"
+    if field.get("type") == "object":
+        needed, members = field.get("required", ()), field.get("properties", {}).items()
+        named = ", ".join(f"{_json(name)}{'?' * (name not in needed)}: {inner(part)}" for name, part in members)
+        return "{" + (named or f'"name": {inner(field.get("additionalProperties"))}') + "}"
+    return str(field.get("format") or field.get("type", "any value"))
 
 
 def _resolved(field: JsonSchema, root: JsonSchema) -> tuple[JsonSchema, bool]:
@@ -142,6 +161,8 @@ def _kind(field: JsonSchema, root: JsonSchema, value: Any) -> str:
         return "choice"
     if field.get("properties"):
         return "group"
+    if any(option.get("type") == "string" for option in field.get("anyOf", ())):
+        return "either"
     if field.keys() & {"type", "anyOf", "oneOf"}:
         return _KINDS.get(str(field.get("type")), "json")
     return "text" if value is MISSING or value is None or isinstance(value, str) else "json"
@@ -181,9 +202,18 @@ def _value(name: str, given: Typed, before: Any) -> Any:
     if not given.is_json:  # A browser gives every line's end as a bare newline.
         return given.text.replace("\n", "\r\n") if isinstance(before, str) and "\r\n" in before else given.text
     try:
-        return json.loads(given.text)
+        value = json.loads(given.text)
     except (ValueError, RecursionError) as error:
+        if given.kind == "either":
+            return given.text
+        if given.kind == "number":
+            for number in (int, float):  # People write 007 and .5, which JSON does not allow.
+                with suppress(ValueError):
+                    return number(given.text)
+            raise InputError(f"{name} takes a number, such as 12 or 0.5, not {shorten(given.text, 40)!r}.") from None
         raise InputError(f'{name} takes JSON, such as 12, true or ["a", "b"]: {error}') from None
+    is_rounded = isinstance(value, float) and str(value) != given.text  # As a Decimal would be.
+    return given.text if is_rounded and given.kind == "either" else value
 
 
 def checked(signature: Signature, values: Mapping[str, Any], others: Mapping[str, Any] | None = None) -> dict[str, Any]:

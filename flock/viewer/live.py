@@ -2,25 +2,50 @@
 
 from __future__ import annotations
 
-from flock.events import Discarded, Event, Partial, StepStarted, TextDelta
+from dataclasses import dataclass, field
+from typing import Any
+
+from flock.events import Discarded, Event, ModelReplied, Partial, StepStarted, TextDelta
+
+
+@dataclass
+class _Reply:
+    address: str
+    text: str = ""
+    outputs: dict[str, Any] = field(default_factory=dict)
+    is_whole: bool = False
 
 
 class Live:
+    """It follows one reply of a run at a time, so those of a fan-out do not mix."""
+
     def __init__(self) -> None:
         self.version = 0
-        self.answers: dict[str, str | dict[str, object]] = {}
-        """By run: the text or the outputs so far."""
+        self._replies: dict[str, _Reply] = {}
+
+    def answer(self, run_id: str) -> str | dict[str, Any]:
+        """The text or the outputs so far. The JSON of a typed reply is held back until it has a field."""
+        reply = self._replies.get(run_id, _Reply(""))
+        return reply.outputs or ("" if reply.text.lstrip().startswith("{") else reply.text)
 
     def hear(self, event: Event) -> None:
-        so_far, is_own = self.answers.get(event.run_id, ""), event.address.count("/") <= 1
-        if isinstance(event, TextDelta) and event.is_answer and isinstance(so_far, str):
-            self.answers[event.run_id] = so_far + event.text
-        elif isinstance(event, Partial) and is_own:
-            self.answers[event.run_id] = event.value
-        elif isinstance(event, Discarded | StepStarted) and is_own:
-            self.answers.pop(event.run_id, None)
+        reply, address = self._replies.get(event.run_id), event.address
+        # Routers and modules have their names in their calls' addresses.
+        if isinstance(event, TextDelta) and ":" not in address and (not reply or reply.is_whole):
+            reply = self._replies[event.run_id] = _Reply(address)
+        match event:
+            case TextDelta() if reply and reply.address == address:
+                reply.text += event.text
+            case Partial() if reply and reply.address == address:
+                reply.outputs = event.value
+            case ModelReplied() if reply and reply.address == address:
+                reply.is_whole = True
+            case Discarded() if reply and f"{reply.address}/".startswith(f"{address}/"):
+                self.forget(event.run_id)
+            case StepStarted() if "/" not in address:
+                self.forget(event.run_id)
         self.version += 1
 
     def forget(self, run_id: str) -> None:
-        self.answers.pop(run_id, None)
+        self._replies.pop(run_id, None)
         self.version += 1

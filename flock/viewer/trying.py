@@ -37,24 +37,24 @@ class Trying:
     def form(self, start: str | None = None) -> str:
         if not (about := self._about(start)):
             return render("try.html", self._actions, flock=None)
-        return render("try.html", self._actions, **about, picture=picture(about["flock"], start=start))
+        return render("try.html", self._actions, **about, picture=picture(about["flock"], start=about["start"]))
 
     def chat(self, start: str | None = None, session: str = "") -> str:
-        if not (about := self._about(start)):
+        browser, flock = self._browser, self._actions.source.flock
+        if not (flock and (about := self._about(start or browser.first_agent(flock.name, session)))):
             return render("try.html", self._actions, flock=None)
-        browser, flock = self._browser, about["flock"]
         found = browser.search(limit=TURNS_SHOWN, flock=flock.name, session=session)[::-1] if session else []
         turns = [(one, self._turn_at(one.row, one.summary.status == "running" and new_id())) for one in found]
         latest = browser.outline(found[-1].row.id).run if found and self._actions.flock_of(found[-1].row) else None
-        drawn = picture(flock, latest, start)
+        drawn = picture(flock, latest, about["start"])
         return render("chat.html", self._actions, **about, turns=turns, session=session, picture=drawn)
 
     def _about(self, start: str | None) -> dict[str, Any]:
         source = self._actions.source
         if not ((flock := source.flock) and flock.agents):
             return {}
-        analysis = RunService(flock).analyse(start)
-        own = schema_of(RunService(flock).start_agent(start).input_signature)
+        service, start = RunService(flock), start if start in flock.agents else None  # An edit may have renamed it.
+        analysis, own = service.analyse(start), schema_of(service.start_agent(start).input_signature)
         schema = schema_of(inputs_of(analysis))
         declared = {name: own.get("properties", {}).get(name, field) for name, field in schema["properties"].items()}
         schema |= {"properties": declared, "$defs": schema.get("$defs", {}) | own.get("$defs", {})}

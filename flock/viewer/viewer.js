@@ -184,15 +184,25 @@ async function valuesOf(form) {
 async function send(form, button) {
   const { action, key } = form.dataset, sent = JSON.parse(form.dataset.sent);
   const body = { ...sent, values: await valuesOf(form), ...JSON.parse(button?.value || "{}") };
+  if (sent.session) return say(form, body);
   const { run } = await (await request(action, body)).json();
-  if (sent.session) {
-    for (const field of all("[type=file], textarea", form).filter((one, at) => one.files || !at)) field.value = "";
-  } else if (action !== "start") { // Its inputs stay for the next try.
-    drafts.delete(key);
-    form.reset();
-  }
-  if (sent.session || run === sent.run) follow();
+  if (action !== "start") drafts.delete(key), form.reset(); // A start's inputs stay for the next try.
+  if (run === sent.run) follow();
   else go(`?${new URLSearchParams({ run })}`);
+}
+
+// A message may have to wait for the reply before it, so its box is freed at once for the next one.
+async function say(form, body) {
+  const box = form.querySelector("textarea") ?? { value: "" }, message = box.value;
+  box.value = "";
+  try {
+    await request("start", body);
+  } catch (error) {
+    box.value = [message, box.value].filter(Boolean).join("\n");
+    throw error;
+  }
+  for (const field of all("[type=file]", form)) field.value = "";
+  follow();
 }
 
 async function download(form) {
@@ -202,17 +212,17 @@ async function download(form) {
 }
 
 async function submit(form, button) {
-  if (form.isSending) return;
-  form.isSending = true;
-  form.querySelector("output").textContent = "";
+  const output = form.querySelector("output");
+  if (output.ariaBusy) return;
+  Object.assign(output, { ariaBusy: "true", textContent: "" });
   setTimeout(follow, BUSY_POLL_MS);
   try {
     await (form.dataset.download ? download(form) : send(form, button));
   } catch (error) {
-    form.querySelector("output").textContent = error.message;
+    output.textContent = error.message;
     drafts.set(form.dataset.key, form);
   }
-  form.isSending = false;
+  output.ariaBusy = null;
 }
 
 // ---- Events

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from decimal import Decimal
 from pathlib import Path
 from typing import Literal
 
@@ -21,6 +22,8 @@ def script(request):
         raise ConnectionError("The line is down.")
     if request.schema and "next_agent" in request.schema.json["properties"]:
         return {"next_agent": "chat", "confidence": int(re.findall(r"(\d+)%", asked)[0]) / 100, "reasoning": "Because."}
+    if request.schema and "liked" in request.schema.json["properties"]:
+        return {"liked": False, "why": "Too hot."}
     if request.schema and "mood" in request.schema.json["properties"]:
         return {"mood": "calm"}
     return {"text": asked.removeprefix("topic: ")} if request.schema else f"About {asked}"
@@ -63,6 +66,11 @@ class Order(BaseModel):
     size: Literal["small", "large"] = "small"
     remark: str | None = None
     photo: Image | None = None
+
+
+@agent(output="seen")
+async def price(amount: Decimal, code: int | str, rate: float, stops: list[Address] = ()) -> str:
+    return repr([amount, code, rate])
 
 
 class Parcel(BaseModel):
@@ -114,6 +122,11 @@ flock = Flock(
             output="mood: Literal['calm', 'angry']",
             router=LLMRouter(candidates=["chat", "write"], confidence_threshold=0.5),
         ),
+        FlockAgent("rate", input="topic", output="liked: bool, why"),
+        Flock(agents=[FlockAgent("sort", input="topic", output="mood: Literal['calm', 'cross']")]).as_agent(
+            name="nested"
+        ),
+        price,
         Debate().as_agent("debate", input="topic"),
     ],
 )

@@ -85,7 +85,7 @@ def test_answer_a_pause(page, url, flock):
     page.goto(f"{url}?q=a/b")
     page.locator(".runs a").click()
     page.get_by_label("ok").select_option(label="No")
-    for typed, complaint in (("four", "stars takes JSON"), ("4.5", "still paused"), ("4", None)):
+    for typed, complaint in (("four", "stars takes a number"), ("4.5", "still paused"), ("4", None)):
         page.get_by_label("stars").fill(typed)
         page.get_by_role("button", name="Answer").click()
         if complaint:

@@ -6,13 +6,15 @@ import re
 import pytest
 from fastapi.testclient import TestClient
 from playwright.sync_api import expect
-from support.pages import HOSTILE, Page
+from support.pages import HOSTILE, Page, open_step, step
 
-from flock import Flock, FlockAgent, FlockError
+from flock import Flock, FlockAgent, FlockError, Guard, GuardError
+from flock.agents import TextAgent
 from flock.evaluation import evaluate, route
 from flock.journal import Journal
 from flock.messages import Usage
 from flock.models import Cascade
+from flock.routers import LLMRouter
 from flock.testing import ScriptedModel, replay
 from flock.viewer.app import create_app
 
@@ -54,7 +56,7 @@ def test_the_queue_is_worked_from_the_keyboard_and_exported_for_an_evaluation(pa
     download(page, "Save as a test").save_as(tmp_path / "recording.json")
     assert replay(flock, tmp_path / "recording.json").run.path == ["sort", "chat"]
     page.get_by_role("link", name="Review").click()
-    download(page, "Export sort's outputs").save_as(tmp_path / "moods.jsonl")
+    download(page, "Export sort's mood").save_as(tmp_path / "moods.jsonl")
     assert json.loads((tmp_path / "moods.jsonl").read_text()) == {"topic": "60%", "sort.mood": "angry"}
     assert [score.mean for score in evaluate(flock, tmp_path / "moods.jsonl", start_agent="sort").scores.values()] == [
         0
@@ -93,18 +95,23 @@ def test_the_overview_counts_runs_agents_and_routes(either_store, flock):
         own.run("sort", {"topic": topic})
     with pytest.raises(FlockError):
         own.run("sums", {"topic": "no number"})
+    with pytest.raises(GuardError):
+        guards = [Guard(input=lambda values: "No.")]
+        Flock("own", model=flock.model, guards=guards, journal=either_store).run(own.agents["chat"], {"topic": "t"})
     client = TestClient(create_app(either_store))
     text = cells(client.get("/overview?days=1").text)
-    for figures in ("Runs 4 Failed 1 (25.0%) Cost $2.75", "sort 3 0 $1.50", "sums 1 1 $0.7500", "sort → chat 2 66.7%"):
+    for figures in ("Runs 5 Failed 2 (40.0%) Cost $2.75", "sort 3 0 $1.50", "sums 1 1 $0.7500 – –", "chat 2 0 $"):
         assert figures in text
+    assert "sort → chat 2 66.7%" in text and "→ end" not in text
     assert "3 steps to look at" in client.get("/review").text
     assert "No runs in this period" in client.get("/overview?flock=other").text
 
 
-def test_a_cascades_savings_and_failed_audits(page, url, flock):
-    def model(name, cost, script):
-        return ScriptedModel(script, usage=Usage(1, 10, 5, cost), name=name)
+def model(name, cost, script):
+    return ScriptedModel(script, usage=Usage(1, 10, 5, cost), name=name)
 
+
+def test_a_cascades_savings_and_failed_audits(page, url, flock):
     small = model("small", 0.001, lambda request: {"urgent": False})
     large = model("large", 0.1, lambda request: {"urgent": "fire" in request.messages[-1]["content"]})
     agent = FlockAgent("alarm", input="text", output="urgent: bool")
@@ -116,8 +123,52 @@ def test_a_cascades_savings_and_failed_audits(page, url, flock):
     expect(page.locator(".fl-stats")).to_contain_text(f"{task.saved:.1%}")
     expect(page.locator(".fl-stats")).to_contain_text(f"{task.agreement:.1%}")
     expect(page.locator(".stacked a")).to_have_count(len(task.differences))
+    page.locator(".stacked a").first.click()
+    expect(step(page, "0").locator(".fl-what .fl-chip")).to_have_text("large · failed audit")
+    expect(step(page, "0").locator(".fl-notice")).to_contain_text("Cascade: large answered, and audited small")
+    expect(step(page, "0").locator("h5")).to_contain_text(["Model call small", "Model call large"])
+    expect(step(page, "0")).not_to_contain_text("Tool call")
     page.goto(f"{url}?page=review&flock=alarms")
     expect(page.locator(".card").first).to_contain_text("failed audit")
     page.keyboard.press("1")
     expect(page.locator(".fl-head").first).to_contain_text(f"{len(task.differences) - 1} step")
     assert json.loads(download(page, "Export").path().read_text())["alarm.urgent"] is True
+
+
+def test_a_steps_failed_audit_of_plain_text_and_its_route_are_reviewed_apart(page, url, flock):
+    small = model("small", 0.001, lambda request: "Fine.")
+    large = model("large", 0.1, lambda request: "Run!" if "fire" in request.messages[-1]["content"] else "Fine.")
+    router = LLMRouter(model=flock.model, candidates=["chat"], confidence_threshold=0.5)
+    cascade = Cascade([small, large], agreement=0.8, same=str.__eq__)
+    agents = [TextAgent("warn", input="topic", output="advice", model=cascade, router=router), flock.agents["chat"]]
+    own = Flock("advice", model=flock.model, agents=agents, journal=flock.journal)
+    for texts in (["calm 90%"] * 150, ["calm 90%", "fire 90%"] * 30):
+        list(own.run_batch("warn", [{"topic": f"{text} {n}"} for n, text in enumerate(texts)]))
+    failed = len(Journal(flock.journal).savings()["warn"].differences)
+    page.goto(f"{url}?page=review&flock=advice")
+    expect(page.locator(".fl-head").first).to_contain_text(f"{210 + failed} steps")
+    expect(page.locator(".card").first.locator(".fl-columns dl")).to_have_text(["adviceRun!", "adviceFine."])
+    page.keyboard.press("2")
+    expect(page.locator(".fl-head").first).to_contain_text(f"{209 + failed} steps")
+    assert json.loads(download(page, "Export warn's advice").path().read_text())["warn.advice"] == "Fine."
+
+
+def test_a_click_labels_one_output_and_a_nested_step_has_its_own_agents_form(page, url, flock):
+    run_id = flock.run("rate", {"topic": "tea"}).run.id
+    page.goto(f"{url}?run={run_id}&step=0")
+    page.get_by_role("button", name="Yes").click()
+    expect(page.locator("[aria-pressed=true]")).to_have_text(["Yes"])
+    page.goto(f"{url}?page=review")
+    exports = page.get_by_role("button", name="Export rate's")
+    expect(exports).to_have_text(["Export rate's liked (1)"])
+    expect(page.locator("[data-key=export]")).to_contain_text("--start rate --inputs rate-liked.jsonl")
+    page.go_back()
+    page.get_by_text("Correct or confirm").click()
+    page.get_by_role("button", name="These are right").click()
+    expect(step(page, "0")).to_contain_text("were reviewed")
+    page.go_forward()
+    expect(exports).to_have_count(2)
+
+    page.goto(f"{url}?run={flock.run('nested', {'topic': 'tea'}).run.id}&step=0")
+    expect(page.locator(".fl-agent .fl-role")).to_have_text(["flock", "model"])
+    expect(open_step(page, "0/0/0").locator(".choice")).to_have_text(["calm", "cross"])

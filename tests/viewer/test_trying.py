@@ -22,6 +22,8 @@ class Slow(ScriptedModel):
         last = request.messages[-1]
         if "money" in str(last["content"]):
             return await ScriptedModel([tool_call("refund", amount=5)]).complete(request)
+        if "invoice" in str(last["content"]):
+            return await ScriptedModel([tool_call("transfer_to_desk")]).complete(request)
         if last["role"] == "tool":
             return Reply(last["content"])
         on_text(GREETING)
@@ -31,7 +33,8 @@ class Slow(ScriptedModel):
         return Reply(f"{GREETING}, {len(request.messages)} messages")
 
 desk = TextAgent("desk", description="Help.", input="message", output="reply", tools=[refund])
-flock = Flock("app", model=Slow([]), agents=[desk])
+flock = Flock("app", model=Slow([]), agents=[desk, TextAgent("door", handoffs=[desk])])
+flock.add_agent(Flock(agents=[TextAgent("inner")]).as_agent(name="nest"))
 '''
 
 
@@ -71,6 +74,45 @@ def test_a_chat_streams_remembers_asks_and_links_to_its_steps(page, app, folder)
     page.reload()
     page.get_by_role("link", name="1 step").last.click()
     expect(page.locator(".fl-inside")).to_contain_text("Tool call")
+
+
+def test_a_message_that_waits_leaves_the_next_as_typed_and_one_withdraws_a_question(page, app, folder):
+    (folder / "go").unlink(missing_ok=True)
+    page.goto(f"{app}?page=chat")
+    say(page, "hi")
+    (box := page.get_by_label("message")).fill("my money")
+    expect(page.locator("[aria-busy]")).to_have_count(0)
+    page.keyboard.press("Enter")
+    expect(box).to_have_value("")
+    box.fill("never mind")
+    (folder / "go").touch()
+    expect(page.get_by_label("approved")).to_be_visible()
+    expect(box).to_have_value("never mind")
+    page.keyboard.press("Enter")
+    expect(page.locator(".bubble")).to_contain_text(["my money", "cancelled", "never mind", "Hello"])
+
+
+def test_a_chat_keeps_its_start_and_its_graph_after_a_transfer(page, app, folder):
+    (folder / "go").touch()
+    page.goto(f"{app}?page=chat&start=door")
+    say(page, "an invoice")
+    expect(page.get_by_role("link", name="2 steps")).to_be_visible()
+    say(page, "thanks")
+    page.get_by_role("link", name="1 step").click()
+    page.get_by_text("Open the chat").click()
+    expect(page.get_by_label("Start at")).to_have_value("door")
+    expect(page.locator(".fl-agent .fl-name")).to_have_text(["door", "desk"])
+    page.goto(f"{app}?page=try&start=renamed")
+    expect(page.get_by_label("Start at")).to_have_value("desk")
+
+
+def test_a_nested_flock_streams(page, app, folder):
+    (folder / "go").unlink(missing_ok=True)
+    page.goto(f"{app}?page=chat&start=nest")
+    say(page, "hi")
+    expect(page.locator("[data-busy] .fl-value").last).to_have_text("Hello")
+    (folder / "go").touch()
+    expect(page.locator("[data-busy]")).to_have_count(0)
 
 
 def test_a_saved_file_is_reloaded_and_a_broken_one_runs_nothing(page, app, folder):

@@ -9,8 +9,10 @@ from playwright.sync_api import expect
 from support.pages import open_step, step
 
 from flock import AgentError, Flock, FlockAgent, FlockError, Limits
+from flock.agents import TextAgent
 from flock.journal import Journal
 from flock.journal.browser import Browser
+from flock.testing import ScriptedModel, tool_call
 
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
@@ -154,6 +156,9 @@ def test_the_comparison_sees_a_system_prompt_and_not_a_paused_steps_other_values
     ids = [Flock(model=flock.model, journal=flock.journal).run(agent, {"topic": "t"}).run.id for agent in agents]
     page.goto(f"{url}?run={ids[0]}&run={ids[1]}")
     expect(page.locator(".differs > p")).to_have_text(["Differs in system prompt"])
+    ids = [flock.run("chat", {"topic": "t"}, session="twice").run.id for _ in range(2)]
+    page.goto(f"{url}?run={ids[0]}&run={ids[1]}")
+    expect(page.locator(".differs > p")).to_have_text(["Differs in prompt"])
 
 
 def test_a_run_is_started_from_a_form_with_a_file(page, url):
@@ -169,6 +174,7 @@ def test_a_run_is_started_from_a_form_with_a_file(page, url):
     page.get_by_label("photo").set_input_files({"name": "b.png", "mimeType": "image/png", "buffer": PNG})
     page.get_by_role("button", name="Run").click()
     expect(step(page, "0")).to_contain_text("Ghent/0/large/None/b.png image/png")
+    expect(page.locator(".fl-columns dd").nth(2)).to_have_text(f"b.png (image/png, {len(PNG)} bytes)")
 
 
 def test_a_right_to_left_sentence_keeps_its_order_around_a_latin_word(page, url, flock):
@@ -196,3 +202,36 @@ def test_pages_fit_a_phone(page, url, flock):
         page.goto(f"{url}?{query}")
         assert page.locator(part).first.bounding_box()["width"] > narrowest
         assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_a_form_takes_values_as_people_type_them_and_sketches_nested_ones(page, url):
+    page.goto(f"{url}?page=try&start=price")
+    expect(page.locator("label small").last).to_contain_text('[{"town": string, "floor"?: integer}, …]')
+    for name, typed in {"amount": "2.10", "code": "A7", "rate": "0,5"}.items():
+        page.get_by_label(name, exact=True).fill(typed)
+    page.get_by_role("button", name="Run").click()
+    expect(page.get_by_role("alert")).to_contain_text("rate takes a number")
+    page.get_by_label("rate", exact=True).fill(".5")
+    page.get_by_role("button", name="Run").click()
+    expect(step(page, "0")).to_contain_text("[Decimal('2.10'), 'A7', 0.5]")
+
+
+def test_the_graph_marks_who_asks_inside_a_fan_out(page, url, flock):
+    page.goto(f"{url}?run={flock.run('ask_all', {'items': ['a']}).run.id}")
+    expect(page.locator(".fl-node.fl-paused .fl-name")).to_have_text(["ask_all", "ask"])
+
+
+def test_a_step_says_that_its_prompt_was_cut(page, url, flock):
+    class Small(ScriptedModel):
+        def context_tokens(self):
+            return 2000
+
+    def ledger() -> str:
+        """All of it."""
+        return "a line\n" * 5000
+
+    model = Small([tool_call("ledger"), "Read."])
+    run = Flock(model=model, journal=flock.journal).run(TextAgent("clerk", tools=[ledger]), {"message": "Read."}).run
+    page.goto(f"{url}?run={run.id}")
+    expect(step(page, "0").locator(".fl-chip")).to_have_text("prompt cut")
+    expect(open_step(page, "0").locator(".fl-notice")).to_contain_text("1 message(s) were shortened")

@@ -8,6 +8,7 @@ from typing import Literal
 
 from flock.agents import HumanAgent, MapAgent, ParallelAgent
 from flock.core import Flock, RunService
+from flock.core.nested import NestedFlock
 from flock.display.mermaid import how_often
 from flock.extend import Analysis, AnyAgent, CheckReport, Definition, FlockRouter, Route, RouterChain
 from flock.journal.outline import is_unfinished, upcoming
@@ -19,7 +20,7 @@ Key = tuple[str, ...]
 """An agent's name after those of its callers. A way of ending is the agent's key, an empty name and the outcome."""
 
 _START: Key = ("", "start")
-_KINDS = {HumanAgent: "person", MapAgent: "map", ParallelAgent: "parallel"}
+_KINDS = {HumanAgent: "person", MapAgent: "map", ParallelAgent: "parallel", NestedFlock: "flock"}
 
 
 @dataclass
@@ -114,16 +115,27 @@ class Diagram:
                 self._take((run.steps[-1].agent,) if run.steps else _START, (name,))
             if node := self.nodes.get((name,)):
                 node.mark = run.status
+            for asked in run.pending:
+                if asked.agent != name and (node := self.nodes.get(self._declared((name,), asked.agent))):
+                    node.mark, node.visits = "paused", node.visits or 1
+
+    def _declared(self, within: Key, agent: str) -> Key:
+        """Where the flock has an agent below a caller. The steps between them are not on record until they finish."""
+        if within and (*within, agent) not in self.nodes:
+            for key, node in self.nodes.items():
+                if node.role and key[-1] == agent and key[:-1][: len(within)] == within:
+                    return key
+        return (*within, agent)
 
     def _add_steps(self, steps: Sequence[Step], within: Key) -> None:
         for index, step in enumerate(steps):
-            key, decision = (*within, step.agent), step.hand_off
-            if within and step.address.endswith("/0") and (edge := self._take(within, key)):
+            key, decision = self._declared(within, step.agent), step.hand_off
+            if within and step.address.endswith("/0") and (edge := self._take(key[:-1], key)):
                 edge.calls = True
             self._add_steps(step.children, key)
             if decision.outcome == "next":
                 following = steps[index + 1].address if index + 1 < len(steps) else "/0"
-                edge = None if following.endswith("/0") else self._take(key, (*within, decision.next_agent))
+                edge = None if following.endswith("/0") else self._take(key, (*key[:-1], decision.next_agent))
             elif is_unfinished(step) or (within and _ending(key, decision.outcome) not in self.nodes):
                 continue
             else:

@@ -14,11 +14,17 @@ from flock.display.html.diagram import MAX_AGENTS, MAX_EDGES
 from flock.display.html.timeline import Gap, spending
 from flock.display.text import harmless
 from flock.journal.outline import is_copied, is_unfinished, upcoming
-from flock.results import position
+from flock.results import Effect, Step, position
 
 
 def _finalize(value: Any) -> Any:
     return harmless(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _calls(step: Step) -> list[Effect]:
+    """In order, without what Flock records for its own use. A cascade's choices are told by the step's notes."""
+    own = (effect for effect in step.effects if effect.kind != "mark")
+    return sorted((effect for effect in own if (effect.kind, effect.name) != ("tool", "cascade")), key=position)
 
 
 environment = Environment(
@@ -40,10 +46,12 @@ environment.filters |= {
     "money": words.money,
     "counted": words.count,
     "said": words.said,
+    "subject": words.subject,
+    "badge": words.badge,
     "number": "{:,}".format,
     "spending": spending,
     "upcoming": upcoming,
-    "in_order": lambda effects: sorted(effects, key=position),
+    "calls": _calls,
 }
 environment.tests |= {"gap": lambda row: isinstance(row, Gap), "unfinished": is_unfinished, "copied": is_copied}
 # Without PLAIN, a notebook typesets the text between two dollar signs as mathematics.

@@ -82,7 +82,7 @@ def picture(flock: Flock | None = None, run: Run | None = None, start: str | Non
     """A flock's graph, a run's path, or the one on the other."""
     diagram = Diagram()
     if flock:
-        diagram.add_flock(flock, run.steps[0].agent if run and run.steps else start, whole=run is None)
+        diagram.add_flock(flock, start or (run.steps[0].agent if run and run.steps else None), whole=run is None)
     if run:
         diagram.add_run(run)
     return picture_of(diagram)

@@ -12,8 +12,10 @@ from markupsafe import Markup
 
 from flock.display.text import harmless
 from flock.messages import Usage
+from flock.results import Note
 
 _ONE_LINE = 80
+_OF_A_FILE, _DEEPEST_FILE, _MOST_FILES = {"data", "media_type", "name"}, 2, 100
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
 _WORD = re.compile(r"[^\W\d_]+")
 
@@ -26,9 +28,7 @@ def clip(value: Any, most: int) -> str:
 
 def spelled(value: Any, most: int) -> tuple[str, str]:
     """Text as it is and other values as JSON, and a note if it was cut."""
-    if isinstance(value, bytes):
-        return f"{len(value):,} bytes", ""
-    if isinstance(value, str):
+    if isinstance(value := _named(value), str):
         return harmless(value[:most]), _cut(len(value), most)
     if isinstance(value, list | tuple) and len(value) > most:
         return harmless(value[:most])[:most], f"Cut here. It has {count(len(value), 'item')}."
@@ -37,6 +37,19 @@ def spelled(value: Any, most: int) -> tuple[str, str]:
         with suppress(ValueError, RecursionError):
             text = json.dumps(json.loads(text), indent=2, ensure_ascii=False)
     return text[:most], _cut(len(text), most)
+
+
+def _named(value: Any, depth: int = 0) -> Any:
+    """With a few words in place of each file's content."""
+    if isinstance(value, bytes):
+        return f"{len(value):,} bytes"
+    if isinstance(value, dict) and value.keys() >= _OF_A_FILE and isinstance(data := value["data"], bytes) and data:
+        return f"{value['name'] or 'A file'} ({value['media_type']}, {_named(data)})"
+    if type(value) in (list, dict) and depth < _DEEPEST_FILE and len(value) <= _MOST_FILES:
+        if isinstance(value, list):
+            return [_named(item, depth + 1) for item in value]
+        return {name: _named(item, depth + 1) for name, item in value.items()}
+    return value
 
 
 def _cut(length: int, most: int) -> str:
@@ -48,7 +61,7 @@ def gist(values: Mapping[str, Any]) -> str:
     text = ""
     for name in values:
         if len(text) < 2 * _ONE_LINE:
-            value = values[name]
+            value = _named(values[name])
             label = "" if len(values) == 1 and isinstance(value, str) else f"{name}: "
             text += f"{' · ' if text else ''}{label}{clip(value, 2 * _ONE_LINE)}"
     return clip(text, 2 * _ONE_LINE)
@@ -85,6 +98,25 @@ def money(usage: Usage) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def subject(note: Note) -> str:
+    """What a note is about, where its text does not say. A step may ask several cascades."""
+    kind, _, asker = note.kind.partition(":")
+    if kind == "cascade":
+        return f"The {asker}'s cascade" if asker else "Cascade"
+    return "Rejected" if kind == "rejected" else ""
+
+
+def badge(note: Note) -> tuple[str, bool]:
+    """A note in a few words for its step's row, if it belongs there, and whether it is a warning."""
+    kind, _, asker = note.kind.partition(":")
+    if kind != "cascade":
+        return "prompt cut" if kind == "left_out" else "", True
+    stage, _, rest = note.text.partition(" answered")
+    is_audited, differed = rest.startswith(", and audited"), rest.endswith("which differed.")
+    audit = " · failed audit" if differed else " · audited" if is_audited else ""
+    return f"{asker and f'{asker}: '}{clip(stage.rpartition('/')[2], 24)}{audit}", differed
 
 
 def said(message: Mapping[str, Any]) -> str:
