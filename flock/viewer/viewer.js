@@ -187,7 +187,7 @@ async function send(form, button) {
   if (sent.session) return say(form, body);
   const { run } = await (await request(action, body)).json();
   if (action !== "start") drafts.delete(key), form.reset(); // A start's inputs stay for the next try.
-  if (run === sent.run) follow();
+  if (run === sent.run) await follow(); // Until its card has gone, a key meant for the next must not reach this form.
   else go(`?${new URLSearchParams({ run })}`);
 }
 
@@ -215,7 +215,8 @@ async function submit(form, button) {
   const output = form.querySelector("output");
   if (output.ariaBusy) return;
   Object.assign(output, { ariaBusy: "true", textContent: "" });
-  setTimeout(follow, BUSY_POLL_MS);
+  clearTimeout(timer);
+  timer = setTimeout(follow, BUSY_POLL_MS);
   try {
     await (form.dataset.download ? download(form) : send(form, button));
   } catch (error) {

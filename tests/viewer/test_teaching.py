@@ -172,3 +172,15 @@ def test_a_click_labels_one_output_and_a_nested_step_has_its_own_agents_form(pag
     page.goto(f"{url}?run={flock.run('nested', {'topic': 'tea'}).run.id}&step=0")
     expect(page.locator(".fl-agent .fl-role")).to_have_text(["flock", "model"])
     expect(open_step(page, "0/0/0").locator(".choice")).to_have_text(["calm", "cross"])
+
+
+def test_a_second_key_does_not_change_the_card_that_is_leaving(page, url, flock):
+    run_id = flock.run("sort", {"topic": "1%"}).run.id
+    page.goto(f"{url}?page=review")
+    expect(page.locator(".card").first).to_be_focused()
+    page.route("**/review?*", lambda route: None)  # Never answered, as if the journal were slow.
+    with page.expect_request("**/review?*"):
+        page.keyboard.press("1")
+    page.keyboard.press("2")
+    page.wait_for_timeout(500)
+    assert [one.correction for one in Journal(flock.journal).decisions("sort") if one.run_id == run_id] == ["chat"]
