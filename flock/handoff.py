@@ -69,9 +69,9 @@ class HandOffRequest:
         self.result_updates = result_updates
         self.add_values = add_values
         self.decided_by = decided_by
-        if self.outcome not in _OUTCOMES:
+        if outcome and outcome not in _OUTCOMES:
             raise WiringError(f"outcome is one of {', '.join(_OUTCOMES)}, not {outcome!r}.")
-        if self.outcome == "next" and not next_agent:
+        if outcome == "next" and not next_agent:
             raise WiringError("The outcome 'next' needs a next_agent.")
         if output_to_input_merge_strategy not in ("match", "add"):
             raise WiringError(f"The merge strategy is 'match' or 'add', not {output_to_input_merge_strategy!r}.")

@@ -23,13 +23,13 @@ class HeldRecords:
     def __init__(self, begin: Callable[[], Awaitable[Recorder]]) -> None:
         self._begin = begin
         self._held: list[Any] = []
-        """Each call of a recorder's method, as its name and then its arguments."""
+        """The run's own steps and the effects as they are. All else is a recorder's method and its arguments."""
 
     def add_step(self, scope: Scope, step: Step) -> None:
-        self._held.append(("add_step", scope, step))
+        self._held.append(("add_step", scope, step) if scope.caller else step)
 
     def add_effect(self, effect: Effect) -> None:
-        self._held.append(("add_effect", effect))
+        self._held.append(effect)
 
     def add_failure(self, failure: Failure) -> None:
         self._held.append(("add_failure", failure))
@@ -83,8 +83,13 @@ class HeldRecords:
 async def _record(begin: Callable[[], Awaitable[Recorder]], held: list[Any], run: Run, error: Any) -> None:
     recorder = await begin()
     try:
-        for method, *arguments in held:
-            getattr(recorder, method)(*arguments)
+        for record in held:
+            if isinstance(record, Step):
+                recorder.add_step(recorder.scope, record)
+            elif isinstance(record, Effect):
+                recorder.add_effect(record)
+            else:
+                getattr(recorder, record[0])(*record[1:])
     except JournalError as failure:
         run.status, failure.run = "failed", run
         await recorder.end(run, failure)

@@ -1,6 +1,7 @@
 """The public seams: all that a router, module, evaluator, tool or model of your own needs. Flock's own use no more."""
 
 from flock.common.extras import importing, needs
+from flock.common.lazy import on_demand
 from flock.common.log import log
 from flock.common.plugins import find_plugin
 from flock.common.redaction import is_secret, public_url, redact, secrets_in
@@ -104,6 +105,7 @@ __all__ = [
     "name_of",
     "nearest",
     "needs",
+    "on_demand",
     "outputs_of",
     "parse_reply",
     "possible_values",

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
+from flock.common.json_text import compact_json
 from flock.common.threads import in_thread
 from flock.engine.run.scope import Scope
 from flock.errors import GuardError, JournalError, ResumeError
@@ -139,7 +140,7 @@ class Recorder(Recording):
     def _append(self, kind: str, address: str, body: Body, encoder: Encoder) -> None:
         if self._opened is None:
             raise JournalError(f"Run {self._run_id} has ended, so work that outlived it cannot be recorded.")
-        self._waiting.append((kind, address, dumps(body)))
+        self._waiting.append((kind, address, compact_json(body).decode()))
         for digest, data in encoder.blobs.items():
             if digest not in self._sent_blobs:
                 self._sent_blobs.add(digest)

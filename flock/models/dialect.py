@@ -25,6 +25,7 @@ from flock.models.wire import WIRES, Wire
 Post = Callable[[Wire, Body, Request, OnText | None], Awaitable[Reply]]
 
 _REMEMBERED = 4096
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _ANY_ARGUMENTS = {"type": "object", "properties": {}}
 
 
@@ -51,7 +52,7 @@ class Dialect:
         offers = (bool(request.tools), bool(earlier_call), bool(request.schema), stream)
         kind = (offers, tuple(settings), str(settings.get("reasoning_effort")))
         first = now = self._adjustments(kind, request, bool(earlier_call))
-        refused: list[Body] = []
+        refused: tuple[Body, ...] = ()
         failure: Failure | None = None
         wasted = None
         while True:
@@ -71,7 +72,7 @@ class Dialect:
                     raise
                 log.info("{} refused a request ({}); asking more plainly", self._target.model, caught.status)
                 failure, now = caught, better
-                refused.append(body)
+                refused += (body,)
                 continue
             if not (reply.tool_calls and earlier_call) or Fix.CALLS_AS_TEXT in now.fixes:
                 break
@@ -229,7 +230,7 @@ def _response_format(schema: Schema, form: Form, wire: Wire) -> Body:
         return {"type": "json_object"}
     strict = form is Form.STRICT_SCHEMA
     wanted = {
-        "name": re.sub(r"[^A-Za-z0-9_-]", "_", schema.name)[:64] or "reply",
+        "name": _NOT_IN_A_NAME.sub("_", schema.name)[:64] or "reply",
         "strict": strict,
         "schema": wire.strict(schema) if strict else usable_schema(schema),
     }

@@ -19,7 +19,9 @@ _PLAIN_ID = re.compile(r"[A-Za-z0-9]{9}")
 """Mistral's rule, which satisfies everyone."""
 _WORD_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
 _ANY_ID = re.compile(r".{1,64}|.+__thought__.+")
-_NOT_IN_A_NAME = re.compile(r"[^\w-]", re.ASCII)
+_NAME, _NOT_IN_A_NAME = re.compile(r"[\w-]{1,64}", re.ASCII), re.compile(r"[^\w-]", re.ASCII)
+_PLAIN_FIELDS = frozenset(("role", "content", "tool_calls"))
+_ADDING_FIELDS = (Fix.BLANK_REASONING, Fix.BLANK_SIGNATURES)
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 """What Gemini documents for calls that another model made."""
 
@@ -30,9 +32,11 @@ def repaired(messages: Sequence[Message], target: Target, wire: WireName, fixes:
         messages = [_without_files(message) if message.get("role") == "tool" else message for message in messages]
     if Fix.CALLS_AS_TEXT in fixes:
         messages = _without_calls(messages)
-    if all(message.get("role") in ("system", "user") for message in messages):
+    is_particular = target.is_openai or target.is_claude or wire == "responses"
+    id_rule = _PLAIN_ID if Fix.PLAIN_IDS in fixes else _WORD_ID if is_particular else _ANY_ID
+    if fixes.isdisjoint(_ADDING_FIELDS) and _is_sound(messages, id_rule):
         return list(messages)
-    history = _History(target, wire, fixes)
+    history = _History(target, wire, fixes, id_rule)
     for message in messages:
         history.add(message)
     history.end_results()
@@ -40,15 +44,38 @@ def repaired(messages: Sequence[Message], target: Target, wire: WireName, fixes:
 
 
 def last_call(messages: Sequence[Message]) -> dict[str, Any] | None:
-    return next((message["tool_calls"][-1] for message in reversed(messages) if message.get("tool_calls")), None)
+    for message in reversed(messages):
+        if calls := message.get("tool_calls"):
+            return calls[-1]  # type: ignore[no-any-return]
+    return None
+
+
+def _is_sound(messages: Sequence[Message], id_rule: re.Pattern[str]) -> bool:
+    """Whether it is the usual conversation, which needs no repair: words, and plain calls answered in order in text."""
+    ids: list[str] = []
+    answered, last = 0, None
+    for message in messages:
+        if (role := message.get("role")) == "tool":
+            if ids[answered : answered + 1] != [message.get("tool_call_id")] or type(message.get("content")) is not str:
+                return False
+            answered += 1
+        elif answered < len(ids) or (last == "tool" and role != "assistant"):
+            return False
+        elif role == "assistant":
+            if not (_PLAIN_FIELDS.issuperset(message) and message.get("tool_calls", message.get("content"))):
+                return False
+            for call in message.get("tool_calls", ()):
+                if not _NAME.fullmatch(call["function"]["name"] or ""):
+                    return False
+                ids.append(call.get("id") or "")
+        last = role
+    return answered == len(ids) == len(set(ids)) and all(map(id_rule.fullmatch, ids))
 
 
 class _History:
-    def __init__(self, target: Target, wire: WireName, fixes: frozenset[Fix]) -> None:
+    def __init__(self, target: Target, wire: WireName, fixes: frozenset[Fix], id_rule: re.Pattern[str]) -> None:
         self.messages: list[Message] = []
-        self._target, self._wire, self._fixes = target, wire, fixes
-        is_particular = target.is_openai or target.is_claude or wire == "responses"
-        self._id_rule = _PLAIN_ID if Fix.PLAIN_IDS in fixes else _WORD_ID if is_particular else _ANY_ID
+        self._target, self._wire, self._fixes, self._id_rule = target, wire, fixes, id_rule
         self._ids: set[str] = set()
         self._unanswered: dict[str, list[str]] = {}
         """For each id that the last turn's calls were given, the ids that they are sent under."""
@@ -120,7 +147,7 @@ class _History:
         self._unanswered.setdefault(given, []).append(call_id)
         sent = {**call, **(opaque or {}), "id": call_id}
         name = call["function"]["name"]
-        if not name or len(name) > 64 or _NOT_IN_A_NAME.search(name):  # A name that the model made up.
+        if not (name and _NAME.fullmatch(name)):  # A name that the model made up.
             sent["function"] = {**call["function"], "name": _NOT_IN_A_NAME.sub("_", name)[:64] or "unnamed"}
         if Fix.BLANK_SIGNATURES in self._fixes:
             sent.setdefault("extra_content", _UNSIGNED)

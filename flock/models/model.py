@@ -195,7 +195,7 @@ class Model:
         """Answer one request, streaming only if `on_text` is given. Raises `ModelError`."""
         # A fallback shares the listener of the model that it stands in for.
         listener = on_text if on_text is None or isinstance(on_text, Listener) else Listener(on_text, request.observer)
-        errors: list[tuple[str, ModelError]] = []
+        errors: tuple[tuple[str, ModelError], ...] = ()
         for fallback in (None, *self._fallbacks):
             if fallback:
                 log.warning("{}{}; falling back to {}", *errors[-1], fallback.name)
@@ -204,7 +204,7 @@ class Model:
             try:
                 reply = await (fallback.complete if fallback else self._retried)(request, listener)
             except ModelError as error:
-                errors.append(("" if fallback else f"{self.name}: ", error))
+                errors += (("" if fallback else f"{self.name}: ", error),)
             else:
                 if listener:
                     listener.finish()
@@ -212,7 +212,9 @@ class Model:
         raise _combined(errors)  # Outside any handler, so that no cause carries a key along.
 
     async def _retried(self, request: Request, listener: Listener | None) -> Reply:
-        link = await self._connect()
+        endpoint, link = self._route.endpoint(), self._link
+        if link is None or link.endpoint != endpoint:
+            link = await self._connect(endpoint)
         if self._fallbacks and not self._max_retries and link.pacer.is_paused:
             raise Failure("still rate-limited", status=429)
         if self._settings:
@@ -269,17 +271,13 @@ class Model:
                 raise
             raise Failure(f"timed out after {self._timeout:g} s", transient=True) from None
 
-    async def _connect(self) -> _Link:
-        endpoint = self._route.endpoint()
-        link = self._link
-        if link is None or link.endpoint != endpoint:
-            size = self._known_context or _UNLISTED_CONTEXT
-            transport = PluginTransport(self._plugin) if self._plugin else await self._route.connect(endpoint, size)
-            with self._linking:  # The first of several callers wins, and all share its pacer.
-                link = self._link
-                if link is None or link.endpoint != endpoint:
-                    link = self._link = _Link(endpoint, transport, Pacer(self._rpm, self._tpm))
-        return link
+    async def _connect(self, endpoint: Endpoint) -> _Link:
+        size = self._known_context or _UNLISTED_CONTEXT
+        transport = PluginTransport(self._plugin) if self._plugin else await self._route.connect(endpoint, size)
+        with self._linking:  # The first of several callers wins, and all share its pacer.
+            if self._link is None or self._link.endpoint != endpoint:
+                self._link = _Link(endpoint, transport, Pacer(self._rpm, self._tpm))
+            return self._link
 
     def _priced(self, request: Request, reply: Reply) -> Usage:
         usage = reply.usage

@@ -1,20 +1,14 @@
 """Offline tests for flocks: a scripted model, recorded runs as regression tests, and the tests for a new model."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from flock.extend import on_demand
 from flock.models.scripted import ScriptedModel, tool_call
 from flock.testing.recordings import replay, save_run
 
 if TYPE_CHECKING:
     from flock.testing.model_tests import ModelTests
-else:
-
-    def __getattr__(name: str) -> Any:
-        if name != "ModelTests":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from flock.testing.model_tests import ModelTests
-
-        return ModelTests
-
 
 __all__ = ["ModelTests", "ScriptedModel", "replay", "save_run", "tool_call"]
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = on_demand(__name__, model_tests="ModelTests")

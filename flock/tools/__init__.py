@@ -1,9 +1,8 @@
 """Tools for agents. Any typed function is one; `@tool` adds options."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from flock.extend import tool
+from flock.extend import on_demand, tool
 
 if TYPE_CHECKING:
     from flock.tools.mcp import MCPError, mcp_tools
@@ -24,10 +23,10 @@ __all__ = [
     "stock",
     "tool",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = "mcp" if "mcp" in name.lower() else "sandbox" if name == "run_python" else "web"
-    return getattr(importlib.import_module(f"flock.tools.{module}"), name)
+if not TYPE_CHECKING:  # Type checkers go on refusing a misspelt name.
+    __getattr__, __dir__ = on_demand(
+        __name__,
+        mcp="MCPError mcp_tools",
+        sandbox="run_python",
+        web="Scrape Search Stock WebError http_tool scrape search stock",
+    )

@@ -57,6 +57,15 @@ class Signature:
 
     def validate(self, values: Any) -> Any:
         """The checked values: an instance of `model`, or a dict. Raises Pydantic's `ValidationError`."""
+        return self.validator(values)
+
+    @cached_property
+    def validator(self) -> Callable[[Any], Any]:
+        """What `validate` calls."""
+        is_flat = all(field.annotation in (str, int, float, bool) for field in self.fields.values())
+        return self.adapter.validator.validate_python if is_flat else self._validate_at_any_size
+
+    def _validate_at_any_size(self, values: Any) -> Any:
         if list not in map(type, values.values() if type(values) is dict else ()) or not gc.isenabled():
             return self.adapter.validator.validate_python(values)
         gc.disable()  # Pydantic cannot be interrupted, and collections would triple its time on a large value.

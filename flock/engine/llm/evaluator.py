@@ -6,7 +6,6 @@ import hashlib
 import re
 import warnings
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from flock.compat.options import evaluator_settings
@@ -84,8 +83,7 @@ class DeclarativeEvaluator(Evaluator):
         """Turns with tools carry no schema, since some servers then never call a tool."""
         if not (agent.output_signature.fields or agent.tools or agent.handoffs):
             return {}
-        remarks = [r for t in agent.tools if (r := await t.prepare(_context_of(t, context)))] if agent.tools else []
-        dialogue = _Dialogue(self, agent, inputs, context, remarks)
+        dialogue = _Dialogue(self, agent, inputs, context, await _remarks(agent, context) if agent.tools else ())
         shape = dialogue.shape
         turns_left, closing = agent.max_turns if dialogue.tools else 0, None
         while True:
@@ -140,7 +138,7 @@ class _Dialogue:
         agent: AnyAgent,
         inputs: dict[str, Any],
         context: FlockContext,
-        remarks: list[str],
+        remarks: Sequence[str],
     ) -> None:
         active = context._active
         self._evaluator, self._agent, self._context, self.shape = evaluator, agent, context, evaluator.shape(agent)
@@ -155,13 +153,9 @@ class _Dialogue:
         this_turn = [task, *active.variables.get(TOOL_MESSAGES, ())] if not active.scope.caller else [task]
         if self._earlier and self._earlier.system:
             opening = with_instruction(opening, self._earlier.system)
-        shape, offered = self.shape, self._offered() if self.tools else ()
+        schemas = (self.shape.schema if self.shape else None, *(self._offered() if self.tools else ()))
         may_cut = not getattr(active.scope.run.recorder, "expects_whole_prompts", False)
-
-        def fixed() -> int:
-            return sum(map(_size, [shape and shape.schema, *offered]))
-
-        self.transcript = Transcript(self._model, opening, self._earlier, this_turn, fixed, may_cut)
+        self.transcript = Transcript(self._model, opening, self._earlier, this_turn, schemas, may_cut)
 
     async def ask(self, shape: Signature | None, closing: str | None = None, with_tools: bool = False) -> Reply:
         evaluator, transcript, description = self._evaluator, self.transcript, self._agent.description
@@ -214,21 +208,20 @@ class _Dialogue:
                 self.tools.setdefault((reader := ResultReader(self.transcript)).name, reader)
 
 
+async def _remarks(agent: AnyAgent, context: FlockContext) -> list[str]:
+    return [remark for tool in agent.tools if (remark := await tool.prepare(_context_of(tool, context)))]
+
+
 def _context_of(tool: Tool, context: FlockContext) -> FlockContext:
     """Its effects are counted apart, so that giving it to an agent moves none of that agent's records."""
     return FlockContext(context._active, tool.name)
 
 
-def _after(remarks: list[str], task: Message) -> Message:
+def _after(remarks: Sequence[str], task: Message) -> Message:
     text, content = "\n\n".join(remarks), task["content"]
     return task | {
         "content": f"{text}\n\n{content}" if isinstance(content, str) else [{"type": "text", "text": text}, *content]
     }
-
-
-@lru_cache(maxsize=4096)
-def _size(schema: Schema | None) -> int:
-    return len(str(schema.json)) + len(schema.description) if schema else 0
 
 
 def purpose_of(agent: AnyAgent) -> str:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Coroutine, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from flock.engine.run.scope import CacheEntry
 
 MAX_RETRIES = 2
+_content = methodcaller("get", "content")
 
 
 def asks_only_the_model(agent: AnyAgent) -> bool:
@@ -72,12 +73,14 @@ class ModelCall:
         address = maker.next_address(request.messages)
         if not self.is_answer and maker.is_code:
             self._key = exactly(maker, "\n".join(map(text_of, request.messages)))
-        return surviving(self._active, address, partial(self._until_valid, address))
+        return surviving(self._active, address, self._until_valid, address)
 
     async def _until_valid(self, address: str) -> Reply:
-        request, retries_left = self._request, self._max_retries
-        for attempt in itertools.count():
+        request, retries_left, attempt = self._request, self._max_retries, 0
+        while True:
             reply = await self._attempt(f"{address}#{attempt}" if attempt else address, request)
+            if self._stream and (self._is_new or not self._is_replayed or not reply.usage.calls):
+                self._stream.catch_up(reply)
             error: OutputError | None = self._unusable(reply) if reply.refusal or reply.truncated else None
             if error is None:
                 try:
@@ -91,8 +94,7 @@ class ModelCall:
             # A run that failed on these very replies gets new attempts when it is resumed.
             if error and (self._is_new or not self._is_replayed):
                 raise error
-            retries_left = self._max_retries if error else retries_left - 1
-        raise AssertionError("unreachable")
+            retries_left, attempt = self._max_retries if error else retries_left - 1, attempt + 1
 
     def _accepted(self, reply: Reply, request: Request) -> Reply:
         """Raises `ValueError` if it is invalid."""
@@ -118,22 +120,18 @@ class ModelCall:
         recorder = self._active.scope.run.recorder
         return self.is_answer and self._is_replayed and bool(recorder and recorder.has_tool_call(self._maker.upcoming))
 
-    async def _attempt(self, address: str, request: Request) -> Reply:
+    def _attempt(self, address: str, request: Request) -> Coroutine[Any, Any, Reply]:
         active = self._active
         self._sent, self._is_new, self._is_replayed = 0, False, False
         if active.scope.run.streams_text:
             self._stream = ReplyStream(active, address, self.is_answer and not active.scope.caller, self.outputs)
         hooks = [pair for pair in active.modules if overrides(pair[1], "around_model")] if active.modules else ()
-        if hooks or isinstance(request.model, CompositeModel):
-            hooks = [pair for pair in hooks if pair[0] not in self._maker.inside]
-            # Hooks get messages of their own, so that a change in place does not reach the history.
-            own = replace(request, messages=[dict(message) for message in request.messages]) if hooks else request
-            reply = await self._through(hooks, address, own)
-        else:
-            reply = await self._send(address, request, self._stream)
-        if self._stream and (self._is_new or not self._is_replayed or not reply.usage.calls):
-            self._stream.catch_up(reply)
-        return reply
+        if not (hooks or isinstance(request.model, CompositeModel)):
+            return self._send(address, request, self._stream)
+        hooks = [pair for pair in hooks if pair[0] not in self._maker.inside]
+        # Hooks get messages of their own, so that a change in place does not reach the history.
+        own = replace(request, messages=[dict(message) for message in request.messages]) if hooks else request
+        return self._through(hooks, address, own)
 
     async def _through(self, hooks: Sequence[tuple[str, FlockModule]], address: str, request: Request) -> Reply:
         if not hooks:
@@ -159,7 +157,7 @@ class ModelCall:
         active.record_failures()
         if stream:
             stream.discarded()
-        return await surviving(active, f"{place}~", partial(self._send, place, request, stream))
+        return await surviving(active, f"{place}~", self._send, place, request, stream)
 
     async def _ask_composite(self, address: str, stream: ReplyStream | None, request: Request) -> Reply:
         """Its reply is cached as a whole too, since it may choose other calls when it is asked again."""
@@ -195,7 +193,7 @@ class ModelCall:
             entry = await cache.find(active, *self._cache_key(request))
         wanted = Effect(address, "model", request.model.name, request, key=self._key)
         is_cached = entry is not None and entry.values is not None
-        effect = await perform(active, wanted, partial(self._answer, address, request, stream, entry), not is_cached)
+        effect = await perform(active, wanted, self._answer, address, request, stream, entry, is_traced=not is_cached)
         reply: Reply = effect.result
         is_reused = is_cached and not effect.replayed
         if effect.replayed or is_reused:
@@ -280,10 +278,7 @@ class ModelCall:
 
 def _as_sent(request: Request) -> Request:
     """Without the marks that are meant for the journal."""
-    for message in request.messages:
-        if type(message.get("content")) is list:
-            break
-    else:
+    if list not in map(type, map(_content, request.messages)):
         return request
     messages = [
         message | {"content": [{key: part[key] for key in part if key != DIGEST_ONLY} for part in message["content"]]}

@@ -98,9 +98,10 @@ class _ToolUse:
         except NotRun as refusal:
             result = await self._recorded(ToolRequest(call.name, self._written), self._written, refusal)
         else:
-            hooks = [pair for pair in branch.modules if overrides(pair[1], "around_tool")]
-            result = await self._through(hooks, ToolRequest(call.name, dict(self._arguments)))
-        if run.recorder:
+            request = ToolRequest(call.name, dict(self._arguments))
+            hooks = branch.modules and [pair for pair in branch.modules if overrides(pair[1], "around_tool")]
+            result = await (self._through(hooks, request) if hooks else self._recorded(request, self._written))
+        if run.recorder and not run.is_new:
             run.recorder.require_used(branch.address)
         if run.listeners:
             run.emit(ToolReturned(run.id, branch.address, branch.agent.name, call.name, text_of({"content": result})))
@@ -176,11 +177,9 @@ async def _run_at_most_once(branch: ActiveStep, effect: Effect, tool: Tool, argu
         return await _run(branch, effect, tool, arguments)
     mark = partial(Effect, kind="mark", name=tool.name, request=effect.request, key=effect.key)
     for attempt in itertools.count():
-        started = mark(f"{effect.address}!{attempt}")
-        failed = mark(f"{started.address}.failed")
-        if recorder.find_effect(started) is None:
+        if recorder.find_effect(started := mark(f"{effect.address}!{attempt}")) is None:
             break
-        if recorder.find_effect(failed) is None:
+        if recorder.find_effect(mark(f"{started.address}.failed")) is None:
             question = f"{spelled(tool.name, effect.request)} was interrupted and may have done its work. Run it again?"
             answer = await ask(branch, f"{started.address}?", question, Signature.of(_IN_DOUBT), effect.request)
             if not answer["run_again"]:
@@ -196,7 +195,7 @@ async def _run_at_most_once(branch: ActiveStep, effect: Effect, tool: Tool, argu
         ) from None
     except Exception as error:
         if not ends_the_step(error):  # The tool's own failure is its outcome; any other cut it off half-way.
-            recorder.add_effect(failed)
+            recorder.add_effect(mark(f"{started.address}.failed"))
         raise
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -17,7 +17,7 @@ from flock.engine.llm.composite import knows_context
 from flock.engine.llm.history import Conversation
 from flock.engine.llm.window import READER, Position, Window, name_of, size_of
 from flock.errors import ContextOverflowError
-from flock.messages import ChatModel, LeftOut, Message, text_of
+from flock.messages import ChatModel, LeftOut, Message, Schema, text_of
 
 # Fewer than most text has, and a share that leaves room for the reply.
 _BYTES_A_TOKEN, _SHARE_OF_CONTEXT = 3, 0.75
@@ -31,7 +31,7 @@ _accepted: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
 
 
 class Transcript:
-    """`opening` is the system message and the examples, which always stay. `fixed` gives the schemas' bytes."""
+    """`opening` is the system message and the examples, which always stay. So do the `schemas`."""
 
     def __init__(
         self,
@@ -39,11 +39,11 @@ class Transcript:
         opening: list[Message],
         earlier: Conversation | None,
         this_turn: list[Message],
-        fixed: Callable[[], int],
+        schemas: Sequence[Schema | None],
         may_cut: bool = True,
     ) -> None:
         self._model, self._opening, self._earlier, self._this_turn = model, opening, earlier, this_turn
-        self._count_fixed, self._may_cut = fixed, may_cut
+        self._schemas, self._may_cut = schemas, may_cut
         self._turn = earlier.first + len(earlier.turns) if earlier else 0
         self._limit = _accepted.get(model) if _accepted and _can_be_remembered(model) else None
         task = this_turn[0]["content"]
@@ -57,7 +57,7 @@ class Transcript:
 
     @cached_property
     def _fixed(self) -> int:
-        return self._count_fixed() + size_of(self._opening)
+        return sum(map(_size, self._schemas)) + size_of(self._opening)
 
     @property
     def messages(self) -> list[Message]:
@@ -114,6 +114,11 @@ class Transcript:
     def _add_whole(self, window: Window, task: Message, size: int) -> None:
         window.room = max(window.room, size + window.room // 8)
         window.add((self._turn, 0), [task], size)
+
+
+@lru_cache(maxsize=4096)
+def _size(schema: Schema | None) -> int:
+    return len(str(schema.json)) + len(schema.description) if schema else 0
 
 
 def _can_be_remembered(model: ChatModel) -> bool:

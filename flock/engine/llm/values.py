@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from pydantic import BaseModel, RootModel
+from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
 from flock.common.redaction import is_secret
@@ -112,8 +112,8 @@ def _as_image(picture: Any) -> Image:
 
 
 def _with_sets_sorted(value: Any, plain: Any) -> Any:
-    if isinstance(value, RootModel):
-        value = value.root
+    if isinstance(value, BaseModel) and value.__pydantic_root_model__:
+        value = as_dict(value)["root"]
     if (
         isinstance(plain, list)
         and isinstance(value, list | tuple | deque | set | frozenset)

@@ -7,7 +7,7 @@ seldom changes, and a provider's prompt cache keeps hitting.
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from flock.messages import Message, text_of
@@ -142,15 +142,14 @@ def name_of(position: Position) -> str:
 
 def size_of(messages: Sequence[Message]) -> int:
     """About how many bytes of a prompt they take."""
-    return sum(sum(_sizes(message), _BYTES_A_MESSAGE) for message in messages)
-
-
-def _sizes(message: Message) -> Iterator[int]:
-    for name, value in message.items():
-        if name == "content" and isinstance(value, list):
-            yield from (_bytes(part["text"]) if "text" in part else _BYTES_A_FILE for part in value)
-        elif value and name != "role":
-            yield _bytes(value if isinstance(value, str) else str(value))
+    size = _BYTES_A_MESSAGE * len(messages)
+    for message in messages:
+        for name, value in message.items():
+            if name == "content" and isinstance(value, list):
+                size += sum(_bytes(part["text"]) if "text" in part else _BYTES_A_FILE for part in value)
+            elif value and name != "role":
+                size += _bytes(str(value))
+    return size
 
 
 def _bytes(text: str) -> int:

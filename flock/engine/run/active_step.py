@@ -58,7 +58,7 @@ class ActiveStep:
         self.effects: list[Effect] = []
         self.children: list[Step] = []
         self.cache: list[Reuse] = []
-        self.task = asyncio.current_task() if scope.run.recorder else None
+        self.task = scope.task or asyncio.current_task()
 
     def lookup(self, name: str) -> Any:
         """The latest value of that exact name, else a named agent's output, else `MISSING`."""
@@ -105,6 +105,7 @@ class ActiveStep:
         """The same step for one tool call, with an address and writes of its own."""
         branch = ActiveStep(self.scope, self.agent, address, State({}, self.variables))
         branch.inputs, branch.modules, branch.whole = self.inputs, self.modules, self.whole or self
+        branch.task = asyncio.current_task()
         branch.effects, branch.children, branch.cache = self.effects, self.children, self.cache
         return branch
 

@@ -32,7 +32,7 @@ def call(
 ) -> Coroutine[Any, Any, Result]:
     """Re-enter the loop at `agent`, in the caller's flock or in a `nested` one with its own limits."""
     place = address or maker.next_address([name_of(agent), *inputs.items()])
-    return surviving(maker.active, place, lambda: _call(maker, agent, inputs, place, nested))
+    return surviving(maker.active, place, _call, maker, agent, inputs, place, nested)
 
 
 async def _call(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 from pydantic import ValidationError
 
@@ -19,11 +19,12 @@ from flock.messages import Reply, Request, Usage
 from flock.results import Effect, Failure, Question
 
 T = TypeVar("T")
+Args = TypeVarTuple("Args")
 PAID = "paid"
 
 
 async def perform(
-    active: ActiveStep, effect: Effect, act: Callable[[], Awaitable[Any]], is_traced: bool = True
+    active: ActiveStep, effect: Effect, act: Callable[[*Args], Awaitable[Any]], *args: *Args, is_traced: bool = True
 ) -> Effect:
     """`effect` with its result: the recorded one on a resume, and otherwise that of `act`."""
     run = active.scope.run
@@ -32,7 +33,7 @@ async def perform(
         active.effects.append(recorded)
         return recorded
     effect.started = time.time()
-    effect.result = await (run.tracer.effect(active, effect, act()) if run.tracer and is_traced else act())
+    effect.result = await (run.tracer.effect(active, effect, act(*args)) if run.tracer and is_traced else act(*args))
     effect.seconds = time.time() - effect.started
     active.effects.append(effect)
     if recorder:
@@ -58,14 +59,14 @@ async def pay(active: ActiveStep, model: Priced, work: Callable[[], Awaitable[tu
     return value
 
 
-async def surviving(active: ActiveStep, address: str, work: Callable[[], Awaitable[T]]) -> T:
+async def surviving(active: ActiveStep, address: str, work: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
     """Do a model call or a child call, unless the step has already met its failure and gone on."""
     recorder = active.scope.run.recorder
     recorded = recorder.find_failure(address) if recorder and not active.scope.run.is_new else None
     try:
         if recorded:
             raise _revived(recorded)
-        return await work()
+        return await work(*args)
     except FlockError as error:
         error.addresses += (address,)
         active.degrade()

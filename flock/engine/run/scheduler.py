@@ -23,6 +23,7 @@ _starting_at = lru_cache(maxsize=1024)(HandOffRequest)
 async def advance(scope: Scope, start: str) -> Status:
     """Take steps from `start`, or from where the scope's steps end, until a hand-off names no next agent."""
     run, max_steps = scope.run, scope.definition.limits.max_steps
+    scope.task = asyncio.current_task()
     hand_off, sender = (scope.steps[-1].hand_off, scope.steps[-1].agent) if scope.steps else (_starting_at(start), None)
     while hand_off.outcome == "next":
         agent = scope.definition.agent(hand_off.next_agent, sender)

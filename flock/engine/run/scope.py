@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -172,7 +173,7 @@ class Scope:
 
     __slots__ = (
         *("budget", "caller", "definition", "depth", "guards", "input", "is_exact", "outputs", "prefix", "run"),
-        *("steps", "variables"),
+        *("steps", "task", "variables"),
     )
 
     def __init__(
@@ -195,6 +196,8 @@ class Scope:
         self.guards = () if caller and definition.guards is caller.scope.definition.guards else definition.guards
         self.is_exact = False
         """Whether a resume must call it with the same inputs again, as Python code must."""
+        self.task: asyncio.Task[Any] | None = None
+        """The task that takes its steps, which would cost each of them a system call to find."""
         self.steps: list[Step] = []
         self.outputs: dict[str, list[dict[str, Any]]] = {}
         if self.depth > MAX_DEPTH:

@@ -126,7 +126,8 @@ async def _work(agent: AnyAgent, active: ActiveStep) -> dict[str, Any] | HandOff
     returned = await (_evaluate_with_cache(agent, inputs, active) if run.cache else invoke(agent.evaluate, inputs))
     if run.recorder and not run.is_new:
         run.recorder.require_used(active.address, "")
-    result = _accept(active.agent, returned)
+    accept = _accept_transfer if isinstance(returned, HandOffRequest) else _validate_outputs
+    result = accept(active.agent, returned)
     if active.to_cache:
         await active.keep_replies()
     if active.modules and not isinstance(result, HandOffRequest):
@@ -154,12 +155,12 @@ async def _instruct(active: ActiveStep, instructions: Instructions) -> None:
 
 
 def _gather(active: ActiveStep) -> dict[str, Any]:
-    agent, values = active.agent, {}
+    agent, starting, values = active.agent, active.agent.starting_inputs, {}
     for name, field in agent.input_signature.fields.items():
-        if name in agent.starting_inputs:
+        if name in starting:
             value = active.variables.own(name, MISSING)
             if value is MISSING and not field.optional:
-                value = copy.copy(agent.starting_inputs[name])
+                value = copy.copy(starting[name])
         elif (value := active.lookup(name)) is MISSING and not field.optional:
             if not field.nullable:
                 fix = "Pass it to the run, or have an earlier agent produce it."
@@ -174,7 +175,7 @@ def _gather(active: ActiveStep) -> dict[str, Any]:
 
 def _validate_inputs(active: ActiveStep) -> Any:
     try:
-        inputs = active.agent.input_signature.validate(active.inputs)
+        inputs = active.agent.input_signature.validator(active.inputs)
     except ValidationError as error:
         raise InputError(f"Agent {active.agent.name!r} got an invalid input: {explain(error)}") from None
     active.inputs = inputs if type(inputs) is dict else as_dict(inputs)
@@ -206,9 +207,7 @@ async def _evaluate_with_cache(agent: AnyAgent, inputs: Any, active: ActiveStep)
         return HandOffRequest(**values[_TRANSFER]) if _TRANSFER in values else values.get(_FINAL, values)
 
 
-def _accept(agent: AnyAgent, returned: Any) -> dict[str, Any] | HandOffRequest:
-    if not isinstance(returned, HandOffRequest):
-        return _validate_outputs(agent, returned)
+def _accept_transfer(agent: AnyAgent, returned: HandOffRequest) -> HandOffRequest:
     if returned.next_agent not in map(name_of, agent.handoffs):
         fix = "List it in `handoffs`, or leave the decision to the agent's router."
         raise RoutingError(f"Agent {agent.name!r} returned a hand-off to {returned.next_agent!r}. {fix}")
@@ -221,9 +220,10 @@ def _validate_outputs(agent: AnyAgent, returned: Any, keep_undeclared: bool = Fa
         return as_dict(returned)  # type: ignore[no-any-return]
     values = returned if type(returned) is dict else _as_outputs(agent, returned)
     try:
-        outputs: dict[str, Any] = as_dict(signature.validate(values))
+        valid = signature.validator(values)
     except ValidationError as error:
         raise OutputError(f"Agent {agent.name!r} gave an invalid output: {explain(error)}") from None
+    outputs: dict[str, Any] = valid if type(valid) is dict else as_dict(valid)
     if not values.keys() <= outputs.keys():
         if keep_undeclared or agent.open_outputs:
             return values | outputs

@@ -29,6 +29,8 @@ class Lease:
     """Why this process may no longer record the run."""
     on_lost: Callable[[FlockError], None] | None = None
     """Called from any thread."""
+    alone_until: float = 0.0
+    """Until when its run is taken to be the only task on its loop."""
 
     def lose(self, status: str | None) -> FlockError:
         if self.lost is None:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 PATIENCE_SECONDS = 30
 """How long a write waits for a store that cannot be reached."""
-_IDLE_SECONDS, _RETRY_SECONDS = 5, 0.25
+_IDLE_SECONDS, _RETRY_SECONDS, _ALONE_SECONDS = 5, 0.25, 0.005
 _WRITES_AT_ONCE = 1000
 
 
@@ -54,7 +54,7 @@ class Writer:
         database = self._database()
         assert database
         # A run that is alone on its loop holds nobody up, and a thread would cost it more than the commit does.
-        is_alone = len(database.leases.held) <= 1 and not self._is_busy and len(asyncio.all_tasks()) <= 1
+        is_alone = len(database.leases.held) <= 1 and not self._is_busy and _is_only_task(write.lease)
         if is_alone or not database.is_durable:
             if len(write.records) == 1 and not (write.blobs or write.work) and database.add_alone(write):
                 return None
@@ -100,6 +100,16 @@ class Writer:
                 with suppress(RuntimeError):  # The loop has closed.
                     loop.call_soon_threadsafe(_announce, finished)
             del database, writes, write, by_loop, finished
+
+
+def _is_only_task(lease: Lease | None) -> bool:
+    """Counting the loop's tasks takes a tenth of a step, so a run's answer holds for a moment."""
+    now = time.monotonic()
+    if lease and now < lease.alone_until:
+        return True
+    if (is_only := len(asyncio.all_tasks()) <= 1) and lease:
+        lease.alone_until = now + _ALONE_SECONDS
+    return is_only
 
 
 class _Commit(asyncio.Future[None]):

@@ -129,8 +129,9 @@ def _thinking_parts(content: Any) -> list[Any]:
 
 
 def _usage(usage: Mapping[str, Any]) -> Metered:
-    read, details = count(usage, "prompt_tokens"), usage.get("prompt_tokens_details")
-    cached = count(details, "cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
+    read, details = count(usage, "prompt_tokens"), usage.get("prompt_tokens_details") or {}
+    cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
+    written = int(details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens") or 0)
     return Metered(
         1,
         read,
@@ -138,8 +139,8 @@ def _usage(usage: Mapping[str, Any]) -> Metered:
         max(count(usage, "completion_tokens"), count(usage, "total_tokens") - read if read else 0),
         stated_cost(usage),
         int(cached or usage.get("num_cached_tokens") or 0),
-        count(details, "cache_write_tokens") or int(usage.get("cache_creation_input_tokens") or 0),
-        count(details and details.get("cache_creation_token_details"), "ephemeral_1h_input_tokens"),
+        written,
+        written and count(details.get("cache_creation_token_details"), "ephemeral_1h_input_tokens"),
     )
 
 

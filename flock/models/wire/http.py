@@ -14,6 +14,7 @@ import aiohttp
 from pydantic_core import from_json
 from yarl import URL
 
+from flock.common.json_text import compact_json
 from flock.common.redaction import public_url, redact
 from flock.messages import OnText, Reply, Request
 from flock.models import pool
@@ -30,7 +31,7 @@ MAX_REPLY_BYTES = 64 * 2**20
 
 _AZURE_VERSION = "2025-02-01-preview"
 _PARSERS: dict[str, type[LineParser]] = {"text/event-stream": EventParser, "application/x-ndjson": LineParser}
-_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_strict_json = json.JSONEncoder(allow_nan=False).encode
 
 
 class DirectTransport:
@@ -74,7 +75,7 @@ class DirectTransport:
             url = self._urls[wire.path, version] = self._url(wire, version)
         session = await pool.session()
         try:
-            async with await self._open(session, url, body, headers) as response:
+            async with await self._open(session, url, body, request, headers) as response:
                 if response.status == 200 and (parser := _PARSERS.get(response.content_type)):
                     stream = wire.stream(on_text, request.observer.reasoning)
                     await _read_stream(response, parser(), stream)
@@ -125,14 +126,15 @@ class DirectTransport:
         return self._base.with_path(path + wire.path).with_query(query)
 
     async def _open(
-        self, session: aiohttp.ClientSession, url: URL, body: Body, headers: dict[str, str]
+        self, session: aiohttp.ClientSession, url: URL, body: Body, request: Request, headers: dict[str, str]
     ) -> aiohttp.ClientResponse:
         proxy = pool.proxy_for(*self._origin)
         if proxy and not proxy.startswith(("http://", "https://")):
             raise Failure(f"only HTTP proxies are supported, and the environment names {proxy}", affects_all=True)
         try:
-            data = _encode(body).encode()
-            return await session.post(url, data=data, headers=headers, proxy=proxy, allow_redirects=False)
+            if request.settings:  # The rest is known to be JSON.
+                _strict_json({name: body.get(name) for name in request.settings})
+            return await session.post(url, data=compact_json(body), headers=headers, proxy=proxy, allow_redirects=False)
         except aiohttp.ClientSSLError:  # A bad certificate is a ValueError too.
             raise
         except (TypeError, ValueError) as error:
