@@ -79,7 +79,7 @@ class BatchJob:
             batch_id = RunService(flock).journal().open_batch(key, fresh)
             if batch_id != fresh:
                 tell(f"Continuing batch {batch_id}.")
-        batch = flock.run_batch(self.start, iter(self.rows), concurrency=self.concurrency, batch_id=batch_id)
+        batch = flock.run_batch(self.start, self.rows, concurrency=self.concurrency, batch_id=batch_id)
         statuses = self._write(batch)
         if key:
             RunService(flock).journal().close_batch(key)

@@ -324,11 +324,11 @@ class Flock(Drawn):
 
     def forget_session(self, session: str, *, owner: str | None = None) -> None:
         """Delete a conversation, with its runs and what they left in the step cache."""
-        RunService(self).journal().forget_session(session, owner=owner)
+        RunService(self).forget_session(session, owner)
 
     def forget_owner(self, owner: str) -> None:
         """Delete all that is stored for an owner: runs, sessions, cached steps, memories and examples."""
-        RunService(self).journal().forget_owner(owner)
+        RunService(self).forget_owner(owner)
 
     def with_agents(self, agents: Iterable[AnyAgent]) -> Self:
         """A copy that has these agents in place of its own. It shares the journal, even one in memory."""

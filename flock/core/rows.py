@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -50,6 +50,8 @@ def batch_of(
 
     async def run_row(index: int, row: Input) -> Result:
         line = row.line if isinstance(row, FileRow) else index + 1
+        if known and index == 0 and isinstance(inputs, Sized):
+            await known.expect(len(inputs))
         try:
             if isinstance(row, FileRow) and row.error:
                 raise row.error

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import BaseModel
 
+from flock.common.threads import run_blocking
 from flock.compat.registry import FUNCTIONS
 from flock.core.prepared import PreparedRun, answers_by_id, as_id, new_id
 from flock.engine.check.analysis import Analysis
@@ -32,7 +33,7 @@ from flock.results import Result
 if TYPE_CHECKING:
     from flock.core.flock import Flock
     from flock.core.sessions import OnAbandoned
-    from flock.journal import Journal
+    from flock.journal import Journal, RunSummary
     from flock.journal.past import Past
     from flock.journal.rows import RunRow
     from flock.journal.runs import RunStore
@@ -262,6 +263,21 @@ class RunService:
             raise JournalError(f"Run {run_id} has ended as {status}, so it cannot be cancelled.")
         if cluster := self.cluster():
             await cluster.cancel_if_running(run_id)
+
+    def forget_session(self, session: str, owner: str | None) -> None:
+        """Delete a conversation from the journal, and its runs from Temporal."""
+        self._delete_workflows(owner or None, lambda run: run.session is not None and run.session == session)
+        self.journal().forget_session(session, owner=owner)
+
+    def forget_owner(self, owner: str) -> None:
+        """The same for all of an owner."""
+        self._delete_workflows(owner, lambda run: run.owner is not None)
+        self.journal().forget_owner(owner)
+
+    def _delete_workflows(self, owner: str | None, is_meant: Callable[[RunSummary], bool]) -> None:
+        if cluster := self.cluster():
+            runs = self.journal().runs(owner=owner, limit=None)
+            run_blocking(cluster.delete([run.id for run in runs if run.owner == owner and is_meant(run)]))
 
     async def find(self, run_id: str, owner: str | None = None) -> RunRow:
         """A run's row, after the journal has learnt what Temporal knows. With an `owner`, only that owner's."""

@@ -10,11 +10,14 @@ from typing import Any
 
 from flock.journal.codec import Encoder, digest, dumps
 from flock.journal.rows import ENDED, RunRow, add_run, parse, select_runs, storable, usage_of
+from flock.journal.state import StoredValues
 from flock.journal.storage import Database
 from flock.journal.storage.writer import Write
 from flock.messages import Usage
 
 _PAGE = 1000
+SIZES = "flock.batch_sizes"
+"""The space of lasting values that has each batch's number of rows, where that is known."""
 
 
 class BatchRows:
@@ -40,6 +43,9 @@ class BatchRows:
                 if row.format == 1:  # Its id holds its position, which may since have changed.
                     content = self._content(row.start, parse(database, row.input))
                     self._seen.execute("INSERT INTO older VALUES (?, ?, ?)", (content, row.status not in ENDED, row.id))
+
+    async def expect(self, rows: int) -> None:
+        await StoredValues(self._database).put(SIZES, self._batch_id, rows, owner=self._owner)
 
     def next_id(self, start: str, input: Mapping[str, Any]) -> str:
         content = self._content(start, Encoder(None).fields(input))

@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any
 
 from flock.engine.llm.history import Turn
+from flock.journal.batches import SIZES
 from flock.journal.codec import Decoder
 from flock.journal.decisions import add_correction
 from flock.journal.history import History
@@ -58,6 +59,11 @@ class Browser(Journal):
         chosen = list(islice(filter(self._mentions(text).__contains__, numbers) if text else numbers, limit))
         rows = select_runs(self.database, f"{_among(chosen)} ORDER BY number DESC")
         return [self.found(row) for row in rows]
+
+    def batch_size(self, batch: str) -> int | None:
+        """How many rows its latest pass was given, unless they came from a generator."""
+        stored = self.database.query("SELECT value FROM state WHERE space = ? AND key = ?", SIZES, batch)
+        return int(stored[0][0]) if stored else None
 
     def found(self, row: RunRow) -> Found:
         decoder, input = Decoder(self.database.blob, None), parse(self.database, row.input)

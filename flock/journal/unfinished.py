@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Sequence
 
-from flock.engine.llm.prompts import as_plain, user_content
+from flock.engine.llm.prompts import as_plain, user_content, without_background
 from flock.journal.codec import Decoder
 from flock.journal.history import History, Record
 from flock.journal.records import Body, key_digest, read_effect
@@ -59,5 +59,5 @@ def _user_message(history: History, decoder: Decoder) -> Message:
         if kind == "model" and address.count("/") == 1 and "tool_calls" in body["reply"]:
             prompt = read_effect(kind, address, body, decoder).request.messages
             if shown := next((message for message in reversed(prompt) if message["role"] == "user"), None):
-                return dict(shown)
+                return without_background(shown)
     return {"role": "user", "content": user_content(decoder.fields(history.input))}

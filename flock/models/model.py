@@ -16,6 +16,7 @@ from typing import Any
 
 from flock.common.log import log
 from flock.common.redaction import digest, is_secret, public_query, public_url, redact, secrets_in
+from flock.engine.llm.composite import CompositeModel
 from flock.errors import ContextOverflowError, LimitError, ModelError, WiringError, shorten
 from flock.messages import ChatModel, OnText, Reply, Request, Usage
 from flock.models.content import with_note
@@ -121,6 +122,8 @@ class Model:
         self._max_retries = max_retries
         self._timeout = timeout or (None if self._route.is_embedded else _DEFAULT_TIMEOUT)
         self._fallbacks = [as_model(fallback) for fallback in fallbacks or ()]
+        is_plain = not any(isinstance(fallback, CompositeModel) for fallback in self._fallbacks)
+        self._require(is_plain, "a cascade cannot be a fallback; give its stages fallbacks instead")
         self._slots = Gate(max_concurrency) if max_concurrency else nullcontext()
         self._rpm, self._tpm = rpm, tpm
         self._given_price = Price.per_million(*price) if price else None

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cache
 from typing import Any
 
 from platformdirs import user_data_path
-from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest, DescribeNamespaceRequest
 from temporalio.client import Client, WorkflowHandle
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode, TLSConfig
@@ -88,6 +90,23 @@ class Temporal:
         with suppress(RPCError):  # It has ended since.
             if handle := await self.find(run_id):
                 await handle.cancel()
+
+    async def delete(self, run_ids: Sequence[str]) -> None:
+        """End the runs' workflows, and have Temporal delete their histories. Those that it lacks are no error."""
+        client = await self.connect()
+        for run_id in run_ids:
+            execution = WorkflowExecution(workflow_id=run_id)
+            request = DeleteWorkflowExecutionRequest(namespace=client.namespace, workflow_execution=execution)
+            try:
+                await client.workflow_service.delete_workflow_execution(request)
+            except RPCError as error:
+                if error.status != RPCStatusCode.NOT_FOUND:
+                    raise self.unreachable(error) from None
+        with suppress(TimeoutError):  # It deletes them in its own time, and until then they can still be read.
+            async with asyncio.timeout(GRACE_SECONDS):
+                for run_id in run_ids:
+                    while await self.find(run_id):
+                        await asyncio.sleep(0.1)
 
     async def connect(self) -> Client:
         """The SDK's client, which is made once."""

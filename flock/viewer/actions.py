@@ -12,6 +12,7 @@ from functools import lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
+from flock.agents.handoff import FINISH
 from flock.core import Flock, RunService
 from flock.core.nested import inputs_of
 from flock.core.service import Chat
@@ -54,7 +55,9 @@ class Actions:
         if (flock := self.flock_of(outline.row)) and (analysis := _analysis_with(flock, outline, step)):
             routing = analysis.graph.nodes[step.agent].routing
             declared = [route.target for route in routing.routes if route.target]
-            return list(dict.fromkeys(declared if routing.routes_known else analysis.graph.definition.agents))
+            finish = [FINISH for route in routing.routes if route.outcome == "finish"]
+            targets = declared if routing.routes_known else analysis.graph.definition.agents
+            return list(dict.fromkeys([*targets, *finish]))
         taken = [*self._routes_taken(outline.row.flock, time.monotonic() // 10).get(step.agent, ())]
         return sorted({*taken, step.hand_off.next_agent} - {"", "end", "unsure", "exhausted"})
 

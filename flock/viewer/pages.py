@@ -81,6 +81,7 @@ class Pages:
         browser = self._browser
         return {
             "statuses": browser.statuses(batch=batch),
+            "size": browser.batch_size(batch),
             "total": over_time(browser, batch=batch).total,
             "causes": failures_by_cause(browser, batch=batch),
         }

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from pydantic import Field, PositiveInt, field_validator
 
+from flock.agents.handoff import FINISH
 from flock.errors import InputError, RoutingError, WiringError
 from flock.extend import (
     MISSING,
@@ -141,7 +142,8 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
         unseen = [text for text in chosen if text not in routes][: max(0, MAX_EXAMPLES - len(routes))]
         examples: dict[str, list[str]] = {route: [] for route in self.config.examples}
         for text, route in (routes | {text: chosen[text] for text in unseen}).items():
-            examples.setdefault(route, []).append(text)
+            if route != FINISH or route in examples:  # It can learn only which agent comes next.
+                examples.setdefault(route, []).append(text)
         return type(self)(self.config, examples=examples)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -151,6 +151,15 @@ async def test_what_is_learnt_survives_a_restart_and_pruning_but_not_a_change(ei
     assert (task.requests, task.versions) == (380, 4)
 
 
+async def test_editing_an_instructions_function_is_a_change_and_its_values_are_not():
+    flock = Flock(model=(cascade := Cascade([small(), reference()])))
+    for strictness in (lambda c: f"Be strict in {c.run_id}.", lambda c: f"Be lax in {c.run_id}."):
+        agent = FlockAgent("paint", input="text", output=OUTPUT, instructions=strictness)
+        flock.add_agent(agent)
+        await stream(flock, 3)
+    assert cascade.report()["paint"].versions == 2
+
+
 async def test_concurrent_runs_and_flocks_on_one_journal_learn_together(journal):
     flocks, rng = [painter(Cascade([Learned(embed), reference()]), journal=journal) for _ in range(2)], random.Random(0)
     for _ in range(20):

@@ -10,7 +10,7 @@ from support.servers import KEY, OpenAIServer, answer, delayed, http_error
 
 from flock.errors import WiringError
 from flock.messages import Reply, Usage
-from flock.models import Model, default, prices, resolve_model, table
+from flock.models import Cascade, Model, default, prices, resolve_model, table
 from flock.models.embedded import EmbeddedTransport
 from flock.models.gate import Gate
 from flock.models.routes import Route
@@ -23,7 +23,7 @@ from flock.models.routes import Route
         *({"api_base": base} for base in ("localhost:8000", "http://", "http://host:port")),
         *({"max_retries": count} for count in (-1, 1.5, None, True)),
         *({"price": price} for price in (1, (1,), (1, -1), "12")),
-        *({"fallbacks": fallbacks} for fallbacks in ("openai/b", [3])),
+        *({"fallbacks": fallbacks} for fallbacks in ("openai/b", [3], [Cascade(["openai/b", "openai/c"])])),
         *({"extra": extra} for extra in ([], {"model": "other"}, {"num_retries": 3})),
         *({key: value} for key in ("timeout", "rpm", "tpm", "max_concurrency", "max_tokens") for value in (0, "1")),
         {"temperature": float("nan")},

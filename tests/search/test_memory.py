@@ -124,3 +124,17 @@ def test_served_callers_need_an_owner(embed, journal):
             done = client.post("/runs", json={"message": "Hi."}, headers={"user": user})
             assert done.json().get("status") == "finished", done.text
     assert "Oslo" not in seen(flock) and texts(Memory(embedder=embed).of(journal, "ada").list()) == ["Lives in Oslo."]
+
+
+def test_facts_do_not_stay_in_a_session_through_a_turn_that_was_withdrawn(journal):
+    @tool(approval=True)
+    def pay() -> str:
+        return "Paid."
+
+    flock = chat(memory := Memory(embedder=False), tool_call("pay"), "Fine.", tools=[pay], journal=journal)
+    fact = memory.of(flock, "ada").add("Has diabetes.")
+    say(flock, "Pay for it.", owner="ada", session="1")
+    assert "diabetes" in seen(flock)
+    memory.of(flock, "ada").delete(fact.id)
+    say(flock, "Never mind.", owner="ada", session="1", withdraw=True)
+    assert "diabetes" not in seen(flock) and flock.messages("1", owner="ada")[0]["content"] == "Pay for it."

@@ -1,5 +1,6 @@
 """Hooks, guards, owners and changed definitions, on workers."""
 
+import asyncio
 from dataclasses import replace
 
 import pytest
@@ -53,6 +54,18 @@ async def test_a_run_whose_agent_is_gone_is_restarted_or_cancelled(on_temporal, 
         await flock.cancel_async(second)
         with pytest.raises(JournalError, match="cancelled"):
             await flock.resume_async(second, restart_at="clerk")
+
+
+async def test_a_forgotten_owners_run_cannot_go_on(on_temporal, journal):
+    paid = []
+    async with on_temporal(desk(paid, [*PAUSING * 2, "Done."], journal=journal)) as flock:
+        ada, bob = [(await flock.run_async(input={"message": "Hi"}, owner=name)).run.id for name in ("ada", "bob")]
+        await asyncio.to_thread(flock.forget_owner, "ada")
+        with pytest.raises(JournalError):
+            await flock.resume_async(ada, True)
+        assert (await flock.resume_async(bob, True)).reply == "Done."
+    assert paid == ["look", "look", (5, "bob", None)]
+    assert [run.id for run in Journal(journal).runs()] == [bob]
 
 
 class Shout(FlockModule):

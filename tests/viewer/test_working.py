@@ -96,6 +96,7 @@ def test_a_batch_groups_its_failures_by_cause(page, url, flock):
     expect(page.locator(".tabs a")).to_contain_text(["All 9", "Failed 6", "Finished 3"])
     expect(page.locator(".cause .fl-muted")).to_have_text(["Rows 3, 6, 7", "Rows 2, 5", "Row 9"])
     expect(page.locator(".cause").last).to_contain_text("1 refused")
+    expect(page.get_by_text("9 of 9")).to_be_visible()
 
 
 def test_the_wait_before_a_resume_is_not_run_time(flock, monkeypatch):

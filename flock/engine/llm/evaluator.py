@@ -14,7 +14,7 @@ from flock.engine.declare.signature import Signature
 from flock.engine.declare.tool import Tool, all_members
 from flock.engine.llm.history import TOOL_MESSAGES, conversation_of
 from flock.engine.llm.model_call import MAX_RETRIES, ModelCall
-from flock.engine.llm.prompts import answer_format, as_text, fill, user_content, with_instruction
+from flock.engine.llm.prompts import answer_format, as_text, fill, user_content, with_background, with_instruction
 from flock.engine.llm.tool_calls import MAX_CALLS_PER_TURN, answer_calls
 from flock.engine.llm.transcript import ResultReader, Transcript
 from flock.engine.run.context import FlockContext
@@ -149,7 +149,7 @@ class _Dialogue:
             transfer = _Transfer(context.definition.agent(name_of(to), agent.name), self.tools)
             self.tools[transfer.name] = transfer
         *opening, task = evaluator.messages(agent, inputs)
-        task = _after(remarks, task) if remarks else task
+        task = with_background(task, remarks) if remarks else task
         this_turn = [task, *active.variables.get(TOOL_MESSAGES, ())] if not active.scope.caller else [task]
         if self._earlier and self._earlier.system:
             opening = with_instruction(opening, self._earlier.system)
@@ -160,6 +160,7 @@ class _Dialogue:
     async def ask(self, shape: Signature | None, closing: str | None = None, with_tools: bool = False) -> Reply:
         evaluator, transcript, description = self._evaluator, self.transcript, self._agent.description
         template = [getattr(description, "template", description), evaluator.examples]
+        template += getattr(description, "wording", ())
         for shrinks_left in range(_MOST_SHRINKS, -1, -1):
             if not transcript.is_short:
                 self._note_what_is_left_out()
@@ -215,13 +216,6 @@ async def _remarks(agent: AnyAgent, context: FlockContext) -> list[str]:
 def _context_of(tool: Tool, context: FlockContext) -> FlockContext:
     """Its effects are counted apart, so that giving it to an agent moves none of that agent's records."""
     return FlockContext(context._active, tool.name)
-
-
-def _after(remarks: Sequence[str], task: Message) -> Message:
-    text, content = "\n\n".join(remarks), task["content"]
-    return task | {
-        "content": f"{text}\n\n{content}" if isinstance(content, str) else [{"type": "text", "text": text}, *content]
-    }
 
 
 def purpose_of(agent: AnyAgent) -> str:

@@ -16,16 +16,20 @@ from flock.media import Media
 from flock.messages import Message, text_of
 
 _PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
+_BACKGROUND = re.compile(r"\A<background>\n.*?\n</background>\n\n", re.DOTALL)
 
 
 class TemplateWithText(str):
     """A description followed by text that a function gave, in which braces are never filled in."""
 
     template: str
+    wording: Sequence[str]
+    """The strings in that function's code. They are to its text what a template is to a prompt."""
 
-    def __new__(cls, template: str, text: str = "") -> Self:
+    def __new__(cls, template: str, text: str = "", source: Any = None) -> Self:
         joined = super().__new__(cls, f"{template}\n\n{text}" if template and text else template or text)
-        joined.template = template
+        constants = getattr(getattr(source, "__code__", None), "co_consts", ())
+        joined.template, joined.wording = template, [constant for constant in constants if type(constant) is str]
         return joined
 
 
@@ -77,3 +81,18 @@ def with_instruction(messages: Sequence[Message], text: str) -> list[Message]:
     if messages and messages[0]["role"] == "system":
         return [{**messages[0], "content": f"{text_of(messages[0])}\n\n{text}"}, *messages[1:]]
     return [{"role": "system", "content": text}, *messages]
+
+
+def with_background(task: Message, remarks: Sequence[str]) -> Message:
+    """The user's message after what tools have to say about it."""
+    text, content = "<background>\n{}\n</background>\n\n".format("\n\n".join(remarks)), task["content"]
+    return task | {
+        "content": text + content if isinstance(content, str) else [{"type": "text", "text": text}, *content]
+    }
+
+
+def without_background(task: Message) -> Message:
+    """The user's own message again."""
+    if isinstance(content := task["content"], str):
+        return task | {"content": _BACKGROUND.sub("", content)}
+    return task | {"content": [part for part in content if not _BACKGROUND.match(part.get("text", ""))]}

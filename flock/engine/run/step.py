@@ -151,7 +151,7 @@ async def _instruct(active: ActiveStep, instructions: Instructions) -> None:
     elif text := await invoke(instructions, FlockContext(active, "instructions")):
         if not isinstance(text, str):
             raise AgentError(f"The instructions of {agent.name!r} gave {shorten(repr(text))}, not text.")
-        vars(agent)["description"] = TemplateWithText(agent.description, text)
+        vars(agent)["description"] = TemplateWithText(agent.description, text, instructions)
 
 
 def _gather(active: ActiveStep) -> dict[str, Any]:

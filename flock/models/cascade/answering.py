@@ -189,7 +189,7 @@ class Answering:
             if stage in self._words:
                 words.append([stage, self._words[stage], trial.differs])
         if differed:
-            step = self._context.idempotency_key.rpartition(":")[2]
+            step = self._context.idempotency_key.removeprefix(f"{self._context.run_id}:")
             self._example |= {"differed": differed, "text": self._text, "run": self._context.run_id, "step": step}
         if self._vector is not None:
             self._example["vector"] = packed(self._vector)
