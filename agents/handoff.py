@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import pydantic
 
 from flock.agents.confidence import probability_of
-from flock.errors import OutputError, ReplyError, RoutingError
+from flock.errors import ContextOverflowError, OutputError, ReplyError, RoutingError
 from flock.extend import (
     MAX_RETRIES,
     AnyAgent,
@@ -20,12 +20,13 @@ from flock.extend import (
     Field,
     FlockAgent,
     FlockContext,
+    Media,
     Signature,
     as_text,
     shorten,
     user_content,
 )
-from flock.messages import Message, ModelChoice
+from flock.messages import Message, ModelChoice, Reply
 from flock.results import Step
 
 __all__ = ["HandoffAgent"]
@@ -37,7 +38,7 @@ _FORMAT = (
     "Answer with a JSON object: next_agent (one of those names), confidence (from 0 to 1) "
     "and reasoning (one short sentence)."
 )
-_HISTORY_SHOWN, _TURNS_SHOWN = 20, 3
+_HISTORY_SHOWN, _TURNS_SHOWN, _LEAST_SHOWN = 20, 3, 200
 
 Example = tuple[Mapping[str, Any], Mapping[str, Any]]
 """The values that the model is shown, and its decision on them: `next_agent`, and optionally the other two."""
@@ -96,13 +97,12 @@ async def decide(
         {"role": "system", "content": f"{instructions}\n\n{choices}\n\n{_FORMAT}"},
         *(_descriptions_as_turns(offer) if embedded else ()),
         *_examples_as_turns(examples, offer),
-        {"role": "user", "content": user_content(shown)},
     ]
     if embedded:
         settings = {"logprobs": True, "top_logprobs": 10, **settings}
     options = {"reusable": context.asker == "router", "template": [template or instructions, dict(offer)], **settings}
     try:
-        reply = await context.complete(messages, decision_signature(tuple(offer)), model=model, **options)
+        reply = await _ask(context, messages, shown, decision_signature(tuple(offer)), model=model, **options)
     except ReplyError:
         raise
     except OutputError as error:
@@ -110,6 +110,26 @@ async def decide(
     decision = dict(reply.parsed)
     measured = probability_of(decision["next_agent"], offer, reply.logprobs)
     return decision if measured is None else decision | {"confidence": measured}
+
+
+async def _ask(
+    context: FlockContext, messages: list[Message], shown: dict[str, Any], signature: Signature, **options: Any
+) -> Reply[Any]:
+    """If the values are too long for the model, it chooses by their beginnings."""
+    content = user_content(shown)
+    most = max((len(as_text(value)) for value in shown.values() if not isinstance(value, Media)), default=0)
+    while True:
+        try:
+            return await context.complete([*messages, {"role": "user", "content": content}], signature, **options)
+        except ContextOverflowError:
+            if (most := most // 4) < _LEAST_SHOWN:
+                raise
+        content = user_content({name: _beginning(value, most) for name, value in shown.items()})
+        context.note(f"left_out:{context.asker}", f"The next agent was chosen by {most:,} characters of each value.")
+
+
+def _beginning(value: Any, most: int) -> Any:
+    return value if isinstance(value, Media) or len(text := as_text(value)) <= most else shorten(text, most)
 
 
 def _descriptions_as_turns(offer: Mapping[str, str]) -> Iterator[Message]:

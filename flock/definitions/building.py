@@ -7,7 +7,8 @@ import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
-from typing import Any
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
@@ -109,8 +110,8 @@ class Builder:
     def function(self, entry: str | Entry) -> Any:
         return entry if isinstance(entry, str) else self._part(entry, "a function", callable)
 
-    def embedder(self, entry: str | Entry) -> Any:
-        if isinstance(entry, str):
+    def embedder(self, entry: str | bool | Entry) -> Any:
+        if isinstance(entry, str | bool):
             return entry
         return self._part(entry, "an embedder", lambda part: isinstance(part, str | Embedder) or callable(part))
 
@@ -280,4 +281,6 @@ def _is_a(*kinds: type) -> Callable[[Any], bool]:
 
 
 def _declares_fields(part: Any) -> bool:
+    if get_origin(part) in (Union, UnionType):
+        return all(map(_declares_fields, get_args(part)))
     return isinstance(part, Signature) or (isinstance(part, type) and issubclass(part, BaseModel))

@@ -118,7 +118,8 @@ class Describer:
     def function(self, function: Any) -> Any:
         return function if isinstance(function, str) else self._part(function)
 
-    embedder = function
+    def embedder(self, embedder: Any) -> Any:
+        return embedder is not False and self.function(embedder)
 
     def hand_off(self, hand_off: Any) -> Any:
         if isinstance(hand_off, FlockAgent):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Mapping
 from itertools import chain, count
+from types import MethodType, UnionType
 from typing import Any
 
 from flock.errors import WiringError
@@ -17,7 +18,7 @@ class PartNames:
         self.used: dict[str, Any] = {}
 
     def given(self, part: Any) -> str | None:
-        """The caller's name for it. Each look-up of a method makes a new object, so those are compared."""
+        """The caller's name for it. A method or a union is a new object each time, so those are compared."""
         return next((name for name, held in self._given.items() if _same(held, part)), None)
 
     def name(self, part: Any, known_as: str | None = None) -> str:
@@ -33,7 +34,7 @@ class PartNames:
 
 
 def _same(one: Any, other: Any) -> bool:
-    return one is other or (inspect.ismethod(one) and one == other)
+    return one is other or (isinstance(one, MethodType | UnionType) and one == other)
 
 
 def _own_name(part: Any) -> str | None:

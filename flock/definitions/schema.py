@@ -178,7 +178,7 @@ def _shapes() -> dict[str, Schema]:
             "string object", "A name such as openai/gpt-4o-mini, that with settings, or a cascade.", model
         ),
         "function": text_or_part,
-        "embedder": text_or_part,
+        "embedder": {"if": {"const": False}, "else": text_or_part},
         "hand_off": _or_part("string object null", "An agent's name, a request, or a function.", request),
         "evaluator": _or_part("object", "How the model is asked.", evaluator),
         "tools": _list(_of("string object") | _if_key("agent", held, tool)),

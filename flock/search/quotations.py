@@ -14,7 +14,7 @@ from flock.messages import text_of
 from flock.results import Step
 from flock.search.words import texts_in
 
-_QUOTATION = re.compile(r'(?<!\w)"([^"]+)"|[“„]([^“”„]+)[”“]|«([^«»]+)»|「([^「」]+)」')
+_QUOTATION = re.compile(r'(?<!\w)"([^"]+)"|[“„]([^“”„]+)[”“]|«([^«»]+)»|「([^「」]+)」|(?<!\w)‘((?:[^‘’]|’(?=\w))++)’')
 _ELLIPSIS = re.compile(r"\[?\.\.\.\]?")
 _ALIKE = str.maketrans('‘’“”„«»"‐–—', "'" * 8 + "---", "*`\xad")
 

@@ -13,7 +13,10 @@ MAX_QUERY = 2000
 _MAX_TERMS = 64
 # Thai, Chinese and Japanese have no spaces, so each of their characters is a word.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]{{1,60}}")
+# The scripts of India write vowels as marks, which `\w` does not match.
+_WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0970-\u0dff]){{1,60}}")
+_ACCENTS = re.compile("[\u0300-\u036f\u05b0-\u05bd\u064b-\u0652]")
+"""Those of Latin, Greek and Cyrillic, and the vowel points of Hebrew and Arabic. People type without them."""
 _NAME_GAP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[_-]")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _COMMON_WORDS = """a about all also am an and any are as at be been being both but by can could did do does each for
@@ -24,7 +27,7 @@ _COMMON = frozenset(_COMMON_WORDS.split())
 
 
 def words(text: str) -> list[str]:
-    return _WORD.findall(unicodedata.normalize("NFKC", text).lower())
+    return _WORD.findall(unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text))).lower())
 
 
 def terms_of(query: str) -> list[str]:

@@ -85,8 +85,8 @@ def as_openai_error(refusal: Refusal) -> dict[str, Any]:
 
 
 def _known(message: Message) -> Message:
-    """A client must not reach the provider with keys of its own."""
-    return {
+    """A client must not reach the provider with keys of its own. It may send back a refusal, which has no content."""
+    return ({} if message.get("tool_calls") else {"content": ""}) | {
         key: message[key] for key in ("role", "content", "tool_calls", "tool_call_id") if message.get(key) is not None
     }
 

@@ -390,3 +390,11 @@ def test_guards_switches_text_agents_and_instructions_load_and_survive_saving(tm
         assert save_flock(flock, path, parts=parts).keys() == parts.keys() and "type: summary" in path.read_text()
     path.write_text(CHAT.replace(", loans: null", ""))
     assert "no route for 'team' when it is 'loans'" in str(load_flock(path, parts=parts).check())
+
+
+def test_a_union_of_classes_and_a_search_by_keyword_are_saved_and_loaded(tmp_path):
+    router = routers.LLMRouter(shortlist=3, embedder=False)
+    flock = Flock(agents=[FlockAgent("grade", input="text", output=Scored | ActiveStep, router=router)])
+    parts = save_flock(flock, tmp_path / "flock.yaml", parts={"Either": Scored | ActiveStep})
+    loaded = load_flock(tmp_path / "flock.yaml", parts=parts).agents["grade"]
+    assert (loaded.output, loaded.router.config.embedder) == (Scored | ActiveStep, False)

@@ -4,7 +4,7 @@ import math
 import pytest
 from support.agents import Py, choice, constant, prompt_of
 
-from flock import Flock, FlockAgent, RoutingError, WiringError
+from flock import ContextOverflowError, Flock, FlockAgent, RoutingError, WiringError
 from flock.agents import HandoffAgent
 from flock.messages import Reply
 from flock.routers import AgentRouter, DefaultRouter, LLMRouter
@@ -126,3 +126,16 @@ def test_examples_are_shown_as_turns_if_their_agent_is_on_offer():
     assert (shown, asked) == ("text: Write it", "text: Now") and decided.startswith('{"next_agent": "writer"')
     with pytest.raises(WiringError, match="a pair like"):
         LLMRouter(examples=[({"text": "Write it"}, {"agent": "writer"})])
+
+
+@both
+def test_values_that_are_too_long_for_the_model_are_shown_in_part(Router):
+    def reply(request):
+        return ContextOverflowError("Too long.") if len(str(request.messages)) > 9000 else choice("editor")
+
+    agents = [Py("desk", "topic", router=Router()), Py("editor", "topic")]
+    model = ScriptedModel(reply)
+    run = Flock(model=model, agents=agents).run("desk", {"topic": "Bees. " + "More. " * 20_000}).run
+    assert run.path == ["desk", "editor"]
+    assert "Bees." in prompt_of(model.requests[-1])
+    assert [note.kind.partition(":")[0] for note in run.notes] == ["left_out"]

@@ -272,3 +272,30 @@ def test_a_forked_process_can_search(docs):
     if not (child := os.fork()):
         os._exit(0 if paths(knowledge.search("car")) == ["parking.txt"] else 1)
     assert os.waitpid(child, 0)[1] == 0 and knowledge.search("car")
+
+
+@pytest.mark.parametrize(
+    ("text", "other", "query"),
+    [
+        ("Café Müller", "Tea", "muller"),
+        ("İstanbul", "Tea", "istanbul"),
+        ("مَرْحَبًا", "Tea", "مرحبا"),
+        ("भाषा", "भूख और शेष", "भाषा"),
+    ],
+)
+def test_keywords_need_no_accents_and_keep_their_vowel_marks(docs, index, text, other, query):
+    (docs / "a.txt").write_text(text)
+    (docs / "b.txt").write_text(other)
+    assert [found.path for found in Knowledge(docs, embedder=False, index=index).search(query)] == ["a.txt"]
+
+
+def test_a_quotation_in_single_marks_is_checked(docs):
+    def answer(reply):
+        handbook = Knowledge(docs, embedder=False)
+        model = ScriptedModel([tool_call("search_knowledge", query="refund"), {"reply": reply}])
+        desk = FlockAgent("desk", input="message", output="reply", tools=[handbook])
+        return Flock(model=model, agents=[desk], guards=[Guard(output=handbook.quoted())]).run(input={"message": "?"})
+
+    answer("It’s in the customers’ rules: ‘It’s paid to your card’.")
+    with pytest.raises(GuardError):
+        answer("The rules say ‘it’s paid in cash’.")
