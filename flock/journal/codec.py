@@ -214,7 +214,8 @@ class Decoder:
                 return self._read_blob(stored["blob"])
             case "json":
                 data = self._read_blob(stored["blob"])
-                return self._decode(json.loads(data)) if b'"$"' in data else json.loads(data)
+                parsed = json.loads(data, object_hook=lambda part: part)  # A hook lets other threads run meanwhile.
+                return self._decode(parsed) if b'"$"' in data else parsed
             case "chain":
                 runs = []
                 while isinstance(stored, dict):
