@@ -129,6 +129,7 @@ LONG = [
     ("A round that adds 500 bytes to a list", growing_list, 100),
     ("A pause, with an answer of 1 KB", pauses, 30),
     ("A tool's result of 20 KB, for a model of 32,000 tokens", tool_loop, 50),
+    ("The same, once its context is full of notes", tool_loop, 500),
 ]
 MOST_LONG_GROWTH = 1.5
 
