@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
@@ -65,7 +65,7 @@ class ModelCall:
             request.model = self._active.scope.definition.model_for(request.model or self._active.agent.model)
         if schema is not None:
             request.schema = schema.schema if isinstance(schema, Signature) else schema
-            request.parse = partial(parse_reply, schema=schema)
+            request.parse = _parser(schema)
 
     def reply(self) -> Coroutine[Any, Any, Reply]:
         """The address is taken now, so that it does not depend on when, or in which task, the result is awaited."""
@@ -274,6 +274,11 @@ class ModelCall:
         if not reply.text.strip():
             return ReplyError(failed)
         return OutputError(f"{failed} The last was: {shorten(reply.text)}")
+
+
+@lru_cache(maxsize=256)
+def _parser(schema: Signature | Schema) -> Callable[[str], Any]:
+    return partial(parse_reply, schema=schema)
 
 
 def _as_sent(request: Request) -> Request:

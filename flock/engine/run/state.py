@@ -18,7 +18,7 @@ class State(MutableMapping[str, Any]):
 
     def __init__(self, layer: dict[str, Any], below: State | None, starts_scope: bool = False) -> None:
         self.layer = layer
-        self.delta: list[Change] = []
+        self.delta: list[Change] | tuple[()] = ()  # Most steps write nothing, and need no list.
         self._below = below
         self._starts_scope = starts_scope
 
@@ -40,6 +40,7 @@ class State(MutableMapping[str, Any]):
     def write(self, *changes: Change) -> None:
         """Make these changes, and list them in `delta`."""
         self.apply(changes)
+        self.delta = self.delta or []
         self.delta.extend(changes)
 
     def apply(self, changes: Iterable[Change]) -> None:
