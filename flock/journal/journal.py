@@ -132,27 +132,31 @@ class Journal:
         upkeep.reclaim_space(self._database)
         return len(doomed)
 
-    def forget_session(self, session: str, *, owner: str | None = None) -> None:
-        """Delete a conversation, with its runs and what they left in the step cache."""
+    def forget_session(self, session: str, *, owner: str | None = None) -> bool:
+        """Delete a conversation, with its runs and what they left in the step cache, and say whether there was one."""
         database, owner = self._database, owner or ""
         with database.transaction():
+            found = self._holds(("runs", "turns", "cache"), "session = ? AND owner = ?", session, owner)
             self._delete_runs("session = ? AND owner = ?", session, owner)
             sessions.forget(database, owner, session)
             # An entry from format 1 does not say whose text it holds.
             database.query("DELETE FROM cache WHERE (owner = ? AND session = ?) OR owner IS NULL", owner, session)
         upkeep.reclaim_space(database)
+        return found
 
-    def forget_owner(self, owner: str) -> None:
-        """Delete all that is stored for an owner: runs, sessions, cached steps, memories and examples."""
+    def forget_owner(self, owner: str) -> bool:
+        """Delete an owner's runs, sessions, cached steps, memories and examples, and say whether there were any."""
         require_name("An owner", owner)
         database = self._database
         with database.transaction():
+            found = self._holds(("runs", "turns", "cache", "state"), "owner = ? AND owner <> ''", owner)
             self._delete_runs("owner = ? AND owner <> ''", owner)
             for (session,) in database.query("SELECT DISTINCT session FROM turns WHERE owner = ?", owner):
                 sessions.forget(database, owner, session)
             database.query("DELETE FROM cache WHERE owner = ?", owner)
             database.query("DELETE FROM state WHERE owner = ? AND owner <> ''", owner)
         upkeep.reclaim_space(database)
+        return found
 
     def copy_to(self, url: str) -> dict[str, int]:
         """Copy all of a SQLite journal into an empty PostgreSQL one, and give the number of rows of each table."""
@@ -173,6 +177,9 @@ class Journal:
         """Empty the step cache."""
         self._database.query("DELETE FROM cache")
         upkeep.reclaim_space(self._database)
+
+    def _holds(self, tables: tuple[str, ...], where: str, *values: Any) -> bool:
+        return any(self._database.query(f"SELECT 1 FROM {table} WHERE {where} LIMIT 1", *values) for table in tables)
 
     def _delete_runs(self, where: str, *values: Any) -> None:
         ids = self._database.query(f"SELECT id FROM runs WHERE {where} ORDER BY number", *values)

@@ -3,6 +3,11 @@ import shlex
 import pytest
 from support.postgres import PASSWORD
 
+from flock import Flock
+from flock.agents import TextAgent
+from flock.journal import Journal
+from flock.testing import ScriptedModel
+
 REVIEW = """
     flock = Flock("review", agents=[
         FlockAgent("write", input="text", output="reply", router=DefaultRouter(hand_off="approve")),
@@ -118,6 +123,33 @@ def test_prune_spares_unfinished_runs_and_the_cache_unless_asked(flockctl, serve
     left("--cache")
     run_chain(flockctl, "--cache")
     assert len(server.requests) == 2
+
+
+@pytest.fixture
+def two_sessions(tmp_path):
+    flock = Flock(agents=[TextAgent("desk")], model=ScriptedModel(["Hello."] * 2), journal=tmp_path / "runs.db")
+    for session in ("7", "8"):
+        flock.run(input={"message": "Hi."}, session=session, owner="acme")
+    return Journal(tmp_path / "runs.db")
+
+
+@pytest.mark.parametrize("options", [["--owner", "acme", "--session", ""], ["--owner", "", "--keep", "0"]])
+def test_prune_refuses_an_empty_name_and_deletes_nothing(flockctl, two_sessions, options):
+    assert flockctl("prune", "--journal", "runs.db", *options).exit_code == 2
+    assert len(two_sessions.runs()) == 2
+
+
+def test_prune_says_that_it_deleted_only_when_it_did(flockctl, two_sessions):
+    for options, said, left in [
+        (["--session", "7"], "add --owner", 2),
+        (["--owner", "acme", "--session", "9"], "has no session '9'", 2),
+        (["--owner", "acne"], "Nothing is stored for 'acne'", 2),
+        (["--owner", "acme", "--session", "7"], "Deleted the session '7'", 1),
+        (["--owner", "acme"], "Deleted all that was stored for 'acme'", 0),
+    ]:
+        result = flockctl("prune", "--journal", "runs.db", *options)
+        assert (result.exit_code, len(two_sessions.runs())) == (0, left)
+        assert said in result.stderr
 
 
 @pytest.mark.parametrize("command", [["runs"], ["show", "x"], ["resume", "app.py", "x"]])

@@ -8,6 +8,7 @@ import click
 from flock.cli.options import MOST_RUNS, journal_option
 from flock.cli.output import tell
 from flock.cli.recorded import open_journal
+from flock.journal import Journal
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -16,6 +17,17 @@ def _age(text: str) -> timedelta:
     if not (found := re.fullmatch(r"([0-9]{1,7}(?:\.[0-9]+)?) ?([smhdw])", text.strip())):
         raise ValueError(f"{text!r} is not an age. Write it like 90m, 12h, 30d or 2w.")
     return timedelta(**{_UNITS[found[2]]: float(found[1])})
+
+
+def _forget(records: Journal, session: str | None, owner: str | None) -> str:
+    if session is None:
+        found = records.forget_owner(owner or "")
+        return f"Deleted all that was stored for {owner!r}." if found else f"Nothing is stored for {owner!r}."
+    if records.forget_session(session, owner=owner):
+        return f"Deleted the session {session!r}."
+    if owner:
+        return f"{owner!r} has no session {session!r}."
+    return f"There is no session {session!r} without an owner. If it has one, add --owner NAME."
 
 
 @click.command("prune")
@@ -41,12 +53,12 @@ def command(
 ) -> None:
     """Delete runs, by id or by age. The step cache stays unless --cache is given."""
     by_age = older_than is not None or keep is not None
+    if "" in (session, owner):  # As from an unset shell variable. Left out, the option would delete something else.
+        raise click.UsageError("--session and --owner each need a name, which is not empty.")
     if session or owner:
         if run_ids or by_age or unfinished or cache:
             raise click.UsageError("--session and --owner go with no other choice of what to delete.")
-        records = open_journal(journal)
-        records.forget_session(session, owner=owner) if session else records.forget_owner(owner or "")
-        tell(f"Deleted {'the session' if session else 'all that was stored for'} {session or owner!r}.")
+        tell(_forget(open_journal(journal), session, owner))
         return
     if run_ids and by_age:
         raise click.UsageError("Give run ids, or --older-than and --keep, not both.")
