@@ -152,6 +152,14 @@ def test_prune_says_that_it_deleted_only_when_it_did(flockctl, two_sessions):
         assert said in result.stderr
 
 
+@pytest.mark.parametrize("command", [["check", "app.py"], ["runs"], ["prune", "--keep", "0"]])
+def test_an_empty_journal_name_is_not_taken_for_a_journal_with_no_runs(flockctl, command):
+    flockctl.write(CHAIN)
+    result = flockctl(*command, "--journal", "")
+    assert result.exit_code == 2
+    assert "--journal is empty" in result.stderr
+
+
 @pytest.mark.parametrize("command", [["runs"], ["show", "x"], ["resume", "app.py", "x"]])
 def test_reading_makes_no_journal(flockctl, tmp_path, command):
     flockctl.write(CHAIN)

@@ -32,7 +32,7 @@ def command(spec: str, start: str | None, fields: tuple[str, ...], journal: str 
     output, flock = reserve_output(), load_flock(spec)
     names = [name.strip() for group in fields for name in group.split(",") if name.strip()]
     report, stuck = flock.check(start, names if fields else None), []
-    if journal:
+    if journal is not None:
         from flock.core.deploys import stuck_runs
 
         open_journal(journal)
