@@ -208,7 +208,7 @@ class Describer:
     def _written_model(self, model: Model) -> Entry:
         given = dict(model._given)
         base = given.get("api_base")
-        if model._route.api_key is not None or (base and public_url(base).lower() != base.lower()):
+        if model.has_api_key or (base and public_url(base).lower() != base.lower()):
             raise WiringError(f"{model!r} has a key or a login, which is never saved. Leave that to the environment")
         fallbacks = [self.model(fallback) for fallback in given.pop("fallbacks", ())]
         _refuse_secrets(given.get("extra", {}))
