@@ -56,6 +56,10 @@ def message(body, answer):
 FORMATS = {"/v1/chat/completions": completion, "/v1/responses": response, "/v1/messages": message}
 
 
+def typed(label):
+    return json.dumps({"label": label, "score": 0.5, "urgent": False})
+
+
 async def stream(request, body, label):
     def event(delta, finish=None):
         head = {"id": "chatcmpl-mock", "object": "chat.completion.chunk", "created": 1, "model": body["model"]}
@@ -63,9 +67,11 @@ async def stream(request, body, label):
         return f"data: {json.dumps(chunk)}\n\n".encode()
 
     await (reply := web.StreamResponse(headers={"Content-Type": "text/event-stream"})).prepare(request)
-    word = event({"content": f"{label} "})
-    for _ in range(DELTAS):
-        await reply.write(word)
+    deltas = [event({"content": f"{label} "})] * DELTAS
+    if body.get("response_format"):
+        deltas = [event({"content": piece}) for piece in re.findall(".{1,20}", typed(label))]
+    for delta in deltas:
+        await reply.write(delta)
         await asyncio.sleep(float(sys.argv[1]) / DELTAS)
     await reply.write(event({}, "stop") + b"data: [DONE]\n\n")
     return reply
@@ -86,7 +92,7 @@ async def complete(request):
         return web.json_response(tool_turn(body, label[:-1]))
     if "urgent" not in str([body.get(name) for name in ("response_format", "tools", "text", "output_config")]):
         raise web.HTTPBadRequest(text="The request has no schema.")
-    return web.json_response(FORMATS[request.path](body, json.dumps({"label": label, "score": 0.5, "urgent": False})))
+    return web.json_response(FORMATS[request.path](body, typed(label)))
 
 
 async def report_and_reset(request):
