@@ -111,14 +111,21 @@ def model(name, cost, script):
     return ScriptedModel(script, usage=Usage(1, 10, 5, cost), name=name)
 
 
+def run_until_an_audit_fails(flock, agent, field, usual, unusual):
+    """Audits are drawn by chance, so no fixed number of unusual inputs is sure to meet one."""
+    for number, texts in enumerate([[usual] * 150, *[[usual, unusual] * 30] * 20]):
+        list(flock.run_batch(agent, [{field: f"{text} {number}-{n}"} for n, text in enumerate(texts)]))
+        if (task := Journal(flock.journal).savings()[agent]).differences:
+            return task
+    pytest.fail("None of 600 unusual inputs was audited.")
+
+
 def test_a_cascades_savings_and_failed_audits(page, url, flock):
     small = model("small", 0.001, lambda request: {"urgent": False})
     large = model("large", 0.1, lambda request: {"urgent": "fire" in request.messages[-1]["content"]})
     agent = FlockAgent("alarm", input="text", output="urgent: bool")
     own = Flock("alarms", model=Cascade([small, large], agreement=0.8), agents=[agent], journal=flock.journal)
-    for texts in (["all is well"] * 150, ["all is well", "all is well, or a fire"] * 30):
-        list(own.run_batch("alarm", [{"text": f"{text} {n}"} for n, text in enumerate(texts)]))
-    task = Journal(flock.journal).savings()["alarm"]
+    task = run_until_an_audit_fails(own, "alarm", "text", "all is well", "all is well, or a fire")
     page.goto(f"{url}?page=cascades")
     expect(page.locator(".fl-stats")).to_contain_text(f"{task.saved:.1%}")
     expect(page.locator(".fl-stats")).to_contain_text(f"{task.agreement:.1%}")
@@ -142,14 +149,13 @@ def test_a_steps_failed_audit_of_plain_text_and_its_route_are_reviewed_apart(pag
     cascade = Cascade([small, large], agreement=0.8, same=str.__eq__)
     agents = [TextAgent("warn", input="topic", output="advice", model=cascade, router=router), flock.agents["chat"]]
     own = Flock("advice", model=flock.model, agents=agents, journal=flock.journal)
-    for texts in (["calm 90%"] * 150, ["calm 90%", "fire 90%"] * 30):
-        list(own.run_batch("warn", [{"topic": f"{text} {n}"} for n, text in enumerate(texts)]))
-    failed = len(Journal(flock.journal).savings()["warn"].differences)
+    task = run_until_an_audit_fails(own, "warn", "topic", "calm 90%", "fire 90%")
+    doubts = task.requests + len(task.differences)
     page.goto(f"{url}?page=review&flock=advice")
-    expect(page.locator(".fl-head").first).to_contain_text(f"{210 + failed} steps")
+    expect(page.locator(".fl-head").first).to_contain_text(f"{doubts} steps")
     expect(page.locator(".card").first.locator(".fl-columns dl")).to_have_text(["adviceRun!", "adviceFine."])
     page.keyboard.press("2")
-    expect(page.locator(".fl-head").first).to_contain_text(f"{209 + failed} steps")
+    expect(page.locator(".fl-head").first).to_contain_text(f"{doubts - 1} steps")
     assert json.loads(download(page, "Export warn's advice").path().read_text())["warn.advice"] == "Fine."
 
 
