@@ -33,6 +33,11 @@ Plan a job over folders of files. Reply with JSON.
 task: all that the request says about the content, in its words, without folders and file names.
 fields: the JSON keys that the request names, if any.
 answer: "status" if it only wants to hear that the job is done, or the columns; else {"question": what it asks}."""
+# From the examples alone, SmolLM3 takes nearly every job for one output per file.
+_HINTS = f"""
+shape: "{SHAPES["map"]}" if each file gets its own result; "{SHAPES["reduce"]}" for one report, or only a question; \
+"{SHAPES["table"]}" if it wants JSON and names no keys.
+output: a .json name only if the request asks for JSON or names keys."""
 _EXAMPLES: list[tuple[str, dict[str, Any]]] = [
     (
         "For each CV in `cvs/`, write JSON with `name` and `city`. Who lives in Oslo?",
@@ -83,9 +88,13 @@ _EXAMPLES: list[tuple[str, dict[str, Any]]] = [
 
 class Orchestrator(Role):
     role = "orchestrator"
-    description = _INSTRUCTIONS
+    description = _INSTRUCTIONS + _HINTS
     input = "prompt: str, choices: dict[str, list[str]]"
     output = "choice: dict, calls: int"
+
+    def recipe(self) -> dict[str, Any]:
+        """Without the hints, so that a stored plan stands, and with it the results that were paid for."""
+        return super().recipe() | {"instructions": _INSTRUCTIONS}
 
     async def work(self, inputs: dict[str, Any]) -> dict[str, Any]:
         examples: list[Message] = []
