@@ -112,11 +112,13 @@ def model(name, cost, script):
 
 
 def run_until_an_audit_fails(flock, agent, field, usual, unusual):
-    """Audits are drawn by chance, so no fixed number of unusual inputs is sure to meet one."""
-    for number, texts in enumerate([[usual] * 150, *[[usual, unusual] * 30] * 20]):
-        list(flock.run_batch(agent, [{field: f"{text} {number}-{n}"} for n, text in enumerate(texts)]))
+    """The task's savings and the number of inputs sent. Audits are by chance, so no fixed number is sure to do."""
+    sent = 0
+    for texts in [[usual] * 150, *[[usual, unusual] * 30] * 20]:
+        list(flock.run_batch(agent, [{field: f"{text} {n}"} for n, text in enumerate(texts, sent)]))
+        sent += len(texts)
         if (task := Journal(flock.journal).savings()[agent]).differences:
-            return task
+            return task, sent
     pytest.fail("None of 600 unusual inputs was audited.")
 
 
@@ -125,7 +127,7 @@ def test_a_cascades_savings_and_failed_audits(page, url, flock):
     large = model("large", 0.1, lambda request: {"urgent": "fire" in request.messages[-1]["content"]})
     agent = FlockAgent("alarm", input="text", output="urgent: bool")
     own = Flock("alarms", model=Cascade([small, large], agreement=0.8), agents=[agent], journal=flock.journal)
-    task = run_until_an_audit_fails(own, "alarm", "text", "all is well", "all is well, or a fire")
+    task, _ = run_until_an_audit_fails(own, "alarm", "text", "all is well", "all is well, or a fire")
     page.goto(f"{url}?page=cascades")
     expect(page.locator(".fl-stats")).to_contain_text(f"{task.saved:.1%}")
     expect(page.locator(".fl-stats")).to_contain_text(f"{task.agreement:.1%}")
@@ -149,8 +151,8 @@ def test_a_steps_failed_audit_of_plain_text_and_its_route_are_reviewed_apart(pag
     cascade = Cascade([small, large], agreement=0.8, same=str.__eq__)
     agents = [TextAgent("warn", input="topic", output="advice", model=cascade, router=router), flock.agents["chat"]]
     own = Flock("advice", model=flock.model, agents=agents, journal=flock.journal)
-    task = run_until_an_audit_fails(own, "warn", "topic", "calm 90%", "fire 90%")
-    doubts = task.requests + len(task.differences)
+    task, sent = run_until_an_audit_fails(own, "warn", "topic", "calm 90%", "fire 90%")
+    doubts = sent + len(task.differences)
     page.goto(f"{url}?page=review&flock=advice")
     expect(page.locator(".fl-head").first).to_contain_text(f"{doubts} steps")
     expect(page.locator(".card").first.locator(".fl-columns dl")).to_have_text(["adviceRun!", "adviceFine."])
