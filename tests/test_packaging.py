@@ -1,12 +1,17 @@
 """What users install is whole, and runs the triage example from another folder."""
 
+import importlib
+import inspect
 import json
 import os
+import pkgutil
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
+
+import flock
 
 ROOT = Path(__file__).parents[1]
 
@@ -48,3 +53,21 @@ def test_the_wheel_holds_every_module_and_runs_the_example_on_the_embedded_model
     )
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["reply"]
+
+
+def exported():
+    """All that some module lists in `__all__`."""
+    modules = ["flock", *(found.name for found in pkgutil.walk_packages(flock.__path__, "flock."))]
+    for name in modules:
+        if not name.startswith(("flock.engine", "flock.__main__", "flock.cli.")):
+            module = importlib.import_module(name)
+            yield from (getattr(module, member) for member in getattr(module, "__all__", []))
+
+
+def test_every_public_class_and_function_says_what_it_is():
+    callables = [value for value in exported() if inspect.isclass(value) or inspect.isfunction(value)]
+    ours = [value for value in callables if value.__module__.startswith("flock")]
+    # A dataclass without a docstring is given its signature as one.
+    silent = [value for value in ours if not value.__doc__ or value.__doc__.startswith(f"{value.__name__}(")]
+    assert ours
+    assert silent == []

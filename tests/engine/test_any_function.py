@@ -301,4 +301,4 @@ def test_a_recording_from_before_parameters_were_hidden_or_described_still_repla
         return "ready"
 
     cook = FlockAgent("cook", input="wish", output="done: bool", tools=[functools.partial(boil, api_key=KEY)])
-    assert replay(Flock(agents=[cook]), Path(__file__).parents[1] / "released" / "stored" / "bound_tool.json").done
+    assert replay(Flock(agents=[cook]), Path(__file__).parents[1] / "released/v0_1/stored/bound_tool.json").done

@@ -1,18 +1,13 @@
-"""The programs behind the files in `stored/`. They use only what release 0.1 has, and never change."""
+"""The programs that every release has stored files for. They use only what release 0.1 has, and never change."""
 
 import hashlib
 import json
 import zlib
 
-from pydantic import BaseModel
+from flock import Flock, FlockAgent
+from flock.routers import LLMRouter
+from flock.testing import ScriptedModel
 
-from flock import Flock, FlockAgent, ModelError, agent, tool
-from flock.agents import HumanAgent, MapAgent
-from flock.modules import AssertionCheckerModule
-from flock.routers import DefaultRouter, LLMRouter
-from flock.testing import ScriptedModel, tool_call
-
-ROWS = [{"message": f"refund {amount}"} for amount in (1, 2, 2, 3, 4)]
 EXAMPLES = {
     "cards": [f"my card is {state}" for state in ("lost", "stolen", "broken", "late", "blocked")],
     "loans": [f"a loan for a {thing}" for thing in ("house", "car", "boat", "shop", "farm")],
@@ -21,68 +16,12 @@ FLOWS = {
     "summaries": ("Summarise `docs/`: `a.md` becomes `a.summary.md`.", "one output per file", "{stem}.summary.md"),
     "report": ("Sum `docs/` up in `out/report.md`.", "one result from all files", "report.md"),
 }
-
-
-class Order(BaseModel):
-    number: int
-    tags: set[str]
-
-
-class Shop:
-    """A support desk, and a list of all that its model was asked and its tools did."""
-
-    def __init__(self, **options):
-        self.done, self.down = [], set()
-        self.model = ScriptedModel(self.reply)
-
-        def look_up(number: int) -> str:
-            """An order's state."""
-            self.done.append(f"look_up {number}")
-            return "delivered " * 300
-
-        def refund(amount: int, reason: str = "goodwill") -> str:
-            """Pay money back."""
-            self.done.append(f"refund {amount}")
-            return "paid"
-
-        @agent(output="order", router=DefaultRouter(hand_off="clerk"))
-        def find(message: str) -> Order | None:
-            return Order(number=len(message), tags={"gift"})
-
-        router = LLMRouter(candidates=["close"])
-        clerk = FlockAgent(
-            "clerk",
-            description="Help the customer.",
-            input="message",
-            output="reply",
-            tools=[look_up, tool(refund, approval=True)],
-            modules=[AssertionCheckerModule(["The reply is polite."])],
-            router=router,
-        )
-        close = FlockAgent("close", input="reply", output="summary")
-        pay = FlockAgent("pay", input="message", output="reply", tools=[refund])
-        chat = FlockAgent("chat", input="message", output="reply")
-        sign = HumanAgent("sign", description="Sign {item}?", input="item", output="signed: bool")
-        papers = MapAgent("papers", agent=sign, pure=True)
-        self.flock = Flock("shop", model=self.model, agents=[find, clerk, close, pay, chat, papers], **options)
-
-    def reply(self, request):
-        fields = list(request.schema.json["properties"]) if request.schema else []
-        asked = next(message["content"] for message in reversed(request.messages) if message["role"] == "user")
-        if self.down & {*fields, asked}:
-            raise ModelError("The model is down.")
-        self.done.append(f"model {fields[0] if fields else 'tools'}")
-        if "passed" in fields:
-            return {"passed": True, "reason": "It is."}
-        if "next_agent" in fields:
-            return {"next_agent": "close", "confidence": 0.9, "reasoning": "It is answered."}
-        results = sum(message["role"] == "tool" for message in request.messages)
-        wishes = (
-            [tool_call("look_up", number=7), tool_call("refund", amount=int(asked.split()[-1]))] if not fields else []
-        )
-        if left := [wish for wish in wishes if wish.name in [offered.name for offered in request.tools]][results:]:
-            return left[0]
-        return {(fields or ["reply"])[0]: f"After {len(request.messages)} messages."}
+LABELLED = [
+    {"text": "my card is lost", "route": "cards"},
+    {"text": "my card is late", "route": "cards"},
+    {"text": "a loan for a boat", "route": "loans"},
+    {"text": "a loan to pay off my card", "route": "loans"},
+]
 
 
 def embed(texts):
@@ -99,3 +38,15 @@ def flow_model(name):
         return hashlib.sha256(json.dumps(request.messages).encode()).hexdigest()[:12]
 
     return ScriptedModel(reply)
+
+
+def sorting_flock():
+    """It routes the last of the labelled rows wrongly."""
+
+    def reply(request):
+        team = "cards" if "my card" in request.messages[-1]["content"] else "loans"
+        return {"next_agent": team, "confidence": 0.9, "reasoning": "It says so."}
+
+    desk = FlockAgent("desk", input="text", router=LLMRouter(allow_finish=False))
+    teams = [FlockAgent(team, input="text") for team in EXAMPLES]
+    return Flock("sorting", model=ScriptedModel(reply), agents=[desk, *teams])
