@@ -1,0 +1,10 @@
+BEGIN TRANSACTION;
+CREATE TABLE origin(is_upgraded);
+INSERT INTO "origin" VALUES(0);
+CREATE TABLE outputs (path TEXT PRIMARY KEY, file, digest, recipe, calls, contents) WITHOUT ROWID;
+INSERT INTO "outputs" VALUES('report.md','','9464877ddc1dfbff1bb4ba041e799299','complete',0,'7a96f5b38575f596ba41ed59120ccdb7');
+CREATE TABLE readings (file TEXT PRIMARY KEY, source, content, version) WITHOUT ROWID;
+CREATE TABLE table_rows (file TEXT PRIMARY KEY, digest, recipe, calls, contents) WITHOUT ROWID;
+COMMIT;
+PRAGMA application_id = 0;
+PRAGMA user_version = 1;
