@@ -1,6 +1,5 @@
 """Typed multi-agent programs: checked before they run, durable while they run, free when they run again."""
 
-from flock.compat.paths import register_old_paths
 from flock.core import Flock, FlockAgent, FlockContext, FlockFactory, FlockModule, FlockRouter, HandOffRequest
 from flock.core.batch import Batch, Outcome
 from flock.engine.check.report import CheckReport, Finding
@@ -76,5 +75,3 @@ __all__ = [
     "agent",
     "tool",
 ]
-
-register_old_paths()

@@ -7,7 +7,6 @@ from typing import Any, Generic, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from flock.compat.options import without_ignored
 from flock.errors import WiringError
 from flock.extend import AnyAgent, Edits, FlockAgent, FlockContext, FlockRouter, Route, explain, name_of, nearest
 from flock.handoff import Outcome
@@ -20,7 +19,6 @@ class RouterConfig(BaseModel):
 
     def __init__(self, **fields: Any) -> None:
         title, known = type(self).__name__.removesuffix("Config"), type(self).model_fields
-        fields = without_ignored("router", fields) if fields.keys() - known.keys() else fields
         for name in fields.keys() - known.keys():
             raise WiringError(f"{title} has no setting {name!r}. {nearest(name, known)}")
         try:

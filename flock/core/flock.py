@@ -10,7 +10,6 @@ from types import MappingProxyType, UnionType
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, overload
 
 from flock.common.threads import run_blocking
-from flock.compat.options import older_options
 from flock.core.batch import Batch
 from flock.core.nested import NestedFlock
 from flock.core.registry import AgentRegistry
@@ -22,7 +21,6 @@ from flock.engine.check.report import CheckReport
 from flock.engine.declare.agent import AnyAgent, FlockAgent
 from flock.engine.declare.definition import Definition, RunGuard
 from flock.engine.declare.module import FlockModule
-from flock.engine.declare.options import Keyword, NoMore, keep_keywords, keywords_of
 from flock.engine.declare.signature import Signature
 from flock.engine.declare.tool import Tool
 from flock.engine.run.scope import Store
@@ -59,17 +57,17 @@ class Flock(Drawn):
 
     It holds no run state, so one flock serves any number of runs at once.
 
-    Each blocking method has an `_async` twin with the same arguments, and works inside a running loop.
+    Each blocking method that runs something has an `_async` twin, and works inside a running loop.
     `start_agent` is a name or an agent, by default the first.
     """
 
-    description: Any = Keyword[str]()
+    description: str | None
     """What it is for, where it is offered as a tool."""
-    modules: Any = Keyword[Sequence[FlockModule]]()
+    modules: Sequence[FlockModule]
     """Those of every agent, outside each agent's own."""
-    guards: Any = Keyword[Sequence[RunGuard]]()
+    guards: Sequence[RunGuard]
     """What checks each run's input and final outputs."""
-    deps_for: Any = Keyword[Callable[..., Any]]()
+    deps_for: Callable[[str | None, Mapping[str, Any]], Any] | None
     """Makes `deps` from a run's owner and input wherever none are given: on a resume, a restart or a worker."""
 
     def __init__(
@@ -89,19 +87,14 @@ class Flock(Drawn):
         guards: Iterable[RunGuard] | None = None,
         deps_for: Callable[[str | None, Mapping[str, Any]], Any] | None = None,
         description: str | None = None,
-        **older: Unpack[NoMore],
     ) -> None:
-        if older:
-            older_options("Flock", older)
-        if journal and not isinstance(journal, str | os.PathLike):
-            raise WiringError(f"journal takes the path of a file or a postgresql:// URL, not {journal!r}.")
-        if not (deps_for is None or callable(deps_for)):
-            raise WiringError(f"deps_for is a function of a run's owner and input, not {deps_for!r}.")
-        modules, guards = _listed(modules, "module", "around_model"), _listed(guards, "guard", "check_input")
-        keep_keywords(self, modules=modules, guards=guards, deps_for=deps_for, description=description)
         self.name = name
         self.model = model
-        self.limits = checked_limits(limits)
+        self.description = description
+        self.limits = limits or Limits()
+        self.modules = modules  # type: ignore[assignment]
+        self.guards = guards  # type: ignore[assignment]
+        self.deps_for = deps_for
         self.deps = deps
         self.callables = dict(callables or {})
         self.checks_first = check
@@ -112,6 +105,20 @@ class Flock(Drawn):
         self._stores: dict[str | None, RunStore] = {}
         self._definition: Definition | None = None
         self._running: dict[str, Stopper] = {}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A setting is checked wherever it is given, and holds from the next run on."""
+        if name == "modules":
+            value = _listed(value, "module", "around_model")
+        elif name == "guards":
+            value = _listed(value, "guard", "check_input")
+        elif name == "limits":
+            value = checked_limits(value)
+        elif name == "journal" and value and not isinstance(value, str | os.PathLike):
+            raise WiringError(f"journal takes the path of a file or a postgresql:// URL, not {value!r}.")
+        elif name == "deps_for" and not (value is None or callable(value)):
+            raise WiringError(f"deps_for is a function of a run's owner and input, not {value!r}.")
+        super().__setattr__(name, value)
 
     @property
     def agents(self) -> Mapping[str, AnyAgent]:
@@ -130,8 +137,9 @@ class Flock(Drawn):
 
     def as_agent(self, start_agent: Start = None, *, name: str | None = None, **options: Any) -> AnyAgent:
         """This flock as an agent of another. `options` are those of `FlockAgent`."""
-        service, own = RunService(self), keywords_of(self)
-        options = ({"description": own["description"]} if "description" in own else {}) | options
+        service = RunService(self)
+        if self.description is not None:
+            options.setdefault("description", self.description)
         return NestedFlock(service.definition, service.start_agent(start_agent), name or self.name, **options)
 
     def as_tool(self, start_agent: Start = None, **options: Any) -> Tool:
@@ -187,7 +195,6 @@ class Flock(Drawn):
         owner: str | None = None,
         deps: Any = None,
         limits: Limits | None = None,
-        **older: Any,
     ) -> Any:
         """`output` fills that class from the run's state instead. `deps` and `limits` replace the flock's.
 
@@ -195,8 +202,6 @@ class Flock(Drawn):
         that it waits on is dropped. `messages` are the conversation so far, from a caller who keeps it. `owner` is
         whose run it is: sessions, cached steps and memories are never shared between owners.
         """
-        if older:
-            older_options("run", older)
         service, chat = (
             RunService(self),
             Chat(session, messages, withdraw) if session is not None or messages is not None else None,
@@ -236,18 +241,12 @@ class Flock(Drawn):
         batch_id: str | None = None,
         deps: Any = None,
         owner: str | None = None,
-        **older: Unpack[NoMore],
     ) -> Batch:
         """One outcome a row, in order. `limits` cover the whole batch, on top of each run's own.
 
         With a journal, the same `batch_id` skips the finished rows and resumes the others, wherever they now stand.
         """
-        if older:
-            older_options("run_batch", older)
         return batch_of(RunService(self), start_agent, inputs, concurrency, limits, batch_id, deps, owner)
-
-    stream_async = stream
-    run_batch_async = run_batch
 
     def resume(
         self, run_id: str, answer: Any = None, *, restart_at: Start = None, **options: Unpack[ContinueOptions]
@@ -340,18 +339,13 @@ class Flock(Drawn):
         return f"Flock({self.name!r}, agents={shorten(repr(list(self.agents)))})"
 
 
-def _listed(given: Any, kind: str, method: str) -> tuple[Any, ...] | None:
-    parts = (
-        tuple(given)
-        if isinstance(given, Iterable) and not isinstance(given, str)
-        else ()
-        if given is None
-        else (given,)
-    )
+def _listed(given: Any, kind: str, method: str) -> tuple[Any, ...]:
+    is_several = isinstance(given, Iterable) and not isinstance(given, str)
+    parts = tuple(given) if is_several else () if given is None else (given,)
     for part in parts:
         if isinstance(part, type) or not hasattr(part, method):
             raise WiringError(f"Expected a {kind}, not {part!r}.")
-    return parts or None
+    return parts
 
 
 def _filled(output: Any, result: Result) -> Any:

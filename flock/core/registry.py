@@ -37,7 +37,14 @@ class AgentRegistry:
         return self._agents
 
     def analyse(self, definition: Definition, start: AnyAgent, input_fields: Iterable[str]) -> Analysis:
-        key = (start, frozenset(input_fields), definition.limits, id(definition.model), *definition.callables)
+        key = (
+            start,
+            frozenset(input_fields),
+            definition.limits,
+            id(definition.model),
+            *definition.callables,
+            *map(id, (*definition.modules, *definition.guards)),
+        )
         if (analysis := self._checks.get(key)) is None:
             if len(self._checks) >= _CHECKS_KEPT:
                 self._checks = {}

@@ -12,12 +12,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pydantic import BaseModel
 
 from flock.common.threads import run_blocking
-from flock.compat.registry import FUNCTIONS
 from flock.core.prepared import PreparedRun, answers_by_id, as_id, new_id
 from flock.engine.check.analysis import Analysis
 from flock.engine.declare.agent import AnyAgent
 from flock.engine.declare.definition import Definition
-from flock.engine.declare.options import keywords_of
 from flock.engine.declare.signature import as_dict
 from flock.engine.llm.history import Conversation
 from flock.engine.run.runtime import LocalRuntime
@@ -63,9 +61,9 @@ class RunService:
 
     def definition(self, limits: Limits | None = None) -> Definition:
         """The flock as it is now, with these limits in place of its own."""
-        flock, keywords = self.flock, keywords_of(self.flock)
+        flock = self.flock
         agents, limits = flock._registry.agents, flock.limits if limits is None else checked_limits(limits)
-        callables = FUNCTIONS | flock.callables if FUNCTIONS else flock.callables
+        callables = flock.callables
         known = flock._definition
         if not (
             known
@@ -74,8 +72,10 @@ class RunService:
             and known.model is flock.model
             and known.callables is callables
             and known.name is flock.name
+            and known.modules is flock.modules
+            and known.guards is flock.guards
         ):
-            parts = keywords.get("modules", ()), keywords.get("guards", ())
+            parts = tuple(flock.modules), tuple(flock.guards)
             known = flock._definition = Definition(
                 flock.name, agents, flock.model, limits, callables, resolve_model, *parts
             )
@@ -147,7 +147,7 @@ class RunService:
         if flock.temporal and deps is not None:
             fix = "Give the workers' flock `deps`, or `deps_for`, which makes them from a run's owner and input."
             raise WiringError(f"`deps` cannot travel to Temporal's workers. {fix}")
-        deps_for = keywords_of(flock).get("deps_for") if deps is None and not flock.temporal else None
+        deps_for = flock.deps_for if deps is None and not flock.temporal else None
         return PreparedRun(
             *(
                 definition,

@@ -30,7 +30,6 @@ from flock.extend import (
     Limits,
     RouterChain,
     Tool,
-    keywords_of,
     public_url,
     shorten,
 )
@@ -40,6 +39,7 @@ from flock.modules import AssertionCheckerModule, Guard, SummaryModule
 from flock.routers.switch import spelled
 
 Entry = dict[str, Any]
+_EVERY_KINDS_SETTINGS = ("instructions", "version")
 _WORKED_OUT = {"input_signature", "output_signature", "starting_inputs", "required_inputs", "takes_model"}
 _ROUTER_WORDS = {kind: word for word, kind in ROUTERS.items()}
 
@@ -65,7 +65,7 @@ class Describer:
             "callables": (flock.callables or None, lambda named: {n: self._callable(n, f) for n, f in named.items()}),
         }
         for key in ("description", "deps_for", "modules", "guards"):
-            settings[key] = keywords_of(flock).get(key), partial(self._value, key)
+            settings[key] = getattr(flock, key) or None, partial(self._value, key)
         entry: Entry = {"format": FORMAT}
         with _within(f"Flock {flock.name!r} cannot be saved"):
             for key, (value, describe) in settings.items():
@@ -176,9 +176,10 @@ class Describer:
                 with _within(key):
                     own_kind = key == "evaluator"
                     entry[key] = self.evaluator(value, type(kind.evaluator)) if own_kind else self._value(key, value)
-        for key, value in keywords_of(agent).items():
-            with _within(key):
-                entry[key] = self._value(key, value)
+        for key in _EVERY_KINDS_SETTINGS:
+            if (value := getattr(agent, key)) is not None:
+                with _within(key):
+                    entry[key] = self._value(key, value)
         if vars(agent).get("_purpose", agent.description) != agent.description:
             entry["purpose"] = vars(agent)["_purpose"]
         return entry
@@ -295,8 +296,8 @@ def _word_for(agent: AnyAgent) -> str | None:
     word = next(word for word, kind in AGENTS.items() if kind is base)
     subclasses = [vars(kind) for kind in type(agent).__mro__ if kind not in base.__mro__]
     added = {name for own in subclasses for name, held in own.items() if not name.startswith("__") or callable(held)}
-    added = (added - ANNOTATORS) | (vars(agent).keys() - {"asks_people", "_purpose", "_flock_keywords"})
-    known = {*AGENT_SETTINGS[word], "handoff_router", "input", "output", *_WORKED_OUT}
+    added = (added - ANNOTATORS) | (vars(agent).keys() - {"asks_people", "_purpose"})
+    known = {*AGENT_SETTINGS[word], "handoff_router", "input", "output", *_EVERY_KINDS_SETTINGS, *_WORKED_OUT}
     return word if added <= known else None
 
 

@@ -13,7 +13,6 @@ from flock.engine.declare.agent import AgentOptions, AgentTool, AnyAgent, FlockA
 from flock.engine.declare.definition import ChildCall, Condition, Declaration, Definition, Edits, Route, RunGuard
 from flock.engine.declare.field import MISSING, Field, members, quote
 from flock.engine.declare.module import AskModel, FlockModule, RunTool
-from flock.engine.declare.options import NoMore, keywords_of
 from flock.engine.declare.router import FlockRouter, RouterChain
 from flock.engine.declare.signature import Signature, as_dict, field_names
 from flock.engine.declare.tool import FunctionTool, Tool, all_members, as_tool, tool
@@ -70,7 +69,6 @@ __all__ = [
     "Image",
     "Limits",
     "Media",
-    "NoMore",
     "Route",
     "RouterChain",
     "RunGuard",
@@ -99,7 +97,6 @@ __all__ = [
     "in_thread",
     "invoke",
     "is_secret",
-    "keywords_of",
     "log",
     "members",
     "name_of",

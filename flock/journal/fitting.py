@@ -11,7 +11,6 @@ from pydantic import ValidationError
 from flock.engine.declare.agent import AnyAgent
 from flock.engine.declare.code import read_code
 from flock.engine.declare.definition import Definition
-from flock.engine.declare.options import keywords_of
 from flock.engine.declare.signature import Signature
 from flock.engine.declare.tool import all_members
 from flock.errors import JournalError, ResumeError, explain, nearest
@@ -52,7 +51,7 @@ def definition_digest(definition: Definition) -> str:
 
 
 def _described(agent: AnyAgent, definition: Definition) -> str:
-    evaluator, instructions = agent.evaluator, keywords_of(agent).get("instructions")
+    evaluator, instructions = agent.evaluator, agent.instructions
     return any_digest(
         [
             str(agent.description),

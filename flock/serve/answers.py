@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from flock.agents import TextAgent
 from flock.core import Flock
 from flock.core.reading import RunEvent, ServedRun
-from flock.extend import AnyAgent, FlockModule, as_text, keywords_of
+from flock.extend import AnyAgent, FlockModule, as_text
 
 
 def text_of_run(run: ServedRun) -> str:
@@ -18,7 +20,7 @@ class LiveAnswer:
     """Text is passed on as it is written only if nothing could follow or reject it. The rest comes at the end."""
 
     def __init__(self, flock: Flock) -> None:
-        modules = keywords_of(flock).get("modules", ())
+        modules = flock.modules
         self._writers = {name for name, agent in flock.agents.items() if _has_the_last_word(agent, modules)}
         self._shown, self._address = "", ""
 
@@ -37,7 +39,7 @@ class LiveAnswer:
         return (False, text[len(self._shown) :]) if text.startswith(self._shown) else (True, text)
 
 
-def _has_the_last_word(agent: AnyAgent, modules: tuple[FlockModule, ...]) -> bool:
+def _has_the_last_word(agent: AnyAgent, modules: Sequence[FlockModule]) -> bool:
     judges = (
         type(module).on_post_evaluate is not FlockModule.on_post_evaluate for module in (*modules, *agent.modules)
     )

@@ -13,7 +13,6 @@ from typing import TypeVar
 
 from flock.engine.declare.agent import AnyAgent
 from flock.engine.declare.module import STEP_HOOKS, overrides
-from flock.engine.declare.options import keywords_of
 from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.calls import fan_out
 from flock.engine.run.pause import Paused
@@ -85,7 +84,7 @@ class Placement(LocalRuntime):
         agents = (active.agent, *active.scope.callers())
         modules = [*active.scope.definition.modules, *(module for agent in agents for module in agent.modules)]
         has_hooks = any(overrides(module, hook) for module in modules for hook in STEP_HOOKS)
-        has_hooks = has_hooks or any(callable(keywords_of(agent).get("instructions")) for agent in agents)
+        has_hooks = has_hooks or any(callable(agent.instructions) for agent in agents)
         if self._unspread or self._own_visits or has_hooks or not all(agent.only_delegates for agent in agents):
             return []
         if _is_under_nested_limits(active.scope):  # The workflow keeps count only for the run as a whole.

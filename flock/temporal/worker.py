@@ -14,7 +14,6 @@ from temporalio.service import RPCError
 
 from flock.common.plugins import find_plugin
 from flock.common.threads import on_own_loop
-from flock.engine.declare.options import keywords_of
 from flock.errors import JournalError, WiringError
 from flock.journal.declared import classes_of_flock
 from flock.journal.fitting import definition_digest
@@ -32,6 +31,7 @@ _BEATS_BEFORE_LOST = 3
 
 class _Flock(Protocol):
     deps: Any
+    deps_for: Any
     cache: bool
     temporal: Any
 
@@ -66,7 +66,7 @@ class Worker:
             definition,
             classes_of_flock(definition),
             flock.deps,
-            keywords_of(flock).get("deps_for"),
+            flock.deps_for,
             definition_digest(definition),
             service.store,
             flock.cache,

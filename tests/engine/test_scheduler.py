@@ -311,7 +311,7 @@ async def invert(n: int) -> float:
 
 async def test_a_batch_gives_each_rows_outcome_in_order():
     flock, rows = Flock(agents=[invert]), [{"n": 1}, {"n": 0}, {}, {"n": 4}]
-    for outcomes in (flock.run_batch("invert", rows), await flock.run_batch_async("invert", iter(rows))):
+    for outcomes in (flock.run_batch("invert", rows), await flock.run_batch("invert", iter(rows))):
         assert [outcome.input for outcome in outcomes] == rows
         assert [outcome.result and outcome.result.invert for outcome in outcomes] == [1, None, None, 0.25]
         assert len(outcomes) == 4 and "ZeroDivisionError" in str(outcomes[1].error) and "'n'" in str(outcomes[2].error)

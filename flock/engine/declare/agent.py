@@ -9,20 +9,18 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from types import MappingProxyType, UnionType
-from typing import TYPE_CHECKING, Any, Generic, TypedDict, Unpack, get_args, get_origin
+from types import UnionType
+from typing import TYPE_CHECKING, Any, Generic, TypedDict, get_args, get_origin
 
 from pydantic import BaseModel
 from typing_extensions import TypeVar
 
 from flock.common.plugins import find_plugin
 from flock.common.threads import invoke
-from flock.compat.options import older_options
 from flock.engine.declare.code import names_in
 from flock.engine.declare.definition import Declaration, Definition, Edits, Route
 from flock.engine.declare.field import MISSING
 from flock.engine.declare.module import FlockModule
-from flock.engine.declare.options import Keyword, NoMore, keep_keywords, keywords_of
 from flock.engine.declare.router import FlockRouter
 from flock.engine.declare.signature import Signature, as_dict, classes_in
 from flock.engine.declare.tool import Tool, all_members, as_tool
@@ -39,10 +37,12 @@ Out = TypeVar("Out", default=Any)
 Fields = str | type[BaseModel] | UnionType | Signature | None
 Instructions = str | Callable[[FlockContext], str | Awaitable[str | None] | None]
 
-_SETTINGS = ("name", "description", "input", "output", "model", "handoff_router", "tools", "modules", "evaluator")
-_DEFINING = frozenset((*_SETTINGS, "max_turns", "pure", "handoffs"))
+_DEFINING = {
+    *("name", "description", "instructions", "input", "output", "model", "handoff_router", "tools", "modules"),
+    *("evaluator", "max_turns", "pure", "version", "handoffs"),
+}
 _NOT_ITS_WORK = {
-    *("handoff_router", "tools", "modules", "handoffs", "evaluator", "model", "task_queue", "_flock_keywords"),
+    *("handoff_router", "tools", "modules", "handoffs", "evaluator", "model", "task_queue", "instructions"),
     *("input", "output", "input_signature", "output_signature", "starting_inputs", "required_inputs"),
 }
 
@@ -67,8 +67,8 @@ class AgentOptions(TypedDict, total=False):
 class FlockAgent(Generic[In, Out]):
     """An agent: typed inputs and outputs, work that turns one into the other, and a router for what follows.
 
-    Without an `evaluate` of its own, a model answers. Each argument but `instructions` and `version` may also be a
-    class attribute. `router` may be the next agent, or its name.
+    Without an `evaluate` of its own, a model answers. Each argument may also be a class attribute, or be assigned
+    later. `router` may be the next agent, or its name.
     """
 
     name: str = ""
@@ -90,12 +90,10 @@ class FlockAgent(Generic[In, Out]):
     task_queue: str | None = None
     """On Temporal, the queue whose workers take its steps. By default that of its caller, or of the flock."""
 
-    instructions: Any = Keyword[Instructions]()
+    instructions: Instructions | None = None
     """Text, or a function of the context that gives it, which is added to the description in each step."""
-    version: Any = Keyword[str | int]()
+    version: str | int | None = None
     """Stands for a pure agent's code and data in the step cache. Change it when they change."""
-
-    _flock_keywords: Mapping[str, Any] = MappingProxyType({})
 
     takes_model = False
     """Whether `evaluate` gets the input class, as it does in `FlockAgent[In, Out]`, or a dict."""
@@ -121,6 +119,8 @@ class FlockAgent(Generic[In, Out]):
         if "router" in own:
             cls.handoff_router = own["router"]
             delattr(cls, "router")
+        if inspect.isfunction(given := own.get("instructions")) and len(inspect.signature(given).parameters) == 1:
+            cls.instructions = staticmethod(given)  # It takes only the context, so it is no method.
         cls.name = (
             own.get("name") or re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", cls.__name__).lower()
         )
@@ -146,20 +146,26 @@ class FlockAgent(Generic[In, Out]):
         task_queue: str | None = None,
         instructions: Instructions | None = None,
         version: str | int | None = None,
-        **older: Unpack[NoMore],
     ) -> None:
-        if older:
-            older_options("FlockAgent", older)
-        if not (instructions is None or isinstance(instructions, str) or callable(instructions)):
-            raise WiringError(f"instructions are text or a function of the context, not {instructions!r}.")
-        if not isinstance(version, str | int | None):
-            raise WiringError(f"version is text or a whole number, not {version!r}.")
-        keep_keywords(self, instructions=instructions, version=version)
         if router and handoff_router:
             raise WiringError("Give `router` or `handoff_router`, not both; join two routers with `|`.")
-        given = (name, description, input, output, model, router or handoff_router, tools, modules, evaluator)
-        settings = dict(zip(_SETTINGS, given, strict=True), max_turns=max_turns, pure=pure, handoffs=handoffs)
-        settings["task_queue"] = task_queue
+        settings = {
+            "name": name,
+            "description": description,
+            "instructions": instructions,
+            "input": input,
+            "output": output,
+            "model": model,
+            "handoff_router": router or handoff_router,
+            "tools": tools,
+            "modules": modules,
+            "evaluator": evaluator,
+            "max_turns": max_turns,
+            "pure": pure,
+            "version": version,
+            "handoffs": handoffs,
+            "task_queue": task_queue,
+        }
         vars(self).update({key: value for key, value in settings.items() if value is not None})
         self._define()
 
@@ -252,6 +258,10 @@ class FlockAgent(Generic[In, Out]):
         for part, kind in parts:
             if not isinstance(part, kind):
                 raise WiringError(f"expected an instance of {kind.__name__}, not {part!r}.")
+        if not (isinstance(self.instructions, str | None) or callable(self.instructions)):
+            raise WiringError(f"instructions are text or a function of the context, not {self.instructions!r}.")
+        if not isinstance(self.version, str | int | None):
+            raise WiringError(f"version is text or a whole number, not {self.version!r}.")
         if not isinstance(self.max_turns, int) or self.max_turns < 1:
             raise WiringError(f"max_turns is at least 1, not {self.max_turns!r}.")
 
@@ -288,7 +298,7 @@ class FlockAgent(Generic[In, Out]):
         """What one step may do: in its work, modules included, and then in its routing."""
         modules = (*definition.modules, *self.modules)
         work = sum((module.declare() for module in modules), self.declare_work(definition))
-        if callable(keywords_of(self).get("instructions")):
+        if callable(self.instructions):
             work += Declaration(max_calls=None)
         transfers = [Route(name_of(to), label="transfer", skips_outputs=True) for to in self.handoffs]
         if self.handoff_router is None:

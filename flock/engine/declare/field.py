@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import re
 import types
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -58,34 +56,15 @@ _CODE_TOKEN = re.compile(rf"{_QUOTED}|[][(){{}}|,=]", re.DOTALL)
 _PROSE_TOKEN = re.compile(r'"[^"]*"|[][(){},]')
 _QUOTED_NAME = re.compile(rf"\s*(?!\"\"|'')({_QUOTED})", re.DOTALL)
 _QUOTED_DESCRIPTION = re.compile(rf"\s*({_QUOTED})\s*(?=,|\Z)", re.DOTALL)
-_FIELD_START = re.compile(rf"\s*+(?:{_QUOTED}|{_NAME.pattern})?\s*+(?:[:|=,]|\Z)", re.DOTALL)
 
 
 def parse_fields(text: str) -> list[Field]:
     """Read `"topic, n: int = 3 | how many, tags: list[str]"`."""
-    return [field for field, _ in _scan(text, prose_commas=False)]
-
-
-def quote_descriptions(text: str) -> str:
-    """A signature of flock-core's in our spelling. There, a comma that no field follows stays in its description."""
-    with suppress(WiringError):
-        parse_fields(text)
-        return text
-    pieces, start = [], 0
-    for field, end in _scan(text, prose_commas=True):
-        piece, about = text[start:end], field.description
-        needs_quotes = "," in about and piece.rstrip().endswith(about)
-        pieces.append(piece.rstrip().removesuffix(about) + quote(about) if needs_quotes else piece)
-        start = end
-    return "".join(pieces) + text[start:]
-
-
-def _scan(text: str, prose_commas: bool) -> Iterator[tuple[Field, int]]:
-    """Each field, and where it ends."""
     if len(text) > MAX_TEXT:
         raise WiringError(f"A signature may be {MAX_TEXT:,} characters long; this one has {len(text):,}.")
     if re.search("[\ud800-\udfff]", text):
         raise WiringError(f"The signature {shorten(text)!a} holds half of a character (a lone surrogate).")
+    fields = []
     at = 0
     while at < len(text):
         end = _find(text, at, ",|=", _CODE_TOKEN)
@@ -102,14 +81,15 @@ def _scan(text: str, prose_commas: bool) -> Iterator[tuple[Field, int]]:
                 "Put a description after `|`, in quotes if it holds a comma."
             )
         try:
-            field, end = _read_field(name, type_text if colon else None, text, end, prose_commas)
+            field, end = _read_field(name, type_text if colon else None, text, end)
         except ValueError as error:
             raise WiringError(f"Field {name!r} in {shorten(text)!r}: {error}") from None
-        yield field, end
+        fields.append(field)
         at = end + 1
+    return fields
 
 
-def _read_field(name: str, type_text: str | None, text: str, at: int, prose_commas: bool) -> tuple[Field, int]:
+def _read_field(name: str, type_text: str | None, text: str, at: int) -> tuple[Field, int]:
     annotation, default, description = Any, MISSING, ""
     if type_text is not None:
         annotation = parse_type(type_text)
@@ -127,8 +107,6 @@ def _read_field(name: str, type_text: str | None, text: str, at: int, prose_comm
             description, at = _unquote(quoted[1]), quoted.end()
         else:
             end = _find(text, at + 1, ",", _PROSE_TOKEN)
-            while prose_commas and end < len(text) and not _FIELD_START.match(text, end + 1):
-                end = _find(text, end + 1, ",", _PROSE_TOKEN)
             description, at = text[at + 1 : end].strip(), end
     return Field(name, annotation, description, default, type_text is not None, default is not MISSING), at
 

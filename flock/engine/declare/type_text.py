@@ -12,7 +12,6 @@ from uuid import UUID
 
 from pydantic import ConfigDict, TypeAdapter
 
-from flock.compat.registry import TYPES
 from flock.errors import nearest
 from flock.media import PDF, Image
 
@@ -57,12 +56,10 @@ def _build(node: ast.expr, depth: int) -> Any:
     match node:
         case ast.Constant(value=None):
             return type(None)
-        case ast.Name(id=name) if name in TYPES:
-            return TYPES[name]
         case ast.Name(id=name) | ast.Attribute(value=ast.Name(id="typing" | "datetime"), attr=name):
             if name not in _NAMES:
-                hint = "Declare the fields with a Pydantic model, or first mark your class with @flock.core.flock_type."
-                raise ValueError(f"{name!r} is not a known type. {nearest(name, TYPES | _NAMES)} {hint}")
+                hint = "For a class of your own, declare the fields with a Pydantic model."
+                raise ValueError(f"{name!r} is not a known type. {nearest(name, _NAMES)} {hint}")
             return _NAMES[name]
         case ast.BinOp(left=left, op=ast.BitOr(), right=right):
             return union(_build(left, depth + 1), _build(right, depth + 1))

@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from flock.compat.options import evaluator_settings
 from flock.engine.declare.definition import Declaration, Definition
 from flock.engine.declare.signature import Signature
 from flock.engine.declare.tool import Tool, all_members
@@ -50,9 +49,6 @@ class Evaluator:
         """Outputs as the assistant's message, in an example and in a chat's history."""
         return {"role": "assistant", "content": as_text(outputs)}
 
-    def identity(self) -> Any:
-        """Not used: the step cache goes by what is sent."""
-
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         # What a parent declared no longer holds for a subclass that works otherwise.
@@ -76,7 +72,7 @@ class DeclarativeEvaluator(Evaluator):
         """How often an invalid reply is asked for again."""
         self.examples = tuple(examples)
         """Pairs of inputs and outputs, shown to the model as earlier turns."""
-        self.settings = {name: value for name, value in evaluator_settings(settings).items() if value is not None}
+        self.settings = {name: value for name, value in settings.items() if value is not None}
         """Parameters such as `temperature`, for this agent's calls."""
 
     async def evaluate(self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext) -> Any:

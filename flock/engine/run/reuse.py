@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from flock.engine.declare.options import keywords_of
 from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.fingerprint import Fingerprint
 from flock.engine.run.makers import Maker
@@ -40,7 +39,7 @@ async def reuse_pure(active: ActiveStep, code: list[Any], key: Mapping[str, Any]
     """
     cache = active.scope.run.cache
     assert cache
-    version = keywords_of(active.agent).get("version")
+    version = active.agent.version
     fingerprint = Fingerprint(*code) if version is None else None
     if fingerprint and fingerprint.doubt:
         active.cache.append(Reuse("evaluation", "", 0, False, (f"code: {fingerprint.doubt}; give it a version=",)))

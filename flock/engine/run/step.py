@@ -121,8 +121,8 @@ async def _work(agent: AnyAgent, active: ActiveStep) -> dict[str, Any] | HandOff
             if not is_nothing(changed := await invoke(hook, agent, active.inputs, context)):
                 active.inputs = as_dict(changed)
                 inputs = _validate_inputs(active)
-    if agent._flock_keywords and (instructions := agent._flock_keywords.get("instructions")):
-        await _instruct(active, instructions)
+    if agent.instructions:
+        await _instruct(active, agent.instructions)
     returned = await (_evaluate_with_cache(agent, inputs, active) if run.cache else invoke(agent.evaluate, inputs))
     if run.recorder and not run.is_new:
         run.recorder.require_used(active.address, "")
