@@ -31,5 +31,5 @@ nav:
   - Tools: [mcp.md, web-tools.md, sandbox.md]
   - Trying and testing: [command-line.md, batch-files.md, notebooks.md, viewer.md, traces.md, testing.md, evaluation.md]
   - In production: [serving.md, deploying.md, temporal.md, performance.md]
-  - Other ways in: [folder-flows.md, google-drive.md, conversation-flows.md, workflows.md, migrating.md, upgrading.md]
+  - Other ways in: [folder-flows.md, google-drive.md, conversation-flows.md, workflows.md, migrating.md]
   - Reference: [reference.md, glossary.md, extending.md, architecture.md, contributing.md]

@@ -10,7 +10,8 @@ from typing import Annotated, Any, Literal
 import pydantic
 
 from flock.agents.confidence import probability_of
-from flock.errors import ContextOverflowError, OutputError, ReplyError, RoutingError
+from flock.common.values import as_text
+from flock.errors import ContextOverflowError, OutputError, ReplyError, RoutingError, shorten
 from flock.extend import (
     MAX_RETRIES,
     AnyAgent,
@@ -20,12 +21,10 @@ from flock.extend import (
     Field,
     FlockAgent,
     FlockContext,
-    Media,
     Signature,
-    as_text,
-    shorten,
     user_content,
 )
+from flock.media import Media
 from flock.messages import Message, ModelChoice, Reply
 from flock.results import Step
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from flock.extend import Declaration, Definition, FlockAgent, Signature, as_dict, fill
+from flock.common.values import as_dict
+from flock.extend import Declaration, Definition, FlockAgent, Signature, fill
 
 __all__ = ["HumanAgent"]
 

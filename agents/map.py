@@ -5,19 +5,10 @@ from __future__ import annotations
 from types import GenericAlias
 from typing import Any
 
-from flock.errors import FlockError, LimitError, WiringError
-from flock.extend import (
-    AnyAgent,
-    Declaration,
-    Definition,
-    Field,
-    FlockAgent,
-    Signature,
-    converts_by_hand,
-    nearest,
-    outputs_of,
-)
-from flock.results import Result
+from flock.common.types import converts_by_hand
+from flock.errors import FlockError, LimitError, WiringError, nearest
+from flock.extend import AnyAgent, Declaration, Definition, Field, FlockAgent, Signature
+from flock.results import Result, outputs_of
 
 __all__ = ["MapAgent"]
 

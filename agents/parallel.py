@@ -8,8 +8,8 @@ from typing import Any
 
 from flock.agents.map import as_child
 from flock.errors import OutputError, WiringError
-from flock.extend import MISSING, AnyAgent, Declaration, Definition, Field, FlockAgent, Signature, outputs_of
-from flock.results import Result
+from flock.extend import MISSING, AnyAgent, Declaration, Definition, Field, FlockAgent, Signature
+from flock.results import Result, outputs_of
 
 __all__ = ["ParallelAgent"]
 

@@ -18,7 +18,7 @@ from flock.engine.declare.signature import Signature
 from flock.engine.llm.parsing import parse_reply
 from flock.engine.llm.prompts import fill
 from flock.folders.prompt import read_prompt
-from flock.models.sse import EventParser
+from flock.models.wire.sse import EventParser
 from flock.tables import read_rows
 from flock.workflows import LlamaParser, OpenAIParser, text
 

@@ -1,12 +1,16 @@
 """Typed multi-agent programs: checked before they run, durable while they run, free when they run again."""
 
+from typing import Any
+
+from flock.address import Address
 from flock.core import Flock, FlockAgent, FlockContext, FlockFactory, FlockModule, FlockRouter, HandOffRequest
-from flock.core.batch import Batch, Outcome
+from flock.core.batch.outcomes import Batch, Outcome
 from flock.engine.check.report import CheckReport, Finding
 from flock.engine.declare.function_agent import agent
 from flock.engine.declare.tool import Tool, tool
 from flock.errors import (
     AgentError,
+    ConflictError,
     ContextOverflowError,
     FlockError,
     GuardError,
@@ -18,6 +22,8 @@ from flock.errors import (
     ResumeError,
     RoutingError,
     RunCancelledError,
+    StorageError,
+    UnknownRunError,
     WiringError,
 )
 from flock.limits import Limits
@@ -25,14 +31,16 @@ from flock.media import PDF, Image
 from flock.messages import ChatModel, Message, Reply, Request, Schema, ToolCall, ToolRequest, Usage
 from flock.models import Model
 from flock.modules import Guard
-from flock.results import Effect, Note, Question, Result, Run, Step
+from flock.results import Drawn, Effect, Note, Question, Result, Run, Step
 
 __all__ = [
     "PDF",
+    "Address",
     "AgentError",
     "Batch",
     "ChatModel",
     "CheckReport",
+    "ConflictError",
     "ContextOverflowError",
     "Effect",
     "Finding",
@@ -67,11 +75,32 @@ __all__ = [
     "RunCancelledError",
     "Schema",
     "Step",
+    "StorageError",
     "Tool",
     "ToolCall",
     "ToolRequest",
+    "UnknownRunError",
     "Usage",
     "WiringError",
     "agent",
     "tool",
 ]
+
+
+# Two lower layers are given a part from above. Each is imported on first use.
+
+
+def _notebook_display() -> Any:
+    from flock.display import notebook
+
+    return notebook
+
+
+def _router_to(agent: Any) -> FlockRouter:
+    from flock.routers.default import DefaultRouter
+
+    return DefaultRouter(hand_off=agent)
+
+
+Drawn.notebook_display = staticmethod(_notebook_display)
+FlockRouter.leading_to = staticmethod(_router_to)

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
+
+from flock.common.redaction import redact
 
 if TYPE_CHECKING:
     from flock.results import Run
 
 __all__ = [
     "AgentError",
+    "ConflictError",
     "ContextOverflowError",
+    "Failure",
     "FlockError",
     "GuardError",
     "InputError",
@@ -26,8 +31,14 @@ __all__ = [
     "ResumeError",
     "RoutingError",
     "RunCancelledError",
+    "StorageError",
+    "UnknownRunError",
     "WiringError",
 ]
+
+
+_KINDS: dict[str, type[FlockError]] = {}
+"""The classes of errors by name, for those that were stored or sent."""
 
 
 class FlockError(Exception):
@@ -43,6 +54,9 @@ class FlockError(Exception):
     """True if a resumed run met it again in its journal."""
     affects_all = False
     """True if any other run would fail too (a bad key, an unknown model), which stops a batch."""
+
+    def __init_subclass__(cls) -> None:
+        _KINDS.setdefault(cls.__name__, cls)
 
 
 class WiringError(FlockError, ValueError):
@@ -72,10 +86,12 @@ class AgentError(FlockError):
 class ModelError(FlockError):
     """A model could not be reached, or refused the request."""
 
+    status: int | None = None
+    """The HTTP status, if the server answered."""
+
     def __init__(self, message: str, *, status: int | None = None, affects_all: bool = False) -> None:
         super().__init__(message)
         self.status = status
-        """The HTTP status, if the server answered."""
         self.affects_all = affects_all
 
 
@@ -95,16 +111,38 @@ class ContextOverflowError(ModelError):
 class LimitError(FlockError):
     """A run reached one of its `Limits`."""
 
-    def __init__(self, message: str, *, limit: str = "", cycle: Iterable[str] = ()) -> None:
+    limit = ""
+    """The field of `Limits` that was reached."""
+    allowed: float | None = None
+    """That field's value, if it is one of the run's own limits, which `resume` can raise."""
+    cycle: Sequence[str] = ()
+    """For `max_steps`, the agents that kept repeating."""
+
+    def __init__(
+        self, message: str, *, limit: str = "", allowed: float | None = None, cycle: Iterable[str] = ()
+    ) -> None:
         super().__init__(message)
         self.limit = limit
-        """The field of `Limits` that was reached."""
+        self.allowed = allowed
         self.cycle = list(cycle)
-        """For `max_steps`, the agents that kept repeating."""
 
 
 class JournalError(FlockError):
-    """A run could not be recorded, found or replayed."""
+    """A run could not be recorded, found or replayed. Its subclasses say which."""
+
+
+class StorageError(JournalError):
+    """The journal itself cannot be used: it is unreachable, full, damaged or of another format."""
+
+    affects_all = True
+
+
+class UnknownRunError(JournalError):
+    """There is no run with that id, or it is another owner's."""
+
+
+class ConflictError(JournalError):
+    """The run is not in a state that allows this: its id is taken, another process holds it, or it has ended."""
 
 
 class ResumeError(JournalError):
@@ -114,12 +152,15 @@ class ResumeError(JournalError):
 class GuardError(FlockError):
     """A guard refused a run's input or its final outputs."""
 
+    reason = ""
+    """What the rule said."""
+    stage = ""
+    """`input` or `output`."""
+
     def __init__(self, message: str, *, reason: str = "", stage: str = "") -> None:
         super().__init__(message)
         self.reason = reason
-        """What the rule said."""
         self.stage = stage
-        """`input` or `output`."""
         self.safe_message = message
         """The message without any of the refused output, which is what a journal keeps and a server sends."""
 
@@ -128,8 +169,63 @@ class RunCancelledError(FlockError):
     """The run was ended by `Flock.cancel`."""
 
 
-KINDS = {name: kind for name, kind in list(vars().items()) if isinstance(kind, type) and issubclass(kind, FlockError)}
-"""The errors above by name, for those that were stored or sent."""
+_FIELDS = ("affects_all", "status", "limit", "allowed", "sent", "cycle", "reason", "stage", "safe_message")
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An error as plain data, for a journal or another process. Temporal's histories store it, so only add fields."""
+
+    kind: str
+    """The name of its class."""
+    message: str
+    details: dict[str, Any] = field(default_factory=dict)
+    """The fields of that class."""
+    notes: list[str] = field(default_factory=list)
+    cause: str = ""
+    """The class of its `__cause__`, and where that was raised."""
+
+    @staticmethod
+    def of(error: BaseException) -> Failure:
+        """With the secrets that can be known masked."""
+        own = vars(error) if isinstance(error, FlockError) else {}
+        details = {name: own[name] for name in _FIELDS if name in own}
+        chain = (cause for cause in causes_of(error) if isinstance(cause, FlockError))
+        details["addresses"] = [address for cause in chain for address in cause.addresses]
+        return Failure(type(error).__name__, redact(str(error), ()), details)
+
+    @property
+    def addresses(self) -> Sequence[str]:
+        """The calls that it passed through."""
+        return self.details.get("addresses", ())  # type: ignore[no-any-return]
+
+    def error(self) -> FlockError:
+        """The error again, with its fields. It is a plain `FlockError` if its class is not one of those."""
+        kind = _KINDS.get(self.kind, FlockError)
+        error = kind.__new__(kind, self.message)
+        for name in self.details.keys() & _FIELDS:
+            setattr(error, name, self.details[name])
+        for note in self.notes:
+            error.add_note(note)
+        error.addresses = tuple(self.addresses)
+        error.__cause__ = RemoteError(self.cause) if self.cause else None
+        return error
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.message}"
+
+
+class RemoteError(Exception):
+    """Stands for an error's `__cause__`, which stayed in another process."""
+
+
+def causes_of(error: BaseException | None) -> list[BaseException]:
+    """The error, and then each one that led to it."""
+    seen: list[BaseException] = []
+    while error and error not in seen:
+        seen.append(error)
+        error = error.__cause__
+    return seen
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
@@ -163,4 +259,4 @@ def stops_the_run(error: BaseException) -> bool:
 
 def ends_the_step(error: BaseException) -> bool:
     """Whether it is more than one tool's or one item's own failure: the others would meet it too."""
-    return stops_the_run(error) or getattr(error, "affects_all", False)
+    return stops_the_run(error) or (isinstance(error, FlockError) and error.affects_all)

@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from flock.address import Address
+from flock.errors import Failure
 from flock.handoff import HandOffRequest
 from flock.messages import Reply
-from flock.results import Result, Step
+from flock.results import Result, Status, Step
 
 __all__ = [
+    "Answered",
     "Discarded",
     "Event",
     "HandedOff",
@@ -21,6 +24,7 @@ __all__ = [
     "ReasoningDelta",
     "RunFinished",
     "RunStarted",
+    "RunStopped",
     "StepFinished",
     "StepStarted",
     "TextDelta",
@@ -34,8 +38,8 @@ class Event:
     """Something that has happened in a run."""
 
     run_id: str
-    address: str
-    """Where in the run it happened; a nested address starts with its parent's and a slash."""
+    address: Address
+    """Where in the run it happened."""
     agent: str
 
 
@@ -105,6 +109,15 @@ class ToolReturned(Event):
 
     tool: str
     result: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    is_error: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Answered(Event):
+    """A person's answer has been taken. Its address is the question's id."""
+
+    answer: Mapping[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +139,14 @@ class RunFinished(Event):
     """The run has ended or paused. It is the last event, unless the run raises."""
 
     result: Result
+
+
+@dataclass(frozen=True, slots=True)
+class RunStopped(Event):
+    """The run has failed, or was refused or cancelled. Only its journal tells this: its own caller gets the error."""
+
+    status: Status
+    failure: Failure | None
 
 
 Listener = Callable[[Event], None]

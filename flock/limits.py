@@ -92,7 +92,7 @@ class Budget:
         """The error for one of the limits."""
         value = getattr(self.limits, limit)
         message = f"The {self.subject} reached {limit}={value}{detail}. Raise it with Limits({limit}=...)."
-        error = LimitError(message, limit=limit)
+        error = LimitError(message, limit=limit, allowed=value if self.subject == "run" else None)
         error.affects_all = self.subject == "batch"
         return error
 
@@ -112,4 +112,5 @@ def too_many_steps(path: Sequence[str], upcoming: str) -> LimitError:
     cycle = list(path[earlier[-1] :]) if earlier else []
     going = f"going round {' → '.join([*cycle, upcoming])}" if cycle else f"before {upcoming!r}"
     fix = "Give the routers a way to end, or raise it with Limits(max_steps=...)."
-    return LimitError(f"The run reached max_steps={len(path)}, {going}. {fix}", limit="max_steps", cycle=cycle)
+    message = f"The run reached max_steps={len(path)}, {going}. {fix}"
+    return LimitError(message, limit="max_steps", allowed=len(path), cycle=cycle)

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar, get_args, overload
+from typing import Any, ClassVar, Literal, TypeVar, get_args, overload
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
-from pydantic.fields import FieldInfo
 
-from flock.common.plugins import find_plugin
-from flock.errors import FlockError, OutputError, RoutingError, explain, nearest
+from flock.address import Address
+from flock.common.values import field_name
+from flock.errors import FlockError, GuardError, OutputError, RoutingError, RunCancelledError, explain, nearest
 from flock.handoff import HandOffRequest
 from flock.messages import JsonSchema, Usage
 
@@ -21,7 +20,12 @@ __all__ = ["Effect", "Note", "Question", "Result", "Run", "Status", "Step"]
 Change = tuple[Literal["set", "delete", "append", "pop"], str, Any]
 """A write to a run's state: the operation, the name that it acts on, and the value that it sets or appends."""
 Reusable = Literal["evaluation", "judging", "routing"]
-Status = Literal["finished", "unsure", "exhausted", "paused", "failed", "running", "cancelled"]
+Status = Literal["running", "paused", "finished", "unsure", "exhausted", "failed", "refused", "cancelled"]
+"""How a run stands, in Python, in its journal and over every protocol. `refused` means by a guard."""
+ENDED = ("finished", "unsure", "exhausted")
+"""The statuses of a run that has taken its last step."""
+FAILED = ("failed", "refused")
+"""The statuses of a run that raised an error, and can be resumed."""
 Output = TypeVar("Output", bound=BaseModel)
 
 
@@ -29,9 +33,11 @@ class Drawn:
     """Something that a notebook shows as HTML when it is a cell's last value."""
 
     __slots__ = ()
+    notebook_display: ClassVar[Callable[[], Any]]
+    """Gives the module that draws it."""
 
     def _repr_html_(self) -> str | None:
-        html: str = find_plugin("flock.displays", "notebook").cell(self)
+        html: str = Drawn.notebook_display().cell(self)
         return html
 
 
@@ -39,7 +45,7 @@ class Drawn:
 class Effect:
     """Something that cost money or touched the world."""
 
-    address: str
+    address: Address
     kind: Literal["model", "tool", "answer", "mark"]
     """A `mark` notes how far a tool got, for a resume."""
     name: str
@@ -55,6 +61,12 @@ class Effect:
     """The signature that a person's answer must fit."""
     key: Any = None
     """What a resumed run must ask for again to get this record. With None, its address is enough."""
+    is_error: bool = False
+    """True if a tool call failed or was not allowed, so that its result says why."""
+    is_transfer: bool = False
+    """True if a tool call only passed the work on to another agent."""
+    is_carried: bool = False
+    """True if its result is that of an equal call, in a step that was given up."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,16 +76,6 @@ class Note:
     kind: str
     """Flock's own are `max_turns`, `left_out`, `rejected`, `restarted` and `definition_changed`."""
     text: str
-
-
-@dataclass(frozen=True, slots=True)
-class Failure:
-    """The error of a model call or a child call."""
-
-    address: str
-    kind: str
-    message: str
-    status: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +93,7 @@ class Reuse:
 class Step:
     """One agent's work in a run, and the decision on what follows it."""
 
-    address: str
+    address: Address
     """The step's number, after the address of the call that it belongs to, if any."""
     agent: str
     inputs: Mapping[str, Any]
@@ -109,11 +111,20 @@ class Step:
     seconds: float = 0.0
     notes: Sequence[Note] = ()
 
+    is_unfinished: ClassVar[bool] = False
+    """True for the step at which a recorded run stands, where that is shown with its calls so far."""
+    is_copied: ClassVar[bool] = False
+    """True where a fork's step is shown that it took over from the run that it came from."""
+
+    @property
+    def own_usage(self) -> Usage:
+        """What it spent, without the agents that it called."""
+        return sum((effect.result.usage for effect in self.effects if effect.kind == "model"), Usage())
+
     @property
     def usage(self) -> Usage:
         """What it spent, with the agents that it called."""
-        own = sum((effect.result.usage for effect in self.effects if effect.kind == "model"), Usage())
-        return sum((child.usage for child in self.children), own)
+        return sum((child.usage for child in self.children), self.own_usage)
 
     @property
     def reused(self) -> bool:
@@ -126,13 +137,9 @@ class Step:
         return list(dict.fromkeys(part for entry in self.cache for part in entry.changed))
 
 
-def position(record: Step | Effect | str) -> list[int]:
-    """Sorts by address, whatever the order in which concurrent work finished: agent, then modules, then router."""
-    top, *inner = (record if isinstance(record, str) else record.address).split("/")
-    numbers = [int(top)] if top else []
-    for maker, _, count in (part.rpartition(":") for part in inner):
-        numbers += [bool(maker) + (maker == "router"), *map(int, re.findall(r"\d+", count))]
-    return numbers
+def in_order(record: Step | Effect) -> list[int]:
+    """A sort key for steps and effects, whatever the order in which concurrent work finished."""
+    return record.address.order
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,6 +170,16 @@ class Run(Drawn):
     def path(self) -> list[str]:
         """The agents that took its steps, in order."""
         return [step.agent for step in self.steps]
+
+    @property
+    def upcoming(self) -> str:
+        """The agent at which a run that has not ended stands, if that is known."""
+        if self.status in ENDED:
+            return ""
+        if not self.steps:
+            return self.pending[0].agent if self.pending else ""
+        last = self.steps[-1]
+        return last.agent if last.is_unfinished else last.hand_off.next_agent
 
     @property
     def notes(self) -> list[Note]:
@@ -260,12 +277,6 @@ def filled(output: Any, run: Run) -> Any:
         raise _about(run, OutputError(f"The run's state does not fill {wanted}: {explain(error)}")) from None
 
 
-def field_name(attribute: str, info: FieldInfo) -> str:
-    """What a run calls a field of a Pydantic class: its alias, the first plain one of several, or its attribute."""
-    aliases = getattr(info.validation_alias, "choices", [info.validation_alias])
-    return next((alias for alias in aliases if isinstance(alias, str)), attribute)
-
-
 def _notes(steps: Sequence[Step]) -> Iterator[Note]:
     for step in steps:
         yield from step.notes
@@ -282,3 +293,18 @@ def _no_outputs(run: Run) -> FlockError:
 def _about(run: Run, error: FlockError) -> FlockError:
     error.run = run
     return error
+
+
+def finished_outputs(result: Result) -> dict[str, Any]:
+    """A child's outputs. An unsure or exhausted child has failed, since nobody would see its status."""
+    if result.run.status != "finished":
+        last = result.run.steps[-1]
+        raise RoutingError(f"The call ended as {result.run.status} at {last.agent!r}: {last.hand_off.reasoning}")
+    return outputs_of(result)
+
+
+def status_after(error: BaseException | None) -> Status:
+    """How a run stands that this error has ended."""
+    if isinstance(error, RunCancelledError):
+        return "cancelled"
+    return "refused" if isinstance(error, GuardError) else "failed"

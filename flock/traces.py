@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from flock.common.values import as_text
 from flock.engine.run.pause import Paused
-from flock.extend import as_text
 from flock.messages import Message, Reply, Request
 from flock.results import Effect, Result, Step, outputs_of
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from flock.extend import on_demand
+from flock.common.lazy import on_demand
 
 if TYPE_CHECKING:
     from flock.routers.agent import AgentRouter, AgentRouterConfig

@@ -8,17 +8,10 @@ from typing import TYPE_CHECKING, Any, Unpack
 from pydantic import Field, ValidationError
 
 from flock.agents.handoff import FACTS, HandoffAgent, decision_signature
-from flock.errors import RoutingError
-from flock.extend import (
-    MAX_RETRIES,
-    AnyAgent,
-    Declaration,
-    Definition,
-    FlockContext,
-    explain,
-    finished_outputs,
-    name_of,
-)
+from flock.errors import RoutingError, explain
+from flock.extend import MAX_RETRIES, AnyAgent, Declaration, Definition, FlockContext
+from flock.handoff import name_of
+from flock.results import finished_outputs
 from flock.routers.base import AgentRef
 from flock.routers.choosing import ChoosingConfig, ChoosingRouter
 

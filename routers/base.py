@@ -7,9 +7,9 @@ from typing import Any, Generic, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from flock.errors import WiringError
-from flock.extend import AnyAgent, Edits, FlockAgent, FlockContext, FlockRouter, Route, explain, name_of, nearest
-from flock.handoff import Outcome
+from flock.errors import WiringError, explain, nearest
+from flock.extend import AnyAgent, Edits, FlockAgent, FlockContext, FlockRouter, Route
+from flock.handoff import Outcome, name_of
 
 AgentRef = str | FlockAgent
 

@@ -8,20 +8,10 @@ from typing import Any, TypeVar
 from pydantic import Field
 
 from flock.agents.handoff import FINISH, situation
-from flock.errors import RoutingError
-from flock.extend import (
-    MISSING,
-    AnyAgent,
-    Declaration,
-    Definition,
-    FlockContext,
-    HandOffRequest,
-    Route,
-    as_text,
-    name_of,
-    purpose_of,
-    shorten,
-)
+from flock.common.values import as_text
+from flock.errors import RoutingError, shorten
+from flock.extend import MISSING, AnyAgent, Declaration, Definition, FlockContext, Route, purpose_of
+from flock.handoff import HandOffRequest, name_of
 from flock.routers.base import AgentRef, ConfiguredRouter, RouterConfig, route_to
 
 

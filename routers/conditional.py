@@ -9,22 +9,10 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from pydantic import NonNegativeInt
 
-from flock.errors import RoutingError
-from flock.extend import (
-    FEEDBACK_KEY,
-    MISSING,
-    AnyAgent,
-    Condition,
-    Declaration,
-    Definition,
-    Edits,
-    FlockContext,
-    HandOffRequest,
-    invoke,
-    name_of,
-    nearest,
-    shorten,
-)
+from flock.common.threads import invoke
+from flock.errors import RoutingError, nearest, shorten
+from flock.extend import MISSING, AnyAgent, Condition, Declaration, Definition, Edits, FlockContext
+from flock.handoff import FEEDBACK_KEY, HandOffRequest, name_of
 from flock.routers.base import AgentRef, ConfiguredRouter, Counter, route_to
 from flock.routers.conditions import ConditionConfig, Test, build_test, never_holds, passes
 from flock.routers.feedback import feedback_field

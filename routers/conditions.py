@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self, get_origin
 
 from pydantic import NonNegativeInt, model_validator
 
-from flock.extend import members, possible_values, show_type
+from flock.common.types import members, possible_values, show_type
 from flock.routers.base import RouterConfig
 
 _TEXT: dict[str, Callable[[str, str], bool]] = {

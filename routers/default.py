@@ -8,18 +8,10 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from pydantic import field_validator
 
+from flock.common.threads import invoke
 from flock.errors import RoutingError
-from flock.extend import (
-    AnyAgent,
-    Declaration,
-    Definition,
-    FlockAgent,
-    FlockContext,
-    HandOffRequest,
-    Route,
-    invoke,
-    name_of,
-)
+from flock.extend import AnyAgent, Declaration, Definition, FlockAgent, FlockContext, Route
+from flock.handoff import HandOffRequest, name_of
 from flock.routers.base import AgentRef, ConfiguredRouter, RouterConfig
 
 if TYPE_CHECKING:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from pydantic import NonNegativeInt
 
-from flock.extend import FEEDBACK_KEY, AnyAgent, Declaration, Definition, FlockContext, HandOffRequest, Route, quote
+from flock.extend import AnyAgent, Declaration, Definition, FlockContext, Route, quote
+from flock.handoff import FEEDBACK_KEY, HandOffRequest
 from flock.routers.base import AgentRef, ConfiguredRouter, Counter, RouterConfig, route_to
 
 if TYPE_CHECKING:

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from pydantic import PositiveInt
 
-from flock.errors import RoutingError
-from flock.extend import AnyAgent, Declaration, Definition, FlockContext, HandOffRequest, Route, invoke, nearest, quote
+from flock.common.threads import invoke
+from flock.errors import RoutingError, nearest
+from flock.extend import AnyAgent, Declaration, Definition, FlockContext, Route, quote
+from flock.handoff import HandOffRequest
 from flock.routers.base import AgentRef, ConfiguredRouter, Counter, RouterConfig, route_to
 
 if TYPE_CHECKING:

@@ -9,22 +9,10 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from pydantic import Field
 
-from flock.errors import RoutingError
-from flock.extend import (
-    MISSING,
-    AnyAgent,
-    Condition,
-    Declaration,
-    Definition,
-    FlockAgent,
-    FlockContext,
-    FlockRouter,
-    HandOffRequest,
-    nearest,
-    possible_values,
-    shorten,
-    show_type,
-)
+from flock.common.types import possible_values, show_type
+from flock.errors import RoutingError, nearest, shorten
+from flock.extend import MISSING, AnyAgent, Condition, Declaration, Definition, FlockAgent, FlockContext, FlockRouter
+from flock.handoff import HandOffRequest
 from flock.routers.base import AgentRef, ConfiguredRouter, RouterConfig, route_to
 
 if TYPE_CHECKING:

@@ -11,22 +11,23 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from flock.cli.exits import exit_for_statuses
+from flock.cli.exits import exit_for_statuses, failures_in
 from flock.cli.loading import is_definition, parts_spec, split_spec
 from flock.cli.options import Target
 from flock.cli.output import reserve_output, tell
 from flock.cli.progress import ProgressBar
 from flock.cli.questions import ask_until_done, explain_pause
 from flock.cli.results import Layout, row_writer, run_of
-from flock.core import RunService
-from flock.core.batch import Batch, Outcome
-from flock.core.prepared import new_id
-from flock.core.rows import FileRow
+from flock.core.batch.outcomes import Batch, Outcome
+from flock.core.batch.rows import FileRow
+from flock.core.runs.prepared import new_id
 from flock.display.text import usage_text
 from flock.errors import FlockError
 from flock.extend import Signature
+from flock.journal.format.older import DEFAULT_MODELS
 from flock.messages import Usage
 from flock.models import resolve_model
+from flock.models.default import model_from_environment
 from flock.tables import json_line, read_rows
 from flock.tables.paths import as_written, takes_files, with_paths
 
@@ -75,15 +76,15 @@ class BatchJob:
         """Gives the exit status. The same command finds an unfinished batch again by its key."""
         flock, batch_id, key = self.target.flock, named_id, None
         if flock.journal and not named_id:
-            key, fresh = self._key(), new_id()[:8]
-            batch_id = RunService(flock).journal().open_batch(key, fresh)
+            (key, *earlier), fresh = map(self._key, self._model_names()), new_id()[:8]
+            batch_id = flock.run_service.journal().open_batch(key, fresh, *earlier)
             if batch_id != fresh:
                 tell(f"Continuing batch {batch_id}.")
         batch = flock.run_batch(self.start, self.rows, concurrency=self.concurrency, batch_id=batch_id)
         statuses = self._write(batch)
         if key:
-            RunService(flock).journal().close_batch(key)
-        if batch_id and (statuses["failed"] or statuses["paused"]):
+            flock.run_service.journal().close_batch(key)
+        if batch_id and (failures_in(statuses) or statuses["paused"]):
             tell(f"To go on with the unfinished rows and keep the others, run it again with --batch {batch_id}")
         return exit_for_statuses(+statuses)
 
@@ -101,10 +102,10 @@ class BatchJob:
                     if not (on_screen and outcome.error and outcome.error.affects_all):  # Said once, below.
                         write(outcome)
                     statuses[outcome.status] += 1
-                    if outcome.error and not outcome.error.affects_all and statuses["failed"] == 1 and not on_screen:
+                    if outcome.error and not outcome.error.affects_all and failures_in(statuses) == 1 and not on_screen:
                         tell(f"Row {statuses.total():,} is the first to fail: {outcome.error}")
                     usage += run.usage if (run := run_of(outcome)) else Usage()
-                    bar.advance(statuses["failed"])
+                    bar.advance(failures_in(statuses))
             except (KeyboardInterrupt, FlockError) as stop:
                 again = " Run the same command again to continue." if self.target.flock.journal else ""
                 stop.add_note(f"Stopped after {statuses.total():,} of {len(self.rows):,} rows.{again}")
@@ -122,9 +123,13 @@ class BatchJob:
         explain_pause(self.target, result.run)
         return Outcome(outcome.input, result)
 
-    def _key(self) -> str:
+    def _model_names(self) -> list[str | None]:
+        """A model that nobody chose is no part of the command. Earlier releases took their default's name for it."""
+        chosen = self.target.flock.model or model_from_environment()
+        return [resolve_model(chosen).name] if chosen else [None, *DEFAULT_MODELS]
+
+    def _key(self, model: str | None) -> str:
         file, name = split_spec(self.target.spec)
-        model = resolve_model(self.target.flock.model).name
         parts = {"flock": [_digest(file), name, self.start, model], "rows": self.rows.identity}
         if is_definition(file) and (spec := parts_spec()):
             code, dict_name = split_spec(spec)

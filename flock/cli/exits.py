@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection
 
+from flock import results
 from flock.errors import FlockError, InputError, WiringError
 
 SUCCESS, FAILED, BAD_USAGE, PAUSED, INTERRUPTED = 0, 1, 2, 3, 130
@@ -11,10 +13,14 @@ SUCCESS, FAILED, BAD_USAGE, PAUSED, INTERRUPTED = 0, 1, 2, 3, 130
 
 def exit_for_statuses(statuses: Collection[str]) -> int:
     """`unsure` and `exhausted` are answers, not failures."""
-    return FAILED if "failed" in statuses or "cancelled" in statuses else PAUSED if "paused" in statuses else SUCCESS
+    return FAILED if {*results.FAILED, "cancelled"} & {*statuses} else PAUSED if "paused" in statuses else SUCCESS
 
 
 def exit_for_error(error: FlockError) -> int:
     """The user's own mistakes are those that show before a step has finished, and wrong answers."""
     under_way = error.run is not None and error.run.steps and error.run.status != "paused"
     return BAD_USAGE if isinstance(error, WiringError | InputError) and not under_way else FAILED
+
+
+def failures_in(statuses: Counter[str]) -> int:
+    return sum(statuses[status] for status in results.FAILED)

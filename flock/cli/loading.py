@@ -16,8 +16,7 @@ from typing import Any
 import click
 
 from flock.core import Flock, FlockAgent
-from flock.errors import InputError, WiringError
-from flock.extend import nearest
+from flock.errors import InputError, WiringError, nearest
 
 PARTS, TRUST = f"{__name__}.parts", f"{__name__}.trust"
 """Where in Click's context `--parts` and `--trust` are kept, so that they serve every file that a command loads."""

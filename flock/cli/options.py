@@ -13,8 +13,9 @@ import click
 
 from flock.cli.loading import PARTS, TRUST, is_trusted, load_flock, parts_spec
 from flock.cli.output import reserve_output, tell
+from flock.common.log import log
+from flock.common.redaction import public_url
 from flock.core import Flock
-from flock.extend import log, public_url
 
 DEFAULT_JOURNAL = ".flock/journal.db"
 MOST_RUNS = 10**9

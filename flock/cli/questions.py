@@ -12,10 +12,10 @@ from rich.console import Console
 
 from flock.cli.options import Target
 from flock.cli.output import tell
+from flock.common.types import show_type, union
 from flock.display.runs import question_view
 from flock.display.text import harmless
 from flock.errors import InputError
-from flock.extend import show_type, union
 from flock.messages import JsonSchema
 from flock.results import Question, Result, Run
 from flock.tables import from_text

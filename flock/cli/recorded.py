@@ -8,9 +8,9 @@ from contextlib import contextmanager
 
 import click
 
-from flock.core import Flock, RunService
+from flock.common.threads import run_blocking
+from flock.core import Flock
 from flock.errors import InputError, JournalError
-from flock.extend import run_blocking
 from flock.journal import Journal
 
 
@@ -31,7 +31,7 @@ def journal_with(flock: Flock, run_id: str) -> Journal:
     """The flock's journal, which first learns of the run from Temporal if that is where it runs."""
     if flock.journal and flock.temporal:
         with refusing():
-            run_blocking(RunService(flock).find(run_id))
+            run_blocking(flock.run_service.find(run_id))
     return open_journal(flock.journal, run_id)
 
 

@@ -11,10 +11,10 @@ from rich.console import Group
 from rich.text import Text
 
 from flock.cli.output import reserve_output
-from flock.core.batch import Outcome
+from flock.core.batch.outcomes import Outcome
 from flock.display.text import field_table, harmless, status_text
-from flock.extend import Analysis, Signature, outputs_of
-from flock.results import Run
+from flock.extend import Analysis, Signature
+from flock.results import Run, outputs_of
 from flock.tables import write_rows
 from flock.tables.writing import TABLES
 

@@ -12,16 +12,16 @@ from typing import Any, NoReturn
 
 import click
 
+from flock import results
 from flock.cli.exits import FAILED, exit_for_error, exit_for_statuses
 from flock.cli.options import EVENTS, Target
 from flock.cli.output import Output, reserve_output
 from flock.cli.questions import ask_until_done, explain_pause
 from flock.cli.results import Layout, row_writer
-from flock.core.batch import Outcome
+from flock.core.batch.outcomes import Outcome
 from flock.display.terminal import LiveRun
 from flock.errors import FlockError
-from flock.events import Event, ToolReturned
-from flock.extend import watching
+from flock.events import Event, ToolReturned, watching
 from flock.results import Result
 
 
@@ -51,7 +51,7 @@ def see_through(
             _note_how_to_continue(interrupt, target, run_id)
             raise
         except FlockError as error:
-            if error.run and error.run.status == "failed":
+            if error.run and error.run.status in results.FAILED:
                 if out or not reserve_output().is_terminal:
                     write(Outcome(inputs or {}, error=error))
                 if exit_for_error(error) == FAILED:

@@ -1,1 +1,1 @@
-"""Plumbing that every layer uses: threads, logging, plug-ins, optional extras and the masking of keys."""
+"""Helpers that every layer and any other package may use: values, types, threads, SQLite files and masked keys."""

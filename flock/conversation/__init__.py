@@ -1,5 +1,6 @@
 """Conversations among agents, written as plain Python, and the coding flows built on them."""
 
+from flock.common.log import log
 from flock.conversation.agent import Agent
 from flock.conversation.api_model import FlowAPIModel, FlowState
 from flock.conversation.chat_agent import ChatAgent
@@ -10,7 +11,6 @@ from flock.conversation.coding.tester import CodeTester
 from flock.conversation.flow import Flow
 from flock.conversation.messages import Message, MessageHistory
 from flock.conversation.run import create_unique_id
-from flock.extend import log
 
 __all__ = [
     "Agent",

@@ -6,21 +6,14 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
+from flock.common.values import as_text
 from flock.conversation.calling import call_agent
 from flock.conversation.chat_agent import ChatAgent, ChatEvaluator
 from flock.conversation.messages import Message, MessageHistory
 from flock.conversation.run import create_unique_id, current_run
 from flock.errors import FlockError, InputError, WiringError
-from flock.extend import (
-    MISSING,
-    AnyAgent,
-    DeclarativeEvaluator,
-    FlockAgent,
-    as_text,
-    current_context,
-    finished_outputs,
-    user_content,
-)
+from flock.extend import MISSING, AnyAgent, DeclarativeEvaluator, FlockAgent, current_context, user_content
+from flock.results import finished_outputs
 
 HIDDEN = "hidden_tests"
 """Fields whose names start with this are kept from flows and their agents."""

@@ -7,23 +7,16 @@ from typing import Any
 
 from pydantic import BaseModel, SecretStr
 
+from flock.common.redaction import redact
+from flock.common.threads import run_blocking
+from flock.common.values import as_dict
 from flock.conversation.flow import Flow, without_hidden_tests
 from flock.conversation.messages import Message, MessageHistory
 from flock.core import Flock
-from flock.errors import AgentError, FlockError, InputError, WiringError
-from flock.extend import (
-    Declaration,
-    Definition,
-    FlockAgent,
-    Limits,
-    as_dict,
-    nearest,
-    redact,
-    require_answer,
-    run_blocking,
-    shorten,
-)
-from flock.results import Result, Run
+from flock.errors import AgentError, FlockError, InputError, WiringError, nearest, shorten
+from flock.extend import Declaration, Definition, FlockAgent
+from flock.limits import Limits
+from flock.results import Result, Run, require_answer
 
 Sample = Mapping[str, Any] | BaseModel
 

@@ -8,11 +8,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
+from flock.common.values import as_dict
 from flock.conversation.agent import HIDDEN, Agent
 from flock.conversation.messages import Message, MessageHistory
 from flock.conversation.run import FlowRun, State, current_run
 from flock.errors import FlockError, InputError, WiringError
-from flock.extend import Declaration, Definition, FlockAgent, as_dict
+from flock.extend import Declaration, Definition, FlockAgent
 
 
 class Flow(FlockAgent):

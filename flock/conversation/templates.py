@@ -9,8 +9,7 @@ from typing import Any
 from jinja2 import StrictUndefined, Template, TemplateError, meta
 from jinja2.sandbox import SandboxedEnvironment
 
-from flock.errors import InputError, WiringError
-from flock.extend import shorten
+from flock.errors import InputError, WiringError, shorten
 
 
 class _Absent(StrictUndefined):

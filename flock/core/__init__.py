@@ -2,7 +2,7 @@
 
 from flock.core.factory import FlockFactory
 from flock.core.flock import Flock
-from flock.core.service import RunService
+from flock.core.runs.service import RunService
 from flock.engine.declare.agent import FlockAgent
 from flock.engine.declare.module import FlockModule
 from flock.engine.declare.router import FlockRouter

@@ -10,16 +10,15 @@ from types import MappingProxyType, UnionType
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, overload
 
 from flock.common.threads import run_blocking
-from flock.core.batch import Batch
+from flock.core.batch.outcomes import Batch
+from flock.core.batch.rows import batch_of
 from flock.core.nested import NestedFlock
 from flock.core.registry import AgentRegistry
-from flock.core.rows import batch_of
-from flock.core.service import Chat, Input, RunService, Start, checked_limits
-from flock.core.stopping import Stopper
-from flock.core.streams import Stream, events_of
+from flock.core.runs.service import Chat, Input, RunService, Start, checked_limits
+from flock.core.runs.streams import Stream, events_of
 from flock.engine.check.report import CheckReport
 from flock.engine.declare.agent import AnyAgent, FlockAgent
-from flock.engine.declare.definition import Definition, RunGuard
+from flock.engine.declare.definition import RunGuard
 from flock.engine.declare.module import FlockModule
 from flock.engine.declare.signature import Signature
 from flock.engine.declare.tool import Tool
@@ -31,7 +30,6 @@ from flock.messages import Message, ModelChoice
 from flock.results import Drawn, Output, Result, filled, require_answer
 
 if TYPE_CHECKING:
-    from flock.journal.runs import RunStore
     from flock.temporal import Temporal
 
 
@@ -101,10 +99,13 @@ class Flock(Drawn):
         self.journal = journal
         self.cache = cache
         self.temporal = temporal
-        self._registry = AgentRegistry([agents] if isinstance(agents, FlockAgent) else agents)
-        self._stores: dict[str | None, RunStore] = {}
-        self._definition: Definition | None = None
-        self._running: dict[str, Stopper] = {}
+        self.run_service = RunService(self, AgentRegistry([agents] if isinstance(agents, FlockAgent) else agents))
+        """What servers, commands and workers run it through."""
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), run_service=RunService(other, self.run_service.registry, self.run_service))
+        return other
 
     def __setattr__(self, name: str, value: Any) -> None:
         """A setting is checked wherever it is given, and holds from the next run on."""
@@ -123,21 +124,21 @@ class Flock(Drawn):
     @property
     def agents(self) -> Mapping[str, AnyAgent]:
         """By name: those that were added, and those that they hand off to as objects."""
-        return MappingProxyType(self._registry.agents)
+        return MappingProxyType(self.run_service.registry.agents)
 
     @property
     def store(self) -> Store:
         """The lasting values of its models, modules and tools, as `context.store` has them."""
-        return RunService(self).store().values
+        return self.run_service.values()
 
     def add_agent(self, agent: AnyAgent) -> AnyAgent:
         """Add an agent, in place of any with the same name."""
-        self._registry.add(agent)
+        self.run_service.registry.add(agent)
         return agent
 
     def as_agent(self, start_agent: Start = None, *, name: str | None = None, **options: Any) -> AnyAgent:
         """This flock as an agent of another. `options` are those of `FlockAgent`."""
-        service = RunService(self)
+        service = self.run_service
         if self.description is not None:
             options.setdefault("description", self.description)
         return NestedFlock(service.definition, service.start_agent(start_agent), name or self.name, **options)
@@ -148,11 +149,11 @@ class Flock(Drawn):
 
     def check(self, start_agent: Start = None, input_fields: Iterable[str] | None = None) -> CheckReport:
         """Follow every path, given the names that a run will supply (by default, the start agent's inputs)."""
-        start = RunService(self).start_agent(start_agent)
+        start = self.run_service.start_agent(start_agent)
         if isinstance(input_fields, str):
             input_fields = Signature.of(input_fields).fields
         fields = start.required_inputs if input_fields is None else list(input_fields)
-        return RunService(self).analyse(start, fields).report
+        return self.run_service.analyse(start, fields).report
 
     @overload
     def run(
@@ -202,10 +203,8 @@ class Flock(Drawn):
         that it waits on is dropped. `messages` are the conversation so far, from a caller who keeps it. `owner` is
         whose run it is: sessions, cached steps and memories are never shared between owners.
         """
-        service, chat = (
-            RunService(self),
-            Chat(session, messages, withdraw) if session is not None or messages is not None else None,
-        )
+        service = self.run_service
+        chat = None if session is None and messages is None else Chat(session, messages, withdraw)
         result = await service.start(service.prepare(start_agent, input, deps, limits, owner, output), run_id, chat)
         return result if output is None else _filled(output, result)
 
@@ -225,9 +224,9 @@ class Flock(Drawn):
         """The run's events, for `for` or `async for`. The last is `RunFinished`, unless the run raises."""
 
         async def run(listener: Listener) -> Result:
-            prepared = (service := RunService(self)).prepare(start_agent, input, deps, limits, owner)
+            prepared = self.run_service.prepare(start_agent, input, deps, limits, owner)
             prepared.listeners = [listener]
-            return await service.start(prepared, run_id, Chat(session, messages, withdraw))
+            return await self.run_service.start(prepared, run_id, Chat(session, messages, withdraw))
 
         return Stream(events_of(run))
 
@@ -246,7 +245,7 @@ class Flock(Drawn):
 
         With a journal, the same `batch_id` skips the finished rows and resumes the others, wherever they now stand.
         """
-        return batch_of(RunService(self), start_agent, inputs, concurrency, limits, batch_id, deps, owner)
+        return batch_of(self.run_service, start_agent, inputs, concurrency, limits, batch_id, deps, owner)
 
     def resume(
         self, run_id: str, answer: Any = None, *, restart_at: Start = None, **options: Unpack[ContinueOptions]
@@ -270,7 +269,7 @@ class Flock(Drawn):
         owner: str | None = None,
     ) -> Result:
         """`resume`, to be awaited."""
-        return await RunService(self).resume(
+        return await self.run_service.resume(
             run_id, answer, restart_at=restart_at, limits=limits, deps=deps, owner=owner
         )
 
@@ -286,7 +285,7 @@ class Flock(Drawn):
     ) -> Stream[Event]:
         """`resume`, as the events of what is still to happen."""
         resume = partial(
-            RunService(self).resume, run_id, answer, restart_at=restart_at, limits=limits, deps=deps, owner=owner
+            self.run_service.resume, run_id, answer, restart_at=restart_at, limits=limits, deps=deps, owner=owner
         )
         return Stream(events_of(lambda listener: resume(listeners=[listener])))
 
@@ -296,7 +295,7 @@ class Flock(Drawn):
 
     async def cancel_async(self, run_id: str, *, owner: str | None = None) -> None:
         """`cancel`, to be awaited."""
-        await RunService(self).cancel(run_id, owner=owner)
+        await self.run_service.cancel(run_id, owner=owner)
 
     def fork(
         self, run_id: str, step: int | str, values: Mapping[str, Any] | None = None, **options: Unpack[ContinueOptions]
@@ -315,24 +314,24 @@ class Flock(Drawn):
         owner: str | None = None,
     ) -> Result:
         """`fork`, to be awaited."""
-        return await RunService(self).fork(run_id, step, values or {}, limits=limits, deps=deps, owner=owner)
+        return await self.run_service.fork(run_id, step, values or {}, limits=limits, deps=deps, owner=owner)
 
     def messages(self, session: str, *, owner: str | None = None) -> list[Message]:
         """A conversation's messages, oldest first, tool calls and their results included."""
-        return RunService(self).journal().messages(session, owner=owner)
+        return self.run_service.journal().messages(session, owner=owner)
 
     def forget_session(self, session: str, *, owner: str | None = None) -> None:
         """Delete a conversation, with its runs and what they left in the step cache."""
-        RunService(self).forget_session(session, owner)
+        self.run_service.forget_session(session, owner)
 
     def forget_owner(self, owner: str) -> None:
         """Delete all that is stored for an owner: runs, sessions, cached steps, memories and examples."""
-        RunService(self).forget_owner(owner)
+        self.run_service.forget_owner(owner)
 
     def with_agents(self, agents: Iterable[AnyAgent]) -> Self:
         """A copy that has these agents in place of its own. It shares the journal, even one in memory."""
         other = copy.copy(self)
-        other._registry = AgentRegistry(agents)
+        other.run_service.registry = AgentRegistry(agents)
         return other
 
     def __repr__(self) -> str:

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from flock.common.types import union
 from flock.engine.check.analysis import Analysis
 from flock.engine.declare.agent import AnyAgent, FlockAgent
 from flock.engine.declare.definition import Declaration, Definition
 from flock.engine.declare.field import Field
 from flock.engine.declare.signature import Signature
-from flock.engine.declare.type_text import union
-from flock.engine.run.calls import finished_outputs
+from flock.results import finished_outputs
 
 
 class NestedFlock(FlockAgent):

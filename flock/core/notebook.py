@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
-from flock.common.plugins import find_plugin
 from flock.engine.run.scope import Scope
 from flock.limits import Budget
+from flock.results import Drawn
 
 is_followed: ContextVar[bool] = ContextVar("is_followed", default=False)
 """True within a run or a batch's row, where a further run shows no progress of its own."""
@@ -20,13 +20,13 @@ def batch_progress(budget: Budget, total: int | None) -> AbstractContextManager[
     """Around a whole batch. It gives a function to call with the status of each row that ends."""
     if not shows_progress():
         return nullcontext(lambda status: None)
-    return find_plugin("flock.displays", "notebook").following_batch(budget, total)  # type: ignore[no-any-return]
+    return Drawn.notebook_display().following_batch(budget, total)  # type: ignore[no-any-return]
 
 
 @contextmanager
 def run_progress(scope: Scope, is_durable: bool) -> Iterator[None]:
     """Around a whole run, however it ends."""
-    run, token, notebook = scope.run, is_followed.set(True), find_plugin("flock.displays", "notebook")
+    run, token, notebook = scope.run, is_followed.set(True), Drawn.notebook_display()
     try:
         with notebook.following_run(scope.budget, run.id if is_durable else None, bool(run.cache)) as listener:
             run.listeners = (*run.listeners, listener)

@@ -18,7 +18,7 @@ from flock.definitions.kinds import AGENTS, ROUTERS, SHAPES
 from flock.definitions.records import build_record
 from flock.definitions.secrets import NO_KEYS, secret_names
 from flock.definitions.trust import refuse_untrusted
-from flock.errors import WiringError
+from flock.errors import WiringError, nearest
 from flock.extend import (
     AnyAgent,
     DeclarativeEvaluator,
@@ -27,13 +27,12 @@ from flock.extend import (
     FlockModule,
     FlockRouter,
     FunctionTool,
-    HandOffRequest,
-    Limits,
     Signature,
     Tool,
     as_tool,
-    nearest,
 )
+from flock.handoff import HandOffRequest
+from flock.limits import Limits
 from flock.models import Cascade, Learned, Model
 from flock.models.embeddings import Embedder
 from flock.models.model import as_model

@@ -11,14 +11,14 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
+from flock.common.redaction import public_url
 from flock.core import Flock
 from flock.definitions.kinds import AGENT_SETTINGS, AGENTS, FORMAT, ROUTERS, SHAPES
 from flock.definitions.parts import PartNames
 from flock.definitions.records import ANNOTATORS, describe_record
 from flock.definitions.secrets import secret_names
-from flock.errors import WiringError
+from flock.errors import WiringError, shorten
 from flock.extend import (
-    FEEDBACK_KEY,
     MAX_RETRIES,
     AgentTool,
     AnyAgent,
@@ -26,14 +26,12 @@ from flock.extend import (
     FlockAgent,
     FlockRouter,
     FunctionTool,
-    HandOffRequest,
-    Limits,
     RouterChain,
     Tool,
-    public_url,
-    shorten,
 )
+from flock.handoff import FEEDBACK_KEY, HandOffRequest
 from flock.journal import is_url
+from flock.limits import Limits
 from flock.models import Cascade, Learned, Model
 from flock.modules import AssertionCheckerModule, Guard, SummaryModule
 from flock.routers.switch import spelled

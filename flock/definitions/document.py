@@ -9,8 +9,7 @@ from typing import Any
 import yaml
 from yaml.reader import ReaderError
 
-from flock.errors import WiringError
-from flock.extend import shorten
+from flock.errors import WiringError, shorten
 
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 50

@@ -12,8 +12,9 @@ from typing import Any, Union, get_args, get_origin
 import pydantic
 from pydantic import BaseModel
 
+from flock.common.types import show_type
 from flock.errors import WiringError
-from flock.extend import MISSING, Field, Signature, quote, show_type
+from flock.extend import MISSING, Field, Signature, quote
 
 ANNOTATORS = {"__annotate__", "__annotate_func__"}
 """What Python 3.14 adds to a class that has annotations."""

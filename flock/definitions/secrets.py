@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from flock.extend import is_secret
+from flock.common.redaction import is_secret
 
 NO_KEYS = "A file never holds a key: leave it to the provider's environment variable, or make the model a part."
 

@@ -6,8 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from flock.errors import WiringError
-from flock.extend import shorten
+from flock.errors import WiringError, shorten
 
 # Listed, since LiteLLM has dozens of parameters that name an address, a file or a callback.
 _SAMPLING = {

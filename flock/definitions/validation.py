@@ -11,7 +11,7 @@ from flock.definitions.document import Document
 from flock.definitions.kinds import FORMAT
 from flock.definitions.schema import json_schema
 from flock.definitions.secrets import NO_KEYS
-from flock.extend import nearest, shorten
+from flock.errors import nearest, shorten
 
 _KINDS = {
     "string": "text",

@@ -1,4 +1,4 @@
-"""What a notebook shows of flocks, runs and batches. Lower layers find it as a plug-in."""
+"""What a notebook shows of flocks, runs and batches."""
 
 from flock.display.html.progress import following_batch, following_run
 from flock.display.html.views import batch_cell, cell

@@ -14,8 +14,7 @@ from rich.text import Text
 
 from flock.display.html.words import count, duration, money
 from flock.display.tree import Tree
-from flock.events import Event, ModelReplied, RunStarted
-from flock.extend import watching
+from flock.events import Event, ModelReplied, RunStarted, watching
 from flock.messages import Usage
 
 MAX_HEIGHT = 24

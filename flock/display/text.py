@@ -10,12 +10,12 @@ from pydantic_core import PydanticSerializationError
 from rich.table import Table
 from rich.text import Text
 
-from flock.extend import as_text
+from flock.common.values import as_text
 from flock.messages import Usage
 
 # Controls other than tab and newline, the marks that reorder text, and lone surrogates.
 _HARMFUL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-STATUS_STYLES = {"finished": "green", "failed": "red", "running": "cyan"}
+STATUS_STYLES = {"finished": "green", "failed": "red", "refused": "red", "running": "cyan"}
 
 
 def harmless(value: Any) -> str:

@@ -13,6 +13,7 @@ from typing import Any
 from rich.cells import chop_cells
 from rich.text import Text
 
+from flock.address import Address
 from flock.display.html.words import clip, duration, gist
 from flock.display.text import harmless
 from flock.events import Event, RunFinished, RunStarted, StepFinished, StepStarted, TextDelta, ToolCalled, ToolReturned
@@ -82,7 +83,7 @@ class Tree:
                 self._end(ended, "failed" if step.error else "done")
             case ToolReturned() if ended := self._open.get(event.address):
                 ended.note, ended.outputs = duration(time.monotonic() - ended.began), {"result": event.result}
-                self._end(ended, "failed" if event.result.startswith("Error: ") else "done")
+                self._end(ended, "failed" if event.is_error else "done")
             case RunFinished():
                 self.close("paused")
 
@@ -100,12 +101,10 @@ class Tree:
             line.truncate(width, overflow="ellipsis")
         return lines
 
-    def _around(self, address: str) -> _Node:
-        while (address := address.rpartition("/")[0]) not in self._open:
-            pass
-        return self._open[address]
+    def _around(self, address: Address) -> _Node:
+        return self._open[next((outer for outer in address.ancestors() if outer in self._open), "")]
 
-    def _start(self, address: str, name: str) -> None:
+    def _start(self, address: Address, name: str) -> None:
         parent = self._around(address)
         parent.children, parent.text = parent.children + 1, ""
         self._open[address] = parent.running[address] = _Node(address, name, parent, parent.children)

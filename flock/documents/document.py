@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from flock.errors import InputError
-from flock.extend import Image
+from flock.media import Image
 
 MAX_CHARACTERS = 60_000_000
 MAX_PAGES = 2000

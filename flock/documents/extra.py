@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from flock.extend import importing
+from flock.common.extras import importing
 
 
 def library(name: str) -> Any:

@@ -14,7 +14,7 @@ from flock.documents.extra import library
 from flock.documents.layout import Span, in_reading_order
 from flock.documents.pictures import PAGE_PIXELS, as_png
 from flock.documents.text import reading
-from flock.extend import Image
+from flock.media import Image
 
 _pdfium = threading.Lock()  # PDFium is not thread-safe.
 _LINE_END_HYPHEN = 2

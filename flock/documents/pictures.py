@@ -8,7 +8,7 @@ from typing import Any
 from flock.documents.document import check_pages
 from flock.documents.extra import library
 from flock.errors import InputError
-from flock.extend import Image
+from flock.media import Image
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".tif", ".tiff", ".bmp")
 PAGE_PIXELS = 1600

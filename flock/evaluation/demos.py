@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from flock.agents.handoff import facts_after, values_shown
+from flock.common.values import as_text
 from flock.core import Flock
 from flock.evaluation.cases import LabelledRow
 from flock.evaluation.metrics import OutputMetric
 from flock.evaluation.parts import Example, Pair, RouterPart, Tunable
 from flock.evaluation.scorer import Scorer
-from flock.extend import as_text, user_content
+from flock.extend import user_content
 
 
 def as_json(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,14 +17,15 @@ from typing import Any
 import dspy
 from dspy.teleprompt.gepa import InstructionProposer
 
-from flock.errors import WiringError
+from flock.common.extras import needs
+from flock.common.values import as_text
+from flock.errors import WiringError, nearest
 from flock.evaluation.cases import LabelledRow
 from flock.evaluation.demos import answer_in_labels, as_example, as_json
 from flock.evaluation.parts import Prompt, Tunable
 from flock.evaluation.prompts import Prompts
 from flock.evaluation.trials import Stop, Trials
 from flock.evaluators.dspy_lm import Adapter, language_model
-from flock.extend import as_text, nearest, needs
 from flock.messages import ModelChoice
 
 _OPTIMIZERS = ("BootstrapFewShot", "MIPROv2", "GEPA")

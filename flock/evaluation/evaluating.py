@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 
 from flock.core import Flock
-from flock.core.service import Start
+from flock.core.runs.service import Start
 from flock.evaluation.cases import Case, LabelledRow
 from flock.evaluation.labelled import Data, Source
 from flock.evaluation.metrics import Metric
 from flock.evaluation.report import Report
 from flock.evaluation.scorer import Scorer
-from flock.extend import Limits
+from flock.limits import Limits
 
 
 def evaluate(

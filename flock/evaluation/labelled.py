@@ -10,10 +10,11 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from flock.core.frames import is_frame, rows_of
-from flock.errors import InputError, WiringError
+from flock.common.values import as_dict
+from flock.core.batch.frames import is_frame, rows_of
+from flock.errors import InputError, WiringError, explain, shorten
 from flock.evaluation.cases import LabelledRow
-from flock.extend import Field, Signature, as_dict, explain, shorten
+from flock.extend import Field, Signature
 from flock.tables import from_text, read_rows
 from flock.tables.columns import require_columns
 from flock.tables.paths import as_written, takes_files, with_paths

@@ -11,8 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from flock.common.values import as_text
 from flock.errors import InputError, WiringError
-from flock.extend import as_text
 from flock.results import Result, Run, Step
 from flock.tables import from_text
 

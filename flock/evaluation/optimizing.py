@@ -12,8 +12,8 @@ from statistics import fmean
 from typing import Any
 
 from flock.core import Flock
-from flock.core.service import Start
-from flock.errors import InputError, WiringError
+from flock.core.runs.service import Start
+from flock.errors import InputError, WiringError, nearest
 from flock.evaluation.cases import LabelledRow
 from flock.evaluation.labelled import Data, Source
 from flock.evaluation.metrics import Metric
@@ -22,7 +22,6 @@ from flock.evaluation.prompts import Prompts
 from flock.evaluation.report import Comparison
 from flock.evaluation.scorer import Scorer
 from flock.evaluation.trials import Stop, Trials
-from flock.extend import nearest
 from flock.messages import ModelChoice, Usage
 
 _FEWEST_VALIDATED, _MOST_VALIDATED = 10, 100

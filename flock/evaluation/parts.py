@@ -12,9 +12,10 @@ from pydantic_core import to_json
 
 from flock.agents.handoff import FINISH, INSTRUCTIONS, HandoffAgent, facts_after, values_shown
 from flock.core import Flock
-from flock.errors import WiringError
+from flock.errors import WiringError, explain, nearest
 from flock.evaluation.copies import held_by, links, reconfigure
-from flock.extend import AnyAgent, DeclarativeEvaluator, explain, name_of, nearest, purpose_of
+from flock.extend import AnyAgent, DeclarativeEvaluator, purpose_of
+from flock.handoff import name_of
 from flock.results import Step
 from flock.routers.agent import AgentRouter
 from flock.routers.llm import LLMRouter

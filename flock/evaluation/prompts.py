@@ -9,11 +9,11 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from flock.core import Flock
-from flock.errors import InputError, WiringError
+from flock.errors import InputError, WiringError, explain, nearest
 from flock.evaluation.copies import copy_of
 from flock.evaluation.files import write_text
 from flock.evaluation.parts import Prompt, parts_of
-from flock.extend import AnyAgent, explain, nearest
+from flock.extend import AnyAgent
 
 FORMAT = 1
 

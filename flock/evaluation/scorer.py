@@ -6,15 +6,16 @@ import inspect
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, SupportsFloat
 
-from flock.core import Flock, RunService
-from flock.core.batch import Outcome
+from flock.common.types import union
+from flock.core import Flock
+from flock.core.batch.outcomes import Outcome
 from flock.core.nested import inputs_of
-from flock.core.service import Start
-from flock.errors import FlockError, InputError, WiringError
+from flock.core.runs.service import Start
+from flock.errors import FlockError, InputError, WiringError, nearest, shorten
 from flock.evaluation.cases import Case, Decision, LabelledRow
 from flock.evaluation.labelled import Source
 from flock.evaluation.metrics import Custom, Metric, OutputMetric, RouteMetric, exact, name_of_metric, route
-from flock.extend import Field, nearest, shorten, union
+from flock.extend import Field
 from flock.results import Run
 
 _ENDINGS = ("finish", "unsure", "exhausted")
@@ -24,7 +25,7 @@ class Scorer:
     def __init__(self, flock: Flock, start: Start, metrics: Metric | Iterable[Metric] | None, source: Source) -> None:
         if not isinstance(flock, Flock):
             raise WiringError(f"Expected a Flock, not {shorten(repr(flock), 80)}.")
-        self.analysis = RunService(flock).analyse(start)
+        self.analysis = flock.run_service.analyse(start)
         self.start, self._agents = self.analysis.graph.start, flock.agents
         self._inputs, self._outputs = dict(inputs_of(self.analysis).fields), self._declared_outputs()
         if metrics is None:

@@ -8,8 +8,10 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
 from typing import Any
 
-from flock.core import Flock, RunService
-from flock.core.batch import Outcome
+from flock.common.threads import in_background
+from flock.common.values import as_text
+from flock.core import Flock
+from flock.core.batch.outcomes import Outcome
 from flock.core.notebook import is_followed
 from flock.errors import FlockError, LimitError
 from flock.evaluation.cases import Case, LabelledRow
@@ -17,7 +19,8 @@ from flock.evaluation.evaluating import with_cache
 from flock.evaluation.prompts import Prompts
 from flock.evaluation.report import Report
 from flock.evaluation.scorer import Scorer
-from flock.extend import Budget, FlockAgent, Limits, Signature, as_text, in_background
+from flock.extend import FlockAgent, Signature
+from flock.limits import Budget, Limits
 from flock.messages import Message, ModelChoice, Reply, Usage
 from flock.results import Result
 
@@ -85,7 +88,7 @@ class Trials:
             request["sample"] = self._asked[key]  # type: ignore[assignment]
         flock = Flock(f"{self.flock.name} proposer", model=model or self.flock.model, agents=[_Proposer(outputs)])
         flock.journal, flock.cache = self.flock.journal, True
-        RunService(flock).share_store(self.flock)
+        flock.run_service.stores = self.flock.run_service.stores
         outcome = self._run(flock, None, request)
         if outcome.result is None:
             assert outcome.error
@@ -104,7 +107,7 @@ class Trials:
     def _run(self, flock: Flock, start: str | None, inputs: Mapping[str, Any]) -> Outcome:
         async def run() -> Result:
             is_followed.set(True)  # Or a notebook would draw every trial.
-            prepared = RunService(flock).prepare(start, inputs)
+            prepared = flock.run_service.prepare(start, inputs)
             prepared.batch = self.budget
             return await prepared.begin()
 

@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.text import Text
 
 from flock.display.text import harmless, usage_text
-from flock.extend import shorten
+from flock.errors import shorten
 
 if TYPE_CHECKING:
     from flock.evaluation.cases import Case

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from flock.errors import WiringError
+from flock.errors import WiringError, nearest
 from flock.evaluators.relay import Relay
 from flock.extend import (
     MAX_CALLS_PER_TURN,
@@ -16,7 +16,6 @@ from flock.extend import (
     FlockContext,
     Tool,
     all_members,
-    nearest,
 )
 
 if TYPE_CHECKING:

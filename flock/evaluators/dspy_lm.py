@@ -11,7 +11,8 @@ import dspy
 from dspy import lm15
 from dspy.clients.lm15_boundary import request_kwargs
 
-from flock.extend import MAX_CALLS_PER_TURN, MISSING, Field, Signature, as_text
+from flock.common.values import as_text
+from flock.extend import MAX_CALLS_PER_TURN, MISSING, Field, Signature
 from flock.messages import Message, Reply, Schema, ToolCall
 
 Ask = Callable[[list[Message], Signature | None, list[Schema], dict[str, Any]], Reply]

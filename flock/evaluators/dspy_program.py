@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 import dspy
 from dspy.utils.exceptions import AdapterParseError
 
-from flock.errors import OutputError
+from flock.errors import OutputError, shorten
 from flock.evaluators.dspy_lm import Adapter, language_model
 from flock.evaluators.dspy_signatures import distinct_names, identifier, input_value, signature_of
 from flock.evaluators.dspy_tools import for_dspy, tools_of
 from flock.evaluators.relay import Relay
-from flock.extend import FlockContext, Tool, all_members, shorten
+from flock.extend import FlockContext, Tool, all_members
 from flock.messages import Reply
 
 if TYPE_CHECKING:

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, get_args, get_origin
 
 import dspy
 
-from flock.extend import MISSING, PDF, Image, Media, Signature, fill, members, union
+from flock.common.types import members, union
+from flock.extend import MISSING, Signature, fill
+from flock.media import PDF, Image, Media
 
 if TYPE_CHECKING:
     from flock.extend import AnyAgent

@@ -9,8 +9,10 @@ from typing import Any
 import dspy
 from dspy import lm15
 
+from flock.common.threads import invoke
+from flock.common.values import as_text
 from flock.evaluators.relay import Relay
-from flock.extend import Declaration, Definition, Field, FlockContext, Signature, Tool, as_text, invoke
+from flock.extend import Declaration, Definition, Field, FlockContext, Signature, Tool
 from flock.messages import Reply, Schema, ToolCall, text_of
 
 

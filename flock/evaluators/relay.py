@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError, Future
 from typing import Any, TypeVar
 
-from flock.extend import in_thread
+from flock.common.threads import in_thread
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from flock.folders.plan import Plan
 from flock.folders.roles.base import Role
 from flock.folders.roles.reducers import Branch, Concluder, Merger
 from flock.folders.roles.workers import FileWorker, PartRewriter, PartWorker
-from flock.journal.codec import digest
+from flock.journal.format.codec import digest
 from flock.messages import ChatModel
 from flock.routers import DefaultRouter
 

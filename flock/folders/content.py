@@ -10,9 +10,9 @@ from flock.documents import Document, read_document
 from flock.documents.pdf import excerpt, open_pdf, page_picture
 from flock.documents.splitting import size, split, split_by_content
 from flock.errors import InputError
-from flock.extend import PDF, Media
+from flock.media import PDF, Media
 from flock.messages import ChatModel
-from flock.models.prices import table_entry
+from flock.models.catalog.prices import table_entry
 
 Sight = Literal["pdf", "images", "text"]
 Part = list[str | Media]

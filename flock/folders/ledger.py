@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import sqlite3
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from flock.common.sqlite import SQLiteFile
 from flock.errors import FlockError
 
 FORMAT = 1
@@ -55,40 +55,40 @@ class Ledger:
     """The file `.flock/outputs.db`."""
 
     def __init__(self, path: Path) -> None:
-        self._database = database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-        if (found := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
-            database.close()
-            raise FlockError(f"{path} is in format {found}, and this Flock reads up to {FORMAT}. Upgrade Flock.")
-        database.execute("PRAGMA journal_mode = WAL")
-        if found < 1:
-            database.executescript(_TO_FORMAT_1)
-        self.is_upgraded = bool(database.execute("SELECT is_upgraded FROM origin").fetchone()[0])
-        self.outputs = {row[0]: Entry._make(row[1:]) for row in database.execute("SELECT * FROM outputs")}
-        self.readings = {row[0]: Read._make(row[1:]) for row in database.execute("SELECT * FROM readings")}
+        self._database = database = SQLiteFile(path)
+        with database.setting_up() as connection:
+            ((found,),) = database.query("PRAGMA user_version")
+            if found > FORMAT:
+                raise FlockError(f"{path} is in format {found}, and this Flock reads up to {FORMAT}. Upgrade Flock.")
+            if found < 1:
+                connection.executescript(_TO_FORMAT_1)
+        self.is_upgraded = bool(database.query("SELECT is_upgraded FROM origin")[0][0])
+        self.outputs = {row[0]: Entry._make(row[1:]) for row in database.query("SELECT * FROM outputs")}
+        self.readings = {row[0]: Read._make(row[1:]) for row in database.query("SELECT * FROM readings")}
 
     @cached_property
     def rows(self) -> dict[str, Entry]:
-        return {row[0]: Entry._make(row) for row in self._database.execute("SELECT * FROM table_rows")}
+        return {row[0]: Entry._make(row) for row in self._database.query("SELECT * FROM table_rows")}
 
     def record(self, path: str, entry: Entry) -> None:
-        self._database.execute("INSERT OR REPLACE INTO outputs VALUES (?, ?, ?, ?, ?, ?)", (path, *entry))
+        self._database.query("INSERT OR REPLACE INTO outputs VALUES (?, ?, ?, ?, ?, ?)", (path, *entry))
         self.outputs[path] = entry
 
     def forget(self, path: str) -> None:
-        self._database.execute("DELETE FROM outputs WHERE path = ?", (path,))
+        self._database.query("DELETE FROM outputs WHERE path = ?", (path,))
         del self.outputs[path]
 
     def record_row(self, entry: Entry) -> None:
         entry = entry._replace(contents=entry.contents.encode(errors="replace").decode())
-        self._database.execute("INSERT OR REPLACE INTO table_rows VALUES (?, ?, ?, ?, ?)", entry)
+        self._database.query("INSERT OR REPLACE INTO table_rows VALUES (?, ?, ?, ?, ?)", entry)
         self.rows[entry.file] = entry
 
     def forget_row(self, file: str) -> None:
-        self._database.execute("DELETE FROM table_rows WHERE file = ?", (file,))
+        self._database.query("DELETE FROM table_rows WHERE file = ?", (file,))
         del self.rows[file]
 
     def record_reading(self, file: str, read: Read) -> None:
-        self._database.execute("INSERT OR REPLACE INTO readings VALUES (?, ?, ?, ?)", (file, *read))
+        self._database.query("INSERT OR REPLACE INTO readings VALUES (?, ?, ?, ?)", (file, *read))
         self.readings[file] = read
 
     def close(self) -> None:

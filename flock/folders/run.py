@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
+from flock.common.threads import run_blocking
 from flock.core import Flock
-from flock.core.prepared import new_id
+from flock.core.runs.prepared import new_id
 from flock.documents.sources.atomic import write_atomically
 from flock.errors import FlockError, InputError
-from flock.extend import AnyAgent, Limits, run_blocking
+from flock.extend import AnyAgent
 from flock.folders.compiler import mapping, recipe_of, reduction
 from flock.folders.content import Reading, Sight
 from flock.folders.ledger import Ledger, Origin, why_outdated
@@ -34,6 +35,7 @@ from flock.folders.table import write_table
 from flock.folders.target import Target, output_paths
 from flock.folders.tree import Tree
 from flock.folders.versions import set_versions
+from flock.limits import Limits
 from flock.messages import ChatModel, ModelChoice
 from flock.models import resolve_model
 from flock.results import Result

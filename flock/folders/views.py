@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from flock.extend import shorten
+from flock.errors import shorten
 from flock.folders.plan import TARGET, Place
 from flock.folders.result import FlowResult, Turn
 

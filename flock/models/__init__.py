@@ -3,11 +3,11 @@
 from typing import TYPE_CHECKING
 
 from flock.common.lazy import on_demand
+from flock.models.adapting.reasoning import Effort
+from flock.models.catalog.table import Sight, sight_of
 from flock.models.default import resolve_model
 from flock.models.model import Model, as_model
-from flock.models.reasoning import Effort
 from flock.models.routes import is_http_url
-from flock.models.table import Sight, sight_of
 
 if TYPE_CHECKING:
     from flock.models.cascade import Cascade, Learned

@@ -15,8 +15,12 @@ EMBEDDED_DEFAULT = "local/HuggingFaceTB/SmolLM3-3B"
 def resolve_model(model: str | ChatModel | None) -> ChatModel:
     """The model for a name; for None, `$FLOCK_MODEL`, then `$LLM_MODEL`, then the embedded model."""
     if model is None:
-        model = os.environ.get("FLOCK_MODEL") or os.environ.get("LLM_MODEL") or _embedded_default()
+        model = model_from_environment() or _embedded_default()
     return as_model(model)
+
+
+def model_from_environment() -> str | None:
+    return os.environ.get("FLOCK_MODEL") or os.environ.get("LLM_MODEL")
 
 
 class _AnnouncedModel(Model):

@@ -15,10 +15,10 @@ from importlib import import_module
 from typing import Any
 
 from flock.messages import Message, OnText, Reply, Request
-from flock.models.adjustments import Body
-from flock.models.dialect import Dialect
-from flock.models.failures import Failure, described, dropped, http_failure
-from flock.models.prompt_cache import mark_on_last_part
+from flock.models.adapting.adjustments import Body
+from flock.models.adapting.dialect import Dialect
+from flock.models.adapting.prompt_cache import mark_on_last_part
+from flock.models.calling.failures import Failure, described, dropped, http_failure
 from flock.models.providers import Target
 from flock.models.wire import Wire
 

@@ -19,17 +19,17 @@ from flock.common.redaction import digest, is_secret, public_query, public_url, 
 from flock.engine.llm.composite import CompositeModel
 from flock.errors import ContextOverflowError, LimitError, ModelError, WiringError, shorten
 from flock.messages import ChatModel, OnText, Reply, Request, Usage
-from flock.models.content import with_note
-from flock.models.failures import Failure
-from flock.models.gate import Gate
-from flock.models.listener import Listener
-from flock.models.pacing import Pacer
-from flock.models.prices import FREE, Metered, Price, listed_price
-from flock.models.reasoning import EFFORTS, Effort
-from flock.models.retries import can_retry, retry
+from flock.models.adapting.content import with_note
+from flock.models.adapting.reasoning import EFFORTS, Effort
+from flock.models.calling.failures import Failure
+from flock.models.calling.gate import Gate
+from flock.models.calling.listener import Listener
+from flock.models.calling.pacing import Pacer
+from flock.models.calling.retries import can_retry, retry
+from flock.models.catalog.prices import FREE, Metered, Price, listed_price
+from flock.models.catalog.table import table_entry
+from flock.models.catalog.tokens import estimate_input, estimate_output
 from flock.models.routes import Endpoint, PluginTransport, Route, Transport, is_http_url, plugged_in
-from flock.models.table import table_entry
-from flock.models.tokens import estimate_input, estimate_output
 
 _DEFAULT_TIMEOUT = 600.0
 _DEFAULT_RETRIES = 2

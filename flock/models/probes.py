@@ -15,8 +15,8 @@ from pydantic import BaseModel, ValidationError
 from flock.errors import ModelError, shorten
 from flock.media import PDF, Image
 from flock.messages import CallObserver, Message, OnText, Reply, Request, Schema, Usage
+from flock.models.catalog.table import sight_of
 from flock.models.model import Model
-from flock.models.table import sight_of
 
 __all__ = ["Finding", "probe"]
 

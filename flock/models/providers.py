@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from flock.models.table import Entry
+from flock.models.catalog.table import Entry
 
 WireName = Literal["chat", "responses", "messages", "ollama"]
 

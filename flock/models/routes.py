@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 from flock.common.plugins import find_plugin
 from flock.errors import WiringError
 from flock.messages import ChatModel, OnText, Reply, Request
-from flock.models.failures import Failure
+from flock.models.calling.failures import Failure
+from flock.models.catalog.table import table_entry
 from flock.models.providers import COMPATIBLE, DIRECT, LITELLM_SETTING, Provider, Target, WireName
-from flock.models.table import table_entry
 
 Endpoint = tuple[str | None, str | None]
 """A base URL and a key."""

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
+from flock.common.values import as_text
 from flock.errors import ModelError, shorten
-from flock.extend import as_text
 from flock.messages import OnText, Reply, Request, ToolCall, Usage
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from flock.extend import FEEDBACK_KEY, AnyAgent, Declaration, FlockContext, FlockModule
+from flock.extend import AnyAgent, Declaration, FlockContext, FlockModule
+from flock.handoff import FEEDBACK_KEY
 from flock.messages import ModelChoice
 from flock.modules.rules import Rule, broken, declare_rules, listed, objection
 

@@ -8,18 +8,10 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from flock.errors import WiringError
-from flock.extend import (
-    MAX_RETRIES,
-    Declaration,
-    FlockContext,
-    Signature,
-    answer_format,
-    as_text,
-    explain,
-    invoke,
-    user_content,
-)
+from flock.common.threads import invoke
+from flock.common.values import as_text
+from flock.errors import WiringError, explain
+from flock.extend import MAX_RETRIES, Declaration, FlockContext, Signature, answer_format, user_content
 from flock.messages import Message, ModelChoice
 
 Rule = Callable[..., Any] | type[BaseModel] | str

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from flock.errors import WiringError
-from flock.extend import AskModel, Declaration, FlockContext, FlockModule, as_text, shorten
+from flock.common.values import as_text
+from flock.errors import WiringError, shorten
+from flock.extend import AskModel, Declaration, FlockContext, FlockModule
 from flock.messages import Message, ModelChoice, Reply, Request, text_of
 
 _TASK = (

@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from flock.extend import FlockContext, Store, in_thread
+from flock.common.threads import in_thread
+from flock.extend import FlockContext, Store
 from flock.search.embedding import Embedding, matrix
 from flock.search.index import Entry, Source
 from flock.search.locks import SharedLock

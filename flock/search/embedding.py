@@ -6,7 +6,8 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from flock.extend import FlockContext, needs
+from flock.common.extras import needs
+from flock.extend import FlockContext
 from flock.models.embeddings import DEFAULT_EMBEDDER, Embedder, Vectors, resolve_embedder
 
 EmbedderChoice = str | Embedder | Callable[[list[str]], Any] | Literal[False] | None

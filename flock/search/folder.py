@@ -13,13 +13,14 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
+from flock.common.threads import in_thread
 from flock.documents import read_document
 from flock.documents.reading import READER_VERSION
 from flock.documents.sources import base
 from flock.documents.sources.base import digest_of_bytes, read_bytes
 from flock.documents.sources.local import LocalFolder
 from flock.errors import InputError
-from flock.extend import FlockContext, in_thread
+from flock.extend import FlockContext
 from flock.search.embedding import Embedding
 from flock.search.index import Index, Source
 from flock.search.locks import SharedLock

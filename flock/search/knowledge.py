@@ -12,11 +12,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from flock.common.threads import in_thread, run_blocking
 from flock.documents.sources.base import Source
 from flock.documents.sources.drive import LINK, DriveFolder, folder_in
 from flock.documents.sources.local import LocalFolder
 from flock.errors import InputError, WiringError
-from flock.extend import Declaration, Definition, FlockContext, Signature, Tool, in_thread, run_blocking
+from flock.extend import Declaration, Definition, FlockContext, Signature, Tool
 from flock.journal.storage import Database, is_url, open_database
 from flock.search.embedding import EmbedderChoice, Embedding
 from flock.search.folder import IndexedFolder, Reading

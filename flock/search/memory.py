@@ -12,10 +12,11 @@ from datetime import UTC, datetime
 from itertools import count
 from typing import Any
 
+from flock.common.threads import in_thread, run_blocking
 from flock.errors import InputError, WiringError
-from flock.extend import Declaration, Definition, FlockContext, Signature, Store, Tool, in_thread, run_blocking
-from flock.journal.state import StoredValues
+from flock.extend import Declaration, Definition, FlockContext, Signature, Store, Tool
 from flock.journal.storage import open_database
+from flock.journal.storage.values import StoredValues
 from flock.search.embedding import EmbedderChoice, Embedding
 from flock.search.sqlite import SQLiteIndex
 from flock.search.words import MAX_QUERY, request_in, require_count, storable

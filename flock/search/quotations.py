@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from flock.extend import FlockContext, as_dict, shorten
+from flock.common.values import as_dict
+from flock.errors import shorten
+from flock.extend import FlockContext
 from flock.messages import text_of
 from flock.results import Step
 from flock.search.words import texts_in

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import os
 import sqlite3
-import threading
-import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
+from flock.common.sqlite import SQLiteFile
 from flock.search.embedding import matrix
 from flock.search.index import FORMAT, Index
 from flock.search.words import words
 
 _TOKENS = "tokenize='porter unicode61 remove_diacritics 2'"
 _SCHEMA = f"""
-PRAGMA journal_mode = WAL;
 BEGIN IMMEDIATE;
 CREATE TABLE about(format INTEGER, revision INTEGER, embedder TEXT, dimensions INTEGER);
 INSERT INTO about VALUES ({FORMAT}, 0, NULL, NULL);
@@ -38,36 +33,25 @@ COMMIT;
 
 class SQLiteIndex(Index):
     def __init__(self, path: Path | None = None) -> None:
-        self.name, self._path, self._process = str(path or "in memory"), path, 0
+        self.name = str(path or "in memory")
+        self._file = SQLiteFile(path, "synchronous = NORMAL")  # A power cut may cost the last writes, which are redone.
         self._loaded: dict[str, tuple[int, Any]] = {}
-        self._inherited: list[Any] = []
-        self._connect()
+        try:
+            with self._connected(), self._file.setting_up() as connection:
+                if not self._query("SELECT 1 FROM sqlite_master"):
+                    connection.executescript(_SCHEMA)
+        except OSError as error:
+            raise self.failure(f"{error}. Give another place as `index=`") from None
         self._require_format()
 
     @classmethod
     def of(cls, texts: Iterable[tuple[str, str, bytes | None]]) -> SQLiteIndex:
         """One in memory, of names with their texts and vectors, which is only searched."""
         index, add = cls(), "INSERT INTO entries(source, start, text, words, vector) VALUES (?, 0, ?, ?, ?)"
-        with index._writing():
+        with index._writing(), index._connected() as connection:
             rows = ((name, text, " ".join(words(text)), vector) for name, text, vector in texts)
-            index._connection.executemany(add, rows)
+            connection.executemany(add, rows)
         return index
-
-    def _connect(self) -> None:
-        """A file's connection must not cross a fork, and closing it here would disturb the parent."""
-        self._inherited.append(vars(self).get("_connection"))
-        self._lock, self._process = threading.RLock(), os.getpid()
-        try:
-            if self._path:
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._connection = sqlite3.connect(self._path or ":memory:", 60, 0, None, check_same_thread=False)
-            weakref.finalize(self, _close, self._connection, self._process).atexit = False
-            with FileLock(f"{self._path}.lock") if self._path else self._lock:
-                if not self._query("SELECT 1 FROM sqlite_master"):
-                    self._connection.executescript(_SCHEMA)
-            self._query("PRAGMA synchronous = NORMAL")  # A power cut may cost the last writes, which are made again.
-        except (OSError, sqlite3.Error) as error:
-            raise self.failure(f"{error}. Give another place as `index=`") from None
 
     def _query(self, sql: str, *values: Any) -> list[Any]:
         with self._connected() as connection:
@@ -75,13 +59,12 @@ class SQLiteIndex(Index):
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
-        if self._path and self._process != os.getpid():
-            self._connect()
-        with self._lock:
-            try:
-                yield self._connection
-            except sqlite3.Error as error:
-                raise self.failure(f"{error}. If it is damaged, delete it, and it is made again") from None
+        try:
+            with self._file.connected() as connection:
+                yield connection
+        except sqlite3.Error as error:
+            fix = "If it is damaged, delete it, and it is made again. Or give another place as `index=`"
+            raise self.failure(f"{error}. {fix}") from None
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -117,7 +100,7 @@ class SQLiteIndex(Index):
 
     def _current(self, name: str, load: Any) -> Any:
         """What `load` gives, kept until any process writes."""
-        with self._lock:
+        with self._connected():
             ((revision,),) = self._query("SELECT revision FROM about")
             if self._loaded.get(name, (None,))[0] != revision:
                 self._loaded.pop(name, None)  # First, so that two copies are never held.
@@ -137,8 +120,3 @@ def coverage(texts: Sequence[str], terms: Mapping[str, float]) -> list[float]:
             for (at,) in connection.execute("SELECT rowid FROM texts(?)", [f'"{term}"']):
                 found[at] += weight
     return found
-
-
-def _close(connection: sqlite3.Connection, opener: int) -> None:
-    if opener == os.getpid():
-        connection.close()

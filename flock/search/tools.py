@@ -10,21 +10,12 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-from flock.errors import FlockError, InputError, WiringError, nearest
-from flock.extend import (
-    Declaration,
-    Definition,
-    FlockContext,
-    Signature,
-    Store,
-    Tool,
-    as_tool,
-    run_blocking,
-    shorten,
-)
+from flock.common.threads import run_blocking
+from flock.errors import FlockError, InputError, WiringError, nearest, shorten
+from flock.extend import Declaration, Definition, FlockContext, Signature, Store, Tool, as_tool
 from flock.journal import Journal
-from flock.journal.state import StoredValues
 from flock.journal.storage import open_database
+from flock.journal.storage.values import StoredValues
 from flock.messages import Schema
 from flock.results import Step
 from flock.search.catalogue import Catalogue
@@ -183,6 +174,6 @@ def _as_warning() -> Iterator[None]:
 def _uses(steps: Iterable[Step]) -> Iterator[tuple[str, str]]:
     for step in steps:
         for effect in step.effects:
-            if effect.kind == "tool" and not str(effect.result).startswith("Error:"):
+            if effect.kind == "tool" and not effect.is_error:
                 yield request_in(step.inputs), effect.name
         yield from _uses(step.children)

@@ -11,7 +11,7 @@ __all__ = ["FlockApp"]
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from flock.extend import importing
+    from flock.common.extras import importing
 
     with importing("serve"):
         from flock.serve.app import FlockApp

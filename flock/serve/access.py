@@ -12,8 +12,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from flock.errors import InputError
-from flock.extend import shorten
+from flock.errors import InputError, shorten
 
 MAX_BODY = 10 * 2**20
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?")

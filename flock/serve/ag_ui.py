@@ -1,6 +1,5 @@
 """A flock as an AG-UI agent. A thread is a session, partial outputs are the state, and a question is an interrupt."""
 
-import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Annotated, Any
 
@@ -8,14 +7,16 @@ from ag_ui.core import ResumeEntry, RunAgentInput
 from fastapi import APIRouter, Depends, Request, Response
 from pydantic import ValidationError
 
-from flock.core.following import Follower
-from flock.core.reading import RunEvent, ServedRun
-from flock.extend import as_text
+from flock.address import Address
+from flock.common.values import as_text
+from flock.core.runs.following import Follower
+from flock.events import Event, Partial, StepFinished, StepStarted, ToolCalled, ToolReturned
 from flock.messages import Message, text_of
 from flock.results import Question
 from flock.serve.answers import LiveAnswer, text_of_run
 from flock.serve.checking import MOST_FAULTS
 from flock.serve.json_text import json_text
+from flock.serve.reading import ServedRun
 from flock.serve.refusals import Invalid, Refusal, fault
 from flock.serve.routes import event_stream, read_body
 from flock.serve.runs import Caller, Runs
@@ -85,7 +86,7 @@ async def _answer(
 
 
 def _call_of(question: Question) -> str:
-    return re.sub(r"[!?][^/]*$", "", question.id)
+    return Address(question.id).call
 
 
 class _Translation:
@@ -96,20 +97,20 @@ class _Translation:
         self._state = asked.state if isinstance(asked.state, dict) else {}
         self._message, self._messages, self._step = "", 0, ""
 
-    def hear(self, event: RunEvent) -> Iterator[Json]:
-        data, is_top = event.data, "/" not in event.address
+    def hear(self, event: Event) -> Iterator[Json]:
         yield from self._text(*self._answer.hear(event))
-        if event.name == "step_started" and is_top:
-            yield from self._end_step()
-            self._step = data["agent"]
-            yield {"type": "STEP_STARTED", "stepName": self._step}
-        elif event.name == "partial" and event.address.count("/") < 2:
-            yield {"type": "STATE_SNAPSHOT", "snapshot": self._state | data["value"]}
-        elif event.name == "step_finished" and is_top and data["outputs"]:
-            self._state = self._state | data["outputs"]
-            yield {"type": "STATE_SNAPSHOT", "snapshot": self._state}
-        elif event.name in ("tool_called", "tool_returned"):
-            yield from self._tool(event)
+        match event:
+            case StepStarted() if event.address.is_top:
+                yield from self._end_step()
+                self._step = event.agent
+                yield {"type": "STEP_STARTED", "stepName": self._step}
+            case Partial() if event.address.parent.is_top:
+                yield {"type": "STATE_SNAPSHOT", "snapshot": self._state | event.value}
+            case StepFinished(step=step) if step.address.is_top and step.outputs:
+                self._state = self._state | step.outputs
+                yield {"type": "STATE_SNAPSHOT", "snapshot": self._state}
+            case ToolCalled() | ToolReturned():
+                yield from self._tool(event)
 
     def finish(self, run: ServedRun) -> Iterator[Json]:
         if [type(value) for value in (run.outputs or {}).values()] == [str]:
@@ -131,16 +132,16 @@ class _Translation:
             return about | {"reason": "tool_call", "toolCallId": f"{self.run_id}:{call}"}
         return about | {"reason": "input_required", "metadata": {"inputs": question.inputs}}
 
-    def _tool(self, event: RunEvent) -> Iterator[Json]:
+    def _tool(self, event: ToolCalled | ToolReturned) -> Iterator[Json]:
         call = {"toolCallId": f"{self.run_id}:{event.address}"}
         if event.address not in self._shown:
             self._shown.add(event.address)
             yield from self._text(True, "")
-            yield {"type": "TOOL_CALL_START", **call, "toolCallName": event.data["tool"]}
-            yield {"type": "TOOL_CALL_ARGS", **call, "delta": json_text(event.data["arguments"])}
+            yield {"type": "TOOL_CALL_START", **call, "toolCallName": event.tool}
+            yield {"type": "TOOL_CALL_ARGS", **call, "delta": json_text(event.arguments)}
             yield {"type": "TOOL_CALL_END", **call}
-        if event.name == "tool_returned":
-            content = as_text(event.data["result"])
+        if isinstance(event, ToolReturned):
+            content = as_text(event.result)
             yield {"type": "TOOL_CALL_RESULT", **call, "messageId": f"{call['toolCallId']}:result", "content": content}
 
     def _text(self, has_ended: bool, text: str) -> Iterator[Json]:
@@ -166,7 +167,7 @@ async def _lines(
 
     yield lines({"type": "RUN_STARTED", **translation.ids})
     async for event in runs.followers.follow(translation.run_id, after, follower):
-        if told := lines(*translation.hear(event)) if event else ": waiting\n\n":
+        if told := lines(*translation.hear(event[1])) if event else ": waiting\n\n":
             yield told
     try:
         yield lines(*translation.finish(await runs.read(translation.run_id, who)))

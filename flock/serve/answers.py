@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from flock.agents import TextAgent
+from flock.common.values import as_text
 from flock.core import Flock
-from flock.core.reading import RunEvent, ServedRun
-from flock.extend import AnyAgent, FlockModule, as_text
+from flock.events import Discarded, Event, TextDelta
+from flock.extend import AnyAgent, FlockModule
+from flock.serve.reading import ServedRun
 
 
 def text_of_run(run: ServedRun) -> str:
@@ -24,13 +26,13 @@ class LiveAnswer:
         self._writers = {name for name, agent in flock.agents.items() if _has_the_last_word(agent, modules)}
         self._shown, self._address = "", ""
 
-    def hear(self, event: RunEvent) -> tuple[bool, str]:
+    def hear(self, event: Event) -> tuple[bool, str]:
         """Whether the text so far has come to an end, as before a tool call, and the text that follows."""
-        if event.name == "text_delta" and event.data["is_answer"] and event.data["agent"] in self._writers:
-            has_ended, text = bool(self._shown) and event.address != self._address, event.data["text"]
+        if isinstance(event, TextDelta) and event.is_answer and event.agent in self._writers:
+            has_ended, text = bool(self._shown) and event.address != self._address, event.text
             self._shown, self._address = ("" if has_ended else self._shown) + text, event.address
             return has_ended, text
-        if has_ended := bool(self._shown) and event.name == "discarded":
+        if has_ended := bool(self._shown) and isinstance(event, Discarded):
             self._shown = ""
         return has_ended, ""
 

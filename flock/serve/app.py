@@ -11,13 +11,13 @@ from fastapi import Depends, FastAPI, Request, Response
 from starlette.types import Receive, Scope, Send
 
 from flock.core import Flock
-from flock.core.reading import OwnedRun
 from flock.errors import InputError, JournalError, WiringError
 from flock.journal import require_name
 from flock.serve.access import MAX_BODY, AccessControl
 from flock.serve.ag_ui import ag_ui_routes
 from flock.serve.chat_completions import as_openai_error, chat_routes
 from flock.serve.openapi import describe
+from flock.serve.reading import OwnedRun
 from flock.serve.refusals import Refusal
 from flock.serve.routes import as_json, routes
 from flock.serve.runs import MAX_RUNS, Caller, Runs

@@ -6,13 +6,13 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request, Response
 
-from flock.core.following import Follower
-from flock.core.reading import ServedRun
-from flock.extend import shorten
+from flock.core.runs.following import Follower
+from flock.errors import shorten
 from flock.messages import Message, text_of
 from flock.serve.answers import LiveAnswer, text_of_run
 from flock.serve.checking import check
 from flock.serve.json_text import json_text
+from flock.serve.reading import ServedRun
 from flock.serve.refusals import Refusal
 from flock.serve.routes import Key, as_json, event_stream, read_body
 from flock.serve.runs import Caller, Runs
@@ -93,7 +93,7 @@ def _known(message: Message) -> Message:
 
 def _said(run: ServedRun) -> str:
     if run.status == "refused":
-        raise Refusal(400, (run.error or "").removeprefix("GuardError: "), "content_filter")
+        raise Refusal(400, run.refusal or "", "content_filter")
     if run.status in ("failed", "cancelled", "running"):
         raise Refusal(500, f"Run {run.id} is {run.status}. {run.error or ''}".strip(), f"run_{run.status}")
     waiting = "This waits for a person's answer: " + " ".join(question.question for question in run.pending)
@@ -125,7 +125,7 @@ async def _chunks(
     answer = LiveAnswer(runs.service.flock)
     try:
         async for event in runs.followers.follow(head["id"], 1, follower):
-            has_ended, text = answer.hear(event) if event else (False, "")
+            has_ended, text = answer.hear(event[1]) if event else (False, "")
             if event is None or has_ended or text:
                 yield chunk({"content": "\n\n" * has_ended + text}) if event else ": waiting\n\n"
         has_ended, text = answer.finish(_said(run := await runs.read(head["id"], who)))

@@ -13,7 +13,8 @@ from typing import Any
 import jsonschema_rs
 from jsonschema import Draft202012Validator, ValidationError, validators
 
-from flock.extend import in_thread, nearest, shorten
+from flock.common.threads import in_thread
+from flock.errors import nearest, shorten
 from flock.messages import JsonSchema
 from flock.serve.refusals import Fault, Invalid, fault
 

@@ -8,12 +8,14 @@ from typing import Annotated, Any
 
 import pydantic
 
-from flock.core import Flock, RunService
-from flock.core.reading import ServedRun
+from flock.common.threads import in_thread
+from flock.common.values import field_names
+from flock.core import Flock
 from flock.errors import WiringError
-from flock.extend import MISSING, Field, Signature, field_names, in_thread
+from flock.extend import MISSING, Field, Signature
 from flock.messages import JsonSchema
 from flock.serve.checking import MOST_FAULTS, check
+from flock.serve.reading import ServedRun
 from flock.serve.refusals import Invalid, fault
 
 ANSWER: JsonSchema = {
@@ -29,13 +31,13 @@ ANSWER: JsonSchema = {
 
 class Contract:
     def __init__(self, flock: Flock, start: str | None) -> None:
-        self.start = RunService(flock).start_agent(start)
+        self.start = flock.run_service.start_agent(start)
         whole = flock.as_agent(self.start)
         self._inputs = Signature(map(self._as_given, whole.input_signature.fields.values()), closed=True)
         self._required = [name for name, field in self._inputs.fields.items() if not field.optional]
         if flock.checks_first:
             flock.check(self.start, self._required).raise_problems()
-        analysis = RunService(flock).analyse(self.start, self._required)
+        analysis = flock.run_service.analyse(self.start, self._required)
         self.description: str = whole.description
         self.may_pause, self.has_output_guard = analysis.may_pause, analysis.has_output_guard
         try:

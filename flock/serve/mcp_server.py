@@ -16,13 +16,13 @@ from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Receive, Scope, Send
 
-from flock.core.following import Follower
-from flock.core.reading import ServedRun
-from flock.errors import FlockError
-from flock.extend import nearest
+from flock.core.runs.following import Follower
+from flock.errors import FlockError, nearest
+from flock.events import RunStarted, StepFinished, StepStarted, ToolCalled
 from flock.serve.checking import check
 from flock.serve.contract import ANSWER
 from flock.serve.json_text import json_text
+from flock.serve.reading import ServedRun, as_sent
 from flock.serve.refusals import Refusal
 from flock.serve.runs import Caller, Runs
 
@@ -102,10 +102,16 @@ def mcp_server(runs: Runs) -> Server[Any]:
 async def _report_progress(runs: Runs, run_id: str, after: int, follower: Follower, session: ServerSession) -> None:
     """Until the run ends or pauses. Each message names the run, so that a client that gives up can fetch it later."""
     done = itertools.count(1)
-    async for event in runs.followers.follow(run_id, after, follower):
-        if event is None or event.name in ("run_started", "step_started", "tool_called", "step_finished"):
-            what = f"{event.name} {event.data.get('tool') or event.data['agent']}" if event else "still running"
-            await session.report_progress(next(done), message=f"Run {run_id}: {what.replace('_', ' ', 1)}")
+    async for numbered in runs.followers.follow(run_id, after, follower):
+        if numbered is None:
+            what = "still running"
+        elif isinstance(event := numbered[1], RunStarted | StepStarted | ToolCalled | StepFinished):
+            what = (
+                f"{as_sent(event)[0].replace('_', ' ')} {event.tool if isinstance(event, ToolCalled) else event.agent}"
+            )
+        else:
+            continue
+        await session.report_progress(next(done), message=f"Run {run_id}: {what}")
 
 
 def _without_request(run: dict[str, Any]) -> dict[str, Any]:

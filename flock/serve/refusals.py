@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from typing_extensions import TypedDict
 
+from flock.common.redaction import redact
 from flock.errors import FlockError
-from flock.extend import redact
 
 
 class Fault(TypedDict):

@@ -8,13 +8,13 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic_core import from_json
 
-from flock.core.following import Follower
-from flock.core.reading import RunEvent
-from flock.extend import in_thread
+from flock.common.threads import in_thread
+from flock.core.runs.following import Follower
 from flock.serve.checking import check
 from flock.serve.contract import ANSWER
 from flock.serve.json_text import json_text
 from flock.serve.openapi import EVENTS, RUN, STARTED, body, refusals
+from flock.serve.reading import as_sent
 from flock.serve.refusals import Invalid, fault
 from flock.serve.runs import Caller, Runs
 
@@ -34,13 +34,12 @@ def routes(runs: Runs, caller: Callable[..., Any]) -> APIRouter:
     async def reply(run_id: str, who: Caller, wait: bool = False, is_new: bool = False) -> Response:
         run = await runs.read(run_id, who, wait)
         if is_new and run.status == "refused":
-            reason = (run.error or "").removeprefix("GuardError: ")
-            return as_json(vars(run) | {"detail": [fault(reason, kind="guard")]}, 422)
+            return as_json(vars(run) | {"detail": [fault(run.refusal or "", kind="guard")]}, 422)
         status = 202 if is_new and run.status == "running" else 200
         return await in_thread(lambda: as_json(run, status))  # type: ignore[no-any-return]
 
-    def events_after(run_id: str, after: int, follower: Follower | None = None) -> Response:
-        return event_stream(_events(runs.followers.follow(run_id, after, follower)))
+    def events_after(run_id: str, who: Caller, after: int, follower: Follower | None = None) -> Response:
+        return event_stream(_events(runs, run_id, who, after, follower))
 
     @router.post("/runs", responses=STARTED | refusals(409, 413, 429), openapi_extra=body("Input"))
     async def start_run(
@@ -60,7 +59,7 @@ def routes(runs: Runs, caller: Callable[..., Any]) -> APIRouter:
             withdraw=withdraw,
             follower=(follower := Follower() if stream else None),
         )
-        return events_after(run_id, 0, follower) if stream else await reply(run_id, who, wait, is_new=True)
+        return events_after(run_id, who, 0, follower) if stream else await reply(run_id, who, wait, is_new=True)
 
     @router.get("/runs/{run_id}", responses=RUN | refusals(404))
     async def read_run(run_id: str, who: Who, wait: Wait = False) -> Response:
@@ -68,10 +67,10 @@ def routes(runs: Runs, caller: Callable[..., Any]) -> APIRouter:
 
     @router.get("/runs/{run_id}/events", responses=EVENTS | refusals(404), response_class=Response)
     async def stream_events(run_id: str, who: Who, last_event_id: LastEvent = 0) -> Response:
-        row = runs.find(run_id, who)
-        if last_event_id and not await runs.followers.has_more(row, last_event_id):
+        runs.find(run_id, who)
+        if last_event_id and not await runs.has_more(run_id, who, last_event_id):
             return Response(status_code=204)  # This is what stops an EventSource from reconnecting.
-        return events_after(run_id, last_event_id)
+        return events_after(run_id, who, last_event_id)
 
     @router.post(
         "/runs/{run_id}/answer", responses=STARTED | refusals(404, 409, 413, 429), openapi_extra=body("Answer")
@@ -82,7 +81,7 @@ def routes(runs: Runs, caller: Callable[..., Any]) -> APIRouter:
         await check(ANSWER, sent := await read_body(request))
         after = runs.last_event(run_id, who)
         await runs.answer(run_id, sent["question"], sent["answer"], who, follower := Follower() if stream else None)
-        return events_after(run_id, after, follower) if stream else await reply(run_id, who, wait, is_new=True)
+        return events_after(run_id, who, after, follower) if stream else await reply(run_id, who, wait, is_new=True)
 
     @router.post("/runs/{run_id}/resume", responses=STARTED | refusals(404, 409, 429))
     async def resume_run(
@@ -90,7 +89,7 @@ def routes(runs: Runs, caller: Callable[..., Any]) -> APIRouter:
     ) -> Response:
         after = runs.last_event(run_id, who)
         await runs.resume(run_id, who, restart_at, follower := Follower() if stream else None)
-        return events_after(run_id, after, follower) if stream else await reply(run_id, who, wait, is_new=True)
+        return events_after(run_id, who, after, follower) if stream else await reply(run_id, who, wait, is_new=True)
 
     @router.post("/runs/{run_id}/cancel", responses=RUN | refusals(404, 409))
     async def cancel_run(run_id: str, who: Who) -> Response:
@@ -120,10 +119,14 @@ def event_stream(lines: AsyncIterator[str]) -> Response:
     return StreamingResponse(lines, 200, {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}, "text/event-stream")
 
 
-async def _events(events: AsyncIterator[RunEvent | None]) -> AsyncIterator[str]:
-    async for event in events:
-        if event is None:
+async def _events(runs: Runs, run_id: str, who: Caller, after: int, follower: Follower | None) -> AsyncIterator[str]:
+    async for numbered in runs.followers.follow(run_id, after, follower):
+        if numbered is None:
             yield ": waiting\n\n"
-        else:
-            data = json_text({"address": event.address, **event.data})
-            yield (f"id: {event.id}\n" if event.id else "") + f"event: {event.name}\ndata: {data}\n\n"
+            continue
+        number, event = numbered
+        name, data = as_sent(event)
+        if name == "run_finished":
+            data = vars(await runs.read(run_id, who))
+        text = json_text({"address": event.address, **data})
+        yield (f"id: {number}\n" if number else "") + f"event: {name}\ndata: {text}\n\n"

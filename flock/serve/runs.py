@@ -7,23 +7,36 @@ import hashlib
 import os
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from flock.core import Flock, RunService
-from flock.core.background import BackgroundRun
-from flock.core.following import POLL_SECONDS, Follower, Followers
-from flock.core.reading import OwnedRun, RunReader, RunRow, ServedRun
-from flock.core.service import Chat
-from flock.errors import FlockError, InputError, JournalError, LimitError, ResumeError, WiringError
-from flock.extend import in_thread, invoke, log, shorten
+from flock.common.log import log
+from flock.common.threads import in_thread, invoke
+from flock.core import Flock
+from flock.core.runs.background import BackgroundRun
+from flock.core.runs.following import POLL_SECONDS, Follower, Followers
+from flock.core.runs.service import Chat
+from flock.errors import (
+    ConflictError,
+    Failure,
+    FlockError,
+    InputError,
+    JournalError,
+    LimitError,
+    ResumeError,
+    StorageError,
+    WiringError,
+    shorten,
+)
+from flock.events import Answered, ToolReturned
+from flock.journal.format.rows import RunRow
 from flock.messages import Message
 from flock.results import Question
 from flock.serve.checking import check
 from flock.serve.contract import Contract
 from flock.serve.json_text import json_text
+from flock.serve.reading import OwnedRun, RunReader, ServedRun
 from flock.serve.refusals import Invalid, Refusal, fault
 
 MAX_RUNS = 1000
@@ -52,13 +65,15 @@ class Runs:
     ) -> None:
         if max_runs < 1:
             raise WiringError(f"max_runs is at least 1, not {max_runs}.")
-        self.name, self.contract, self.service = flock.name, Contract(flock, start), RunService(flock)
+        self.name, self.contract, self.service = flock.name, Contract(flock, start), flock.run_service
         if not flock.journal:
             raise WiringError('A served flock keeps its runs in a journal. Give it one: Flock(journal="runs.db").')
         # An id's prefix says which server's run it is, so that it continues no others in a shared journal.
         self._prefix = f"{_digest([flock.name, self.contract.start.name])[:8]}-"
         self._store, self._reader = self.service.store(), RunReader(self.service, self.contract.has_output_guard)
-        self.followers = Followers(self._reader)
+        self.followers = Followers(
+            self.service, self.contract.has_output_guard, lambda row: self._reader.status(row) == "running"
+        )
         self._max_runs, self._restart_deps, self.takes_answers = max_runs, restart_deps, takes_answers
         self._at_work: dict[str, BackgroundRun] = {}
         self._orders: dict[BackgroundRun, str] = {}
@@ -73,11 +88,12 @@ class Runs:
     def require_health(self) -> None:
         if self.is_stopping:
             raise _why_not_begun(None)
-        self._reader.row("")  # Raises if the journal cannot be reached.
+        self._store.row("")  # Raises if the journal cannot be reached.
 
     async def open(self) -> None:
         """Continue the runs that a stopped server left, now and from time to time. It may be called again."""
         if (self._sweeper is None or self._sweeper.done()) and not self.is_stopping:
+            self._store.database.upgrade()  # So that a server which cannot write does not start.
             self._swept = asyncio.Event()
             self._sweeper = asyncio.create_task(self._sweep())
         await self._swept.wait()
@@ -110,7 +126,7 @@ class Runs:
         await self.contract.check_input(input)
         own = os.urandom(16).hex() if key is None else _digest([caller.owner, key] if caller.owner else key)
         run_id, order = self._prefix + own, await in_thread(lambda: _digest([input, session])) if key else ""
-        if key is None or not self._reader.row(run_id):
+        if key is None or not self._store.row(run_id):
             if (run := self._running(run_id)) is None:
 
                 async def begin() -> None:
@@ -123,9 +139,9 @@ class Runs:
             await run.begun()
             if run.began and is_same:
                 return run_id
-            if not self._reader.row(run_id):  # Otherwise a repeat of the request came first.
+            if not self._store.row(run_id):  # Otherwise a repeat of the request came first.
                 raise _why_not_begun(run.error)
-        earlier = await self._reader.read(run_id)
+        earlier = await self.read(run_id, caller)
         if _digest([earlier.input, earlier.session]) != order:
             raise Refusal(409, "This idempotency key has been used with another input or session.")
         return run_id
@@ -140,13 +156,13 @@ class Runs:
         after = self.last_event(run_id, caller)
         run = self._admit(run_id, partial(self.service.resume, run_id, {question: answer}, deps=caller.deps), follower)
         await run.begun()
-        has_ended = False
+        log, has_ended = self.service.log(self.find(run_id, caller)), False
         while run.began and not has_ended:
             has_ended = await run.ended(0.02)
-            for event in await self._reader.events(self.find(run_id, caller), after):
-                if (event.name, event.address) == ("answered", question):
-                    return
-                after = event.id or after
+            recorded = await self.followers.recorded(log, self.find(run_id, caller), after)
+            if any(isinstance(event, Answered) and event.address == question for _, event in recorded):
+                return
+            after = len(log.records)
         if isinstance(run.error, InputError):
             raise Invalid([fault(str(run.error), "answer")])
         if run.error or self.followers.closed:
@@ -172,17 +188,17 @@ class Runs:
 
     async def cancel(self, run_id: str, caller: Caller) -> None:
         self.find(run_id, caller)
-        if await self._store.cancel(run_id) and (cluster := self.service.cluster()):
-            await cluster.cancel_if_running(run_id)
-        if (status := self._reader.status(self.find(run_id, caller))) != "cancelled":
-            raise Refusal(409, f"The run has ended as {status}, so it cannot be cancelled.")
+        try:
+            await self.service.cancel(run_id)
+        except ConflictError as error:
+            raise Refusal(409, str(error)) from None
         if run := self._running(run_id):
             await run.ended()
         self.followers.wake(run_id)
 
     def find(self, run_id: str, caller: Caller) -> RunRow:
         """One of this server's runs, or one that the application has started with the same flock."""
-        row, is_served = self._reader.row(run_id), run_id.startswith(self._prefix)
+        row, is_served = self._store.row(run_id), run_id.startswith(self._prefix)
         is_its_own = row and (
             is_served or (caller.is_in_app and row.flock == self.name and not _SERVED_ID.fullmatch(run_id))
         )
@@ -195,18 +211,26 @@ class Runs:
 
     async def tool_calls(self, run_id: str, caller: Caller) -> list[str]:
         """The addresses of those that have their results."""
-        return [e.address for e in await self._reader.events(self.find(run_id, caller), 1) if e.name == "tool_returned"]
+        row = self.find(run_id, caller)
+        recorded = await self.followers.recorded(self.service.log(row), row, 1)
+        return [event.address for _, event in recorded if isinstance(event, ToolReturned)]
+
+    async def has_more(self, run_id: str, caller: Caller, after: int) -> bool:
+        """Whether there are events with a higher id, or may yet be."""
+        row = self.find(run_id, caller)
+        is_open = self._reader.status(row) in ("running", "paused")
+        return is_open or bool(await self.followers.recorded(self.service.log(row), row, after))
 
     def last_event(self, run_id: str, caller: Caller) -> int:
         """The id after which the run's next events will come."""
-        return 1 + self._store.count_records(self.find(run_id, caller))
+        return self._store.last_event(self.find(run_id, caller))
 
     async def read(self, run_id: str, caller: Caller, wait: bool = False) -> ServedRun:
         """With `wait`, once it has ended or paused, or the server is stopping."""
-        while self._reader.status(self.find(run_id, caller)) == "running" and wait and not self.followers.closed:
+        while self._reader.status(row := self.find(run_id, caller)) == "running" and wait and not self.followers.closed:
             run = self._running(run_id)
             await (run.ended() if run else asyncio.sleep(POLL_SECONDS))
-        return await self._reader.read(run_id)
+        return await self._reader.read(row)
 
     def _require_say(self, run_id: str, caller: Caller) -> None:
         self.find(run_id, caller)
@@ -239,39 +263,21 @@ class Runs:
         return self._keep(run_id, work)
 
     def _keep(self, run_id: str, work: Callable[[], Awaitable[object]]) -> BackgroundRun:
-        async def see_through() -> None:
-            try:
-                with self._outliving():
-                    await work()
-            except (asyncio.CancelledError, SystemExit, KeyboardInterrupt) as error:
-                # The journal takes it for an interruption, which would be tried again for ever.
-                if run.began and not run.task.cancelling():
-                    await self._store.cancel(run_id, f"{type(error).__name__}: {error}")
-                raise
-
         def forget(_: object) -> None:
             if self._at_work.get(run_id) is run:
                 del self._at_work[run_id]
             self._orders.pop(run, None)
             self.followers.wake(run_id)
 
-        self._at_work[run_id] = run = BackgroundRun(run_id, see_through, self.followers.tell)
+        self._at_work[run_id] = run = BackgroundRun(self.service, run_id, work, self.followers.tell)
         run.task.add_done_callback(forget)
         return run
-
-    def _outliving(self) -> AbstractContextManager[None]:
-        """A run on Temporal goes on when the server stops."""
-        if not self.service.flock.temporal:
-            return nullcontext()
-        from flock.temporal.following import only_following
-
-        return only_following()
 
     async def _sweep(self) -> None:
         while True:
             try:
-                for run_id in self._store.abandoned(self._prefix):
-                    await self._continue(run_id)
+                for row in self._store.abandoned():
+                    await self._continue(row.id)
             except FlockError as error:
                 log.warning("Interrupted runs could not be listed: {}", error)
             finally:
@@ -280,23 +286,23 @@ class Runs:
 
     async def _continue(self, run_id: str) -> bool:
         """Go on with an interrupted run. Says whether that can be done here."""
-        row = self._reader.row(run_id)
+        row = self._store.row(run_id)
         if not (row and run_id.startswith(self._prefix)) or self._reader.why_stuck(row):
             return False
-        if not (self._running(run_id) or self.is_stopping) and self._reader.is_abandoned(row):
+        if not (self._running(run_id) or self.is_stopping) and self._store.is_abandoned(row):
             self._keep(run_id, partial(self._go_on, row))
         return True
 
     async def _go_on(self, row: RunRow) -> None:
         try:
-            served = OwnedRun(**vars(await self._reader.read(row.id)), owner=row.owner or None)
+            served = OwnedRun(**vars(await self._reader.read(row)), owner=row.owner or None)
             deps = await invoke(self._restart_deps, served) if self._restart_deps else None
-            if (now := self._reader.row(row.id)) and self._reader.is_abandoned(now):
+            if (now := self._store.row(row.id)) and self._store.is_abandoned(now):
                 await self.service.resume(row.id, deps=deps)
         except Exception as error:
-            is_passing = isinstance(error, JournalError) and not isinstance(error, ResumeError)
-            if not is_passing and (now := self._reader.row(row.id)) and self._reader.is_abandoned(now):
-                self._reader.stuck[row.id] = now.epoch, f"{type(error).__name__}: {error}"
+            is_passing = isinstance(error, StorageError | ConflictError)
+            if not is_passing and (now := self._store.row(row.id)) and self._store.is_abandoned(now):
+                self._reader.stuck[row.id] = now.epoch, Failure.of(error)
             raise
 
 

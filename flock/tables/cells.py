@@ -14,8 +14,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import BaseModel, RootModel
 from pydantic_core import SchemaValidator, core_schema
 
-from flock.errors import InputError
-from flock.extend import nearest, shorten
+from flock.errors import InputError, nearest, shorten
 from flock.tables.columns import loose
 from flock.tables.notation import datetime_readings, number_readings, read_time
 

@@ -5,8 +5,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable
 
-from flock.errors import InputError
-from flock.extend import shorten
+from flock.errors import InputError, shorten
 
 # A hyphen before a leading digit is a minus sign, which tells the choices -1 and 1 apart.
 _IGNORED = re.compile(r"[\s_\ufeff\u200b]|(?<=.)-|-(?!\d)")

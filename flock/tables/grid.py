@@ -6,7 +6,7 @@ from itertools import chain, pairwise, zip_longest
 from statistics import median_low
 from typing import Any, NamedTuple
 
-from flock.extend import shorten
+from flock.errors import shorten
 from flock.tables.columns import FieldNames
 from flock.tables.notation import number_readings
 from flock.tables.records import Record

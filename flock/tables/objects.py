@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
-from flock.errors import InputError
-from flock.extend import shorten
+from flock.errors import InputError, shorten
 from flock.tables.columns import FieldNames
 from flock.tables.records import CODE_FENCE, Record
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
-from flock.extend import Media, union
+from flock.common.types import union
+from flock.media import Media
 from flock.tables.cells import alternatives
 
 

@@ -5,8 +5,7 @@ from itertools import islice
 
 from flock.documents import Sheet
 from flock.documents.sheets import cell_text
-from flock.errors import InputError
-from flock.extend import nearest
+from flock.errors import InputError, nearest
 from flock.tables.columns import FieldNames, loose
 from flock.tables.grid import HEAD_LINES, Line, best_header, named_records, trim
 from flock.tables.records import Record

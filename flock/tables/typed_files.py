@@ -7,8 +7,9 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
 
+from flock.common.values import as_json
 from flock.documents.extra import library
-from flock.tables.values import as_text, plain
+from flock.tables.values import as_text
 
 _CELL_CHARACTERS, _SHEET_ROWS, _DIGITS = 32_767, 1_048_575, 15  # Excel's own limits.
 _FORMATS = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss", time: "hh:mm:ss"}
@@ -72,14 +73,16 @@ def _excel_value(value: Any) -> Any:
     elif isinstance(value, Decimal):
         if value.is_finite() and len(value.as_tuple().digits) <= _DIGITS and abs(value.adjusted()) < 300:
             return value
-    elif (value := plain(value)) is None or isinstance(value, float) or (isinstance(value, int) and abs(value) < 1e15):
+    elif (
+        (value := as_json(value)) is None or isinstance(value, float) or (isinstance(value, int) and abs(value) < 1e15)
+    ):
         return value
     return as_text(value).encode(errors="backslashreplace").decode()
 
 
 def _column(arrow: Any, values: list[Any]) -> Any:
     """Typed where the values are of one type, and otherwise text."""
-    kept = [value if _has_own_type(value) else plain(value) for value in values]
+    kept = [value if _has_own_type(value) else as_json(value) for value in values]
     kinds = {(type(value), getattr(value, "tzinfo", None) is None) for value in kept if value is not None}
     if (len(kinds) == 1 and (dict, True) not in kinds) or {kind for kind, _ in kinds} == {int, float}:
         try:

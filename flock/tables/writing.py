@@ -9,9 +9,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from flock.common.values import as_json
 from flock.errors import InputError
 from flock.tables.typed_files import Table, parquet, workbook
-from flock.tables.values import as_text, dump, plain
+from flock.tables.values import as_text, dump
 
 SEPARATORS = {".jsonl": None, ".ndjson": None, ".csv": ",", ".tsv": "\t"}
 _TYPED = {".xlsx": workbook, ".parquet": parquet}
@@ -24,7 +25,7 @@ _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 
 def json_line(row: Mapping[str, Any]) -> str:
     """The row as one line of valid JSON, without the line end."""
-    return dump({name: plain(value) for name, value in row.items()})
+    return dump({name: as_json(value) for name, value in row.items()})
 
 
 @contextmanager

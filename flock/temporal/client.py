@@ -8,29 +8,33 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import asdict
+from typing import Any
 
 from temporalio.client import WorkflowFailureError, WorkflowUpdateFailedError, WorkflowUpdateRPCTimeoutOrCancelledError
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import TemporalError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
+from flock.address import Address
 from flock.engine.run.pause import Paused
 from flock.engine.run.scope import Scope
-from flock.errors import InputError, JournalError
-from flock.journal.codec import Decoder, Encoder, dumps
-from flock.journal.exchange import Exchange, Row, blob_rows, blobs_among
-from flock.journal.history import Records
-from flock.journal.recorder import Recorder
-from flock.journal.rows import RunRow, add_run
-from flock.journal.runs import RunStore
+from flock.errors import ConflictError, InputError, UnknownRunError
+from flock.journal.format.codec import Encoder, dumps
+from flock.journal.format.records import ConversationRecord, EndRecord, InputRecord, LimitsRecord
+from flock.journal.format.spelling import to_row
+from flock.journal.read.events import events_of
+from flock.journal.storage.runs import add_run
+from flock.journal.write.exchange import Exchange, Row, blob_rows
+from flock.journal.write.failures import kept_failure
+from flock.journal.write.journal_recorder import JournalRecorder
+from flock.journal.write.runs import RunStore
 from flock.limits import Budget
 from flock.messages import Usage
-from flock.results import Status, position
-from flock.temporal.announcing import announce
+from flock.results import ENDED, Status, status_after
 from flock.temporal.cluster import Handle, Temporal
 from flock.temporal.following import is_only_following, next_stop, progress_of
+from flock.temporal.log import SentLog, row_of, usage_in
 from flock.temporal.messages import Log, Progress, Resume, RunSettings
-from flock.temporal.past import LoggedPast, records_of
 from flock.temporal.store import SharedStore
 from flock.temporal.tracing import current_trace
 from flock.temporal.waiting import GRACE_SECONDS, no_worker, stopping_all
@@ -42,34 +46,37 @@ _ANSWER_CHARACTERS = 1_000_000
 
 async def catch_up(cluster: Temporal, run_id: str, journal: RunStore) -> None:
     """Bring the journal up to date with a run that Temporal has, which may have been started anywhere."""
-    if journal.has(run_id) and Exchange(journal.database, run_id).has_ended:
+    known = journal.row(run_id)
+    if known and known.status in (*ENDED, "cancelled"):
         return
     if (handle := await cluster.find(run_id)) is None:
-        if not journal.has(run_id):
-            raise JournalError(f"Temporal at {cluster.address} has no run {run_id!r}.")
+        if not known:
+            raise UnknownRunError(f"Temporal at {cluster.address} has no run {run_id!r}.")
         return
     progress = await progress_of(handle)
     rows = await SharedStore(cluster.store, run_id).rows(progress.log + progress.step_log)
-    ending = {"status": progress.status, "s": progress.seconds, "pending": progress.questions}
-    if progress.status == "failed" and (fault := progress.fault):
-        ending |= {"error": f"{fault.kind}: {fault.message}", "retry": fault.details.get("addresses", [])}
-    input = next(text for kind, *_, text in rows if kind == "input")
-    terms = progress.terms
-    row = RunRow(0, run_id, terms.flock, terms.start, input, "running", time.time(), time.time(), terms.owner or "")
-    add_run(journal.database, row._replace(format=terms.format, definition=terms.definition))
+    ending = EndRecord(status=progress.status, seconds=progress.seconds, pending=progress.questions)  # type: ignore[arg-type]
+    if progress.status == "failed" and progress.fault:
+        error = progress.fault.error()
+        ending.status, ending.failure = status_after(error), kept_failure(error)
+    input = next(text for kind, *_, text in rows if kind == InputRecord.kind)
+    add_run(
+        journal.database, row_of(run_id, progress.terms)._replace(input=input, created=time.time(), updated=time.time())
+    )
     Exchange(journal.database, run_id).catch_up(rows, ending)
 
 
 class WorkflowClient:
     def __init__(
-        self, cluster: Temporal, scope: Scope, journal: RunStore, batch: Budget | None, cache: bool, is_new: bool
+        self, cluster: Temporal, recorder: JournalRecorder, journal: RunStore, batch: Budget | None, cache: bool
     ) -> None:
-        self._cluster, self._scope, self._batch, self._cache, self._is_new = cluster, scope, batch, cache, is_new
-        assert isinstance(scope.run.recorder, Recorder)
-        self._recorder, self._store = scope.run.recorder, SharedStore(self._cluster.store, scope.run.id)
-        self._exchange = Exchange(journal.database, scope.run.id, self._recorder.lease)
-        self._past = LoggedPast(scope.definition, journal.classes(scope.definition))
-        self._queue = self._cluster.queue or scope.definition.name
+        self._cluster, self._recorder, self._batch, self._cache = cluster, recorder, batch, cache
+        self._scope = scope = recorder.scope
+        self._is_new = recorder.past is None
+        self._store = SharedStore(cluster.store, scope.run.id)
+        self._exchange = Exchange(journal.database, scope.run.id, recorder.lease)
+        self._log = SentLog(recorder.row, scope.definition, journal.about(scope.definition).classes)
+        self._queue = cluster.queue or scope.definition.name
         self._seen = Usage()
 
     async def advance(self, scope: Scope, start: str, seconds: float | None) -> Status:
@@ -77,7 +84,8 @@ class WorkflowClient:
         if self._batch:
             self._batch.require_room()
         handle = (await self._cluster.connect()).get_workflow_handle_for(FlockWorkflow.run, scope.run.id)
-        await self._recorder.secure()
+        if storing := self._recorder.commit():
+            await storing
         try:
             pauses = await self._set_going(handle, start, seconds)
             self._recorder.has_written = True
@@ -92,12 +100,13 @@ class WorkflowClient:
         except RPCError as error:
             raise self._cluster.unreachable(error) from None
         await self._take_in(progress)
-        unfinished = self._keep(rows := await self._store.rows(progress.step_log))
+        self._keep(rows := await self._store.rows(progress.step_log))
         scope.budget.usage = self._seen
         if progress.status == "paused":
-            blobs = self._past.blobs | blobs_among(rows)
-            questions = unfinished.questions(progress.questions, Decoder(blobs.__getitem__, self._past.classes))
-            raise Paused(sorted(questions, key=lambda q: position(q.id)), progress.fault and progress.fault.error())  # type: ignore[arg-type]
+            self._log.take_in(rows)
+            questions = self._log.read_questions(progress.questions)
+            rejected: Any = progress.fault and progress.fault.error()
+            raise Paused(sorted(questions, key=lambda asked: Address(asked.id).order), rejected)
         if progress.fault:
             raise progress.fault.error()
         return progress.status  # type: ignore[return-value]
@@ -122,27 +131,25 @@ class WorkflowClient:
                 id_reuse_policy=policy,
             )
         except WorkflowAlreadyStartedError:
-            raise JournalError(f"Temporal already has a run {handle.id!r}. Resume it, or choose another id.") from None
+            raise ConflictError(f"Temporal already has a run {handle.id!r}. Resume it, or choose another id.") from None
         return 0
 
     async def _beginning(self, start: str, seconds: float | None) -> Progress:
         """All that the journal has: a new run's input, or the records of one that Temporal is not running."""
         scope, definition, rows = self._scope, self._scope.definition, self._exchange.rows()
-        recorded = records_of(rows)
-        onward = [body["to"].get("next_agent") for _, body in recorded.top_steps if "outcome" not in body["to"]]
-        onward = [name for name in onward if name]  # A last step that ended the run is replayed, to end it again.
+        onward = [step.hand_off.next_agent for step in scope.steps if step.hand_off.outcome == "next"]
 
         def is_past(row: Row) -> bool:
-            return row[0] in ("blob", "input") or bool(row[1] and position(row[1])[0] < len(onward))
+            """A last step that ended the run is not, so that it is replayed and ends the run again."""
+            return row[0] in ("blob", InputRecord.kind) or bool(row[1] and Address(row[1]).top.number < len(onward))
 
         log = [row for row in rows if is_past(row)]
-        log += [["conversation", "", 0, dumps(chat.as_data())]] if (chat := scope.run.conversation) else []
+        if chat := scope.run.conversation:
+            log.append(list(to_row(ConversationRecord(values=chat.as_data()))))
         answers, blobs = self._answers()
         key, limits, lost_after = os.urandom(8).hex(), definition.limits, self._cluster.lost_after
-        row, terms = (
-            self._recorder.row,
-            (key, definition.name, start, self._queue, asdict(limits), self._cache, lost_after),
-        )
+        row = self._recorder.row
+        terms = key, definition.name, start, self._queue, asdict(limits), self._cache, lost_after
         return Progress(
             RunSettings(*terms, current_trace(), row.format, scope.run.owner, row.session, row.definition),
             {name: agent.task_queue or self._queue for name, agent in definition.agents.items()},
@@ -150,7 +157,7 @@ class WorkflowClient:
             await self._store.fitted([row for row in rows if not is_past(row)] + blobs),
             onward[-1] if onward else start,
             len(onward),
-            recorded.usage,
+            usage_in(rows),
             (limits.max_time or 0) - seconds if seconds is not None and math.isfinite(seconds) else 0,
             answers=answers,
         )
@@ -162,12 +169,12 @@ class WorkflowClient:
         if len(dumps(answers)) > _ANSWER_CHARACTERS:
             fix = "Give them in several calls. The run is still paused."
             refused = InputError(f"These {len(answers):,} answers pass the 1 MB that one `resume` takes. {fix}")
-            raise Paused(self._exchange.last_questions(), refused)
+            raise Paused(self._recorder.past.unanswered if self._recorder.past else (), refused)
         return answers, blob_rows(encoder.blobs)
 
     async def _answer(self, handle: Handle) -> int:
         answers, blobs = self._answers()
-        own_limits = [row for row in self._exchange.rows() if row[0] == "limits"][-1:]
+        own_limits = [row for row in self._exchange.rows() if row[0] == LimitsRecord.kind][-1:]
         resume = Resume(answers, await self._store.fitted(blobs + own_limits), asdict(self._scope.definition.limits))
         try:
             async with asyncio.timeout(2 * GRACE_SECONDS):
@@ -176,22 +183,24 @@ class WorkflowClient:
                 except WorkflowUpdateRPCTimeoutOrCancelledError as error:  # The SDK wraps even a cancellation.
                     raise error.__cause__ or error from None
         except WorkflowUpdateFailedError as error:
-            raise JournalError(getattr(error.cause, "message", str(error.cause))) from None
+            raise ConflictError(getattr(error.cause, "message", str(error.cause))) from None
         except TimeoutError:
             raise stopping_all(no_worker(self._queue)) from None
 
-    def _keep(self, rows: list[Row]) -> Records:
-        recorded, new = records_of(rows), self._exchange.add(rows)
-        self._seen += recorded.usage
+    def _keep(self, rows: list[Row]) -> None:
+        new = self._exchange.add(rows)
+        self._seen += usage_in(rows)
         if self._batch:
-            self._batch.usage += records_of(new).usage
-        return recorded
+            self._batch.usage += usage_in(new)
 
     async def _take_in(self, progress: Progress) -> None:
-        rows = await self._store.rows(progress.log, self._past.rows)
+        scope, log = self._scope, self._log
+        rows = await self._store.rows(progress.log, log.position)
         self._keep(rows)
-        for step in self._past.read(rows):
-            if int(step.address) == len(self._scope.steps):
-                self._scope.commit(step)
-                if self._scope.run.listeners:
-                    announce(self._scope.run, step)
+        known, taken = len(log.records), len(scope.steps)
+        log.take_in(rows)
+        for step in log.finished[taken:]:
+            scope.commit(step)
+        for _, event in events_of(log, known) if scope.run.listeners else ():
+            if event.address and event.address.top.number >= taken:
+                scope.run.emit(event)

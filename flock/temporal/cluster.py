@@ -19,7 +19,7 @@ from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 
 from flock.common.redaction import redact
 from flock.common.threads import run_blocking
-from flock.errors import FlockError, JournalError, WiringError
+from flock.errors import FlockError, UnknownRunError, WiringError
 from flock.temporal.messages import Progress
 from flock.temporal.waiting import GRACE_SECONDS, ask_worker, stopping_all
 from flock.temporal.workflow import FlockWorkflow
@@ -143,7 +143,7 @@ class Temporal:
     async def _existing(self, run_id: str) -> Handle:
         if handle := await self.find(run_id):
             return handle
-        raise JournalError(f"Temporal at {self.address} has no run {run_id!r}.")
+        raise UnknownRunError(f"Temporal at {self.address} has no run {run_id!r}.")
 
     def _hidden(self, text: str) -> str:
         return redact(text, [self.api_key])

@@ -12,9 +12,9 @@ from datetime import timedelta
 from temporalio import exceptions, workflow
 from temporalio.common import RetryPolicy
 
-from flock.errors import AgentError, FlockError, JournalError
+from flock.errors import AgentError, Failure, FlockError, JournalError
 from flock.messages import Usage
-from flock.temporal.messages import Checkpoint, Fault, Job, JobResult, Progress, StepPart
+from flock.temporal.messages import Checkpoint, Job, JobResult, Progress, StepPart
 
 ACTIVITY = "flock_step"
 MAX_LOSSES = 5
@@ -29,7 +29,7 @@ class Dispatcher:
         self._progress = progress
         self._numbers = itertools.count()
         self._running: dict[int, list[Checkpoint]] = {}
-        self._refused: Fault | None = None
+        self._refused: Failure | None = None
         self._began = 0.0
         """When the run would have begun, had it never paused."""
 

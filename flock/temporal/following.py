@@ -13,9 +13,9 @@ from temporalio.converter import value_to_type
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
-from flock.errors import FlockError
+from flock.errors import Failure, FlockError
 from flock.temporal.cluster import Handle, Temporal
-from flock.temporal.messages import Fault, Progress
+from flock.temporal.messages import Progress
 from flock.temporal.waiting import PATIENCE_SECONDS, StallWatch, ask_worker, is_untouched, no_worker, stopping_all
 from flock.temporal.workflow import FlockWorkflow
 
@@ -101,7 +101,7 @@ async def _ending(handle: Handle) -> Progress:
         )
     else:
         progress = await ask_worker(handle, FlockWorkflow.progress)
-    progress.status, progress.fault = "failed", Fault("FlockError", f"Run {handle.id} was {how}.")
+    progress.status, progress.fault = "failed", Failure("FlockError", f"Run {handle.id} was {how}.")
     return progress  # type: ignore[no-any-return]
 
 

@@ -10,22 +10,26 @@ from typing import Any
 
 from cachetools import TTLCache
 
+from flock.address import Address
 from flock.common.redaction import redact
 from flock.common.threads import invoke
 from flock.engine.declare.definition import Definition
 from flock.engine.run.pause import Paused
 from flock.engine.run.scheduler import in_time
 from flock.engine.run.scope import RunState, Scope
-from flock.errors import AgentError, FlockError, JournalError, ResumeError, WiringError
+from flock.errors import AgentError, Failure, FlockError, JournalError, ResumeError, WiringError
 from flock.handoff import HandOffRequest
-from flock.journal.declared import Classes
-from flock.journal.fitting import cannot_go_on
-from flock.journal.records import read_reuse
-from flock.journal.runs import RunStore, change_note
+from flock.journal.format.classes import Classes
+from flock.journal.format.codec import Decoder, any_digest
+from flock.journal.format.records import EndRecord
+from flock.journal.read.replay import Replay
+from flock.journal.read.resumable import cannot_go_on
+from flock.journal.write.exchange import records_among
+from flock.journal.write.runs import RunStore
 from flock.limits import Budget, Limits
 from flock.messages import Usage
-from flock.temporal.messages import ROOM, WIDTH, Fault, Job, JobResult
-from flock.temporal.past import LoggedPast
+from flock.temporal.log import SentLog, row_of
+from flock.temporal.messages import ROOM, WIDTH, Job, JobResult, fault_of
 from flock.temporal.placement import Placement
 from flock.temporal.recorder import JobRecorder, Send
 from flock.temporal.store import SharedStore, count_of
@@ -39,7 +43,7 @@ _PAST_CHARACTERS, _PAST_SECONDS = 200_000_000, 300
 _STRAY_CANCELLATION = "An agent, a module or a router awaited something that was cancelled."
 
 
-def _weight(past: LoggedPast) -> int:
+def _weight(past: SentLog) -> int:
     return min(past.size + 10_000, _PAST_CHARACTERS)
 
 
@@ -56,7 +60,7 @@ class WorkerSetup:
     always_caches: bool
     queues: Set[str]
     store: str
-    pasts: TTLCache[str, LoggedPast] = field(
+    pasts: TTLCache[str, SentLog] = field(
         default_factory=lambda: TTLCache(_PAST_CHARACTERS, _PAST_SECONDS, getsizeof=_weight)
     )
     """The runs that it has seen lately, so that a step costs the same however many came before it."""
@@ -85,13 +89,13 @@ class RunningJob:
                     await self._take_part(report)
         except asyncio.CancelledError:
             if not self._interrupted:  # Another worker would meet it too, and so on for ever.
-                report.outcome, report.fault = "failed", Fault("AgentError", _STRAY_CANCELLATION)
+                report.outcome, report.fault = "failed", Failure("AgentError", _STRAY_CANCELLATION)
         except FlockError as error:
             # A run that waited for an answer goes back to waiting.
             outcome = "paused" if isinstance(error, ResumeError) and job.answers else "failed"
-            report.outcome, report.fault = outcome, Fault.of(error)  # type: ignore[assignment]
+            report.outcome, report.fault = outcome, fault_of(error)  # type: ignore[assignment]
         except SystemExit as error:
-            report.outcome, report.fault = "failed", Fault("AgentError", f"An agent called sys.exit({error.code!r}).")
+            report.outcome, report.fault = "failed", Failure("AgentError", f"An agent called sys.exit({error.code!r}).")
         self._task = None
         if self.recorder:
             is_refused = bool(report.fault and report.fault.kind == "ResumeError")
@@ -108,11 +112,11 @@ class RunningJob:
 
     async def _pack_for_shares(self, report: JobResult) -> None:
         """Every share's job carries these logs, so they must be short, and hold nothing of other items."""
-        job, under = self._job, f"{report.shares[0].address}/"
+        job, fan_out = self._job, report.shares[0].address
         room = _ROOM_OF_ALL_SHARES * job.part.width // WIDTH // len(report.shares)
         rows = await self._store.rows(job.part.inherited + report.log)
-        before = next((at for at, row in enumerate(rows) if row[1].startswith(under)), len(rows))
-        endings = [row for row in rows[before:] if row[0] == "end"]  # They say which failures to try again.
+        before = next((at for at, row in enumerate(rows) if Address(row[1]).is_within(fan_out)), len(rows))
+        endings = [row for row in rows[before:] if row[0] == EndRecord.kind]  # They say which failures to try again.
         report.for_shares = await self._store.fitted(rows[:before] + endings, min(room, ROOM))
         if (log := await self._store.fitted(job.log, room)) is not job.log:
             report.run_log = log
@@ -124,9 +128,10 @@ class RunningJob:
             raise WiringError(f"A worker of {host.definition.name!r} got a run of {job.terms.flock!r}. {fix}")
         earlier = await self._store.rows(job.part.inherited + job.part.log)
         past = await self._past()
-        self.recorder = recorder = JobRecorder(self._run_id, job, past, earlier, self._store, self._send)
-        placement = Placement(job, host.queues, recorder.records)
-        scope = await self._scope(past, placement, recorder)
+        self.recorder = recorder = JobRecorder(job, past, earlier, self._store, self._send)
+        replay = Replay(past.row, past.classes, recorder.blobs.__getitem__, records_among(earlier), past)
+        placement = Placement(job, host.queues, replay.log)
+        scope = await self._scope(past, placement, recorder, replay)
         arrival = scope.steps[-1].hand_off if scope.steps else HandOffRequest(job.terms.start)
         if (agent := scope.definition.agents.get(arrival.next_agent)) is None:
             raise cannot_go_on(self._run_id, f"its next agent, {arrival.next_agent!r}, is not in the worker's flock.")
@@ -138,43 +143,43 @@ class RunningJob:
                 raise JournalError(
                     f"Agent {agent.name!r} did not come to its call at {job.part.visits[0]}. {fix}"
                 ) from None
-            recorder.add_questions(pause.questions)
+            recorder.add_questions(pause.questions, replay.log.questions)
             report.outcome, report.questions = "paused", [question.id for question in pause.questions]
-            report.fault, report.faults = Fault.of(pause.rejected) if pause.rejected else None, placement.faults
+            report.fault, report.faults = fault_of(pause.rejected) if pause.rejected else None, placement.faults
             if not placement.faults or job.part.visits:
                 report.shares, report.lanes, report.visits = placement.shares, placement.lanes, placement.visits
         else:
             report.outcome, report.hand_off = "step", [step.hand_off.next_agent, step.hand_off.outcome]
 
-    async def _past(self) -> LoggedPast:
+    async def _past(self) -> SentLog:
         host, job = self._host, self._job
         while True:
             past = host.pasts.get(job.terms.key)
-            if past is None or past.rows > count_of(job.log):
-                past = LoggedPast(host.definition, host.classes)
-            known = past.rows
+            if past is None or past.position > count_of(job.log):
+                past = SentLog(row_of(self._run_id, job.terms), host.definition, host.classes)
+            known = past.position
             rows = await self._store.rows(job.log, known)
-            if past.rows == known:  # Or else another part of the step was reading them too.
+            if past.position == known:  # Or else another part of the step was reading them too.
                 host.pasts.pop(job.terms.key, None)
-                past.read(rows)
+                past.take_in(rows)
                 host.pasts[job.terms.key] = past
                 return past
 
-    async def _scope(self, past: LoggedPast, placement: Placement, recorder: JobRecorder) -> Scope:
-        job, host, before = self._job, self._host, past.scope
-        answers = {question: recorder.decode(json.loads(text)) for question, text in job.answers.items()}
-        deps = await _deps(host, job.terms.owner, before.input)
-        run = RunState(self._run_id, placement, deps, recorder, answers=answers, conversation=past.conversation)
-        run.owner, run.open_store = job.terms.owner, lambda: host.open_journal().values
-        run.notes = change_note(job.terms.definition, host.digest, past)
+    async def _scope(self, past: SentLog, placement: Placement, recorder: JobRecorder, replay: Replay) -> Scope:
+        job, host, input = self._job, self._host, past.input
+        decoder = Decoder(recorder.blobs.__getitem__, None)  # As plain data, which each question then validates.
+        answers = {question: decoder.field("answer", json.loads(text)) for question, text in job.answers.items()}
+        run = RunState(self._run_id, placement, await _deps(host, job.terms.owner, input), recorder, replay, any_digest)
+        run.answers, run.conversation, run.owner = answers, past.conversation, job.terms.owner
+        run.open_store = lambda: host.open_journal().values
         attach_tracer(run, redact)
         if job.terms.cache or host.always_caches:
             run.cache = cache = host.open_journal().step_cache(host.definition, job.terms.owner, job.terms.session)
             cache.already_used(past.reused)
-            cache.already_used(entry for body in recorder.records.steps.values() for entry in read_reuse(body))
+            cache.already_used(entry for step in replay.log.steps.values() for entry in step.cache)
         limits = Limits(**job.terms.limits)
-        scope = Scope(run, replace(host.definition, limits=limits), Budget(limits), before.input)
-        scope.steps, scope.outputs, scope.variables = before.steps, before.outputs, before.variables
+        scope = Scope(run, replace(host.definition, limits=limits), Budget(limits), input)
+        past.restore(scope, host.digest, takes_steps=False)
         scope.budget.usage = job.spent
         return scope
 

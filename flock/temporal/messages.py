@@ -1,12 +1,11 @@
 """What clients, the workflow and workers send one another. Histories store these, so fields are only ever added."""
 
 import traceback
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from flock.common.redaction import redact
-from flock.errors import KINDS, FlockError
-from flock.journal.recording import calls_behind
+from flock.errors import Failure, FlockError, RemoteError
 from flock.messages import Usage
 
 Log = list[Any]
@@ -18,44 +17,18 @@ WIDTH = 500
 """The most activities that one step's fan-outs are cut into. Temporal allows 2,000 at once."""
 
 _MESSAGE_CHARACTERS, _NOTE_CHARACTERS = 20_000, 2_000
-_DETAILS = ("addresses", "affects_all", "status", "limit", "cycle", "reason", "stage", "safe_message", "sent")
 
 
-class WorkerError(Exception):
-    """Stands for an error's `__cause__`, which stays on the worker: its type, and where it was raised."""
-
-
-@dataclass
-class Fault:
-    """A `FlockError` on its way to another process."""
-
-    kind: str
-    message: str
-    details: dict[str, Any] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    cause: str = ""
-
-    @staticmethod
-    def of(error: FlockError) -> "Fault":
-        kind = next(kind.__name__ for kind in type(error).__mro__ if kind in KINDS.values())
-        details = {name: getattr(error, name) for name in _DETAILS if hasattr(error, name)}
-        details["addresses"] = calls_behind(error)
-        notes = [redact(note, ())[:_NOTE_CHARACTERS] for note in getattr(error, "__notes__", ())[:10]]
-        return Fault(kind, redact(str(error), ())[:_MESSAGE_CHARACTERS], details, notes, _origin(error.__cause__))
-
-    def error(self) -> FlockError:
-        error = KINDS.get(self.kind, FlockError)(self.message)
-        vars(error).update({name: self.details[name] for name in _DETAILS if name in self.details})
-        error.addresses = tuple(error.addresses)
-        for note in self.notes:
-            error.add_note(note)
-        error.__cause__ = WorkerError(self.cause) if self.cause else None
-        return error
+def fault_of(error: FlockError) -> Failure:
+    """An error on its way to another process."""
+    failure = Failure.of(error)
+    notes = [redact(note, ())[:_NOTE_CHARACTERS] for note in getattr(error, "__notes__", ())[:10]]
+    return replace(failure, message=failure.message[:_MESSAGE_CHARACTERS], notes=notes, cause=_origin(error.__cause__))
 
 
 def _origin(cause: BaseException | None) -> str:
     """With no lines of source, which may hold a key."""
-    if cause is None or isinstance(cause, WorkerError):
+    if cause is None or isinstance(cause, RemoteError):
         return str(cause or "")
     frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(cause.__traceback__)][-10:]
     places = [f'  File "{code.co_filename}", line {line}, in {code.co_name}' for code, line in frames]
@@ -105,7 +78,7 @@ class Progress:
     status: str = "running"
     pauses: int = 0
     questions: list[str] = field(default_factory=list)
-    fault: Fault | None = None
+    fault: Failure | None = None
     """Why it failed, or why an answer was refused."""
     last_questions: list[str] = field(default_factory=list)
     """Those that were open before the last resume, and are again if that is refused."""
@@ -145,7 +118,7 @@ class StepPart:
     log: Log = field(default_factory=list)
     waiting: list[str] = field(default_factory=list)
     """Questions that came up in the parts that it sent elsewhere."""
-    faults: dict[str, Fault] = field(default_factory=dict)
+    faults: dict[str, Failure] = field(default_factory=dict)
     """What those parts failed with, to be raised at these addresses."""
 
 
@@ -182,8 +155,8 @@ class JobResult:
     hand_off: list[str] = field(default_factory=list)
     """The next agent, and the outcome."""
     questions: list[str] = field(default_factory=list)
-    fault: Fault | None = None
-    faults: dict[str, Fault] = field(default_factory=dict)
+    fault: Failure | None = None
+    faults: dict[str, Failure] = field(default_factory=dict)
     shares: list[Share] = field(default_factory=list)
     for_shares: Log = field(default_factory=list)
     """The step's records from before the fan-out."""

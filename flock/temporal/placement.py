@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Iterator, Sequence, Set
+from collections.abc import Awaitable, Callable, Sequence, Set
 from typing import TypeVar
 
+from flock.address import Address
 from flock.engine.declare.agent import AnyAgent
 from flock.engine.declare.module import STEP_HOOKS, overrides
 from flock.engine.run.active_step import ActiveStep
@@ -18,31 +19,30 @@ from flock.engine.run.calls import fan_out
 from flock.engine.run.pause import Paused
 from flock.engine.run.runtime import LocalRuntime
 from flock.engine.run.scope import Scope
-from flock.errors import FlockError
+from flock.errors import Failure, FlockError
 from flock.handoff import HandOffRequest
-from flock.journal.history import Records
+from flock.journal.read.log import RunLog
 from flock.limits import Limits
 from flock.results import Step
-from flock.temporal.messages import Fault, Job, Share
+from flock.temporal.messages import Job, Share, fault_of
 
 T = TypeVar("T")
 _LOOK_AGAIN_SECONDS = 0.02
 
 
 class Placement(LocalRuntime):
-    def __init__(self, job: Job, queues: Set[str], recorded: Records) -> None:
+    def __init__(self, job: Job, queues: Set[str], recorded: RunLog) -> None:
         super().__init__()
         self.shares: list[Share] = []
         self.lanes = 0
         self.visits: dict[str, list[str]] = {}
-        self.faults: dict[str, Fault] = {}
+        self.faults: dict[str, Failure] = {}
         self.visited = 0
         self._part, self._default, self._queues, self._recorded = job.part, job.terms.queue, queues, recorded
         self._own_visits = set(job.part.visits)
-        self._on_the_way = {
-            outer for a in (*job.part.visits, *(s.address for s in job.part.shares)) for outer in _above(a)
-        }
-        self._waiting = {outer for question in job.part.waiting for outer in _above(question)}
+        self._on_the_way = _ancestors([*job.part.visits, *(share.address for share in job.part.shares)])
+        self._waiting = _ancestors(job.part.waiting)
+        self._begun = {*recorded.under, *(record.address for record in recorded.records)}
         self._visiting = self._unspread = 0
 
     async def step(self, scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> Step:
@@ -51,7 +51,7 @@ class Placement(LocalRuntime):
             return await super().step(scope, agent, arrival)
         if address in self._own_visits:
             await self._visit(address, super().step(scope, agent, arrival))
-        if self._own_visits and self._own_visits.isdisjoint(_above(address)):
+        if self._own_visits and self._own_visits.isdisjoint(address.ancestors()):
             await self._leave()
         if address in self._part.faults:
             raise self._part.faults[address].error()
@@ -63,12 +63,17 @@ class Placement(LocalRuntime):
         raise Paused([])
 
     async def spread(
-        self, active: ActiveStep, address: str, count: int, item: Callable[[int], Awaitable[T]], concurrency: int | None
+        self,
+        active: ActiveStep,
+        address: Address,
+        count: int,
+        item: Callable[[int], Awaitable[T]],
+        concurrency: int | None,
     ) -> Sequence[T]:
         if address in self._part.faults:
             raise self._part.faults[address].error()
         if self._own_visits and address in self._on_the_way:
-            indexes = [index for index in range(count) if f"{address}/{index}" in self._on_the_way]
+            indexes = [index for index in range(count) if address.child(index) in self._on_the_way]
             lanes = next((share.concurrency for share in self._part.shares if share.address == address), concurrency)
             return await self._here(indexes, item, lanes)
         for share in self._part.shares:
@@ -79,7 +84,7 @@ class Placement(LocalRuntime):
             raise Paused([])
         return await self._here(range(count), item, concurrency)
 
-    def _cut(self, active: ActiveStep, address: str, count: int, concurrency: int) -> list[Share]:
+    def _cut(self, active: ActiveStep, address: Address, count: int, concurrency: int) -> list[Share]:
         """Shares of the items not yet begun. Users' code above a fan-out must run once, so keeps it here."""
         agents = (active.agent, *active.scope.callers())
         modules = [*active.scope.definition.modules, *(module for agent in agents for module in agent.modules)]
@@ -89,11 +94,10 @@ class Placement(LocalRuntime):
             return []
         if _is_under_nested_limits(active.scope):  # The workflow keeps count only for the run as a whole.
             return []
-        begun = {outer for record in self._recorded.records for outer in (record.address, *_above(record.address))}
         size, spans = max(1, math.ceil(count / self._part.width)), []
         for first in range(0, count, size):
             start = stop = min(first + size, count)
-            while start > first and f"{address}/{start - 1}" not in begun:
+            while start > first and address.child(start - 1) not in self._begun:
                 start -= 1
             spans += [(start, stop)] if start < stop else []
         return [Share(address, *span, max(1, concurrency // len(spans))) for span in spans] if len(spans) > 1 else []
@@ -111,7 +115,7 @@ class Placement(LocalRuntime):
         try:
             await self._here(range(share.start, share.stop), item, share.concurrency)
         except FlockError as error:
-            self.faults[share.address] = Fault.of(error)
+            self.faults[share.address] = fault_of(error)
         raise Paused([])
 
     async def _visit(self, address: str, step: Awaitable[Step]) -> None:
@@ -119,7 +123,7 @@ class Placement(LocalRuntime):
         try:
             await step
         except FlockError as error:
-            self.faults[address] = Fault.of(error)
+            self.faults[address] = fault_of(error)
         except Paused as pause:
             await self._leave(pause, ended=1)
         await self._leave(ended=1)
@@ -133,14 +137,13 @@ class Placement(LocalRuntime):
         raise pause or Paused([])
 
 
-def _above(address: str) -> Iterator[str]:
-    while address := address.rpartition("/")[0]:
-        yield address
-
-
 def _is_under_nested_limits(scope: Scope) -> bool:
     while scope.caller:
         budget, scope = scope.budget, scope.caller.scope
         if budget is not scope.budget and budget.limits != Limits(budget.limits.max_steps):
             return True
     return False
+
+
+def _ancestors(addresses: Sequence[str]) -> set[str]:
+    return {outer for address in addresses for outer in Address(address).ancestors()}

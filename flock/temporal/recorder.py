@@ -4,29 +4,24 @@ from __future__ import annotations
 
 import asyncio
 from collections import ChainMap
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
-from flock.journal.codec import Decoder, Encoder, dumps
-from flock.journal.exchange import Row, blob_rows, blobs_among
-from flock.journal.recording import Recording
-from flock.journal.records import Body
+from flock.journal.format.records import ModelRecord, Record
+from flock.journal.format.spelling import to_row
+from flock.journal.write.exchange import Row, blob_rows, blobs_among
+from flock.journal.write.recorder import Recorder
 from flock.messages import Usage
-from flock.results import Run
+from flock.temporal.log import SentLog, usage_in
 from flock.temporal.messages import Checkpoint, Job, Log
-from flock.temporal.past import LoggedPast, records_of
 from flock.temporal.store import SharedStore, size_of
 
 Send = Callable[[Checkpoint], Awaitable[None]]
 
 
-class JobRecorder(Recording):
-    def __init__(
-        self, run_id: str, job: Job, past: LoggedPast, earlier: Sequence[Row], store: SharedStore, send: Send
-    ) -> None:
-        self._blobs = ChainMap(blobs_among(earlier), past.blobs)
-        records = records_of(earlier).records
-        super().__init__(run_id, past.classes, self._blobs.__getitem__, past, records, job.terms.format)
+class JobRecorder(Recorder):
+    def __init__(self, job: Job, past: SentLog, earlier: Sequence[Row], store: SharedStore, send: Send) -> None:
+        super().__init__(past.classes, past)
+        self.blobs = ChainMap(blobs_among(earlier), past.blobs)
         self.spent = Usage()
         self._job, self._shared, self._send = job, store, send
         self._sent: list[Checkpoint] = []
@@ -42,43 +37,36 @@ class JobRecorder(Recording):
         async with self._lock:
             return await self._checkpoint()
 
-    async def secure(self) -> None:
-        self._store()
+    async def _send_checkpoint(self) -> None:
         async with self._lock:
             checkpoint = await self._checkpoint()
             await self._send(checkpoint)
             self._sent.append(checkpoint)
             self._room -= size_of(checkpoint.log)
             del self._unsent[: len(checkpoint.log)]
-            self._unsent_usage = records_of(self._unsent).usage
+            self._unsent_usage = usage_in(self._unsent)
 
     async def whole_log(self, is_refused: bool) -> Log:
         if not is_refused:
-            self._store()
+            self.commit()
         async with self._lock:
             log = [*self._job.part.log, *(row for sent in self._sent for row in sent.log), *self._unsent]
             return await self._shared.fitted(log, self._job.part.room)
-
-    def decode(self, answer: Any) -> Any:
-        """As plain data, which the question's own signature then validates."""
-        return Decoder(self._read_blob, None).field("answer", answer)
-
-    def end(self, run: Run, error: BaseException | None) -> None:
-        """The run's client does that, in its journal."""
 
     async def _checkpoint(self) -> Checkpoint:
         rows, usage = self._unsent[:], self._unsent_usage
         self._unsent[: len(rows)] = log = await self._shared.fitted(rows, max(self._room, 0))
         return Checkpoint(self._job.number, len(self._sent), log, usage)
 
-    def _append(self, kind: str, address: str, body: Body, encoder: Encoder) -> None:
-        blobs = {digest: data for digest, data in encoder.blobs.items() if digest not in self._blobs}
-        self._blobs.update(blobs)
-        self._held += [*blob_rows(blobs), [kind, address, 0, dumps(body)]]
-        if kind == "model":
-            self._held_usage += Usage(*body["usage"])
+    def add(self, record: Record, blobs: Mapping[str, bytes]) -> None:
+        new = {digest: data for digest, data in blobs.items() if digest not in self.blobs}
+        self.blobs.update(new)
+        self._held += [*blob_rows(new), list(to_row(record))]
+        if isinstance(record, ModelRecord):
+            self._held_usage += record.usage
 
-    def _store(self) -> None:
+    def commit(self, *, is_urgent: bool = False) -> Awaitable[None] | None:
         self._unsent += self._held
         self.spent, self._unsent_usage = self.spent + self._held_usage, self._unsent_usage + self._held_usage
         self._held, self._held_usage = [], Usage()
+        return self._send_checkpoint() if is_urgent else None

@@ -10,9 +10,9 @@ from urllib.parse import quote
 import fsspec
 
 from flock.common.redaction import redact
-from flock.errors import JournalError
-from flock.journal.codec import dumps
-from flock.journal.exchange import Row
+from flock.errors import StorageError
+from flock.journal.format.codec import dumps
+from flock.journal.write.exchange import Row
 from flock.temporal.messages import ROOM, Log
 
 
@@ -64,9 +64,9 @@ class SharedStore:
     def _path(self, name: str) -> str:
         return f"{self._url.rstrip('/')}/{self._folder}/{quote(name, safe='')}.json"
 
-    def _failure(self, what: str, error: Exception) -> JournalError:
+    def _failure(self, what: str, error: Exception) -> StorageError:
         fix = "Give the client and every worker one that they all reach: Temporal(store=...), or --store."
-        return JournalError(redact(f"The store {self._url} {what} ({type(error).__name__}: {error}). {fix}", ()))
+        return StorageError(redact(f"The store {self._url} {what} ({type(error).__name__}: {error}). {fix}", ()))
 
 
 def size_of(log: Log) -> int:

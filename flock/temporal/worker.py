@@ -12,11 +12,10 @@ from temporalio import activity, worker
 from temporalio.client import AsyncActivityCancelledError
 from temporalio.service import RPCError
 
-from flock.common.plugins import find_plugin
 from flock.common.threads import on_own_loop
 from flock.errors import JournalError, WiringError
-from flock.journal.declared import classes_of_flock
-from flock.journal.fitting import definition_digest
+from flock.journal.format.classes import classes_of_flock
+from flock.journal.format.digests import definition_digest
 from flock.temporal.cluster import Temporal, require_queue_name
 from flock.temporal.dispatch import ACTIVITY
 from flock.temporal.job import RunningJob, WorkerSetup
@@ -34,6 +33,7 @@ class _Flock(Protocol):
     deps_for: Any
     cache: bool
     temporal: Any
+    run_service: Any
 
 
 class Worker:
@@ -56,7 +56,7 @@ class Worker:
             raise WiringError('A worker needs a server: Worker(flock, "host:port"), or Flock(temporal=...).')
         if concurrency < 1:
             raise WiringError(f"concurrency is at least 1, not {concurrency}.")
-        service = find_plugin("flock.core", "service")(flock)
+        service = flock.run_service
         self._cluster, self._concurrency, definition = Temporal.of(temporal), concurrency, service.definition()
         self.queues = list(dict.fromkeys([queues] if isinstance(queues, str) else queues))
         self.queues = self.queues or [self._cluster.queue or definition.name]

@@ -14,6 +14,7 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
+from flock.address import ROOT
 from flock.engine.declare.definition import Definition
 from flock.engine.run.scheduler import advance
 from flock.engine.run.scope import RunState, Scope
@@ -23,7 +24,7 @@ from flock.limits import Budget, Limits
 from flock.models import resolve_model
 from flock.results import Step
 from flock.temporal.dispatch import Dispatcher
-from flock.temporal.messages import Checkpoint, Fault, Progress, Resume, StepPart
+from flock.temporal.messages import Checkpoint, Progress, Resume, StepPart, fault_of
 
 _RECENT_STEPS = 100
 
@@ -49,7 +50,7 @@ class FlockWorkflow:
                     workflow.upsert_memo({"pauses": progress.pauses})  # Clients see this without a worker.
                     await workflow.wait_condition(lambda: progress.status == "running")
         except FlockError as error:
-            progress.status, progress.fault = "failed", Fault.of(error)
+            progress.status, progress.fault = "failed", fault_of(error)
             title = progress.fault.message.encode(errors="backslashreplace").decode()  # Temporal takes only UTF-8.
             raise ApplicationError(title, progress, type=progress.fault.kind, non_retryable=True) from None
         except asyncio.CancelledError:
@@ -139,4 +140,4 @@ class _Asked(Exception):
 
 
 def _outline(agent: str, hand_off: HandOffRequest) -> Step:
-    return Step("", agent, {}, {}, (), hand_off)
+    return Step(ROOT, agent, {}, {}, (), hand_off)

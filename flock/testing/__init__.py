@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from flock.extend import on_demand
+from flock.common.lazy import on_demand
 from flock.models.scripted import ScriptedModel, tool_call
 from flock.testing.recordings import replay, save_run
 

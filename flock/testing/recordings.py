@@ -7,10 +7,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from flock.core import RunService
+from flock.common.threads import run_blocking
 from flock.core.flock import Flock
 from flock.errors import JournalError
-from flock.extend import run_blocking
 from flock.journal import Journal
 from flock.results import Result
 
@@ -30,4 +29,4 @@ def replay(flock: Flock, path: str | os.PathLike[str], *, deps: Any = None) -> R
         document = json.loads(Path(path).read_bytes())
     except (OSError, ValueError) as error:
         raise JournalError(f"The recording {path} cannot be read: {error}") from None
-    return run_blocking(RunService(flock).replay(document, deps))
+    return run_blocking(flock.run_service.replay(document, deps))

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from flock.extend import on_demand, tool
+from flock.common.lazy import on_demand
+from flock.extend import tool
 
 if TYPE_CHECKING:
     from flock.tools.mcp import MCPError, mcp_tools

@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 import asyncio
-import re
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from concurrent.futures import Future
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
 from weakref import WeakValueDictionary
 
 from flock.agents.handoff import FINISH
+from flock.common.threads import in_background, run_blocking
 from flock.core import Flock, RunService
 from flock.core.nested import inputs_of
-from flock.core.service import Chat
-from flock.errors import InputError, nearest
-from flock.events import Event, RunStarted
-from flock.extend import Analysis, AnyAgent, Signature, in_background, run_blocking, watching
-from flock.journal.browser import Browser
-from flock.journal.figures import by_agent
-from flock.journal.outline import Outline, StoredStep
-from flock.journal.rows import RunRow
-from flock.limits import Limits
+from flock.core.runs.background import BackgroundRun, Work
+from flock.core.runs.prepared import new_id
+from flock.core.runs.service import Chat
+from flock.errors import InputError, LimitError, nearest
+from flock.extend import Analysis, AnyAgent, Signature
+from flock.journal.format.rows import RunRow
+from flock.journal.read.outline import RunOutline
+from flock.journal.read.steps import LoggedStep
+from flock.journal.reports.listings import Browser
+from flock.journal.reports.statistics import by_agent
 from flock.viewer.forms import Typed, checked, read
 from flock.viewer.live import Live
 from flock.viewer.source import Source
@@ -37,6 +36,7 @@ class Actions:
     def __init__(self, browser: Browser, source: Source) -> None:
         self._browser, self.source, self.live = browser, source, Live()
         self._routes_taken = lru_cache(4)(lambda flock, _period: by_agent(browser, flock=flock).routes)
+        self._at_work: set[BackgroundRun] = set()
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def flock_of(self, row: RunRow) -> Flock | None:
@@ -44,13 +44,13 @@ class Actions:
         flock = self.source.flock
         return flock if flock and flock.name == row.flock and row.start in flock.agents else None
 
-    def agent_of(self, outline: Outline, step: StoredStep) -> AnyAgent | None:
+    def agent_of(self, outline: RunOutline, step: LoggedStep) -> AnyAgent | None:
         if not (flock := self.flock_of(outline.row)):
             return None
         analysis = _analysis_with(flock, outline, step)
         return analysis.graph.nodes[step.agent].agent if analysis else flock.agents.get(step.agent)
 
-    def routes_from(self, outline: Outline, step: StoredStep) -> list[str]:
+    def routes_from(self, outline: RunOutline, step: LoggedStep) -> list[str]:
         """The agents that could have followed a step. Without the flock's file, those that have followed that agent."""
         if (flock := self.flock_of(outline.row)) and (analysis := _analysis_with(flock, outline, step)):
             routing = analysis.graph.nodes[step.agent].routing
@@ -62,29 +62,31 @@ class Actions:
         return sorted({*taken, step.hand_off.next_agent} - {"", "end", "unsure", "exhausted"})
 
     def start(self, start: str | None, values: Values, session: str | None = None) -> str:
-        service = RunService(self.source.require())
+        service = self.source.require().run_service
         given = checked(inputs_of(service.analyse(start)), read(values))
         given = checked(service.start_agent(start).input_signature, given, {})
         chat = Chat(session, withdraw=True)
-        return self._until_it_starts(lambda: service.start(service.prepare(start, given), None, chat))
+        run_id = new_id()
+        return self._set_going(service, run_id, lambda: service.start(service.prepare(start, given), run_id, chat))
 
     def answer(self, run_id: str, question: str, values: Values) -> str:
         service = self._service(run_id)
         if question not in [asked.id for asked in self._browser.outline(run_id).run.pending]:
             raise InputError("This question is not open any more.")
-        return self._until_it_ends(run_id, lambda: service.resume(run_id, {question: read(values)}))
+        return self._set_going(
+            service, run_id, lambda: service.resume(run_id, {question: read(values)}), to_its_end=True
+        )
 
     def resume(self, run_id: str, values: Values) -> str:
         """`values` may raise the limit that it reached."""
         service, outline, limits = self._service(run_id), self._browser.outline(run_id), None
-        if (reached := limit_reached(outline.row)) and reached[0] in (raised := read(values)):
-            so_far = Limits(**outline.limits) if outline.limits else service.definition().limits
-            limits = replace(so_far, **{reached[0]: raised[reached[0]]})
-        return self._until_it_ends(run_id, lambda: service.resume(run_id, limits=limits))
+        if (reached := limit_reached(outline)) and reached.limit in (raised := read(values)):
+            limits = replace(outline.limits or service.flock.limits, **{reached.limit: raised[reached.limit]})
+        return self._set_going(service, run_id, lambda: service.resume(run_id, limits=limits), to_its_end=True)
 
     def cancel(self, run_id: str) -> str:
         flock = self.flock_of(self._browser.outline(run_id).row)
-        run_blocking((RunService(flock) if flock else self._service(run_id)).cancel(run_id))
+        run_blocking((flock.run_service if flock else self._service(run_id)).cancel(run_id))
         return run_id
 
     def fork(self, run_id: str, index: int, values: Values) -> str:
@@ -92,7 +94,8 @@ class Actions:
         inputs = step.inputs if (step := outline.steps.get(str(index))) else {}
         agent = step and self.agent_of(outline, step)
         changed = checked(agent.input_signature if agent else Signature(), read(values, inputs), inputs)
-        return self._until_it_starts(lambda: service.fork(run_id, index, changed))
+        fork_id = new_id()
+        return self._set_going(service, fork_id, lambda: service.fork(run_id, index, changed, fork_id=fork_id))
 
     def correct(self, run_id: str, address: str, route: str | None, values: Values, confirms: bool) -> str:
         """With `confirms`, the outputs that `values` leaves out count as right too."""
@@ -113,52 +116,33 @@ class Actions:
     def _service(self, run_id: str) -> RunService:
         row = self._browser.outline(run_id).row
         if self.source.flock and self.source.require() and (flock := self.flock_of(row)):
-            return RunService(flock)
+            return flock.run_service
         raise InputError(f"This needs the file of the flock {row.flock!r}. Start the viewer as: flockctl view FILE.py")
 
-    def _until_it_starts(self, begin: Callable[[], Awaitable[Any]]) -> str:
-        """From then on, its errors are in the journal."""
-        started = Future[str]()
+    def _set_going(self, service: RunService, run_id: str, work: Work, to_its_end: bool = False) -> str:
+        """Wait until the run has begun, from when on its errors are in the journal, or else until it ends or pauses."""
 
-        def hear(event: Event) -> None:
-            if isinstance(event, RunStarted) and not started.done():
-                started.set_result(event.run_id)
-            if started.done() and event.run_id == started.result():
-                self.live.hear(event)
-
-        async def work() -> None:
-            try:
-                with watching(hear, text=True):
-                    result = await begin()
-                if not started.done():  # A worker ran it.
-                    started.set_result(result.run.id)
-            except Exception as error:
-                if not started.done():
-                    started.set_exception(error)
-                    return
-            self.live.forget(started.result())
-
-        in_background(work())
-        return started.result()
-
-    def _until_it_ends(self, run_id: str, go_on: Callable[[], Awaitable[Any]]) -> str:
-        async def work() -> None:
+        async def wait() -> BaseException | None:
             async with self._turns.setdefault(run_id, asyncio.Lock()):  # Answers may come faster than it takes them.
-                try:
-                    with watching(lambda event: self.live.hear(event) if event.run_id == run_id else None, text=True):
-                        await go_on()
-                finally:
-                    self.live.forget(run_id)
+                self._at_work.add(run := BackgroundRun(service, run_id, work, self.live.hear))
+                run.task.add_done_callback(lambda _: self._forget(run_id, run))
+                await (run.ended() if to_its_end else run.begun())
+                return run.error if to_its_end or not run.began else None
 
-        in_background(work()).result()
+        if error := in_background(wait()).result():
+            raise error
         return run_id
 
+    def _forget(self, run_id: str, run: BackgroundRun) -> None:
+        self._at_work.discard(run)
+        self.live.forget(run_id)
 
-def _analysis_with(flock: Flock, outline: Outline, step: StoredStep) -> Analysis | None:
+
+def _analysis_with(flock: Flock, outline: RunOutline, step: LoggedStep) -> Analysis | None:
     """The one that has the step's agent. It follows the callers, since a nested flock may reuse a name."""
-    parts, found = step.address.split("/"), None
-    within = [RunService(flock).analyse(outline.row.start)]
-    for address in ("/".join(parts[: end + 1]) for end in range(len(parts))):
+    found = None
+    within = [flock.run_service.analyse(outline.row.start)]
+    for address in reversed([step.address, *step.address.ancestors()]):
         if on_the_way := outline.steps.get(address):
             found = next((one for one in _nearest_first(within) if on_the_way.agent in one.graph.nodes), None)
             if found:  # An agent that calls itself has no analysis below it.
@@ -173,13 +157,13 @@ def _nearest_first(analyses: list[Analysis]) -> Iterator[Analysis]:
         analyses = [child for one in analyses for calls in one.children.values() for _, child in calls if child]
 
 
-def limit_reached(row: RunRow) -> tuple[str, float] | None:
-    """The name and the value of the run's own limit at which it stopped."""
-    found = re.match(r"LimitError: .*?The run reached (max_\w+)=(\d+(?:\.\d+)?(?:e-\d+)?)", row.error or "")
-    return (found[1], float(found[2])) if found else None
+def limit_reached(outline: RunOutline) -> LimitError | None:
+    """The error of a run that stopped at one of its own limits."""
+    error = outline.failure and outline.failure.failure and outline.failure.failure.error()
+    return error if isinstance(error, LimitError) and error.allowed is not None else None
 
 
-def step_at(outline: Outline, address: str) -> StoredStep:
+def step_at(outline: RunOutline, address: str) -> LoggedStep:
     if address not in outline.steps:
         raise InputError(f"Run {outline.run.id} has no step {address!r}.")
     return outline.steps[address]

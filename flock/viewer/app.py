@@ -16,8 +16,8 @@ from flock.core import Flock
 from flock.display.html.templates import styles
 from flock.display.text import harmless
 from flock.errors import FlockError
-from flock.journal.browser import Browser
-from flock.journal.reviews import Label, Reviews
+from flock.journal.reports.listings import Browser
+from flock.journal.reports.reviews import Label, Reviews
 from flock.media import MAX_BYTES
 from flock.tables import json_line
 from flock.viewer.actions import Actions

@@ -8,7 +8,7 @@ from itertools import zip_longest
 
 from flock.display.html.timeline import walk
 from flock.extend import MISSING
-from flock.journal.outline import StoredStep, is_unfinished
+from flock.journal.read.outline import UnfinishedStep
 from flock.results import Effect, Run, Step
 
 _LONGEST_ALIGNED = 300  # Aligning takes more than linear time, so longer runs are paired by position.
@@ -34,8 +34,8 @@ def differences(left: Step | None, right: Step | None) -> str:
     own = [requests[key] for requests in asked if (key := (left.agent, "")) in requests]
     parts += ["prompt"] * (not parts and len(own) == 2 and own[0].request.messages != own[1].request.messages)
     parts += ["model"] * any(one.name != other.name for one, other in shared)
-    if is_unfinished(left) != is_unfinished(right):
-        waiting = f"Not finished on the {'left' if is_unfinished(left) else 'right'}"
+    if left.is_unfinished != right.is_unfinished:
+        waiting = f"Not finished on the {'left' if left.is_unfinished else 'right'}"
         return f"{waiting}, and differs in {', '.join(parts)}" if parts else waiting
     one, other = dict(left.outputs), dict(right.outputs)
     parts += [name for name in one | other if one.get(name, MISSING) != other.get(name, MISSING)]
@@ -46,9 +46,9 @@ def differences(left: Step | None, right: Step | None) -> str:
 def _differ_in_inputs(left: Step, right: Step) -> bool:
     """An unfinished step has all of its run's values, and none of its defaults."""
     one, other = left.inputs, right.inputs
-    if not (is_unfinished(left) or is_unfinished(right)):
+    if not (left.is_unfinished or right.is_unfinished):
         return one != other
-    shown = [step.shown_to_a_person() for step in (left, right) if isinstance(step, StoredStep) and step.unfinished]
+    shown = [step.shown_to_a_person() for step in (left, right) if isinstance(step, UnfinishedStep)]
     names = one.keys() & other.keys() & next(filter(None, shown), one.keys())
     return any(one[name] != other[name] for name in names)
 
@@ -59,7 +59,7 @@ def _first_requests(step: Step) -> dict[tuple[str, str], Effect]:
     for inner in walk([step]):
         firsts.setdefault(inner.agent, inner)
     return {
-        (agent, effect.address.removeprefix(f"{inner.address}/").rpartition(":")[0]): effect
+        (agent, effect.address.maker_in(inner.address)): effect
         for agent, inner in firsts.items()
         for effect in reversed(inner.effects)
         if effect.kind == "model" and effect.request.messages

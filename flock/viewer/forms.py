@@ -13,9 +13,10 @@ from typing import Any, Literal
 import pydantic
 from markupsafe import Markup, escape
 
+from flock.common.values import as_dict, as_plain
 from flock.display.text import harmless
 from flock.errors import InputError, shorten
-from flock.extend import MISSING, Signature, as_dict, as_plain
+from flock.extend import MISSING, Signature
 from flock.messages import JsonSchema
 
 _LONGEST_SHOWN, _DEEPEST = 20_000, 4

@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from flock.address import ROOT, Address
 from flock.events import Discarded, Event, ModelReplied, Partial, StepStarted, TextDelta
 
 
 @dataclass
 class _Reply:
-    address: str
+    address: Address
     text: str = ""
     outputs: dict[str, Any] = field(default_factory=dict)
     is_whole: bool = False
@@ -25,13 +26,12 @@ class Live:
 
     def answer(self, run_id: str) -> str | dict[str, Any]:
         """The text or the outputs so far. The JSON of a typed reply is held back until it has a field."""
-        reply = self._replies.get(run_id, _Reply(""))
+        reply = self._replies.get(run_id, _Reply(ROOT))
         return reply.outputs or ("" if reply.text.lstrip().startswith("{") else reply.text)
 
     def hear(self, event: Event) -> None:
         reply, address = self._replies.get(event.run_id), event.address
-        # Routers and modules have their names in their calls' addresses.
-        if isinstance(event, TextDelta) and ":" not in address and (not reply or reply.is_whole):
+        if isinstance(event, TextDelta) and address.role == "agent" and (not reply or reply.is_whole):
             reply = self._replies[event.run_id] = _Reply(address)
         match event:
             case TextDelta() if reply and reply.address == address:
@@ -40,9 +40,9 @@ class Live:
                 reply.outputs = event.value
             case ModelReplied() if reply and reply.address == address:
                 reply.is_whole = True
-            case Discarded() if reply and f"{reply.address}/".startswith(f"{address}/"):
+            case Discarded() if reply and reply.address.is_within(address):
                 self.forget(event.run_id)
-            case StepStarted() if "/" not in address:
+            case StepStarted() if address.is_top:
                 self.forget(event.run_id)
         self.version += 1
 

@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from flock.display.html.views import picture
-from flock.journal.browser import Browser
-from flock.journal.figures import failures_by_cause, over_time
-from flock.journal.outline import Outline
+from flock.journal.read.outline import RunOutline
+from flock.journal.reports.listings import Browser
+from flock.journal.reports.statistics import failures_by_cause, over_time
 from flock.results import Status
 from flock.viewer.actions import Actions, limit_reached, step_at
 from flock.viewer.comparison import differences, pairs
@@ -34,7 +34,7 @@ class Pages:
         self._browser, self._actions = browser, actions
 
     def runs(self, filters: Filters) -> str:
-        browser, exact = self._browser, filters.model_dump(include={"flock", "batch", "session"})
+        browser, exact = self._browser, filters.model_dump(include={"flock", "batch", "session"}, exclude_defaults=True)
         found = browser.search(filters.q.strip(), filters.status, before=filters.before, limit=PAGE_SIZE + 1, **exact)
         return render(
             "runs.html",
@@ -50,11 +50,12 @@ class Pages:
 
     def run(self, run_id: str, opened: Sequence[str], more: Sequence[str]) -> str:
         outline = self._browser.outline(run_id)
-        messages = [message for turn in self._browser.earlier_turns(outline) for message in turn]
+        messages = [message for turn in self._browser.earlier_turns(outline.row) for message in turn]
         limits = []
-        if reached := limit_reached(outline.row):
-            name, value = reached
-            limits = [Entry([name], "number", hint=f"it reached {value:g}; give a higher one to go on")]
+        if reached := limit_reached(outline):
+            limits = [
+                Entry([reached.limit], "number", hint=f"it reached {reached.allowed:g}; give a higher one to go on")
+            ]
         about = self._about(outline, opened, more)
         changed = self._browser.found(outline.row).changed if outline.row.forked_from else {}
         return render("run.html", self._actions, **about, messages=messages, limits=limits, changed=changed)
@@ -86,12 +87,12 @@ class Pages:
             "causes": failures_by_cause(browser, batch=batch),
         }
 
-    def _about(self, outline: Outline, opened: Sequence[str], more: Sequence[str]) -> dict[str, Any]:
+    def _about(self, outline: RunOutline, opened: Sequence[str], more: Sequence[str]) -> dict[str, Any]:
         """A step that is `opened` opens those around it. Each of `more` is a step's address, a space and an index."""
         run, flock = outline.run, self._actions.flock_of(outline.row)
         timeline = ROOM.timeline(run)
-        for parts in (address.split("/") for address in opened if address in outline.steps):
-            timeline.opened |= {"/".join(parts[: end + 1]) for end in range(len(parts))}
+        for step in (outline.steps[address] for address in opened if address in outline.steps):
+            timeline.opened |= {step.address, *step.address.ancestors()}
         for under, _, index in (place.rpartition(" ") for place in more):
             timeline.more.setdefault(under, []).extend([int(index[:18])] if index.isdecimal() else [])
         return {

@@ -9,13 +9,12 @@ from urllib.parse import urlencode
 
 from jinja2 import ChoiceLoader, PackageLoader
 
-from flock.core import RunService
 from flock.core.nested import inputs_of
 from flock.display.html.templates import environment
 from flock.display.html.views import Room
 from flock.errors import FlockError
 from flock.extend import CheckReport
-from flock.journal.figures import Tally
+from flock.journal.reports.statistics import Tally
 from flock.messages import Usage
 from flock.viewer.actions import Actions
 from flock.viewer.forms import entries, schema_of
@@ -32,7 +31,7 @@ def findings(source: Source, start: str | None = None) -> CheckReport:
     """Those of the check, for a run that is given all that the flock reads from outside."""
     if not (source.flock and source.flock.agents):
         return CheckReport()
-    service = RunService(source.flock)
+    service = source.flock.run_service
     return service.analyse(start, inputs_of(service.analyse(start)).fields).report
 
 

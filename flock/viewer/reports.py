@@ -15,9 +15,9 @@ from markupsafe import Markup
 from flock.errors import InputError
 from flock.evaluation.report import Comparison, Report
 from flock.evaluation.views import comparison_tables, report_tables
-from flock.journal.browser import Browser
-from flock.journal.figures import by_agent, over_time
-from flock.journal.reviews import Reviews
+from flock.journal.reports.listings import Browser
+from flock.journal.reports.reviews import Reviews
+from flock.journal.reports.statistics import by_agent, over_time
 from flock.viewer.actions import Actions
 from flock.viewer.evaluations import read_saved, saved_in
 from flock.viewer.rendering import render
@@ -38,7 +38,7 @@ class Reports:
 
     def overview(self, flock: str = "", days: Annotated[int, Query(ge=0, le=100_000)] = 0) -> str:
         about, since = self._about(flock), time.time() - 86400 * days if days else 0
-        times, steps = (read(self._browser, since, flock=about["flock"]) for read in (over_time, by_agent))
+        times, steps = (read(self._browser, since, flock=about["flock"] or None) for read in (over_time, by_agent))
         return render("overview.html", self._actions, **about, days=days, times=times, steps=steps)
 
     def cascades(self) -> str:

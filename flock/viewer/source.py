@@ -9,7 +9,7 @@ from pathlib import Path
 
 from flock.core import Flock
 from flock.errors import FlockError, InputError
-from flock.journal.causes import is_installed
+from flock.journal.write.failures import is_installed
 
 
 class Source:

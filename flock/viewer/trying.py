@@ -6,12 +6,11 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from flock.core import RunService
 from flock.core.nested import inputs_of
-from flock.core.prepared import new_id
+from flock.core.runs.prepared import new_id
 from flock.display.html.views import picture
-from flock.journal.browser import Browser
-from flock.journal.rows import RunRow
+from flock.journal.format.rows import RunRow
+from flock.journal.reports.listings import Browser
 from flock.results import Question
 from flock.viewer.actions import Actions
 from flock.viewer.forms import entries, schema_of
@@ -53,7 +52,7 @@ class Trying:
         source = self._actions.source
         if not ((flock := source.flock) and flock.agents):
             return {}
-        service, start = RunService(flock), start if start in flock.agents else None  # An edit may have renamed it.
+        service, start = flock.run_service, start if start in flock.agents else None  # An edit may have renamed it.
         analysis, own = service.analyse(start), schema_of(service.start_agent(start).input_signature)
         schema = schema_of(inputs_of(analysis))
         declared = {name: own.get("properties", {}).get(name, field) for name, field in schema["properties"].items()}

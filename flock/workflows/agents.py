@@ -8,18 +8,8 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from flock.errors import InputError, OutputError
-from flock.extend import (
-    MAX_CALLS_PER_TURN,
-    MAX_RETRIES,
-    Declaration,
-    Definition,
-    Field,
-    FlockAgent,
-    Signature,
-    nearest,
-    shorten,
-)
+from flock.errors import InputError, OutputError, nearest, shorten
+from flock.extend import MAX_CALLS_PER_TURN, MAX_RETRIES, Declaration, Definition, Field, FlockAgent, Signature
 from flock.messages import Message, Reply, Schema
 from flock.workflows.custom_tools import wire_name
 from flock.workflows.enums import Operator

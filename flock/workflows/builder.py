@@ -11,8 +11,7 @@ from typing import Any, get_args
 
 from pydantic import BaseModel
 
-from flock.errors import WiringError
-from flock.extend import nearest
+from flock.errors import WiringError, nearest
 from flock.tools.web.searching import SearchType
 from flock.workflows.custom_tools import CustomTool, HttpRequestTool, template_of
 from flock.workflows.enums import InputValueType, Operator, OutputType, ToolMode

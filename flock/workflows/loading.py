@@ -10,8 +10,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from flock.errors import WiringError
-from flock.extend import log, nearest
+from flock.common.log import log
+from flock.errors import WiringError, nearest
 from flock.workflows.builder import WorkflowBuilder
 from flock.workflows.files import read_json
 from flock.workflows.format import Task, Workflow

@@ -10,8 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from flock.errors import OutputError
-from flock.extend import explain, shorten
+from flock.errors import OutputError, explain, shorten
 from flock.workflows.custom_tools import CustomTool, wire_name
 from flock.workflows.text import parsed
 

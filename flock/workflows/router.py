@@ -5,20 +5,11 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from flock.errors import RoutingError
-from flock.extend import (
-    AnyAgent,
-    Declaration,
-    Definition,
-    FlockContext,
-    FlockRouter,
-    HandOffRequest,
-    Route,
-    log,
-    nearest,
-    shorten,
-)
+from flock.common.log import log
+from flock.errors import RoutingError, nearest, shorten
+from flock.extend import AnyAgent, Declaration, Definition, FlockContext, FlockRouter, Route
 from flock.extend import Condition as Reads
+from flock.handoff import HandOffRequest
 from flock.workflows.enums import Expression
 from flock.workflows.format import INPUT, Condition, Edge, Task
 from flock.workflows.memory import Memory, variable_of

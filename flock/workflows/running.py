@@ -8,9 +8,10 @@ from dataclasses import replace
 from enum import Enum
 from typing import Any
 
+from flock.common.threads import run_blocking
 from flock.core import Flock
-from flock.errors import InputError, MissingInputError
-from flock.extend import Limits, nearest, run_blocking
+from flock.errors import InputError, MissingInputError, nearest
+from flock.limits import Limits
 from flock.messages import ModelChoice
 from flock.models.embeddings import Embedder, resolve_embedder
 from flock.tools.web.addresses import Allowed

@@ -8,7 +8,8 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import from_json
 
-from flock.extend import Signature, shorten
+from flock.errors import shorten
+from flock.extend import Signature
 from flock.messages import JsonSchema, Schema
 from flock.workflows.text import parsed
 

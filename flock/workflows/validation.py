@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from flock.errors import WiringError
-from flock.extend import shorten
+from flock.errors import WiringError, shorten
 from flock.workflows.format import UNION_TAGS
 
 Shape = TypeVar("Shape", bound=BaseModel)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.special import betaincinv
 
-from flock.models.classifier import Array
+from flock.models.embeddings.classifier import Array
 
 UNFAMILIAR_SHARE = 0.05
 """A message is off topic if it is less familiar than all but this share of the examples."""

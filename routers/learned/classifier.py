@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import lapack
 
-from flock.models.classifier import RIDGE, Array, Classifier, Scores, likeness
+from flock.models.embeddings.classifier import RIDGE, Array, Classifier, Scores, likeness
 from flock.routers.learned.wording import Wording
 
 MOST_AT_ONCE = 20_000

@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from flock.errors import InputError
-from flock.extend import in_thread, shorten
-from flock.models.classifier import Array, as_example
+from flock.common.threads import in_thread
+from flock.errors import InputError, shorten
+from flock.models.embeddings.classifier import Array, as_example
 from flock.routers.learned import classifier
 from flock.routers.learned.classifier import Kernel
 

@@ -16,23 +16,11 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from pydantic import Field, PositiveInt, field_validator
 
 from flock.agents.handoff import FINISH
-from flock.errors import InputError, RoutingError, WiringError
-from flock.extend import (
-    MISSING,
-    AnyAgent,
-    Condition,
-    Declaration,
-    Definition,
-    FlockContext,
-    HandOffRequest,
-    Route,
-    Shortlist,
-    in_background,
-    nearest,
-    needs,
-    run_blocking,
-    shorten,
-)
+from flock.common.extras import needs
+from flock.common.threads import in_background, run_blocking
+from flock.errors import InputError, RoutingError, WiringError, nearest, shorten
+from flock.extend import MISSING, AnyAgent, Condition, Declaration, Definition, FlockContext, Route, Shortlist
+from flock.handoff import HandOffRequest
 from flock.models.embeddings import Embedder, resolve_embedder
 from flock.routers.base import AgentRef, ConfiguredRouter, RouterConfig, route_to
 from flock.routers.keywords import LearnedKeywords

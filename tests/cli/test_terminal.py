@@ -5,6 +5,7 @@ import re
 import signal
 from pathlib import Path
 
+from flock import Address
 from flock.display.tree import Tree
 from flock.events import StepStarted, TextDelta, ToolCalled, ToolReturned
 
@@ -186,10 +187,10 @@ def test_off_a_terminal_or_turned_off_there_is_no_tree_and_no_streaming(flockctl
 def test_any_tree_fits_any_screen():
     rng = random.Random(1)
     for _ in range(30):
-        tree, addresses = Tree(), [""]
+        tree, addresses = Tree(), [Address()]
         for number in range(rng.randrange(1, 150)):
             known = rng.choice(addresses)
-            addresses.append(new := f"{known}/{number}".lstrip("/"))
+            addresses.append(new := known.child(number))
             text = "".join(rng.choices("a 羊\n\t\x1b\r\u2028", k=rng.randrange(300)))
             events = [StepStarted("r", new, text), ToolCalled("r", new, "a", text, {text: text})]
             events += [TextDelta("r", new, "a", text), ToolReturned("r", known or new, "a", "t", text)]

@@ -11,6 +11,8 @@ from flock import (
     FlockAgent,
     FlockContext,
     FlockModule,
+    Guard,
+    GuardError,
     LimitError,
     Limits,
     Reply,
@@ -172,14 +174,36 @@ def test_instructions_are_added_afresh_and_are_text_and_not_a_template():
     ]
 
 
-def test_a_released_subclass_may_use_the_new_keywords_names_for_its_own_things():
-    class Own(FlockAgent):
-        output, instructions, version = "n", "not for the model", object()
+def test_assigned_settings_hold_from_the_next_run():
+    model, seen = ScriptedModel(lambda request: "The secret is 42."), []
 
-    class Shop(Flock):
-        def __init__(self, **options):
-            super().__init__(**options)
-            self.modules = self.guards = ["ours"]
+    class Watch(FlockModule):
+        def on_initialize(self, agent, inputs, context):
+            seen.append(context.deps)
 
-    model = ScriptedModel([{"n": "1"}])
-    assert Shop(model=model, agents=[Own()]).run().n == "1" and "not for" not in prompt_of(model.requests[0])
+    flock = Flock(model=model, agents=[desk := TextAgent("desk")])
+    flock.run(input={"message": "Hi."})
+    flock.modules, flock.deps_for, desk.instructions = [Watch()], lambda owner, input: "made", "Be brief."
+    flock.run(input={"message": "Hi."})
+    assert seen == ["made"] and ["Be brief." in prompt_of(request) for request in model.requests] == [False, True]
+    flock.guards = [Guard(output=lambda outputs: "secret" not in outputs["reply"])]
+    heard = []
+    with pytest.raises(GuardError):
+        heard.extend(flock.stream(input={"message": "Hi."}))
+    assert "secret" not in repr(heard)
+    for holder, name in ((flock, "guards"), (flock, "modules"), (flock, "deps_for"), (desk, "instructions")):
+        with pytest.raises(WiringError):
+            setattr(holder, name, 7)
+
+
+def _in_german(context):
+    return "Answer in German."
+
+
+@pytest.mark.parametrize("given", ["Answer in German.", _in_german, lambda self, context: "Answer in German."])
+def test_instructions_may_stand_in_a_class_body(given):
+    class Desk(FlockAgent):
+        output, instructions = "reply", given
+
+    Flock(model=(model := ScriptedModel([{"reply": "Ja."}])), agents=[Desk()]).run()
+    assert "German" in prompt_of(model.requests[0])

@@ -19,8 +19,7 @@ from flock import (
     agent,
     tool,
 )
-from flock.core import RunService
-from flock.core.deploys import stuck_runs
+from flock.core.runs.deploys import stuck_runs
 from flock.evaluators import DeclarativeEvaluator
 from flock.journal import Journal
 from flock.modules import AssertionCheckerModule
@@ -220,7 +219,7 @@ def test_the_check_before_a_deploy_agrees_with_resume_and_changes_nothing(journa
     before = everything(journal)
 
     def stuck(flock):
-        return [(run.id, run.reason) for run in stuck_runs(RunService(flock))]
+        return [(run.id, run.reason) for run in stuck_runs(flock.run_service)]
 
     assert stuck(shop.flock([], description="Other.", tools=[])) == []
     for agents, why in (([silent("other")], "'desk', which is gone"), ([silent("desk")], "has called look")):

@@ -134,7 +134,7 @@ async def test_concurrent_runs_have_each_step_on_disk_before_the_next(journal):
     flock.run(Py("setup"))
     reader = Journal(journal)
     outcomes = await asyncio.gather(*(flock.run_async(run_id=str(n % 100)) for n in range(120)), return_exceptions=True)
-    assert sorted(type(outcome).__name__ for outcome in outcomes) == ["JournalError"] * 20 + ["Result"] * 100
+    assert sorted(type(outcome).__name__ for outcome in outcomes) == ["ConflictError"] * 20 + ["Result"] * 100
     assert rows(journal, "SELECT count(*) FROM records WHERE kind = 'step'") == [(201,)]
 
 
@@ -156,7 +156,7 @@ def test_replicas_that_start_together_migrate_once(postgres):
     for step in (threading.Thread.start, threading.Thread.join):
         list(map(step, threads))
     assert [flock.run().run.status for flock in flocks] == ["finished"] * 6
-    assert rows(postgres, "SELECT version FROM format") == [(2,)]
+    assert rows(postgres, "SELECT version FROM format") == [(3,)]
 
 
 def test_a_run_waits_through_a_restart_of_the_database_and_no_error_holds_the_password():

@@ -10,9 +10,10 @@ from support.servers import KEY, OpenAIServer, answer, delayed, http_error
 
 from flock.errors import WiringError
 from flock.messages import Reply, Usage
-from flock.models import Cascade, Model, default, prices, resolve_model, table
+from flock.models import Cascade, Model, default, resolve_model
+from flock.models.calling.gate import Gate
+from flock.models.catalog import prices, table
 from flock.models.embedded import EmbeddedTransport
-from flock.models.gate import Gate
 from flock.models.routes import Route
 
 

@@ -12,8 +12,9 @@ from support.model_calls import ask, failure_of
 
 from flock.errors import ModelError
 from flock.messages import Reply, Usage
-from flock.models import Model, pacing
-from flock.models.failures import http_failure
+from flock.models import Model
+from flock.models.calling import pacing
+from flock.models.calling.failures import http_failure
 from flock.models.wire.http import DirectTransport
 
 

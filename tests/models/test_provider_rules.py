@@ -14,8 +14,8 @@ from flock import Flock, FlockAgent, Model
 from flock.errors import ContextOverflowError
 from flock.messages import Schema
 from flock.models import sight_of
+from flock.models.calling.failures import http_failure
 from flock.models.embeddings import Embedder
-from flock.models.failures import http_failure
 
 
 @pytest.fixture(params=["openai/gpt-4o-mini", "litellm/openai/gpt-4o-mini"], ids=["direct", "litellm"])

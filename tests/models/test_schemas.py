@@ -16,7 +16,7 @@ from support.model_calls import schema_of
 from support.servers import fill_schema
 
 from flock.messages import Schema
-from flock.models.schemas import strict_schema, with_root_inlined
+from flock.models.adapting.schemas import strict_schema, with_root_inlined
 
 
 class Address(BaseModel):

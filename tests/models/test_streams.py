@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flock.errors import ModelError
-from flock.models.sse import EventParser
 from flock.models.wire import WIRES
+from flock.models.wire.sse import EventParser
 
 seeded = settings(max_examples=200, derandomize=True, deadline=None, database=None)
 lines = st.text(st.characters(codec="utf-8", exclude_characters="\r\n"), max_size=12)

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from flock.errors import ModelError
 from flock.messages import ChatModel, OnText, Request, Schema
-from flock.models import pacing, retries
+from flock.models.calling import pacing, retries
 
 
 class Verdict(BaseModel):

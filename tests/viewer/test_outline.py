@@ -6,7 +6,7 @@ import pytest
 
 from flock import Flock, FlockAgent, HandOffRequest
 from flock.agents import MapAgent
-from flock.journal.browser import Browser
+from flock.journal.reports.listings import Browser
 from flock.routers import DefaultRouter
 
 NAMES = ("a", "b", "items")

@@ -100,7 +100,7 @@ def test_the_overview_counts_runs_agents_and_routes(either_store, flock):
         Flock("own", model=flock.model, guards=guards, journal=either_store).run(own.agents["chat"], {"topic": "t"})
     client = TestClient(create_app(either_store))
     text = cells(client.get("/overview?days=1").text)
-    for figures in ("Runs 5 Failed 2 (40.0%) Cost $2.75", "sort 3 0 $1.50", "sums 1 1 $0.7500 – –", "chat 2 0 $"):
+    for figures in ("Runs 5 Failed 1 (20.0%) Cost $2.75", "sort 3 0 $1.50", "sums 1 1 $0.7500 – –", "chat 2 0 $"):
         assert figures in text
     assert "sort → chat 2 66.7%" in text and "→ end" not in text
     assert "3 steps to look at" in client.get("/review").text

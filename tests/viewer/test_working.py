@@ -11,7 +11,7 @@ from support.pages import open_step, step
 from flock import AgentError, Flock, FlockAgent, FlockError, Limits
 from flock.agents import TextAgent
 from flock.journal import Journal
-from flock.journal.browser import Browser
+from flock.journal.reports.listings import Browser
 from flock.testing import ScriptedModel, tool_call
 
 PNG = base64.b64decode(

@@ -13,14 +13,14 @@ from flock.cli.options import Target, runs_a_flock, set_option, start_option
 from flock.cli.output import reserve_output, tell
 from flock.cli.questions import ask_until_done, explain_pause
 from flock.cli.results import Layout
+from flock.common.values import as_text
 from flock.core import Flock
-from flock.core.batch import Outcome
-from flock.core.prepared import new_id
+from flock.core.batch.outcomes import Outcome
+from flock.core.runs.prepared import new_id
 from flock.display.text import harmless
 from flock.errors import FlockError, InputError
-from flock.events import Event, ReasoningDelta, TextDelta
-from flock.extend import as_text, outputs_of, watching
-from flock.results import Result
+from flock.events import Event, ReasoningDelta, TextDelta, watching
+from flock.results import Result, outputs_of
 
 
 @click.command("chat")

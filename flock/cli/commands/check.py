@@ -9,7 +9,6 @@ from flock.cli.loading import load_flock
 from flock.cli.options import FLOCK_FILE, start_option, yaml_options
 from flock.cli.output import reserve_output
 from flock.cli.recorded import open_journal
-from flock.core import RunService
 from flock.display import harmless
 
 
@@ -33,11 +32,11 @@ def command(spec: str, start: str | None, fields: tuple[str, ...], journal: str 
     names = [name.strip() for group in fields for name in group.split(",") if name.strip()]
     report, stuck = flock.check(start, names if fields else None), []
     if journal is not None:
-        from flock.core.deploys import stuck_runs
+        from flock.core.runs.deploys import stuck_runs
 
         open_journal(journal)
         flock.journal, flock.temporal = journal, None
-        stuck = list(stuck_runs(RunService(flock)))
+        stuck = list(stuck_runs(flock.run_service))
     is_ok = report.ok and not any(run.is_certain for run in stuck)
     if output.is_terminal:
         output.text(harmless(str(report)))

@@ -7,8 +7,8 @@ import click
 
 from flock.cli.exits import FAILED
 from flock.cli.output import Output, reserve_output, tell
+from flock.common.threads import run_blocking
 from flock.display import harmless
-from flock.extend import run_blocking
 from flock.messages import Usage
 from flock.models import Effort, Model
 from flock.models.probes import Finding, probe

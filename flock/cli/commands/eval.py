@@ -7,13 +7,13 @@ from pathlib import Path
 
 import click
 
-from flock.cli.exits import exit_for_statuses
+from flock.cli.exits import exit_for_statuses, failures_in
 from flock.cli.loading import _blaming, _import, load_flock, split_spec
 from flock.cli.options import Target, runs_a_flock, start_option
 from flock.cli.output import reserve_output, tell
 from flock.cli.progress import ProgressBar
 from flock.core import Flock
-from flock.errors import FlockError, InputError
+from flock.errors import FlockError, InputError, nearest
 from flock.evaluation import Case, Comparison, Prompts, Report, close, contains, exact, overlap, route
 from flock.evaluation.cases import LabelledRow
 from flock.evaluation.evaluating import score_rows, with_cache
@@ -22,7 +22,6 @@ from flock.evaluation.metrics import Metric
 from flock.evaluation.report import checked_suffix
 from flock.evaluation.scorer import Scorer
 from flock.evaluation.views import as_plain
-from flock.extend import nearest
 
 _BUILT_IN = {metric.__name__: metric for metric in (exact, contains, overlap, close)}
 
@@ -93,7 +92,7 @@ def _sit(flock: Flock, scorer: Scorer, rows: Sequence[LabelledRow], concurrency:
 
         def count(case: Case) -> None:
             statuses[case.status] += 1
-            bar.advance(statuses["failed"])
+            bar.advance(failures_in(statuses))
 
         try:
             return score_rows(flock, scorer, rows, concurrency, on_case=count)

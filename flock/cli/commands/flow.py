@@ -8,9 +8,9 @@ import click
 
 from flock.cli.exits import FAILED, SUCCESS
 from flock.cli.output import reserve_output, tell
+from flock.common.log import log
 from flock.display.text import harmless
 from flock.errors import FlockError
-from flock.extend import log
 
 
 @click.command("flow")

@@ -68,7 +68,7 @@ def _write(folder: Path, files: dict[str, str], command: str, requirement: str) 
 
 def _requirement() -> str:
     """Where this copy was installed from. The bare name would ask an index, where it may be a stranger's."""
-    from flock.extend import public_url
+    from flock.common.redaction import public_url
 
     for distribution in metadata.distributions(name="flock-agents"):
         with suppress(KeyError, ValueError):

@@ -11,8 +11,7 @@ from flock.cli.options import Target, events_option, runs_a_flock, set_option
 from flock.cli.questions import answer_types
 from flock.cli.recorded import journal_with, refusing
 from flock.cli.single import see_through
-from flock.errors import InputError
-from flock.extend import nearest
+from flock.errors import InputError, nearest
 from flock.results import Question
 
 

@@ -11,9 +11,8 @@ from flock.cli.options import Target, events_option, runs_a_flock, set_option, s
 from flock.cli.output import tell
 from flock.cli.results import Layout, possible_outputs
 from flock.cli.single import see_through
-from flock.core import RunService
 from flock.core.nested import inputs_of
-from flock.core.prepared import new_id
+from flock.core.runs.prepared import new_id
 from flock.errors import InputError
 
 
@@ -61,7 +60,7 @@ def command(
         words = shlex.join(word for name in missing for word in ("--set", f"{name}=..."))
         raise InputError(f"The flock needs {', '.join(map(repr, missing))}. Give {words}, or --inputs FILE.")
     # Whatever can be refused is refused before --out is emptied.
-    RunService(flock).prepare(start, dict.fromkeys(given))
+    flock.run_service.prepare(start, dict.fromkeys(given))
     layout = Layout(given, possible_outputs(analysis))
 
     if rows is None:

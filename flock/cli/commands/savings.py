@@ -7,8 +7,9 @@ import click
 from flock.cli.options import journal_option
 from flock.cli.output import reserve_output, tell
 from flock.cli.recorded import open_journal
+from flock.common.values import as_text
 from flock.display.text import harmless
-from flock.extend import as_text, shorten
+from flock.errors import shorten
 
 
 @click.command("savings")

@@ -9,7 +9,7 @@ import click
 
 from flock.cli.options import Target, runs_a_flock, start_option
 from flock.cli.output import reserve_output, tell
-from flock.extend import importing
+from flock.common.extras import importing
 
 
 @click.command("serve")

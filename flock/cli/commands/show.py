@@ -19,7 +19,7 @@ def command(run_id: str, journal: str, html: bool) -> None:
     output, records = reserve_output(), open_journal(journal, run_id)
     if html:
         from flock.display.html.views import run_page
-        from flock.journal.browser import Browser
+        from flock.journal.reports.listings import Browser
 
         output.text(run_page(records.summary(run_id), Browser(journal).outline(run_id)))
         return

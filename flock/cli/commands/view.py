@@ -12,8 +12,8 @@ from flock.cli.loading import load_flock, parts_spec, split_spec
 from flock.cli.options import DEFAULT_JOURNAL, journal_name, yaml_options
 from flock.cli.output import reserve_output, tell
 from flock.cli.recorded import refusing
-from flock.core import Flock, RunService
-from flock.extend import importing
+from flock.common.extras import importing
+from flock.core import Flock
 
 
 @click.command("view")
@@ -72,7 +72,7 @@ def command(
 
     def configure(flock: Flock) -> Flock:
         flock.journal, flock.model, flock.cache = path, model or flock.model, cache or flock.cache
-        RunService(flock).store()  # So that the viewer can be started before the first run.
+        flock.run_service.store()  # So that the viewer can be started before the first run.
         return flock
 
     with refusing():

@@ -6,8 +6,8 @@ from flock.cli.options import Target, runs_a_flock, set_option
 from flock.cli.output import tell
 from flock.cli.results import Layout, Row
 from flock.cli.single import see_through
-from flock.core.batch import Outcome
-from flock.core.prepared import new_id
+from flock.core.batch.outcomes import Outcome
+from flock.core.runs.prepared import new_id
 from flock.errors import InputError
 from flock.results import Result
 from flock.workflows import load

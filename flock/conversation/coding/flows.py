@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from flock.common.log import log
 from flock.conversation.agent import Agent
 from flock.conversation.coding.report import complete_setup
 from flock.conversation.coding.tester import NO_CODE
 from flock.conversation.flow import Flow
 from flock.conversation.run import create_unique_id
-from flock.errors import WiringError
-from flock.extend import AnyAgent, FlockAgent, log, nearest
+from flock.errors import WiringError, nearest
+from flock.extend import AnyAgent, FlockAgent
 
 _ROLES = ("code_agent", "code_fixing_agent", "code_testing_agent")
 

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from flock.conversation.templates import render, variables
-from flock.errors import WiringError
-from flock.extend import nearest
+from flock.errors import WiringError, nearest
 from flock.tools.sandbox.sandbox import clip
 
 _LONGEST_VALUE = 1000

@@ -11,8 +11,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from flock.conversation.coding.cases import CaseResult, TimedOut, compilation_error, run_assertions, run_io_case
 from flock.conversation.coding.report import complete_setup, describe_issue
-from flock.errors import InputError
-from flock.extend import Declaration, Definition, FlockAgent, explain
+from flock.errors import InputError, explain
+from flock.extend import Declaration, Definition, FlockAgent
 from flock.tools.sandbox import Sandbox
 
 NO_CODE = "Not available."

@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from flock.agents import HumanAgent, MapAgent, ParallelAgent
-from flock.core import Flock, RunService
+from flock.core import Flock
 from flock.core.nested import NestedFlock
 from flock.display.mermaid import how_often
 from flock.extend import Analysis, AnyAgent, CheckReport, Definition, FlockRouter, Route, RouterChain
-from flock.journal.outline import is_unfinished, upcoming
 from flock.results import Run, Step
 
 MAX_AGENTS, MAX_EDGES = 60, 200
@@ -54,7 +53,7 @@ class Diagram:
 
     def add_flock(self, flock: Flock, start: str | None = None, *, whole: bool = True) -> None:
         """What can be reached from `start`, and with `whole`, the other agents too."""
-        first = (service := RunService(flock)).start_agent(start)
+        first = (service := flock.run_service).start_agent(start)
         definition, analysis = service.definition(), service.analyse(first, first.required_inputs)
         self._node(_START, "terminal")
         self._edge(_START, self._add_analysis(analysis, (), {}))
@@ -110,8 +109,8 @@ class Diagram:
         for step in run.steps[:1]:
             self._take(_START, (step.agent,))
         self._add_steps(run.steps, ())
-        if name := upcoming(run):
-            if not (run.steps and is_unfinished(run.steps[-1])):
+        if name := run.upcoming:
+            if not (run.steps and run.steps[-1].is_unfinished):
                 self._take((run.steps[-1].agent,) if run.steps else _START, (name,))
             if node := self.nodes.get((name,)):
                 node.mark = run.status
@@ -130,13 +129,13 @@ class Diagram:
     def _add_steps(self, steps: Sequence[Step], within: Key) -> None:
         for index, step in enumerate(steps):
             key, decision = self._declared(within, step.agent), step.hand_off
-            if within and step.address.endswith("/0") and (edge := self._take(key[:-1], key)):
+            if within and not step.address.number and (edge := self._take(key[:-1], key)):
                 edge.calls = True
             self._add_steps(step.children, key)
             if decision.outcome == "next":
-                following = steps[index + 1].address if index + 1 < len(steps) else "/0"
-                edge = None if following.endswith("/0") else self._take(key, (*key[:-1], decision.next_agent))
-            elif is_unfinished(step) or (within and _ending(key, decision.outcome) not in self.nodes):
+                is_followed = index + 1 < len(steps) and steps[index + 1].address.number
+                edge = self._take(key, (*key[:-1], decision.next_agent)) if is_followed else None
+            elif step.is_unfinished or (within and _ending(key, decision.outcome) not in self.nodes):
                 continue
             else:
                 edge = self._take(key, _ending(key, decision.outcome), "terminal")

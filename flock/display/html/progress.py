@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from flock.events import Event, RunFinished, StepFinished, StepStarted
-from flock.extend import Budget
+from flock.limits import Budget
 
 _QUIET_SECONDS, _REFRESH_SECONDS = 0.5, 0.25
 _NOT_KEPT = (
@@ -39,7 +39,7 @@ class Progress:
         elif isinstance(event, StepFinished):
             self.done += 1
             self.working.pop(event.address, None)
-            if "/" not in event.address:  # A child that failed has not said so.
+            if event.address.is_top:  # A child that failed has not said so.
                 self.working.clear()
         elif isinstance(event, RunFinished):
             self.status = event.result.run.status

@@ -13,8 +13,7 @@ from flock.display.html import words
 from flock.display.html.diagram import MAX_AGENTS, MAX_EDGES
 from flock.display.html.timeline import Gap, spending
 from flock.display.text import harmless
-from flock.journal.outline import is_copied, is_unfinished, upcoming
-from flock.results import Effect, Step, position
+from flock.results import Effect, Step, in_order
 
 
 def _finalize(value: Any) -> Any:
@@ -24,7 +23,9 @@ def _finalize(value: Any) -> Any:
 def _calls(step: Step) -> list[Effect]:
     """In order, without what Flock records for its own use. A cascade's choices are told by the step's notes."""
     own = (effect for effect in step.effects if effect.kind != "mark")
-    return sorted((effect for effect in own if (effect.kind, effect.name) != ("tool", "cascade")), key=position)
+    return sorted(
+        (effect for effect in own if not (effect.kind == "tool" and effect.address.is_inside_model)), key=in_order
+    )
 
 
 environment = Environment(
@@ -50,10 +51,9 @@ environment.filters |= {
     "badge": words.badge,
     "number": "{:,}".format,
     "spending": spending,
-    "upcoming": upcoming,
     "calls": _calls,
 }
-environment.tests |= {"gap": lambda row: isinstance(row, Gap), "unfinished": is_unfinished, "copied": is_copied}
+environment.tests |= {"gap": lambda row: isinstance(row, Gap)}
 # Without PLAIN, a notebook typesets the text between two dollar signs as mathematics.
 environment.globals |= {"PLAIN": "mathjax_ignore tex2jax_ignore", "MAX_AGENTS": MAX_AGENTS, "MAX_EDGES": MAX_EDGES}
 

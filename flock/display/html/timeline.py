@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple
 
-from flock.journal.outline import own_usage
 from flock.messages import Usage
 from flock.results import Run, Step
 
@@ -63,7 +62,7 @@ class Timeline:
         return rows
 
     def row(self, step: Step) -> Row:
-        top, start = self._tops.get(step.address.partition("/")[0], (step, 0.0))
+        top, start = self._tops.get(step.address.top, (step, 0.0))
         start += min(max(step.started - top.started, 0), top.seconds)
         scale = 100 / (self.seconds or 1)
         width = min(max(step.seconds * scale, _THINNEST), 100)
@@ -85,7 +84,7 @@ def spending(run: Run) -> list[Spending]:
     for step in walk(run.steps):
         spent = agents.get(step.agent) or agents.setdefault(step.agent, Spending(step.agent))
         spent.steps += 1
-        spent.usage += own_usage(step)
+        spent.usage += step.own_usage
     payers = [spent for spent in agents.values() if spent.usage.calls]
     priced = all(spent.usage.cost for spent in payers)
     weights = [(spent.usage.cost or 0) if priced else spent.usage.total_tokens for spent in payers]

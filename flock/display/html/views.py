@@ -8,18 +8,18 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from flock.common.values import as_dict
 from flock.core import Flock
-from flock.core.batch import Outcome
-from flock.core.frames import run_of
+from flock.core.batch.frames import run_of
+from flock.core.batch.outcomes import Outcome
 from flock.display.html.diagram import Diagram
 from flock.display.html.picture import Picture, picture_of
 from flock.display.html.templates import environment, styles
 from flock.display.html.timeline import Timeline
-from flock.extend import as_dict, outputs_of
 from flock.journal.journal import RunSummary
-from flock.journal.outline import Outline
+from flock.journal.read.outline import RunOutline
 from flock.messages import Usage
-from flock.results import Result, Run
+from flock.results import Result, Run, outputs_of
 
 BATCH_ROWS = 20
 
@@ -67,7 +67,7 @@ def batch_cell(outcomes: Sequence[Outcome]) -> str:
     )
 
 
-def run_page(summary: RunSummary, outline: Outline) -> str:
+def run_page(summary: RunSummary, outline: RunOutline) -> str:
     run = outline.run
     return _page(
         "run", summary=summary, outline=outline, run=run, picture=picture(run=run), timeline=PAGE.timeline(run)

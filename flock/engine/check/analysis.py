@@ -12,17 +12,17 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from flock.common.types import converts_by_hand, possible_values, show_type
 from flock.engine.check.calls import max_calls, times
 from flock.engine.check.flow import Arrival, Flow, can_be_taken
 from flock.engine.check.graph import Edge, Graph, Node
 from flock.engine.check.presence import Presence
 from flock.engine.check.report import CheckReport, Finding, Kind, show_path
-from flock.engine.check.types import converts_by_hand, fit, possible_values
+from flock.engine.check.types import fit
 from flock.engine.declare.agent import AnyAgent, FlockAgent
 from flock.engine.declare.definition import ChildCall, Condition, Declaration, Definition
 from flock.engine.declare.field import MISSING
 from flock.engine.declare.signature import Signature
-from flock.engine.declare.type_text import show_type
 from flock.engine.llm.composite import CompositeModel
 from flock.errors import nearest
 from flock.messages import ChatModel

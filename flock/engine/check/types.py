@@ -5,17 +5,15 @@ from __future__ import annotations
 import datetime
 from collections.abc import Iterable
 from decimal import Decimal
-from enum import Enum
 from types import GenericAlias
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 from uuid import UUID
 
 from pydantic import BaseModel, ValidationError
 from typing_extensions import get_type_hints, is_typeddict
 
-from flock.engine.declare.field import members
+from flock.common.types import converts_by_hand, members, validate_as
 from flock.engine.declare.signature import Signature
-from flock.engine.declare.type_text import validate_as
 
 Fit = Literal["always", "sometimes", "never"]
 
@@ -109,34 +107,3 @@ def _value_fit(value: Any, wanted: Any) -> Fit:
 
 def _is_record(kind: type) -> bool:
     return issubclass(kind, BaseModel) and not converts_by_hand(kind)
-
-
-def converts_by_hand(kind: Any) -> bool:
-    """Whether the type has validators or settings of its own, which may accept anything."""
-    if get_origin(kind) is Annotated and any(hasattr(note, "func") for note in kind.__metadata__):
-        return True
-    if not (isinstance(kind, type) and issubclass(kind, BaseModel)):
-        return any(map(converts_by_hand, get_args(kind)))
-    decorators, config = kind.__pydantic_decorators__, kind.model_config
-    validators: list[Any] = [*decorators.field_validators.values(), *decorators.model_validators.values()]
-    return (
-        kind.__pydantic_root_model__
-        or bool(config.get("from_attributes") or config.get("coerce_numbers_to_str"))
-        or any(validator.info.mode != "after" for validator in validators)
-        or any(hasattr(note, "func") for field in kind.model_fields.values() for note in field.metadata)
-    )
-
-
-def possible_values(annotation: Any) -> list[Any] | None:
-    """All the values of a type, if there are only a few."""
-    values: list[Any] = []
-    for member in members(annotation):
-        if get_origin(member) is Literal:
-            values += get_args(member)
-        elif member in (bool, type(None)):
-            values += [True, False] if member is bool else [None]
-        elif isinstance(member, type) and issubclass(member, Enum):
-            values += list(member)
-        else:
-            return None
-    return values

@@ -15,22 +15,22 @@ from typing import TYPE_CHECKING, Any, Generic, TypedDict, get_args, get_origin
 from pydantic import BaseModel
 from typing_extensions import TypeVar
 
-from flock.common.plugins import find_plugin
 from flock.common.threads import invoke
+from flock.common.types import union
+from flock.common.values import as_dict
 from flock.engine.declare.code import names_in
 from flock.engine.declare.definition import Declaration, Definition, Edits, Route
 from flock.engine.declare.field import MISSING
 from flock.engine.declare.module import FlockModule
 from flock.engine.declare.router import FlockRouter
-from flock.engine.declare.signature import Signature, as_dict, classes_in
+from flock.engine.declare.signature import Signature, classes_in
 from flock.engine.declare.tool import Tool, all_members, as_tool
-from flock.engine.declare.type_text import union
 from flock.engine.llm.evaluator import DeclarativeEvaluator, Evaluator
-from flock.engine.run.calls import finished_outputs
 from flock.engine.run.context import FlockContext, current_context
 from flock.errors import FlockError, WiringError
 from flock.handoff import HandOffRequest, name_of
 from flock.messages import ModelChoice
+from flock.results import finished_outputs
 
 In = TypeVar("In", default=Any)
 Out = TypeVar("Out", default=Any)
@@ -250,7 +250,7 @@ class FlockAgent(Generic[In, Out]):
             given = getattr(self, name)
             vars(self)[name] = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
         if isinstance(self.handoff_router, str | FlockAgent):
-            vars(self)["handoff_router"] = find_plugin("flock.routers", "default")(hand_off=self.handoff_router)
+            vars(self)["handoff_router"] = FlockRouter.leading_to(self.handoff_router)
         parts: list[tuple[Any, type]] = [(module, FlockModule) for module in self.modules]
         parts += [(self.evaluator, Evaluator), (self.description, str)]
         if self.handoff_router is not None:

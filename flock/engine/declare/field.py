@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-import types
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Any
 
-from flock.engine.declare.type_text import parse_constant, parse_type, union
+from flock.common.types import members, union
+from flock.engine.declare.type_text import parse_constant, parse_type
 from flock.errors import WiringError, shorten
 
 MISSING: Any = type("Missing", (), {"__repr__": lambda self: "MISSING"})()
@@ -35,18 +35,6 @@ class Field:
     def required(self) -> bool:
         """Whether, as an input, the run must hold a value for it."""
         return not self.optional and not self.nullable
-
-
-def members(annotation: Any) -> list[Any]:
-    """The alternatives that a type allows, with each choice of a `Literal` apart."""
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin is Annotated:
-        return members(arguments[0])
-    if origin in (Union, types.UnionType):
-        return [member for argument in arguments for member in members(argument)]
-    if origin is Literal:
-        return [type(None) if choice is None else Literal[choice] for choice in arguments]
-    return [type(None) if annotation is None else annotation]
 
 
 _MOST_OPEN = 50

@@ -10,11 +10,12 @@ from pydantic import BaseModel
 from typing_extensions import ParamSpec, TypeVar, get_type_hints, is_typeddict
 
 from flock.common.threads import invoke
+from flock.common.values import as_dict
 from flock.engine.declare.agent import AgentOptions, Fields, FlockAgent
 from flock.engine.declare.definition import Declaration, Definition
 from flock.engine.declare.field import MISSING, Field
-from flock.engine.declare.signature import Signature, as_dict, parameters_of
-from flock.engine.declare.tool import split_context
+from flock.engine.declare.parameters import split_context
+from flock.engine.declare.signature import Signature, parameters_of
 from flock.errors import WiringError
 from flock.handoff import HandOffRequest
 

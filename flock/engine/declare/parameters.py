@@ -17,7 +17,8 @@ from pydantic.fields import FieldInfo
 from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict, get_type_hints
 
-from flock.engine.declare.field import MISSING, Field, members
+from flock.common.types import members
+from flock.engine.declare.field import MISSING, Field
 from flock.engine.declare.signature import Signature, _hint
 from flock.engine.run.context import FlockContext
 from flock.errors import WiringError

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from flock.common.threads import invoke
 from flock.engine.declare.definition import Declaration, Definition, Edits, Route
@@ -21,6 +21,8 @@ class FlockRouter:
 
     targets: Sequence[str] | None = None
     """The agents that `route` may name. Set it, and the check and the diagram can follow them."""
+    leading_to: ClassVar[Callable[[Any], FlockRouter]]
+    """Makes the router that an agent, or its name, stands for."""
 
     def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> Any:
         """Return a `HandOffRequest`. `result` is already stored in the context."""

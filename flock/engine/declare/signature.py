@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from types import UnionType
@@ -15,11 +15,11 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter
 from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict
 
-from flock.engine.declare.field import MISSING, Field, members, parse_fields
-from flock.engine.declare.type_text import show_type, union
+from flock.common.types import members, show_type, union
+from flock.common.values import field_names
+from flock.engine.declare.field import MISSING, Field, parse_fields
 from flock.errors import WiringError
 from flock.messages import Schema
-from flock.results import field_name
 
 _CHOICE = "one_of"
 
@@ -201,16 +201,6 @@ def classes_in(declared: Any) -> tuple[type[BaseModel], ...]:
     return found if all(isinstance(kind, type) and issubclass(kind, BaseModel) for kind in found) else ()
 
 
-def as_dict(values: Any) -> Any:
-    """A Pydantic object's fields under the names that a run knows them by; anything else unchanged."""
-    if type(values) is dict:
-        return values
-    if isinstance(values, BaseModel):
-        named = {name: getattr(values, attribute) for attribute, name in field_names(type(values)).items()}
-        return named | (values.model_extra or {})
-    return {name: values[name] for name in values} if isinstance(values, Mapping) else values
-
-
 def parameters_of(function: Callable[..., Any]) -> tuple[list[Field], Any]:
     """A function's parameters as fields, and its return type (`MISSING` if it states none)."""
     name = getattr(function, "__name__", repr(function))
@@ -261,9 +251,3 @@ def _from_model(model: type[BaseModel]) -> Signature:
         for attribute, info in model.model_fields.items()
     )
     return (_Root if model.__pydantic_root_model__ else Signature)(fields, model)
-
-
-@lru_cache(maxsize=4096)
-def field_names(model: type[BaseModel]) -> dict[str, str]:
-    """What a run calls each attribute of a Pydantic class."""
-    return {attribute: field_name(attribute, info) for attribute, info in model.model_fields.items()}

@@ -15,11 +15,10 @@ from typing_extensions import ParamSpec, TypeVar
 from flock.common.threads import in_thread, invoke
 from flock.engine.declare.definition import Declaration, Definition
 from flock.engine.declare.parameters import Parameters, docstring_of, source_of
-from flock.engine.declare.parameters import split_context as split_context
-from flock.engine.declare.signature import Signature, parameters_of
+from flock.engine.declare.signature import Signature
 from flock.engine.run.context import FlockContext
 from flock.errors import WiringError, nearest
-from flock.messages import JsonSchema, Schema
+from flock.messages import Schema
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 MAX_YIELDED = 100_000
@@ -35,6 +34,11 @@ class Tool:
     `approval` is whether a person must agree to each call, or a function that says so. That function takes any of the
     tool's validated arguments, by name. `idempotent` marks the tool as safe to repeat after a crash.
     """
+
+    is_internal = False
+    """True for the engine's own, which work on the step itself and so are never cached."""
+    is_transfer = False
+    """True if a call only passes the work on to another agent."""
 
     def __init__(
         self,
@@ -113,16 +117,10 @@ class Tool:
 
 
 @dataclass(frozen=True, eq=False)
-class _FunctionSchema(Schema):
-    read_as_before: Callable[[], Signature] = field(default=Signature, repr=False)
+class FunctionSchema(Schema):
+    """A schema that knows which function it describes."""
 
-    @property
-    def format_1_json(self) -> JsonSchema:
-        """What recordings in format 1 know the tool by. It has the bound values, so it is only ever digested."""
-        try:
-            return {key: value for key, value in self.read_as_before().schema.json.items() if key != "title"}
-        except WiringError:  # It was no tool then.
-            return self.json
+    function: Any = field(default=None, repr=False)
 
 
 class FunctionTool(Tool, Generic[P, R]):
@@ -142,10 +140,7 @@ class FunctionTool(Tool, Generic[P, R]):
 
     @cached_property
     def schema(self) -> Schema:
-        def as_before() -> Signature:
-            return Signature(split_context(parameters_of(self.function)[0])[0], closed=True)
-
-        return _FunctionSchema(self.name, super().schema.json, self.description, as_before)
+        return FunctionSchema(self.name, super().schema.json, self.description, self.function)
 
     async def run(self, arguments: dict[str, Any], context: FlockContext) -> Any:
         positional, named = self.parameters.bind(arguments, context)

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import ast
 import datetime
-import re
 import warnings
 from decimal import Decimal
-from typing import Any, Literal, Union
+from typing import Any, Literal
 from uuid import UUID
 
-from pydantic import ConfigDict, TypeAdapter
-
+from flock.common.types import union
 from flock.errors import nearest
 from flock.media import PDF, Image
 
@@ -87,22 +85,3 @@ def _generic(name: str, nodes: list[ast.expr], depth: int) -> Any:
     if container is None or _CONTAINERS.get(container, 0) not in (None, len(arguments)):
         raise ValueError(f"{name} does not take {len(arguments)} type(s) in brackets")
     return container[arguments]
-
-
-def union(*members: Any) -> Any:
-    """The type that admits any of these."""
-    return Union[members]  # noqa: UP007
-
-
-def validate_as(annotation: Any, value: Any) -> Any:
-    """Raises Pydantic's `ValidationError`."""
-    holder: Any = tuple  # A bare model would refuse the config.
-    adapter = TypeAdapter(holder[annotation], config=ConfigDict(arbitrary_types_allowed=True))
-    return adapter.validate_python((value,), by_name=True)[0]
-
-
-def show_type(annotation: Any) -> str:
-    """A type as a person would write it."""
-    if isinstance(annotation, type):
-        return "None" if annotation is type(None) else annotation.__name__
-    return re.sub(r"('[^']*')|(?:[\w<>]+\.)+(?=[A-Za-z_])", lambda found: found[1] or "", repr(annotation))

@@ -10,9 +10,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from flock.engine.declare.signature import Signature, as_dict
+from flock.common.values import as_dict, as_plain
+from flock.engine.declare.signature import Signature
 from flock.engine.declare.tool import Tool
-from flock.engine.llm.prompts import as_plain
 from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.context import FlockContext
 from flock.engine.run.effects import ask
@@ -31,10 +31,10 @@ async def approved(branch: ActiveStep, call: ToolRequest, tool: Tool | None, wri
 
     A question that is on record is always seen through, even if the tool is gone or now needs no approval.
     """
-    recorder = branch.scope.run.recorder
+    replay = branch.scope.run.replay
     for times in itertools.count():
-        address = f"{branch.address}?{times or ''}"
-        asked = recorder.find_question(address) if recorder else None
+        address = branch.address.suffixed(f"?{times or ''}")
+        asked = replay.find_question(address) if replay else None
         if not asked and not (tool and (times or await tool.needs_approval(call.arguments, FlockContext(branch)))):
             break
         shown = asked.inputs if asked and asked.inputs else as_plain(call.arguments)

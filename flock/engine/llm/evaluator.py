@@ -8,15 +8,17 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from flock.common.values import as_text
 from flock.engine.declare.definition import Declaration, Definition
 from flock.engine.declare.signature import Signature
 from flock.engine.declare.tool import Tool, all_members
-from flock.engine.llm.history import TOOL_MESSAGES, conversation_of
+from flock.engine.llm.conversation import TOOL_MESSAGES, conversation_of
 from flock.engine.llm.model_call import MAX_RETRIES, ModelCall
-from flock.engine.llm.prompts import answer_format, as_text, fill, user_content, with_background, with_instruction
+from flock.engine.llm.prompts import answer_format, fill, user_content, with_background, with_instruction
 from flock.engine.llm.tool_calls import MAX_CALLS_PER_TURN, answer_calls
 from flock.engine.llm.transcript import ResultReader, Transcript
 from flock.engine.run.context import FlockContext
+from flock.engine.run.makers import part_name
 from flock.errors import ContextOverflowError
 from flock.handoff import HandOffRequest, name_of
 from flock.messages import Message, Reply, Request, Schema
@@ -150,7 +152,8 @@ class _Dialogue:
         if self._earlier and self._earlier.system:
             opening = with_instruction(opening, self._earlier.system)
         schemas = (self.shape.schema if self.shape else None, *(self._offered() if self.tools else ()))
-        may_cut = not getattr(active.scope.run.recorder, "expects_whole_prompts", False)
+        replay = active.scope.run.replay
+        may_cut = not replay or replay.may_cut_inputs
         self.transcript = Transcript(self._model, opening, self._earlier, this_turn, schemas, may_cut)
 
     async def ask(self, shape: Signature | None, closing: str | None = None, with_tools: bool = False) -> Reply:
@@ -211,7 +214,7 @@ async def _remarks(agent: AnyAgent, context: FlockContext) -> list[str]:
 
 def _context_of(tool: Tool, context: FlockContext) -> FlockContext:
     """Its effects are counted apart, so that giving it to an agent moves none of that agent's records."""
-    return FlockContext(context._active, tool.name)
+    return FlockContext(context._active, part_name(tool.name))
 
 
 def purpose_of(agent: AnyAgent) -> str:
@@ -220,7 +223,7 @@ def purpose_of(agent: AnyAgent) -> str:
 
 
 class _Transfer(Tool):
-    is_internal = True
+    is_internal = is_transfer = True
 
     def __init__(self, target: AnyAgent, taken: Mapping[str, Tool]) -> None:
         name = re.sub("[^A-Za-z0-9]", "_", f"transfer_to_{target.name}")[:64]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
+from flock.address import INSIDE_MODEL, ROUTER, Address
 from flock.common.threads import for_caller, invoke
 from flock.engine.declare.module import FlockModule, overrides
 from flock.engine.declare.signature import Signature
@@ -17,7 +18,7 @@ from flock.engine.llm.composite import CompositeModel
 from flock.engine.llm.parsing import parse_reply
 from flock.engine.llm.streaming import BudgetObserver, ReplyStream
 from flock.engine.run.effects import exactly, perform, surviving
-from flock.engine.run.makers import ROUTER, Maker
+from flock.engine.run.makers import Maker
 from flock.errors import AgentError, ModelError, OutputError, ReplyError, explain, shorten
 from flock.events import ModelReplied
 from flock.messages import DIGEST_ONLY, ChatModel, Message, Reply, Request, Schema, Usage, reply_from, said_in, text_of
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from flock.engine.run.scope import CacheEntry
 
 MAX_RETRIES = 2
+_FAILED_CALLS_KEPT = 32
 _content = methodcaller("get", "content")
 
 
@@ -75,10 +77,10 @@ class ModelCall:
             self._key = exactly(maker, "\n".join(map(text_of, request.messages)))
         return surviving(self._active, address, self._until_valid, address)
 
-    async def _until_valid(self, address: str) -> Reply:
+    async def _until_valid(self, address: Address) -> Reply:
         request, retries_left, attempt = self._request, self._max_retries, 0
         while True:
-            reply = await self._attempt(f"{address}#{attempt}" if attempt else address, request)
+            reply = await self._attempt(address.suffixed(f"#{attempt}") if attempt else address, request)
             if self._stream and (self._is_new or not self._is_replayed or not reply.usage.calls):
                 self._stream.catch_up(reply)
             error: OutputError | None = self._unusable(reply) if reply.refusal or reply.truncated else None
@@ -117,10 +119,10 @@ class ModelCall:
 
     def _was_followed(self) -> bool:
         """Whether a recorded reply's tool calls were made, although no tool is on offer any more."""
-        recorder = self._active.scope.run.recorder
-        return self.is_answer and self._is_replayed and bool(recorder and recorder.has_tool_call(self._maker.upcoming))
+        replay = self._active.scope.run.replay
+        return self.is_answer and self._is_replayed and bool(replay and replay.has_tool_call(self._maker.upcoming))
 
-    def _attempt(self, address: str, request: Request) -> Coroutine[Any, Any, Reply]:
+    def _attempt(self, address: Address, request: Request) -> Coroutine[Any, Any, Reply]:
         active = self._active
         self._sent, self._is_new, self._is_replayed = 0, False, False
         if active.scope.run.streams_text:
@@ -133,7 +135,7 @@ class ModelCall:
         own = replace(request, messages=[dict(message) for message in request.messages]) if hooks else request
         return self._through(hooks, address, own)
 
-    async def _through(self, hooks: Sequence[tuple[str, FlockModule]], address: str, request: Request) -> Reply:
+    async def _through(self, hooks: Sequence[tuple[str, FlockModule]], address: Address, request: Request) -> Reply:
         if not hooks:
             return await self._ask(address, self._stream, request)
         (name, module), *inner = hooks
@@ -147,7 +149,7 @@ class ModelCall:
             raise AgentError(f"{name}.around_model returned {shorten(repr(reply))}, not a Reply.")
         return replace(reply)  # It may be one that the module keeps.
 
-    async def _ask(self, address: str, stream: ReplyStream | None, request: Request) -> Reply:
+    async def _ask(self, address: Address, stream: ReplyStream | None, request: Request) -> Reply:
         """One of any number of calls that hooks and composite models make for one attempt."""
         active = self._active
         request = replace(request, model=active.scope.definition.model_for(request.model or self._request.model))
@@ -157,14 +159,14 @@ class ModelCall:
         active.record_failures()
         if stream:
             stream.discarded()
-        return await surviving(active, f"{place}~", self._send, place, request, stream)
+        return await surviving(active, place.suffixed("~"), self._send, place, request, stream)
 
-    async def _ask_composite(self, address: str, stream: ReplyStream | None, request: Request) -> Reply:
+    async def _ask_composite(self, address: Address, stream: ReplyStream | None, request: Request) -> Reply:
         """Its reply is cached as a whole too, since it may choose other calls when it is asked again."""
-        active, run, inner, entry = self._active, self._active.scope.run, f"{self._place(address)}/inner", None
+        active, run, inner, entry = self._active, self._active.scope.run, self._place(address).child(INSIDE_MODEL), None
         if run.cache and self._may_reuse():
             entry = await run.cache.find(active, *self._cache_key(request))
-            if entry.values is not None and not (run.recorder and run.recorder.has_tool_call(inner)):
+            if entry.values is not None and not (run.replay and run.replay.has_tool_call(inner)):
                 active.cache.append(replace(entry.reuse, reused=True, changed=()))
                 return reply_from(entry.values, Usage())
 
@@ -179,15 +181,15 @@ class ModelCall:
             self._to_cache += (entry,)
         return reply
 
-    def _place(self, address: str) -> str:
-        return f"{address}~{self._sent}" if self._sent else address
+    def _place(self, address: Address) -> Address:
+        return address.suffixed(f"~{self._sent}") if self._sent else address
 
     def _context(self, maker: Maker) -> FlockContext:
         from flock.engine.run.context import FlockContext  # It makes model calls, so it imports this module.
 
         return FlockContext(self._active, maker)
 
-    async def _send(self, address: str, request: Request, stream: ReplyStream | None) -> Reply:
+    async def _send(self, address: Address, request: Request, stream: ReplyStream | None) -> Reply:
         active, entry = self._active, None
         if (cache := active.scope.run.cache) and self._may_reuse():
             entry = await cache.find(active, *self._cache_key(request))
@@ -208,12 +210,12 @@ class ModelCall:
         return reply
 
     async def _answer(
-        self, address: str, request: Request, stream: ReplyStream | None, entry: CacheEntry | None
+        self, address: Address, request: Request, stream: ReplyStream | None, entry: CacheEntry | None
     ) -> Reply:
         active, model = self._active, request.model
         run, budget = active.scope.run, active.scope.budget
-        if run.recorder and not run.is_new:
-            run.recorder.require_used(address, "")
+        if run.replay:
+            run.replay.require_used(address, "")
         if entry and entry.values is not None:
             return reply_from(entry.values, Usage())
         budget.reserve(model)
@@ -223,7 +225,8 @@ class ModelCall:
             sent.observer = stream or BudgetObserver(budget)
             reply = await model.complete(sent, stream.text if stream else None)
         except Exception as error:
-            vars(error)["failed_request"] = address, model.name, request.messages  # For the journal.
+            failed = error, Effect(address, "model", model.name, request)
+            run.failed_calls = (*run.failed_calls[-_FAILED_CALLS_KEPT:], failed)
             if isinstance(error, ModelError):
                 error.args = (f"Agent {active.agent.name!r}: {error}",)
             raise

@@ -7,11 +7,9 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Self
 
+from flock.common.types import show_type
+from flock.common.values import as_text, detach
 from flock.engine.declare.signature import Signature
-from flock.engine.declare.type_text import show_type
-from flock.engine.llm.values import as_plain as as_plain
-from flock.engine.llm.values import as_text as as_text
-from flock.engine.llm.values import detach
 from flock.media import Media
 from flock.messages import Message, text_of
 

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic_core import from_json
 
-from flock.engine.declare.signature import Signature, as_dict
+from flock.address import Address
+from flock.common.values import as_dict
+from flock.engine.declare.signature import Signature
 from flock.events import Discarded, Partial, ReasoningDelta, TextDelta
 from flock.limits import Budget
 from flock.messages import CallObserver, Reply
@@ -36,7 +38,7 @@ class ReplyStream(BudgetObserver):
 
     __slots__ = ("_is_answer", "_length", "_outputs", "_parse_at", "_pieces", "_run", "_where")
 
-    def __init__(self, active: ActiveStep, address: str, is_answer: bool, outputs: Signature | None) -> None:
+    def __init__(self, active: ActiveStep, address: Address, is_answer: bool, outputs: Signature | None) -> None:
         super().__init__(active.scope.budget)
         self._run, self._is_answer, self._outputs = active.scope.run, is_answer, outputs
         self._where = self._run.id, address, active.agent.name

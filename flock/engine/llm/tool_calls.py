@@ -10,12 +10,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from flock.address import Address
 from flock.common.threads import for_caller, invoke
+from flock.common.values import as_dict, as_plain
 from flock.engine.declare.module import FlockModule, overrides
-from flock.engine.declare.signature import Signature, as_dict
+from flock.engine.declare.signature import Signature
 from flock.engine.declare.tool import Tool
 from flock.engine.llm.approval import NotRun, approved, spelled
-from flock.engine.llm.prompts import as_plain, tool_content
+from flock.engine.llm.prompts import tool_content
 from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.calls import fan_out
 from flock.engine.run.context import FlockContext, current_context
@@ -40,7 +42,7 @@ async def answer_calls(maker: Maker, reply: Reply, tools: Mapping[str, Tool]) ->
     async def answer(index: int) -> Any:
         if index >= MAX_CALLS_PER_TURN:
             return f"Error: not run; at most {MAX_CALLS_PER_TURN} tools can be called at once."
-        uses[index] = _ToolUse(maker.active, f"{turn}/{index}", calls[index], tools)
+        uses[index] = _ToolUse(maker.active, turn.child(index), calls[index], tools)
         return await uses[index].result()
 
     results = [await answer(0)] if len(calls) == 1 else await fan_out(len(calls), answer)
@@ -81,18 +83,20 @@ class _ToolUse:
     """One tool call, through the hooks, the record, the approval and the cache, in that order."""
 
     def __init__(
-        self, active: ActiveStep, address: str, call: ToolCall, tools: Mapping[str, Tool], raises: bool = False
+        self, active: ActiveStep, address: Address, call: ToolCall, tools: Mapping[str, Tool], raises: bool = False
     ) -> None:
         self.branch = active.branch(address)
         self._call, self._written, self._tools, self._raises = call, _object(call), tools, raises
         self._arguments: dict[str, Any] = {}
         self._sent = 0
+        self._is_error = False
 
     async def result(self) -> Any:
         """The content of the message that answers the call."""
         branch, call, run = self.branch, self._call, self.branch.scope.run
+        where = run.id, branch.address, branch.agent.name
         if run.listeners:
-            run.emit(ToolCalled(run.id, branch.address, branch.agent.name, call.name, self._written))
+            run.emit(ToolCalled(*where, call.name, self._written))
         try:
             self._arguments = _validated(self._tool(call.name), call.arguments)
         except NotRun as refusal:
@@ -101,10 +105,11 @@ class _ToolUse:
             request = ToolRequest(call.name, dict(self._arguments))
             hooks = branch.modules and [pair for pair in branch.modules if overrides(pair[1], "around_tool")]
             result = await (self._through(hooks, request) if hooks else self._recorded(request, self._written))
-        if run.recorder and not run.is_new:
-            run.recorder.require_used(branch.address)
+        if run.replay:
+            run.replay.require_used(branch.address)
         if run.listeners:
-            run.emit(ToolReturned(run.id, branch.address, branch.agent.name, call.name, text_of({"content": result})))
+            told = text_of({"content": result})
+            run.emit(ToolReturned(*where, call.name, told, self._written, self._is_error))
         return result
 
     def _tool(self, name: str) -> Tool:
@@ -140,7 +145,7 @@ class _ToolUse:
         return await self._recorded(ToolRequest(call.name, valid | same), changed)
 
     async def _recorded(self, call: ToolRequest, shown: dict[str, Any], refusal: NotRun | None = None) -> Any:
-        address = f"{self.branch.address}~{self._sent}" if self._sent else self.branch.address
+        address = self.branch.address.suffixed(f"~{self._sent}") if self._sent else self.branch.address
         inner, self._sent = self.branch.branch(address), self._sent + 1
         effect = Effect(address, "tool", call.name, shown, key=[self._call.name, self._written])
 
@@ -151,14 +156,17 @@ class _ToolUse:
                 if tool is None:
                     assert refusal
                     raise refusal
+                effect.is_transfer = tool.is_transfer
                 return await _run_at_most_once(inner, effect, tool, arguments)
             except Exception as error:
                 if self._raises or ends_the_step(error):
                     raise
+                effect.is_error = True
                 return f"Error: {error}" if type(error) is NotRun else f"Error: {type(error).__name__}: {error}"
 
         done = await perform(inner, effect, act)
         self.branch.variables.write(*done.delta)
+        self._is_error = done.is_error
         return done.result
 
 
@@ -172,20 +180,23 @@ def _validated(tool: Tool, written: str) -> dict[str, Any]:
 
 async def _run_at_most_once(branch: ActiveStep, effect: Effect, tool: Tool, arguments: dict[str, Any]) -> Any:
     """Note the start first, so that a resume can tell that the tool may already have done its work."""
-    recorder = branch.scope.run.recorder
+    recorder, replay = branch.scope.run.recorder, branch.scope.run.replay
     if recorder is None or tool.idempotent:
         return await _run(branch, effect, tool, arguments)
     mark = partial(Effect, kind="mark", name=tool.name, request=effect.request, key=effect.key)
     for attempt in itertools.count():
-        if recorder.find_effect(started := mark(f"{effect.address}!{attempt}")) is None:
+        started = mark(effect.address.suffixed(f"!{attempt}"))
+        failed = mark(started.address.suffixed(".failed"))
+        if not (replay and replay.find_effect(started)):
             break
-        if recorder.find_effect(mark(f"{started.address}.failed")) is None:
+        if not replay.find_effect(failed):
             question = f"{spelled(tool.name, effect.request)} was interrupted and may have done its work. Run it again?"
-            answer = await ask(branch, f"{started.address}?", question, Signature.of(_IN_DOUBT), effect.request)
+            answer = await ask(branch, started.address.suffixed("?"), question, Signature.of(_IN_DOUBT), effect.request)
             if not answer["run_again"]:
                 return answer["result"] or "The call was interrupted and not repeated; its result is unknown."
     recorder.add_effect(started)
-    await recorder.secure()
+    if storing := recorder.commit(is_urgent=True):
+        await storing
     try:
         return await _run(branch, effect, tool, arguments)
     except Paused:
@@ -195,7 +206,7 @@ async def _run_at_most_once(branch: ActiveStep, effect: Effect, tool: Tool, argu
         ) from None
     except Exception as error:
         if not ends_the_step(error):  # The tool's own failure is its outcome; any other cut it off half-way.
-            recorder.add_effect(mark(f"{started.address}.failed"))
+            recorder.add_effect(failed)
         raise
 
 
@@ -205,7 +216,7 @@ async def _run(branch: ActiveStep, effect: Effect, tool: Tool, arguments: dict[s
 
     token = current_context.set(context := FlockContext(branch))
     try:
-        if branch.scope.run.cache and branch.is_pure and not getattr(tool, "is_internal", False):
+        if branch.scope.run.cache and branch.is_pure and not tool.is_internal:
             done = await reuse_pure(branch, [tool.code()], {"inputs": arguments, "tools": tool.name}, run)
         else:
             done = await run()

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 from flock.engine.declare.signature import Signature
 from flock.engine.declare.tool import Tool
 from flock.engine.llm.composite import knows_context
-from flock.engine.llm.history import Conversation
+from flock.engine.llm.conversation import Conversation
 from flock.engine.llm.window import READER, Position, Window, name_of, size_of
 from flock.errors import ContextOverflowError
 from flock.messages import ChatModel, LeftOut, Message, Schema, text_of

@@ -6,11 +6,13 @@ import asyncio
 from collections.abc import Awaitable, Mapping, Sequence, Set
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from flock.address import Address
 from flock.engine.declare.field import MISSING
 from flock.engine.run.makers import Maker
 from flock.engine.run.state import State
+from flock.errors import Failure
 from flock.handoff import HandOffRequest
-from flock.results import Effect, Failure, Note, Reuse, Step, position
+from flock.results import Effect, Note, Reuse, Step, in_order
 
 if TYPE_CHECKING:
     from flock.engine.declare.agent import AnyAgent
@@ -35,7 +37,7 @@ class ActiveStep:
     shortlist: Shortlist | None = None
     modules: Sequence[tuple[str, FlockModule]] = ()
     """Outermost first, each after the name that its effects are counted under."""
-    failures: tuple[Failure, ...] = ()
+    failures: tuple[tuple[Address, Failure], ...] = ()
     """Calls that have failed, until the step shows that it has survived them."""
     degraded = False
     """True once a call inside it has failed or fallen back, which makes its result unfit for the cache."""
@@ -49,7 +51,7 @@ class ActiveStep:
     _notes: dict[str, Note] | None = None
     _tasks: set[asyncio.Task[Any]] | None = None
 
-    def __init__(self, scope: Scope, agent: AnyAgent, address: str, variables: State) -> None:
+    def __init__(self, scope: Scope, agent: AnyAgent, address: Address, variables: State) -> None:
         self.scope = scope
         self.agent = agent
         self.address = address
@@ -88,8 +90,8 @@ class ActiveStep:
         """The step goes on after them, so a resume must meet them again to take the same way."""
         failures, self.failures = self.failures, ()
         if recorder := self.scope.run.recorder:
-            for failure in failures:
-                recorder.add_failure(failure)
+            for address, failure in failures:
+                recorder.add_failure(address, failure)
 
     async def keep_replies(self) -> None:
         entries, self.to_cache = self.to_cache, ()
@@ -101,7 +103,7 @@ class ActiveStep:
         if outer := self.whole or self.scope.caller:
             outer.degrade()
 
-    def branch(self, address: str) -> ActiveStep:
+    def branch(self, address: Address) -> ActiveStep:
         """The same step for one tool call, with an address and writes of its own."""
         branch = ActiveStep(self.scope, self.agent, address, State({}, self.variables))
         branch.inputs, branch.modules, branch.whole = self.inputs, self.modules, self.whole or self
@@ -119,7 +121,7 @@ class ActiveStep:
             self.variables.delta or (),
             hand_off,
             self.effects or (),
-            sorted(self.children, key=position) if self.children else (),
+            sorted(self.children, key=in_order) if self.children else (),
             self.cache or (),
             error,
             0.0,

@@ -6,16 +6,17 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from flock.address import Address
 from flock.engine.declare.definition import Definition
 from flock.engine.run.effects import surviving
 from flock.engine.run.makers import Maker
 from flock.engine.run.pause import Paused
 from flock.engine.run.scheduler import advance_in_time
 from flock.engine.run.scope import Scope
-from flock.errors import FlockError, LimitError, RoutingError, ends_the_step
+from flock.errors import FlockError, LimitError, ends_the_step
 from flock.handoff import name_of
 from flock.limits import Budget
-from flock.results import Result, outputs_of
+from flock.results import Result, finished_outputs, status_after
 
 if TYPE_CHECKING:
     from flock.engine.declare.agent import AnyAgent
@@ -27,7 +28,7 @@ def call(
     maker: Maker,
     agent: str | AnyAgent,
     inputs: Mapping[str, Any],
-    address: str | None = None,
+    address: Address | None = None,
     nested: Definition | None = None,
 ) -> Coroutine[Any, Any, Result]:
     """Re-enter the loop at `agent`, in the caller's flock or in a `nested` one with its own limits."""
@@ -36,15 +37,15 @@ def call(
 
 
 async def _call(
-    maker: Maker, agent: str | AnyAgent, inputs: Mapping[str, Any], address: str, nested: Definition | None
+    maker: Maker, agent: str | AnyAgent, inputs: Mapping[str, Any], address: Address, nested: Definition | None
 ) -> Result:
     active = maker.active
     definition, budget, seconds = active.scope.definition, active.scope.budget, None
     if nested:
         definition, seconds = nested.inside(definition), nested.limits.max_time
         budget = Budget(nested.limits, f"flock {nested.name!r}", budget)
-        if recorder := active.scope.run.recorder:
-            budget.usage = recorder.spent_under(address)
+        if replay := active.scope.run.replay:
+            budget.usage = replay.spent_under(address)
     if not isinstance(agent, str):
         definition, agent = definition.including(agent), agent.name
     scope = Scope(active.scope.run, definition, budget, inputs, active, address)
@@ -52,7 +53,7 @@ async def _call(
     try:
         return Result(scope.snapshot(await advance_in_time(scope, agent, seconds)))
     except FlockError as error:
-        error.run = scope.snapshot("failed")
+        error.run = scope.snapshot(status_after(error))
         upcoming = scope.steps[-1].hand_off.next_agent if scope.steps else agent
         error.failed_in += ((scope.next_address, upcoming, inputs),)
         raise
@@ -72,7 +73,7 @@ def call_all(
 
     async def item(index: int) -> Result | FlockError:
         try:
-            finished_outputs(result := await call(maker, *wanted[index], f"{address}/{index}"))
+            finished_outputs(result := await call(maker, *wanted[index], address.child(index)))
         except FlockError as error:
             if keep_going and not ends_the_step(error):
                 active.record_failures()
@@ -83,14 +84,6 @@ def call_all(
         return result
 
     return active.scope.run.runtime.spread(active, address, len(wanted), item, concurrency)
-
-
-def finished_outputs(result: Result) -> dict[str, Any]:
-    """A child's outputs. An unsure or exhausted child has failed, since nobody would see its status."""
-    if result.run.status != "finished":
-        last = result.run.steps[-1]
-        raise RoutingError(f"The call ended as {result.run.status} at {last.agent!r}: {last.hand_off.reasoning}")
-    return outputs_of(result)
 
 
 async def fan_out(count: int, job: Callable[[int], Awaitable[T]], concurrency: int | None = None) -> Sequence[T]:

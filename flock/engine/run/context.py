@@ -12,10 +12,11 @@ from pydantic import BaseModel
 from typing_extensions import TypeVar
 
 from flock.common.threads import for_caller
+from flock.common.values import as_dict
 from flock.engine.declare.definition import Definition
 from flock.engine.declare.field import MISSING
-from flock.engine.declare.signature import Signature, as_dict
-from flock.engine.llm.history import REJECTED, SESSION_VALUE, Turn, conversation_of
+from flock.engine.declare.signature import Signature
+from flock.engine.llm.conversation import REJECTED, SESSION_VALUE, Turn, conversation_of
 from flock.engine.llm.model_call import MAX_RETRIES, ModelCall
 from flock.engine.run import calls, effects
 from flock.engine.run.active_step import ActiveStep, Shortlist

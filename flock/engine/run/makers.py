@@ -1,8 +1,4 @@
-"""Who makes an effect, and the address that it is recorded at.
-
-`3/1/0` is the first tool call of the second effect of step 3's agent. The router and each module count their own
-(`3/router:0`, `3/Audit:0`), so adding or removing one moves nobody else's records.
-"""
+"""Who makes an effect, and the address that it is recorded at."""
 
 from __future__ import annotations
 
@@ -10,26 +6,30 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from flock.address import ROOT, ROUTER, Address
 from flock.common.threads import acting_task
 
 if TYPE_CHECKING:
     from flock.engine.run.active_step import ActiveStep
 
-ROUTER = "router"
+
+def part_name(name: str, earlier: int = 0) -> str:
+    """What a module's, a guard's or a tool's calls are counted under. It is never the router's name."""
+    return name + "+" * (earlier + (name == ROUTER))
 
 
 class Maker:
     """A step's agent, its router or one of its modules, with its own count of effects."""
 
-    __slots__ = ("_base", "_counts", "_task", "active", "inside", "name")
+    __slots__ = ("_counts", "_task", "active", "base", "inside", "name")
 
-    def __init__(self, active: ActiveStep, name: str, base: str = "", inside: tuple[str, ...] = ()) -> None:
+    def __init__(self, active: ActiveStep, name: str, base: Address = ROOT, inside: tuple[str, ...] = ()) -> None:
         self.active = active
         self.name = name
         """Empty for the agent."""
         self.inside = inside
         """The modules whose `around_model` is making these calls, and so does not wrap them."""
-        self._base = base or active.address
+        self.base = base or active.address
         self._task = acting_task() if base else active.task
         self._counts: dict[str, int] = {}
 
@@ -42,36 +42,33 @@ class Maker:
         return not self.name and (self.active.whole is not None or not self.active.agent.model_backed)
 
     @property
-    def upcoming(self) -> str:
+    def upcoming(self) -> Address:
         """The address of its next effect in order."""
-        return f"{self._base}/{self.name}{':' if self.name else ''}{self._counts.get('', 0)}"
+        return self._address("")
 
-    def next_address(self, request: Any = None) -> str:
+    def next_address(self, request: Any = None) -> Address:
         """Where the next effect is recorded, which must never depend on timing.
 
         The maker's own effects are numbered in order. Those of tasks that it starts have no fixed order, so each is
         known by its `request`, and by how many of the same came before.
         """
-        active, series = self.active, ""
-        if recorder := active.scope.run.recorder:
-            if active.failures:
-                active.record_failures()
-            if self.name and recorder.counts_together and self._base == active.address:
-                agent = active.maker()
-                if recorded := recorder.shared_address(agent.upcoming, request):
-                    agent._counts[""] = agent._counts.get("", 0) + 1
-                    return recorded
-            if acting_task() is not self._task:
-                series = f"{recorder.digest(request)[:12]}."
-        count = self._counts[series] = self._counts.get(series, 0) + 1
-        return f"{self._base}/{self.name}{':' if self.name else ''}{series}{count - 1}"
+        run = self.active.scope.run
+        if self.active.failures:
+            self.active.record_failures()
+        series = f"{run.digest(request)[:12]}." if run.digest and acting_task() is not self._task else ""
+        address = self._address(series)
+        self._counts[series] = self._counts.get(series, 0) + 1
+        return run.replay.address_for(self, address, request) if run.replay else address
+
+    def _address(self, series: str) -> Address:
+        return Address(f"{self.base}/{self.name}{':' if self.name else ''}{series}{self._counts.get(series, 0)}")
 
     @contextmanager
-    def numbered_apart(self) -> Iterator[str]:
+    def numbered_apart(self) -> Iterator[Address]:
         """Within this, any number of effects take up one position, which it gives."""
-        inner, outer = self.next_address(), (self._base, self._counts)
-        self._base, self._counts = inner, {}
+        inner, outer = self.next_address(), (self.base, self._counts)
+        self.base, self._counts = inner, {}
         try:
             yield inner
         finally:
-            self._base, self._counts = outer
+            self.base, self._counts = outer

@@ -21,8 +21,8 @@ async def reuse_keyed(maker: Maker, key: Mapping[str, Any], work: Work) -> dict[
         return await work()
     with maker.numbered_apart() as address:  # So that a hit does not shift the addresses of later effects.
         entry = await cache.find(active, "evaluation", key)
-        recorder = active.scope.run.recorder
-        if entry.values is not None and not (recorder and recorder.has_tool_call(address)):
+        replay = active.scope.run.replay
+        if entry.values is not None and not (replay and replay.has_tool_call(address)):
             return _serve(active, entry)
         written = len(active.variables.delta)
         entry.values, entry.delta = await work(), active.variables.delta[written:]

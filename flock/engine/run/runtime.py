@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
+from flock.address import Address
 from flock.common.log import log, log_start
 from flock.engine.declare.agent import AnyAgent
 from flock.engine.run.active_step import ActiveStep
@@ -38,22 +39,29 @@ class LocalRuntime:
             self._logs = log_start(run.id)
         if run.listeners:
             run.emit(StepStarted(run.id, scope.next_address, agent.name))
-        if scope.caller and run.recorder and not run.is_new and (recorded := run.recorder.find_step(scope, agent)):
+        if scope.caller and run.replay and (recorded := run.replay.find_step(scope, agent)):
             return recorded
         work = take_step(scope, agent, arrival)
         step = await (run.tracer.step(scope, agent, work) if run.tracer else work)
         step.started, step.seconds = started, time.time() - started
+        if run.replay:
+            run.replay.finish_step(scope, step)
         if run.recorder:
             if run.notes and not scope.caller:
                 step.notes, run.notes = [*run.notes, *step.notes], ()
             run.recorder.add_step(scope, step)
-            if storing := run.recorder.commit(may_wait=bool(scope.caller)):
+            if storing := run.commit(may_wait=bool(scope.caller)):
                 await storing
         if self._logs:
             log.debug("Run {} step {}: {} → {}", run.id, step.address, agent.name, step.hand_off.next_agent or "end")
         return step
 
     async def spread(
-        self, active: ActiveStep, address: str, count: int, item: Callable[[int], Awaitable[T]], concurrency: int | None
+        self,
+        active: ActiveStep,
+        address: Address,
+        count: int,
+        item: Callable[[int], Awaitable[T]],
+        concurrency: int | None,
     ) -> Sequence[T]:
         return await fan_out(count, item, concurrency)

@@ -7,13 +7,15 @@ from collections.abc import Awaitable, Callable
 from functools import lru_cache, partial
 from typing import TypeVar
 
+from flock.address import ROOT
 from flock.engine.run.pause import Paused
+from flock.engine.run.recording import Ending
 from flock.engine.run.scope import Scope
-from flock.errors import FlockError, RunCancelledError
+from flock.errors import FlockError
 from flock.events import HandedOff, RunFinished, RunStarted, StepFinished
 from flock.handoff import HandOffRequest
 from flock.limits import Budget, too_many_steps
-from flock.results import Result, Run, Status
+from flock.results import Result, Status, status_after
 
 T = TypeVar("T")
 Advancing = Callable[[Scope, str, float | None], Awaitable[Status]]
@@ -56,33 +58,32 @@ async def in_time(work: Callable[[], Awaitable[T]], budget: Budget, seconds: flo
     raise budget.reached("max_time")
 
 
-async def drive(scope: Scope, start: str, seconds: float | None, advancing: Advancing = advance_in_time) -> Result:
+async def drive(
+    scope: Scope, start: str, seconds: float | None, end: Ending, advancing: Advancing = advance_in_time
+) -> Result:
     """Advance a run's outermost scope, and account for however it ends."""
     run = scope.run
     if run.listeners:
-        run.emit(RunStarted(run.id, "", start, scope.input, tuple(scope.steps)))
+        run.emit(RunStarted(run.id, ROOT, start, scope.input, tuple(scope.steps)))
+    error: BaseException | None = None
     try:
         ended = scope.snapshot(await advancing(scope, start, seconds))
     except Paused as pause:
-        ended = scope.snapshot("paused", pause.questions)
-        if pause.rejected:
-            await _close(scope, ended, pause.rejected)
-            raise pause.rejected from None
+        ended, error = scope.snapshot("paused", pause.questions), pause.rejected
     except GeneratorExit:  # Its loop is gone, so there is nothing to await with.
         raise
-    except BaseException as error:
-        await _close(scope, scope.snapshot("cancelled" if isinstance(error, RunCancelledError) else "failed"), error)
-        raise
-    if run.recorder and (storing := run.recorder.end(ended, None)):
+    except BaseException as stop:
+        ended, error = scope.snapshot(status_after(stop)), stop
+    if isinstance(error, FlockError):
+        error.run = ended
+    if storing := end(ended, error):
         await storing
+    if error:
+        try:
+            raise error
+        finally:
+            del error  # Its traceback holds this frame.
     result = Result(ended)
     if run.listeners:
-        run.emit(RunFinished(run.id, "", ended.steps[-1].agent if ended.steps else start, result))
+        run.emit(RunFinished(run.id, ROOT, ended.steps[-1].agent if ended.steps else start, result))
     return result
-
-
-async def _close(scope: Scope, run: Run, error: BaseException) -> None:
-    if isinstance(error, FlockError):
-        error.run = run
-    if scope.run.recorder and (storing := scope.run.recorder.end(run, error)):
-        await storing

@@ -7,17 +7,18 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+from flock.address import ROOT, Address
 from flock.engine.declare.definition import Definition
 from flock.engine.declare.field import MISSING
-from flock.engine.declare.signature import Signature
-from flock.engine.llm.history import Conversation
+from flock.engine.llm.conversation import Conversation
+from flock.engine.run.recording import Recorder, Replay
 from flock.engine.run.state import State
 from flock.errors import LimitError
 from flock.events import Event, Listener
 from flock.handoff import HandOffRequest
 from flock.limits import Budget
 from flock.messages import Usage
-from flock.results import Change, Effect, Failure, Note, Question, Result, Reusable, Reuse, Run, Status, Step
+from flock.results import Change, Effect, Note, Question, Result, Reusable, Reuse, Run, Status, Step
 
 if TYPE_CHECKING:
     from flock.engine.declare.agent import AnyAgent
@@ -34,59 +35,14 @@ class Runtime(Protocol):
     async def step(self, scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> Step: ...
 
     async def spread(
-        self, active: ActiveStep, address: str, count: int, item: Callable[[int], Awaitable[T]], concurrency: int | None
+        self,
+        active: ActiveStep,
+        address: Address,
+        count: int,
+        item: Callable[[int], Awaitable[T]],
+        concurrency: int | None,
     ) -> Sequence[T]:
         """The results of a fan-out whose item `n` is a call at `address/n`, and so may be made elsewhere."""
-
-
-class Recorder(Protocol):
-    """One run's part of a journal. A record that does not fit the request raises `ResumeError`."""
-
-    counts_together: bool
-    """True for a run that release 0.1 began, in which a step's makers shared one count."""
-
-    def find_step(self, scope: Scope, agent: AnyAgent) -> Step | None: ...
-
-    def add_step(self, scope: Scope, step: Step) -> None: ...
-
-    def find_effect(self, wanted: Effect) -> Effect | None: ...
-
-    def add_effect(self, effect: Effect) -> None: ...
-
-    def find_failure(self, address: str) -> Failure | None: ...
-
-    def add_failure(self, failure: Failure) -> None: ...
-
-    def find_question(self, address: str) -> Question | None:
-        """What a person was asked there. Its `inputs` are empty if release 0.1 asked, which showed no defaults."""
-
-    def same_inputs(self, address: str, signature: Signature, inputs: Any) -> Any:
-        """The step's inputs as they were first validated, with the defaults that were made then."""
-
-    def has_tool_call(self, address: str) -> bool:
-        """Whether a tool was called there, or a person was asked about one."""
-
-    def require_used(self, address: str, maker: str | None = None) -> None:
-        """Raise unless every tool call recorded under the address, or only each of that maker, has been met again."""
-
-    def shared_address(self, slot: str, request: Any) -> str | None:
-        """Where the request stands, if release 0.1 recorded just that one at this place in the agent's count."""
-
-    def spent_under(self, address: str) -> Usage:
-        """What a call had used before the run was resumed."""
-
-    def commit(self, *, may_wait: bool = False) -> Awaitable[None] | None:
-        """Store what was added, and give what to await for that, if anything.
-
-        With `may_wait` it is held back for as long as the resume could still be refused.
-        """
-
-    async def secure(self) -> None:
-        """Wait until all that was added would survive a crash, even where `commit` does not."""
-
-    def digest(self, request: Any) -> str: ...
-
-    def end(self, run: Run, error: BaseException | None) -> Awaitable[None] | None: ...
 
 
 @dataclass(slots=True)
@@ -148,6 +104,10 @@ class RunState:
     runtime: Runtime
     deps: Any = None
     recorder: Recorder | None = None
+    replay: Replay | None = None
+    """None for a new run, of which nothing can be on record."""
+    digest: Callable[[Any], str] | None = None
+    """What a journal knows a request by. None if the run is neither recorded nor replayed."""
     cache: StepCache | None = None
     listeners: Sequence[Listener] = ()
     streams_text: bool = False
@@ -157,22 +117,28 @@ class RunState:
     """The earlier turns of its session, or the caller's messages."""
     owner: str | None = None
     open_store: Callable[[], Store] | None = None
-    is_new: bool = False
-    """True if nothing can be on record yet, so that nothing is looked for."""
     notes: tuple[Note, ...] = ()
     """For the next step to carry."""
     tracer: Tracer | None = None
+    failed_calls: tuple[tuple[Exception, Effect], ...] = ()
+    """The latest model calls that raised, each after its error, so that the fatal one can be shown."""
 
     def emit(self, event: Event) -> None:
         for listener in self.listeners:
             listener(event)
+
+    def commit(self, *, may_wait: bool) -> Awaitable[None] | None:
+        """Store what was recorded. With `may_wait` it is held back for as long as a resume could still be refused."""
+        if not self.recorder or (may_wait and self.replay and self.replay.may_be_refused):
+            return None
+        return self.recorder.commit()
 
 
 class Scope:
     """One pass through the loop: the run itself, or a call made inside one of its steps."""
 
     __slots__ = (
-        *("budget", "caller", "definition", "depth", "guards", "input", "is_exact", "outputs", "prefix", "run"),
+        *("budget", "caller", "definition", "depth", "guards", "input", "is_exact", "outputs", "_prefix", "run"),
         *("steps", "task", "variables"),
     )
 
@@ -183,14 +149,14 @@ class Scope:
         budget: Budget,
         input: Mapping[str, Any],
         caller: ActiveStep | None = None,
-        address: str = "",
+        address: Address = ROOT,
     ) -> None:
         self.run = run
         self.definition = definition
         self.budget = budget
         self.input = input
         self.caller = caller
-        self.prefix = f"{address}/" if address else ""
+        self._prefix = f"{address}/" if address else ""
         self.depth: int = caller.scope.depth + 1 if caller else 0
         self.variables = State(dict(input), caller.variables if caller else None, starts_scope=True)
         self.guards = () if caller and definition.guards is caller.scope.definition.guards else definition.guards
@@ -204,8 +170,8 @@ class Scope:
             raise LimitError(f"Agents call one another more than {MAX_DEPTH} deep.", limit="depth")
 
     @property
-    def next_address(self) -> str:
-        return f"{self.prefix}{len(self.steps)}"
+    def next_address(self) -> Address:
+        return Address(f"{self._prefix}{len(self.steps)}")
 
     @property
     def is_at_start(self) -> bool:

@@ -12,18 +12,18 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from flock.address import ROUTER, Address
 from flock.common.threads import invoke
+from flock.common.values import as_dict
 from flock.engine.declare.agent import AnyAgent, Instructions
 from flock.engine.declare.field import MISSING
 from flock.engine.declare.module import is_nothing, overrides
 from flock.engine.declare.router import checked, store
-from flock.engine.declare.signature import as_dict
-from flock.engine.llm.history import to_active_agent
-from flock.engine.llm.model_call import asks_only_the_model
+from flock.engine.llm.conversation import to_active_agent
 from flock.engine.llm.prompts import TemplateWithText
 from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.context import FlockContext, current_context
-from flock.engine.run.makers import ROUTER
+from flock.engine.run.makers import part_name
 from flock.engine.run.pause import Paused
 from flock.engine.run.reuse import reuse_pure
 from flock.engine.run.scope import Scope
@@ -95,8 +95,8 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
 async def _check_input(active: ActiveStep) -> None:
     """A run that is being answered was let in before it asked, so a rule that has changed since cannot strand it."""
     guards = _named(active.scope.guards)
-    own = tuple(f"{active.address}/{name}:" for name, _ in guards)
-    was_let_in = any(not question.startswith(own) for question in active.scope.run.answers) and not active.scope.caller
+    askers = {Address(question).maker_in(active.address) for question in active.scope.run.answers}
+    was_let_in = bool(askers - dict(guards).keys()) and not active.scope.caller
     for name, guard in guards:
         with suppress(GuardError) if was_let_in else nullcontext():
             await guard.check_input(FlockContext(active, name))
@@ -105,15 +105,17 @@ async def _check_input(active: ActiveStep) -> None:
 def _named(makers: Sequence[T]) -> list[tuple[str, T]]:
     """By class, so that a name stays the same when others are added."""
     kinds = [type(maker).__name__ for maker in makers]
-    return [(f"{kinds[at]}{'+' * kinds[:at].count(kinds[at])}", maker) for at, maker in enumerate(makers)]
+    return [(part_name(kinds[at], kinds[:at].count(kinds[at])), maker) for at, maker in enumerate(makers)]
 
 
 async def _work(agent: AnyAgent, active: ActiveStep) -> dict[str, Any] | HandOffRequest:
     active.inputs = _gather(active)
     inputs, run = _validate_inputs(active), active.scope.run
-    if (signature := active.agent.input_signature).has_factories and run.recorder:
-        inputs = run.recorder.same_inputs(active.address, signature, inputs)
-        active.inputs = as_dict(inputs)
+    if (signature := active.agent.input_signature).has_factories:
+        if run.replay and (first := run.replay.find_inputs(active.address, signature, inputs)) is not None:
+            inputs, active.inputs = first, as_dict(first)
+        elif run.recorder:
+            run.recorder.add_inputs(active.address, signature, inputs)
     if active.modules:
         for hook, context in _hooks(active, "on_initialize"):
             await invoke(hook, agent, active.inputs, context)
@@ -124,8 +126,8 @@ async def _work(agent: AnyAgent, active: ActiveStep) -> dict[str, Any] | HandOff
     if agent.instructions:
         await _instruct(active, agent.instructions)
     returned = await (_evaluate_with_cache(agent, inputs, active) if run.cache else invoke(agent.evaluate, inputs))
-    if run.recorder and not run.is_new:
-        run.recorder.require_used(active.address, "")
+    if run.replay:
+        run.replay.require_used(active.address, "")
     accept = _accept_transfer if isinstance(returned, HandOffRequest) else _validate_outputs
     result = accept(active.agent, returned)
     if active.to_cache:
@@ -184,27 +186,25 @@ def _validate_inputs(active: ActiveStep) -> Any:
 
 async def _evaluate_with_cache(agent: AnyAgent, inputs: Any, active: ActiveStep) -> Any:
     """A model-backed agent always runs. Its model calls are reused one by one, by what would be sent."""
-    recorder, was_kept_whole = active.scope.run.recorder, agent.pure or asks_only_the_model(agent)
-    with active.maker().numbered_apart() if recorder and recorder.counts_together and was_kept_whole else nullcontext():
-        if agent.model_backed or not active.is_pure or not (agent.output_signature or agent.handoffs):
-            return await invoke(agent.evaluate, inputs)
+    if agent.model_backed or not active.is_pure or not (agent.output_signature or agent.handoffs):
+        return await invoke(agent.evaluate, inputs)
 
-        async def evaluate() -> dict[str, Any]:
-            returned = await invoke(agent.evaluate, inputs)
-            if isinstance(returned, HandOffRequest):
-                return {_TRANSFER: asdict(returned)}
-            is_final = type(returned) in active.agent.output_signature.classes
-            return {_FINAL: returned} if is_final else _as_outputs(active.agent, returned)
+    async def evaluate() -> dict[str, Any]:
+        returned = await invoke(agent.evaluate, inputs)
+        if isinstance(returned, HandOffRequest):
+            return {_TRANSFER: asdict(returned)}
+        is_final = type(returned) in active.agent.output_signature.classes
+        return {_FINAL: returned} if is_final else _as_outputs(active.agent, returned)
 
-        signatures = active.agent.input_signature, active.agent.output_signature
-        types = [[*signature.classes, *(f.annotation for f in signature.fields.values())] for signature in signatures]
-        key = {
-            "inputs": active.inputs,
-            "signature": list(map(str, signatures)),
-            "instructions": str(active.agent.description),
-        }
-        values = await reuse_pure(active, [agent.code(), types], key, evaluate)
-        return HandOffRequest(**values[_TRANSFER]) if _TRANSFER in values else values.get(_FINAL, values)
+    signatures = active.agent.input_signature, active.agent.output_signature
+    types = [[*signature.classes, *(f.annotation for f in signature.fields.values())] for signature in signatures]
+    key = {
+        "inputs": active.inputs,
+        "signature": list(map(str, signatures)),
+        "instructions": str(active.agent.description),
+    }
+    values = await reuse_pure(active, [agent.code(), types], key, evaluate)
+    return HandOffRequest(**values[_TRANSFER]) if _TRANSFER in values else values.get(_FINAL, values)
 
 
 def _accept_transfer(agent: AnyAgent, returned: HandOffRequest) -> HandOffRequest:

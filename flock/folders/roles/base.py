@@ -7,7 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from flock.extend import AnyAgent, FlockAgent, FlockContext, FlockModule, Signature, log, shorten
+from flock.common.log import log
+from flock.errors import shorten
+from flock.extend import AnyAgent, FlockAgent, FlockContext, FlockModule, Signature
 from flock.folders.result import FlowResult, Turn
 from flock.messages import Message, Reply
 from flock.results import Effect, Step

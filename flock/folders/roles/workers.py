@@ -7,7 +7,8 @@ import json
 from dataclasses import astuple
 from typing import Any
 
-from flock.extend import Field, Signature, answer_format, in_thread
+from flock.common.threads import in_thread
+from flock.extend import Field, Signature, answer_format
 from flock.folders.content import Part, Reading, message_parts
 from flock.folders.plan import Plan
 from flock.folders.roles.base import Role, as_json

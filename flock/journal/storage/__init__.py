@@ -1,13 +1,15 @@
-"""Where a journal is kept: one interface, with SQLite and PostgreSQL behind it."""
+"""Where a journal is kept: SQLite and PostgreSQL behind one interface, and all of its SQL, a module a table."""
 
 from __future__ import annotations
 
 import os
 import re
+from typing import Any
 
 from flock.common.plugins import find_plugin
 from flock.errors import WiringError
 from flock.journal.storage.database import Database
+from flock.journal.storage.sqlite import SQLite
 
 __all__ = ["Database", "is_url", "open_database"]
 
@@ -24,8 +26,11 @@ def open_database(location: str | os.PathLike[str] | None, *, create: bool = Tru
 
     Another package adds a scheme by naming a `Database` class under the entry point group `flock.stores`.
     """
-    if location is None or not (url := _SCHEME.match(location) if isinstance(location, str) else None):
-        return find_plugin("flock.stores", "sqlite")(location and os.fspath(location), create)  # type: ignore[no-any-return]
-    if url[1].lower() == "sqlite" or (kind := find_plugin("flock.stores", url[1].lower())) is None:
+    if not (url := _SCHEME.match(location) if isinstance(location, str) else None):
+        return SQLite(None if location is None else os.fspath(location), create)
+    kind: type[Any] | None
+    if (scheme := url[1].lower()) in ("postgres", "postgresql"):
+        from flock.journal.storage.postgres import PostgreSQL as kind
+    elif (kind := find_plugin("flock.stores", scheme)) is None:
         raise WiringError(f"A journal is the path of a file or a postgresql:// URL, not a {url[0]} URL.")
-    return kind(location, create)  # type: ignore[no-any-return]
+    return kind(location, create)  # type: ignore[no-any-return, misc]

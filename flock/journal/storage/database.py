@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,16 +12,22 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from flock.errors import JournalError
+from flock.errors import StorageError
+from flock.journal.format.rows import FORMAT
 from flock.journal.storage.leases import Leases
+from flock.journal.storage.schema import AS_THE_NEXT_FORMAT
 from flock.journal.storage.writer import Write, Writer
 
 T = TypeVar("T")
 _ROWS_AT_ONCE = 200
+_READS = ("SELECT", "WITH")
 
 
 class Database(ABC):
-    """A journal's tables. Its threads share two connections, so that reading never waits for a commit."""
+    """A journal's tables. Its threads share two connections, so that reading never waits for a commit.
+
+    One in an older format is read as it is. Only the first write upgrades it.
+    """
 
     name: str
     """Where it is, for messages. It holds no password."""
@@ -31,6 +38,8 @@ class Database(ABC):
     now = "NULL"
     """SQL for the seconds on the store's own clock, if its leases expire."""
 
+    format = FORMAT
+    """That of its tables, when they were last looked at."""
     _writing: int | None = None
     """The thread that is inside a transaction."""
 
@@ -54,9 +63,28 @@ class Database(ABC):
     def query(self, sql: str, *parameters: Any) -> list[Any]:
         """The rows of one statement, with a `?` for each parameter."""
         self._require_own_process()
-        reads = self.is_durable and self._writing != threading.get_ident() and sql.startswith(("SELECT", "WITH"))
+        is_in_transaction, is_read = self._writing == threading.get_ident(), sql.startswith(_READS)
+        reads = is_read and self.is_durable and not is_in_transaction
         with self._locks[reads]:
+            if self.format < FORMAT and is_read:
+                sql = self._in_its_format(sql, reads)
+            elif self.format < FORMAT and not is_in_transaction:
+                self.upgrade()
             return self._execute(reads, sql, parameters)
+
+    def upgrade(self) -> None:
+        """Bring it to this release's format. Raises `StorageError` while an older release is at work on it."""
+        with self._locks[False]:
+            if self.format < FORMAT:
+                self._migrate()
+                self.format = FORMAT
+
+    def _in_its_format(self, sql: str, reads: bool) -> str:
+        self.format = self._stored_format(reads)  # Another process may have upgraded it since.
+        for older in reversed(range(self.format, FORMAT)):
+            for table, select in AS_THE_NEXT_FORMAT.get(older, {}).items():
+                sql = re.sub(rf"\b(FROM|JOIN) {table}\b", rf"\1 ({select}) AS {table}", sql)
+        return sql
 
     async def read(self, queries: Callable[[], T]) -> T:
         """What a function that only reads gives. A store across a network runs it away from the event loop."""
@@ -70,7 +98,7 @@ class Database(ABC):
             self.query(f"INSERT INTO {into} VALUES {marks} {ending}", *(value for row in some for value in row))
 
     @contextmanager
-    def transaction(self, *locks: str) -> Iterator[None]:
+    def transaction(self, *locks: str, upgrades: bool = True) -> Iterator[None]:
         """All of the statements within it count, or none. No two that name the same lock overlap."""
         self._require_own_process()
         with self._locks[False]:
@@ -78,6 +106,8 @@ class Database(ABC):
                 self._take_locks(locks)
                 yield
                 return
+            if upgrades:
+                self.upgrade()
             self._begin()
             self._writing = threading.get_ident()
             try:
@@ -100,21 +130,32 @@ class Database(ABC):
         """A large value, which is stored once under its digest."""
         for (data,) in self.query("SELECT data FROM blobs WHERE digest = ?", digest):
             return bytes(data)
-        raise self.damaged("a stored value is missing")
+        raise self.failure("it is damaged (a stored value is missing)")
 
     def add_blobs(self, blobs: Mapping[str, bytes]) -> None:
         """Store large values, in the transaction that refers to them."""
         self.insert("blobs(digest, data)", sorted(blobs.items()), "ON CONFLICT DO NOTHING")
 
-    def damaged(self, what: str) -> JournalError:
-        """The error for stored data that Flock cannot have written."""
-        return self.failure(f"it is damaged ({what})")
+    def parsed(self, read: Callable[..., T], *stored: Any) -> T:
+        """What `read` makes of stored data. Data that Flock cannot have written is a damaged journal."""
+        try:
+            return read(*stored)
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            raise self.failure("it is damaged (a record is not one that Flock wrote)") from None
 
-    def failure(self, cause: object, kind: type[JournalError] = JournalError) -> JournalError:
-        """The error for a fault of the store, which every run would meet."""
-        error = kind(f"The journal {self.name} cannot be used: {cause}. It was left as it was.")
-        error.affects_all = True
-        return error
+    def failure(self, cause: object, kind: type[StorageError] = StorageError) -> StorageError:
+        """The error for a fault of the store."""
+        return kind(f"The journal {self.name} cannot be used: {cause}. It was left as it was.")
+
+    def older_process(self, which: str) -> StorageError:
+        """The error for an upgrade that would take an older release down."""
+        fix = "Stop every process of the older release first"
+        return self.failure(f"it must be upgraded, but {which} is running an older Flock on it. {fix}")
+
+    def _known(self, format: int) -> int:
+        if format > FORMAT:
+            raise self.failure(f"a newer Flock wrote it (format {format}, not {FORMAT}); upgrade Flock")
+        return format
 
     def _require_own_process(self) -> None:
         """Connections, locks, threads and leases must not cross a fork."""
@@ -152,7 +193,14 @@ class Database(ABC):
 
     @abstractmethod
     def _connect(self) -> None:
-        """Open it, and bring its tables up to date."""
+        """Open it, and set `format` if its tables may be older."""
+
+    def _stored_format(self, reads: bool) -> int:
+        """0 if it has no tables yet."""
+        return FORMAT
+
+    def _migrate(self) -> None:  # noqa: B027
+        """Bring its tables up to date, in one transaction."""
 
     @abstractmethod
     def _execute(self, reads: bool, sql: str, parameters: Sequence[Any]) -> list[Any]:

@@ -11,7 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from flock.errors import FlockError, JournalError, RunCancelledError
+from flock.errors import ConflictError, FlockError, JournalError, RunCancelledError
+from flock.journal.storage.schema import LEASE_MARK
 
 if TYPE_CHECKING:
     from flock.journal.storage.database import Database
@@ -37,7 +38,7 @@ class Lease:
             if status == "cancelled":
                 self.lost = RunCancelledError(f"Run {self.run_id} was cancelled.")
             else:
-                self.lost = JournalError(f"Run {self.run_id} was taken over by another process, or deleted.")
+                self.lost = ConflictError(f"Run {self.run_id} was taken over by another process, or deleted.")
             if self.on_lost:
                 self.on_lost(self.lost)
         return self.lost
@@ -60,7 +61,7 @@ class Leases:
         """What stands in the `lease` column of the runs that this process holds."""
         with self._lock:
             if not self._token and (database := self._database()):
-                database.hold(token := f"{os.getpid()}-{os.urandom(6).hex()}")
+                database.hold(token := f"{os.getpid()}-{os.urandom(6).hex()}{LEASE_MARK}")
                 self._token = token
         return self._token
 
@@ -84,7 +85,7 @@ class Leases:
 
     def release_owed(self) -> None:
         if self._owed and (database := self._database()):
-            release = """UPDATE runs SET lease = NULL, status = 'interrupted', calls = NULL,
+            release = """UPDATE runs SET lease = NULL, calls = NULL,
                 error = 'Its journal could not be written.' WHERE number = ? AND epoch = ? AND status = 'running'"""
             with suppress(JournalError, ValueError):
                 for lease in self._owed[:]:

@@ -17,22 +17,29 @@ class ProcessLocks:
 
     def hold(self, name: str) -> None:
         """For as long as this object, or its process, lasts."""
-        (lock := self.named(name)).acquire()
+        (lock := self._lock(name)).acquire()
         weakref.finalize(self, _release, lock, os.getpid())
 
     def is_held(self, name: str) -> bool:
         if not name.replace("-", "").isalnum():
             return False
         try:
-            (lock := self.named(name)).acquire(blocking=False)
+            (lock := self._lock(name)).acquire(blocking=False)
         except Timeout:
             return True
         _release(lock, os.getpid())
         return False
 
-    def named(self, name: str) -> Any:
+    def held(self) -> list[str]:
+        """The names of the processes that are alive. Each starts with its id."""
+        return [file.stem for file in self._folder.glob("[0-9]*.lock") if self.is_held(file.stem)]
+
+    def file_of(self, name: str) -> Path:
         self._folder.mkdir(exist_ok=True)
-        return FileLock(self._folder / f"{name}.lock", thread_local=False)
+        return self._folder / f"{name}.lock"
+
+    def _lock(self, name: str) -> Any:
+        return FileLock(self.file_of(name), thread_local=False)
 
 
 def _release(lock: Any, holder: int) -> None:

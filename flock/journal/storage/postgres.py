@@ -16,9 +16,10 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 from flock.common.extras import importing
-from flock.errors import JournalError, WiringError
+from flock.errors import JournalError, StorageError, WiringError
+from flock.journal.format.rows import FORMAT
 from flock.journal.storage.database import Database
-from flock.journal.storage.schema import POSTGRES_MIGRATIONS, TABLES, VERSION
+from flock.journal.storage.schema import POSTGRES_MIGRATIONS, TABLES
 from flock.journal.storage.writer import Unavailable
 
 with importing("postgres"):
@@ -26,7 +27,13 @@ with importing("postgres"):
     from psycopg.conninfo import conninfo_to_dict
 
 T = TypeVar("T")
-_DEFAULTS = {"connect_timeout": 5, "tcp_user_timeout": 15_000, "keepalives_idle": 10, "application_name": "flock"}
+_DEFAULTS = {
+    "connect_timeout": 5,
+    "tcp_user_timeout": 15_000,
+    "keepalives_idle": 10,
+    "application_name": f"flock, format {FORMAT}",
+}
+_OLDER_APPLICATION = "flock"
 _TABLE = re.compile(rf"\b(FROM|INTO|UPDATE|JOIN|TABLE|ON) ({'|'.join(TABLES)})\b")
 # Another replica or the server's operator ended the transaction, and it can be made again.
 _PASSING = (psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure, psycopg.errors.ReadOnlySqlTransaction)
@@ -68,24 +75,36 @@ class PostgreSQL(Database):
     def _connect(self) -> None:
         self._cursors: dict[bool, Any] = {}
         self._reader = ThreadPoolExecutor(1, "flock-journal-reader")
-        if (version := self._format()) == 0 and not self._may_create:
+        self.format = self._stored_format(False)
+        if not (self.format or self._may_create):
             raise JournalError(f"There is no journal at {self.name}.")
-        if version < VERSION:
-            with self.transaction("migration"):
-                if not self.query("SELECT 1 FROM pg_namespace WHERE nspname = 'flock'"):
-                    self.query("CREATE SCHEMA flock")
-                version = self._format()
-                for statements in (statements for to, statements in POSTGRES_MIGRATIONS.items() if to > version):
-                    for statement in statements:
-                        self.query(statement)
-                self.query("UPDATE flock.format SET version = ?", VERSION)
+        if not self.format:
+            self.upgrade()
 
-    def _format(self) -> int:
-        if not self.query("SELECT 1 FROM pg_tables WHERE schemaname = 'flock' AND tablename = 'format'"):
+    def _stored_format(self, reads: bool) -> int:
+        if not self._execute(reads, "SELECT 1 FROM pg_tables WHERE schemaname = 'flock' AND tablename = 'format'", ()):
             return 0
-        if (version := int(self.query("SELECT version FROM flock.format")[0][0])) > VERSION:
-            raise self.failure(f"a newer Flock wrote it (format {version}, not {VERSION}); upgrade Flock")
-        return version
+        return self._known(self._execute(reads, "SELECT version FROM flock.format", ())[0][0])
+
+    def _migrate(self) -> None:
+        with self.transaction("migration", upgrades=False):
+            if not self.query("SELECT 1 FROM pg_namespace WHERE nspname = 'flock'"):
+                self.query("CREATE SCHEMA flock")
+            if 0 < (found := self._stored_format(False)) < FORMAT:
+                self._require_no_older_process()
+            for statements in (statements for to, statements in POSTGRES_MIGRATIONS.items() if to > found):
+                for statement in statements:
+                    self.query(statement)
+            self.query("UPDATE flock.format SET version = ?", FORMAT)
+
+    def _require_no_older_process(self) -> None:
+        """It shows by its connections, unless it has named them otherwise, and by its leases."""
+        connected = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND application_name = ?"
+        if self._settings["application_name"] != _OLDER_APPLICATION and self.query(connected, _OLDER_APPLICATION):
+            raise self.older_process(f"a client named {_OLDER_APPLICATION!r} in pg_stat_activity")
+        self.query("LOCK TABLE runs")
+        for (lease,) in self.query(f"SELECT lease FROM runs WHERE lease IS NOT NULL AND expires > {self.now} LIMIT 1"):
+            raise self.older_process(f"process {lease.partition('-')[0]}")
 
     def _execute(self, reads: bool, sql: str, parameters: Sequence[Any]) -> list[Any]:
         is_alone = reads or self._writing is None
@@ -103,10 +122,9 @@ class PostgreSQL(Database):
                 if is_lost and is_alone and was_open:  # The server may only have closed an idle connection.
                     continue
                 if is_lost and sql == "COMMIT":
-                    lost = JournalError(f"The journal {self.name} was lost during a write, which may have been stored.")
-                    lost.affects_all = True
-                    raise lost from None
-                kind = Unavailable if is_lost or isinstance(error, _PASSING) else JournalError
+                    lost = f"The journal {self.name} was lost during a write, which may have been stored."
+                    raise StorageError(lost) from None
+                kind = Unavailable if is_lost or isinstance(error, _PASSING) else StorageError
                 raise self.failure(self._told(error), kind) from None
         raise AssertionError("unreachable")
 
@@ -121,7 +139,7 @@ class PostgreSQL(Database):
     def _begin(self) -> None:
         # A replica that freezes inside a transaction must not keep its rows locked for longer than its leases last.
         patience = f"SET LOCAL idle_in_transaction_session_timeout = {round(self._leases.seconds * 1000)}"
-        self.query(f"BEGIN ISOLATION LEVEL READ COMMITTED; {patience}")
+        self._execute(False, f"BEGIN ISOLATION LEVEL READ COMMITTED; {patience}", ())
 
     def _roll_back(self) -> None:
         with suppress(KeyError, psycopg.Error):

@@ -2,7 +2,8 @@
 
 APPLICATION_ID = int.from_bytes(b"FLCK")
 
-VERSION = 2
+LEASE_MARK = "-f3"
+"""Ends the lease of every process that knows this format."""
 TABLES = ("runs", "records", "blobs", "turns", "cache", "open_batches", "state")
 
 _ADDED_TO_RUNS = [
@@ -25,6 +26,45 @@ _INDEXES_OF_2 = [
     "CREATE INDEX state_by_owner ON state(owner) WHERE owner <> ''",
 ]
 _STATE = "space TEXT NOT NULL, key TEXT NOT NULL, owner TEXT NOT NULL, value TEXT NOT NULL, UNIQUE(space, key)"
+
+_ERROR_IN_1 = """(
+    SELECT CASE WHEN json_valid(body) THEN json_extract(body, '$.error') END FROM records
+    WHERE run = number AND kind = 'end' ORDER BY rowid DESC LIMIT 1
+)"""
+_STATUS_IN_2 = "CASE status WHEN 'interrupted' THEN 'running' WHEN 'unreadable' THEN 'failed' ELSE status END"
+_TO_3 = [
+    "UPDATE runs SET lease = NULL WHERE lease IS NOT NULL",
+    "ALTER TABLE runs ADD COLUMN cause TEXT",
+    # The check keeps out an older process that had the journal open but was idle, and so could not be seen.
+    f"""ALTER TABLE runs ADD COLUMN unreadable INTEGER NOT NULL DEFAULT 0
+        CONSTRAINT a_newer_flock_has_upgraded_this_journal CHECK (lease LIKE '%{LEASE_MARK}')""",
+    f"""UPDATE runs SET unreadable = CASE status WHEN 'unreadable' THEN 1 ELSE 0 END, status = {_STATUS_IN_2}
+        WHERE status IN ('interrupted', 'unreadable')""",
+    "CREATE INDEX runs_running ON runs(status, number) WHERE status = 'running'",
+]
+
+AS_THE_NEXT_FORMAT = {
+    1: {
+        "runs": f"""SELECT *, CASE error WHEN 'Interrupted.' THEN 'interrupted' WHEN 'Cancelled.' THEN 'cancelled'
+            ELSE stored_status END AS status FROM (
+                SELECT number, id, flock, start, input, status AS stored_status, created, updated, batch, forked_from,
+                session, last_turn, owner AS lease, '' AS owner, 0 AS epoch, NULL AS expires, 1 AS format,
+                NULL AS definition, NULL AS line, CASE status WHEN 'failed' THEN {_ERROR_IN_1} END AS error,
+                NULL AS steps, NULL AS calls, NULL AS input_tokens, NULL AS output_tokens, NULL AS cached_tokens,
+                NULL AS cost, NULL AS seconds FROM runs
+            )""",
+        "turns": "SELECT *, '' AS owner, NULL AS run FROM turns",
+        "cache": "SELECT rowid, *, NULL AS owner, NULL AS session FROM cache",
+        "state": "SELECT 0 AS number, '' AS space, '' AS key, '' AS owner, '' AS value WHERE false",
+    },
+    2: {
+        "runs": f"""SELECT number, id, flock, start, input, created, updated, batch, forked_from, session, last_turn,
+            lease, owner, epoch, expires, format, definition, line, error, steps, calls, input_tokens, output_tokens,
+            cached_tokens, cost, seconds, {_STATUS_IN_2} AS status, CAST(NULL AS TEXT) AS cause,
+            CASE status WHEN 'unreadable' THEN 1 ELSE 0 END AS unreadable FROM runs""",
+    },
+}
+"""For each older format, its tables as its migration would leave them, so that reading needs no migration."""
 
 SQLITE_MIGRATIONS: list[list[str]] = [
     [
@@ -75,10 +115,7 @@ SQLITE_MIGRATIONS: list[list[str]] = [
         "ALTER TABLE runs RENAME COLUMN owner TO lease",
         *(f"ALTER TABLE runs ADD COLUMN {column}" for column in _ADDED_TO_RUNS),
         # Format 1 called three endings a failure, and told them apart by the error in the last one.
-        """UPDATE runs SET error = (
-            SELECT CASE WHEN json_valid(body) THEN json_extract(body, '$.error') END FROM records
-            WHERE run = number AND kind = 'end' ORDER BY rowid DESC LIMIT 1
-        ) WHERE status = 'failed'""",
+        f"UPDATE runs SET error = {_ERROR_IN_1} WHERE status = 'failed'",
         "UPDATE runs SET status = 'interrupted' WHERE error = 'Interrupted.'",
         "UPDATE runs SET status = 'cancelled' WHERE error = 'Cancelled.'",
         "ALTER TABLE turns ADD COLUMN owner TEXT NOT NULL DEFAULT ''",
@@ -93,6 +130,7 @@ SQLITE_MIGRATIONS: list[list[str]] = [
         f"CREATE TABLE state(number INTEGER PRIMARY KEY AUTOINCREMENT, {_STATE})",
         *_INDEXES_OF_2,
     ],
+    [*_TO_3, "DROP INDEX runs_unended"],
 ]
 
 POSTGRES_MIGRATIONS: dict[int, list[str]] = {
@@ -150,4 +188,5 @@ POSTGRES_MIGRATIONS: dict[int, list[str]] = {
         f"CREATE TABLE state(number BIGSERIAL PRIMARY KEY, {_STATE})",
         *_INDEXES_OF_2,
     ],
+    3: [*_TO_3, "DROP INDEX flock.runs_unended"],
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import threading
 import time
 import weakref
@@ -11,7 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from flock.errors import JournalError
+from flock.errors import StorageError
+from flock.journal.format.spelling import Row
 
 if TYPE_CHECKING:
     from flock.journal.storage.database import Database
@@ -23,7 +25,7 @@ _IDLE_SECONDS, _RETRY_SECONDS, _ALONE_SECONDS = 5, 0.25, 0.005
 _WRITES_AT_ONCE = 1000
 
 
-class Unavailable(JournalError):
+class Unavailable(StorageError):
     """The store could not be reached, and nothing was written, so it is safe to try again."""
 
 
@@ -32,8 +34,8 @@ class Write:
     """What is stored together or not at all."""
 
     lease: Lease | None = None
-    records: Sequence[tuple[str, str, str]] = ()
-    """The kind, address and body of each that is added to the lease's run."""
+    records: Sequence[Row] = ()
+    """Those that are added to the lease's run."""
     blobs: Mapping[str, bytes] = field(default_factory=dict)
     work: Callable[[], Any] | None = None
     """Further statements. It may be called again after its transaction has been rolled back."""
@@ -145,7 +147,7 @@ def _commit(database: Database, writes: Sequence[Write]) -> None:
             if blobs := {digest: data for write in allowed for digest, data in write.blobs.items()}:
                 database.add_blobs(blobs)
             records = [(w.lease.number, *record) for w in allowed if w.lease for record in w.records]
-            database.insert("records(run, kind, address, body)", records)
+            database.insert("records(run, kind, address, copied, body)", records)
             for write in allowed:
                 if write.work:
                     write.work()
@@ -153,13 +155,6 @@ def _commit(database: Database, writes: Sequence[Write]) -> None:
     except Exception as error:
         for write in writes:
             if len(writes) == 1 or is_stated or isinstance(error, Unavailable):
-                write.error = error if len(writes) == 1 else _copy(error)
+                write.error = error if len(writes) == 1 else copy.copy(error)  # Each run attaches itself to its own.
             else:
                 _commit(database, [write])
-
-
-def _copy(error: Exception) -> Exception:
-    """Each run attaches itself to its own error."""
-    own = type(error)(*error.args)
-    vars(own).update(vars(error))
-    return own

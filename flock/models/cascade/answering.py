@@ -9,8 +9,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from flock.common.log import log
 from flock.errors import ModelError, shorten
-from flock.extend import AskInner, FlockContext, log
+from flock.extend import AskInner, FlockContext
 from flock.messages import ChatModel, Reply, Request, Usage, text_of
 from flock.models.cascade.comparing import agree
 from flock.models.cascade.learner import packed, with_wording
@@ -20,7 +21,7 @@ from flock.models.cascade.outcome import CORRECTED, Outcome, Trial
 from flock.models.cascade.shape import Answer, digest
 from flock.models.cascade.signals import log_doubt, words_of
 from flock.models.cascade.task import Task
-from flock.models.classifier import Array
+from flock.models.embeddings.classifier import Array
 
 MAX_CHARACTERS = 2000
 """How much of a request's last message is learnt from and kept."""

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from flock.extend import Signature, answer_format, as_text, invoke, parse_reply, user_content
+from flock.common.threads import invoke
+from flock.common.values import as_text
+from flock.extend import Signature, answer_format, parse_reply, user_content
 from flock.messages import Reply, Request
 from flock.models.cascade.shape import Answer, Shape
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from flock.models.cascade.shape import Answer
-from flock.models.classifier import Array, Classifier, as_example
+from flock.models.embeddings.classifier import Array, Classifier, as_example
 
 _LANDMARKS = 2048
 _WORDING_SIZE, _WORD_SHARE = 512, 0.15

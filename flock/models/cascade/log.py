@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import Any
 
+from flock.common.values import as_plain
 from flock.errors import JournalError, nearest
-from flock.extend import Store, as_plain
+from flock.extend import Store
 from flock.models.cascade.shape import ROUTE
 from flock.results import Step
 
@@ -53,6 +54,6 @@ def _plans(steps: Sequence[Step]) -> Iterator[dict[str, Any]]:
     """Latest first. An agent router decides in a child of the step."""
     for step in reversed(steps):
         for effect in reversed(step.effects):
-            if effect.name == RECORD and isinstance(effect.result, dict) and "text" in effect.result:
+            if effect.address.is_inside_model and isinstance(effect.result, dict) and "text" in effect.result:
                 yield effect.result
         yield from _plans(step.children)

@@ -10,8 +10,10 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from flock.common.extras import needs
+from flock.common.threads import run_blocking
 from flock.errors import ModelError, WiringError, shorten
-from flock.extend import AskInner, CompositeModel, FlockContext, Store, needs, run_blocking
+from flock.extend import AskInner, CompositeModel, FlockContext, Store
 from flock.messages import ChatModel, Reply, Request, text_of
 from flock.models.cascade.comparing import Same
 from flock.models.cascade.log import TASKS

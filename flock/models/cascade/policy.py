@@ -14,7 +14,7 @@ import numpy as np
 
 from flock.models.cascade.outcome import Outcome, cost_line
 from flock.models.cascade.risk import RiskCurve
-from flock.models.classifier import Array, product
+from flock.models.embeddings.classifier import Array, product
 
 _Z = 1.28
 """The margin in standard errors, for 90% confidence on one side."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from flock.models.classifier import Array, product
+from flock.models.embeddings.classifier import Array, product
 
 _SLOPE_PRECISION, _BEND_PRECISION = 0.1, 1.0
 """Of the priors on the weights. Signals are scaled to a deviation of 1."""

@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from flock.extend import as_plain
+from flock.common.values import as_plain
 from flock.messages import JsonSchema, Reply, Request, Schema
 
 Answer = dict[str, Any]

@@ -9,7 +9,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from flock.extend import Store, in_thread
+from flock.common.threads import in_thread
+from flock.extend import Store
 from flock.models.cascade.evidence import Evidence
 from flock.models.cascade.learner import Learner, names_of, unpacked
 from flock.models.cascade.log import space_of
@@ -17,7 +18,7 @@ from flock.models.cascade.outcome import Outcome
 from flock.models.cascade.policy import Policy
 from flock.models.cascade.shape import Answer, Shape
 from flock.models.cascade.signals import WordRisk
-from flock.models.classifier import Array
+from flock.models.embeddings.classifier import Array
 
 if TYPE_CHECKING:
     from flock.models.cascade.model import Cascade

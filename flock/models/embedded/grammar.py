@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 from flock.messages import JsonSchema
-from flock.models.schemas import UNSUPPORTED_REGEX
+from flock.models.adapting.schemas import UNSUPPORTED_REGEX
 
 GUIDANCE = {
     # With free whitespace a small model can write blank lines until it is cut off.

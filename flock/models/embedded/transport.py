@@ -10,13 +10,13 @@ from typing import Any
 
 from flock.errors import ModelError
 from flock.messages import OnText, Reply, Request, Usage
+from flock.models.calling.failures import Failure
 from flock.models.embedded import tool_calls
 from flock.models.embedded.grammar import grammar, json_rule
 from flock.models.embedded.progress import CallProgress
 from flock.models.embedded.prompt import native_messages, plain_messages
 from flock.models.embedded.tool_calls import CallFormat
 from flock.models.embedded.worker import Chunk, worker_for
-from flock.models.failures import Failure
 
 DEFAULT_MAX_TOKENS = 1024
 

@@ -12,7 +12,7 @@ from flock.common.redaction import public_url, redact
 from flock.common.threads import in_thread, invoke, run_blocking
 from flock.errors import ModelError, WiringError, shorten
 from flock.messages import Usage
-from flock.models.prices import listed_price
+from flock.models.catalog.prices import listed_price
 
 if TYPE_CHECKING:
     import numpy as np

@@ -7,11 +7,11 @@ from typing import Any
 
 from flock.common.threads import in_thread
 from flock.messages import Usage
-from flock.models.failures import Failure
+from flock.models.calling.failures import Failure
+from flock.models.calling.retries import retry
+from flock.models.catalog.prices import listed_price
+from flock.models.catalog.tokens import estimate_text
 from flock.models.litellm_bridge import load_litellm, translated
-from flock.models.prices import listed_price
-from flock.models.retries import retry
-from flock.models.tokens import estimate_text
 
 _BATCH = 96
 """The most that Cohere takes at once; the other large providers take more."""

@@ -12,10 +12,10 @@ from typing import Any
 from pydantic_core import from_json
 
 from flock.messages import JsonSchema, OnText, Reply, Schema, ToolCall
-from flock.models.adjustments import Body, Fix, Form
-from flock.models.failures import Failure, dropped
+from flock.models.adapting.adjustments import Body, Fix, Form
+from flock.models.adapting.schemas import strict_schema
+from flock.models.calling.failures import Failure, dropped
 from flock.models.providers import Target
-from flock.models.schemas import strict_schema
 
 MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
 """What reading raises when some other service has answered."""

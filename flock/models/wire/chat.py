@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from flock.messages import OnText, Reply
-from flock.models.adjustments import Body, Fix
-from flock.models.content import text_of
-from flock.models.failures import reported_failure
-from flock.models.prices import Metered
-from flock.models.prompt_cache import mark_on_last_part, needs_marks
+from flock.models.adapting.adjustments import Body, Fix
+from flock.models.adapting.content import text_of
+from flock.models.adapting.prompt_cache import mark_on_last_part, needs_marks
+from flock.models.calling.failures import reported_failure
+from flock.models.catalog.prices import Metered
 from flock.models.providers import Target
 from flock.models.wire.base import Stream, Wire, count, stated_cost, tool_calls
 from flock.models.wire.deltas import StreamedCalls, join_field

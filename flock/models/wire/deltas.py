@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from flock.models.content import text_of
+from flock.models.adapting.content import text_of
 from flock.models.wire.base import as_object, whole, written
 
 

@@ -17,14 +17,14 @@ from yarl import URL
 from flock.common.json_text import compact_json
 from flock.common.redaction import public_url, redact
 from flock.messages import OnText, Reply, Request
-from flock.models import pool
-from flock.models.adjustments import Body
-from flock.models.dialect import Dialect
-from flock.models.failures import Failure, dropped, http_failure
+from flock.models.adapting.adjustments import Body
+from flock.models.adapting.dialect import Dialect
+from flock.models.calling import pool
+from flock.models.calling.failures import Failure, dropped, http_failure
 from flock.models.providers import Target
-from flock.models.sse import EventParser, LineParser
 from flock.models.wire import WIRES, Wire
 from flock.models.wire.base import Stream
+from flock.models.wire.sse import EventParser, LineParser
 
 MAX_REPLY_BYTES = 64 * 2**20
 """Counted on the wire after decompression; a streamed token takes about 300 bytes."""

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from flock.messages import Message, OnText, Reply
-from flock.models.adjustments import Body, Fix, Form
-from flock.models.content import Part, image_url, parts_of, split_data_url
-from flock.models.failures import Failure, reported_failure
-from flock.models.opaque import Outline, in_order
-from flock.models.prices import Metered
+from flock.models.adapting.adjustments import Body, Fix, Form
+from flock.models.adapting.content import Part, image_url, parts_of, split_data_url
+from flock.models.adapting.opaque import Outline, in_order
+from flock.models.adapting.reasoning import EFFORTS, nearest_effort
+from flock.models.adapting.schemas import unbounded_strict_schema
+from flock.models.calling.failures import Failure, reported_failure
+from flock.models.catalog.prices import Metered
 from flock.models.providers import Target
-from flock.models.reasoning import EFFORTS, nearest_effort
-from flock.models.schemas import unbounded_strict_schema
 from flock.models.wire.base import Stream, Wire, as_object, count, pop_cap, stated_cost, tool_calls, whole
 
 _UNLISTED_MAX_TOKENS = 4096

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from flock.messages import Message, OnText, Reply
-from flock.models.adjustments import Body, Fix
-from flock.models.content import attachments_of, image_url, split_data_url, text_of
-from flock.models.failures import Failure, reported_failure
-from flock.models.prices import Metered
+from flock.models.adapting.adjustments import Body, Fix
+from flock.models.adapting.content import attachments_of, image_url, split_data_url, text_of
+from flock.models.adapting.reasoning import EFFORTS, nearest_effort
+from flock.models.calling.failures import Failure, reported_failure
+from flock.models.catalog.prices import Metered
 from flock.models.providers import Target
-from flock.models.reasoning import EFFORTS, nearest_effort
 from flock.models.wire.base import Stream, Wire, as_object, count, pop_cap, tool_calls
 
 _OUTSIDE_OPTIONS = {

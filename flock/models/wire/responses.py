@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from flock.messages import Message, OnText, Reply
-from flock.models.adjustments import Body, Fix
-from flock.models.content import Part, image_url
-from flock.models.failures import reported_failure
-from flock.models.opaque import Outline, in_order
-from flock.models.prices import Metered
+from flock.models.adapting.adjustments import Body, Fix
+from flock.models.adapting.content import Part, image_url
+from flock.models.adapting.opaque import Outline, in_order
+from flock.models.calling.failures import reported_failure
+from flock.models.catalog.prices import Metered
 from flock.models.providers import Target
 from flock.models.wire.base import Stream, Wire, count, pop_cap, stated_cost, tool_calls
 

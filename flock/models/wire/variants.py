@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from flock.messages import Message
-from flock.models.adjustments import Body
-from flock.models.content import attachments_of, parts_of, text_of
+from flock.models.adapting.adjustments import Body
+from flock.models.adapting.content import attachments_of, parts_of, text_of
 from flock.models.wire.base import pop_cap
 
 

@@ -17,8 +17,8 @@ from mcp import StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from flock.common.redaction import public_url, redact, secrets_in
 from flock.errors import WiringError
-from flock.extend import public_url, redact, secrets_in
 
 Command = str | Sequence[str | os.PathLike[str]]
 _MAX_MESSAGE = 64 * 2**20

@@ -7,7 +7,7 @@ import json
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from flock.extend import as_text
+from flock.common.values import as_text
 from flock.media import PDF, Image, Media
 
 if TYPE_CHECKING:

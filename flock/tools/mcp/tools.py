@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel
 
-from flock.errors import WiringError
-from flock.extend import Declaration, Definition, FlockContext, Signature, Tool, importing, nearest
+from flock.common.extras import importing
+from flock.errors import WiringError, nearest
+from flock.extend import Declaration, Definition, FlockContext, Signature, Tool
 from flock.messages import Schema
 from flock.tools.mcp.errors import MCPError
 from flock.tools.mcp.results import parsed, read_result

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any, TypeVar
 
-from flock.errors import FlockError
-from flock.extend import in_thread, needs, redact, shorten
+from flock.common.extras import needs
+from flock.common.redaction import redact
+from flock.common.threads import in_thread
+from flock.errors import FlockError, shorten
 
 T = TypeVar("T")
 

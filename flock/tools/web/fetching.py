@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin, urlsplit
 
-from flock.errors import WiringError
-from flock.extend import public_url, redact, shorten
+from flock.common.redaction import public_url, redact
+from flock.errors import WiringError, shorten
 from flock.models.routes import is_http_url
 from flock.tools.web.addresses import Allowed, is_allowed, is_public
 from flock.tools.web.errors import WebError

@@ -9,8 +9,9 @@ from urllib.parse import urlencode, urlsplit
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from flock.common.values import as_text
 from flock.errors import WiringError
-from flock.extend import Declaration, Definition, FlockContext, Signature, Tool, as_text
+from flock.extend import Declaration, Definition, FlockContext, Signature, Tool
 from flock.models.routes import is_http_url
 from flock.tools.web.addresses import Allowed
 from flock.tools.web.fetching import MAX_BYTES, TIMEOUT, Fetcher

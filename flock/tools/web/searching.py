@@ -7,7 +7,9 @@ import os
 import re
 from typing import Any, Literal
 
-from flock.extend import FunctionTool, redact, shorten
+from flock.common.redaction import redact
+from flock.errors import shorten
+from flock.extend import FunctionTool
 from flock.tools.web.errors import WebError, with_library
 from flock.tools.web.fetching import TIMEOUT, Fetcher
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from flock.extend import FunctionTool, shorten
+from flock.errors import shorten
+from flock.extend import FunctionTool
 from flock.tools.web.errors import WebError, with_library
 from flock.tools.web.fetching import TIMEOUT
 

@@ -64,7 +64,7 @@ def watched(*arguments, **options):
     return connection
 
 sqlite3.connect = watched
-Journal(sys.argv[1])
+Journal(sys.argv[1]).upgrade()
 """
     with closing(sqlite3.connect(journal)) as connection:
         before = list(connection.iterdump())
@@ -97,7 +97,6 @@ def test_a_run_that_paused_in_a_tool_loop_goes_on(shop):
     assert shop.done == ["refund 6", *AFTER_THE_REFUND]
 
 
-@pytest.mark.xfail(strict=True, reason="The answer is dropped, and the question is asked again.")
 def test_a_run_that_paused_in_a_router_takes_its_answer(journal):
     with ScriptedModel([{"summary": "Closed."}]) as model:
         run = asking_flock(model, restore("asking.sql", journal)).resume("routed", {"close": True}).run
@@ -105,7 +104,6 @@ def test_a_run_that_paused_in_a_router_takes_its_answer(journal):
     assert run.state["reply"] == "Done."
 
 
-@pytest.mark.xfail(strict=True, reason="The answer is dropped, and the question is asked again.")
 def test_a_run_that_paused_in_a_module_takes_its_answer(journal):
     result = asking_flock(ScriptedModel(), restore("asking.sql", journal)).resume("signed", {"name": "Kim"})
     assert result.run.status == "finished"
@@ -133,7 +131,6 @@ def test_a_half_done_batch_pays_only_for_its_other_rows(shop):
     assert sorted(done for done in shop.done if "refund" in done) == ["refund 3", "refund 4"]
 
 
-@pytest.mark.xfail(strict=True, reason="The batch starts anew, since the default model has changed.")
 def test_the_same_command_goes_on_with_a_half_done_batch(tmp_path):
     checks.the_same_command_pays_only_for_the_other_rows(STORED, tmp_path)
 

@@ -1,0 +1,1 @@
+"""Many runs of one flock: rows in, outcomes out, and data frames at both ends."""

@@ -1,0 +1,88 @@
+"""How each row of a batch is run: anew, or as the run that an earlier pass made of the same content."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping, Sized
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from flock.core.batch.outcomes import OUTDATED, Batch, run_rows
+from flock.core.runs.service import Input, RunService, Start, checked_limits
+from flock.errors import FlockError, WiringError
+from flock.limits import Budget, Limits, require_prices
+from flock.results import Note, Result
+
+if TYPE_CHECKING:
+    from flock.journal.write.batches import BatchRows
+
+
+class FileRow(dict[str, Any]):
+    """A batch's row that knows its line in a file, and why it cannot be run, if it cannot."""
+
+    def __init__(self, values: Mapping[str, Any], line: int, error: FlockError | None = None) -> None:
+        super().__init__(values)
+        self.line, self.error = line, error
+
+
+def batch_of(
+    service: RunService,
+    start_agent: Start,
+    inputs: Iterable[Input],
+    concurrency: int,
+    limits: Limits | None,
+    batch_id: str | None,
+    deps: Any,
+    owner: str | None,
+) -> Batch:
+    if concurrency < 1:
+        raise WiringError(f"concurrency is at least 1, not {concurrency}.")
+    flock, start = service.flock, service.start_agent(start_agent)
+    budget = Budget(checked_limits(limits), "batch")
+    own_steps = limits is None or limits.max_steps == Limits().max_steps
+    row_limits = None if own_steps else replace(flock.limits, max_steps=budget.limits.max_steps)
+    if flock.checks_first:  # Faults that no row could mend are raised now, once.
+        service.analyse(start, [need.name for need in service.analyse(start).needs]).report.raise_problems()
+    if budget.limits.max_cost is not None:
+        require_prices(service.analyse(start).models())
+    known = _known_rows(service, batch_id, owner) if batch_id and flock.journal else None
+    budget.usage, outdated = known.usage if known else budget.usage, list[int]()
+
+    async def run_row(index: int, row: Input) -> Result:
+        line = row.line if isinstance(row, FileRow) else index + 1
+        if known and index == 0 and isinstance(inputs, Sized):
+            await known.expect(len(inputs))
+        try:
+            if isinstance(row, FileRow) and row.error:
+                raise row.error
+            prepared = service.prepare(start, row, deps=deps, limits=row_limits, owner=owner)
+            run_id = known.next_id(start.name, prepared.input) if known else None
+        except FlockError as error:
+            if known and not error.affects_all:
+                await known.refuse(flock.name, start.name, line, row, error)
+            raise
+        prepared.batch, prepared.batch_id, prepared.line = budget, batch_id if known else None, line
+        if not (run_id and service.store().row(run_id)):
+            return await prepared.begin(run_id)
+        before, now = await service.find(run_id), service.store().about(prepared.definition).digest
+        result = await service.resume(run_id, deps=deps, limits=row_limits, batch=budget)
+        if before.status == result.run.status != "paused" and before.definition not in (None, now):
+            last, text = result.run.steps[-1], "This row was finished under another definition of the flock."
+            last.notes = [*last.notes, Note(OUTDATED, text)]
+            if not outdated:
+                outdated.append(line)
+                fix = "They are kept, with `outdated` set. To run them again, give the batch a new id."
+                warnings.warn(
+                    f"Batch {batch_id!r} has rows that another definition of the flock finished. {fix}", stacklevel=1
+                )
+        return result
+
+    return Batch(run_rows(inputs, run_row, concurrency, budget), inputs)
+
+
+def _known_rows(service: RunService, batch_id: Any, owner: str | None) -> BatchRows:
+    from flock.journal.format.rows import require_name
+    from flock.journal.write.batches import BatchRows
+
+    require_name("A batch", name := str(batch_id))
+    return BatchRows(service.store().database, name, owner or "")

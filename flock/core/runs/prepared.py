@@ -1,0 +1,169 @@
+"""A run that has passed its checks: it is set up here, new or recorded, and handed to the loop."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from uuid import UUID
+
+from flock.common.redaction import redact
+from flock.common.threads import invoke
+from flock.core.notebook import run_progress, shows_progress
+from flock.core.runs.screening import screening
+from flock.core.runs.stopping import Stopper
+from flock.core.runs.unrecorded import HeldRecords
+from flock.engine.declare.agent import AnyAgent
+from flock.engine.declare.definition import Definition
+from flock.engine.llm.conversation import Conversation
+from flock.engine.run.recording import Ending
+from flock.engine.run.runtime import LocalRuntime
+from flock.engine.run.scheduler import Advancing, advance_in_time, drive
+from flock.engine.run.scope import RunState, Scope
+from flock.errors import ConflictError, InputError, shorten
+from flock.events import Listener, watchers
+from flock.limits import Budget, Limits
+from flock.results import Question, Result
+from flock.traces import attach_tracer
+
+if TYPE_CHECKING:
+    from flock.core.runs.service import RunService
+    from flock.journal.format.rows import RunRow
+    from flock.journal.read.resumable import ResumableLog
+    from flock.journal.write.journal_recorder import JournalRecorder
+    from flock.journal.write.sessions import Session
+    from flock.temporal import Temporal
+
+
+@dataclass(slots=True)
+class PreparedRun:
+    service: RunService
+    definition: Definition
+    start: AnyAgent
+    input: Mapping[str, Any]
+    deps: Any
+    deps_for: Callable[[str | None, Mapping[str, Any]], Any] | None
+    is_recorded: bool
+    """False if its records are made only in case it pauses."""
+    is_cached: bool
+    is_screened: bool
+    """Whether an output guard has to pass its text first."""
+    own_limits: Limits | None = None
+    """Those given for this run, which then also hold when it is resumed."""
+    temporal: Temporal | None = None
+    owner: str | None = None
+    session: str | None = None
+    conversation: Conversation | None = None
+    """The caller's own messages."""
+    listeners: Sequence[Listener] = ()
+    batch: Budget | None = None
+    batch_id: str | None = None
+    line: int | None = None
+    answers: dict[str, Any] = field(default_factory=dict)
+
+    async def begin(self, run_id: str | None = None, chat: Session | None = None, waited: float = 0.0) -> Result:
+        """`chat` is its session so far, and `waited` how long that was busy."""
+        deps = await self._make_deps() if self.deps_for else self.deps
+        scope = self._scope(new_id() if run_id is None else as_id(run_id), deps)
+        scope.run.conversation = chat.conversation if chat else self.conversation
+        record = partial(self._record, scope, chat)
+        if self.is_recorded:
+            return await self._traced(scope, await record(), waited)
+        held = scope.run.recorder = HeldRecords()
+        return await self._traced(scope, None, waited, partial(held.end, record))
+
+    async def resume(self, log: ResumableLog, row: RunRow, restart_at: str | None = None) -> Result | None:
+        """None if the run has changed since `row` was read."""
+        from flock.journal.format.records import LimitsRecord
+
+        scope = self._scope(row.id, await self._make_deps() if self.deps_for else self.deps)
+        if (recorder := await self.service.store().reopen(scope, log, row, restart_at)) is None:
+            return None
+        if self.own_limits:
+            recorder.add(LimitsRecord(limits=self.own_limits), {})
+        return await self._traced(scope, recorder, log.seconds)
+
+    def _record(self, scope: Scope, chat: Session | None) -> Awaitable[JournalRecorder]:
+        from flock.journal.format.rows import RunRow
+
+        now, turn = time.time(), chat.last_turn if chat else None
+        row = RunRow(0, scope.run.id, self.definition.name, self.start.name, "", "running", now, now, self.owner or "")
+        row = row._replace(batch=self.batch_id, line=self.line, session=self.session, last_turn=turn)
+        return self.service.store().begin(scope, row, self.own_limits, chat)
+
+    def _make_deps(self) -> Awaitable[Any]:
+        assert self.deps_for
+        return invoke(self.deps_for, self.owner, self.input)
+
+    def _scope(self, run_id: str, deps: Any) -> Scope:
+        run = RunState(run_id, LocalRuntime(), deps, digest=request_digest, answers=self.answers, owner=self.owner)
+        run.listeners, run.streams_text, run.open_store = self.listeners, bool(self.listeners), self.service.values
+        for listener, wants_text in watchers.get():
+            run.listeners, run.streams_text = (*run.listeners, listener), run.streams_text or wants_text
+        if self.is_screened and run.listeners:
+            run.listeners, run.streams_text = [screening(run.listeners, run.streams_text)], False
+        if self.is_cached:
+            run.cache = self.service.store().step_cache(self.definition, self.owner, self.session)
+        return Scope(run, self.definition, Budget(self.definition.limits, "run", self.batch), self.input)
+
+    def _traced(
+        self, scope: Scope, recorder: JournalRecorder | None, spent: float, end: Ending | None = None
+    ) -> Awaitable[Result]:
+        attach_tracer(scope.run, redact, self.session)
+        max_time, tracer = self.definition.limits.max_time, scope.run.tracer
+        work = self._drive(scope, recorder, None if max_time is None else max_time - spent, end)
+        return tracer.run(scope, work, resumed=bool(scope.run.replay)) if tracer else work
+
+    async def _drive(self, scope: Scope, recorder: JournalRecorder | None, seconds: float | None, end: Any) -> Result:
+        advancing: Advancing = advance_in_time
+        if self.temporal:
+            from flock.temporal.client import WorkflowClient
+
+            assert recorder
+            advancing = WorkflowClient(
+                self.temporal, recorder, self.service.store(), self.batch, self.is_cached
+            ).advance
+        running = self.service.running
+        running[scope.run.id] = stopper = Stopper(advancing, self.owner)
+        if recorder:
+            scope.run.recorder, end = recorder, recorder.end
+            recorder.lease.on_lost = stopper.stop
+        try:
+            if not shows_progress():
+                return await drive(scope, self.start.name, seconds, end, stopper.advance)
+            with run_progress(scope, self.is_recorded and self.service.store().database.is_durable):
+                return await drive(scope, self.start.name, seconds, end, stopper.advance)
+        finally:
+            if running.get(scope.run.id) is stopper:
+                del running[scope.run.id]
+
+
+def request_digest(request: Any) -> str:
+    from flock.journal.format.codec import any_digest  # Most runs that have no journal never come here.
+
+    return any_digest(request)
+
+
+def new_id() -> str:
+    return os.urandom(8).hex()
+
+
+def as_id(given: object) -> str:
+    if not isinstance(given, str | int | UUID) or given == "":
+        raise InputError(f"A run's id is text, as `result.run.id` is, not {shorten(repr(given))}.")
+    return str(given)
+
+
+def answers_by_id(answer: Any, pending: Sequence[Question], run_id: str) -> dict[str, Any]:
+    """`answer` is the one open question's answer, or maps question ids to answers."""
+    ids = [question.id for question in pending]
+    if not ids:
+        raise ConflictError(f"Run {run_id} has no open question, so there is nothing to answer.")
+    if isinstance(answer, Mapping) and answer and all(key in ids for key in answer):
+        return dict(answer)
+    if len(ids) > 1:
+        raise InputError(f"Run {run_id} has {len(ids)} open questions. Give answers by id: {', '.join(ids[:20])}.")
+    return {ids[0]: answer}

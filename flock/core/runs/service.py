@@ -1,0 +1,336 @@
+"""Starts, follows, answers and cancels a flock's runs. `Flock` itself, servers, the viewer and commands all use it."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pydantic import BaseModel
+
+from flock.address import ROOT
+from flock.common.threads import run_blocking
+from flock.common.values import as_dict
+from flock.core.registry import AgentRegistry
+from flock.core.runs.prepared import PreparedRun, answers_by_id, as_id, new_id, request_digest
+from flock.core.runs.stopping import Stopper
+from flock.engine.check.analysis import Analysis
+from flock.engine.declare.agent import AnyAgent
+from flock.engine.declare.definition import Definition
+from flock.engine.llm.conversation import Conversation
+from flock.engine.run.runtime import LocalRuntime
+from flock.engine.run.scheduler import drive
+from flock.engine.run.scope import RunState, Scope, Store
+from flock.errors import ConflictError, InputError, RunCancelledError, WiringError, nearest, shorten
+from flock.events import RunFinished
+from flock.limits import Budget, Limits, require_prices
+from flock.messages import Message
+from flock.models import resolve_model
+from flock.results import ENDED, Result
+
+if TYPE_CHECKING:
+    from flock.core.flock import Flock
+    from flock.core.runs.sessions import OnAbandoned
+    from flock.journal import Journal, RunSummary
+    from flock.journal.format.rows import RunRow
+    from flock.journal.read.log import RunLog
+    from flock.journal.read.resumable import ResumableLog
+    from flock.journal.write.runs import RunStore
+    from flock.temporal import Temporal
+
+Start = str | AnyAgent | None
+Input = Mapping[str, Any] | BaseModel | None
+
+
+class Chat(NamedTuple):
+    """The conversation that a run continues: a session's, or the caller's own messages."""
+
+    session: str | None = None
+    messages: Sequence[Message] | None = None
+    withdraw: bool = False
+    """Whether to drop a question that the session waits on."""
+    on_abandoned: OnAbandoned | None = None
+
+
+class RunService:
+    """All that one flock keeps between runs: its agents, its stores, and the runs that are under way here.
+
+    It is `flock.run_service`. A copy of a flock has a service of its own, which shares these with `original`.
+    """
+
+    def __init__(self, flock: Flock, registry: AgentRegistry, original: RunService | None = None) -> None:
+        self.flock = flock
+        self.registry = registry
+        self.stores: dict[str | None, RunStore] = original.stores if original else {}
+        """By location. With no journal that is None, and the store is in memory."""
+        self.running: dict[str, Stopper] = original.running if original else {}
+        self._definition: Definition | None = None
+
+    def definition(self, limits: Limits | None = None) -> Definition:
+        """The flock as it is now, with these limits in place of its own."""
+        flock, known = self.flock, self._definition
+        agents = self.registry.agents
+        limits = flock.limits if limits is None else checked_limits(limits)
+        if not (
+            known
+            and known.agents is agents
+            and known.limits is limits
+            and known.model is flock.model
+            and known.callables is flock.callables
+            and known.name is flock.name
+            and known.modules is flock.modules
+            and known.guards is flock.guards
+        ):
+            parts = tuple(flock.modules), tuple(flock.guards)
+            known = Definition(flock.name, agents, flock.model, limits, flock.callables, resolve_model, *parts)
+            self._definition = known
+        return known
+
+    def start_agent(self, start: Start = None) -> AnyAgent:
+        """The agent that a name stands for, or the first. An agent object joins the flock."""
+        agents = self.registry.agents
+        if start is None:
+            if not agents:
+                raise WiringError("The flock has no agents. Add one with add_agent.")
+            return next(iter(agents.values()))
+        if isinstance(start, str):
+            return agents.get(start) or self.definition().agent(start)
+        if agents.get(getattr(start, "name", "")) is not start:
+            self.flock.add_agent(start)
+        return start
+
+    def analyse(self, start: Start = None, given: Iterable[str] = ()) -> Analysis:
+        """The check of runs that start there with inputs of these names."""
+        agent = self.start_agent(start)
+        return self.registry.analyse(self.definition(), agent, given)
+
+    def store(self) -> RunStore:
+        """Where its runs are kept. With no journal that is memory, which holds paused runs, sessions and the cache."""
+        location = os.fspath(self.flock.journal) if self.flock.journal else None
+        if location not in self.stores:
+            from flock.journal.write.runs import RunStore
+
+            self.stores.setdefault(location, RunStore(location))
+        return self.stores[location]
+
+    def values(self) -> Store:
+        """The lasting values of its models, modules and tools."""
+        return self.store().values
+
+    def log(self, row: RunRow) -> RunLog:
+        """A new log for a run, to read on in. It knows the flock's classes."""
+        from flock.journal.read.log import RunLog
+
+        return RunLog(row, self.store().decoder(self.definition()))
+
+    def journal(self) -> Journal:
+        """Its store, for reading and tidying."""
+        from flock.journal import Journal
+
+        return Journal(self.store().database)
+
+    def prepare(
+        self,
+        start: Start,
+        input: Input,
+        deps: Any = None,
+        limits: Limits | None = None,
+        owner: str | None = None,
+        output: Any = None,
+        also_given: Sequence[str] = (),
+    ) -> PreparedRun:
+        """Everything that can be refused before a run starts is refused here."""
+        flock, agent, values = self.flock, self.start_agent(start), {} if input is None else as_dict(input)
+        if not isinstance(values, dict) or not all(map(str.__instancecheck__, values)):
+            raise InputError(f"A run's input is a dict of `{agent.input_signature}`, not {shorten(repr(input))}.")
+        if owner is not None:
+            from flock.journal.format.rows import require_name
+
+            require_name("An owner", owner)
+        definition = self.definition(limits)
+        analysis = self.registry.analyse(definition, agent, [*values, *also_given])
+        if flock.checks_first:
+            analysis.report.raise_problems()
+            if isinstance(output, type):
+                analysis.check_output(output).raise_problems()
+        if definition.limits.max_cost is not None:
+            require_prices(analysis.models())
+        if flock.temporal and deps is not None:
+            fix = "Give the workers' flock `deps`, or `deps_for`, which makes them from a run's owner and input."
+            raise WiringError(f"`deps` cannot travel to Temporal's workers. {fix}")
+        deps_for = flock.deps_for if deps is None and not flock.temporal else None
+        return PreparedRun(
+            self,
+            definition,
+            agent,
+            dict(values),
+            flock.deps if deps is None else deps,
+            deps_for,
+            is_recorded=bool(flock.journal or flock.temporal or analysis.expects_pause),
+            is_cached=flock.cache,
+            is_screened=analysis.has_output_guard,
+            own_limits=limits,
+            temporal=self.cluster(),
+            owner=owner,
+        )
+
+    def start(self, prepared: PreparedRun, run_id: str | None = None, chat: Chat | None = None) -> Awaitable[Result]:
+        """Run until the end or a pause."""
+        if chat and chat.messages is not None:
+            if chat.session is not None:
+                raise InputError("Give `session` or `messages`, not both: each is the conversation so far.")
+            prepared.conversation = Conversation.of(chat.messages)
+        if chat is None or chat.session is None:
+            return prepared.begin(run_id)
+        from flock.core.runs.sessions import take_turn
+
+        def starting_at(agent: AnyAgent) -> PreparedRun:
+            checked = self.prepare(agent, prepared.input, limits=prepared.own_limits)
+            return replace(prepared, start=agent, is_screened=checked.is_screened)
+
+        prepared.session, prepared.is_recorded = chat.session, True
+        return take_turn(prepared, starting_at, run_id, chat.withdraw, chat.on_abandoned)
+
+    async def resume(
+        self,
+        run_id: str,
+        answer: Any = None,
+        *,
+        deps: Any = None,
+        limits: Limits | None = None,
+        owner: str | None = None,
+        restart_at: Start = None,
+        **attributes: Any,
+    ) -> Result:
+        """Go on with a recorded run. `attributes` are set on its `PreparedRun`."""
+        row = await self.find(run_id, owner)
+        restart = None if restart_at is None else self.start_agent(restart_at).name
+        if restart and answer is not None:
+            raise InputError("Give an answer or `restart_at`, not both: a restart withdraws the open questions.")
+        while True:
+            log = self.store().read(row.id, self.definition())
+            if (row := log.row).is_closed:
+                why = "is a batch's row that could not be read" if row.unreadable else "was cancelled"
+                raise ConflictError(f"Run {row.id} {why}, so it cannot go on. Start a new run, or fork this one.")
+            answers = {} if answer is None else answers_by_id(answer, log.pending, row.id)
+            if row.status in ENDED:
+                result = Result(log.ended_run())
+                for listener in attributes.get("listeners", ()):
+                    listener(RunFinished(row.id, ROOT, result.run.path[-1], result))
+                return result
+            prepared = replace(self.continuation(log, deps, limits, restart), answers=answers, **attributes)
+            if (resumed := await prepared.resume(log, row, restart)) is not None:
+                return resumed
+
+    def continuation(
+        self, log: ResumableLog, deps: Any = None, limits: Limits | None = None, restart_at: str | None = None
+    ) -> PreparedRun:
+        """Raises if this flock cannot go on with the run."""
+        if restart_at is None:
+            log.require_fit()
+        given = [*log.also_given, *(log.scopes[ROOT] if restart_at else ())]
+        owner = log.row.owner or None
+        prepared = self.prepare(
+            restart_at or log.start, log.fresh_input(), deps, limits or log.limits, owner, None, given
+        )
+        return replace(prepared, own_limits=limits, session=log.row.session, is_recorded=True)
+
+    async def fork(
+        self,
+        run_id: str,
+        step: int | str,
+        values: Mapping[str, Any],
+        *,
+        owner: str | None = None,
+        fork_id: str | None = None,
+        **options: Any,
+    ) -> Result:
+        """A new run from just before `step`. The options are `deps` and `limits`."""
+        if not isinstance(step, int | str):
+            raise InputError(f"A step is given by its index or its agent's name, not as a {type(step).__name__}.")
+        from flock.journal.write.forks import add_fork
+
+        row, store, definition = await self.find(run_id, owner), self.store(), self.definition()
+        log = store.read(row.id, definition)
+        if row.start not in definition.agents:
+            log.require_fit()
+        self.prepare(row.start, log.fresh_input(), also_given=[*log.also_given, *values], **options)
+        signatures = [s for a in definition.agents.values() for s in (a.input_signature, a.output_signature)]
+        declared = [name for signature in signatures for name in signature.fields]
+        for name in values.keys() - {*declared, *log.input_values}:
+            warnings.warn(f"The fork sets {name!r}, which no agent declares. {nearest(name, declared)}", stacklevel=3)
+        add_fork(store, log, fork_id := fork_id or new_id(), step, values)
+        return await self.resume(fork_id, **options)
+
+    async def cancel(self, run_id: str, *, owner: str | None = None) -> None:
+        """End a running or paused run for good, whichever process holds it. Cancelling twice is no error."""
+        stopper, store = self.running.get(run_id := as_id(run_id)), self.store()
+        if stopper and owner in (None, stopper.owner) and not store.row(run_id):
+            stopper.stop(RunCancelledError(f"Run {run_id} was cancelled."))
+            return
+        await self.find(run_id, owner)
+        if not await store.cancel(run_id) and (status := self.journal().summary(run_id).status) != "cancelled":
+            raise ConflictError(f"Run {run_id} has ended as {status}, so it cannot be cancelled.")
+        if cluster := self.cluster():
+            await cluster.cancel_if_running(run_id)
+
+    def forget_session(self, session: str, owner: str | None) -> None:
+        """Delete a conversation from the journal, and its runs from Temporal."""
+        self._delete_workflows(owner or None, lambda run: run.session is not None and run.session == session)
+        self.journal().forget_session(session, owner=owner)
+
+    def forget_owner(self, owner: str) -> None:
+        """The same for all of an owner."""
+        self._delete_workflows(owner, lambda run: run.owner is not None)
+        self.journal().forget_owner(owner)
+
+    def _delete_workflows(self, owner: str | None, is_meant: Callable[[RunSummary], bool]) -> None:
+        if cluster := self.cluster():
+            runs = self.journal().runs(owner=owner, limit=None)
+            run_blocking(cluster.delete([run.id for run in runs if run.owner == owner and is_meant(run)]))
+
+    async def find(self, run_id: str, owner: str | None = None) -> RunRow:
+        """A run's row, after the journal has learnt what Temporal knows. With an `owner`, only that owner's."""
+        from flock.journal.storage.runs import find_run, no_such_run
+
+        run_id, store = as_id(run_id), self.store()
+        if cluster := self.cluster():
+            from flock.temporal.client import catch_up
+
+            await catch_up(cluster, run_id, store)
+        row = await store.database.read(partial(find_run, store.database, run_id))
+        if owner not in (None, row.owner):
+            raise no_such_run(store.database, run_id)
+        return row
+
+    async def replay(self, recording: Any, deps: Any = None) -> Result:
+        """Run on a recording's input, with its models, tools and people played back."""
+        from flock.journal.read.playback import Playback
+
+        playback = Playback(recording, definition := self.definition())
+        row = playback.log.row
+        run = RunState(
+            new_id(), LocalRuntime(), self.flock.deps if deps is None else deps, None, playback, request_digest
+        )
+        run.open_store, run.owner, run.conversation = self.values, row.owner or None, playback.conversation
+        scope = Scope(run, definition, Budget(definition.limits), playback.input)
+        return await drive(scope, row.start, None, playback.end)
+
+    def cluster(self) -> Temporal | None:
+        """The Temporal server that takes its steps, if any."""
+        if not self.flock.temporal:
+            return None
+        from flock.temporal import Temporal
+
+        return Temporal.of(self.flock.temporal)
+
+
+def checked_limits(limits: Limits | None) -> Limits:
+    if limits is None:
+        return Limits()
+    if not isinstance(limits, Limits):
+        raise WiringError(f"limits takes Limits(...), not {limits!r}.")
+    return limits

@@ -1,0 +1,102 @@
+"""Beginning a session's next turn: one at a time, and with the agent who has the customer."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from flock.core.runs.prepared import PreparedRun
+from flock.engine.declare.agent import AnyAgent
+from flock.errors import InputError, WiringError
+from flock.journal.format.older import with_first_agent
+from flock.journal.format.rows import RunRow, require_name
+from flock.journal.read.log import RunLog
+from flock.journal.storage import Database
+from flock.journal.storage.runs import is_held
+from flock.journal.storage.turns import last_turn
+from flock.journal.write import sessions
+from flock.journal.write.journal_recorder import session_lock
+from flock.journal.write.runs import SessionBusy
+from flock.limits import Budget
+from flock.results import Result
+
+_FIRST_LOOK, _RAREST_LOOK = 0.005, 0.1
+OnAbandoned = Callable[[str], Awaitable[bool]]
+"""Gets the id of a turn whose process died, and says whether the next one is to wait for it."""
+
+
+async def take_turn(
+    first: PreparedRun,
+    prepare_at: Callable[[AnyAgent], PreparedRun],
+    run_id: str | None,
+    withdraw: bool,
+    on_abandoned: OnAbandoned | None,
+) -> Result:
+    require_name("A session", name := first.session)
+    assert name
+    journal, owner, limits = first.service.store(), first.owner or "", first.definition.limits
+    ticket, began, pause = object(), time.monotonic(), _FIRST_LOOK
+    (queue := journal.waiting.setdefault((owner, name), deque())).append(ticket)
+    try:
+        while True:
+            if queue[0] is ticket and await _is_free(first, withdraw, on_abandoned):
+                chat = await journal.database.read(partial(sessions.read_session, journal.database, owner, name))
+                agents = with_first_agent(chat.conversation.active_agents, first.definition, first.start)
+                chat.conversation = replace(chat.conversation, active_agents=agents)
+                with suppress(SessionBusy):
+                    prepared = _with_active_agent(first, prepare_at, chat)
+                    return await prepared.begin(run_id, chat, time.monotonic() - began)
+            if limits.max_time is not None and time.monotonic() - began >= limits.max_time:
+                raise Budget(limits).reached("max_time", f" while it waited for the session {name!r}")
+            await asyncio.sleep(pause)  # It may be another process's turn, so there is nothing to await.
+            pause = min(pause * 1.2, _RAREST_LOOK)
+    finally:
+        queue.remove(ticket)
+        if not queue:
+            journal.waiting.pop((owner, name), None)
+
+
+async def _is_free(run: PreparedRun, withdraw: bool, on_abandoned: OnAbandoned | None) -> bool:
+    assert run.session
+    journal, owner = run.service.store(), run.owner or ""
+    database = journal.database
+    for row in await database.read(partial(sessions.open_runs, database, owner, run.session)):
+        if is_held(database, row):
+            return False
+        if row.status == "paused":
+            if not withdraw:
+                raise _paused_error(database, row)
+            if await journal.cancel(row.id, withdraw=True) and run.temporal:
+                await run.temporal.cancel_if_running(row.id)
+        elif last_turn(database, owner, run.session) == (row.last_turn or 0):
+            if on_abandoned and await on_abandoned(row.id):
+                return False
+            with database.transaction(*session_lock(row)):
+                journal.add_unfinished_turn(row)
+    return True
+
+
+def _with_active_agent(
+    first: PreparedRun, prepare_at: Callable[[AnyAgent], PreparedRun], chat: sessions.Session
+) -> PreparedRun:
+    """If the start agent is the one that passed the customer on, the last who had them and can work from a message."""
+    passed_on_by, *holders = chat.conversation.active_agents or [""]
+    for name in reversed(holders) if passed_on_by == first.start.name else ():
+        if (agent := first.definition.agents.get(name)) and first.input.keys() >= {*agent.required_inputs}:
+            with suppress(WiringError):
+                return prepare_at(agent)
+    return first
+
+
+def _paused_error(database: Database, row: RunRow) -> InputError:
+    run = RunLog.read(database, row.id).load()
+    asked = "; ".join(question.question for question in run.pending)
+    ways = f"Answer with resume({row.id!r}, ...) first, or send the message with withdraw=True"
+    error = InputError(f"Session {row.session!r} is paused. {ways}: {asked}")
+    error.run = run
+    return error

@@ -1,0 +1,65 @@
+"""The recorder of a run that has no journal. It only holds on to what happens, in case the run should pause."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from operator import methodcaller
+from typing import TYPE_CHECKING, Any
+
+from flock.address import Address
+from flock.engine.declare.signature import Signature
+from flock.engine.run.scope import Scope
+from flock.errors import Failure, JournalError
+from flock.results import Effect, Run, Step
+
+if TYPE_CHECKING:
+    from flock.journal.write.journal_recorder import JournalRecorder
+
+Begin = Callable[[], Awaitable["JournalRecorder"]]
+
+
+class HeldRecords:
+    __slots__ = ("_held",)
+
+    def __init__(self) -> None:
+        self._held: list[Any] = []
+        """The run's own steps and the effects as they are. All else is a call to make on a recorder."""
+
+    def add_step(self, scope: Scope, step: Step) -> None:
+        self._held.append(methodcaller("add_step", scope, step) if scope.caller else step)
+
+    def add_effect(self, effect: Effect) -> None:
+        self._held.append(effect)
+
+    def add_failure(self, address: Address, failure: Failure) -> None:
+        self._held.append(methodcaller("add_failure", address, failure))
+
+    def add_inputs(self, address: Address, signature: Signature, inputs: Any) -> None:
+        self._held.append(methodcaller("add_inputs", address, signature, inputs))
+
+    def commit(self, *, is_urgent: bool = False) -> None:
+        """What is held in memory is as safe as the run itself."""
+
+    def end(self, begin: Begin, run: Run, error: BaseException | None) -> Awaitable[None] | None:
+        """A run that has paused is recorded after all, by the recorder that `begin` gives."""
+        held, self._held = self._held, []
+        return _record(begin, held, run, error) if run.status == "paused" else None
+
+
+async def _record(begin: Begin, held: list[Any], run: Run, error: BaseException | None) -> None:
+    recorder = await begin()
+    try:
+        for record in held:
+            if isinstance(record, Step):
+                recorder.add_step(recorder.scope, record)
+                if storing := recorder.commit():  # A bulky step is only written here.
+                    await storing
+            elif isinstance(record, Effect):
+                recorder.add_effect(record)
+            else:
+                record(recorder)
+    except JournalError as failure:
+        run.status, failure.run = "failed", run
+        await recorder.end(run, failure)
+        raise
+    await recorder.end(run, error)

@@ -1,0 +1,165 @@
+"""A conversation's earlier turns, and what one more run adds to it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from flock.engine.declare.field import MISSING
+from flock.engine.llm.window import Window
+from flock.errors import InputError, shorten
+from flock.handoff import HandOffRequest
+from flock.messages import Message, text_of
+from flock.results import Run, Step
+
+if TYPE_CHECKING:
+    from flock.engine.declare.definition import Definition
+    from flock.engine.run.active_step import ActiveStep
+
+Turn = Sequence[Message]
+"""The user's message, any tool calls with their results, and the answer."""
+
+TOOL_MESSAGES = "flock.tool_messages"
+"""The variable that collects a turn's tool calls and results."""
+SESSION_VALUE = "flock.session."
+"""Variables with this prefix are handed on to the session's next turn."""
+REJECTED = "rejected"
+_WINDOWS_KEPT = 8
+
+
+class Finished(NamedTuple):
+    """What a run leaves to its session."""
+
+    messages: Turn
+    active_agents: Sequence[str]
+    values: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """The turns before a run: its session's, or those that its caller gave."""
+
+    turns: Sequence[Turn] = ()
+    first: int = 0
+    """How many turns came before these."""
+    active_agents: Sequence[str] = ()
+    """The agent that first passed the customer on, and then each that had them."""
+    values: Mapping[str, Any] = field(default_factory=dict)
+    system: str = ""
+    """The caller's system messages."""
+    is_given: bool = False
+    """True if the caller gave it."""
+    _windows: dict[int, tuple[int, Window]] = field(default_factory=dict, repr=False, compare=False)
+
+    @staticmethod
+    def of(messages: Sequence[Message]) -> Conversation:
+        turns: list[list[Message]] = []
+        for message in _well_formed(messages):
+            if message["role"] not in ("system", "developer"):
+                turns += [[]] if message["role"] == "user" or not turns else []
+                turns[-1].append(dict(message))
+        system = "\n\n".join(text_of(m) for m in messages if m["role"] in ("system", "developer"))
+        return Conversation(turns, system=system, is_given=True)
+
+    def as_data(self) -> dict[str, Any]:
+        """What it can be made from again."""
+        plain = {f.name: getattr(self, f.name) for f in fields(self) if not f.name.startswith("_")}
+        return plain | {"turns": [list(turn) for turn in self.turns]}
+
+    def after(self, finished: Finished) -> Conversation:
+        turns, values = [*self.turns, finished.messages], {**self.values, **finished.values}
+        return replace(self, turns=turns, active_agents=finished.active_agents, values=values)
+
+    def window(self, room: int) -> Window:
+        """The turns, fitted into `room` bytes. Only those that are new since the last time are worked through."""
+        known, window = self._windows.get(room, (0, None))
+        if window is None or known > len(self.turns):
+            known, window = 0, Window(room)
+        window = window.copy()
+        for number in range(known, len(self.turns)):
+            window.add_turn(self.first + number, self.turns[number])
+        if len(self._windows) >= _WINDOWS_KEPT:
+            self._windows.clear()
+        self._windows[room] = len(self.turns), window
+        return window.copy()
+
+
+def conversation_of(active: ActiveStep) -> Conversation | None:
+    """An agent that another one calls gets its task, not the conversation."""
+    return None if active.scope.caller else active.scope.run.conversation
+
+
+def to_active_agent(active: ActiveStep, hand_off: HandOffRequest) -> HandOffRequest:
+    """Where a turn first comes to the agent that passed the customer on, the one who has them takes over."""
+    scope = active.scope
+    assert scope.run.conversation
+    first, *others = scope.run.conversation.active_agents or [""]
+    if (
+        hand_off.next_agent != first
+        or not others
+        or not {first, *others}.isdisjoint([active.agent.name, *scope.outputs])
+    ):
+        return hand_off
+    for name in reversed(others):
+        agent, lent = scope.definition.agents.get(name), hand_off.add_values or ()
+        if agent and all(needed in lent or active.lookup(needed) is not MISSING for needed in agent.required_inputs):
+            return replace(hand_off, next_agent=name)
+    return hand_off
+
+
+def finish_turn(conversation: Conversation, definition: Definition, input: Mapping[str, Any], run: Run) -> Finished:
+    last = run.steps[-1]
+    evaluator = definition.agents[last.agent].evaluator
+    # An agent ahead of the first model may have redacted the message.
+    shown = next((s.inputs for s in run.steps if _asked(s)), input)
+    said = {name: value for name, value in shown.items() if name in input} or shown
+    messages = [evaluator.user_message(said), *run.state.get(TOOL_MESSAGES, ())]
+    if last.outputs and run.status != "exhausted" and all(note.kind != REJECTED for note in last.notes):
+        messages.append(evaluator.answer_message(last.outputs))
+    values = {name[len(SESSION_VALUE) :]: v for name, v in run.state.items() if name.startswith(SESSION_VALUE)}
+    return Finished(messages, _active_agents(conversation.active_agents, run), values)
+
+
+def _asked(step: Step) -> bool:
+    """Whether a model answered the agent or its router. A guard's judge sees the input before anyone does."""
+    calls = (effect.address for effect in step.effects if effect.kind == "model")
+    return any(call.role != "part" for call in calls) or any(map(_asked, step.children))
+
+
+def _active_agents(earlier: Sequence[str], run: Run) -> list[str]:
+    """Only a choice passes the customer on. A fixed route leads to a stage of the same answer."""
+    agents = list(earlier)
+    if reached := next((step.agent for step in run.steps if step.agent in agents), None):
+        agents = agents[: agents.index(reached) + 1]
+    for step in run.steps:
+        if step.hand_off.decided_by and (chosen := step.hand_off.next_agent):
+            if not reached:
+                agents, reached = [step.agent], step.agent
+            agents = [*(agents[: agents.index(chosen)] if chosen in agents else agents), chosen]
+    return agents
+
+
+def _well_formed(messages: Sequence[Message]) -> Sequence[Message]:
+    if not isinstance(messages, list | tuple):
+        raise InputError(f"messages is a list of dicts with a role and content, not {shorten(repr(messages))}.")
+    unanswered: set[str] = set()
+    for number, message in enumerate(messages):
+        try:
+            role, content = message["role"], message.get("content")
+            if role not in ("system", "developer", "user", "assistant", "tool"):
+                raise ValueError(f"its role, {role!r}, is not system, user, assistant or tool")
+            if not isinstance(content, str | list) and not message.get("tool_calls"):
+                raise ValueError("its content is not text or a list of parts")
+            if (message.get("tool_call_id") not in unanswered) if role == "tool" else unanswered:
+                raise ValueError("each tool call must be followed by its result, with the call's id as tool_call_id")
+            text_of(message)
+            unanswered = {call["id"] for call in message.get("tool_calls") or ()} or unanswered - {
+                message.get("tool_call_id")
+            }
+        except (ValueError, TypeError, LookupError, AttributeError) as error:
+            why = error if isinstance(error, ValueError) else "it is not a message in OpenAI's shape"
+            raise InputError(f"messages[{number}] cannot be used: {why}.") from None
+    if unanswered:
+        raise InputError(f"messages end in tool calls that have no results: {', '.join(sorted(unanswered))}.")
+    return messages

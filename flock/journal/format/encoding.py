@@ -1,0 +1,218 @@
+"""A run's steps, effects and questions as records, and back."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache, partial
+from operator import attrgetter
+from typing import Any
+
+from pydantic import BaseModel
+
+from flock.address import Address
+from flock.common.values import as_dict, field_names
+from flock.engine.run.scope import Scope
+from flock.handoff import HandOffRequest
+from flock.journal.format.codec import Decoder, Encoder, Stored, any_digest, digest, dumps
+from flock.journal.format.deltas import GrowingValues, PromptChains, is_blob, linked
+from flock.journal.format.older import unkeyed_digest
+from flock.journal.format.records import (
+    AnswerRecord,
+    EffectRecord,
+    ExchangeRecord,
+    Fields,
+    MarkRecord,
+    ModelRecord,
+    QuestionRecord,
+    StepRecord,
+    StoredChange,
+    ToolRecord,
+)
+from flock.messages import DIGEST_ONLY, Message, Request, Schema, reply_from, said_in
+from flock.results import Change, Effect, Question, Step
+
+_SHARED_OPENING = 512
+_PLAIN_HAND_OFF = {
+    name: plain
+    for name, plain in dataclasses.asdict(HandOffRequest()).items()
+    if name not in ("result_updates", "override_context", "outcome")  # The first two are in the outputs and the delta.
+}
+_details = attrgetter(*_PLAIN_HAND_OFF.keys() - {"next_agent"})
+_NO_DETAILS = _details(HandOffRequest())
+
+
+def write_step(step: Step, encoder: Encoder, given: Mapping[str, Any], growing: GrowingValues) -> StepRecord:
+    """`given` are the inputs that do not follow from the steps before."""
+    store = partial(growing.encode, encoder, step.address.rpartition("/")[0])
+    record = StepRecord(
+        address=step.address,
+        agent=step.agent,
+        reads=list(step.inputs),
+        outputs={name: store(name, value) for name, value in step.outputs.items()},
+        hand_off=write_hand_off(step.hand_off, encoder),
+        started=round(step.started * 1e3) / 1e3,
+        seconds=round(step.seconds * 1e4) / 1e4,  # Rounding to places goes through text, and is slow.
+        cache=step.cache,
+        notes=step.notes,
+        error=step.error,
+    )
+    if given:
+        record.given = encoder.shown(given)
+    if step.hand_off.result_updates:
+        record.updated = list(step.hand_off.result_updates)
+    if step.delta:
+        record.delta = [[how, name, (store if how == "set" else encoder.field)(name, v)] for how, name, v in step.delta]
+    return record
+
+
+def write_hand_off(hand_off: HandOffRequest, encoder: Encoder) -> Fields:
+    if hand_off.outcome == "next" and _details(hand_off) == _NO_DETAILS:
+        return {"next_agent": hand_off.next_agent}
+    given = {name: value for name, plain in _PLAIN_HAND_OFF.items() if (value := getattr(hand_off, name)) != plain}
+    if hand_off.outcome != ("next" if hand_off.next_agent else "abstain"):
+        given["outcome"] = hand_off.outcome
+    return encoder.fields(given)
+
+
+def read_hand_off(record: StepRecord, decoder: Decoder) -> HandOffRequest:
+    return HandOffRequest(**decoder.fields(record.hand_off))
+
+
+def write_delta(delta: Iterable[Change], encoder: Encoder) -> list[StoredChange]:
+    return [[operation, name, encoder.field(name, value)] for operation, name, value in delta]
+
+
+def read_delta(stored: Iterable[StoredChange], decoder: Decoder) -> Sequence[Change]:
+    return [(operation, name, decoder.field(name, value)) for operation, name, value in stored] or ()
+
+
+def key_digest(key: Any) -> str | None:
+    return None if key is None else any_digest(key)
+
+
+def write_effect(effect: Effect, encoder: Encoder, chains: PromptChains, growing: GrowingValues) -> EffectRecord:
+    fields: dict[str, Any] = {
+        "address": effect.address,
+        "name": effect.name,
+        "key": key_digest(effect.key),
+        "started": round(effect.started * 1e3) / 1e3,
+        "seconds": round(effect.seconds * 1e4) / 1e4,
+    }
+    if effect.kind == "model":
+        known_by, messages = write_prompt(effect.request, encoder, chains, growing)
+        reply = encoder.fields(said_in(effect.result))
+        return ModelRecord(**fields, digest=known_by, messages=messages, reply=reply, usage=effect.result.usage)
+    fields["digest"] = unkeyed_digest(effect)
+    fields["request"] = encoder.shown(effect.request)
+    fields["delta"] = write_delta(effect.delta, encoder)
+    if effect.kind == "answer":
+        return AnswerRecord(**fields, result=encoder.fields(effect.result))
+    return (MarkRecord if effect.kind == "mark" else ToolRecord)(
+        **fields,
+        result=encoder.field("result", effect.result),
+        is_error=effect.is_error,
+        is_transfer=effect.is_transfer,
+        is_carried=effect.is_carried,
+    )
+
+
+def read_effect(record: EffectRecord, decoder: Decoder, with_prompt: bool = True) -> Effect:
+    kind: Any = record.kind
+    effect = Effect(record.address, kind, record.name, None, None, (), record.started, record.seconds, replayed=True)
+    if isinstance(record, ModelRecord):
+        effect.request = Request(decoder.field("messages", record.messages) if with_prompt else [])
+        effect.result = reply_from(decoder.fields(record.reply), record.usage)
+        return effect
+    assert isinstance(record, ExchangeRecord)
+    effect.request = decoder.lenient.fields(record.request)
+    effect.delta = read_delta(record.delta, decoder)
+    if isinstance(record, ToolRecord):
+        effect.result = decoder.field("result", record.result)
+        effect.is_error, effect.is_transfer = record.is_error, record.is_transfer
+    else:
+        effect.result = decoder.fields(record.result)
+    return effect
+
+
+def is_exact(record: EffectRecord) -> bool:
+    """Whether a resumed run must ask for just this again."""
+    return bool(record.key) if record.is_keyed else isinstance(record, ToolRecord)
+
+
+def is_record_of(record: EffectRecord, wanted: Effect) -> bool:
+    if record.kind != wanted.kind:
+        return False
+    if wanted.key is None:
+        return True
+    return record.key in (None, key_digest(wanted.key)) if record.is_keyed else record.digest == unkeyed_digest(wanted)
+
+
+def write_prompt(
+    request: Request, encoder: Encoder, chains: PromptChains, growing: GrowingValues | None
+) -> tuple[str, Stored]:
+    """The request's digest, and its messages. The digest leaves the model's name out, so a replay may use another."""
+
+    def store(message: Message) -> Any:
+        return encoder.field("messages", without_files(message))
+
+    messages, opening = request.messages, None
+    if messages and messages[0].get("role") == "system":  # Apart, since it may change while the rest stays.
+        opening, messages = [store(messages[0])], messages[1:]
+        if len(text := dumps(opening)) >= _SHARED_OPENING:
+            opening = encoder.blob("json", text.encode())  # type: ignore[assignment]
+    earlier, recent = chains.link(encoder, messages, store)
+    known_by = dumps([opening, earlier, recent, *map(_schema_digest, (request.schema, *request.tools))])
+    if growing and messages and messages[-1].get("role") == "user" and is_blob(whole := recent[-1].get("content")):
+        is_repeated = any(message.get("content") == messages[-1]["content"] for message in request.messages[:-1])
+        grown = growing.encode(encoder, dumps(opening), "messages", messages[-1]["content"])
+        if grown != whole and not is_repeated:
+            recent[-1] = recent[-1] | {"content": grown}
+            del encoder.blobs[whole["blob"]]
+    stored = linked(earlier, recent)
+    stored = {"$": "joined", "v": [opening, stored]} if opening else stored
+    return hashlib.sha256(known_by.encode()).hexdigest()[:32], stored
+
+
+@lru_cache(maxsize=4096)
+def _schema_digest(schema: Schema | None) -> str | None:
+    return digest([schema.name, schema.json]) if schema else None
+
+
+def without_files(message: Message) -> Message:
+    """A prompt is kept for people to read; of an attached file, only its digest."""
+    if not isinstance(message.get("content"), list):
+        return message
+    parts = [
+        part
+        if part.get("type") == "text" and not part.get(DIGEST_ONLY)
+        else {"type": "text", "text": f"[{part.get('type')} {hashlib.sha256(ascii(part).encode()).hexdigest()[:12]}]"}
+        for part in message["content"]
+    ]
+    return message | {"content": parts}
+
+
+def write_question(question: Question, encoder: Encoder) -> QuestionRecord:
+    asked = encoder.fields({"agent": question.agent, "question": question.question, "schema": question.schema})
+    return QuestionRecord(address=Address(question.id), **asked, inputs=encoder.shown(question.inputs), is_whole=True)
+
+
+def read_question(record: QuestionRecord, decoder: Decoder) -> Question:
+    asked = decoder.fields({"agent": record.agent, "question": record.question, "schema": record.schema})
+    return Question(str(record.address), **asked, inputs=decoder.fields(record.inputs))
+
+
+def with_first_values(inputs: Any, stored: Fields, decoder: Decoder) -> Any:
+    """A step's validated inputs, with the values that they had the first time."""
+    values = as_dict(inputs)
+    first = decoder.fields({name: stored[name] for name in values if name in stored})
+    if not isinstance(inputs, BaseModel):
+        return values | first
+    attributes = {name: attribute for attribute, name in field_names(type(inputs)).items()}
+    return inputs.model_copy(update={attributes.get(name, name): value for name, value in first.items()})
+
+
+def call_digest(scope: Scope, address: Address) -> str | None:
+    """A child call is recognised by its first step, which carries a digest of the call's inputs."""
+    return None if address.number else digest(Encoder(None).shown(scope.input))

@@ -1,0 +1,38 @@
+"""What outlasts a run, as stored text: a session's turns and the step cache's values."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from flock.engine.llm.conversation import Finished
+from flock.journal.format.codec import Decoder, Encoder, dumps
+from flock.journal.format.deltas import PromptChains
+from flock.journal.format.encoding import read_delta, without_files, write_delta
+from flock.journal.format.older import upgraded_turn
+from flock.results import Change
+
+
+def write_turn(finished: Finished, encoder: Encoder, chains: PromptChains | None = None) -> str:
+    """It refers to the links of its run's prompts, so that pruning the run keeps them for the next."""
+    body = {"agents": finished.active_agents, "messages": encoder.whole(list(map(without_files, finished.messages)))}
+    if finished.values:
+        body["values"] = encoder.fields(finished.values)
+    if chains and chains.ends:
+        body["keeps"] = list(chains.ends.values())
+    return dumps(body)
+
+
+def read_turn(text: str, decoder: Decoder) -> Finished:
+    body = upgraded_turn(json.loads(text))
+    return Finished(decoder.field("turn", body["messages"]), body["agents"], decoder.fields(body.get("values", {})))
+
+
+def write_cached(values: dict[str, Any] | None, delta: Sequence[Change], encoder: Encoder) -> str:
+    return dumps({"value": values and encoder.fields(values), "delta": write_delta(delta, encoder)})
+
+
+def read_cached(text: str, decoder: Decoder) -> tuple[dict[str, Any] | None, Sequence[Change]]:
+    body = json.loads(text)
+    return body["value"] and decoder.fields(body["value"]), read_delta(body["delta"], decoder)

@@ -1,0 +1,134 @@
+"""What releases 0.1 (format 1) and 0.2 (format 2) stored otherwise, and how it is read now.
+
+An older record is known by its shape, since a run that one release began and the next continued holds both.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from flock.address import Address
+from flock.engine.check.analysis import Analysis
+from flock.engine.declare.parameters import split_context
+from flock.engine.declare.signature import Signature, parameters_of
+from flock.engine.declare.tool import FunctionSchema
+from flock.engine.llm.model_call import asks_only_the_model
+from flock.errors import WiringError
+from flock.journal.format.codec import Encoder, digest
+from flock.messages import JsonSchema, Request, Schema
+from flock.results import Effect
+
+if TYPE_CHECKING:
+    from flock.engine.declare.agent import AnyAgent
+    from flock.engine.declare.definition import Definition
+    from flock.engine.run.makers import Maker
+
+DEFAULT_MODELS = ("local/HuggingFaceTB/SmolLM3-3B", "local/HuggingFaceTB/SmolLM2-1.7B-Instruct")
+"""The default models of 0.2 and 0.1, whose names went into the key of a command line's open batch."""
+_REACHED = re.compile(r"LimitError: .*?The run reached (max_\w+)=([\d.]+(?:e-\d+)?\b)")
+_ENDED_AS = {"Interrupted.": "running", "interrupted": "running", "Cancelled.": "cancelled"}
+
+
+def upgraded_record(kind: str, body: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The kind and the body that this release would have written."""
+    if kind == "turns":
+        return "conversation", {"turns": body}
+    if kind in ("model", "tool", "mark", "answer") and "key" not in body:
+        body |= {"key": None, "is_keyed": False}
+    if kind in ("tool", "mark") and "is_error" not in body:
+        result = str(body["result"])
+        body["is_error"] = result.startswith("Error: ")
+        body["is_transfer"] = body["name"].startswith("transfer_to_") and result.startswith("Passed on to ")
+    elif kind == "failure" and "failure" not in body:
+        body["failure"] = {"kind": body["kind"], "message": body["message"], "details": {"status": body["status"]}}
+    elif kind == "end" and "error" in body:
+        body |= _upgraded_ending(body)
+    elif kind == "correction" and "outputs" in body:
+        body["out"] = body["outputs"]
+    return kind, body
+
+
+def _upgraded_ending(body: dict[str, Any]) -> dict[str, Any]:
+    """Its error was one text, and an interruption or a refusal had the status `failed`."""
+    error = body["error"]
+    kind, _, message = error.partition(": ")
+    details = {"addresses": body.get("retry", [])}
+    if reached := _REACHED.match(error):
+        details |= {"limit": reached[1], "allowed": float(reached[2])}
+    ended_as = body.get("ended_as") or _ENDED_AS.get(error, body["status"])
+    return {
+        "status": _ENDED_AS.get(ended_as, ended_as),
+        "failure": {"kind": kind, "message": message, "details": details},
+    }
+
+
+def upgraded_turn(body: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 did not note who passed the customer on. An empty name stands for that agent."""
+    if "path" not in body:
+        return body
+    return {"agents": ["", *body["path"]], "messages": body["messages"]}
+
+
+def with_first_agent(agents: Sequence[str], definition: Definition, start: AnyAgent) -> Sequence[str]:
+    """A session's active agents. If it is not known who passed the customer on, that is the first agent who can."""
+    if not agents or agents[0]:
+        return agents
+    holders = [name for name in agents[1:] if name != start.name]
+    nodes = Analysis(definition, start, {}).graph.nodes
+    able = (name for name, node in nodes.items() if any(route.target in holders for _, route in node.outgoing))
+    return [next((name for name in able if name not in holders), start.name), *holders]
+
+
+def is_same_cache_entry(stored: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
+    """Release 0.1 keyed a folder flow's results on Flock's own bytecode too, which says nothing of them."""
+    return "signature" in stored and all(stored.get(part) == wanted.get(part) for part in ("instructions", "model"))
+
+
+def unkeyed_digest(effect: Effect) -> str:
+    """What format 1 knew any request by. A recording still knows a tool call or a question by it."""
+    if not isinstance(request := effect.request, Request):
+        return digest([effect.name, Encoder(None).shown(request)])
+    tools = [[tool.name, _with_bound_values(tool)] for tool in request.tools]
+    return digest([list(request.messages), request.schema and request.schema.json, tools], "messages")
+
+
+def _with_bound_values(tool: Schema) -> JsonSchema:
+    """A function's schema as 0.1 read it. It may hold a key, so it is only ever digested."""
+    if not isinstance(tool, FunctionSchema):
+        return tool.json
+    try:
+        schema = Signature(split_context(parameters_of(tool.function)[0])[0], closed=True).schema
+    except WiringError:  # It was no tool then.
+        return tool.json
+    return {key: value for key, value in schema.json.items() if key != "title"}
+
+
+class SharedCount:
+    """The addresses of a run that 0.1 began, in which a step's agent, modules and router shared one count."""
+
+    def __init__(self) -> None:
+        self._counts: dict[str, int] = {}
+        self._nests: dict[str, Address] = {}
+
+    def address_for(self, maker: Maker, address: Address, recorded: Container[Address] | None) -> Address:
+        """`recorded` has the places at which a module's or a router's request stands; None if that is not known."""
+        active, step = maker.active, maker.active.address
+        if active.whole or maker.base != step:
+            return address
+        count = self._counts.get(step, 0)
+        slot, local = step.child(count), address.rpartition("/")[2]
+        if maker.name:
+            # The second is where it stood if the step cache was on, and its agent had made no call.
+            free = (slot, step.child(count + 1)) if active.scope.run.cache else (slot,)
+            found = slot if recorded is None else next((at for at in free if at in recorded), None)
+            self._counts[step] = count if found is None else found.number + 1
+            return found or address
+        if active.scope.run.cache and (active.agent.pure or asks_only_the_model(active.agent)):
+            self._counts[step] = count + (step not in self._nests)
+            return self._nests.setdefault(step, slot).child(local)
+        if not local.isdigit():
+            return address
+        self._counts[step] = count + 1
+        return slot

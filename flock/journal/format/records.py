@@ -1,0 +1,201 @@
+"""The records of a run. A user's values in them stay encoded until someone wants them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from flock.address import ROOT, Address
+from flock.errors import Failure
+from flock.journal.format.codec import Stored
+from flock.limits import Limits
+from flock.messages import Usage
+from flock.results import Note, Reuse, Status
+
+Fields = Mapping[str, Stored]
+"""Encoded values by name."""
+StoredChange = Sequence[Any]
+"""A `Change` whose value is encoded."""
+
+
+@dataclass(kw_only=True)
+class Record:
+    """One thing that happened in a run. Records are only ever added."""
+
+    kind: ClassVar[str]
+    address: Address = ROOT
+    is_copied: bool = False
+    """True if a fork took it over from the run that it came from, and so did not pay for it."""
+
+
+@dataclass(kw_only=True)
+class StepRecord(Record):
+    """A finished step. It follows the records of its calls."""
+
+    kind = "step"
+    agent: str
+    reads: Sequence[str]
+    """The names of its inputs. Most of their values follow from the steps before it."""
+    outputs: Fields
+    hand_off: Fields
+    started: float
+    seconds: float
+    given: Fields | None = None
+    """The other inputs: a caller's values, and defaults."""
+    updated: Sequence[str] = ()
+    """The outputs that its router replaced."""
+    delta: Sequence[StoredChange] = ()
+    cache: Sequence[Reuse] = ()
+    notes: Sequence[Note] = ()
+    error: str | None = None
+    call: str | None = None
+    """On the first step of a called agent, a digest of what the call was given."""
+    restart: Sequence[ToolRecord] | None = None
+    """On a step that was given up, the tool calls that it had made."""
+    forked_in: Sequence[str] = ()
+    """The names that a fork has set after it."""
+
+
+@dataclass(kw_only=True)
+class EffectRecord(Record):
+    """Something that cost money or touched the world."""
+
+    name: str
+    key: str | None
+    """A digest of what a resumed run must ask for again to get it. With None, its address is enough."""
+    is_keyed: bool = True
+    """False if it was recorded before there were keys."""
+    digest: str
+    """What a recording knows its request by."""
+    started: float
+    seconds: float
+
+
+@dataclass(kw_only=True)
+class ModelRecord(EffectRecord):
+    kind = "model"
+    messages: Stored
+    reply: Fields
+    usage: Usage
+
+
+@dataclass(kw_only=True)
+class ExchangeRecord(EffectRecord):
+    """A request to a tool or a person, with its result."""
+
+    request: Fields
+    result: Stored
+    delta: Sequence[StoredChange]
+
+
+@dataclass(kw_only=True)
+class AnswerRecord(ExchangeRecord):
+    kind = "answer"
+
+
+@dataclass(kw_only=True)
+class ToolRecord(ExchangeRecord):
+    kind = "tool"
+    is_error: bool
+    is_transfer: bool = False
+    is_carried: bool = False
+
+
+@dataclass(kw_only=True)
+class MarkRecord(ToolRecord):
+    """How far a tool call got: it has started, or has failed."""
+
+    kind = "mark"
+
+
+@dataclass(kw_only=True)
+class QuestionRecord(Record):
+    """What a person was asked."""
+
+    kind = "question"
+    agent: Stored
+    question: Stored
+    schema: Stored
+    inputs: Fields
+    is_whole: bool = False
+    """False if the person was not shown a tool's default arguments."""
+
+
+@dataclass(kw_only=True)
+class FailureRecord(Record):
+    """A call's failure, which its step survived."""
+
+    kind = "failure"
+    failure: Failure
+
+
+@dataclass(kw_only=True)
+class InputRecord(Record):
+    """What the run was given. A journal keeps it in the run's row."""
+
+    kind = "input"
+    values: Fields
+
+
+@dataclass(kw_only=True)
+class DefaultsRecord(Record):
+    """A step's validated inputs, some of whose defaults would differ if they were made again."""
+
+    kind = "inputs"
+    values: Fields
+
+
+@dataclass(kw_only=True)
+class LimitsRecord(Record):
+    """The limits that the run was given in place of its flock's."""
+
+    kind = "limits"
+    limits: Limits
+
+
+@dataclass(kw_only=True)
+class MessagesRecord(Record):
+    """The conversation that the run's caller gave."""
+
+    kind = "messages"
+    turns: Stored
+
+
+@dataclass(kw_only=True)
+class ConversationRecord(Record):
+    """The run's conversation as plain data, on its way to a worker that has no journal."""
+
+    kind = "conversation"
+    values: Mapping[str, Any]
+
+
+@dataclass(kw_only=True)
+class EndRecord(Record):
+    """The run has ended or paused. Its status is still `running` if it was only interrupted."""
+
+    kind = "end"
+    status: Status
+    seconds: float = 0.0
+    """How long it had run since it began or was resumed."""
+    pending: Sequence[str] = ()
+    failure: Failure | None = None
+    code: str | None = None
+    """A digest of the Python code of the agent at which it stands."""
+    trace: Sequence[Sequence[Any]] = ()
+    """The file, line number, function and text of each frame of the user's own code."""
+    prompt: Sequence[Any] = ()
+    """The address, model and encoded request of the call that raised."""
+    failed_in: Sequence[Sequence[Any]] = ()
+    """The address, agent and encoded inputs of each called agent's step that the error ended, innermost first."""
+
+
+@dataclass(kw_only=True)
+class CorrectionRecord(Record):
+    """What a person says that a step should have done."""
+
+    kind = "correction"
+    step: str
+    agent: str | None
+    """The agent that should have come next."""
+    outputs: Mapping[str, Any] | None = None

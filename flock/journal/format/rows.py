@@ -1,0 +1,87 @@
+"""A run's row: who holds it, whose it is, and how far it has got."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple
+
+from flock.errors import InputError, shorten
+from flock.messages import Usage
+from flock.results import Status
+
+FORMAT = 3
+MAX_NAME = 1000
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+class RunRow(NamedTuple):
+    """One row of the table `runs`."""
+
+    number: int
+    id: str
+    flock: str
+    start: str
+    input: str = "{}"
+    """The body of its `InputRecord`."""
+    status: Status = "running"
+    """It stays `running` if its process stops or is interrupted. Nobody holds its lease then."""
+    created: float = 0.0
+    updated: float = 0.0
+    owner: str = ""
+    lease: str | None = None
+    epoch: int = 0
+    expires: float | None = None
+    batch: str | None = None
+    line: int | None = None
+    """Its row's number in the batch's file."""
+    forked_from: str | None = None
+    session: str | None = None
+    last_turn: int | None = None
+    """The session's latest turn when the run began."""
+    format: int = FORMAT
+    """Of the release that began it."""
+    definition: str | None = None
+    """A digest of the flock that began or finished it."""
+    error: str | None = None
+    cause: str | None = None
+    """Equal for failures that differ only in their values."""
+    unreadable: int = 0
+    """1 for a batch's row that could not be run."""
+    steps: int | None = None
+    seconds: float | None = None
+    calls: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None
+    cached_tokens: int | None = None
+
+    @property
+    def usage(self) -> Usage | None:
+        """None if it must be counted from the records."""
+        if self.calls is None or self.status == "running":
+            return None
+        return Usage(self.calls, self.input_tokens or 0, self.output_tokens or 0, self.cost, self.cached_tokens or 0)
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether it can never go on. Release 0.1 let a cancelled run be resumed."""
+        return bool(self.unreadable) or (self.status == "cancelled" and self.format > 1)
+
+    @property
+    def has_shared_count(self) -> bool:
+        """Whether its addresses are those of release 0.1."""
+        return self.format == 1
+
+
+def require_name(what: str, name: Any) -> None:
+    """Raise `InputError` unless a journal can store this as the name of `what`, such as "An owner"."""
+    if not isinstance(name, str) or not name:
+        raise InputError(f"{what} is named by text, not {shorten(repr(name))}.")
+    if len(name) > MAX_NAME or _UNSTORABLE.search(name):
+        raise InputError(
+            f"{what}'s name is up to {MAX_NAME:,} characters of valid text, not {shorten(repr(name), 80)}."
+        )
+
+
+def storable(text: str) -> str:
+    return _UNSTORABLE.sub("\ufffd", text)

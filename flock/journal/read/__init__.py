@@ -1,0 +1,1 @@
+"""Reading one run back: its log, whether it can resume, and replaying it."""

@@ -1,0 +1,52 @@
+"""A run's records as the events that its own listeners heard, for those who follow it from elsewhere."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from flock import events
+from flock.events import Event
+from flock.journal.format import records
+from flock.journal.format.encoding import read_effect
+from flock.journal.read.log import RunLog
+from flock.results import ENDED, Result, Run
+
+Numbered = tuple[int | None, Event]
+"""An event after the number of its record, which rises from 1 within a run. Most live events have none."""
+
+
+def events_of(log: RunLog, after: int) -> Iterator[Numbered]:
+    """Those of the records after that number. The start of a step or a tool call is told along with its first."""
+    started = set[str]()
+    for number, record in enumerate(log.records[after:], after + 1):
+        around = [log.steps[at] for at in (record.address, *record.address.ancestors()) if at in log.steps]
+        for step in reversed(around):
+            if step.address not in started:
+                started.add(step.address)
+                yield None, events.StepStarted(log.row.id, step.address, step.agent)
+        where = log.row.id, record.address, around[0].agent if around else log.upcoming
+        match record:
+            case records.InputRecord():
+                yield number, events.RunStarted(log.row.id, record.address, log.row.start, log.input)
+            case records.StepRecord():
+                yield number, events.StepFinished(*where, around[0])
+                if around[0].hand_off.outcome == "next":
+                    yield None, events.HandedOff(*where, around[0].hand_off)
+            case records.EffectRecord(kind="model" | "answer" | "tool"):
+                effect = read_effect(record, log.decoder.lenient, with_prompt=False)
+                if effect.kind == "model":
+                    yield number, events.ModelReplied(*where, effect.result)
+                elif effect.kind == "answer":
+                    yield number, events.Answered(*where, effect.result)
+                else:
+                    yield None, events.ToolCalled(*where, effect.name, effect.request)
+                    yield (
+                        number,
+                        events.ToolReturned(*where, effect.name, effect.result, effect.request, effect.is_error),
+                    )
+            case records.EndRecord(status=status) if status in (*ENDED, "paused"):
+                steps = log.top if status in ENDED else []
+                run = Run(log.row.id, status, [*steps], {}, log.usage, log.read_questions(record.pending))
+                yield number, events.RunFinished(*where, Result(run))
+            case records.EndRecord(status=status) if status != "running":
+                yield number, events.RunStopped(*where, status, record.failure)

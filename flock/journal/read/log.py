@@ -1,0 +1,185 @@
+"""The one reader of a run's records. Resuming, following, the viewer and reports are all views of it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from flock.address import ROOT, Address
+from flock.engine.llm.conversation import Conversation
+from flock.journal.format.codec import Decoder
+from flock.journal.format.encoding import read_question
+from flock.journal.format.records import (
+    AnswerRecord,
+    ConversationRecord,
+    CorrectionRecord,
+    EndRecord,
+    InputRecord,
+    LimitsRecord,
+    MessagesRecord,
+    ModelRecord,
+    QuestionRecord,
+    Record,
+    StepRecord,
+)
+from flock.journal.format.rows import RunRow
+from flock.journal.format.spelling import from_row
+from flock.journal.read.steps import LoggedStep, Value, Values, values_of
+from flock.journal.storage import Database
+from flock.journal.storage.records import read_input, read_rows
+from flock.journal.storage.runs import find_run
+from flock.limits import Limits
+from flock.messages import Usage
+from flock.results import Question, Run, Status
+
+
+@dataclass
+class Correction:
+    """What people have said that a step should have done. A later word replaces an earlier one."""
+
+    route: str | None = None
+    outputs: dict[str, Any] = field(default_factory=dict)
+
+    def add(self, record: CorrectionRecord) -> None:
+        self.route = record.agent or self.route
+        self.outputs |= record.outputs or {}
+
+
+class RunLog:
+    """A run as far as its records have been taken in. It reads each once, and decodes a value only when asked."""
+
+    def __init__(self, row: RunRow, decoder: Decoder) -> None:
+        self.row = row
+        self.decoder = decoder
+        self.records: list[Record] = []
+        self.position = 0
+        """How far its journal has been read."""
+        self.steps: dict[str, LoggedStep] = {}
+        """By address, with those of the agents that were called."""
+        self.top: list[LoggedStep] = []
+        """The run's own steps."""
+        self.under: defaultdict[str, list[Record]] = defaultdict(list)
+        """The records that lie under each address."""
+        self.questions: dict[str, QuestionRecord] = {}
+        self.corrections: defaultdict[str, Correction] = defaultdict(Correction)
+        self.usage = Usage()
+        self.limits: Limits | None = None
+        """The last that the run was given in place of its flock's."""
+        self.ending: EndRecord | None = None
+        """The latest."""
+        self.conversation: Conversation | None = None
+        """The earlier turns, if they are among its records and not a session's."""
+        self.input_values: Values = {}
+        self.scopes: defaultdict[str, Values] = defaultdict(dict)
+        """The values of the run, and those of each call, as their steps have left them."""
+        self._open_from = 0
+        self._ended_seconds = self._later_seconds = 0.0
+
+    @classmethod
+    def read(cls, database: Database, run_id: str, decoder: Decoder | None = None) -> Self:
+        """All that a journal has of a run. By default, instances of the flock's own classes become plain data."""
+        log = cls(find_run(database, run_id), decoder or Decoder(database.blob, None))
+        log.read_on(database, log.row)
+        return log
+
+    def read_on(self, database: Database, row: RunRow) -> None:
+        """Take in what the journal has recorded since. `row` is the run's as it is now, so they include its ending."""
+        rows, self.position = read_rows(database, row.number, self.position)
+        self.row = row
+        first = [] if self.records else [read_input(database, row)]
+        self.extend(first + [database.parsed(from_row, *stored) for stored in rows])
+
+    def extend(self, records: Iterable[Record]) -> None:
+        """Take in the run's next records."""
+        for record in records:
+            self.records.append(record)
+            for outer in record.address.ancestors():
+                self.under[outer].append(record)
+            match record:
+                case StepRecord():
+                    self._add_step(record)
+                case ModelRecord() if not record.is_copied:
+                    self.usage += record.usage
+                case QuestionRecord():
+                    self.questions[record.address] = record
+                case EndRecord():
+                    self.ending = record
+                    self._ended_seconds += record.seconds
+                    self._later_seconds = 0.0
+                case InputRecord():
+                    self.input_values = values_of(record.values)
+                    self.scopes[ROOT].update(self.input_values)
+                case LimitsRecord():
+                    self.limits = record.limits
+                case MessagesRecord():
+                    self.conversation = Conversation(**self.decoder.field("messages", record.turns))
+                case ConversationRecord():
+                    self.conversation = Conversation(**record.values)
+                case CorrectionRecord():
+                    self.corrections[record.step].add(record)
+
+    def _add_step(self, record: StepRecord) -> None:
+        scope = record.address.parent
+        values = self.scopes[scope]
+        given = values_of(record.given or {})
+        step = self.steps[record.address] = LoggedStep(self, record)
+        step.read = {name: value for name in record.reads if (value := given.get(name) or values.get(name))}
+        values.update(step.written)
+        for how, name, stored in record.delta:
+            step.changes.append(change := Value(name, stored, how, values.get(name)))
+            values.pop(name, None) if how == "delete" else values.update({name: change})
+        if not scope:
+            self.top.append(step)
+            self._open_from = len(self.records)
+            self._later_seconds += 0 if record.is_copied else record.seconds
+
+    @property
+    def open(self) -> list[Record]:
+        """The records of the step that is under way, and the endings since it began."""
+        return self.records[self._open_from :]
+
+    @property
+    def upcoming(self) -> str:
+        """The agent of the step that is under way, or would come next. Empty after the last."""
+        return self.top[-1].record.hand_off.get("next_agent", "") if self.top else self.row.start
+
+    @property
+    def seconds(self) -> float:
+        """Time spent running: what each ending noted, and after a crash, the steps since the last one."""
+        return self._ended_seconds + self._later_seconds
+
+    @property
+    def input(self) -> dict[str, Any]:
+        return self.decoded(self.input_values)
+
+    def decoded(self, values: Values) -> dict[str, Any]:
+        """For looking at: a class that has changed since is no error."""
+        return {name: value.get(self.decoder.lenient) for name, value in values.items()}
+
+    def step_around(self, address: Address) -> LoggedStep | None:
+        """The innermost finished step that an address lies under."""
+        return next((self.steps[outer] for outer in address.ancestors() if outer in self.steps), None)
+
+    def read_questions(self, ids: Iterable[str]) -> list[Question]:
+        return [read_question(self.questions[id], self.decoder.lenient) for id in ids]
+
+    @property
+    def pending(self) -> Sequence[Question]:
+        """The questions that it is paused on."""
+        return self.read_questions(self.ending.pending) if self.ending and self.row.status == "paused" else ()
+
+    @property
+    def unanswered(self) -> Sequence[Question]:
+        """Those of its last pause that have no answer yet. They stay open while it works on another's."""
+        records = self.open
+        answered = {record.address for record in records if isinstance(record, AnswerRecord)}
+        asked = self.ending.pending if self.ending and any(record is self.ending for record in records) else ()
+        return self.read_questions(id for id in asked if id not in answered)
+
+    def load(self, status: Status | None = None) -> Run:
+        """With all its values decoded, so that it no longer needs the journal."""
+        steps = [step.load(self.decoder.lenient) for step in self.top]
+        state = self.decoded(self.scopes[ROOT])
+        return Run(self.row.id, status or self.row.status, steps, state, self.usage, self.pending)

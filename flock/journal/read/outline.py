@@ -1,0 +1,85 @@
+"""A recorded run for looking at: its shape at once, with the step at which it stands."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from flock.address import ROOT, Address
+from flock.journal.format.records import EffectRecord, EndRecord, Fields, Record, StepRecord
+from flock.journal.read.log import RunLog
+from flock.journal.read.steps import LoggedStep, values_of
+from flock.messages import Request
+from flock.results import ENDED, Effect, Run, Status, Step
+
+
+class UnfinishedStep(LoggedStep):
+    """A step that is under way, paused or failed, with its calls so far."""
+
+    is_unfinished = True
+
+    @property
+    def inputs(self) -> dict[str, Any]:  # type: ignore[override]
+        """What it reads is not on record, so it has all the values of its scope."""
+        return self._log.decoded(self.read) | self._lent
+
+    def shown_to_a_person(self) -> set[str]:
+        """The names of the run's values that its own open question shows."""
+        own = (asked for asked in self._log.unanswered if Address(asked.id).parent == self.address)
+        return {name for asked in own for name in asked.inputs}
+
+
+class RunOutline(RunLog):
+    """A log that is only looked at. After `show`, its steps include the unfinished ones, and `run` has them."""
+
+    run: Run
+    failure: EndRecord | None = None
+    """The record of the failure at which it stands."""
+    failed_in: Sequence[LoggedStep] = ()
+    """The steps of called agents that this failure ended, outermost first."""
+
+    def show(self, status: Status) -> Self:
+        steps: list[Step] = [*self.top]
+        if status not in ENDED and self.upcoming:
+            steps.append(last := self._unfinished(ROOT.child(len(steps)), self.upcoming, {}))
+            last.started, last.seconds = _time_under_way(self.records, last.address)
+        if self.ending and self.row.status == "failed":
+            self.failure = self.ending
+            self.failed_in = [self._unfinished(Address(at), *call) for at, *call in reversed(self.ending.failed_in)]
+        pending = self.unanswered if status == "running" else self.pending
+        self.run = Run(self.row.id, status, steps, {}, self.usage, pending)
+        return self
+
+    def failed_request(self) -> Effect | None:
+        """The model call that raised."""
+        if not (self.failure and self.failure.prompt):
+            return None
+        address, model, stored = self.failure.prompt
+        return Effect(Address(address), "model", model, Request(self.decoder.fields(stored)["messages"]))
+
+    def _unfinished(self, address: Address, agent: str, given: Fields) -> LoggedStep:
+        if address not in self.steps:
+            record = StepRecord(address=address, agent=agent, reads=(), outputs={}, hand_off={}, started=0, seconds=0)
+            step = self.steps[address] = UnfinishedStep(self, record)
+            held = self.scopes[address.parent]
+            step.read = {name: held[name] for name in held if "." not in name} | values_of(given)
+            for outer in address.ancestors():
+                self.under[outer].append(record)
+        return self.steps[address]
+
+
+def _time_under_way(records: Sequence[Record], address: Address) -> tuple[float, float]:
+    """When an unfinished step's latest attempt began, and how long all took, without the waits between them."""
+    started = seconds = of_others = 0.0
+    ends: list[float] = []
+    for record in records:
+        if isinstance(record, StepRecord) and record.address.is_top:
+            seconds = 0.0
+            of_others += 0 if record.is_copied else record.seconds
+        elif isinstance(record, EndRecord):
+            seconds += max(record.seconds - of_others, 0)
+            of_others, ends = 0.0, []
+        elif isinstance(record, StepRecord | EffectRecord) and record.address.is_within(address):
+            started = min(started, record.started) if ends else record.started
+            ends.append(record.started + record.seconds)
+    return started, seconds + max(ends, default=started) - started

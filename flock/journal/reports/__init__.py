@@ -1,0 +1,1 @@
+"""Reading many runs: listings, statistics, reviews and search."""

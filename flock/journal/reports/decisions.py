@@ -1,0 +1,66 @@
+"""Past routing decisions, and people's corrections of them, for routers to learn from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from flock.common.threads import run_blocking
+from flock.common.values import as_plain
+from flock.errors import JournalError
+from flock.handoff import HandOffRequest
+from flock.journal.format.records import CorrectionRecord, StepRecord
+from flock.journal.format.spelling import spelling_of, to_row
+from flock.journal.read.log import RunLog
+from flock.journal.storage import Database
+from flock.journal.storage.records import add_rows, runs_with
+from flock.journal.storage.values import StoredValues
+from flock.models.cascade.log import teach
+from flock.results import Step
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    run_id: str
+    address: str
+    values: Mapping[str, Any]
+    """The run's values when it was made."""
+    hand_off: HandOffRequest
+    correction: str | None
+
+
+def add_correction(
+    database: Database, run_id: str, step: int | str, right: str | Mapping[str, Any], *, must_teach: bool = True
+) -> None:
+    """`right` is the agent that should have come next, or the outputs that the step should have given.
+
+    With `must_teach`, outputs that no cascade can learn are refused.
+    """
+    log = RunLog.read(database, run_id)
+    named = [logged for logged in log.steps.values() if str(step) in (logged.address, logged.agent)]
+    if len(named) != 1:
+        raise JournalError(f"{step!r} names {len(named)} steps of run {run_id}. Give one step's number or address.")
+    is_learnt = run_blocking(teach(StoredValues(database), named, right, log.row.owner or None))
+    if must_teach and not (is_learnt or isinstance(right, str)):
+        fields = ", ".join(map(str, right)) or "nothing"
+        raise JournalError(f"In step {step!r} of run {run_id}, no cascade with Learned() was asked for {fields}.")
+    route, outputs = (right, None) if isinstance(right, str) else (None, as_plain(right))
+    add_rows(database, log.row.number, [to_row(CorrectionRecord(step=named[0].address, agent=route, outputs=outputs))])
+
+
+def decisions_of(database: Database, agent: str) -> Iterator[Decision]:
+    """Newest run first."""
+    for run_id in runs_with(database, StepRecord, spelling_of("agent", agent)):
+        log = RunLog.read(database, run_id)
+        for step, values in _with_values(log.top, log.input):
+            if step.agent == agent:
+                yield Decision(run_id, step.address, values, step.hand_off, log.corrections[step.address].route)
+
+
+def _with_values(steps: Sequence[Step], values: dict[str, Any]) -> Iterator[tuple[Step, dict[str, Any]]]:
+    for step in steps:
+        yield from _with_values(step.children, values)
+        written = {name: value for operation, name, value in step.delta if operation == "set"}
+        named = {f"{step.agent}.{name}": value for name, value in step.outputs.items()}
+        yield step, (values := {**values, **step.inputs, **step.outputs, **named, **written})

@@ -1,0 +1,117 @@
+"""The steps that most need a person's look, and people's corrections as labelled rows."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from flock.address import Address
+from flock.journal.format.codec import Decoder
+from flock.journal.format.encoding import read_hand_off
+from flock.journal.format.records import CorrectionRecord, StepRecord
+from flock.journal.format.spelling import spelling_of
+from flock.journal.read.log import Correction, RunLog
+from flock.journal.reports.listings import Browser
+from flock.journal.storage.records import select_records
+from flock.models.cascade.log import space_of
+from flock.models.cascade.shape import ROUTE, WHOLE
+
+LATEST_DECISIONS, _LATEST_AUDITS = 5_000, 1_000
+
+
+class Doubt(NamedTuple):
+    """A step in the queue."""
+
+    run_id: str
+    address: str
+    why: str
+    """`unsure`, `audit`, or `decision` for any other that a model or examples made."""
+    answers: tuple[Mapping[str, Any], ...] = ()
+    """Of a failed audit of outputs: the reference's, and the cheaper stage's."""
+
+
+class Label(NamedTuple):
+    """What one file of rows is about. An evaluation has one start, and needs each of its labels in every row."""
+
+    start: str
+    agent: str
+    output: str
+    """Empty for the agent's route."""
+
+
+class Reviews:
+    """One flock's corrections, and what still awaits one."""
+
+    def __init__(self, browser: Browser, flock: str) -> None:
+        self._browser, self._database, self._flock = browser, browser.database, flock
+        self.corrections = defaultdict[tuple[str, str], Correction](Correction)
+        for run_id, record in reversed(select_records(self._database, CorrectionRecord, flock=flock)):
+            self.corrections[run_id, record.step].add(record)
+
+    def queue(self) -> list[Doubt]:
+        """Unsure decisions, then failed audits, then other decisions from the least confident up."""
+        ranked = sorted([*self._audits(), *self._decisions()], key=lambda pair: pair[0])
+        once: dict[tuple[str, str, bool], Doubt] = {}
+        for _, doubt in ranked:  # A step may be in doubt both for its route and for its outputs.
+            said = self.corrections.get(doubt[:2])
+            if not (said and (said.outputs if doubt.answers else said.route)):
+                once.setdefault((doubt.run_id, doubt.address, bool(doubt.answers)), doubt)
+        return list(once.values())
+
+    def labels(self) -> Counter[Label]:
+        """How many rows each has."""
+        return Counter(label for label, _, _ in self._labelled())
+
+    def rows(self, label: Label) -> Iterator[dict[str, Any]]:
+        """Each corrected run's input with its label, as `flockctl eval` reads them."""
+        column = f"{label.agent}.{label.output}" if label.output else "route"
+        for own, run_id, right in self._labelled():
+            if own == label:
+                yield {**self._browser.outline(run_id).input, column: right}
+
+    def _labelled(self) -> Iterator[tuple[Label, str, Any]]:
+        """An evaluation starts from a run's input, and scores an agent's first route and its last outputs."""
+        for (run_id, address), correction in self.corrections.items():
+            if Address(address).is_top and not (log := RunLog.read(self._database, run_id)).row.forked_from:
+                agent = log.steps[address].agent
+                visits = [step.address for step in log.top if step.agent == agent]
+                right = {"": correction.route} if correction.route and address == visits[0] else {}
+                for output, value in (right | (correction.outputs if address == visits[-1] else {})).items():
+                    yield Label(log.row.start, agent, output), run_id, value
+
+    def _decisions(self) -> Iterator[tuple[float, Doubt]]:
+        marks = [spelling_of("confidence"), spelling_of("decided_by"), spelling_of("outcome", "unsure")]
+        steps = select_records(self._database, StepRecord, flock=self._flock, containing=marks, limit=LATEST_DECISIONS)
+        for run_id, step in (pair for pair in steps if not pair[1].is_copied):
+            to = read_hand_off(step, Decoder(self._database.blob, None))
+            confidence = to.confidence if isinstance(to.confidence, int | float) else None
+            # A router that falls back has a confidence, but nobody chose that agent.
+            is_fallback = confidence is not None and to.next_agent and not to.decided_by
+            if to.outcome == "unsure" or is_fallback:
+                yield (confidence or 0) - 3, Doubt(run_id, step.address, "unsure")
+            elif confidence is not None or to.decided_by:
+                yield 1 if confidence is None else confidence, Doubt(run_id, step.address, "decision")
+
+    def _audits(self) -> Iterator[tuple[float, Doubt]]:
+        """Read straight from the cascades' logs, since their report goes through every request."""
+        for entry in self._browser.store.latest(space_of(""), spelling_of("differed"), _LATEST_AUDITS):
+            if "differed" in (seen := entry.get("example", {})) and (doubt := self._audit(seen)):
+                yield -1, doubt
+
+    def _audit(self, seen: Mapping[str, Any]) -> Doubt | None:
+        """None if its step is gone, or if it was of a judge, whose verdict is no output of the step."""
+        is_route, address = ROUTE in seen["answer"], Address(seen["step"])
+        if is_route and address.role == "router":
+            address = next(outer for outer in address.ancestors() if outer.role == "agent")
+        for _, step in select_records(
+            self._database, StepRecord, run_id=seen["run"], flock=self._flock, address=address
+        ):
+            if is_route:
+                return Doubt(seen["run"], address, "audit")
+            answers = (seen["answer"], seen["differed"][1])
+            if len(step.outputs) == 1 and seen["answer"].keys() == {WHOLE}:  # Plain text has no field of its own.
+                answers = tuple(dict.fromkeys(step.outputs, answer[WHOLE]) for answer in answers)  # type: ignore[assignment]
+            if answers[0].keys() <= step.outputs.keys():
+                return Doubt(seen["run"], address, "audit", answers)
+        return None

@@ -1,0 +1,138 @@
+"""The table `runs`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from flock.errors import ConflictError, UnknownRunError
+from flock.journal.format.rows import RunRow, storable
+from flock.journal.storage.database import Database
+from flock.journal.storage.leases import Lease
+from flock.results import Status
+
+_SELECT = f"SELECT {', '.join(RunRow._fields)} FROM runs"
+_PAGE = 500
+NO_LIMIT = 2**62
+
+
+def look_up_run(database: Database, run_id: str, locking: bool = False) -> RunRow | None:
+    """With `locking`, it stays as it is until the transaction ends."""
+    rows = database.query(f"{_SELECT} WHERE id = ? {database.for_update * locking}", storable(run_id))
+    return RunRow._make(rows[0]) if rows and rows[0][1] == run_id else None
+
+
+def find_run(database: Database, run_id: str, locking: bool = False) -> RunRow:
+    if row := look_up_run(database, run_id, locking):
+        return row
+    raise no_such_run(database, run_id)
+
+
+def no_such_run(database: Database, run_id: str) -> UnknownRunError:
+    if database.is_durable:
+        return UnknownRunError(f"The journal {database.name} has no run {run_id!r}.")
+    return UnknownRunError(f"There is no paused run {run_id!r}. To resume or fork any run, use Flock(journal=path).")
+
+
+def is_held(database: Database, row: RunRow) -> bool:
+    """Whether any process is working on it."""
+    return database.leases.is_held(row.id, row.lease, row.expires)
+
+
+def require_idle(database: Database, row: RunRow) -> None:
+    if is_held(database, row):
+        raise ConflictError(f"Run {row.id} is still running, in process {str(row.lease).partition('-')[0]}.")
+
+
+def is_abandoned(database: Database, row: RunRow) -> bool:
+    """Whether it stopped only because its process did."""
+    return row.status == "running" and not is_held(database, row)
+
+
+def status_of(database: Database, row: RunRow) -> Status:
+    """As users see it: a run whose process has stopped has failed."""
+    return "failed" if is_abandoned(database, row) else row.status
+
+
+def select_runs(database: Database, before: int = NO_LIMIT, **wanted: Any) -> Iterator[RunRow]:
+    """Newest first, a page at a time. See `_where` for `wanted`."""
+    where, values = _where(database, **wanted)
+    page = f"{_SELECT} WHERE {where} AND number < ? ORDER BY number DESC LIMIT {_PAGE}"
+    while rows := database.query(page, *values, before):
+        yield from map(RunRow._make, rows)
+        if len(rows) < _PAGE:
+            return
+        before = rows[-1][0]
+
+
+def columns_of_runs(database: Database, *columns: str, **wanted: Any) -> list[Any]:
+    """Some columns of many runs, newest first. `status` is as users see it."""
+    where, values = _where(database, **wanted)
+    listed = ", ".join(_shown_status(database) if column == "status" else column for column in columns)
+    return database.query(f"SELECT {listed} FROM runs WHERE {where} ORDER BY number DESC", *values)
+
+
+def count_statuses(database: Database, **wanted: Any) -> dict[Status, int]:
+    where, values = _where(database, **wanted)
+    counted = f"SELECT {_shown_status(database)}, count(*) FROM runs WHERE {where} GROUP BY 1"
+    return dict(database.query(counted, *values))
+
+
+def latest_flocks(database: Database, limit: int) -> list[str]:
+    latest = "SELECT flock FROM runs GROUP BY flock ORDER BY max(number) DESC LIMIT ?"
+    return [name for (name,) in database.query(latest, limit)]
+
+
+def abandoned_runs(database: Database) -> list[RunRow]:
+    """Oldest first."""
+    rows = map(RunRow._make, database.query(f"{_SELECT} WHERE status = 'running' ORDER BY number"))
+    return [row for row in rows if not is_held(database, row)]
+
+
+def _shown_status(database: Database) -> str:
+    numbers = ", ".join(str(row.number) for row in abandoned_runs(database))
+    return f"CASE WHEN number IN ({numbers or 0}) THEN 'failed' ELSE status END"
+
+
+def _where(database: Database, shown: Status | None = None, since: float = 0, **equal: Any) -> tuple[str, list[Any]]:
+    """The runs with that status as users see it, begun since then, whose columns hold a value or one of a list.
+
+    A column that is given None may hold anything.
+    """
+    conditions, values = ["created >= ?"], [since]
+    if shown:
+        equal[_shown_status(database)] = shown
+    if equal.get("owner"):
+        conditions.append("owner <> ''")  # Its index has only these.
+    for column, wanted in equal.items():
+        if wanted is not None:
+            choices = wanted if isinstance(wanted, list) else [wanted]
+            conditions.append(f"{column} IN ({', '.join('?' * len(choices)) or 'NULL'})")
+            values += choices
+    return " AND ".join(conditions), values
+
+
+def add_run(database: Database, row: RunRow) -> int | None:
+    """Its number, or None if the id is taken."""
+    values = {name: value for name, value in row._asdict().items() if value is not None and name != "number"}
+    expires = f"{database.now} + {database.leases.seconds}" if row.lease else "NULL"
+    add = f"INSERT INTO runs({', '.join(values)}, expires) VALUES ({'?, ' * len(values)}{expires})"
+    added = database.query(f"{add} ON CONFLICT DO NOTHING RETURNING number", *values.values())
+    return added[0][0] if added else None
+
+
+def take_run(database: Database, number: int, lease: Lease) -> None:
+    """Mark it as running in this process."""
+    take = f"UPDATE runs SET status = 'running', lease = ?, epoch = ?, expires = {database.now} + ? WHERE number = ?"
+    database.query(take, database.leases.token, lease.epoch, database.leases.seconds, number)
+
+
+def update_run(database: Database, number: int, **values: Any) -> None:
+    database.query(f"UPDATE runs SET {' = ?, '.join(values)} = ? WHERE number = ?", *values.values(), number)
+
+
+def delete_runs(database: Database, numbers: Iterable[int]) -> None:
+    with database.transaction():
+        for number in numbers:
+            database.query("DELETE FROM records WHERE run = ?", number)
+            database.query("DELETE FROM runs WHERE number = ?", number)

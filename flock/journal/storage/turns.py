@@ -1,0 +1,34 @@
+"""The table `turns`. A turn is kept apart from its run, so pruning runs forgets no conversation."""
+
+from __future__ import annotations
+
+from flock.journal.format.rows import RunRow
+from flock.journal.storage.database import Database
+
+_OF_SESSION = "FROM turns WHERE owner = ? AND session = ?"
+
+
+def last_turn(database: Database, owner: str, session: str) -> int:
+    """Its number, or 0."""
+    latest = database.query(f"SELECT number {_OF_SESSION} ORDER BY number DESC LIMIT 1", owner, session)
+    return latest[0][0] if latest else 0
+
+
+def read_turns(
+    database: Database, owner: str, session: str, first: int, last: int, limit: int
+) -> list[tuple[int, str]]:
+    """The numbers and bodies of the latest in that range, oldest first."""
+    latest = f"SELECT number, body {_OF_SESSION} AND number >= ? AND number <= ? ORDER BY number DESC LIMIT ?"
+    return database.query(latest, owner, session, first, last, limit)[::-1]
+
+
+def count_turns(database: Database, owner: str, session: str, last: int) -> int:
+    return int(database.query(f"SELECT count(*) {_OF_SESSION} AND number <= ?", owner, session, last)[0][0])
+
+
+def add_turn(database: Database, row: RunRow, body: str) -> None:
+    """It takes the place of what the same run left when it failed, if no turn has come since."""
+    assert row.session
+    if (last := last_turn(database, row.owner, row.session)) != (row.last_turn or 0):
+        database.query("DELETE FROM turns WHERE number = ? AND run = ?", last, row.number)
+    database.insert("turns(owner, session, run, body)", [(row.owner, row.session, row.number, body)])

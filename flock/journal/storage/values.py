@@ -1,0 +1,61 @@
+"""Lasting values of models, modules and tools: the engine's `Store`, in the journal."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from flock.errors import JournalError
+from flock.journal.format.codec import dumps
+from flock.journal.storage.database import Database
+from flock.journal.storage.records import like
+from flock.journal.storage.writer import Write
+
+
+class StoredValues:
+    """JSON values under a key, in named spaces."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    async def put(self, space: str, key: str, value: Any, *, owner: str | None = None) -> None:
+        """Keep a value, in place of any under that key. It is deleted with all else of its `owner`."""
+        try:
+            row = (space, key, owner or "", dumps(value))
+        except (TypeError, ValueError, RecursionError) as error:
+            raise JournalError(f"The value for {key!r} in {space!r} is not JSON: {error}") from None
+
+        def work() -> None:
+            self.database.query("DELETE FROM state WHERE space = ? AND key = ?", space, key)
+            self.database.insert("state(space, key, owner, value)", [row])
+
+        # The lock keeps a space's numbers in the order of their commits, so that `read` misses none.
+        await self.database.writer.write(Write(work=work, locks=[f"state {space}"]))
+
+    async def get(self, space: str, key: str) -> Any:
+        """The value, or None."""
+        stored = "SELECT value FROM state WHERE space = ? AND key = ?"
+        found = await self.database.read(lambda: self.database.query(stored, space, key))
+        return json.loads(found[0][0]) if found else None
+
+    async def read(self, space: str, after: int = 0, limit: int | None = None) -> list[tuple[int, str, Any]]:
+        """A space's entries in the order of writing, each as a rising number, its key and its value."""
+        later = "SELECT number, key, value FROM state WHERE space = ? AND number > ? ORDER BY number LIMIT ?"
+        rows = await self.database.read(
+            lambda: self.database.query(later, space, after, 2**62 if limit is None else limit)
+        )
+        return [(number, key, json.loads(value)) for number, key, value in rows]
+
+    def latest(self, spaces: str, containing: str, limit: int) -> list[Any]:
+        """The newest values whose text has that part, in the spaces whose names start so."""
+        select = "SELECT value FROM state WHERE space LIKE ? AND value LIKE ? ESCAPE '!' ORDER BY number DESC LIMIT ?"
+        return [json.loads(value) for (value,) in self.database.query(select, f"{spaces}%", like(containing), limit)]
+
+    async def delete(self, space: str, *keys: str) -> None:
+        """Delete these entries."""
+
+        def work() -> None:
+            for key in keys:
+                self.database.query("DELETE FROM state WHERE space = ? AND key = ?", space, key)
+
+        await self.database.writer.write(Write(work=work, locks=[f"state {space}"]))

@@ -1,0 +1,1 @@
+"""Recording runs, and the sessions, cached steps, batches and values that outlast them."""

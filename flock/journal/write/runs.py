@@ -1,0 +1,286 @@
+"""A flock's side of the journal: beginning, reopening and cancelling its runs."""
+
+from __future__ import annotations
+
+import operator
+import os
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from flock.address import ROOT
+from flock.common.threads import in_thread
+from flock.engine.declare.definition import Definition
+from flock.engine.llm.conversation import TOOL_MESSAGES, Finished, finish_turn
+from flock.engine.run.scope import RESTARTED, Scope
+from flock.errors import ConflictError, Failure
+from flock.handoff import HandOffRequest
+from flock.journal.format.classes import Classes, classes_of_flock
+from flock.journal.format.codec import Decoder, Encoder, is_bulky
+from flock.journal.format.deltas import GrowingValues
+from flock.journal.format.digests import definition_digest
+from flock.journal.format.encoding import write_step
+from flock.journal.format.entries import write_turn
+from flock.journal.format.records import EndRecord, InputRecord, LimitsRecord, MessagesRecord, Record
+from flock.journal.format.rows import RunRow, storable
+from flock.journal.format.spelling import to_row
+from flock.journal.read.log import RunLog
+from flock.journal.read.replay import Replay
+from flock.journal.read.resumable import ResumableLog
+from flock.journal.read.unfinished import as_messages, tool_calls_in, unfinished_turn
+from flock.journal.storage import blobs, open_database, records, runs, turns
+from flock.journal.storage.leases import Lease
+from flock.journal.storage.values import StoredValues
+from flock.journal.storage.writer import Write
+from flock.journal.write import sessions
+from flock.journal.write.cache import RunCache
+from flock.journal.write.journal_recorder import JournalRecorder, session_lock
+from flock.limits import Limits
+from flock.results import ENDED, FAILED, Note, Run, Status, Step
+
+_LOGS_KEPT = 64
+
+
+class SessionBusy(Exception):
+    """Another turn of the session has begun, or has ended since it was last looked at."""
+
+
+class About(NamedTuple):
+    """What a journal needs to know of a flock."""
+
+    classes: Classes
+    digest: str
+
+
+class RunStore:
+    def __init__(self, location: str | os.PathLike[str] | None) -> None:
+        self.database = open_database(location)
+        self.values = StoredValues(self.database)
+        self.waiting: dict[tuple[str, str], deque[object]] = {}
+        """For each session, this flock's messages that wait for their turn, in order."""
+        self._known: tuple[Any, About] = ((), About({}, ""))
+        self._logs: dict[str, ResumableLog] = {}
+        """Of the runs that have paused here lately, so that a resume reads only the records that are new."""
+        self._blobs_in_use = 0
+
+    def about(self, definition: Definition) -> About:
+        """Worked out again only after an edit, which gives the flock a new mapping of agents."""
+        known, about = self._known
+        parts = (definition.agents, definition.model, *definition.modules)
+        if len(parts) != len(known) or not all(map(operator.is_, parts, known)):
+            about = About(classes_of_flock(definition), definition_digest(definition))
+            self._known = parts, about
+        return about
+
+    def decoder(self, definition: Definition) -> Decoder:
+        return Decoder(self.database.blob, self.about(definition).classes)
+
+    def step_cache(self, definition: Definition, owner: str | None, session: str | None) -> RunCache:
+        return RunCache(self.database, self.about(definition).classes, owner, session)
+
+    def row(self, run_id: str) -> RunRow | None:
+        return runs.look_up_run(self.database, run_id)
+
+    def is_abandoned(self, row: RunRow) -> bool:
+        """Whether it stopped only because its process did."""
+        return runs.is_abandoned(self.database, row)
+
+    def abandoned(self) -> list[RunRow]:
+        """Oldest first."""
+        return runs.abandoned_runs(self.database)
+
+    def has_session(self, owner: str, name: str) -> bool:
+        name = storable(name)
+        return bool(turns.last_turn(self.database, owner, name) or sessions.open_runs(self.database, owner, name))
+
+    def last_event(self, row: RunRow) -> int:
+        """The number of its latest record. Its input is the first."""
+        return 1 + records.count_records(self.database, row.number)
+
+    async def begin(
+        self, scope: Scope, row: RunRow, limits: Limits | None, chat: sessions.Session | None
+    ) -> JournalRecorder:
+        """`row` says where the run starts and what it belongs to. `chat` is its session as the run sees it."""
+        database, about = self.database, self.about(scope.definition)
+        encoder = Encoder(about.classes)
+        encode = partial(encoder.fields, scope.input)
+        input = InputRecord(values=await in_thread(encode) if is_bulky(scope.input) else encode())
+        row = row._replace(input=to_row(input)[-1], definition=about.digest, lease=database.leases.token)
+        first: list[Record] = [LimitsRecord(limits=limits)] if limits else []
+        if scope.run.conversation and not chat:
+            first.append(MessagesRecord(turns=encoder.field("messages", scope.run.conversation.as_data())))
+        taken = ConflictError(f"The journal already has a run {row.id!r}. Resume it, or choose another id.")
+        if row.id in database.leases.held:
+            raise taken
+
+        def add() -> int | None:
+            if row.session and not sessions.is_free(database, row):
+                return 0
+            if number := runs.add_run(database, row):
+                records.add_rows(database, number, map(to_row, first))
+            return number
+
+        lease = Lease(row.id)
+        if not (number := await self._take(lease, add, Write(blobs=encoder.blobs, locks=session_lock(row)))):
+            raise taken if number is None else SessionBusy
+        return self._recorder(row._replace(number=number), lease, scope, None, chat)
+
+    async def _take(self, lease: Lease, take: Callable[[], int | None], write: Write) -> int | None:
+        """What `take` gives in that write. The lease is held afterwards if it is a run's number."""
+        leases = self.database.leases
+        numbers: list[int | None] = [None]
+        write.work = lambda: numbers.append(take())
+        leases.add(lease)
+        try:
+            await self.database.writer.write(write)
+        except BaseException:
+            lease.number = (write.error is None and numbers[-1]) or 0
+            leases.drop(lease, is_released=False)
+            raise
+        lease.number = numbers[-1] or 0
+        if not lease.number:
+            leases.drop(lease)
+        return numbers[-1]
+
+    def read(self, run_id: str, definition: Definition) -> ResumableLog:
+        """A run as it stands now, ready to be reopened."""
+        row = runs.find_run(self.database, run_id)
+        log = self._logs.pop(run_id, None)
+        if not (log and log.row[:5] == row[:5] and log.definition.agents is definition.agents):
+            log = ResumableLog(row, self.decoder(definition), definition)
+        log.read_on(self.database, row)
+        if row.status not in ENDED:
+            self._logs[run_id] = log
+            if len(self._logs) > _LOGS_KEPT:
+                self._logs.pop(next(iter(self._logs)), None)
+        return log
+
+    async def reopen(
+        self, scope: Scope, log: ResumableLog, row: RunRow, restart_at: str | None
+    ) -> JournalRecorder | None:
+        """Take over a run that nobody is working on. None if it has changed since `row` was read."""
+        database, position = self.database, log.position
+        is_here = row.id in database.leases.held
+        runs.require_idle(database, row._replace(lease=database.leases.token) if is_here else row)
+        lease = Lease(row.id, epoch=row.epoch + 1)
+        encoder = Encoder(None)
+        restart = [_restart(log, restart_at, encoder)] if restart_at else []
+
+        def take() -> int | None:
+            if runs.look_up_run(database, row.id, locking=True) != row or records.has_gone_on(
+                database, row.number, position
+            ):
+                return None
+            runs.take_run(database, row.number, lease)
+            records.add_rows(database, row.number, map(to_row, restart))
+            return row.number
+
+        chat = sessions.session_of(database, row)
+        if not await self._take(lease, take, Write(blobs=encoder.blobs, locks=session_lock(row))):
+            return None
+        if restart:
+            row = row._replace(status="running")
+            self._logs.pop(row.id, None)  # It is now ahead of its position.
+            log.extend(restart)
+        about = self.about(scope.definition)
+        log.restore(scope, about.digest)
+        scope.run.conversation = chat.conversation if chat else log.conversation
+        scope.run.replay = Replay(row, about.classes, database.blob, log.open, log)
+        scope.budget.usage = log.usage
+        if isinstance(scope.run.cache, RunCache):
+            scope.run.cache.already_used(log.reused)
+        return self._recorder(row, lease, scope, log, chat)
+
+    def _recorder(
+        self, row: RunRow, lease: Lease, scope: Scope, past: ResumableLog | None, chat: sessions.Session | None
+    ) -> JournalRecorder:
+        recorder = JournalRecorder(self.database, row, lease, scope, self.about(scope.definition).classes, past)
+        if chat:
+            recorder.chains = chat.chains.copy()
+        if past or chat or not self.database.is_durable:
+            recorder.closing = partial(self._closing, chat)
+        return recorder
+
+    def _closing(
+        self, chat: sessions.Session | None, recorder: JournalRecorder, run: Run, status: Status
+    ) -> Callable[[], None]:
+        database, row, scope = self.database, recorder.row, recorder.scope
+        encoder, turn = Encoder(None), None
+        if chat and status in ENDED and not row.forked_from:
+            finished = finish_turn(scope.run.conversation or chat.conversation, scope.definition, scope.input, run)
+            turn = write_turn(finished, encoder, recorder.chains)
+            chat.next_chains = turn, recorder.chains
+        if status in ENDED:
+            self._logs.pop(row.id, None)
+        digest = self.about(scope.definition).digest
+
+        def work() -> None:
+            if turn:
+                database.add_blobs(encoder.blobs)
+                turns.add_turn(database, row, turn)
+            elif status in FAILED:
+                self.add_unfinished_turn(row)
+            if status in ENDED and row.definition != digest:
+                runs.update_run(database, row.number, definition=digest)
+            # In memory, a run is kept only while someone may come back to it.
+            if not database.is_durable and (status in ENDED or (status != "paused" and not recorder.past)):
+                self._discard(row)
+
+        return work
+
+    def _discard(self, row: RunRow) -> None:
+        runs.delete_runs(self.database, [row.number])
+        # Seldom enough to cost little, and never while a run may be about to refer to one.
+        if len(self.database.leases.held) <= 1 and blobs.count_blobs(self.database) > 2 * self._blobs_in_use:
+            blobs.drop_unused_blobs(self.database)
+            self._blobs_in_use = blobs.count_blobs(self.database)
+
+    def add_unfinished_turn(self, row: RunRow, is_withdrawn: bool = False) -> None:
+        """Tell the session what a run's tools did before it stopped, and any question that the user passed over."""
+        if not row.session or row.forked_from:
+            return
+        database, encoder = self.database, Encoder(None)
+        log = RunLog.read(database, row.id)
+        if messages := unfinished_turn(log, log.pending if is_withdrawn else ()):
+            agents = sessions.read_session(database, row.owner, row.session).conversation.active_agents
+            turn = write_turn(Finished(messages, agents, {}), encoder)
+            database.add_blobs(encoder.blobs)
+            turns.add_turn(database, row, turn)
+
+    async def cancel(self, run_id: str, failure: Failure | None = None, *, withdraw: bool = False) -> bool:
+        """End a run that has not ended, whoever holds it: as cancelled, or with a `failure`. Says whether it did."""
+        database, ended = self.database, list[RunRow]()
+        status: Status = "failed" if failure else "cancelled"
+
+        def work() -> None:
+            ended.clear()
+            row = runs.look_up_run(database, run_id, locking=True)
+            if row and row.status in (("paused",) if withdraw else ("running", "paused")):
+                self.add_unfinished_turn(row, withdraw)
+                records.add_rows(database, row.number, [to_row(EndRecord(status=status, failure=failure))])
+                why = storable(str(failure or "Cancelled."))
+                released = {"lease": None, "epoch": row.epoch + 1, "calls": None}
+                runs.update_run(database, row.number, status=status, updated=time.time(), error=why, **released)
+                ended.append(row)
+
+        await database.writer.write(Write(work=work, locks=session_lock(runs.find_run(database, run_id))))
+        if ended and (lease := database.leases.held.get(run_id)):
+            lease.lose(status)
+        if ended and not database.is_durable:
+            self._discard(ended[0])
+        return bool(ended)
+
+
+def _restart(log: ResumableLog, agent: str, encoder: Encoder) -> Record:
+    """Ends the step under way as a failed one that hands off to `agent`, which learns what its tools did."""
+    calls = tool_calls_in(log.open, log.decoder)
+    told = log.decoded(log.scopes[ROOT]).get(TOOL_MESSAGES, [])
+    delta: Any = [("set", TOOL_MESSAGES, [*told, *as_messages(calls, log.decoder)])] if calls else []
+    step = Step(ROOT.child(len(log.top)), log.upcoming or agent, {}, {}, delta, HandOffRequest(agent))
+    step.error, step.started = f"Restarted at {agent!r}.", time.time()
+    step.notes = (Note(RESTARTED, f"The step was given up for {agent!r}."),)
+    record = write_step(step, encoder, {}, GrowingValues())
+    record.restart = calls
+    return record

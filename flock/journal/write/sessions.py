@@ -1,0 +1,111 @@
+"""Conversations across runs."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from flock.engine.llm.conversation import Conversation
+from flock.journal.format.codec import Decoder
+from flock.journal.format.deltas import PromptChains
+from flock.journal.format.entries import read_turn
+from flock.journal.format.rows import RunRow
+from flock.journal.storage import Database
+from flock.journal.storage.runs import is_held, select_runs
+from flock.journal.storage.turns import count_turns, last_turn, read_turns
+
+MAX_TURNS = 5000
+"""How many of a session's latest turns a run reads."""
+_CHARACTERS_KEPT = 100_000_000
+
+
+@dataclass(slots=True)
+class Session:
+    """A conversation as of one turn."""
+
+    conversation: Conversation = field(default_factory=Conversation)
+    last_turn: int = 0
+    last_body: str = ""
+    characters: int = 0
+    chains: PromptChains = field(default_factory=PromptChains)
+    """The prompts of its last run, whose stored links its turns keep from being pruned."""
+    next_chains: tuple[str, PromptChains] | None = None
+    """Those of the run that follows, which count once its turn is found to be stored."""
+
+
+class _Remembered:
+    """The sessions that this process has read lately, so that a turn costs the same however many came before."""
+
+    def __init__(self) -> None:
+        self.sessions: dict[Any, Session] = {}
+        self._characters = 0
+        self._lock = threading.Lock()
+
+    def take(self, key: Any) -> Session | None:
+        with self._lock:
+            session = self.sessions.pop(key, None)
+            self._characters -= session.characters + 1000 if session else 0
+        return session
+
+    def keep(self, key: Any, session: Session) -> None:
+        self.take(key)
+        with self._lock:
+            self.sessions[key], self._characters = session, self._characters + session.characters + 1000
+            while self._characters > _CHARACTERS_KEPT and len(self.sessions) > 1:
+                self._characters -= self.sessions.pop(next(iter(self.sessions))).characters + 1000
+
+
+_remembered = _Remembered()
+
+
+def read_session(database: Database, owner: str, name: str, last: int | None = None) -> Session:
+    """The session up to that turn, or whole."""
+    last = last_turn(database, owner, name) if last is None else last
+    key = database.name if database.is_durable else database.leases.token, owner, name
+    rows, known = [], _remembered.take(key)
+    if known and known.last_turn and len(known.conversation.turns) < 2 * MAX_TURNS:
+        rows = read_turns(database, owner, name, known.last_turn, last, MAX_TURNS)
+    if known and rows and tuple(rows[0]) == (known.last_turn, known.last_body):
+        session, rows = replace(known), rows[1:]
+    else:
+        rows = read_turns(database, owner, name, 0, last, MAX_TURNS)
+        earlier = count_turns(database, owner, name, last) - MAX_TURNS if len(rows) == MAX_TURNS else 0
+        session = Session(Conversation(first=earlier))
+    decoder = Decoder(database.blob, None)
+    for session.last_turn, session.last_body in rows:
+        finished = database.parsed(read_turn, session.last_body, decoder)
+        if session.next_chains and session.next_chains[0] == session.last_body:
+            session.chains = session.next_chains[1]
+        session.conversation = session.conversation.after(finished)
+        session.characters += sum(len(str(message.get("content"))) + 200 for message in finished.messages)
+    _remembered.keep(key, session)
+    return session
+
+
+def session_of(database: Database, row: RunRow) -> Session | None:
+    """The session as the run found it."""
+    return read_session(database, row.owner, row.session, row.last_turn or 0) if row.session else None
+
+
+def open_runs(database: Database, owner: str, name: str) -> list[RunRow]:
+    """The session's runs that are under way, paused, or were cut off. Oldest first."""
+    rows = select_runs(database, session=name, owner=owner, status=["running", "paused"])
+    return [row for row in rows if not row.forked_from][::-1]
+
+
+def is_free(database: Database, row: RunRow) -> bool:
+    """Whether this new run may begin: no other turn is open, and none has ended since it read its session."""
+    assert row.session
+    if any(
+        other.status == "paused" or is_held(database, other) for other in open_runs(database, row.owner, row.session)
+    ):
+        return False
+    return last_turn(database, row.owner, row.session) == row.last_turn
+
+
+def forget_remembered(owner: str, name: str | None) -> None:
+    """Drop this process's copy of one of an owner's sessions, or of all."""
+    for key in list(_remembered.sessions):
+        if key[1] == owner and name in (None, key[2]):
+            _remembered.take(key)

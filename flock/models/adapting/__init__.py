@@ -1,0 +1,1 @@
+"""Writing a request in the form that one model accepts."""

@@ -1,0 +1,1 @@
+"""Getting a request through: pacing, retries, and what a failure means."""

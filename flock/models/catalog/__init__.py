@@ -1,0 +1,1 @@
+"""What is known of models without asking them: prices, sizes and token counts."""

@@ -1,0 +1,123 @@
+"""Runs and their events as clients see them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from flock import events
+from flock.common.redaction import redact
+from flock.common.threads import in_thread
+from flock.core import RunService
+from flock.core.runs.screening import screened_failure
+from flock.errors import Failure
+from flock.events import Event
+from flock.journal.format.rows import RunRow
+from flock.messages import Usage
+from flock.results import ENDED, FAILED, Question, Status
+
+_NAMES: dict[type[Event], str] = {
+    events.RunStarted: "run_started",
+    events.StepStarted: "step_started",
+    events.TextDelta: "text_delta",
+    events.ReasoningDelta: "reasoning_delta",
+    events.Partial: "partial",
+    events.Discarded: "discarded",
+    events.ModelReplied: "model_replied",
+    events.ToolCalled: "tool_called",
+    events.ToolReturned: "tool_returned",
+    events.Answered: "answered",
+    events.StepFinished: "step_finished",
+}
+
+
+@dataclass(frozen=True)
+class ServedRun:
+    """A run as clients see it."""
+
+    id: str
+    status: Status
+    input: dict[str, Any]
+    session: str | None
+    outputs: dict[str, Any] | None
+    draft: dict[str, Any] | None
+    """The last outputs of a run that ended as unsure or exhausted."""
+    pending: Sequence[Question]
+    error: str | None
+    refusal: str | None
+    """What a guard said, if it refused the run."""
+    path: list[str]
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class OwnedRun(ServedRun):
+    """The same for the application, which also learns whose it is."""
+
+    owner: str | None
+
+
+class RunReader:
+    """Reads a flock's runs for its clients.
+
+    With `is_screened`, for a flock with an output guard, it shows no model's text that has not passed.
+    """
+
+    def __init__(self, service: RunService, is_screened: bool) -> None:
+        self._service, self._is_screened = service, is_screened
+        self.stuck: dict[str, tuple[int, Failure]] = {}
+        """Interrupted runs that this server cannot continue, each with its epoch then and why. Another server may."""
+
+    def status(self, row: RunRow) -> Status:
+        """A run whose process has stopped counts as running, since a server goes on with it."""
+        return "failed" if row.status == "running" and self.why_stuck(row) else row.status
+
+    def why_stuck(self, row: RunRow) -> Failure | None:
+        """What keeps this server from continuing it, if anything does."""
+        epoch, why = self.stuck.get(row.id, (None, None))
+        return why if epoch == row.epoch else None
+
+    async def read(self, row: RunRow) -> ServedRun:
+        """In a thread, since a run may be large."""
+        return await in_thread(lambda: self._read(row))  # type: ignore[no-any-return]
+
+    def _read(self, row: RunRow) -> ServedRun:
+        log, status = self._service.log(row), self.status(row)
+        log.read_on(self._service.store().database, row)
+        last = log.top[-1].outputs if log.top and status in ENDED else None
+        outputs, draft = (last, None) if status == "finished" else (None, last)
+        failure = (self.why_stuck(row) or (log.ending and log.ending.failure)) if status in FAILED else None
+        failure = screened_failure(failure) if failure and self._is_screened else failure
+        error = redact(str(failure or row.error), ()) if status in FAILED else None
+        refusal = failure.message if failure and status == "refused" else None
+        path = [step.agent for step in log.top]
+        return ServedRun(
+            row.id, status, log.input, row.session, outputs, draft, log.pending, error, refusal, path, log.usage
+        )
+
+
+def as_sent(event: Event) -> tuple[str, dict[str, Any]]:
+    """The name and the data of an event in a stream. That of a run's end is filled in with the whole run."""
+    data: dict[str, Any]
+    match event:
+        case events.RunFinished(result=result):
+            is_paused = result.run.status == "paused"
+            return ("run_paused", {"pending": result.run.pending}) if is_paused else ("run_finished", {})
+        case events.RunStopped(status=status):
+            return f"run_{status}", {"error": redact(str(event.failure), ())} if status in FAILED else {}
+        case events.RunStarted():
+            data = {"id": event.run_id, "agent": event.agent, "input": event.input}
+        case events.ModelReplied(reply=reply):
+            data = {"text": reply.text, "tool_calls": reply.tool_calls, "usage": reply.usage}
+        case events.ToolReturned():
+            told = redact(event.result, ()) if event.is_error else event.result
+            data = {"tool": event.tool, "arguments": event.arguments, "result": told}
+        case events.Answered():
+            data = {"answer": event.answer}
+        case events.StepFinished(step=step):
+            data = {"agent": step.agent, "outputs": step.outputs, "next_agent": step.hand_off.next_agent or None}
+            data["error"] = step.error and redact(step.error, ())
+        case _:
+            data = {field.name: getattr(event, field.name) for field in fields(event)[2:]}
+    return _NAMES[type(event)], data
