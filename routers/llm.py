@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 
 from flock.agents.handoff import FINISH, INSTRUCTIONS, Example, decide
+from flock.common.values import only, without, without_none
 from flock.extend import MAX_RETRIES, AnyAgent, Declaration, Definition, FlockContext, fill
 from flock.routers.choosing import ChoosingConfig, ChoosingRouter
 
@@ -53,8 +54,7 @@ class LLMRouter(ChoosingRouter[LLMRouterConfig]):
         if config.shortlist:
             facts = facts | {"candidates": await self._shortlisted(config.shortlist, facts, context)}
         instructions = fill(config.prompt, facts) if config.prompt else INSTRUCTIONS
-        given = {"temperature": config.temperature, "max_tokens": config.max_tokens}
-        settings = {name: value for name, value in given.items() if value is not None}
+        settings = without_none({"temperature": config.temperature, "max_tokens": config.max_tokens})
         template = [config.prompt, config.examples]
         return await decide(context, instructions, facts, config.model, settings, config.examples, template)
 
@@ -65,9 +65,9 @@ class LLMRouter(ChoosingRouter[LLMRouterConfig]):
         return declared + Declaration(1 + MAX_RETRIES, [self.config.model or agent.model])
 
     async def _shortlisted(self, count: int, facts: dict[str, Any], context: FlockContext) -> dict[str, str]:
-        offer = {name: about for name, about in facts["candidates"].items() if name != FINISH}
+        offer = without(facts["candidates"], FINISH)
         kept = await self._shortlister.shortlist(offer, [facts["inputs"], facts["result"]], count, context)
-        return {name: about for name, about in facts["candidates"].items() if name in kept or name == FINISH}
+        return only(facts["candidates"], [*kept, FINISH])
 
     @property
     def _shortlister(self) -> Shortlister:

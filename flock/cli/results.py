@@ -11,6 +11,7 @@ from rich.console import Group
 from rich.text import Text
 
 from flock.cli.output import reserve_output
+from flock.common.values import without
 from flock.core.batch.outcomes import Outcome
 from flock.display.text import field_table, harmless, status_text
 from flock.extend import Analysis, Signature
@@ -76,13 +77,13 @@ def row_writer(layout: Layout, out: Path | None = None) -> Iterator[Callable[[Ou
     if out is None:
         yield lambda outcome: print_row(layout.row(outcome))
         return
-    known = set(layout.columns) if out.suffix.lower() in TABLES else None
+    is_table = out.suffix.lower() in TABLES
     with write_rows(out, layout.columns) as write:
 
         def write_outcome(outcome: Outcome) -> None:
             row = layout.row(outcome)
-            if known:  # A table's columns are fixed by now, so the rest shares the last one.
-                row[_OTHER] = {name: value for name, value in row.items() if name not in known} or None
+            if is_table:  # A table's columns are fixed by now, so the rest shares the last one.
+                row[_OTHER] = without(row, *layout.columns) or None
             write(row)
 
         yield write_outcome
@@ -93,7 +94,7 @@ def print_row(row: Row) -> None:
     if not output.is_terminal:
         output.json(row)
         return
-    values = {name: value for name, value in row.items() if name not in (*_ABOUT_THE_RUN, _PENDING)}
+    values = without(row, *_ABOUT_THE_RUN, _PENDING)
     if row["error"]:
         values["error"] = Text(harmless(row["error"]), "red")
     trail = harmless(f"  {' → '.join(row['path'])}  {row['run_id'] or ''}")

@@ -9,7 +9,7 @@ import json
 import math
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from decimal import Decimal
 from functools import lru_cache, partial
 from typing import Any
@@ -25,6 +25,31 @@ MAX_OBJECTS = 100_000
 _AS_LIST = ("to_dicts", "to_pylist", "tolist", "to_list")
 """How tables and arrays give all that they hold, in Polars, Arrow, NumPy and PyTorch. Their `str` skips the middle."""
 _PNG_MODES = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
+
+
+def as_list(given: str | Iterable[str]) -> list[str]:
+    """A setting that takes one text or several, as a list."""
+    return [given] if isinstance(given, str) else list(given)
+
+
+def only(values: Mapping[str, Any], names: Container[str]) -> dict[str, Any]:
+    """The entries that have these names, in their own order."""
+    return {name: value for name, value in values.items() if name in names}
+
+
+def without(values: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    """The entries that have none of these names."""
+    return {name: value for name, value in values.items() if name not in names}
+
+
+def without_none(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries whose value is not None."""
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def without_empty(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries whose value is true: not None, zero or empty."""
+    return {name: value for name, value in values.items() if value}
 
 
 def as_text(value: Any) -> str:

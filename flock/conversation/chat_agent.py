@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from flock.common.values import as_list
 from flock.conversation.templates import render, variables
 from flock.errors import WiringError
 from flock.extend import (
@@ -107,7 +108,7 @@ def _required(name: str) -> Field:
 
 
 def _patterns(given: str | Sequence[str], owner: str) -> list[str]:
-    patterns = [given] if isinstance(given, str) else list(given)
+    patterns = as_list(given)
     for pattern in patterns:
         try:
             re.compile(pattern)

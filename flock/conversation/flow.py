@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
-from flock.common.values import as_dict
+from flock.common.values import as_dict, as_list
 from flock.conversation.agent import HIDDEN, Agent
 from flock.conversation.messages import Message, MessageHistory
 from flock.conversation.run import FlowRun, State, current_run
@@ -58,11 +58,11 @@ class Flow(FlockAgent):
         """
         if not isinstance(message_history, MessageHistory):
             raise InputError(f"_update_state takes the message history first, not a {type(message_history).__name__}.")
-        keys = values if keys_to_update is None else _listed(keys_to_update)
+        keys = values if keys_to_update is None else as_list(keys_to_update)
         changed = {k: v for k, v in values.items() if k in keys and (v is not None or k not in self.state)}
         if parents is None:
             parents = [latest.message_id] if (latest := message_history.get_latest_message()) else []
-        return self._set(message_history, "state_update", changed, _listed(parents))
+        return self._set(message_history, "state_update", changed, as_list(parents))
 
     def as_agent(self, name: str | None = None, **options: Any) -> Self:
         """A copy with the options of `FlockAgent`, such as `input`, `output` and `router`."""
@@ -137,7 +137,3 @@ class Flow(FlockAgent):
 
 def without_hidden_tests(sample: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in sample.items() if not key.startswith(HIDDEN)}
-
-
-def _listed(names: Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)

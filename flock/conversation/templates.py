@@ -9,6 +9,7 @@ from typing import Any
 from jinja2 import StrictUndefined, Template, TemplateError, meta
 from jinja2.sandbox import SandboxedEnvironment
 
+from flock.common.values import without_none
 from flock.errors import InputError, WiringError, shorten
 
 
@@ -35,7 +36,7 @@ def variables(template: str, owner: str) -> list[str]:
 def render(template: str, values: Mapping[str, Any], owner: str) -> str:
     """None counts as absent, so that it never reaches a model as the word."""
     try:
-        return _compile(template).render({name: value for name, value in values.items() if value is not None})
+        return _compile(template).render(without_none(values))
     except TemplateError as error:
         raise InputError(f"{owner} cannot fill in the template {shorten(template, 80)!r}: {error}") from None
 

@@ -12,6 +12,7 @@ from typing import Any, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
+from flock.common.values import without
 from flock.core import Flock
 from flock.definitions.document import Document
 from flock.definitions.kinds import AGENTS, ROUTERS, SHAPES
@@ -65,7 +66,7 @@ class Builder:
                 if agent.name in agents:
                     raise WiringError(f"Two agents are named {agent.name!r}.")
             agents[agent.name] = agent
-        settings = self._settings(entry, without=("format", "agents"))
+        settings = self._settings(entry, "format", "agents")
         if "deps" in entry:
             settings["deps"] = self._instance(entry["deps"], object)
         if isinstance(entry.get("temporal"), dict):
@@ -138,7 +139,7 @@ class Builder:
         if "part" in entry:
             return self._instance(entry, Evaluator)
         self._refuse_keys(entry)
-        settings = self._settings(entry, without=("examples",))
+        settings = self._settings(entry, "examples")
         extra = settings.pop("extra", {})
         evaluator = kind(examples=[tuple(pair) for pair in entry.get("examples", ())], **settings)
         evaluator.settings = extra | evaluator.settings
@@ -163,7 +164,7 @@ class Builder:
     # What they are made of.
 
     def _written_agent(self, entry: Entry) -> AnyAgent:
-        kind, settings = AGENTS[entry.get("type", "model")], self._settings(entry, without=("evaluator", "purpose"))
+        kind, settings = AGENTS[entry.get("type", "model")], self._settings(entry, "evaluator", "purpose")
         if "evaluator" in entry:  # A handoff agent has a kind of its own.
             settings["evaluator"] = self.evaluator(entry["evaluator"], type(kind.evaluator))
         agent = kind(**settings)
@@ -175,7 +176,7 @@ class Builder:
         part = self._part(
             entry, "an agent (an instance, or a function under @agent) or a flock", _is_a(FlockAgent, Flock)
         )
-        changes = self._settings(entry, without=("part",))
+        changes = self._settings(entry, "part")
         agent: AnyAgent = part.as_agent() if isinstance(part, Flock) else copy.copy(part) if changes else part
         for key, value in changes.items():
             setattr(agent, key, value)
@@ -187,13 +188,13 @@ class Builder:
             for stage in entry["stages"]
         ]
         same = self.function(entry["same"]) if "same" in entry else None
-        return Cascade(stages, same=same, **self._settings(entry, without=("stages", "same")))
+        return Cascade(stages, same=same, **self._settings(entry, "stages", "same"))
 
     def _written_model(self, entry: Entry) -> Model:
         self._refuse_keys(entry)
         self._vet("model", entry["name"])
         fallbacks = [self.model(fallback) for fallback in entry.get("fallbacks", ())]
-        return Model(**self._settings(entry, without=("fallbacks",)), fallbacks=fallbacks)
+        return Model(**self._settings(entry, "fallbacks"), fallbacks=fallbacks)
 
     def _tool(self, entry: Entry) -> Tool:
         if "agent" in entry:
@@ -217,16 +218,17 @@ class Builder:
     def _guard(self, entry: Entry) -> Guard:
         rules: Entry = {end: [self.function(rule) for rule in entry.get(end, ())] for end in ("input", "output")}
         with self._at(entry):
-            return Guard(**rules, **self._settings(entry, without=("input", "output")))
+            return Guard(**rules, **self._settings(entry, "input", "output"))
 
     def _module(self, entry: Entry) -> FlockModule:
         if entry["type"] == "summary":
             return SummaryModule(**self._settings(entry))
         rules = [self.function(rule) for rule in entry["rules"]]
-        return AssertionCheckerModule(rules, **self._settings(entry, without=("rules",)))
+        return AssertionCheckerModule(rules, **self._settings(entry, "rules"))
 
-    def _settings(self, entry: Entry, without: tuple[str, ...] = ()) -> Entry:
-        settings = {key: value for key, value in entry.items() if key not in ("type", *without)}
+    def _settings(self, entry: Entry, *apart: str) -> Entry:
+        """The entry's values, built, except those of the keys that the caller handles `apart`."""
+        settings = without(entry, "type", *apart)
         for key, value in settings.items():
             with self._at(entry, key):
                 self._vet(key, value)

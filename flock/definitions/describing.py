@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from flock.common.redaction import public_url
+from flock.common.values import without_empty
 from flock.core import Flock
 from flock.definitions.kinds import AGENT_SETTINGS, AGENTS, FORMAT, ROUTERS, SHAPES
 from flock.definitions.parts import PartNames
@@ -253,7 +254,7 @@ class Describer:
 
     def _guard(self, guard: Guard) -> Entry:
         rules = {end: [self.function(rule) for rule in getattr(guard, end)] for end in ("input", "output")}
-        return {end: listed for end, listed in rules.items() if listed} | self._judge_of(guard)
+        return without_empty(rules) | self._judge_of(guard)
 
     def _judge_of(self, module: Any) -> Entry:
         return {"model": self.model(module.model)} if module.model else {}
@@ -320,7 +321,7 @@ def _written_evaluator(evaluator: DeclarativeEvaluator) -> Entry:
     if evaluator.max_retries != MAX_RETRIES:
         entry["max_retries"] = evaluator.max_retries
     more = {"extra": extra, "examples": _pairs(evaluator.examples)}
-    return _plain(entry | {key: value for key, value in more.items() if value})  # type: ignore[no-any-return]
+    return _plain(entry | without_empty(more))  # type: ignore[no-any-return]
 
 
 def _refuse_secrets(parameters: Mapping[str, Any]) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from flock.common.files import file_errors, read_file
 from flock.core import Flock
 from flock.definitions.building import Builder
 from flock.definitions.describing import Describer
@@ -14,7 +15,7 @@ from flock.definitions.document import MAX_BYTES, Document
 from flock.definitions.dumping import dump
 from flock.definitions.parts import PartNames
 from flock.definitions.validation import validate
-from flock.errors import InputError, WiringError
+from flock.errors import WiringError
 
 
 def load_flock(path: str | os.PathLike[str], parts: Mapping[str, Any] | None = None, *, trust: bool = False) -> Flock:
@@ -23,12 +24,7 @@ def load_flock(path: str | os.PathLike[str], parts: Mapping[str, Any] | None = N
     Only with `trust` may it name a server, which gets your keys, or a journal outside the current folder.
     A mistake in the file raises `WiringError`, with its line.
     """
-    try:
-        with Path(path).open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-    return _read(content, os.fspath(path), parts or {}, trust)
+    return _read(read_file(path, MAX_BYTES + 1), os.fspath(path), parts or {}, trust)
 
 
 def save_flock(flock: Flock, path: str | os.PathLike[str], parts: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -43,10 +39,8 @@ def save_flock(flock: Flock, path: str | os.PathLike[str], parts: Mapping[str, A
         _read(content, "the YAML", names.used, trust=True)
     except WiringError as error:
         raise WiringError(f"Flock {flock.name!r} cannot be saved, since it would not load again: {error}") from None
-    try:
+    with file_errors(f"{path} cannot be written"):
         Path(path).write_bytes(content)
-    except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror}.") from None
     return names.used
 
 

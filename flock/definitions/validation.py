@@ -7,6 +7,7 @@ from typing import Any
 
 from jsonschema import Draft7Validator, ValidationError
 
+from flock.common.values import as_list
 from flock.definitions.document import Document
 from flock.definitions.kinds import FORMAT
 from flock.definitions.schema import json_schema
@@ -59,7 +60,7 @@ def _cause(error: ValidationError) -> str:
         case "required":
             return f"needs the key {next(key for key in rule if key not in found)!r}."
         case "type":
-            kinds = [rule] if isinstance(rule, str) else rule
+            kinds = as_list(rule)
             wanted = " or ".join(_KINDS[kind] for kind in kinds if kind != "null")
             quoting = "string" in kinds and found is not None
             return f"must be {wanted}, but is {shown}.{' If that is text, put it in quotes.' * quoting}"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from flock.common.values import without
 from flock.errors import FlockError
 from flock.results import Run, Status
 
@@ -18,6 +19,11 @@ class LabelledRow:
     values: Mapping[str, Any]
     inputs: Mapping[str, Any]
     """All that the flock gets to see."""
+
+    @property
+    def labels(self) -> Mapping[str, Any]:
+        """The rest of the row."""
+        return without(self.values, *self.inputs)
 
 
 @dataclass(frozen=True, slots=True)

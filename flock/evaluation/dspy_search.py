@@ -96,8 +96,7 @@ class Search:
         return search if given.keys() & {"max_metric_calls", "max_full_evals"} else search | {"auto": "light"}
 
     def _example(self, number: int, row: LabelledRow) -> Any:
-        labels = {name: value for name, value in row.values.items() if name not in row.inputs}
-        example = dspy.Example(row=number, given=as_text(as_json(row.inputs)), answer=as_text(as_json(labels)))
+        example = dspy.Example(row=number, given=as_text(as_json(row.inputs)), answer=as_text(as_json(row.labels)))
         return example.with_inputs("row")
 
     def _forward(self, program: Any, number: int) -> Any:

@@ -11,6 +11,7 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
+from flock.common.values import as_list
 from flock.core import Flock
 from flock.core.runs.service import Start
 from flock.errors import InputError, WiringError, nearest
@@ -133,7 +134,8 @@ def _split(
 def _chosen_parts(flock: Flock, scorer: Scorer, names: Iterable[str] | None) -> list[Tunable]:
     parts = parts_of(flock)
     if names is not None:
-        names, known = [names] if isinstance(names, str) else list(names), [part.agent.name for part in parts]
+        names = as_list(names)
+        known = [part.agent.name for part in parts]
         for name in set(names) - set(known):
             raise WiringError(f"{name!r} has no prompt to optimise. {nearest(name, dict.fromkeys(known))}")
         parts = [part for part in parts if part.agent.name in names]

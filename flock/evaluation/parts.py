@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 from pydantic_core import to_json
 
 from flock.agents.handoff import FINISH, INSTRUCTIONS, HandoffAgent, facts_after, values_shown
+from flock.common.values import only
 from flock.core import Flock
 from flock.errors import WiringError, explain, nearest
 from flock.evaluation.copies import held_by, links, reconfigure
@@ -83,7 +84,7 @@ class Tunable:
         """Only its last answer, since the earlier ones may be those that were sent back."""
         own = [step for step, _ in _walk(steps) if step.agent == self.agent.name and step.outputs and not step.error]
         inputs, outputs = self.agent.input_signature.fields, self.agent.output_signature.fields
-        return [(_only(step.inputs, inputs), _only(step.outputs, outputs)) for step in own[-1:]]
+        return [(only(step.inputs, inputs), only(step.outputs, outputs)) for step in own[-1:]]
 
 
 class RouterPart(Tunable):
@@ -180,7 +181,3 @@ def _walk(steps: Sequence[Step]) -> Iterator[tuple[Step, Any]]:
     for index, step in enumerate(steps):
         yield from _walk(step.children)
         yield step, lambda index=index: steps[:index]
-
-
-def _only(values: Mapping[str, Any], names: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if name in names}

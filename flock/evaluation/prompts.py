@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from flock.common.files import read_file, write_text
 from flock.core import Flock
 from flock.errors import InputError, WiringError, explain, nearest
 from flock.evaluation.copies import copy_of
-from flock.evaluation.files import write_text
 from flock.evaluation.parts import Prompt, parts_of
 from flock.extend import AnyAgent
 
@@ -31,14 +30,13 @@ class Prompts(BaseModel):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write them to a JSON file."""
         record = {"format": self.format} | self.model_dump(exclude_defaults=True)
-        write_text(path, json.dumps(record, indent=2, ensure_ascii=False) + "\n")
+        write_text(path, json.dumps(record, indent=2, ensure_ascii=False))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Prompts:
+        content = read_file(path)
         try:
-            record = json.loads(Path(path).read_bytes())
-        except OSError as error:
-            raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+            record = json.loads(content)
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path} is not valid JSON: {error}") from None
         if not isinstance(record, dict) or not isinstance(record.get("format"), int):

@@ -12,9 +12,9 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from flock.common.files import write_text
 from flock.errors import InputError
 from flock.evaluation.cases import Case
-from flock.evaluation.files import write_text
 from flock.evaluation.intervals import Difference, Score
 from flock.evaluation.views import Table, as_html, as_page, as_plain, comparison_tables, coverage_plot, report_tables
 from flock.messages import Usage
@@ -61,7 +61,7 @@ class _Shown:
         if suffix == ".svg" and not self.plot():
             raise InputError("There is no plot to save: it needs the route metric, and a router with a confidence.")
         forms = {".html": lambda: as_page(self._repr_html_()), ".json": lambda: json_line(self.to_dict())}
-        write_text(path, forms.get(suffix, self.plot)() + "\n")
+        write_text(path, forms.get(suffix, self.plot)())
 
     def __repr__(self) -> str:
         return as_plain(self._tables())

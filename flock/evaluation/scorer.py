@@ -67,8 +67,7 @@ class Scorer:
                 faults.append(f"{name}: {why}")
         if decision and decision.expected == status and min(scores.values()) == 1:
             faults.clear()  # It was meant to end so, as an off-topic message is.
-        labels = {name: value for name, value in row.values.items() if name not in row.inputs}
-        return Case(row.place, row.inputs, labels, status, run, error, scores, tuple(faults), decision)
+        return Case(row.place, row.inputs, row.labels, status, run, error, scores, tuple(faults), decision)
 
     def _decision(self, metric: RouteMetric, row: LabelledRow, run: Run | None, status: str) -> Decision:
         expected = row.values[metric.column]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import dspy
 from dspy.utils.exceptions import AdapterParseError
 
+from flock.common.values import without
 from flock.errors import OutputError, shorten
 from flock.evaluators.dspy_lm import Adapter, language_model
 from flock.evaluators.dspy_signatures import distinct_names, identifier, input_value, signature_of
@@ -41,7 +42,7 @@ def run_module(
         cls = getattr(dspy, given) if isinstance(given, str) else given
         inputs, outputs = distinct_names(agent)
         own = {"reasoning": "reasoning"} if cls is dspy.ChainOfThought and "reasoning" in outputs else {}
-        signature = signature_of(agent, values, inputs, {n: alias for n, alias in outputs.items() if n not in own})
+        signature = signature_of(agent, values, inputs, without(outputs, *own))
         outputs |= own
         if issubclass(cls, dspy.ReAct):
             options = {"max_iters": agent.max_turns, **options}

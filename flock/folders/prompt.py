@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from flock.common.files import file_errors
 from flock.documents.sources.base import SUFFIX
 from flock.documents.sources.drive import LINK, folder_in
 from flock.errors import InputError
@@ -94,13 +95,12 @@ def _is_written(file: str, text: str) -> bool:
 
 
 def _read(path: Path) -> str:
+    unreadable = f"A flow is a folder with a {PROMPT}, but {path} cannot be read"
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with file_errors(unreadable), path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_CHARACTERS + 1)
         if "\0" in text:
             raise UnicodeError
-    except OSError as error:
-        raise InputError(f"A flow is a folder with a {PROMPT}, but {path} cannot be read: {error.strerror}.") from None
     except UnicodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     if not text.strip() or len(text) > MAX_CHARACTERS:

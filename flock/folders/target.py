@@ -10,6 +10,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from flock.common.files import file_errors
 from flock.documents.sources.atomic import write_atomically
 from flock.documents.sources.base import SUFFIX, digest_of_bytes
 from flock.errors import InputError
@@ -53,11 +54,9 @@ class Target:
         if new != old:
             # Claimed first, so that after a crash either content is known to be ours.
             self.ledger.record(path, Entry(origin.file, "", "", 0, f"{new} {old or ''}"))
-            try:
+            with file_errors(f"{TARGET}/{path} cannot be written"):
                 (self._root / path).parent.mkdir(parents=True, exist_ok=True)
                 write_atomically(self._root / path, data)
-            except OSError as error:
-                raise InputError(f"{TARGET}/{path} cannot be written: {error.strerror}.") from None
             self._result.written.append(path)
         self.ledger.record(path, Entry(*origin, calls, new))
 

@@ -16,6 +16,7 @@ from typing import Any
 
 from flock.common.log import log
 from flock.common.redaction import digest, is_secret, public_query, public_url, redact, secrets_in
+from flock.common.values import without_empty, without_none
 from flock.engine.llm.composite import CompositeModel
 from flock.errors import ContextOverflowError, LimitError, ModelError, WiringError, shorten
 from flock.messages import ChatModel, OnText, Reply, Request, Usage
@@ -114,7 +115,7 @@ class Model:
         given: dict[str, Any] = {"api_base": api_base, "max_retries": retries, "timeout": timeout}
         given |= {"rpm": rpm, "tpm": tpm, "price": price, "temperature": temperature, **counts}
         given |= {"reasoning": reasoning, "extra": extra or None, "fallbacks": fallbacks or None}
-        self._given = {label: value for label, value in given.items() if value is not None}
+        self._given = without_none(given)
         """The arguments that a saved flock writes down: all but the key."""
         self._route = Route.to(name, api_base, api_key, extra or ())
         self._plugin = plugged_in(name)
@@ -128,10 +129,7 @@ class Model:
         self._rpm, self._tpm = rpm, tpm
         self._given_price = Price.per_million(*price) if price else None
         sampling = {"temperature": temperature, "max_tokens": max_tokens, "reasoning_effort": reasoning}
-        self._settings = {
-            **(extra or {}),
-            **{key: value for key, value in sampling.items() if value is not None},
-        }
+        self._settings = {**(extra or {}), **without_none(sampling)}
         self._context_tokens = context_tokens or (self._settings.get("num_ctx") if self._route.is_ollama else None)
         self._has_warned = False
         self._keyed: dict[str, Model] = {}
@@ -191,7 +189,7 @@ class Model:
             "api_base": base and public_url(base),
             "settings": {key: value for key, value in self._settings.items() if not is_secret(key)},
             "fallbacks": [dict(fallback.identity()) for fallback in self._fallbacks],
-            **{key: value for key, value in rare.items() if value},
+            **without_empty(rare),
         }
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:

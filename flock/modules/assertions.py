@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from flock.common.values import without
 from flock.extend import AnyAgent, Declaration, FlockContext, FlockModule
 from flock.handoff import FEEDBACK_KEY
 from flock.messages import ModelChoice
@@ -41,8 +42,7 @@ class AssertionCheckerModule(FlockModule):
     ) -> str | None:
         if not isinstance(rule, str):
             return await broken(rule, result, inputs, context)
-        about_retry = (self.feedback_context_key, f"{context.agent.name}_result")
-        task = {name: value for name, value in inputs.items() if name not in about_retry}
+        task = without(inputs, self.feedback_context_key, f"{context.agent.name}_result")
         reason = await objection(rule, result, task, context, self.model)
         return None if reason is None else f"{rule} ({reason})"
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from flock.common.threads import in_thread, run_blocking
+from flock.common.values import as_list
 from flock.documents.sources.base import Source
 from flock.documents.sources.drive import LINK, DriveFolder, folder_in
 from flock.documents.sources.local import LocalFolder
@@ -60,7 +61,7 @@ class Knowledge(Tool):
                 f"Knowledge takes a folder, or the link of one in Google Drive. {self._path} is no folder."
             )
         size = require_count("passage_size", passage_size, 20, 20_000)
-        self._reading = Reading([only] if isinstance(only, str) else list(only), size, encoding)
+        self._reading = Reading(as_list(only), size, encoding)
         self._embedding, self._is_placed = Embedding(embedder), index is not None
         self._default = Path(DEFAULT_PLACE).resolve()
         self._place: Path | Database | str = self._default

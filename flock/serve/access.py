@@ -12,6 +12,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from flock.common.values import as_list
 from flock.errors import InputError, shorten
 
 MAX_BODY = 10 * 2**20
@@ -39,9 +40,9 @@ class AccessControl:
         if token is not None and not re.fullmatch(r"[!-~]+", token := token.strip()):
             raise InputError("A token is one or more ASCII letters, digits and signs, with no spaces.")
         self.app, self._token, self._max_body, self._anonymous = app, token, max_body, anonymous
-        self._hosts = {_host_name(host) or host for host in _each(hosts)}
-        self._origins = [origin.lower().rstrip("/") for origin in _each(origins)]
-        self._public = _each(public)
+        self._hosts = {_host_name(host) or host for host in as_list(hosts)}
+        self._origins = [origin.lower().rstrip("/") for origin in as_list(origins)]
+        self._public = as_list(public)
         self._admit: ASGIApp = self._authorise
         if self._origins:  # A browser's preflight carries no token, so it is answered before that check.
             self._admit = CORSMiddleware(self._admit, self._origins, ["*"], ["*"], expose_headers=["Retry-After"])
@@ -114,10 +115,6 @@ def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
 def _host_name(header: str) -> str:
     match = _HOST.fullmatch(header.lower())
     return match[1] or match[2] if match else ""
-
-
-def _each(given: Iterable[str]) -> list[str]:
-    return [given] if isinstance(given, str) else list(given)
 
 
 def _refuse(status: int, detail: str) -> JSONResponse:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import pydantic
 
 from flock.common.threads import in_thread
-from flock.common.values import field_names
+from flock.common.values import field_names, only
 from flock.core import Flock
 from flock.errors import WiringError
 from flock.extend import MISSING, Field, Signature
@@ -61,7 +61,7 @@ class Contract:
     def _validate(self, given: dict[str, Any]) -> None:
         own = self.start.input_signature
         absent = {name: None for name, field in own.fields.items() if field.nullable and not field.optional}
-        first = {name: v for name, v in (absent | {**self.start.starting_inputs} | given).items() if name in own.fields}
+        first = only({**absent, **self.start.starting_inputs, **given}, own.fields)
         later = Signature(field for name, field in self._inputs.fields.items() if name not in own.fields)
         try:
             own.validate(first)

@@ -12,6 +12,7 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
+from flock.common.values import as_list
 from flock.errors import InputError
 from flock.serve.access import AccessControl, is_loopback
 
@@ -40,7 +41,7 @@ def listen(
             f"Other machines can reach {host or 'every address'}, so it needs a token. Set FLOCK_TOKEN to a long "
             "random text, or listen on 127.0.0.1."
         )
-    guarded = AccessControl(app, token=token, hosts=[host, *([hosts] if isinstance(hosts, str) else hosts)], **guard)
+    guarded = AccessControl(app, token=token, hosts=[host, *as_list(hosts)], **guard)
     config = uvicorn.Config(
         guarded, log_level="warning", access_log=False, server_header=False, timeout_graceful_shutdown=_GRACE_SECONDS
     )

@@ -16,6 +16,7 @@ from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Receive, Scope, Send
 
+from flock.common.values import without
 from flock.core.runs.following import Follower
 from flock.errors import FlockError, nearest
 from flock.events import RunStarted, StepFinished, StepStarted, ToolCalled
@@ -28,6 +29,8 @@ from flock.serve.runs import Caller, Runs
 
 _WAIT = 45
 """Common clients give up on a call after 60 s."""
+_SENT = ("input", "session")
+"""Left out of a result: the calling model knows what it sent, and would pay to read it again."""
 _OF_A_RUN = {
     "run": {"type": "string", "description": "The run's id."},
     "wait": {"type": "number", "minimum": 0, "description": "The most seconds to wait for its end."},
@@ -39,7 +42,7 @@ _ANSWER = ANSWER | {"properties": _OF_A_RUN | ANSWER["properties"], "required": 
 def mcp_server(runs: Runs) -> Server[Any]:
     contract, name = runs.contract, re.sub(r"[^A-Za-z0-9_-]", "_", runs.name)[:57]
     description = contract.description or f"Runs the flock {runs.name}."
-    properties = _without_request(contract.run["properties"])
+    properties = without(contract.run["properties"], *_SENT)
     result = contract.run | {"properties": properties, "required": list(properties)}
     tools = [types.Tool(name=name, description=description, input_schema=contract.input, output_schema=result)]
 
@@ -87,7 +90,7 @@ def mcp_server(runs: Runs) -> Server[Any]:
         except FlockError as error:
             return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
         # The SDK cannot send half a surrogate pair, which a model may write.
-        text = json_text(_without_request(vars(run)), ensure_ascii=False).encode(errors="replace").decode()
+        text = json_text(without(vars(run), *_SENT), ensure_ascii=False).encode(errors="replace").decode()
         may_be_running = call.name != name and not runs.is_stopping
         unanswered = run.status in ("failed", "cancelled", "refused") or (
             run.status == "running" and not may_be_running
@@ -112,11 +115,6 @@ async def _report_progress(runs: Runs, run_id: str, after: int, follower: Follow
         else:
             continue
         await session.report_progress(next(done), message=f"Run {run_id}: {what}")
-
-
-def _without_request(run: dict[str, Any]) -> dict[str, Any]:
-    """The calling model knows what it sent, and would pay to read it again."""
-    return {name: part for name, part in run.items() if name not in ("input", "session")}
 
 
 async def serve_stdio(runs: Runs, stdout: TextIO) -> None:

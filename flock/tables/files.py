@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from flock.common.files import file_errors
 from flock.documents import read_sheets
 from flock.documents.sheets import SUFFIXES, WORKBOOKS
 from flock.documents.text import not_text, open_text
@@ -27,14 +28,11 @@ def read_records(path: Path, fields: FieldNames, encoding: str, sheet: str | Non
         raise InputError("It is not a workbook, so it has no sheet to choose.")
     if path.exists() and not path.is_file():
         raise InputError("It is a folder or a pipe. Save the rows in a file and pass that.")
-    try:
-        with path.open("rb") as file:
-            if suffix in SUFFIXES:
-                yield from sheet_records(read_sheets(file, suffix), fields, sheet)
-            else:
-                yield from _text_records(file, suffix, fields, encoding)
-    except OSError as error:
-        raise InputError(f"It cannot be read: {error.strerror}.") from None
+    with file_errors("It cannot be read"), path.open("rb") as file:
+        if suffix in SUFFIXES:
+            yield from sheet_records(read_sheets(file, suffix), fields, sheet)
+        else:
+            yield from _text_records(file, suffix, fields, encoding)
 
 
 def _text_records(file: BinaryIO, suffix: str, fields: FieldNames, encoding: str) -> Iterator[Record]:

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import pydantic
 from markupsafe import Markup, escape
 
-from flock.common.values import as_dict, as_plain
+from flock.common.values import as_dict, as_plain, only
 from flock.display.text import harmless
 from flock.errors import InputError, shorten
 from flock.extend import MISSING, Signature
@@ -223,7 +223,7 @@ def checked(signature: Signature, values: Mapping[str, Any], others: Mapping[str
     They stay as they were typed, so that a validator that rewrites them acts once. Only files are made into theirs.
     """
     absent = {name: None for name, field in signature.fields.items() if field.nullable and not field.optional}
-    whole = {name: v for name, v in {**absent, **(others or {}), **values}.items() if name in signature.fields}
+    whole = only({**absent, **(others or {}), **values}, signature.fields)
     try:
         valid = as_dict(signature.validate(whole))
     except pydantic.ValidationError as error:

@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 
 from jinja2 import ChoiceLoader, PackageLoader
 
+from flock.common.values import without_empty
 from flock.core.nested import inputs_of
 from flock.display.html.templates import environment
 from flock.display.html.views import Room
@@ -24,7 +25,7 @@ ROOM = Room(head=100, tail=20, steps=None, characters=100_000, items=200)
 
 
 def link(**query: Any) -> str:
-    return f"?{urlencode({name: value for name, value in query.items() if value}, doseq=True)}"
+    return f"?{urlencode(without_empty(query), doseq=True)}"
 
 
 def findings(source: Source, start: str | None = None) -> CheckReport:

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from flock.common.values import only, without_empty
 from flock.errors import InputError, OutputError, nearest, shorten
 from flock.extend import MAX_CALLS_PER_TURN, MAX_RETRIES, Declaration, Definition, Field, FlockAgent, Signature
 from flock.messages import Message, Reply, Schema
@@ -151,7 +152,7 @@ class SearchAgent(TaskAgent):
             if "query" not in query:
                 raise InputError(f"Task {self.name!r}: a web search's JSON needs the key `query`.")
             tool = self.plan.toolbox.web_search
-            arguments = {key: value for key, value in query.items() if key in tool.parameters.fields and value}
+            arguments = without_empty(only(query, tool.parameters.fields))
             return await self.context.call_tool(tool, json.dumps(arguments))
         if not self.plan.inserts:
             warnings.warn(f"Task {self.name!r}: {_NOTHING_TO_SEARCH}", stacklevel=1)

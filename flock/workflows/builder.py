@@ -11,6 +11,7 @@ from typing import Any, get_args
 
 from pydantic import BaseModel
 
+from flock.common.values import as_list
 from flock.errors import WiringError, nearest
 from flock.tools.web.searching import SearchType
 from flock.workflows.custom_tools import CustomTool, HttpRequestTool, template_of
@@ -89,7 +90,7 @@ class WorkflowBuilder:
     def set_return_value(self, key: str | Sequence[str]) -> None:
         """One key gives its text, or its stack as a JSON list. Several give a JSON list."""
         written = {o.key: _READ_BY[o.type] for t in self.workflow.tasks for o in t.outputs if o.type in _READ_BY}
-        keys = [key] if isinstance(key, str) else list(key)
+        keys = as_list(key)
         for name in keys or [""]:
             if name not in written:
                 raise WiringError(f"No step writes or pushes the return value {name!r}. {nearest(name, written)}")

@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from flock.common.files import read_file
 from flock.errors import WiringError
 
 MAX_BYTES = 20_000_000
@@ -64,11 +65,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _read(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise WiringError(f"{path} cannot be read: {error.strerror}.") from None
+    data = read_file(path, MAX_BYTES + 1, WiringError)
     if len(data) > MAX_BYTES:
         raise WiringError(f"{path} is larger than {MAX_BYTES:,} bytes.")
     return data

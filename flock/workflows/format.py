@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -26,6 +25,8 @@ from pydantic import (
     model_validator,
 )
 
+from flock.common.files import write_text
+from flock.common.values import without_none
 from flock.errors import WiringError
 from flock.models.routes import is_http_url
 from flock.workflows.enums import (
@@ -112,7 +113,7 @@ class Task(Part):
     def _read_old_shape(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        data = {key: value for key, value in data.items() if value is not None}
+        data = without_none(data)
         if "messages" not in data and "prompt" in data:
             if not isinstance(data["prompt"], str):
                 raise ValueError("its `prompt` must be a string")
@@ -226,7 +227,8 @@ class Config(Part):
     def _read_old_shape(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        old, data = data.get("custom_tool"), {key: value for key, value in data.items() if value is not None}
+        data = without_none(data)
+        old = data.get("custom_tool")
         if isinstance(old, dict) and old.get("name") and "custom_tools" not in data:  # No name: a blank form.
             data["custom_tools"] = [{"mode": "http_request", **old}]
         return data
@@ -281,11 +283,7 @@ class Workflow(Part):
 
     def save(self, file_path: str | os.PathLike[str]) -> None:
         """Write it to a JSON file."""
-        text = json.dumps(self.to_dict(), indent=2)
-        try:
-            Path(file_path).write_text(f"{text}\n", encoding="utf-8")
-        except OSError as error:
-            raise WiringError(f"{file_path} cannot be written: {error.strerror}.") from None
+        write_text(file_path, json.dumps(self.to_dict(), indent=2), WiringError)
 
     def _references_outside_tasks(self) -> Iterator[InputValue]:
         yield from (step.condition.input for step in self.steps if step.condition)

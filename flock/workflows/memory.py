@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 
+from flock.common.values import without_none
 from flock.errors import InputError
 from flock.extend import FlockContext
 from flock.models.embeddings import Embedder
@@ -112,8 +113,7 @@ class Memory:
     def _start_with(self, initial: Mapping[str, str | list[str]], stacks_only: Container[str]) -> None:
         """What the run was given replaces the workflow's own. Doing this twice changes nothing."""
         state = self.context.state
-        given = {key: value for key, value in self.context.run_input.items() if value is not None}
-        for key, value in {**initial, **given}.items():
+        for key, value in {**initial, **without_none(self.context.run_input)}.items():
             if isinstance(value, list) or key in stacks_only or isinstance(initial.get(key), list):
                 if items := value if isinstance(value, list) else [value]:
                     state.setdefault(stack_name(key), [as_item(item) for item in items])

@@ -10,6 +10,7 @@ from string import Template
 import click
 
 from flock.cli.output import tell
+from flock.common.files import file_errors
 from flock.errors import InputError
 
 _SHARED = ("README.md", "requirements.txt", ".gitignore")
@@ -33,10 +34,9 @@ _PLACEHOLDER = "path/to/flock[local]"
 def command(folder: Path, kind: str = "pipeline") -> None:
     """Write a small starter project, with offline tests, into the folder NAME."""
     files = _templates(kind)
-    try:
-        _write(folder, files, _COMMANDS[kind], requirement := _requirement())
-    except OSError as error:
-        raise InputError(f"The project cannot be written to {folder}: {error.strerror}.") from None
+    requirement = _requirement()
+    with file_errors(f"The project cannot be written to {folder}"):
+        _write(folder, files, _COMMANDS[kind], requirement)
     steps = (f"cd {shlex.quote(str(folder))}", "flockctl check app.py", "pytest", _COMMANDS[kind])
     tell(f"Wrote a {kind}: {', '.join(files)}. Next:", *(f"  {step}" for step in steps))
     tell(f"The other kinds are {' and '.join(f'--kind {other}' for other in _COMMANDS if other != kind)}.")

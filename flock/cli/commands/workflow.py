@@ -6,6 +6,7 @@ from flock.cli.options import Target, runs_a_flock, set_option
 from flock.cli.output import tell
 from flock.cli.results import Layout, Row
 from flock.cli.single import see_through
+from flock.common.values import without
 from flock.core.batch.outcomes import Outcome
 from flock.core.runs.prepared import new_id
 from flock.errors import InputError
@@ -18,7 +19,7 @@ from flock.workflows.text import parsed
 
 class _ReturnValueOnly(Layout):
     def row(self, outcome: Outcome) -> Row:
-        return {name: value for name, value in super().row(outcome).items() if name != RESULT}
+        return without(super().row(outcome), RESULT)
 
 
 @click.command("workflow")

@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
+from flock.common.values import as_list
 from flock.conversation.coding.cases import CaseResult, TimedOut, compilation_error, run_assertions, run_io_case
 from flock.conversation.coding.report import complete_setup, describe_issue
 from flock.errors import InputError, explain
@@ -28,7 +29,7 @@ class _Tests(BaseModel):
     @field_validator("assertions", "setup_code")
     @classmethod
     def _is_python(cls, given: list[str] | str | None) -> list[str] | str | None:
-        for source in [given] if isinstance(given, str) else given or ():
+        for source in as_list(given or ()):
             try:
                 ast.parse(source)
             except SyntaxError as error:
@@ -38,7 +39,7 @@ class _Tests(BaseModel):
     @field_validator("assertions")
     @classmethod
     def _runs_something(cls, given: list[str] | str | None) -> list[str] | str | None:
-        for source in [given] if isinstance(given, str) else given or ():
+        for source in as_list(given or ()):
             if _is_never_run(ast.parse(source)):
                 raise ValueError(
                     "a test only defines its checks, so any code would pass. End it with a call such as "
@@ -47,7 +48,7 @@ class _Tests(BaseModel):
         return given
 
     def cases(self, sandbox: Sandbox, code: str) -> list[Callable[[], CaseResult]]:
-        tests = [self.assertions] if isinstance(self.assertions, str) else self.assertions or []
+        tests = [] if self.assertions is None else as_list(self.assertions)
         return [
             *(partial(run_io_case, sandbox, code, *case) for case in self.individual_io or ()),
             *(partial(run_assertions, sandbox, code, self.setup_code or "", test) for test in tests),

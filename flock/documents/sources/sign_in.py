@@ -12,6 +12,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import click
 
+from flock.common.files import file_errors, read_file
 from flock.documents.extra import library
 from flock.documents.sources.atomic import write_atomically
 from flock.errors import FlockError, InputError
@@ -29,12 +30,10 @@ def token_path() -> Path:
 def sign_in(client_file: Path, paste: Callable[[str], str] | None = None) -> None:
     """Through a browser on this machine, or with `paste`, which shows a link and gives the address it led to."""
     try:
-        client = json.loads(client_file.read_bytes())
+        client = json.loads(read_file(client_file))
         flow = library("google_auth_oauthlib.flow").InstalledAppFlow.from_client_config(
             {"installed": client["installed"]}, [SCOPE], autogenerate_code_verifier=True
         )
-    except OSError as error:
-        raise InputError(f"{client_file} cannot be read: {error.strerror}.") from None
     except (ValueError, LookupError, TypeError, AttributeError):
         raise InputError(f"{client_file} is not the JSON of a Google OAuth client of type Desktop app.") from None
     try:
@@ -49,11 +48,9 @@ def sign_in(client_file: Path, paste: Callable[[str], str] | None = None) -> Non
     kept = {name: getattr(flow.credentials, name) for name in _KEPT}
     if not kept["refresh_token"]:
         raise FlockError("The sign-in failed: Google gave no lasting token.")
-    try:
+    with file_errors(f"{token_path()} cannot be written", FlockError):
         token_path().parent.mkdir(0o700, parents=True, exist_ok=True)
         write_atomically(token_path(), json.dumps(kept).encode(), 0o600)
-    except OSError as error:
-        raise FlockError(f"{token_path()} cannot be written: {error.strerror}.") from None
 
 
 def sign_out() -> str | None:

@@ -9,6 +9,7 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from flock.common.log import log
+from flock.common.values import without_none
 from flock.messages import Message, OnText, Reply, Request, Schema
 from flock.models.adapting import prompt_cache
 from flock.models.adapting.adjustments import OTHER_CAP, Adjustments, Body, Fix, Form, adjusted
@@ -132,7 +133,7 @@ class Dialect:
 
     def _draft(self, request: Request, now: Adjustments, form: Form, earlier_call: Body | None, stream: bool) -> Body:
         fixes = now.fixes | now.own_fixes
-        body = {name: value for name, value in request.settings.items() if value is not None}
+        body = without_none(request.settings)
         if stream:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
         if now.effort:

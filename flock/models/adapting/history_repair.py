@@ -9,6 +9,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from flock.common.values import without
 from flock.messages import Message
 from flock.models.adapting.adjustments import Fix
 from flock.models.adapting.content import Part, attachments_of, extended, parts_of, text_of
@@ -125,7 +126,7 @@ class _History:
         self.messages.append(message if is_same else {**message, "tool_call_id": call_id, "content": content})
 
     def _assistant(self, message: Message) -> Message:
-        sent = {key: value for key, value in message.items() if key != OPAQUE and key not in UNTAGGED}
+        sent = without(message, OPAQUE, *UNTAGGED)
         is_bare = len(sent) == len(message) or Fix.NO_OPAQUE in self._fixes
         opaque = {} if is_bare else returning_to(self._target, message)
         if self._wire in ("chat", "ollama"):

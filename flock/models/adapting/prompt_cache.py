@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from flock.common.values import without
 from flock.messages import Message
 from flock.models.adapting.content import parts_of
 from flock.models.providers import Target
@@ -36,7 +37,7 @@ def marked(messages: list[Message], mark: Any, will_go_on: bool) -> list[Message
 
 def mark_on_last_part(message: Message) -> Message:
     """A marked message as chat-completion gateways take it."""
-    unmarked = {key: value for key, value in message.items() if key != "cache_control"}
+    unmarked = without(message, "cache_control")
     if parts := parts_of(message.get("content")):
         unmarked["content"] = [*parts[:-1], {**parts[-1], "cache_control": message["cache_control"]}]
     return unmarked

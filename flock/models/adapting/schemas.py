@@ -10,6 +10,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
+from flock.common.values import only, without
 from flock.messages import JsonSchema, Schema
 
 _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
@@ -97,7 +98,7 @@ def plain_schema(schema: Schema) -> JsonSchema:
         if "const" in node:
             node["enum"] = [node["const"]]
         node = _described(node, {"format", "pattern", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})
-        kept = {key: node[key] for key in node if key in _KEPT or key in ("required", "default")}
+        kept = only(node, {*_KEPT, "required", "default"})
         if options := node.get("anyOf") or node.get("oneOf"):
             kept["anyOf"] = [plain(option, within) for option in options]
         if "properties" in node:
@@ -126,7 +127,7 @@ def with_root_inlined(schema: JsonSchema) -> JsonSchema:
     if "$ref" not in schema:
         return schema
     target = schema.get("$defs", {}).get(schema["$ref"].removeprefix("#/$defs/"))
-    return {**target, **_without(schema, "$ref")} if isinstance(target, dict) else schema
+    return {**target, **without(schema, "$ref")} if isinstance(target, dict) else schema
 
 
 class _Rewriter:
@@ -144,13 +145,13 @@ class _Rewriter:
         if not isinstance(node, dict):
             raise _Inexpressible
         if len(node.get("allOf", ())) == 1 and isinstance(node["allOf"][0], dict):
-            return self._rewrite({**node["allOf"][0], **_without(node, "allOf")}, inlining)
+            return self._rewrite({**node["allOf"][0], **without(node, "allOf")}, inlining)
         if "$ref" in node:
             return self._reference(node, inlining)
         if node.keys() & _STRUCTURAL:
             raise _Inexpressible
 
-        strict = {key: value for key, value in node.items() if key in _KEPT}
+        strict = only(node, _KEPT)
         if node.get("format") in _FORMATS:
             strict["format"] = node["format"]
         if "const" in node:
@@ -180,7 +181,7 @@ class _Rewriter:
             raise _Inexpressible
         # A reference may have no sibling, so one with a description is replaced by its target.
         # One level is enough to keep descriptions, and it bounds the size of recursive models.
-        siblings = {key: value for key, value in node.items() if key in _KEPT}
+        siblings = only(node, _KEPT)
         if siblings and not inlining:
             return self._rewrite({**target, **siblings}, inlining=True)
         if name not in self._definitions:
@@ -236,7 +237,7 @@ def _described(node: JsonSchema, keywords: set[str]) -> JsonSchema:
     if not moved:
         return node
     description = f"{node.get('description', '')} ({moved})".lstrip()
-    return {key: value for key, value in node.items() if key not in keywords} | {"description": description}
+    return without(node, *keywords) | {"description": description}
 
 
 def _target(root: JsonSchema, reference: str) -> JsonSchema:
@@ -255,7 +256,3 @@ def _is_recursive(root: JsonSchema) -> bool:
     except CycleError:
         return True
     return False
-
-
-def _without(node: JsonSchema, key: str) -> JsonSchema:
-    return {name: value for name, value in node.items() if name != key}

@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from flock.common.values import as_plain
+from flock.common.values import as_plain, without
 from flock.messages import JsonSchema, Reply, Request, Schema
 
 Answer = dict[str, Any]
@@ -46,7 +46,7 @@ class Shape:
             return {WHOLE: value}
         if not isinstance(value, dict):
             return None
-        answer = {name: part for name, part in value.items() if not (self.is_route and name in _EXEMPT)}
+        answer = without(value, *_EXEMPT) if self.is_route else value
         return None if any(answer.get(name) not in own for name, own in (self.values or {}).items()) else answer
 
     def text_for(self, answer: Answer, confidence: float, reasoning: str) -> str:

@@ -8,6 +8,7 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
+from flock.common.values import as_list, without_none
 from flock.errors import ModelError
 from flock.messages import OnText, Reply, Request, Usage
 from flock.models.calling.failures import Failure
@@ -55,8 +56,7 @@ class EmbeddedTransport:
         if calls_as is tool_calls.A_TAG_EACH:
             listed = [json.dumps(tool, ensure_ascii=False) for tool in tool_calls.offered(request.tools)]
             body["chat_template_kwargs"] = {"xml_tools": listed}
-        stop = request.settings.get("stop") or ()
-        stops = [stop] if isinstance(stop, str) else stop
+        stops = as_list(request.settings.get("stop") or ())
         starts = tool_calls.call_starts(request.tools)
         # Only a verbose reply says which text stopped it.
         said = await self._generate(request, on_text, body | {"stop": [*starts, *stops], "verbose": True})
@@ -96,7 +96,7 @@ def refusal(error: Chunk) -> ModelError:
 
 
 def with_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
-    chosen = {name: value for name, value in settings.items() if value is not None}
+    chosen = without_none(settings)
     max_tokens = chosen.pop("max_completion_tokens", DEFAULT_MAX_TOKENS)
     return {"temperature": 0, "max_tokens": max_tokens} | chosen
 

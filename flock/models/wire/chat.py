@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from flock.common.values import without, without_empty
 from flock.messages import OnText, Reply
 from flock.models.adapting.adjustments import Body, Fix
 from flock.models.adapting.content import text_of
@@ -54,7 +55,7 @@ def parse(completion: Any) -> Reply:
             (c.get("id"), c["function"]["name"], c["function"].get("arguments")) for c in calls
         )
         for call, made in zip(reply.tool_calls, calls, strict=True):
-            if fields := {key: value for key, value in made.items() if value and key not in _PLAIN_CALL_FIELDS}:
+            if fields := without_empty(without(made, *_PLAIN_CALL_FIELDS)):
                 opaque.setdefault("calls", {})[call.id] = fields
     if not _PLAIN_FIELDS.issuperset(message) or isinstance(content, list):
         fields = {key: value for key, value in message.items() if value and _OPAQUE_FIELD.search(key)}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from flock.common.values import as_list, without_empty
 from flock.messages import Message, OnText, Reply
 from flock.models.adapting.adjustments import Body, Fix, Form
 from flock.models.adapting.content import Part, image_url, parts_of, split_data_url
@@ -41,7 +42,7 @@ def write(draft: Body, target: Target, fixes: frozenset[Fix]) -> Body:
         wanted = {"type": "json_schema", "schema": wanted["schema"]}
         body["output_config"] = {**body.get("output_config", {}), "format": wanted}
     if stop := body.pop("stop", None):
-        body["stop_sequences"] = [stop] if isinstance(stop, str) else stop
+        body["stop_sequences"] = as_list(stop)
     if user := body.pop("user", None):
         body["metadata"] = {"user_id": user}
     if "tools" in body:
@@ -193,7 +194,7 @@ class MessageStream(Stream):
                 self._usage |= event["message"].get("usage") or {}
             case "message_delta":
                 self._message |= event["delta"]
-                self._usage |= {name: value for name, value in (event.get("usage") or {}).items() if value}
+                self._usage |= without_empty(event.get("usage") or {})
             case "message_stop":
                 self.has_ended = True
             case "error":

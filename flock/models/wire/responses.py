@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from flock.common.values import without_none
 from flock.messages import Message, OnText, Reply
 from flock.models.adapting.adjustments import Body, Fix
 from flock.models.adapting.content import Part, image_url
@@ -103,7 +104,7 @@ def parse(response: Any) -> Reply:
             calls.append((item.get("call_id"), item["name"], item.get("arguments")))
             outline.append({"call": True, "fields": fields})
         elif returns:
-            outline.append({"opaque": {key: value for key, value in item.items() if value is not None}})
+            outline.append({"opaque": without_none(item)})
     cut_by = (response.get("incomplete_details") or {}).get("reason")
     filtered = "The provider's content filter withheld the reply." if cut_by == "content_filter" else None
     return Reply(

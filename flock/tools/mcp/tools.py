@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import BaseModel
 
 from flock.common.extras import importing
+from flock.common.values import as_list
 from flock.errors import WiringError, nearest
 from flock.extend import Declaration, Definition, FlockContext, Signature, Tool
 from flock.messages import Schema
@@ -132,7 +133,8 @@ async def _list_tools(client: Client) -> list[types.Tool]:
 def _named(given: bool | Collection[str], names: list[str]) -> Collection[str]:
     if isinstance(given, bool):
         return names if given else ()
-    for name in (wanted := [given] if isinstance(given, str) else list(given)):
+    wanted = as_list(given)
+    for name in wanted:
         if name not in names:
             raise WiringError(f"The MCP server has no tool {name!r}. {nearest(name, names)}")
     return wanted

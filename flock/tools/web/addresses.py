@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
+from flock.common.values import as_list
+
 Allowed = bool | Sequence[str]
 """True for every private address, or the hosts that are allowed, each as `host` or `host:port`."""
 
@@ -31,6 +33,6 @@ def is_allowed(host: str, port: int | None, allowed: Allowed) -> bool:
     """Whether the user has exempted this host from the rule."""
     if isinstance(allowed, bool):
         return allowed
-    names = {name.lower() for name in ([allowed] if isinstance(allowed, str) else allowed)}
+    names = {name.lower() for name in as_list(allowed)}
     written = f"[{host}]" if ":" in host else host
     return not names.isdisjoint({host, written, f"{written}:{port}"})
