@@ -12,9 +12,10 @@ import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from types import CoroutineType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 _CLEAN_UP_SECONDS = 5
 _loops: dict[tuple[int, int], asyncio.AbstractEventLoop] = {}
@@ -90,8 +91,8 @@ def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Awaita
     return in_thread(lambda: function(*args, **kwargs))
 
 
-async def in_thread(function: Callable[[], Any]) -> Any:
-    """Run `function` in a thread, which is abandoned on cancellation.
+async def in_thread(function: Callable[[*Arguments], Any], *args: *Arguments) -> Any:
+    """Run `function(*args)` in a thread, which is abandoned on cancellation.
 
     Each call has a daemon thread of its own. A pool could be starved by functions that call back
     into the engine, and would hold up the process's exit for an abandoned one.
@@ -104,7 +105,7 @@ async def in_thread(function: Callable[[], Any]) -> Any:
     def work() -> None:
         _thread.callbacks = callbacks
         try:
-            outcome.set_result(function())
+            outcome.set_result(function(*args))
         except StopIteration as error:  # A future cannot carry it.
             outcome.set_exception(RuntimeError(f"StopIteration: {error}"))
         except BaseException as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import groupby
@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from flock.common.files import write_text
+from flock.common.steps import walk
 from flock.errors import InputError
 from flock.evaluation.cases import Case
 from flock.evaluation.intervals import Difference, Score
 from flock.evaluation.views import Table, as_html, as_page, as_plain, comparison_tables, coverage_plot, report_tables
 from flock.messages import Usage
-from flock.results import Step
 from flock.tables import json_line, write_rows
 from flock.tables.writing import TABLES
 
@@ -100,7 +100,8 @@ class Report(_Shown):
     @cached_property
     def reused(self) -> int:
         """How many answers and decisions came from the step cache."""
-        return sum(_reused(case.run.steps) for case in self.cases if case.run)
+        steps = (step for case in self.cases if case.run for step in walk(case.run.steps))
+        return sum(entry.reused for step in steps for entry in step.cache)
 
     @cached_property
     def confusion(self) -> dict[str, dict[str, int]]:
@@ -193,10 +194,6 @@ class Comparison(_Shown):
     def _rows(self) -> list[dict[str, Any]]:
         pairs = zip(self.before.cases, self.after.cases, strict=True)
         return [_given(after) | _found(before, "before.") | _found(after, "after.") for before, after in pairs]
-
-
-def _reused(steps: Iterable[Step]) -> int:
-    return sum(sum(entry.reused for entry in step.cache) + _reused(step.children) for step in steps)
 
 
 def _same_row(one: Case, other: Case) -> bool:

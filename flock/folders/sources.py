@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from flock.documents.reading import is_converted
@@ -17,10 +15,7 @@ from flock.errors import InputError
 from flock.folders.plan import PROMPT, STATE, TARGET, Place
 from flock.folders.result import FlowResult
 
-__all__ = ["Sources", "open_source"]
-
 MAX_FILES = 1_000_000
-_UNDECODABLE = re.compile("[\ud800-\udfff]")
 
 
 def open_source(folder: Path, place: Place) -> Source:
@@ -68,17 +63,13 @@ class Sources:
         self._result.warnings.append(f"{self._prefix}{name}: {why}")
 
     def _add(self, source: Source, only: Sequence[str]) -> None:
-        def wanted(name: str) -> bool:
-            return not only or any(fnmatchcase(name.lower(), pattern.lower()) for pattern in only)
-
-        files = source.files(wanted, self)
+        files = source.files(only, self)
         if len(self.digests) + len(files) > MAX_FILES:
             raise InputError(f"A flow reads at most {MAX_FILES:,} files.")
-        for name, path in sorted(files):
+        for file in sorted(files):
+            name, path = file
             try:
-                if not name.isascii() and _UNDECODABLE.search(name):
-                    raise InputError("Its name is not valid UTF-8. Rename it.")
-                data = read_bytes(path)
+                data = file.read()
             except InputError as error:
                 self.fail(name, str(error))
                 continue

@@ -6,6 +6,8 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from flock.common.redaction import digest
+
 FAN_IN = 8
 """The mean number of children of a node. None has more than four times that."""
 
@@ -33,9 +35,9 @@ class Tree:
 
     def _add(self, group: list[tuple[str, str]], height: int, is_root: bool, recipe: str) -> str:
         text = "\0".join([recipe, str(is_root), *(part for pair in group for part in pair)])
-        digest = hashlib.sha256(text.encode()).hexdigest()[:32]
-        self.nodes[digest] = Node(height == 0, [pair[height > 0] for pair in group])
-        return digest
+        key = digest(text)
+        self.nodes[key] = Node(height == 0, [pair[height > 0] for pair in group])
+        return key
 
 
 def _groups(level: list[tuple[str, str]], height: int) -> Iterator[list[tuple[str, str]]]:

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import base64
-import hashlib
 import time
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
+from flock.common.redaction import digest
 from flock.common.threads import in_thread
 from flock.extend import FlockContext, Store
+from flock.models.calling.gate import Gate
 from flock.search.embedding import Embedding, matrix
 from flock.search.index import Entry, Source
-from flock.search.locks import SharedLock
 from flock.search.sqlite import SQLiteIndex
 from flock.search.words import MAX_QUERY, spelled_out, storable
 
@@ -37,7 +36,7 @@ class Catalogue:
         self._vectors = {} if vectors is None else vectors
         self._uses: dict[str, dict[str, tuple[str, bytes | None]]] = {name: {} for name in descriptions}
         """For each name, its latest requests with their vectors, by their keys in the store."""
-        self._outdated, self._lock = set(descriptions), SharedLock()
+        self._outdated, self._lock = set(descriptions), Gate(1)
         self._read: tuple[Any, int, float] = None, 0, 0.0
 
     async def search(
@@ -58,8 +57,7 @@ class Catalogue:
         return {"name": name, "request": request, "vector": vector and base64.b64encode(vector).decode()}
 
     async def learn(self, use: dict[str, Any], store: Store, owner: str | None) -> None:
-        key = hashlib.sha256(ascii([use["name"], use["request"], owner]).encode()).hexdigest()[:32]
-        await store.put(self._space, key, use, owner=owner)
+        await store.put(self._space, digest(ascii([use["name"], use["request"], owner])), use, owner=owner)
 
     async def _read_uses(self, store: Store | None) -> None:
         if store is None:
@@ -77,7 +75,8 @@ class Catalogue:
             while len(uses) > MAX_USES:
                 oldest.append(key := next(iter(uses)))
                 del uses[key]
-            self._outdated |= {name} if list(uses) != before[name] else set()
+            if list(uses) != before[name]:
+                self._outdated.add(name)
         self._read = store, last, since
         if oldest:
             await store.delete(self._space, *oldest)
@@ -86,7 +85,7 @@ class Catalogue:
         if self._outdated:
             new = [text for text in self._texts.values() if text not in self._vectors]
             self._vectors.update(zip(new, await self._embedding.of_all(new, context), strict=True))
-            await in_thread(partial(self._index.replace, [self._source(name) for name in sorted(self._outdated)]))
+            await in_thread(self._index.replace, [self._source(name) for name in sorted(self._outdated)])
             self._outdated = set()
 
     def _source(self, name: str) -> Source:

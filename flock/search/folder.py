@@ -9,8 +9,6 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from functools import partial
 from typing import Any
 
 from flock.common.threads import in_thread
@@ -21,9 +19,9 @@ from flock.documents.sources.base import digest_of_bytes, read_bytes
 from flock.documents.sources.local import LocalFolder
 from flock.errors import InputError
 from flock.extend import FlockContext
+from flock.models.calling.gate import Gate
 from flock.search.embedding import Embedding
 from flock.search.index import Index, Source
-from flock.search.locks import SharedLock
 from flock.search.passages import entries_of
 from flock.search.words import storable
 
@@ -46,9 +44,6 @@ class Reading:
     only: Sequence[str]
     size: int
     encoding: str
-
-    def wants(self, name: str) -> bool:
-        return not self.only or any(fnmatchcase(name.lower(), pattern.lower()) for pattern in self.only)
 
     def source(self, name: str, path: str) -> Source:
         """A file that cannot be read has no digest, since another process may have the library that it lacks."""
@@ -76,7 +71,7 @@ class IndexedFolder:
         self._indexed: dict[str, str] | None = None
         """The digests that the index was last brought up to, unless that was cut short."""
         self._unread: dict[str, str] = {}
-        self._next_look, self._lock = 0.0, SharedLock()
+        self._next_look, self._lock = 0.0, Gate(1)
 
     def has_changed(self, names: Iterable[str]) -> bool:
         """Whether any of these files is not as it was indexed."""
@@ -90,7 +85,8 @@ class IndexedFolder:
         async with self._lock:
             if not (at_once or self._is_due()):
                 return
-            seen = await in_thread(partial(self._look, remarks := _Remarks()))
+            remarks = _Remarks()
+            seen = await in_thread(self._look, remarks)
             digests = {name: digest for name, (_, _, digest) in seen.items()}
             if at_once or digests != self._indexed:
                 done, self._indexed = self._indexed or {}, None
@@ -109,17 +105,16 @@ class IndexedFolder:
 
     def _look(self, remarks: Any) -> Seen:
         started, seen, unsettled = time.monotonic(), Seen(), time.time_ns() - _SETTLING_NANOSECONDS
-        files = self._source.files(self._reading.wants, remarks)
+        files = self._source.files(self._reading.only, remarks)
         stamps = [_stamp(file.path) for file in files]
         spent = time.monotonic() - started
-        for (name, path), stamp in zip(files, stamps, strict=True):
+        for file, stamp in zip(files, stamps, strict=True):
+            name, path = file
             if stamp and (known := self._seen.get(name)) and known[:2] == (path, stamp):
                 seen[name] = known
                 continue
             try:
-                if not name.isascii() and storable(name) != name:
-                    raise InputError("Its name is not valid UTF-8. Rename it.")
-                seen[name] = path, stamp if stamp and stamp[0] < unsettled else None, _digest(read_bytes(path))
+                seen[name] = path, stamp if stamp and stamp[0] < unsettled else None, _digest(file.read())
             except InputError as error:
                 remarks.fail(name, str(error))
         is_quick = spent <= (_QUICK_SECONDS if self._is_local else _QUICK_REMOTE_SECONDS)
@@ -128,7 +123,7 @@ class IndexedFolder:
 
     async def _index(self, seen: Seen, done: dict[str, str]) -> None:
         if self._embedding.name:
-            await in_thread(partial(self.index.require_embedder, self._embedding.name))
+            await in_thread(self.index.require_embedder, self._embedding.name)
         indexed = await in_thread(self.index.sources)
         changed = [
             (name, path)
@@ -137,9 +132,9 @@ class IndexedFolder:
         ]
         with _progress("Reading", len(changed), "file") as advance:
             for start in range(0, len(changed), _FILES_AT_ONCE):
-                await in_thread(partial(self._add, changed[start : start + _FILES_AT_ONCE], advance))
+                await in_thread(self._add, changed[start : start + _FILES_AT_ONCE], advance)
         if gone := indexed.keys() - seen.keys():  # Last, so that a file that has moved keeps its vectors.
-            await in_thread(partial(self.index.remove, gone))
+            await in_thread(self.index.remove, gone)
 
     def _add(self, files: list[tuple[str, str]], advance: Callable[[int], Any]) -> None:
         sources: list[Source] = []
@@ -156,10 +151,10 @@ class IndexedFolder:
         if not self._embedding.name or not (total := await in_thread(self.index.count_unembedded)):
             return
         with _progress("Embedding", total, "passage") as advance:
-            while texts := await in_thread(partial(self.index.unembedded, _TEXTS_AT_ONCE)):
+            while texts := await in_thread(self.index.unembedded, _TEXTS_AT_ONCE):
                 found = filter(None, await self._embedding.of_all(list(texts.values()), context))
                 vectors = dict(zip(texts, found, strict=True))
-                await in_thread(partial(self.index.add_vectors, self._embedding.name, vectors))
+                await in_thread(self.index.add_vectors, self._embedding.name, vectors)
                 advance(len(texts))
         await in_thread(self.index.optimize)
 

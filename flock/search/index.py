@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
+from flock.common.redaction import digest
 from flock.errors import FlockError
 from flock.search.embedding import matrix
 from flock.search.words import terms_of, words
@@ -64,69 +64,70 @@ class Query(NamedTuple):
 
 
 class Index(ABC):
-    """Its methods block, and may be called from any thread. Each write is one transaction."""
+    """Its methods block, and may be called from any thread. Each write is one transaction.
+
+    In its SQL, `$` stands for what the names of its tables start with, since a database may hold many indexes.
+    """
 
     name: str
     """Where it is, for messages."""
-    _tables = ""
-    """What its tables' names start with."""
+
     _vector = "?"
     """SQL for a vector that is a parameter."""
 
     def sources(self) -> dict[str, str]:
         """Each source's digest, by name."""
-        return dict(self._query(f"SELECT name, digest FROM {self._tables}sources"))
+        return dict(self._query("SELECT name, digest FROM $sources"))
 
     def problems(self) -> dict[str, str]:
-        return dict(self._query(f"SELECT name, problem FROM {self._tables}sources WHERE problem IS NOT NULL"))
+        return dict(self._query("SELECT name, problem FROM $sources WHERE problem IS NOT NULL"))
 
     def replace(self, sources: Iterable[Source]) -> None:
         """An entry with no vector gets that of any with the same text, so only new text is left to embed."""
-        entries = f"{self._tables}entries"
-        known = f"(SELECT vector FROM {entries} WHERE digest = ? AND vector IS NOT NULL LIMIT 1)"
-        add = f"""INSERT INTO {entries}(source, start, page, text, words, digest, vector)
+        known = "(SELECT vector FROM $entries WHERE digest = ? AND vector IS NOT NULL LIMIT 1)"
+        add = f"""INSERT INTO $entries(source, start, page, text, words, digest, vector)
             VALUES (?, ?, ?, ?, ?, ?, coalesce({self._vector}, {known}))"""
         with self._writing():
-            for name, new, digest, title, problem in sources:
-                ((last,),) = self._query(f"SELECT coalesce(max(id), 0) FROM {entries}")
+            for name, new, version, title, problem in sources:
+                ((last,),) = self._query("SELECT coalesce(max(id), 0) FROM $entries")
                 for text, start, page, vector in new:
-                    same = hashlib.sha256(text.strip().encode()).hexdigest()[:32]
+                    same = digest(text.strip())
                     found_by = " ".join(words(f"{title} {text}"))
                     self._query(add, name, start, page, text, found_by, same, vector and self._stored(vector), same)
-                self._query(f"DELETE FROM {entries} WHERE source = ? AND id <= ?", name, last)
-                self._query(f"DELETE FROM {self._tables}sources WHERE name = ?", name)
-                self._query(f"INSERT INTO {self._tables}sources VALUES (?, ?, ?)", name, digest, problem)
+                self._query("DELETE FROM $entries WHERE source = ? AND id <= ?", name, last)
+                self._query("DELETE FROM $sources WHERE name = ?", name)
+                self._query("INSERT INTO $sources VALUES (?, ?, ?)", name, version, problem)
 
     def remove(self, names: Iterable[str]) -> None:
         with self._writing():
             for name in names:
-                self._query(f"DELETE FROM {self._tables}entries WHERE source = ?", name)
-                self._query(f"DELETE FROM {self._tables}sources WHERE name = ?", name)
+                self._query("DELETE FROM $entries WHERE source = ?", name)
+                self._query("DELETE FROM $sources WHERE name = ?", name)
 
     def count_unembedded(self) -> int:
-        return int(self._query(f"SELECT count(DISTINCT digest) FROM {self._tables}entries WHERE vector IS NULL")[0][0])
+        return int(self._query("SELECT count(DISTINCT digest) FROM $entries WHERE vector IS NULL")[0][0])
 
     def unembedded(self, limit: int) -> dict[str, str]:
         """Texts that have no vector yet, by their digests."""
-        found = self._query(f"SELECT digest, text FROM {self._tables}entries WHERE vector IS NULL LIMIT ?", limit)
-        return {digest: text.strip() for digest, text in found}
+        found = self._query("SELECT digest, text FROM $entries WHERE vector IS NULL LIMIT ?", limit)
+        return {same: text.strip() for same, text in found}
 
     def add_vectors(self, embedder: str, vectors: Mapping[str, bytes]) -> None:
         with self._writing():
             self.require_embedder(embedder, size := len(next(iter(vectors.values()))))
-            self._query(f"UPDATE {self._tables}about SET embedder = ?, dimensions = ?", embedder, size // 4)
-            for digest, vector in vectors.items():
-                update = f"UPDATE {self._tables}entries SET vector = {self._vector} WHERE digest = ? AND vector IS NULL"
-                self._query(update, self._stored(vector), digest)
+            self._query("UPDATE $about SET embedder = ?, dimensions = ?", embedder, size // 4)
+            for same, vector in vectors.items():
+                update = f"UPDATE $entries SET vector = {self._vector} WHERE digest = ? AND vector IS NULL"
+                self._query(update, self._stored(vector), same)
 
     def drop_vectors(self) -> None:
         with self._writing():
-            self._query(f"UPDATE {self._tables}entries SET vector = NULL")
-            self._query(f"UPDATE {self._tables}about SET embedder = NULL, dimensions = NULL")
+            self._query("UPDATE $entries SET vector = NULL")
+            self._query("UPDATE $about SET embedder = NULL, dimensions = NULL")
 
     def require_embedder(self, embedder: str, size: int | None = None) -> None:
         """Raises if its vectors are another embedder's, or do not have `size` bytes."""
-        ((known, dimensions),) = self._query(f"SELECT embedder, dimensions FROM {self._tables}about")
+        ((known, dimensions),) = self._query("SELECT embedder, dimensions FROM $about")
         if known is not None and (known != embedder or size not in (None, 4 * dimensions)):
             raise self.failure(
                 f"its vectors are from another embedder ({known}, {dimensions} dimensions) than this {embedder}. "
@@ -150,8 +151,9 @@ class Index(ABC):
         """The best by similarity plus weighted keywords. Unlike ranks, scores let a weak match count for little."""
         count = max(_CANDIDATES, 2 * limit)
         matched = self._matching(query.ranked, _MOST_MATCHES) if query.ranked else {}
-        ids = {*sorted(matched, key=lambda id: (-matched[id], id))[:count]}
-        ids |= {*self._nearest(query.vector, count)} if query.vector else set()
+        ids = set(sorted(matched, key=lambda id: (-matched[id], id))[:count])
+        if query.vector:
+            ids.update(self._nearest(query.vector, count))
         hits = []
         for id, source, entry in self._entries(ids):
             both = matrix([entry.vector, query.vector]) if entry.vector and query.vector else None
@@ -161,8 +163,8 @@ class Index(ABC):
 
     def between(self, source: str, start: int, end: int) -> list[Entry]:
         """A source's entries that start in this range, in order."""
-        select = f"SELECT text, start, page FROM {self._tables}entries WHERE source = ? AND start >= ? AND start < ?"
-        return [Entry(*row) for row in self._query(f"{select} ORDER BY start", source, start, end)]
+        select = "SELECT text, start, page FROM $entries WHERE source = ? AND start >= ? AND start < ? ORDER BY start"
+        return [Entry(*row) for row in self._query(select, source, start, end)]
 
     def failure(self, cause: object) -> FlockError:
         error = FlockError(f"The search index {self.name} cannot be used: {cause}.")
@@ -170,11 +172,11 @@ class Index(ABC):
         return error
 
     def _require_format(self) -> None:
-        if (found := self._query(f"SELECT format FROM {self._tables}about")[0][0]) > FORMAT:
+        if (found := self._query("SELECT format FROM $about")[0][0]) > FORMAT:
             raise self.failure(f"a newer Flock wrote it (format {found}, not {FORMAT}); upgrade Flock")
 
     def _entries(self, ids: Iterable[int]) -> list[tuple[int, str, Entry]]:
-        select = f"SELECT id, source, text, start, page, vector FROM {self._tables}entries"
+        select = "SELECT id, source, text, start, page, vector FROM $entries"
         rows = self._query(f"{select} WHERE id IN ({','.join(map(str, ids)) or 'NULL'}) ORDER BY source, start")
         return [
             (id, source, Entry(text, start, page, v and self._read(v))) for id, source, text, start, page, v in rows

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import threading
@@ -12,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from flock.common.redaction import digest
 from flock.common.threads import in_thread, run_blocking
 from flock.common.values import as_list
 from flock.documents.sources.base import Source
@@ -133,11 +133,11 @@ class Knowledge(Tool):
             self._place = database.path.with_name("search") if database.path else database
         place = self._place
         key = place.name if isinstance(place, Database) else place
-        return self._folders.get(key) or await in_thread(lambda: self._open(key, place))
+        return self._folders.get(key) or await in_thread(self._open, key, place)
 
     def _open(self, key: Any, place: Path | Database | str) -> IndexedFolder:
         about = [self._drive[0] if self._drive else str(self._path), *astuple(self._reading)]
-        name = "k" + hashlib.sha256(json.dumps(about).encode()).hexdigest()[:16]
+        name = "k" + digest(json.dumps(about))[:16]
         with self._lock:
             if key not in self._folders:
                 files = place if isinstance(place, Path) else self._default

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import hashlib
 import json
 import os
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from datetime import UTC, datetime
 from itertools import count
 from typing import Any
 
+from flock.common.redaction import digest
 from flock.common.threads import in_thread, run_blocking
 from flock.errors import InputError, WiringError
 from flock.extend import Declaration, Definition, FlockContext, Signature, Store, Tool
@@ -206,7 +206,7 @@ class _Kept:
 def _id_for(text: str, known: dict[str, Any]) -> str:
     """It comes from the text, so that a fact that is written twice, even at once, is kept once."""
     same = (id for id, value in known.items() if value["text"].casefold() == text)
-    fresh = (hashlib.sha256(f"{attempt} {text}".encode()).hexdigest()[:8] for attempt in count())
+    fresh = (digest(f"{attempt} {text}")[:8] for attempt in count())
     return next(same, None) or next(id for id in fresh if id not in known)
 
 

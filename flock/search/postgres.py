@@ -13,24 +13,24 @@ from flock.journal.storage import Database
 from flock.search.index import FORMAT, Index
 
 _EXACT_UP_TO, _MOST_DIMENSIONS = 10_000, 4000
-_SCHEMA = """
-CREATE TABLE {0}about(format INTEGER, embedder TEXT, dimensions INTEGER);
-INSERT INTO {0}about VALUES ({1}, NULL, NULL);
-CREATE TABLE {0}sources(name TEXT PRIMARY KEY, digest TEXT, problem TEXT);
-CREATE TABLE {0}entries(
+_SCHEMA = f"""
+CREATE TABLE $about(format INTEGER, embedder TEXT, dimensions INTEGER);
+INSERT INTO $about VALUES ({FORMAT}, NULL, NULL);
+CREATE TABLE $sources(name TEXT PRIMARY KEY, digest TEXT, problem TEXT);
+CREATE TABLE $entries(
     id BIGSERIAL PRIMARY KEY, source TEXT, start INTEGER, page INTEGER, digest TEXT, vector vector, text TEXT,
     words TEXT, found_by tsvector GENERATED ALWAYS AS (to_tsvector('english', words)) STORED
 );
-CREATE INDEX ON {0}entries(source, start);
-CREATE INDEX ON {0}entries(digest) WHERE vector IS NOT NULL;
-CREATE INDEX ON {0}entries(digest) WHERE vector IS NULL;
-CREATE INDEX ON {0}entries USING gin(found_by) WITH (fastupdate = off)
+CREATE INDEX ON $entries(source, start);
+CREATE INDEX ON $entries(digest) WHERE vector IS NOT NULL;
+CREATE INDEX ON $entries(digest) WHERE vector IS NULL;
+CREATE INDEX ON $entries USING gin(found_by) WITH (fastupdate = off)
 """
 # PostgreSQL's ranking does not know how rare a word is, so it ranks by each alone. One occurrence has the rank 0.0608.
 _MATCHING = """
 SELECT id, sum(rarity * rank / 0.0608)::float8
 FROM unnest(?::text[], ?::float8[]) AS terms(term, rarity), plainto_tsquery('english', term) AS wanted,
-    LATERAL (SELECT id, ts_rank(found_by, wanted) AS rank FROM {0}entries WHERE found_by @@ wanted LIMIT ?) AS found
+    LATERAL (SELECT id, ts_rank(found_by, wanted) AS rank FROM $entries WHERE found_by @@ wanted LIMIT ?) AS found
 GROUP BY id
 """
 # Counting a common word would read much of the table, so the planner's estimate stands for it.
@@ -38,13 +38,13 @@ _FREQUENCIES = """
 WITH common AS MATERIALIZED (
     SELECT lexeme, round(share * ?1::bigint)::bigint AS count
     FROM pg_stats, unnest(most_common_elems::text::text[], most_common_elem_freqs) AS elements(lexeme, share)
-    WHERE schemaname = 'flock_search' AND tablename = ?2 AND attname = 'found_by'
+    WHERE schemaname = 'flock_search' AND tablename = split_part('$entries', '.', 2) AND attname = 'found_by'
 )
 SELECT term, coalesce(
     (SELECT count FROM common WHERE lexeme = trim(wanted::text, chr(39)) AND count > 1000),
-    (SELECT count(*) FROM {0}entries WHERE found_by @@ wanted)
+    (SELECT count(*) FROM $entries WHERE found_by @@ wanted)
 )
-FROM unnest(?3::text[]) AS term, plainto_tsquery('english', term) AS wanted WHERE numnode(wanted) > 0
+FROM unnest(?2::text[]) AS term, plainto_tsquery('english', term) AS wanted WHERE numnode(wanted) > 0
 """
 
 
@@ -64,17 +64,17 @@ class PostgresIndex(Index):
                     raise self.failure(f"it needs pgvector. {fix}") from error
             if not self._query("SELECT 1 FROM pg_namespace WHERE nspname = 'flock_search'"):
                 self._query("CREATE SCHEMA flock_search")
-            if not self._query("SELECT to_regclass(?)", f"{self._tables}about")[0][0]:
-                self._query(_SCHEMA.format(self._tables, FORMAT))
+            if not self._query("SELECT to_regclass('$about')")[0][0]:
+                self._query(_SCHEMA)
         self._require_format()
 
     def optimize(self) -> None:
         with self._writing():
-            self._query(f"ANALYZE {self._tables}entries")
+            self._query("ANALYZE $entries")
             if (vectors := self._indexable()) and self._frequencies(())[0] > _EXACT_UP_TO:
                 self._query("SET LOCAL maintenance_work_mem = '256MB'")
                 method = f"hnsw(({vectors}) halfvec_ip_ops)"
-                self._query(f"CREATE INDEX IF NOT EXISTS {self._key} ON {self._tables}entries USING {method}")
+                self._query(f"CREATE INDEX IF NOT EXISTS {self._key} ON $entries USING {method}")
 
     def drop_vectors(self) -> None:
         with self._writing():
@@ -83,11 +83,11 @@ class PostgresIndex(Index):
 
     def _indexable(self) -> str:
         """SQL for the vectors as pgvector can index them, if it can."""
-        ((count,),) = self._query(f"SELECT dimensions FROM {self._tables}about")
+        ((count,),) = self._query("SELECT dimensions FROM $about")
         return f"vector::halfvec({count})" if count and count <= _MOST_DIMENSIONS else ""
 
     def _query(self, sql: str, *values: Any) -> list[Any]:
-        return self._database.query(sql, *values)
+        return self._database.query(sql.replace("$", self._tables), *values)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -101,18 +101,15 @@ class PostgresIndex(Index):
         return array("f", json.loads(stored)).tobytes()
 
     def _frequencies(self, terms: Sequence[str]) -> tuple[int, dict[str, int]]:
-        entries = f"{self._tables}entries"
-        estimate = "SELECT reltuples::bigint FROM pg_class WHERE oid = ?::text::regclass"
-        if (total := self._query(estimate, entries)[0][0]) < _EXACT_UP_TO:
-            ((total,),) = self._query(f"SELECT count(*) FROM {entries}")
-        return total, dict(
-            self._query(_FREQUENCIES.format(self._tables), total, entries.partition(".")[2], list(terms))
-        )
+        ((total,),) = self._query("SELECT reltuples::bigint FROM pg_class WHERE oid = '$entries'::text::regclass")
+        if total < _EXACT_UP_TO:
+            ((total,),) = self._query("SELECT count(*) FROM $entries")
+        return total, dict(self._query(_FREQUENCIES, total, list(terms)))
 
     def _matching(self, terms: Mapping[str, float], most: int) -> dict[int, float]:
-        return dict(self._query(_MATCHING.format(self._tables), list(terms), list(terms.values()), most))
+        return dict(self._query(_MATCHING, list(terms), list(terms.values()), most))
 
     def _nearest(self, vector: bytes, count: int) -> list[int]:
         distance = f"{vectors} <#> ?::halfvec" if (vectors := self._indexable()) else "vector <#> ?::vector"
-        select = f"SELECT id FROM {self._tables}entries WHERE vector IS NOT NULL ORDER BY {distance} LIMIT ?"
+        select = f"SELECT id FROM $entries WHERE vector IS NOT NULL ORDER BY {distance} LIMIT ?"
         return [id for (id,) in self._query(select, self._stored(vector), count)]

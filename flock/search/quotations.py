@@ -5,15 +5,15 @@ from __future__ import annotations
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from flock.common.steps import walk
 from flock.common.values import as_dict
 from flock.errors import shorten
 from flock.extend import FlockContext
 from flock.messages import text_of
-from flock.results import Step
 from flock.search.words import texts_in
 
 _QUOTATION = re.compile(r'(?<!\w)"([^"]+)"|[“„]([^“”„]+)[”“]|«([^«»]+)»|「([^「」]+)」|(?<!\w)‘((?:[^‘’]|’(?=\w))++)’')
@@ -62,16 +62,13 @@ def _plain(text: str) -> str:
 
 def _retrieved(tool: str, context: FlockContext) -> Iterator[str]:
     """In this run, or in an earlier turn of its session. A caller's own messages prove nothing."""
-    results, names = list(_results(tool, [*context.history, context.step])), dict[str, str]()
+    effects = (effect for step in walk([*context.history, context.step]) for effect in step.effects)
+    results = [effect.result for effect in effects if effect.kind == "tool" and effect.name == tool]
+    names: dict[str, str] = {}
     for message in [] if context.given_messages else context.messages:
         names |= {call["id"]: call["function"]["name"] for call in message.get("tool_calls") or ()}
-        results += [text_of(message)] if names.get(message.get("tool_call_id", "")) == tool else []
+        if names.get(message.get("tool_call_id", "")) == tool:
+            results.append(text_of(message))
     for result in results:
         with suppress(ValueError, TypeError, KeyError):  # An error, or that nothing was found.
             yield from [passage["text"] for passage in json.loads(result)]
-
-
-def _results(tool: str, steps: Iterable[Step]) -> Iterator[Any]:
-    for step in steps:
-        yield from (effect.result for effect in step.effects if (effect.kind, effect.name) == ("tool", tool))
-        yield from _results(tool, step.children)

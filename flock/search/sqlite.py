@@ -55,7 +55,7 @@ class SQLiteIndex(Index):
 
     def _query(self, sql: str, *values: Any) -> list[Any]:
         with self._connected() as connection:
-            return connection.execute(sql, values).fetchall()
+            return connection.execute(sql.replace("$", ""), values).fetchall()
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:

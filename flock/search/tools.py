@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
+from flock.common.steps import walk
 from flock.common.threads import run_blocking
 from flock.errors import FlockError, InputError, WiringError, nearest, shorten
 from flock.extend import Declaration, Definition, FlockContext, Signature, Store, Tool, as_tool
@@ -17,7 +18,6 @@ from flock.journal import Journal
 from flock.journal.storage import open_database
 from flock.journal.storage.values import StoredValues
 from flock.messages import Schema
-from flock.results import Step
 from flock.search.catalogue import Catalogue
 from flock.search.embedding import EmbedderChoice, Embedding
 from flock.search.words import request_in, require_count
@@ -81,9 +81,11 @@ class ToolSearch(Tool):
         """Learn from a journal's latest runs, such as those from before there was a `ToolSearch`."""
         reader = Journal(journal)
         for summary in reversed(reader.runs(limit=runs)):
-            for request, tool in _uses(reader.read(summary.id).steps):
-                if request and tool in self._by_name:
-                    self.learn(request, tool, owner=summary.owner)
+            for step in walk(reader.read(summary.id).steps):
+                for call in step.effects:
+                    has_served = call.kind == "tool" and not call.is_error and call.name in self._by_name
+                    if has_served and (request := request_in(step.inputs)):
+                        self.learn(request, call.name, owner=summary.owner)
 
     def members(self) -> Sequence[Tool]:
         return [self, *self._members.values()]
@@ -169,11 +171,3 @@ def _as_warning() -> Iterator[None]:
         yield
     except FlockError as error:
         warnings.warn(f"A tool's use was not learned: {error}", stacklevel=1)
-
-
-def _uses(steps: Iterable[Step]) -> Iterator[tuple[str, str]]:
-    for step in steps:
-        for effect in step.effects:
-            if effect.kind == "tool" and not effect.is_error:
-                yield request_in(step.inputs), effect.name
-        yield from _uses(step.children)

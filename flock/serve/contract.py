@@ -56,7 +56,7 @@ class Contract:
     async def check_input(self, given: Any) -> None:
         """The run gets the values as they were sent, so that validators which rewrite them act once."""
         await check(self.input, given)
-        await in_thread(lambda: self._validate(given))
+        await in_thread(self._validate, given)
 
     def _validate(self, given: dict[str, Any]) -> None:
         own = self.start.input_signature

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import zip_longest
 
-from flock.display.html.timeline import walk
+from flock.common.steps import walk
 from flock.extend import MISSING
 from flock.journal.read.outline import UnfinishedStep
 from flock.results import Effect, Run, Step

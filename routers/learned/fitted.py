@@ -49,10 +49,10 @@ class Fit:
         vectors = await embed(learned)
         if len(texts) > classifier.MOST_AT_ONCE:
             kernel = Kernel(learned, 0)
-            weights, held_out = await in_thread(lambda: classifier.fit_in_turn(vectors, labels))
+            weights, held_out = await in_thread(classifier.fit_in_turn, vectors, labels)
         else:
             kernel = await in_thread(lambda: Kernel(learned, classifier.word_share_for(len(texts) / len(routes))))
-            weights, held_out = await in_thread(lambda: classifier.fit(vectors, labels, kernel))
+            weights, held_out = await in_thread(classifier.fit, vectors, labels, kernel)
         scored = held_out.margin, held_out.familiarity, held_out.best == labels
         return Fit(routes, texts, kernel, vectors, labels, weights, *(values[: len(texts)] for values in scored))
 

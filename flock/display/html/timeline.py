@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple
 
+from flock.common.steps import walk
 from flock.messages import Usage
 from flock.results import Run, Step
 
@@ -92,9 +92,3 @@ def spending(run: Run) -> list[Spending]:
     for spent, weight in zip(payers, weights, strict=True):
         spent.share = round(100 * weight / heaviest, 1)
     return sorted(payers, key=lambda spent: -spent.share)
-
-
-def walk(steps: Sequence[Step]) -> Iterator[Step]:
-    for step in steps:
-        yield step
-        yield from walk(step.children)

@@ -6,13 +6,15 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Callable
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from typing import NamedTuple, Protocol
 
 from flock.errors import InputError
 from flock.media import MAX_BYTES
 
 SUFFIX = re.compile(r"(?<=[^/])\.[A-Za-z][A-Za-z0-9]{0,7}$")
+_UNDECODABLE = re.compile("[\ud800-\udfff]")
 TOO_LARGE = f"It is larger than {MAX_BYTES // 2**20} MiB."
 # Not following a link, and not waiting on a pipe, if one has taken the file's place since it was listed.
 _FLAGS = os.O_RDONLY | sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
@@ -23,6 +25,12 @@ class File(NamedTuple):
     """Its path in the source, with slashes."""
     path: str
     """Where its bytes are on this machine. The suffix gives their format."""
+
+    def read(self) -> bytes:
+        """Raises `InputError` with the cause."""
+        if not self.name.isascii() and _UNDECODABLE.search(self.name):
+            raise InputError("Its name is not valid UTF-8. Rename it.")
+        return read_bytes(self.path)
 
 
 class Remarks(Protocol):
@@ -36,11 +44,16 @@ class Remarks(Protocol):
 class Source(Protocol):
     poll_seconds: float
 
-    def files(self, wanted: Callable[[str], bool], remarks: Remarks) -> list[File]:
-        """The files with a wanted name, at any depth. Raises if the folder itself cannot be listed."""
+    def files(self, only: Sequence[str], remarks: Remarks) -> list[File]:
+        """The files whose names `is_wanted` takes, at any depth. Raises if the folder itself cannot be listed."""
 
     def stamp(self) -> object:
         """Something cheap that changes whenever a file does."""
+
+
+def is_wanted(name: str, only: Sequence[str]) -> bool:
+    """Whether a file's name fits one of the patterns, in any letter case. With no pattern, all do."""
+    return not only or any(fnmatchcase(name.lower(), pattern.lower()) for pattern in only)
 
 
 def digest_of_bytes(data: bytes) -> str:

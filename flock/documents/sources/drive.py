@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import hashlib
 import mimetypes
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from flock.common.redaction import digest
 from flock.documents.extra import library
 from flock.documents.sources.atomic import write_atomically
-from flock.documents.sources.base import SUFFIX, TOO_LARGE, File, Remarks
+from flock.documents.sources.base import SUFFIX, TOO_LARGE, File, Remarks, is_wanted
 from flock.documents.sources.sign_in import SIGN_IN, credentials
 from flock.errors import FlockError, InputError
 from flock.media import MAX_BYTES
@@ -51,13 +51,13 @@ class DriveFolder:
             .files()
         )
 
-    def files(self, wanted: Callable[[str], bool], remarks: Remarks) -> list[File]:
+    def files(self, only: Sequence[str], remarks: Remarks) -> list[File]:
         listed, files = list(self._walk()), []
         self._copies.mkdir(0o700, parents=True, exist_ok=True)
         for name, item in listed:
             if item["mimeType"].startswith(_GOOGLE) and item["mimeType"] not in _EXPORTS:
                 remarks.warn(name, f"a Drive {item['mimeType'].removeprefix(_GOOGLE)}, which is not read.")
-            elif wanted(name.rpartition("/")[2]):
+            elif is_wanted(name.rpartition("/")[2], only):
                 try:
                     files.append(File(name, str(self._copy(name, item, remarks))))
                 except FlockError as error:
@@ -109,7 +109,7 @@ class DriveFolder:
     def _copy(self, name: str, item: Item, remarks: Remarks) -> Path:
         export, suffix = _EXPORTS.get(item["mimeType"], (None, _suffix(item)))
         version = f"{item['id']} {item.get('md5Checksum') or item['modifiedTime']}"
-        path = self._copies / (hashlib.sha256(version.encode()).hexdigest()[:32] + suffix)
+        path = self._copies / (digest(version) + suffix)
         if not path.exists():
             if export:
                 request = self._api.export_media(fileId=item["id"], mimeType=export)

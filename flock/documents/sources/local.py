@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from flock.documents.sources.base import File, Remarks
+from flock.documents.sources.base import File, Remarks, is_wanted
 from flock.errors import InputError
 
 _CLUTTER = ("Thumbs.db", "desktop.ini")
@@ -20,12 +20,12 @@ class LocalFolder:
         self._root = root.resolve()
         self._excluded = {str(path.resolve()) for path in excluded}
 
-    def files(self, wanted: Callable[[str], bool], remarks: Remarks) -> list[File]:
+    def files(self, only: Sequence[str], remarks: Remarks) -> list[File]:
         files = []
         for name, entry in self._walk(remarks.fail):
             if entry.is_symlink():
                 remarks.warn(name, "a link, which is not followed.")
-            elif wanted(entry.name):
+            elif is_wanted(entry.name, only):
                 files.append(File(name, entry.path))
         return files
 

@@ -6,7 +6,6 @@ import random
 import threading
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from flock.common.threads import in_thread
@@ -87,7 +86,7 @@ class Task:
                 self._corrections += waiting
                 raise
             corrections = [(vector, given["answer"]) for vector, given in zip(vectors, waiting, strict=True)]
-            await in_thread(partial(self._learn_corrections, corrections))
+            await in_thread(self._learn_corrections, corrections)
         return self.learner
 
     def _take(self, entry: dict[str, Any]) -> None:

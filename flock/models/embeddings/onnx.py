@@ -40,7 +40,7 @@ class Encoder:
         """Batch by batch, so that cancelling stops it. Texts of like length go together, to spare padding."""
         order = np.argsort([len(text) for text in texts], kind="stable")
         batches = [[texts[index] for index in order[at : at + _BATCH]] for at in range(0, len(texts), _BATCH)]
-        vectors = [await in_thread(functools.partial(self._encode_batch, batch)) for batch in batches]
+        vectors = [await in_thread(self._encode_batch, batch) for batch in batches]
         return np.concatenate(vectors)[np.argsort(order)]
 
     def _encode_batch(self, texts: list[str]) -> Any:

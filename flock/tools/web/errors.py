@@ -22,14 +22,14 @@ class WebError(FlockError):
 async def with_library(name: str, work: Callable[[Any], T], timeout: float) -> T:
     """Hand a library of the `web` extra to `work`, in a thread that is abandoned after `timeout` seconds."""
     try:
-        library = await in_thread(lambda: import_module(name))
+        library = await in_thread(import_module, name)
     except ImportError as error:
         missing = WebError(f"This tool {needs('web', error)}")
         missing.affects_all = True
         raise missing from None
     try:
         async with asyncio.timeout(timeout):
-            result: T = await in_thread(lambda: work(library))
+            result: T = await in_thread(work, library)
             return result
     except WebError:
         raise
