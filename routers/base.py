@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar, get_args
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from flock.errors import WiringError, explain, nearest
-from flock.extend import AnyAgent, Edits, FlockAgent, FlockContext, FlockRouter, Route
+from flock.extend import AnyAgent, Edits, FlockAgent, FlockContext, FlockRouter, Route, RouterChain
 from flock.handoff import Outcome, name_of
 
 AgentRef = str | FlockAgent
@@ -58,6 +58,13 @@ class ConfiguredRouter(FlockRouter, Generic[Config]):
     def __repr__(self) -> str:
         given = (f"{name}={value!r}" for name, value in self.config if name in self.config.model_fields_set)
         return f"{type(self).__name__}({', '.join(given)})"
+
+
+def links(router: FlockRouter | None) -> list[FlockRouter]:
+    """The routers that `|` has joined, in order."""
+    if isinstance(router, RouterChain):
+        return links(router.first) + links(router.second)
+    return [router] if router else []
 
 
 def route_to(target: AgentRef | None, otherwise: Outcome, **details: Any) -> Route:

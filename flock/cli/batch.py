@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from flock.cli.exits import exit_for_statuses, failures_in
-from flock.cli.loading import is_definition, parts_spec, split_spec
+from flock.cli.loading import is_definition, kept, split_spec
 from flock.cli.options import Target
 from flock.cli.output import reserve_output, tell
 from flock.cli.progress import ProgressBar
 from flock.cli.questions import ask_until_done, explain_pause
-from flock.cli.results import Layout, row_writer, run_of
+from flock.cli.results import Layout, row_writer
+from flock.core.batch.frames import run_of
 from flock.core.batch.outcomes import Batch, Outcome
 from flock.core.batch.rows import FileRow
 from flock.core.runs.prepared import new_id
@@ -131,7 +132,7 @@ class BatchJob:
     def _key(self, model: str | None) -> str:
         file, name = split_spec(self.target.spec)
         parts = {"flock": [_digest(file), name, self.start, model], "rows": self.rows.identity}
-        if is_definition(file) and (spec := parts_spec()):
+        if is_definition(file) and (spec := kept("--parts")):
             code, dict_name = split_spec(spec)
             parts["parts"] = [_digest(code), dict_name]
         return hashlib.sha256(json_line(parts).encode()).hexdigest()

@@ -6,15 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from flock.cli.output import tell
-from flock.core import Flock
 from flock.errors import InputError, nearest
 from flock.extend import Analysis
 from flock.tables import from_text
 from flock.tables.paths import as_written, with_paths
-
-
-def analyse(flock: Flock, start: str | None) -> Analysis:
-    return flock.run_service.analyse(start)
 
 
 def declared_types(analysis: Analysis) -> dict[str, Any]:

@@ -18,9 +18,6 @@ import click
 from flock.core import Flock, FlockAgent
 from flock.errors import InputError, WiringError, nearest
 
-PARTS, TRUST = f"{__name__}.parts", f"{__name__}.trust"
-"""Where in Click's context `--parts` and `--trust` are kept, so that they serve every file that a command loads."""
-
 
 def split_spec(spec: str) -> tuple[Path, str]:
     """The file, and the name after its last colon, if there is one."""
@@ -36,8 +33,8 @@ def load_flock(spec: str) -> Flock:
 
         if name:
             raise InputError(f"{path} holds one flock, so leave out :{name}. To begin at an agent, give --start.")
-        parts = _load_parts(given) if (given := parts_spec()) else None
-        return definitions.load_flock(path, parts, trust=is_trusted())
+        parts = _load_parts(given) if (given := kept("--parts")) else None
+        return definitions.load_flock(path, parts, trust=bool(kept("--trust")))
     if path.suffix.lower() == ".json" or (path.is_file() and path.suffix.lower() != ".py" and _takes_workflows()):
         from flock.workflows import to_flock
 
@@ -45,8 +42,7 @@ def load_flock(spec: str) -> Flock:
     if not path.is_file() or path.suffix.lower() != ".py":
         fault = "is not a Python file" if path.exists() else "does not exist"
         raise InputError(f"{path} {fault}. Name a flock as FILE.py[:name] or FILE.yaml, or a workflow as FILE.json.")
-    with _blaming(path):
-        names = vars(_import(path.resolve()))
+    names = names_in(path)
     flocks = {key: value for key, value in names.items() if isinstance(value, Flock)}
     flocks = flocks or {key: inner for key, value in names.items() if isinstance(inner := _held(value), Flock)}
     if not name:
@@ -71,18 +67,20 @@ def load_flock(spec: str) -> Flock:
     return found
 
 
+def names_in(path: Path) -> dict[str, Any]:
+    """Run a Python file, and give what it defines."""
+    with _blaming(path):
+        return vars(_import(path.resolve()))
+
+
 def is_definition(path: Path) -> bool:
     return path.suffix.lower() in (".yaml", ".yml")
 
 
-def parts_spec() -> str | None:
+def kept(option: str) -> Any:
+    """The value of an option that serves the whole command, such as `--parts` for every file that it loads."""
     context = click.get_current_context(silent=True)
-    return context.meta.get(PARTS) if context else None
-
-
-def is_trusted() -> bool:
-    context = click.get_current_context(silent=True)
-    return bool(context and context.meta.get(TRUST))
+    return context.meta.get(option) if context else None
 
 
 def _load_parts(spec: str) -> Mapping[str, Any]:
@@ -90,8 +88,7 @@ def _load_parts(spec: str) -> Mapping[str, Any]:
     path, name = split_spec(spec)
     if not path.is_file() or path.suffix.lower() != ".py":
         raise InputError(f"--parts {path} {'is not a Python file' if path.exists() else 'does not exist'}.")
-    with _blaming(path):
-        names = vars(_import(path.resolve()))
+    names = names_in(path)
     if not name:
         own = [key for key, value in names.items() if not (key.startswith("_") or _is_imported(value, names))]
         public = names.get("__all__", own)

@@ -5,17 +5,20 @@ from __future__ import annotations
 import functools
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import click
 
-from flock.cli.loading import PARTS, TRUST, is_trusted, load_flock, parts_spec
+from flock.cli.loading import kept, load_flock
 from flock.cli.output import reserve_output, tell
 from flock.common.log import log
 from flock.common.redaction import public_url
+from flock.common.values import without_empty
 from flock.core import Flock
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 DEFAULT_JOURNAL = ".flock/journal.db"
 MOST_RUNS = 10**9
@@ -31,36 +34,42 @@ journal_option = click.option(
 )
 
 
-EVENTS = "flock.events"
-events_option = click.option(
-    "--stream",
-    is_flag=True,
-    expose_value=False,
-    callback=lambda context, _option, given: context.meta.update({EVENTS: given}),
-    help="Print a single run's events as they happen, a JSON line each, before its result.",
+own_journal_option = click.option(
+    "--journal", metavar="PATH", help=f"By default the flock's own, else $FLOCK_JOURNAL, else {DEFAULT_JOURNAL}."
+)
+cache_option = click.option("--cache", is_flag=True, help="Reuse the steps that have not changed.")
+concurrency_option = click.option(
+    "--concurrency", type=click.IntRange(1), metavar="N", default=8, help="Rows at once; 8 by default."
+)
+encoding_option = click.option(
+    "--encoding", default="utf-8-sig", metavar="NAME", help="Of the --inputs file; UTF-8 by default."
+)
+sheet_option = click.option(
+    "--sheet", metavar="NAME", help="Of the --inputs workbook; by default the one that has the columns."
 )
 
 
-def yaml_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """What the user grants a YAML file: `--parts`, and with it `--trust`."""
-    parts = click.option(
-        "--parts",
-        metavar="FILE.py[:name]",
-        expose_value=False,
-        callback=lambda context, _option, spec: context.meta.update({PARTS: spec}),
-        help="The Python objects that a YAML file names: those of this file, or of a dict in it.",
+def _kept_option(name: str, **details: Any) -> Decorator:
+    """An option that is read with `kept`, from anywhere in the command."""
+    return click.option(
+        name, expose_value=False, callback=lambda context, _option, given: context.meta.update({name: given}), **details
     )
-    trust = click.option(
-        "--trust",
-        is_flag=True,
-        expose_value=False,
-        callback=lambda context, _option, given: context.meta.update({TRUST: given}),
-        help="Let a YAML file name servers, which get your keys, and any path for its journal.",
-    )
-    return parts(trust(command))
 
 
-def set_option(help: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+events_option = _kept_option(
+    "--stream", is_flag=True, help="Print a single run's events as they happen, a JSON line each, before its result."
+)
+parts_option = _kept_option(
+    "--parts",
+    metavar="FILE.py[:name]",
+    help="The Python objects that a YAML file names: those of this file, or of a dict in it.",
+)
+trust_option = _kept_option(
+    "--trust", is_flag=True, help="Let a YAML file name servers, which get your keys, and any path for its journal."
+)
+
+
+def set_option(help: str) -> Decorator:
     """`--set KEY=VALUE`, repeated, as a dict of texts called `sets`."""
 
     def parse(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -82,23 +91,26 @@ class Target:
 
     flock: Flock
     spec: str
-    options: tuple[str, ...] = ()
+    options: Mapping[str, Any]
+    """Each option that was given, by its name. A flag's value is True."""
 
     def command(self, name: str, *arguments: str) -> str:
-        return shlex.join(["flockctl", name, self.spec, *arguments, *self.options])
+        words = ["flockctl", name, self.spec, *arguments]
+        for option, value in self.options.items():
+            words += [f"--{option}"] if value is True else [f"--{option}", value]
+        return shlex.join(words)
 
 
 def runs_a_flock(command: Callable[..., Any]) -> Callable[..., Any]:
     """Takes the flock's file and the options for running it, and gives the command a `target`."""
 
     @click.argument("spec", metavar=FLOCK_FILE)
-    @yaml_options
+    @parts_option
+    @trust_option
     @click.option("--model", metavar="MODEL", help="Replaces the flock's model. An agent's own model stays.")
-    @click.option(
-        "--journal", metavar="PATH", help=f"By default the flock's own, else $FLOCK_JOURNAL, else {DEFAULT_JOURNAL}."
-    )
+    @own_journal_option
     @click.option("--no-journal", is_flag=True, help="Record nothing.")
-    @click.option("--cache", is_flag=True, help="Reuse the steps that have not changed.")
+    @cache_option
     @click.option("--temporal", metavar="HOST:PORT", help="Run on the workers of this Temporal server.")
     @click.option("--namespace", metavar="NAME", help="Temporal's. By default $TEMPORAL_NAMESPACE, else default.")
     @click.option("--queue", metavar="NAME", help="Temporal's task queue. By default the flock's name.")
@@ -113,21 +125,23 @@ def runs_a_flock(command: Callable[..., Any]) -> Callable[..., Any]:
         reserve_output()
         flock = load_flock(spec)
         flock.model, flock.cache = model or flock.model, cache or flock.cache
-        flock.journal = (
-            None if no_journal else journal or flock.journal or os.environ.get("FLOCK_JOURNAL") or DEFAULT_JOURNAL
-        )
+        flock.journal = None if no_journal else journal_for(flock, journal)
         if verbose:
             log.enable("flock")
         cluster = {name: given for name in ("temporal", "namespace", "queue", "store") if (given := rest.pop(name))}
         _choose_cluster(flock, **cluster)
         if model and flock.temporal and click.get_current_context().info_name != "worker":
             tell("Warning: on Temporal the workers' model answers. Give --model to `flockctl worker`.")
-        given = {"parts": parts_spec(), "model": model, "journal": journal and journal_name(journal), **cluster}
-        again = [word for name, value in given.items() if value for word in (f"--{name}", value)]
-        flags = [flag for flag, is_set in {"--trust": is_trusted(), "--cache": cache}.items() if is_set]
-        return command(Target(flock, spec, (*again, *flags)), **rest)
+        given = {"parts": kept("--parts"), "model": model, "journal": journal and journal_name(journal), **cluster}
+        given |= {"trust": kept("--trust"), "cache": cache}
+        return command(Target(flock, spec, without_empty(given)), **rest)
 
     return load
+
+
+def journal_for(flock: Flock | None, given: str | None) -> str | os.PathLike[str]:
+    """The journal that `own_journal_option` stands for."""
+    return given or (flock and flock.journal) or os.environ.get("FLOCK_JOURNAL") or DEFAULT_JOURNAL
 
 
 def journal_name(location: str | os.PathLike[str]) -> str:

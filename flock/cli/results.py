@@ -12,22 +12,17 @@ from rich.text import Text
 
 from flock.cli.output import reserve_output
 from flock.common.values import without
+from flock.core.batch.frames import run_of
 from flock.core.batch.outcomes import Outcome
 from flock.display.text import field_table, harmless, status_text
 from flock.extend import Analysis, Signature
-from flock.results import Run, outputs_of
+from flock.results import outputs_of
 from flock.tables import write_rows
 from flock.tables.writing import TABLES
 
 Row = dict[str, Any]
 _ABOUT_THE_RUN = ("status", "error", "path", "run_id")
 _PENDING, _OTHER = "pending", "other"
-
-
-def run_of(outcome: Outcome) -> Run | None:
-    if outcome.result is not None:
-        return outcome.result.run
-    return outcome.error.run if outcome.error else None
 
 
 def possible_outputs(analysis: Analysis) -> list[str]:

@@ -14,7 +14,8 @@ import click
 
 from flock import results
 from flock.cli.exits import FAILED, exit_for_error, exit_for_statuses
-from flock.cli.options import EVENTS, Target
+from flock.cli.loading import kept
+from flock.cli.options import Target
 from flock.cli.output import Output, reserve_output
 from flock.cli.questions import ask_until_done, explain_pause
 from flock.cli.results import Layout, row_writer
@@ -37,7 +38,7 @@ def see_through(
     with ExitStack() as stack:
         write, live = stack.enter_context(row_writer(layout or Layout(), out)), LiveRun(sys.stderr)
         stack.callback(live.print_totals)
-        if click.get_current_context().meta.get(EVENTS):
+        if kept("--stream"):
             stack.enter_context(watching(partial(_print_event, reserve_output()), text=True))
         try:
             try:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from flock.agents.handoff import HandoffAgent
-from flock.extend import AnyAgent, FlockAgent, FlockRouter, RouterChain
+from flock.extend import AnyAgent, FlockAgent, RouterChain
 from flock.routers.agent import AgentRouter
-from flock.routers.base import ConfiguredRouter
+from flock.routers.base import ConfiguredRouter, links
 
 
 def copy_of(value: Any, copies: dict[AnyAgent, AnyAgent]) -> Any:
@@ -29,12 +29,6 @@ def copy_of(value: Any, copies: dict[AnyAgent, AnyAgent]) -> Any:
 def held_by(agent: AnyAgent) -> list[AnyAgent]:
     held = [found for value in _public(agent).values() for found in _agents_in(value)]
     return held + [decider for _, decider in _deciders(agent)]
-
-
-def links(router: FlockRouter | None) -> list[FlockRouter]:
-    if isinstance(router, RouterChain):
-        return links(router.first) + links(router.second)
-    return [router] if router else []
 
 
 def reconfigure(copied: AnyAgent, router: ConfiguredRouter[Any], **changes: Any) -> None:

@@ -18,11 +18,8 @@ from flock.extend import user_content
 
 def as_json(values: Mapping[str, Any]) -> dict[str, Any]:
     """Values as a file holds them, so that a candidate is scored as it will later run."""
-    return {} if has_files(values) else dict(json.loads(as_text(values)))
-
-
-def has_files(values: Mapping[str, Any]) -> bool:
-    return not isinstance(user_content(values), str)
+    has_files = not isinstance(user_content(values), str)
+    return {} if has_files else dict(json.loads(as_text(values)))
 
 
 def as_example(part: Tunable, pair: Pair, flock: Flock) -> Example | None:

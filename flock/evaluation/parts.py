@@ -14,11 +14,12 @@ from flock.agents.handoff import FINISH, INSTRUCTIONS, HandoffAgent, facts_after
 from flock.common.values import only
 from flock.core import Flock
 from flock.errors import WiringError, explain, nearest
-from flock.evaluation.copies import held_by, links, reconfigure
+from flock.evaluation.copies import held_by, reconfigure
 from flock.extend import AnyAgent, DeclarativeEvaluator, purpose_of
 from flock.handoff import name_of
 from flock.results import Step
 from flock.routers.agent import AgentRouter
+from flock.routers.base import links
 from flock.routers.llm import LLMRouter
 
 Pair = tuple[Mapping[str, Any], Mapping[str, Any]]

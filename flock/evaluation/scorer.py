@@ -8,6 +8,7 @@ from typing import Any, Literal, SupportsFloat
 
 from flock.common.types import union
 from flock.core import Flock
+from flock.core.batch.frames import run_of
 from flock.core.batch.outcomes import Outcome
 from flock.core.nested import inputs_of
 from flock.core.runs.service import Start
@@ -48,7 +49,7 @@ class Scorer:
     def mark(self, row: LabelledRow, outcome: Outcome) -> Case:
         """A run that did not finish scores 0, except for a route that it had already taken."""
         result, error, status = outcome.result, outcome.error, outcome.status
-        run = result.run if result is not None else error.run if error else None
+        run = run_of(outcome)
         scores, decision = dict.fromkeys(self.metrics, 0.0), None
         faults = [] if status == "finished" else [f"{status}: {shorten(str(error))}" if error else status]
         for name, metric in self.metrics.items():

@@ -47,13 +47,14 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
     ]
     header = ["Metric", "Before", "After", "Change", "Better", "Worse", "p"]
     notes = [f"Before: {_totals(before)}", f"After: {_totals(after)}"]
-    worse = [
-        new
-        for old, new in zip(before.cases, after.cases, strict=True)
-        if any(new.scores[name] < old.scores[name] for name in comparison.differences)
-    ]
+    worse = rows_that_got_worse(comparison)
     title = f"Both variants on {len(after.cases):,} row(s), with 95% intervals"
     return [Table(title, header, rows, notes), _cases("Rows that got worse", worse[:_ROWS_SHOWN])]
+
+
+def rows_that_got_worse(comparison: Comparison) -> list[Case]:
+    pairs = zip(comparison.before.cases, comparison.after.cases, strict=True)
+    return [new for old, new in pairs if any(new.scores[name] < old.scores[name] for name in comparison.differences)]
 
 
 def _totals(report: Report) -> str:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import Body, FastAPI, HTTPException, Query, Request, Response
+from fastapi import Body, FastAPI, Query, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 
 from flock.core import Flock
@@ -22,7 +22,7 @@ from flock.media import MAX_BYTES
 from flock.tables import json_line
 from flock.viewer.actions import Actions
 from flock.viewer.forms import Typed
-from flock.viewer.pages import Filters, Pages
+from flock.viewer.pages import Pages
 from flock.viewer.reports import Reports
 from flock.viewer.source import Source
 from flock.viewer.trying import Trying
@@ -43,11 +43,9 @@ _ICON = (
     'stroke-linecap="round" stroke-linejoin="round"><path d="M2 11l4 3 4-3M13 5l4 3 4-3M12 17l4 3 4-3"/></svg>'
 )
 
-Index = Annotated[int, Query(ge=0)]
 Text = Annotated[str, Body(embed=True)]
 Maybe = Annotated[str | None, Body()]
 Flag = Annotated[bool, Body()]
-Many = Annotated[Sequence[str], Query()]
 
 
 def create_app(
@@ -56,7 +54,9 @@ def create_app(
     """With the `flock` that writes to this journal, its runs can also be started, answered, resumed and forked."""
     browser, source = Browser(journal), flock if isinstance(flock, Source) else Source(flock)
     actions = Actions(browser, source)
-    pages, trying, reports = Pages(browser, actions), Trying(browser, actions), Reports(browser, actions)
+    pages = Pages(browser, actions)
+    trying = Trying(browser, actions)
+    reports = Reports(browser, actions, evaluations)
     app = FastAPI(openapi_url=None, default_response_class=HTMLResponse)
 
     @app.middleware("http")
@@ -91,37 +91,17 @@ def create_app(
         source.refresh()
         return f"{browser.version(*run or ())} {source.reloads} {actions.live.version}"
 
-    @app.get("/runs")
-    def runs(filters: Annotated[Filters, Query()]) -> str:
-        return pages.runs(filters)
-
-    @app.get("/run")
-    def run(run: str, step: Many = (), more: Many = ()) -> str:
-        return pages.run(run, step, more)
-
-    @app.get("/steps")
-    def steps(run: str, under: str = "", start: Index = 0, stop: Index | None = None) -> str:
-        return pages.steps(run, under, start, stop)
-
-    @app.get("/step")
-    def step(run: str, step: str) -> str:
-        return pages.step(run, step)
-
-    @app.get("/compare")
-    def compare(run: Many, start: Index = 0, left: Many = (), right: Many = (), more: Many = ()) -> str:
-        if len(run) != 2:
-            raise HTTPException(400, "Choose two runs to compare.")
-        return pages.compare(run, start, (left, right), more)
-
+    app.get("/runs")(pages.runs)
+    app.get("/run")(pages.run)
+    app.get("/steps")(pages.steps)
+    app.get("/step")(pages.step)
+    app.get("/compare")(pages.compare)
     app.get("/try")(trying.form)
     app.get("/chat")(trying.chat)
     app.get("/review")(reports.review)
     app.get("/overview")(reports.overview)
     app.get("/cascades")(reports.cascades)
-
-    @app.get("/evaluations")
-    def saved(report: Annotated[Sequence[str], Query(max_length=2)] = ()) -> str:
-        return reports.evaluations(evaluations, report)
+    app.get("/evaluations")(reports.evaluations)
 
     @app.get("/corrections")
     def corrections(flock: str, start: str, agent: str, output: str = "") -> Response:

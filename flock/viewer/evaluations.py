@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,10 +27,12 @@ class Saved(NamedTuple):
 
 def saved_in(folder: Path | None) -> dict[str, float]:
     """The names of those in a folder and its subfolders, newest first, with when each was saved."""
+    if folder is None:
+        return {}
     found = {}
-    for file in [*folder.glob("*.json"), *folder.glob("*/*.json")] if folder else ():
+    for file in [*folder.glob("*.json"), *folder.glob("*/*.json")]:
         with suppress(OSError):
-            if folder and file.is_file():
+            if file.is_file():
                 with file.open("rb") as opened:
                     if _OPENING.match(opened.read(200).replace(b"\0", b"")):  # UTF-16 has zeros between letters.
                         found[file.relative_to(folder).as_posix()] = file.stat().st_mtime
@@ -58,10 +59,14 @@ def _saved(data: dict[str, Any]) -> Saved:
     scores, decision = TypeAdapter(dict[str, float]), TypeAdapter[Decision | None](Decision | None)
     cases, metrics = [], list(data["cases"][0]["scores"])
     for row in data["cases"]:
-        case = Case(row["place"], dict(row["inputs"]), dict(row["labels"]), row["status"], None, None, {}, (), None)
         marks = scores.validate_python({name: row["scores"][name] for name in metrics})
         faults = tuple(map(str, row["faults"]))
-        cases.append(replace(case, scores=marks, faults=faults, decision=decision.validate_python(row["decision"])))
+        routed = decision.validate_python(row["decision"])
+        cases.append(
+            Case(
+                row["place"], dict(row["inputs"]), dict(row["labels"]), row["status"], None, None, marks, faults, routed
+            )
+        )
     report = Report(data["name"], cases)
     vars(report).update(usage=Usage(**data["usage"]), reused=data["reused"])  # These are counted from the runs.
     return Saved(report, {row["place"]: row["run"] for row in data["cases"]})

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
+from fastapi import HTTPException, Query
 from pydantic import BaseModel, Field
 
 from flock.display.html.views import picture
@@ -18,6 +19,8 @@ from flock.viewer.forms import Entry
 from flock.viewer.rendering import ROOM, render
 
 PAGE_SIZE = 50
+Index = Annotated[int, Query(ge=0)]
+Many = Annotated[Sequence[str], Query()]
 
 
 class Filters(BaseModel):
@@ -30,10 +33,12 @@ class Filters(BaseModel):
 
 
 class Pages:
+    """Each public method is a route, and its parameters are those of the query."""
+
     def __init__(self, browser: Browser, actions: Actions) -> None:
         self._browser, self._actions = browser, actions
 
-    def runs(self, filters: Filters) -> str:
+    def runs(self, filters: Annotated[Filters, Query()]) -> str:
         browser, exact = self._browser, filters.model_dump(include={"flock", "batch", "session"}, exclude_defaults=True)
         found = browser.search(filters.q.strip(), filters.status, before=filters.before, limit=PAGE_SIZE + 1, **exact)
         return render(
@@ -48,35 +53,40 @@ class Pages:
             batch=filters.batch and self._batch(filters.batch),
         )
 
-    def run(self, run_id: str, opened: Sequence[str], more: Sequence[str]) -> str:
-        outline = self._browser.outline(run_id)
+    def run(self, run: str, step: Many = (), more: Many = ()) -> str:
+        outline = self._browser.outline(run)
         messages = [message for turn in self._browser.earlier_turns(outline.row) for message in turn]
         limits = []
         if reached := limit_reached(outline):
             limits = [
                 Entry([reached.limit], "number", hint=f"it reached {reached.allowed:g}; give a higher one to go on")
             ]
-        about = self._about(outline, opened, more)
+        about = self._about(outline, step, more)
         changed = self._browser.found(outline.row).changed if outline.row.forked_from else {}
         return render("run.html", self._actions, **about, messages=messages, limits=limits, changed=changed)
 
-    def steps(self, run_id: str, under: str, start: int, stop: int | None) -> str:
-        outline = self._browser.outline(run_id)
+    def steps(self, run: str, under: str = "", start: Index = 0, stop: Index | None = None) -> str:
+        outline = self._browser.outline(run)
         timeline = ROOM.timeline(outline.run)
         rows = timeline.rows(step_at(outline, under) if under else None, start, stop)
         return render("steps.html", self._actions, outline=outline, rows=rows, step=None, timeline=timeline)
 
-    def step(self, run_id: str, address: str) -> str:
-        step = step_at(outline := self._browser.outline(run_id), address)
-        return render("steps.html", self._actions, outline=outline, step=step, timeline=ROOM.timeline(outline.run))
+    def step(self, run: str, step: str) -> str:
+        outline = self._browser.outline(run)
+        shown = step_at(outline, step)
+        return render("steps.html", self._actions, outline=outline, step=shown, timeline=ROOM.timeline(outline.run))
 
-    def compare(self, run_ids: Sequence[str], start: int, opened: Sequence[Sequence[str]], more: Sequence[str]) -> str:
-        left, right = (self._browser.outline(run_id) for run_id in run_ids)
-        paired = list(pairs(left.run, right.run))
+    def compare(self, run: Many, start: Index = 0, left: Many = (), right: Many = (), more: Many = ()) -> str:
+        """`left` and `right` are the steps that are open on each side."""
+        if len(run) != 2:
+            raise HTTPException(400, "Choose two runs to compare.")
+        first, second = map(self._browser.outline, run)
+        paired = list(pairs(first.run, second.run))
         shown = [(pair, differences(*pair)) for pair in paired[start : start + PAGE_SIZE]]
-        sides = [self._about(left, opened[0], more), self._about(right, opened[1], more)]
-        values = {"sides": sides, "shown": shown, "start": start, "total": len(paired), "size": PAGE_SIZE}
-        return render("compare.html", self._actions, **values)
+        sides = [self._about(first, left, more), self._about(second, right, more)]
+        return render(
+            "compare.html", self._actions, sides=sides, shown=shown, start=start, total=len(paired), size=PAGE_SIZE
+        )
 
     def _batch(self, batch: str) -> dict[str, Any]:
         browser = self._browser

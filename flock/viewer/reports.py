@@ -13,24 +13,25 @@ from fastapi import Query
 from markupsafe import Markup
 
 from flock.errors import InputError
-from flock.evaluation.report import Comparison, Report
-from flock.evaluation.views import comparison_tables, report_tables
+from flock.evaluation.views import comparison_tables, report_tables, rows_that_got_worse
 from flock.journal.reports.listings import Browser
 from flock.journal.reports.reviews import Reviews
 from flock.journal.reports.statistics import by_agent, over_time
 from flock.viewer.actions import Actions
 from flock.viewer.evaluations import read_saved, saved_in
+from flock.viewer.pages import Index
 from flock.viewer.rendering import render
 
 QUEUE_SHOWN, _CASES_SHOWN = 10, 50
 
 
 class Reports:
-    def __init__(self, browser: Browser, actions: Actions) -> None:
+    def __init__(self, browser: Browser, actions: Actions, evaluations: Path | None) -> None:
+        self._folder = evaluations
         self._browser, self._actions = browser, actions
         self._savings_at = lru_cache(1)(lambda _version: browser.savings())
 
-    def review(self, flock: str = "", start: Annotated[int, Query(ge=0)] = 0) -> str:
+    def review(self, flock: str = "", start: Index = 0) -> str:
         about = self._about(flock)
         queue = (reviews := Reviews(self._browser, about["flock"])).queue()
         shown = [(doubt, self._browser.outline(doubt.run_id)) for doubt in queue[start : start + QUEUE_SHOWN]]
@@ -45,21 +46,33 @@ class Reports:
         tasks = [(task, _figure(task.svg())) for task in self._savings_at(self._browser.version())]
         return render("cascades.html", self._actions, tasks=tasks)
 
-    def evaluations(self, folder: Path | None, names: Sequence[str]) -> str:
-        saved = [one for name in names for one in read_saved(folder, name)]
+    def evaluations(self, report: Annotated[Sequence[str], Query(max_length=2)] = ()) -> str:
+        saved = [one for name in report for one in read_saved(self._folder, name)]
+        if not saved:
+            return render("evaluations.html", self._actions, names=report, files=saved_in(self._folder))
         if len(saved) > 2:
             raise InputError("One of these files is a comparison already. Open it alone.")
-        values: dict[str, Any] = {"names": names, "files": {} if names else saved_in(folder)}
-        if saved:
-            found: Report | Comparison = (after := saved[-1].report)
-            tables, cases = report_tables(after), after.worst(_CASES_SHOWN)
-            if len(saved) == 2:
-                found = compared = after.against(before := saved[0].report)
-                paired, tables = zip(before.cases, after.cases, strict=True), comparison_tables(compared)
-                cases = [new for old, new in paired if any(new.scores[n] < old.scores[n] for n in compared.differences)]
-            values |= {"tables": tables[:-1], "title": tables[-1].title, "cases": cases[:_CASES_SHOWN]}
-            values |= {"runs": saved[-1].runs, "plot": _figure(found.plot())}
-        return render("evaluations.html", self._actions, **values)
+        latest = saved[-1].report
+        if len(saved) == 1:
+            tables = report_tables(latest)
+            cases = latest.worst(_CASES_SHOWN)
+            plot = latest.plot()
+        else:
+            compared = latest.against(saved[0].report)
+            tables = comparison_tables(compared)
+            cases = rows_that_got_worse(compared)
+            plot = compared.plot()
+        return render(
+            "evaluations.html",
+            self._actions,
+            names=report,
+            files={},
+            tables=tables[:-1],
+            title=tables[-1].title,
+            cases=cases[:_CASES_SHOWN],
+            runs=saved[-1].runs,
+            plot=_figure(plot),
+        )
 
     def _about(self, flock: str) -> dict[str, Any]:
         """By default the flock of the file, or else that of the latest run."""

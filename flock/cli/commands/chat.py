@@ -8,7 +8,7 @@ import click
 
 from flock.agents import TextAgent
 from flock.cli.exits import exit_for_statuses
-from flock.cli.inputs import analyse, declared_types, read_sets
+from flock.cli.inputs import declared_types, read_sets
 from flock.cli.options import Target, runs_a_flock, set_option, start_option
 from flock.cli.output import reserve_output, tell
 from flock.cli.questions import ask_until_done, explain_pause
@@ -30,7 +30,7 @@ from flock.results import Result, outputs_of
 @set_option("An input that goes with every message.")
 def command(target: Target, start: str | None, session: str | None, sets: dict[str, str]) -> None:
     """Talk to a flock, one line a message. Ctrl-D ends it."""
-    analysis = analyse(target.flock, start)
+    analysis = target.flock.run_service.analyse(start)
     agent, fixed = analysis.graph.nodes[analysis.graph.start].agent, read_sets(sets, declared_types(analysis))
     open_inputs = [name for name in agent.required_inputs or agent.input_signature.fields if name not in fixed]
     if len(open_inputs) != 1:

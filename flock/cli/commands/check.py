@@ -6,7 +6,7 @@ import click
 
 from flock.cli.exits import FAILED
 from flock.cli.loading import load_flock
-from flock.cli.options import FLOCK_FILE, start_option, yaml_options
+from flock.cli.options import FLOCK_FILE, parts_option, start_option, trust_option
 from flock.cli.output import reserve_output
 from flock.cli.recorded import open_journal
 from flock.display import harmless
@@ -14,7 +14,8 @@ from flock.display import harmless
 
 @click.command("check")
 @click.argument("spec", metavar=FLOCK_FILE)
-@yaml_options
+@parts_option
+@trust_option
 @start_option
 @click.option(
     "--input",

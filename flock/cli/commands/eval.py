@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from flock.cli.exits import exit_for_statuses, failures_in
-from flock.cli.loading import _blaming, _import, load_flock, split_spec
-from flock.cli.options import Target, runs_a_flock, start_option
+from flock.cli.loading import load_flock, names_in, split_spec
+from flock.cli.options import Target, concurrency_option, encoding_option, runs_a_flock, sheet_option, start_option
 from flock.cli.output import reserve_output, tell
 from flock.cli.progress import ProgressBar
 from flock.core import Flock
@@ -43,9 +43,9 @@ _BUILT_IN = {metric.__name__: metric for metric in (exact, contains, overlap, cl
 @click.option("--against-model", metavar="MODEL", help="Compare with the flock on this model.")
 @click.option("--out", type=Path, metavar="FILE", help="Also save as .html, .json, .svg, .csv, .xlsx or .parquet.")
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Score only the first N rows.")
-@click.option("--concurrency", type=click.IntRange(1), metavar="N", default=8, help="Rows at once; 8 by default.")
-@click.option("--encoding", default="utf-8-sig", metavar="NAME", help="Of the --inputs file; UTF-8 by default.")
-@click.option("--sheet", metavar="NAME", help="Of the --inputs workbook; by default the one that has the columns.")
+@concurrency_option
+@encoding_option
+@sheet_option
 @click.option("--no-cache", is_flag=True, help="Ask the model afresh. The cache is otherwise on.")
 def command(
     target: Target,
@@ -64,11 +64,12 @@ def command(
 ) -> None:
     """Score a flock on a labelled file, or compare two variants."""
     if out:
-        _check_out(out, [inputs, *([prompts] if prompts else [])])
+        _check_out(out, inputs, prompts)
     variants = [Prompts.load(prompts).apply(target.flock) if prompts else target.flock]
     if against or against_model:
         baseline = load_flock(against or target.spec)
-        baseline.journal, baseline.model = target.flock.journal, against_model or _model_given(target) or baseline.model
+        baseline.journal = target.flock.journal
+        baseline.model = against_model or target.options.get("model") or baseline.model
         variants.insert(0, baseline)
     metrics, source = [_metric(spec) for spec in metric_specs] or None, Source(inputs, encoding, sheet)
     exams = [Scorer(flock, start, metrics, source) for flock in variants]
@@ -102,15 +103,11 @@ def _sit(flock: Flock, scorer: Scorer, rows: Sequence[LabelledRow], concurrency:
             raise
 
 
-def _model_given(target: Target) -> str | None:
-    return dict(zip(target.options[::2], target.options[1::2], strict=False)).get("--model")
-
-
-def _check_out(out: Path, read: Sequence[Path]) -> None:
+def _check_out(out: Path, *read: Path | None) -> None:
     checked_suffix(out)
     if not out.parent.is_dir():
         raise InputError(f"--out {out}: the folder {out.parent} does not exist.")
-    if out.exists() and any(path.exists() and out.samefile(path) for path in read):
+    if out.exists() and any(path and path.exists() and out.samefile(path) for path in read):
         raise InputError(f"--out {out} would overwrite a file that is read. Choose another.")
 
 
@@ -119,8 +116,7 @@ def _metric(spec: str) -> Metric:
     if path.suffix == ".py":
         if not (path.is_file() and function):
             raise InputError(f"--metric {spec}: name a function in an existing file, as FILE.py:function.")
-        with _blaming(path):
-            names = vars(_import(path.resolve()))
+        names = names_in(path)
         if function not in names:
             raise InputError(f"{path} has nothing called {function!r}. {nearest(function, names)}")
         return names[function]  # type: ignore[no-any-return]

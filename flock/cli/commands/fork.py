@@ -4,7 +4,7 @@ import re
 
 import click
 
-from flock.cli.inputs import analyse, declared_types, read_sets
+from flock.cli.inputs import declared_types, read_sets
 from flock.cli.options import Target, runs_a_flock, set_option
 from flock.cli.recorded import journal_with, refusing
 from flock.cli.single import see_through
@@ -19,7 +19,7 @@ def command(target: Target, run_id: str, step: str, sets: dict[str, str]) -> Non
     """Start a new run from the middle of an old one, which stays as it is."""
     flock = target.flock
     journal_with(flock, run_id)
-    values = read_sets(sets, declared_types(analyse(flock, None)))
+    values = read_sets(sets, declared_types(flock.run_service.analyse(None)))
     before = int(step) if re.fullmatch(r"-?[0-9]{1,18}", step) else step
     with refusing():
         see_through(target, lambda: flock.fork(run_id, before, values), inputs=values)

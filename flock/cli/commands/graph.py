@@ -2,16 +2,16 @@ from __future__ import annotations
 
 import click
 
-from flock.cli.inputs import analyse
 from flock.cli.loading import load_flock
-from flock.cli.options import FLOCK_FILE, start_option, yaml_options
+from flock.cli.options import FLOCK_FILE, parts_option, start_option, trust_option
 from flock.cli.output import reserve_output
 from flock.display import mermaid
 
 
 @click.command("graph")
 @click.argument("spec", metavar=FLOCK_FILE)
-@yaml_options
+@parts_option
+@trust_option
 @start_option
 @click.option("--html", is_flag=True, help="Write a self-contained web page instead, with the check's findings.")
 def command(spec: str, start: str | None, html: bool) -> None:
@@ -22,4 +22,4 @@ def command(spec: str, start: str | None, html: bool) -> None:
 
         output.text(flock_page(flock, start))
     else:
-        output.text(mermaid(analyse(flock, start)))
+        output.text(mermaid(flock.run_service.analyse(start)))

@@ -6,8 +6,17 @@ from pathlib import Path
 import click
 
 from flock.cli.batch import BatchJob, InputRows
-from flock.cli.inputs import analyse, declared_types, read_sets
-from flock.cli.options import Target, events_option, runs_a_flock, set_option, start_option
+from flock.cli.inputs import declared_types, read_sets
+from flock.cli.options import (
+    Target,
+    concurrency_option,
+    encoding_option,
+    events_option,
+    runs_a_flock,
+    set_option,
+    sheet_option,
+    start_option,
+)
 from flock.cli.output import tell
 from flock.cli.results import Layout, possible_outputs
 from flock.cli.single import see_through
@@ -25,9 +34,9 @@ from flock.errors import InputError
     "--out", type=Path, metavar="FILE", help="Write the results to a .jsonl, .csv, .tsv, .xlsx or .parquet file."
 )
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Run only the first N rows.")
-@click.option("--concurrency", type=click.IntRange(1), metavar="N", default=8, help="Rows at once; 8 by default.")
-@click.option("--encoding", default="utf-8-sig", metavar="NAME", help="Of the --inputs file; UTF-8 by default.")
-@click.option("--sheet", metavar="NAME", help="Of the --inputs workbook; by default the one that has the columns.")
+@concurrency_option
+@encoding_option
+@sheet_option
 @click.option("--batch", metavar="ID", help="Name the batch. Its finished rows are never run again.")
 @events_option
 def command(
@@ -51,7 +60,7 @@ def command(
     if inputs and out and inputs.exists() and out.exists() and out.samefile(inputs):
         raise InputError(f"--out {out} would overwrite the inputs. Choose another file.")
 
-    analysis = analyse(flock, start)
+    analysis = flock.run_service.analyse(start)
     start, wanted = analysis.graph.start, inputs_of(analysis)
     values = read_sets(sets, declared_types(analysis) | {name: f.annotation for name, f in wanted.fields.items()})
     rows = InputRows(inputs, wanted, values, encoding, limit, sheet) if inputs else None

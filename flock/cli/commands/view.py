@@ -8,8 +8,15 @@ from pathlib import Path
 
 import click
 
-from flock.cli.loading import load_flock, parts_spec, split_spec
-from flock.cli.options import DEFAULT_JOURNAL, journal_name, yaml_options
+from flock.cli.loading import kept, load_flock, split_spec
+from flock.cli.options import (
+    cache_option,
+    journal_for,
+    journal_name,
+    own_journal_option,
+    parts_option,
+    trust_option,
+)
 from flock.cli.output import reserve_output, tell
 from flock.cli.recorded import refusing
 from flock.common.extras import importing
@@ -18,12 +25,11 @@ from flock.core import Flock
 
 @click.command("view")
 @click.argument("spec", metavar="[FILE.py[:name]]", required=False)
-@yaml_options
-@click.option(
-    "--journal", metavar="PATH", help=f"By default the flock's own, else $FLOCK_JOURNAL, else {DEFAULT_JOURNAL}."
-)
+@parts_option
+@trust_option
+@own_journal_option
 @click.option("--model", metavar="MODEL", help="Replaces the flock's model in the runs that the viewer works on.")
-@click.option("--cache", is_flag=True, help="Reuse the steps that have not changed.")
+@cache_option
 @click.option(
     "--evaluations",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
@@ -54,7 +60,7 @@ def command(
     context, loaded_before = click.get_current_context(), set(sys.modules)
     sys.dont_write_bytecode = True  # A cached module would miss a small edit made within the same second.
     output, flock = reserve_output(), load_flock(spec) if spec else None
-    path = journal or (flock and flock.journal) or os.environ.get("FLOCK_JOURNAL") or DEFAULT_JOURNAL
+    path = journal_for(flock, journal)
     token = os.environ.get("FLOCK_TOKEN", "").strip() or None
 
     def announce(url: str) -> None:
@@ -76,7 +82,7 @@ def command(
         return flock
 
     with refusing():
-        files = [split_spec(given)[0] for given in (spec, parts_spec()) if given]
+        files = [split_spec(given)[0] for given in (spec, kept("--parts")) if given]
         source = Source(configure(flock), load, files, loaded_before) if flock else None
         app = create_app(path, source, evaluations)
     listen(app, host=host, port=port, token=token, hosts=hosts, public=PUBLIC, on_ready=announce, max_body=MAX_BODY)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -10,8 +10,9 @@ from flock.agents import HumanAgent, MapAgent, ParallelAgent
 from flock.core import Flock
 from flock.core.nested import NestedFlock
 from flock.display.mermaid import how_often
-from flock.extend import Analysis, AnyAgent, CheckReport, Definition, FlockRouter, Route, RouterChain
+from flock.extend import Analysis, AnyAgent, CheckReport, Definition, Route
 from flock.results import Run, Step
+from flock.routers.base import links
 
 MAX_AGENTS, MAX_EDGES = 60, 200
 
@@ -182,19 +183,11 @@ def _role(agent: AnyAgent) -> str:
 def _routers_by_route(agent: AnyAgent, definition: Definition) -> dict[tuple[str, str, str], str]:
     """In `a | b`, a route belongs to the first that declares it, and abstaining to the last."""
     found: dict[tuple[str, str, str], str] = {}
-    for router in _links(agent.handoff_router):
+    for router in links(agent.handoff_router):
         for route in router.declare(agent, definition).routes:
             if route.outcome == "abstain" or _identity(route) not in found:
                 found[_identity(route)] = type(router).__name__
     return found
-
-
-def _links(router: FlockRouter | None) -> Iterator[FlockRouter]:
-    if isinstance(router, RouterChain):
-        yield from _links(router.first)
-        yield from _links(router.second)
-    elif router:
-        yield router
 
 
 def _identity(route: Route) -> tuple[str, str, str]:
