@@ -9,10 +9,10 @@ import json
 import math
 import sys
 from collections import deque
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
@@ -20,6 +20,8 @@ from pydantic_core import PydanticSerializationError, to_json, to_jsonable_pytho
 
 from flock.common.redaction import is_secret
 from flock.media import Image, Media
+
+Items = TypeVar("Items", bound=Sequence[Any])
 
 MAX_OBJECTS = 100_000
 _AS_LIST = ("to_dicts", "to_pylist", "tolist", "to_list")
@@ -30,6 +32,11 @@ _PNG_MODES = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
 def as_list(given: str | Iterable[str]) -> list[str]:
     """A setting that takes one text or several, as a list."""
     return [given] if isinstance(given, str) else list(given)
+
+
+def batches(items: Items, size: int) -> list[Items]:
+    """The items, or the characters of a text, in slices of that size. The last may be shorter."""
+    return [items[start : start + size] for start in range(0, len(items), size)]  # type: ignore[misc]
 
 
 def only(values: Mapping[str, Any], names: Container[str]) -> dict[str, Any]:

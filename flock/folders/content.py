@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from flock.common.values import batches
 from flock.documents import Document, read_document
 from flock.documents.pdf import excerpt, open_pdf, page_picture
 from flock.documents.splitting import size, split, split_by_content
@@ -72,7 +73,7 @@ class Reading:
         if to_rewrite and has_text and pictures:
             warn("its pictures are left out, since it is done part by part.")
             return parts
-        return parts + [list(pictures[start : start + step]) for start in range(0, len(pictures), step)]
+        return parts + [list(batch) for batch in batches(pictures, step)]
 
     def _pieces(self, text: str, suffix: str, to_rewrite: bool) -> list[str]:
         if to_rewrite:
@@ -85,7 +86,7 @@ class Reading:
     def _pages(self, data: bytes, to_rewrite: bool) -> list[Part]:
         step = min(2, self.pages_a_call) if to_rewrite else self.pages_a_call
         with open_pdf(data) as pdf:
-            runs = [range(start, min(start + step, len(pdf))) for start in range(0, len(pdf), step)]
+            runs = batches(range(len(pdf)), step)
             if self.sight == "pdf" and len(runs) == 1:
                 return [[PDF(data=data)]]
             if self.sight == "pdf" and not to_rewrite:  # An excerpt's bytes differ each time, but a picture's do not.

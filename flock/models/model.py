@@ -30,7 +30,7 @@ from flock.models.calling.retries import can_retry, retry
 from flock.models.catalog.prices import FREE, Metered, Price, listed_price
 from flock.models.catalog.table import table_entry
 from flock.models.catalog.tokens import estimate_input, estimate_output
-from flock.models.routes import Endpoint, PluginTransport, Route, Transport, is_http_url, plugged_in
+from flock.models.routes import Endpoint, Route, Send, is_http_url, plugged_in
 
 _DEFAULT_TIMEOUT = 600.0
 _DEFAULT_RETRIES = 2
@@ -53,7 +53,7 @@ class _Link:
     """What belongs to one address and key, and starts afresh when the environment names another."""
 
     endpoint: Endpoint
-    transport: Transport
+    send: Send
     pacer: Pacer
 
 
@@ -266,7 +266,7 @@ class Model:
     async def _send(self, link: _Link, request: Request, listener: Listener | None) -> Reply:
         try:
             async with asyncio.timeout(self._timeout) as deadline:
-                return await link.transport.send(request, listener)
+                return await link.send(request, listener)
         except TimeoutError:
             if not deadline.expired():
                 raise
@@ -274,10 +274,10 @@ class Model:
 
     async def _connect(self, endpoint: Endpoint) -> _Link:
         size = self._known_context or _UNLISTED_CONTEXT
-        transport = PluginTransport(self._plugin) if self._plugin else await self._route.connect(endpoint, size)
+        send = self._plugin.complete if self._plugin else await self._route.connect(endpoint, size)
         with self._linking:  # The first of several callers wins, and all share its pacer.
             if self._link is None or self._link.endpoint != endpoint:
-                self._link = _Link(endpoint, transport, Pacer(self._rpm, self._tpm))
+                self._link = _Link(endpoint, send, Pacer(self._rpm, self._tpm))
             return self._link
 
     def _priced(self, request: Request, reply: Reply) -> Usage:

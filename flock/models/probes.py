@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import json
 import secrets
-import struct
-import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
@@ -15,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 from flock.errors import ModelError, shorten
 from flock.media import PDF, Image
 from flock.messages import CallObserver, Message, OnText, Reply, Request, Schema, Usage
+from flock.models.adapting.content import with_results
 from flock.models.catalog.table import sight_of
 from flock.models.model import Model
 
@@ -90,6 +90,10 @@ def _user(text: str, *parts: dict[str, Any]) -> Message:
     return {"role": "user", "content": [{"type": "text", "text": text}, *parts] if parts else text}
 
 
+def _sample(name: str) -> bytes:
+    return Path(__file__).with_name(name).read_bytes()
+
+
 def _holds(reply: Reply, word: str) -> Outcome:
     if word.lower() in reply.text.lower():
         return "ok", ""
@@ -121,13 +125,8 @@ async def _tools(asker: _Asker, on_text: OnText | None = None, **settings: Any) 
     reply = await asker.ask(question, tools=[_LOCKER], on_text=on_text, settings=settings)
     if not reply.tool_calls:
         return "failed", f"it called no tool, and said {shorten(reply.text)!r}"
-    calls = [
-        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-        for call in reply.tool_calls
-    ]
-    turn = {"role": "assistant", "content": reply.text or None, "tool_calls": calls, **reply.extra}
-    results = ({"role": "tool", "tool_call_id": call.id, "content": code} for call in reply.tool_calls)
-    return _holds(await asker.ask(question, turn, *results, on_text=on_text, settings=settings), code)
+    history = with_results([question], reply, code)
+    return _holds(await asker.ask(*history, on_text=on_text, settings=settings), code)
 
 
 async def _reasoning(asker: _Asker) -> Outcome:
@@ -145,12 +144,12 @@ async def _sees(asker: _Asker, question: Message, word: str, is_listed: bool) ->
 
 
 async def _image(asker: _Asker) -> Outcome:
-    question = _user("What colour is this image? One word.", Image(data=_green_square()).as_part())
+    question = _user("What colour is this image? One word.", Image(data=_sample("green.png")).as_part())
     return await _sees(asker, question, "green", sight_of(asker.model) != "text")
 
 
 async def _pdf(asker: _Asker) -> Outcome:
-    question = _user("Which word is in this document?", PDF(data=_page_saying("Murmuration")).as_part())
+    question = _user("Which word is in this document?", PDF(data=_sample("murmuration.pdf")).as_part())
     return await _sees(asker, question, "murmuration", sight_of(asker.model) == "pdf")
 
 
@@ -182,28 +181,3 @@ _PROBES: dict[str, Callable[[_Asker], Awaitable[Outcome]]] = {
     "prompt cache": _cache,
     "size and price": _listing,
 }
-
-
-def _green_square(side: int = 64) -> bytes:
-    """A PNG. Pillow and PDF writers are extras, and these two files need neither."""
-    header, row = struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0), b"\0" + b"\x00\xb0\x00" * side
-    chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(row * side), b"IEND")
-    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
-    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
-
-
-def _page_saying(word: str) -> bytes:
-    drawing = f"BT /F 24 Tf 20 40 Td ({word}) Tj ET"
-    font = "<</Font <</F <</Type /Font /Subtype /Type1 /BaseFont /Helvetica>>>>>>"
-    objects = (
-        "<</Type /Catalog /Pages 2 0 R>>",
-        "<</Type /Pages /Count 1 /Kids [3 0 R]>>",
-        f"<</Type /Page /Parent 2 0 R /MediaBox [0 0 200 100] /Resources {font} /Contents 4 0 R>>",
-        f"<</Length {len(drawing)}>>\nstream\n{drawing}\nendstream",
-    )
-    text, places = "%PDF-1.4\n", []
-    for number, body in enumerate(objects, 1):
-        places.append(f"{len(text):010} 00000 n \n")
-        text += f"{number} 0 obj\n{body}\nendobj\n"
-    index = f"xref\n0 5\n0000000000 65535 f \n{''.join(places)}"
-    return f"{text}{index}trailer\n<</Size 5 /Root 1 0 R>>\nstartxref\n{len(text)}\n%%EOF\n".encode()

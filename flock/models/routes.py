@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Protocol
 from urllib.parse import urlsplit
 
 from flock.common.plugins import find_plugin
@@ -20,11 +19,8 @@ Endpoint = tuple[str | None, str | None]
 """A base URL and a key."""
 
 
-class Transport(Protocol):
-    """The way to one model. Retries, time-outs and prices belong to `Model`."""
-
-    async def send(self, request: Request, on_text: OnText | None) -> Reply:
-        """Make one attempt. Raises `ModelError`."""
+Send = Callable[[Request, OnText | None], Awaitable[Reply]]
+"""Makes one attempt at a call, or raises `ModelError`. Retries, time-outs and prices belong to `Model`."""
 
 
 @dataclass(frozen=True)
@@ -72,19 +68,18 @@ class Route:
         holds_default = prefix in COMPATIBLE and not self._has_only_responses()
         return base if self.api_base or holds_default or base != self.provider.default_base else None
 
-    async def connect(self, endpoint: Endpoint, context_tokens: int) -> Transport:
+    async def connect(self, endpoint: Endpoint, context_tokens: int) -> Send:
         base, key = endpoint
         if self.is_embedded:
             from flock.models.embedded import EmbeddedTransport
 
-            return EmbeddedTransport(self.name)
+            return EmbeddedTransport(self.name).send
         if self.provider is None or self._needs_litellm(endpoint):
             from flock.models.litellm_bridge import LiteLLMTransport, load_litellm
 
             litellm = await asyncio.to_thread(load_litellm)
             target = self._target(base, context_tokens, None)
-            return LiteLLMTransport(litellm, self.name, target, self.api_base, self.api_key)
-
+            return LiteLLMTransport(litellm, self.name, target, self.api_base, self.api_key).send
         variable = self.provider.base_variables[0]
         if base is None or not is_http_url(base):
             raise Failure(f"set {variable} or api_base to an http:// or https:// address", affects_all=True)
@@ -97,7 +92,7 @@ class Route:
 
         from flock.models.wire.http import DirectTransport
 
-        return DirectTransport(self._target(base, context_tokens, self.provider), base, key)
+        return DirectTransport(self._target(base, context_tokens, self.provider), base, key).send
 
     def _needs_litellm(self, endpoint: Endpoint) -> bool:
         """For the logins and the ways of addressing that only LiteLLM knows."""
@@ -143,16 +138,6 @@ def plugged_in(name: str) -> ChatModel | None:
     if not hasattr(model, "complete"):
         raise WiringError(f"The provider {prefix!r} gave a {type(model).__name__} for {name!r}, not a model.")
     return model
-
-
-@dataclass(frozen=True)
-class PluginTransport:
-    """Another package's model, under the limits and settings of a `Model`."""
-
-    model: ChatModel
-
-    async def send(self, request: Request, on_text: OnText | None) -> Reply:
-        return await self.model.complete(request, on_text)
 
 
 def is_http_url(url: str) -> bool:

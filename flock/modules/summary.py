@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from flock.common.values import as_text
+from flock.common.values import as_text, batches
 from flock.errors import WiringError, shorten
 from flock.extend import AskModel, Declaration, FlockContext, FlockModule
 from flock.messages import Message, ModelChoice, Reply, Request, text_of
@@ -63,10 +63,9 @@ class SummaryModule(FlockModule):
         return shorten(reply.text.strip(), self.max_words * _CHARACTERS_A_WORD)
 
 
-def _parts(messages: Sequence[Message], size: int) -> Iterator[str]:
+def _parts(messages: Sequence[Message], size: int) -> list[str]:
     lines = []
     for message in messages:
         calls = [as_text(call["function"]) for call in message.get("tool_calls") or ()]
         lines.append(" ".join([f"{message['role']}:", text_of(message), *calls]))
-    text = "\n".join(lines)
-    return (text[start : start + size] for start in range(0, len(text), size))
+    return batches("\n".join(lines), size)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from flock.common.threads import in_thread
+from flock.common.values import batches
 from flock.documents import read_document
 from flock.documents.reading import READER_VERSION
 from flock.documents.sources import base
@@ -131,8 +132,8 @@ class IndexedFolder:
             if indexed.get(name) != digest and not (indexed.get(name) == "" and done.get(name) == digest)
         ]
         with _progress("Reading", len(changed), "file") as advance:
-            for start in range(0, len(changed), _FILES_AT_ONCE):
-                await in_thread(self._add, changed[start : start + _FILES_AT_ONCE], advance)
+            for files in batches(changed, _FILES_AT_ONCE):
+                await in_thread(self._add, files, advance)
         if gone := indexed.keys() - seen.keys():  # Last, so that a file that has moved keeps its vectors.
             await in_thread(self.index.remove, gone)
 

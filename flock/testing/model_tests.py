@@ -6,10 +6,12 @@ import asyncio
 import contextlib
 import copy
 import json
+from dataclasses import replace
 from typing import Any
 
 from flock.errors import ModelError
-from flock.messages import CallObserver, ChatModel, Message, Reply, Request, Schema, ToolCall
+from flock.messages import CallObserver, ChatModel, Reply, Request, Schema, ToolCall
+from flock.models.adapting.content import with_results
 
 _GREETING = Schema(
     "Greeting",
@@ -68,17 +70,9 @@ class ModelTests:
     def test_it_goes_on_after_a_tool_call(self) -> None:
         model, request = self.make_model(), _ask("Use the tool to add 2 and 3.", tools=[_ADD])
         reply = _answer(model, request)
-        calls = reply.tool_calls or (ToolCall("call12345", "add", '{"a": 2, "b": 3}'),)
-        written = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-            for call in calls
-        ]
-        history: list[Message] = [
-            *request.messages,
-            {"role": "assistant", "content": reply.text or None, "tool_calls": written, **reply.extra},
-            *({"role": "tool", "tool_call_id": call.id, "content": "5"} for call in calls),
-            {"role": "user", "content": "What was the sum?"},
-        ]
+        if not reply.tool_calls:
+            reply = replace(reply, tool_calls=(ToolCall("call12345", "add", '{"a": 2, "b": 3}'),))
+        history = [*with_results(request.messages, reply, "5"), {"role": "user", "content": "What was the sum?"}]
         last = _answer(model, Request(history))
         assert last.text and not last.tool_calls, "with no tools on offer, the reply must be text"
 

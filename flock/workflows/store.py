@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from flock.common.values import batches
 from flock.errors import ModelError
 from flock.extend import FlockContext
 from flock.models.embeddings import Embedder
@@ -106,5 +107,5 @@ def split(text: str) -> list[str]:
 
 
 def _decoded(text: str, count: int) -> list[bytes]:
-    size = len(data := base64.b64decode(text)) // count
-    return [data[start : start + size] for start in range(0, len(data), size)]
+    data = base64.b64decode(text)
+    return batches(data, len(data) // count)

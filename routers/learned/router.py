@@ -18,6 +18,7 @@ from pydantic import Field, PositiveInt, field_validator
 from flock.agents.handoff import FINISH
 from flock.common.extras import needs
 from flock.common.threads import in_background, run_blocking
+from flock.common.values import batches
 from flock.errors import InputError, RoutingError, WiringError, nearest, shorten
 from flock.extend import MISSING, AnyAgent, Condition, Declaration, Definition, FlockContext, Route, Shortlist
 from flock.handoff import HandOffRequest
@@ -101,8 +102,7 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
         for number, text in enumerate(listed, 1):
             if not isinstance(text, str):
                 raise InputError(f"predict takes texts, but number {number:,} is {shorten(repr(text), 80)}.")
-        batches = (listed[at : at + _BATCH] for at in range(0, len(listed), _BATCH))
-        return [prediction for batch in batches for prediction in run_blocking(self._predict(batch))]
+        return [prediction for batch in batches(listed, _BATCH) for prediction in run_blocking(self._predict(batch))]
 
     def learn_from(self, journal: str | os.PathLike[str], agent: str, *, decisions: bool = True) -> Self:
         """A router that also knows the corrections to `agent`'s routing, and the choices that a model made there.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from flock.messages import Message
+from flock.messages import Message, Reply
 
 Part = dict[str, Any]
 
@@ -46,6 +46,17 @@ def with_instruction(messages: Sequence[Message], instruction: str) -> list[Mess
     if messages and messages[0].get("role") in ("system", "developer"):
         return [extended(messages[0], instruction), *messages[1:]]
     return [{"role": "system", "content": instruction}, *messages]
+
+
+def with_results(messages: Sequence[Message], reply: Reply, result: str) -> list[Message]:
+    """The conversation after a reply that called tools, each of which gave this result."""
+    calls = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+        for call in reply.tool_calls
+    ]
+    turn = {"role": "assistant", "content": reply.text or None, "tool_calls": calls, **reply.extra}
+    results = ({"role": "tool", "tool_call_id": call.id, "content": result} for call in reply.tool_calls)
+    return [*messages, turn, *results]
 
 
 def image_url(part: Part) -> str:

@@ -3,12 +3,12 @@ later ones, so a request's prefix stays the same from turn to turn."""
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import re
 from collections.abc import Sequence
 from typing import Any
 
+from flock.common.redaction import digest
 from flock.common.values import without
 from flock.messages import Message
 from flock.models.adapting.adjustments import Fix
@@ -143,7 +143,7 @@ class _History:
     def _call(self, call: dict[str, Any], opaque: dict[str, Any] | None) -> dict[str, Any]:
         given = call_id = call.get("id") or ""
         if call_id in self._ids or not self._id_rule.fullmatch(call_id):
-            call_id = hashlib.sha256(f"{len(self._ids)} {given!a}".encode()).hexdigest()[:9]
+            call_id = digest(f"{len(self._ids)} {given!a}")[:9]
         self._ids.add(call_id)
         self._unanswered.setdefault(given, []).append(call_id)
         sent = {**call, **(opaque or {}), "id": call_id}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from flock.errors import ModelError
 from flock.messages import Message, Request, ToolCall
+from flock.models.adapting.content import attachments_of, text_of
 from flock.models.embedded.tool_calls import ONE_LIST, CallFormat, calls_in, describe_tools
 
 
@@ -12,7 +13,7 @@ def native_messages(request: Request) -> list[Message]:
     return [
         {key: message[key] for key in ("role", "tool_calls", "tool_call_id") if message.get(key)}
         | ({"role": "system"} if message["role"] == "developer" else {})
-        | {"content": text_of(message)}
+        | {"content": _text(message)}
         for message in request.messages
     ]
 
@@ -28,7 +29,7 @@ def plain_messages(request: Request, calls_as: CallFormat = ONE_LIST) -> list[Me
 
     calls: dict[str, ToolCall] = {}
     for message in request.messages:
-        text = text_of(message)
+        text = _text(message)
         if message["role"] == "tool":
             call = calls.get(message.get("tool_call_id", ""))
             source = f"{call.name}({call.arguments})" if call else "The tool"
@@ -48,12 +49,9 @@ def plain_messages(request: Request, calls_as: CallFormat = ONE_LIST) -> list[Me
     return turns
 
 
-def text_of(message: Message) -> str:
-    content = message.get("content") or ""
-    if isinstance(content, str):
-        return content
-    for part in content:
-        if part["type"] != "text":
-            kind = {"image_url": "an image", "file": "a PDF or other file"}.get(part["type"], part["type"])
-            raise ModelError(f"this model reads only text, but was given {kind}.")
-    return "\n".join(part["text"] for part in content)
+def _text(message: Message) -> str:
+    content = message.get("content")
+    for part in attachments_of(content):
+        kind = {"image_url": "an image", "file": "a PDF or other file"}.get(part["type"], part["type"])
+        raise ModelError(f"this model reads only text, but was given {kind}.")
+    return text_of(content)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 import shutil
@@ -13,6 +12,8 @@ from urllib.parse import quote
 
 from filelock import FileLock
 from platformdirs import user_cache_path
+
+from flock.common.redaction import digest
 
 QUANTIZED = re.compile(r"(.{2,}):(\w+)")
 HUB_FILE = re.compile(r"(\w[\w.-]*/[\w.-]+)/(.+\.gguf)")
@@ -108,4 +109,4 @@ def fingerprint(folder: Path) -> str:
     """Changes when the folder's model does, so that retrained weights are converted again."""
     files = sorted(file for file in folder.iterdir() if file.suffix in (".json", ".jinja", ".safetensors"))
     stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    return hashlib.sha256(repr(stamps).encode()).hexdigest()[:12]
+    return digest(stamps)[:12]

@@ -6,6 +6,7 @@ import functools
 from typing import Any
 
 from flock.common.threads import in_thread
+from flock.common.values import batches
 from flock.messages import Usage
 from flock.models.calling.failures import Failure
 from flock.models.calling.retries import retry
@@ -29,8 +30,7 @@ async def embed_hosted(
         return await translated(litellm.aembedding(model=name, input=batch, **options))
 
     vectors, total, price = [], Usage(), listed_price(name)
-    for at in range(0, len(texts), _BATCH):
-        batch = texts[at : at + _BATCH]
+    for batch in batches(texts, _BATCH):
         ask = functools.partial(attempt, batch)
         try:
             response = await ask()

@@ -13,6 +13,7 @@ from huggingface_hub import constants, hf_hub_download
 from tokenizers import Tokenizer
 
 from flock.common.threads import in_thread
+from flock.common.values import batches
 from flock.models.embedded.loading import thread_count, unusable
 from flock.models.embedded.weights import cache_folder
 
@@ -39,8 +40,8 @@ class Encoder:
     async def encode(self, texts: list[str]) -> Any:
         """Batch by batch, so that cancelling stops it. Texts of like length go together, to spare padding."""
         order = np.argsort([len(text) for text in texts], kind="stable")
-        batches = [[texts[index] for index in order[at : at + _BATCH]] for at in range(0, len(texts), _BATCH)]
-        vectors = [await in_thread(self._encode_batch, batch) for batch in batches]
+        by_length = [texts[index] for index in order]
+        vectors = [await in_thread(self._encode_batch, batch) for batch in batches(by_length, _BATCH)]
         return np.concatenate(vectors)[np.argsort(order)]
 
     def _encode_batch(self, texts: list[str]) -> Any:

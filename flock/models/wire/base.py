@@ -14,7 +14,7 @@ from pydantic_core import from_json
 from flock.messages import JsonSchema, OnText, Reply, Schema, ToolCall
 from flock.models.adapting.adjustments import Body, Fix, Form
 from flock.models.adapting.schemas import strict_schema
-from flock.models.calling.failures import Failure, dropped
+from flock.models.calling.failures import Failure, dropped, reported_failure
 from flock.models.providers import Target
 
 MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
@@ -59,6 +59,8 @@ class Stream(ABC):
 
     def add(self, event: Any) -> None:
         try:
+            if error := event.get("error"):
+                raise reported_failure(error)
             self.merge(event)
         except MISSHAPEN:
             raise not_a_reply(event) from None
@@ -96,6 +98,8 @@ class Wire:
 
     def read(self, value: Any) -> Reply:
         try:
+            if error := value.get("error"):
+                raise reported_failure(error)
             reply = self.parse(value)
             reply.text = whole(reply.text)
         except MISSHAPEN:
@@ -128,6 +132,11 @@ def tool_calls(made: Iterable[tuple[Any, Any, Any]]) -> tuple[ToolCall, ...]:
         call_id = str(given) if given and str(given) not in calls else f"call_{os.urandom(8).hex()}"
         calls[call_id] = ToolCall(call_id, whole(str(name)), whole(written(arguments)))
     return tuple(calls.values())
+
+
+def function_calls(calls: Iterable[Any]) -> tuple[ToolCall, ...]:
+    """The calls of a message in the shape of chat completions."""
+    return tool_calls((call.get("id"), call["function"]["name"], call["function"].get("arguments")) for call in calls)
 
 
 def written(arguments: Any) -> str:

@@ -14,7 +14,7 @@ from flock.models.adapting.prompt_cache import mark_on_last_part, needs_marks
 from flock.models.calling.failures import reported_failure
 from flock.models.catalog.prices import Metered
 from flock.models.providers import Target
-from flock.models.wire.base import Stream, Wire, count, stated_cost, tool_calls
+from flock.models.wire.base import Stream, Wire, count, function_calls, stated_cost
 from flock.models.wire.deltas import StreamedCalls, join_field
 from flock.models.wire.variants import VARIANTS
 
@@ -32,8 +32,6 @@ def write(draft: Body, target: Target, fixes: frozenset[Fix]) -> Body:
 
 
 def parse(completion: Any) -> Reply:
-    if error := completion.get("error"):
-        raise reported_failure(error)
     choice = completion["choices"][0]
     finish = choice.get("finish_reason")
     if finish in ("error", "insufficient_system_resource"):
@@ -51,9 +49,7 @@ def parse(completion: Any) -> Reply:
         reply.refusal = reply.text or "The provider's content filter withheld the reply."
     opaque: dict[str, Any] = {}
     if calls := message.get("tool_calls"):
-        reply.tool_calls = tool_calls(
-            (c.get("id"), c["function"]["name"], c["function"].get("arguments")) for c in calls
-        )
+        reply.tool_calls = function_calls(calls)
         for call, made in zip(reply.tool_calls, calls, strict=True):
             if fields := without_empty(without(made, *_PLAIN_CALL_FIELDS)):
                 opaque.setdefault("calls", {})[call.id] = fields
@@ -79,8 +75,6 @@ class ChatStream(Stream):
         self._usage: Any = None
 
     def merge(self, event: Any) -> None:
-        if error := event.get("error"):
-            raise reported_failure(error)
         if usage := event.get("usage") or ("x_groq" in event and (event["x_groq"] or {}).get("usage")):
             self._usage = usage
         for choice in event.get("choices") or ():

@@ -141,8 +141,6 @@ def _block(part: Part) -> Part:
 
 
 def parse(message: Any) -> Reply:
-    if error := message.get("error"):
-        raise reported_failure(error)
     texts, calls, stop = [], [], message.get("stop_reason")
     outline: Outline = []
     for block in message["content"]:

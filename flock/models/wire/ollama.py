@@ -8,10 +8,10 @@ from flock.messages import Message, OnText, Reply
 from flock.models.adapting.adjustments import Body, Fix
 from flock.models.adapting.content import attachments_of, image_url, split_data_url, text_of
 from flock.models.adapting.reasoning import EFFORTS, nearest_effort
-from flock.models.calling.failures import Failure, reported_failure
+from flock.models.calling.failures import Failure
 from flock.models.catalog.prices import Metered
 from flock.models.providers import Target
-from flock.models.wire.base import Stream, Wire, as_object, count, pop_cap, tool_calls
+from flock.models.wire.base import Stream, Wire, as_object, count, function_calls, pop_cap
 
 _OUTSIDE_OPTIONS = {
     *("model", "tools", "stream", "format", "think", "keep_alive", "logprobs", "top_logprobs", "truncate", "shift"),
@@ -61,13 +61,10 @@ def _messages(messages: list[Message]) -> list[Message]:
 
 
 def parse(response: Any) -> Reply:
-    if error := response.get("error"):
-        raise reported_failure(error)
     message = response["message"]
-    calls = message.get("tool_calls") or ()
     return Reply(
         message.get("content") or "",
-        tool_calls((call.get("id"), call["function"]["name"], call["function"].get("arguments")) for call in calls),
+        function_calls(message.get("tool_calls") or ()),
         truncated=response.get("done_reason") == "length",
         usage=Metered(1, count(response, "prompt_eval_count"), count(response, "eval_count")),
         logprobs=response.get("logprobs") or (),
@@ -83,8 +80,6 @@ class OllamaStream(Stream):
         self._last: Any = None
 
     def merge(self, event: Any) -> None:
-        if error := event.get("error"):
-            raise reported_failure(error)
         message = event.get("message") or {}
         self.reasoning.add(message.get("thinking") or "")
         self.text.add(message.get("content") or "")

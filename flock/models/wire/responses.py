@@ -83,8 +83,8 @@ def _part(part: Part) -> Part:
 
 
 def parse(response: Any) -> Reply:
-    if (error := response.get("error")) or response.get("status") in ("failed", "cancelled"):
-        raise reported_failure(error or "the provider failed")
+    if response.get("status") in ("failed", "cancelled"):
+        raise reported_failure("the provider failed")
     output = response["output"]
     # An id ties an item to the reasoning before it, so ids go back only if all the reasoning can.
     reasoning = [item for item in output if item["type"] == "reasoning"]
@@ -145,7 +145,7 @@ class ResponseStream(Stream):
             case "response.completed" | "response.incomplete" | "response.failed":
                 self._response, self.has_ended = event["response"], True
             case "error":
-                raise reported_failure(event.get("error") or {"message": event["message"], "code": event.get("code")})
+                raise reported_failure({"message": event["message"], "code": event.get("code")})
 
     def joined(self) -> Any:
         return self._response and self._response | {"output": self._response.get("output") or self._items}
