@@ -28,8 +28,6 @@ from flock.media import Media
 from flock.messages import Message, ModelChoice, Reply
 from flock.results import Step
 
-__all__ = ["HandoffAgent"]
-
 FINISH = "finish"
 FACTS = ("current_agent", "inputs", "result", "history", "candidates")
 INSTRUCTIONS = "Choose the agent whose description best matches what is needed next."

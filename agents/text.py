@@ -9,8 +9,6 @@ from flock.errors import WiringError
 from flock.extend import AgentOptions, AnyAgent, DeclarativeEvaluator, Evaluator, FlockAgent, Signature
 from flock.messages import Message
 
-__all__ = ["TextAgent"]
-
 
 class _PlainText(DeclarativeEvaluator):
     def shape(self, agent: AnyAgent) -> Signature | None:

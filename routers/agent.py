@@ -19,9 +19,6 @@ if TYPE_CHECKING:
     from flock.routers.keywords import AgentKeywords
 
 
-__all__ = ["AgentRouter", "AgentRouterConfig", "HandoffAgent"]
-
-
 class AgentRouterConfig(ChoosingConfig):
     """The settings of an `AgentRouter`."""
 

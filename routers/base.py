@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from flock.errors import WiringError, explain, nearest
 from flock.extend import AnyAgent, Edits, FlockAgent, FlockContext, FlockRouter, Route, RouterChain
-from flock.handoff import Outcome, name_of
+from flock.handoff import HandOffRequest, Outcome, name_of
 
 AgentRef = str | FlockAgent
 
@@ -69,6 +69,11 @@ def links(router: FlockRouter | None) -> list[FlockRouter]:
 
 def route_to(target: AgentRef | None, otherwise: Outcome, **details: Any) -> Route:
     return Route(name_of(target), **details) if target else Route(outcome=otherwise, **details)
+
+
+def unsure(fallback: AgentRef | None, confidence: float | None, why: str) -> HandOffRequest:
+    """To the fallback agent. Without one, the run ends as `unsure`."""
+    return HandOffRequest(fallback, confidence=confidence, reasoning=why, outcome=None if fallback else "unsure")
 
 
 class Counter:

@@ -12,7 +12,7 @@ from flock.common.values import as_text
 from flock.errors import RoutingError, shorten
 from flock.extend import MISSING, AnyAgent, Declaration, Definition, FlockContext, Route, purpose_of
 from flock.handoff import HandOffRequest, name_of
-from flock.routers.base import AgentRef, ConfiguredRouter, RouterConfig, route_to
+from flock.routers.base import AgentRef, ConfiguredRouter, RouterConfig, route_to, unsure
 
 
 class ChoosingConfig(RouterConfig):
@@ -65,11 +65,8 @@ class ChoosingRouter(ConfiguredRouter[Config]):
     def follow(self, decision: Mapping[str, Any]) -> HandOffRequest:
         name, confidence, reasoning = decision["next_agent"], decision["confidence"], decision.get("reasoning")
         if confidence < self.config.confidence_threshold:
-            fallback = self.config.fallback_agent
             doubt = f"Only {confidence:.2f} sure of {name!r}. {reasoning or ''}".strip()
-            return HandOffRequest(
-                fallback, confidence=confidence, reasoning=doubt, outcome=None if fallback else "unsure"
-            )
+            return unsure(self.config.fallback_agent, confidence, doubt)
         if name == FINISH and self.config.allow_finish:
             return HandOffRequest(confidence=confidence, reasoning=reasoning, outcome="finish")
         return HandOffRequest(name, confidence=confidence, reasoning=reasoning, decided_by="model")

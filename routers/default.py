@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from flock.routers.keywords import DefaultKeywords
 
 
-__all__ = ["DefaultRouter", "DefaultRouterConfig"]
-
 _FIXED = str | FlockAgent | HandOffRequest | None
 
 

@@ -17,9 +17,6 @@ if TYPE_CHECKING:
     from flock.routers.keywords import IterativeListGeneratorKeywords
 
 
-__all__ = ["IterativeListGeneratorRouter", "IterativeListGeneratorRouterConfig"]
-
-
 class IterativeListGeneratorRouterConfig(RouterConfig):
     """The settings of an `IterativeListGeneratorRouter`."""
 

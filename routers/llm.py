@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from flock.routers.keywords import LLMKeywords
     from flock.search.shortlist import Shortlister
 
-__all__ = ["LLMRouter", "LLMRouterConfig"]
-
 
 class LLMRouterConfig(ChoosingConfig):
     """The settings of an `LLMRouter`."""

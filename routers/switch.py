@@ -19,9 +19,6 @@ if TYPE_CHECKING:
     from flock.routers.keywords import SwitchKeywords
 
 
-__all__ = ["SwitchRouter", "SwitchRouterConfig"]
-
-
 class SwitchRouterConfig(RouterConfig):
     """The settings of a `SwitchRouter`."""
 

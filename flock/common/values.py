@@ -39,6 +39,11 @@ def batches(items: Items, size: int) -> list[Items]:
     return [items[start : start + size] for start in range(0, len(items), size)]  # type: ignore[misc]
 
 
+def key_path(keys: Iterable[str | int]) -> str:
+    """The way to a value inside nested data, as in `agents[0].name`."""
+    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).removeprefix(".")
+
+
 def only(values: Mapping[str, Any], names: Container[str]) -> dict[str, Any]:
     """The entries that have these names, in their own order."""
     return {name: value for name, value in values.items() if name in names}

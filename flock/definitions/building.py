@@ -187,8 +187,7 @@ class Builder:
             Learned(**self._settings(stage)) if isinstance(stage, dict) and "type" in stage else self.model(stage)
             for stage in entry["stages"]
         ]
-        same = self.function(entry["same"]) if "same" in entry else None
-        return Cascade(stages, same=same, **self._settings(entry, "stages", "same"))
+        return Cascade(stages, **self._settings(entry, "stages"))
 
     def _written_model(self, entry: Entry) -> Model:
         self._refuse_keys(entry)
@@ -207,11 +206,12 @@ class Builder:
             if not isinstance(tool, FunctionTool):
                 raise WiringError(f"Only a function can be renamed, and {entry['part']!r} is none.")
             tool = FunctionTool(tool.function, entry["name"], tool.approval, tool.idempotent)
-        approval = entry.get("approval", True)
-        if tool.approval and approval is not True and (not approval or self.function(approval) is not tool.approval):
-            raise WiringError(f"The tool {tool.name!r} needs approval in Python, which a file cannot waive.")
         approval = entry.get("approval", tool.approval)
-        tool.approval = self.function(approval) if isinstance(approval, dict) else approval
+        if isinstance(approval, dict):
+            approval = self.function(approval)
+        if tool.approval and approval is not True and approval is not tool.approval:
+            raise WiringError(f"The tool {tool.name!r} needs approval in Python, which a file cannot waive.")
+        tool.approval = approval
         tool.idempotent = entry.get("idempotent", tool.idempotent)
         return tool
 

@@ -8,15 +8,14 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any
 
 from flock.common.redaction import public_url
-from flock.common.values import without_empty
+from flock.common.values import without_empty, without_none
 from flock.core import Flock
-from flock.definitions.kinds import AGENT_SETTINGS, AGENTS, FORMAT, ROUTERS, SHAPES
+from flock.definitions.kinds import AGENT_SETTINGS, AGENTS, FORMAT, KEYWORDS, ROUTERS, SHAPES
 from flock.definitions.parts import PartNames
-from flock.definitions.records import ANNOTATORS, describe_record
+from flock.definitions.records import describe_record, own_members
 from flock.definitions.secrets import secret_names
 from flock.errors import WiringError, shorten
 from flock.extend import (
@@ -38,7 +37,6 @@ from flock.modules import AssertionCheckerModule, Guard, SummaryModule
 from flock.routers.switch import spelled
 
 Entry = dict[str, Any]
-_EVERY_KINDS_SETTINGS = ("instructions", "version")
 _WORKED_OUT = {"input_signature", "output_signature", "starting_inputs", "required_inputs", "takes_model"}
 _ROUTER_WORDS = {kind: word for word, kind in ROUTERS.items()}
 
@@ -52,24 +50,26 @@ class Describer:
 
     def flock(self) -> Entry:
         flock = self._flock
-        settings: dict[str, tuple[Any, Callable[[Any], Any]]] = {
-            "name": (flock.name, _plain),
-            "model": (flock.model, self.model),
-            "limits": (_changed(flock.limits, Limits()) or None, _plain),
-            "check": (None if flock.checks_first else False, _plain),
-            "cache": (flock.cache or None, _plain),
-            "journal": (flock.journal or None, _location),
-            "temporal": (flock.temporal, self.function),
-            "deps": (flock.deps, self._part),
-            "callables": (flock.callables or None, lambda named: {n: self._callable(n, f) for n, f in named.items()}),
+        settings = {
+            "name": flock.name,
+            "model": flock.model,
+            "limits": _changed(flock.limits, Limits()) or None,
+            "check": None if flock.checks_first else False,
+            "cache": flock.cache or None,
+            "journal": flock.journal or None,
+            "temporal": flock.temporal,
+            "deps": flock.deps,
+            **{
+                key: getattr(flock, key) or None
+                for key in ("callables", "description", "deps_for", "modules", "guards")
+            },
         }
-        for key in ("description", "deps_for", "modules", "guards"):
-            settings[key] = getattr(flock, key) or None, partial(self._value, key)
+        writers = {"journal": _location, "temporal": self.function, "deps": self._part, "callables": self._callables}
         entry: Entry = {"format": FORMAT}
         with _within(f"Flock {flock.name!r} cannot be saved"):
-            for key, (value, describe) in settings.items():
+            for key, value in without_none(settings).items():
                 with _within(key):
-                    entry |= {} if value is None else {key: describe(value)}
+                    entry[key] = writers[key](value) if key in writers else self._value(key, value)
             return entry | {"agents": self.agents(flock.agents.values())}
 
     # The shapes.
@@ -168,17 +168,15 @@ class Describer:
     def _written_agent(self, agent: AnyAgent, word: str) -> Entry:
         kind = AGENTS[word]
         defaults = {key: given.default for key, given in inspect.signature(kind.__init__).parameters.items()}
-        defaults |= {key: getattr(kind, key) for key in AGENT_SETTINGS["model"]} | {"name": None, "router": None}
+        defaults |= {key: getattr(kind, key) for key in AGENT_SETTINGS["model"]} | dict.fromkeys(
+            ["name", "router", *KEYWORDS]
+        )
         entry: Entry = {"name": agent.name} | ({} if word == "model" else {"type": word})
-        for key in AGENT_SETTINGS[word]:
+        for key in (*AGENT_SETTINGS[word], *KEYWORDS):
             if (value := getattr(agent, key)) != defaults[key]:
                 with _within(key):
                     own_kind = key == "evaluator"
                     entry[key] = self.evaluator(value, type(kind.evaluator)) if own_kind else self._value(key, value)
-        for key in _EVERY_KINDS_SETTINGS:
-            if (value := getattr(agent, key)) is not None:
-                with _within(key):
-                    entry[key] = self._value(key, value)
         if vars(agent).get("_purpose", agent.description) != agent.description:
             entry["purpose"] = vars(agent)["_purpose"]
         return entry
@@ -200,13 +198,11 @@ class Describer:
             else self.model(stage)
             for stage in cascade.given_stages
         ]
-        entry: Entry = {"stages": stages, "agreement": cascade.agreement}
-        if cascade.same:
-            entry["same"] = self.function(cascade.same)
-        return entry | ({"seed": cascade.seed} if cascade.seed else {})
+        optional = {"same": cascade.same and self.function(cascade.same), "seed": cascade.seed}
+        return {"stages": stages, "agreement": cascade.agreement, **without_empty(optional)}
 
     def _written_model(self, model: Model) -> Entry:
-        given = dict(model._given)
+        given = model.arguments()
         base = given.get("api_base")
         if model.has_api_key or (base and public_url(base).lower() != base.lower()):
             raise WiringError(f"{model!r} has a key or a login, which is never saved. Leave that to the environment")
@@ -259,8 +255,8 @@ class Describer:
     def _judge_of(self, module: Any) -> Entry:
         return {"model": self.model(module.model)} if module.model else {}
 
-    def _callable(self, name: str, function: Any) -> Entry:
-        return {"part": self._names.name(function, name)}
+    def _callables(self, named: Mapping[str, Any]) -> Entry:
+        return {name: {"part": self._names.name(function, name)} for name, function in named.items()}
 
     def _value(self, key: str, value: Any) -> Any:
         return getattr(self, SHAPES[key])(value) if key in SHAPES and value is not None else _plain(value)
@@ -293,10 +289,11 @@ def _word_for(agent: AnyAgent) -> str | None:
     """The built-in kind that it is, if its class and its attributes add nothing but settings."""
     base = next(kind for kind in type(agent).__mro__ if kind in AGENTS.values())
     word = next(word for word, kind in AGENTS.items() if kind is base)
-    subclasses = [vars(kind) for kind in type(agent).__mro__ if kind not in base.__mro__]
-    added = {name for own in subclasses for name, held in own.items() if not name.startswith("__") or callable(held)}
-    added = (added - ANNOTATORS) | (vars(agent).keys() - {"asks_people", "_purpose"})
-    known = {*AGENT_SETTINGS[word], "handoff_router", "input", "output", *_EVERY_KINDS_SETTINGS, *_WORKED_OUT}
+    added = vars(agent).keys() - {"asks_people", "_purpose"}
+    for kind in type(agent).__mro__:
+        if kind not in base.__mro__:
+            added |= own_members(kind)
+    known = {*AGENT_SETTINGS[word], "handoff_router", "input", "output", *KEYWORDS, *_WORKED_OUT}
     return word if added <= known else None
 
 

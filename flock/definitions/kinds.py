@@ -35,7 +35,7 @@ SHAPES = {
         ("fallback_agent", "success_agent", "failure_agent", "retry_agent", "next_agent", "default"), "target"
     ),
     **dict.fromkeys(("handoffs", "candidates", "targets"), "targets"),
-    **dict.fromkeys(("condition_callable", "until", "instructions", "deps_for"), "function"),
+    **dict.fromkeys(("condition_callable", "until", "instructions", "deps_for", "same"), "function"),
     **{
         key: key
         for key in (

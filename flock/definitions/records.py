@@ -16,7 +16,7 @@ from flock.common.types import show_type
 from flock.errors import WiringError
 from flock.extend import MISSING, Field, Signature, quote
 
-ANNOTATORS = {"__annotate__", "__annotate_func__"}
+_ANNOTATORS = {"__annotate__", "__annotate_func__"}
 """What Python 3.14 adds to a class that has annotations."""
 
 
@@ -47,6 +47,11 @@ def describe_record(record: type[BaseModel]) -> dict[str, str] | None:
         return None
 
 
+def own_members(kind: type) -> set[str]:
+    """The names that a class's own body adds, without those that Python gives every class."""
+    return {name for name, held in vars(kind).items() if not name.startswith("__") or callable(held)} - _ANNOTATORS
+
+
 def _text(fields: Iterable[Field]) -> str:
     return ", ".join(
         f"{field.name}: {show_type(field.annotation)}"
@@ -57,10 +62,9 @@ def _text(fields: Iterable[Field]) -> str:
 
 
 def _essence(record: type[BaseModel]) -> list[Any]:
-    members = {name for name, held in vars(record).items() if not name.startswith("__") or callable(held)}
     fields = [(name, info.annotation, info.default, repr(info)) for name, info in record.model_fields.items()]
     spellings = [show_type(info.annotation) for info in record.model_fields.values()]
-    return [record.__bases__, record.model_config, members - ANNOTATORS, fields, spellings]
+    return [record.__bases__, record.model_config, own_members(record), fields, spellings]
 
 
 def _with_bars(annotation: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 from jsonschema import Draft7Validator, ValidationError
 
-from flock.common.values import as_list
+from flock.common.values import as_list, key_path
 from flock.definitions.document import Document
 from flock.definitions.kinds import FORMAT
 from flock.definitions.schema import json_schema
@@ -82,5 +82,4 @@ def _shown(found: Any) -> str:
 
 
 def _place(path: list[str | int]) -> str:
-    steps = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path)
-    return shorten(steps.removeprefix("."), 120) or "the flock"
+    return shorten(key_path(path), 120) or "the flock"

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from flock.errors import WiringError, nearest
 from flock.evaluators.relay import Relay
 from flock.extend import (
     MAX_CALLS_PER_TURN,
     MAX_RETRIES,
+    AnyAgent,
     Declaration,
     Definition,
     Evaluator,
@@ -17,9 +18,6 @@ from flock.extend import (
     Tool,
     all_members,
 )
-
-if TYPE_CHECKING:
-    from flock.extend import AnyAgent
 
 _KNOWN = ("Predict", "ChainOfThought", "ReAct")
 

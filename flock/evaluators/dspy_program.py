@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import copy
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dspy
 from dspy.utils.exceptions import AdapterParseError
@@ -16,11 +16,8 @@ from flock.evaluators.dspy_lm import Adapter, language_model
 from flock.evaluators.dspy_signatures import distinct_names, identifier, input_value, signature_of
 from flock.evaluators.dspy_tools import for_dspy, tools_of
 from flock.evaluators.relay import Relay
-from flock.extend import FlockContext, Tool, all_members
+from flock.extend import AnyAgent, FlockContext, Tool, all_members
 from flock.messages import Reply
-
-if TYPE_CHECKING:
-    from flock.extend import AnyAgent
 
 
 def run_module(

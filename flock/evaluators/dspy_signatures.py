@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 import dspy
 
 from flock.common.types import members, union
-from flock.extend import MISSING, Signature, fill
+from flock.extend import MISSING, AnyAgent, Signature, fill
 from flock.media import PDF, Image, Media
-
-if TYPE_CHECKING:
-    from flock.extend import AnyAgent
 
 # Keywords of DSPy's own calls, and fields that its modules add.
 _RESERVED = {

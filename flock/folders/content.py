@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from flock.common.values import batches
-from flock.documents import Document, read_document
+from flock.documents import read_document
 from flock.documents.pdf import excerpt, open_pdf, page_picture
 from flock.documents.splitting import size, split, split_by_content
 from flock.errors import InputError
 from flock.media import PDF, Media
 from flock.messages import ChatModel
-from flock.models.catalog.prices import table_entry
+from flock.models import Sight, sight_of
 
-Sight = Literal["pdf", "images", "text"]
 Part = list[str | Media]
 Warn = Callable[[str], None]
 
@@ -35,12 +34,11 @@ class Reading:
 
     @classmethod
     def of(cls, model: ChatModel, task: str, sight: Sight | None, encoding: str) -> Reading:
-        listed, context = table_entry(model.name), model.context_tokens()
-        sees: Sight = "images" if listed.get("supports_vision") else "text"
+        context = model.context_tokens()
         # A quarter is for the reply and the roles' own words.
         if (room := context * 3 // 4 - size(task)) < _LEAST_ROOM:
             raise InputError(f"The task leaves no room for a file in the {context:,} tokens of {model.name}.")
-        return cls(sight or ("pdf" if listed.get("supports_pdf_input") else sees), encoding, room)
+        return cls(sight or sight_of(model), encoding, room)
 
     @property
     def pages_a_call(self) -> int:
@@ -55,9 +53,6 @@ class Reading:
             warn("read as extracted text, so drawn marks such as ticks, and pictures, are lost.")
         for warning in document.warnings:
             warn(warning)
-        return self.parts_of(document, suffix, warn, to_rewrite)
-
-    def parts_of(self, document: Document, suffix: str, warn: Warn, to_rewrite: bool) -> list[Part]:
         text, pictures, has_text = document.text, document.pictures, bool(document.text.strip())
         if pictures and self.sight == "text":
             if not has_text:

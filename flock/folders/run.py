@@ -21,7 +21,7 @@ from flock.documents.sources.atomic import write_atomically
 from flock.errors import FlockError, InputError
 from flock.extend import AnyAgent
 from flock.folders.compiler import mapping, recipe_of, reduction
-from flock.folders.content import Reading, Sight
+from flock.folders.content import Reading
 from flock.folders.ledger import Ledger, Origin, why_outdated
 from flock.folders.plan import PROMPT, STATE, TARGET, Plan
 from flock.folders.prompt import Prompt, read_prompt
@@ -37,7 +37,7 @@ from flock.folders.tree import Tree
 from flock.folders.versions import set_versions
 from flock.limits import Limits
 from flock.messages import ChatModel, ModelChoice
-from flock.models import resolve_model
+from flock.models import Sight, resolve_model
 from flock.results import Result
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from flock.errors import InputError
 from flock.folders.ledger import Entry, Ledger, Origin, why_outdated
 from flock.folders.plan import PLACEHOLDER, TARGET, stays_inside
 from flock.folders.result import FlowResult
-from flock.tables.writing import SEPARATORS, spreadsheet_cell
+from flock.tables.writing import SEPARATORS, delimited
 
 
 class Target:
@@ -102,9 +102,7 @@ def _as_file(path: str, text: str) -> str:
     """A spreadsheet must not run what a model wrote as a formula."""
     if not (separator := SEPARATORS.get(Path(path).suffix.lower())):
         return f"{text}\n"
-    rows = csv.reader(io.StringIO(text, newline=None), delimiter=separator)
-    csv.writer(file := io.StringIO(), delimiter=separator).writerows(map(spreadsheet_cell, row) for row in rows)
-    return file.getvalue()
+    return delimited(csv.reader(io.StringIO(text, newline=None), delimiter=separator), separator)
 
 
 def _template(pattern: str) -> str:

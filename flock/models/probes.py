@@ -18,8 +18,6 @@ from flock.models.adapting.content import with_results
 from flock.models.catalog.table import sight_of
 from flock.models.model import Model
 
-__all__ = ["Finding", "probe"]
-
 Status = Literal["ok", "absent", "failed"]
 """`absent` is for what many models lack, and this one is not listed as having."""
 Outcome = tuple[Status, str]

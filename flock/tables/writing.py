@@ -47,9 +47,15 @@ def table_bytes(suffix: str, columns: Sequence[str], rows: Table) -> bytes:
     """A whole table, in one of the formats of `TABLES`."""
     if suffix in _TYPED:
         return _TYPED[suffix](columns, rows)
-    table = csv.writer(file := io.StringIO(), delimiter=SEPARATORS[suffix] or ",")
-    table.writerows(map(spreadsheet_cell, cells) for cells in [columns, *(map(row.get, columns) for row in rows)])
-    return file.getvalue().encode("utf-8-sig", "backslashreplace")
+    cells = [columns, *(map(row.get, columns) for row in rows)]
+    return delimited(cells, SEPARATORS[suffix] or ",").encode("utf-8-sig", "backslashreplace")
+
+
+def delimited(rows: Iterable[Iterable[Any]], separator: str) -> str:
+    """Rows as CSV or TSV, with no cell that a spreadsheet would run as a formula."""
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator).writerows(map(_spreadsheet_cell, row) for row in rows)
+    return text.getvalue()
 
 
 @contextmanager
@@ -74,23 +80,17 @@ def _row_by_row(path: Path, columns: Sequence[str]) -> Iterator[Write]:
     encoding = "utf-8-sig" if separator else "utf-8"  # Excel needs the BOM to recognise UTF-8.
     with _reporting(path):
         file = path.open("w", encoding=encoding, errors="backslashreplace", newline="")
-    table = csv.writer(file, delimiter=separator or ",")
 
-    def write_cells(values: Iterable[Any]) -> None:
+    def write(text: str) -> None:
         with _reporting(path):
-            table.writerow(map(spreadsheet_cell, values))
-            file.flush()
-
-    def write_json(row: Mapping[str, Any]) -> None:
-        with _reporting(path):
-            print(json_line(row), file=file, flush=True)
+            print(text, end="", file=file, flush=True)
 
     try:
         if separator:
-            write_cells(columns)
-            yield lambda row: write_cells(map(row.get, columns))
+            write(delimited([columns], separator))
+            yield lambda row: write(delimited([map(row.get, columns)], separator))
         else:
-            yield write_json
+            yield lambda row: write(f"{json_line(row)}\n")
     finally:
         with _reporting(path):
             file.close()
@@ -104,6 +104,6 @@ def _reporting(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: It cannot be written: {error.strerror}. Choose another --out.") from None
 
 
-def spreadsheet_cell(value: Any) -> str:
+def _spreadsheet_cell(value: Any) -> str:
     text = as_text(value)
     return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text

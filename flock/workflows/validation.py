@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from flock.common.values import key_path
 from flock.errors import WiringError, shorten
 from flock.workflows.format import UNION_TAGS
 
@@ -27,8 +28,7 @@ def validated(shape: type[Shape], data: Any, subject: str = "") -> Shape:
 
 def _described(fault: ErrorDetails) -> str:
     keys = [key for key in fault["loc"] if key not in UNION_TAGS]
-    path = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).removeprefix(".")
     may_hold_a_key = "headers" in keys or "url" in keys or isinstance(fault["input"], dict | list)
     got = "" if may_hold_a_key else f" (got {shorten(repr(fault['input']), 60)})"
     message = "Input should be an object" if fault["type"] == "model_attributes_type" else fault["msg"]
-    return f"{path}: {message.removeprefix('Value error, ')}{got}".removeprefix(": ")
+    return f"{key_path(keys)}:  {message.removeprefix('Value error, ')}{got}".removeprefix(": ")

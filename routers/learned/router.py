@@ -23,7 +23,7 @@ from flock.errors import InputError, RoutingError, WiringError, nearest, shorten
 from flock.extend import MISSING, AnyAgent, Condition, Declaration, Definition, FlockContext, Route, Shortlist
 from flock.handoff import HandOffRequest
 from flock.models.embeddings import Embedder, resolve_embedder
-from flock.routers.base import AgentRef, ConfiguredRouter, RouterConfig, route_to
+from flock.routers.base import AgentRef, ConfiguredRouter, RouterConfig, route_to, unsure
 from flock.routers.keywords import LearnedKeywords
 
 if TYPE_CHECKING:
@@ -175,25 +175,21 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
                 f"The router of {current_agent.name!r} reads text from {config.input_field!r}, which {shorten(found)}"
             )
         if config.max_error is not None and not self._has_examples():
-            return self._unsure(None, "It has no examples of two agents yet.")
+            return unsure(config.fallback_agent, None, "It has no examples of two agents yet.")
         (guess,) = await self._predict([text], context)
         if guess.routed:
             return HandOffRequest(
                 guess.agent, confidence=guess.confidence, reasoning=guess.reasoning, decided_by="examples"
             )
         context.shortlist = Shortlist(guess.likeliest, config.examples.keys() - guess.likeliest.keys())
-        return self._unsure(guess.confidence, guess.reasoning)
+        return unsure(config.fallback_agent, guess.confidence, guess.reasoning)
 
     def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
         config = self.config
-        unsure = [] if config.max_error is None else [route_to(config.fallback_agent, "unsure", label="unsure")]
+        doubts = [] if config.max_error is None else [route_to(config.fallback_agent, "unsure", label="unsure")]
         reads = Condition(config.input_field, True, lambda _: None)
         calls = int(resolve_embedder(config.embedder).is_hosted)
-        return Declaration(calls, routes=[*map(Route, config.examples), *unsure], conditions=[reads])
-
-    def _unsure(self, confidence: float | None, why: str) -> HandOffRequest:
-        fallback = self.config.fallback_agent
-        return HandOffRequest(fallback, confidence=confidence, reasoning=why, outcome=None if fallback else "unsure")
+        return Declaration(calls, routes=[*map(Route, config.examples), *doubts], conditions=[reads])
 
     def _has_examples(self) -> bool:
         return sum(map(bool, self.config.examples.values())) >= 2

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from flock.common.values import as_list
 from flock.conversation.coding.cases import CaseResult, TimedOut, compilation_error, run_assertions, run_io_case
@@ -28,23 +28,16 @@ class _Tests(BaseModel):
 
     @field_validator("assertions", "setup_code")
     @classmethod
-    def _is_python(cls, given: list[str] | str | None) -> list[str] | str | None:
-        for source in as_list(given or ()):
-            try:
-                ast.parse(source)
-            except SyntaxError as error:
-                raise ValueError(f"not Python: {error}") from None
-        return given
-
-    @field_validator("assertions")
-    @classmethod
-    def _runs_something(cls, given: list[str] | str | None) -> list[str] | str | None:
-        for source in as_list(given or ()):
-            if _is_never_run(ast.parse(source)):
-                raise ValueError(
-                    "a test only defines its checks, so any code would pass. End it with a call such as "
-                    "`check(my_function)`, outside any `__main__` block"
-                )
+    def _can_run(cls, given: list[str] | str | None, info: ValidationInfo) -> list[str] | str | None:
+        try:
+            programs = [ast.parse(source) for source in as_list(given or ())]
+        except SyntaxError as error:
+            raise ValueError(f"not Python: {error}") from None
+        if info.field_name == "assertions" and any(map(_is_never_run, programs)):
+            raise ValueError(
+                "a test only defines its checks, so any code would pass. End it with a call such as "
+                "`check(my_function)`, outside any `__main__` block"
+            )
         return given
 
     def cases(self, sandbox: Sandbox, code: str) -> list[Callable[[], CaseResult]]:

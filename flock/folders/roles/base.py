@@ -12,6 +12,7 @@ from flock.errors import shorten
 from flock.extend import AnyAgent, FlockAgent, FlockContext, FlockModule, Signature
 from flock.folders.result import FlowResult, Turn
 from flock.messages import Message, Reply
+from flock.models.adapting.content import parts_of
 from flock.results import Effect, Step
 
 if TYPE_CHECKING:
@@ -105,9 +106,8 @@ def _subject(inputs: dict[str, Any]) -> str:
 
 
 def _shown(messages: list[Message]) -> str:
-    lines = []
-    for message in messages:
-        content = message["content"]
-        parts = [{"text": content}] if isinstance(content, str) else content
-        lines += [f"[{message['role']}] {part.get('text') or shorten(str(part), 100)}" for part in parts]
-    return "\n".join(lines)
+    return "\n".join(
+        f"[{message['role']}] {part.get('text') or shorten(str(part), 100)}"
+        for message in messages
+        for part in parts_of(message["content"])
+    )

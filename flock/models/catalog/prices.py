@@ -8,8 +8,6 @@ from dataclasses import asdict, dataclass
 from flock.messages import Usage
 from flock.models.catalog.table import table_entry
 
-__all__ = ["FREE", "Metered", "Price", "listed_price", "table_entry"]
-
 _LONG_PROMPT_RATE = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
 
 
