@@ -225,7 +225,7 @@ class Model:
         try:
             return await self._attempt(link, request, listener)
         except Failure as failure:
-            if not (self._max_retries and can_retry(failure)):
+            if not self._max_retries:
                 raise
             first = failure
         return await retry(self.name, self._max_retries, first, partial(self._attempt, link, request, listener))
