@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from flock.cli.output import tell
-from flock.errors import InputError, nearest
+from flock.common.files import errors_at
+from flock.errors import nearest
 from flock.extend import Analysis
 from flock.tables import from_text
 from flock.tables.paths import as_written, with_paths
@@ -29,8 +30,6 @@ def read_sets(texts: Mapping[str, str], types: Mapping[str, Any]) -> dict[str, A
         if name not in types:
             tell(f"Warning: --set {name}: nothing declares that name. {nearest(name, types)}")
         annotation = types.get(name, Any)
-        try:
+        with errors_at(f"--set {name}"):
             values[name] = with_paths(from_text(text, as_written(annotation)), annotation)
-        except InputError as error:
-            raise InputError(f"--set {name}: {error}") from None
     return values

@@ -19,6 +19,15 @@ def file_errors(what: str, kind: type[FlockError] = InputError) -> Iterator[None
         raise kind(f"{what}: {error.strerror}.") from None
 
 
+@contextmanager
+def errors_at(place: object, kind: type[FlockError] = InputError) -> Iterator[None]:
+    """Within this, the message of a `kind` starts with the place where it arose."""
+    try:
+        yield
+    except kind as error:
+        raise kind(f"{place}: {error}") from None
+
+
 def read_file(path: str | os.PathLike[str], most: int = -1, kind: type[FlockError] = InputError) -> bytes:
     """The file's bytes, or the first `most` of them."""
     with file_errors(f"{path} cannot be read", kind), open(path, "rb") as file:

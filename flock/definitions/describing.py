@@ -7,9 +7,10 @@ import inspect
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
+from flock.common.files import errors_at
 from flock.common.redaction import public_url
 from flock.common.values import without_empty, without_none
 from flock.core import Flock
@@ -347,9 +348,5 @@ def _plain(value: Any) -> Any:
     raise WiringError(f"{found} is not plain data. Use text, finite numbers, booleans, None, lists and dicts")
 
 
-@contextmanager
-def _within(place: str) -> Iterator[None]:
-    try:
-        yield
-    except WiringError as error:
-        raise WiringError(f"{place}: {error}") from None
+def _within(place: str) -> AbstractContextManager[None]:
+    return errors_at(place, WiringError)

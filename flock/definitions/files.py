@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from flock.common.files import file_errors, read_file
+from flock.common.files import errors_at, file_errors, read_file
 from flock.core import Flock
 from flock.definitions.building import Builder
 from flock.definitions.describing import Describer
@@ -35,10 +35,8 @@ def save_flock(flock: Flock, path: str | os.PathLike[str], parts: Mapping[str, A
     """
     names = PartNames(parts or {})
     content = dump(Describer(flock, names).flock())
-    try:
+    with errors_at(f"Flock {flock.name!r} cannot be saved, since it would not load again", WiringError):
         _read(content, "the YAML", names.used, trust=True)
-    except WiringError as error:
-        raise WiringError(f"Flock {flock.name!r} cannot be saved, since it would not load again: {error}") from None
     with file_errors(f"{path} cannot be written"):
         Path(path).write_bytes(content)
     return names.used

@@ -137,12 +137,10 @@ class _Flow:
         result.reused_calls = max(0, self.needed_calls - result.usage.calls)
 
     def _map(self, plan: Plan, reading: Reading) -> None:
-        workspace, result, target, agents = (
-            self.workspace,
-            self.workspace.result,
-            self.workspace.target,
-            mapping(plan, reading),
-        )
+        workspace = self.workspace
+        result = workspace.result
+        target = workspace.target
+        agents = mapping(plan, reading)
         workspace.paths, workspace.recipe = (
             output_paths(plan.output, workspace.sources.digests) if plan.output else {},
             recipe_of(agents, self.model),
@@ -174,12 +172,10 @@ class _Flow:
             write_table(plan, workspace.sources.digests, target)
 
     def _reduce(self, plan: Plan, reading: Reading) -> str | None:
-        workspace, result, target, agents = (
-            self.workspace,
-            self.workspace.result,
-            self.workspace.target,
-            reduction(plan, reading),
-        )
+        workspace = self.workspace
+        result = workspace.result
+        target = workspace.target
+        agents = reduction(plan, reading)
         file = "" if plan.per_file else plan.output
         workspace.tree = Tree(workspace.sources.versions, recipe_of(agents, self.model))
         origin = Origin("", workspace.tree.root, "complete")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from flock.errors import JournalError
@@ -89,10 +89,8 @@ class PostgresIndex(Index):
     def _query(self, sql: str, *values: Any) -> list[Any]:
         return self._database.query(sql.replace("$", self._tables), *values)
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        with self._database.transaction(self._tables):
-            yield
+    def _writing(self) -> AbstractContextManager[None]:
+        return self._database.transaction(self._tables)
 
     def _stored(self, vector: bytes) -> str:
         return json.dumps(array("f", vector).tolist())

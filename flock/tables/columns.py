@@ -51,13 +51,13 @@ class FieldNames:
 
 def require_columns(required: Iterable[str], columns: Collection[str], fields: Collection[str]) -> None:
     """Raises an `InputError` that names every required column that is missing."""
-    spare = [column for column in columns if column not in fields]
+    spare = {loose(column): column for column in reversed(list(columns)) if column not in fields}
     faults = []
     for name in required:
         if name not in columns:
-            close = difflib.get_close_matches(loose(name), map(loose, spare), n=1)
-            offers = [f" Did you mean {column!r}?" for column in spare if loose(column) in close]
-            faults.append(f"The column {name!r} is missing.{offers[0] if offers else ''}")
+            close = difflib.get_close_matches(loose(name), spare, n=1)
+            offer = f" Did you mean {spare[close[0]]!r}?" if close else ""
+            faults.append(f"The column {name!r} is missing.{offer}")
     if faults:
         found = shorten(", ".join(map(repr, columns)), 400) or "none"
         raise InputError(f"{' '.join(faults)} Columns found: {found}. Rename a column or add one.")

@@ -11,6 +11,7 @@ from pathlib import Path
 from types import NoneType
 from typing import Any
 
+from flock.common.files import errors_at
 from flock.documents.sheets import SUFFIXES, WORKBOOKS, cell_text
 from flock.errors import InputError
 from flock.tables.cells import alternatives, conventions_shown, from_text, takes_text
@@ -70,10 +71,8 @@ class Rows:
         return f"{self._unit} {line}"
 
     def _records(self) -> Iterator[Record]:
-        try:
+        with errors_at(self._path):
             yield from read_records(self._path, FieldNames(self._fields), self._encoding, self._sheet)
-        except InputError as error:
-            raise InputError(f"{self._path}: {error}") from None
 
     def _survey(self) -> None:
         """Reads the whole file once, so that its faults surface before any row costs money."""
@@ -89,14 +88,12 @@ class Rows:
                 if isinstance(cell := cells.get(name), str):
                     shown |= conventions_shown(cell, self._fields[name])
         self.columns = list(columns)
-        if not self._count:
-            raise InputError(f"{self._path}: It has no rows. Name the columns, and add rows below them.")
-        if first_fault and not columns:
-            raise InputError(f"{self._path}: No row can be read. {first_fault}")
-        try:
+        with errors_at(self._path):
+            if not self._count:
+                raise InputError("It has no rows. Name the columns, and add rows below them.")
+            if first_fault and not columns:
+                raise InputError(f"No row can be read. {first_fault}")
             require_columns(self._required, self.columns, self._fields)
-        except InputError as error:
-            raise InputError(f"{self._path}: {error}") from None
         # A column's own cells are the best evidence; without any, the other columns speak for it.
         whole_file = set[str]().union(*self._conventions.values())
         self._conventions = {name: shown or whole_file for name, shown in self._conventions.items()}

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from flock.common.files import file_errors
 from flock.common.threads import in_thread
 from flock.errors import InputError, shorten
 from flock.models.embeddings.classifier import Array, as_example
@@ -77,15 +78,17 @@ class Fit:
     @staticmethod
     def load(path: Path) -> tuple[Fit, dict[str, Any]]:
         try:
-            with path.open("rb") as file, np.load(file, allow_pickle=False) as saved:
+            with (
+                file_errors(f"The router {path} cannot be read"),
+                path.open("rb") as file,
+                np.load(file, allow_pickle=False) as saved,
+            ):
                 about = json.loads(saved["about"].tobytes())
                 if about["format"] > FORMAT:
                     raise InputError(f"A newer Flock saved {path} (format {about['format']}); upgrade Flock.")
                 routes, texts = about["routes"], about["texts"]
                 kernel = Kernel(_learned_from(texts, routes), float(about.get("word_share", 0)))
                 return Fit(routes, texts, kernel, *(saved[name] for name in _ARRAYS)), about["settings"]
-        except OSError as error:
-            raise InputError(f"The router {path} cannot be read: {error.strerror}.") from None
         except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile):
             raise InputError(f"{path} is not a file that LearnedRouter.save wrote, or it is damaged.") from None
 
