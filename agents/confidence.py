@@ -12,7 +12,8 @@ _NAME_SO_FAR = re.compile(r'"next_agent":\s*"([^"]*)$')
 
 def probability_of(chosen: str, names: Collection[str], tokens: Sequence[Mapping[str, Any]]) -> float | None:
     """The chance that it would write this name rather than another of `names`; None if there is no telling."""
-    text, shares = "", []
+    text = ""
+    shares = []
     for token in tokens:
         if begun := _NAME_SO_FAR.search(text):
             options = {

@@ -35,7 +35,9 @@ _FORMAT = (
     "Answer with a JSON object: next_agent (one of those names), confidence (from 0 to 1) "
     "and reasoning (one short sentence)."
 )
-_HISTORY_SHOWN, _TURNS_SHOWN, _LEAST_SHOWN = 20, 3, 200
+_HISTORY_SHOWN = 20
+_TURNS_SHOWN = 3
+_LEAST_SHOWN = 200
 
 Example = tuple[Mapping[str, Any], Mapping[str, Any]]
 """The values that the model is shown, and its decision on them: `next_agent`, and optionally the other two."""

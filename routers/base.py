@@ -18,7 +18,8 @@ class RouterConfig(BaseModel):
     model_config = ConfigDict(extra="forbid", arbitrary_types_allowed=True, validate_assignment=True, defer_build=True)
 
     def __init__(self, **fields: Any) -> None:
-        title, known = type(self).__name__.removesuffix("Config"), type(self).model_fields
+        title = type(self).__name__.removesuffix("Config")
+        known = type(self).model_fields
         for name in fields.keys() - known.keys():
             raise WiringError(f"{title} has no setting {name!r}. {nearest(name, known)}")
         try:

@@ -63,7 +63,9 @@ class ChoosingRouter(ConfiguredRouter[Config]):
         )
 
     def follow(self, decision: Mapping[str, Any]) -> HandOffRequest:
-        name, confidence, reasoning = decision["next_agent"], decision["confidence"], decision.get("reasoning")
+        name = decision["next_agent"]
+        confidence = decision["confidence"]
+        reasoning = decision.get("reasoning")
         if confidence < self.config.confidence_threshold:
             doubt = f"Only {confidence:.2f} sure of {name!r}. {reasoning or ''}".strip()
             return unsure(self.config.fallback_agent, confidence, doubt)

@@ -119,7 +119,8 @@ def never_holds(config: ConditionConfig, annotation: Any) -> str | None:
 
 
 def _may_pass(test: Test, config: ConditionConfig, kind: Any) -> bool:
-    values, origin = possible_values(kind), get_origin(kind) or kind
+    values = possible_values(kind)
+    origin = get_origin(kind) or kind
     if values is None and origin not in _SAMPLES:
         return True
     for value in [_SAMPLES[origin]] if values is None else values:

@@ -43,10 +43,12 @@ class IterativeListGeneratorRouter(ConfiguredRouter[IterativeListGeneratorRouter
         ) -> None: ...
 
     async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
-        config, variables = self.config, context.state
+        config = self.config
+        variables = context.state
         if fault := self._fault(result):
             raise RoutingError(f"{current_agent.name!r}: {fault}")
-        so_far, rounds = config.context_input_field, Counter(context, f"rounds.{config.target_list_field}")
+        so_far = config.context_input_field
+        rounds = Counter(context, f"rounds.{config.target_list_field}")
         if variables.own(so_far) is None:
             variables[so_far] = []
         context.append_variable(so_far, result[config.item_output_field])
@@ -72,7 +74,8 @@ class IterativeListGeneratorRouter(ConfiguredRouter[IterativeListGeneratorRouter
         return {self.config.context_input_field: []}
 
     def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
-        config, outputs = self.config, agent.output_signature.fields
+        config = self.config
+        outputs = agent.output_signature.fields
         if not agent.open_outputs and (fault := self._fault(outputs)):
             return Declaration(faults=[fault], routes=[Route(outcome="abstain")])
         item = outputs[config.item_output_field].annotation if config.item_output_field in outputs else Any

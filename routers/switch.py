@@ -43,7 +43,9 @@ class SwitchRouter(ConfiguredRouter[SwitchRouterConfig]):
         def __init__(self, config: SwitchRouterConfig | None = None, **settings: Unpack[SwitchKeywords]) -> None: ...
 
     async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
-        config, cases, router = self.config, self._cases(), f"The router of {current_agent.name!r}"
+        config = self.config
+        cases = self._cases()
+        router = f"The router of {current_agent.name!r}"
         if (value := context.get_variable(config.on, MISSING)) is MISSING:
             hint = nearest(config.on, context.state)
             raise RoutingError(f"{router} reads {config.on!r}, which is not in the context. {hint}")
@@ -55,7 +57,8 @@ class SwitchRouter(ConfiguredRouter[SwitchRouterConfig]):
         return [to for to in (*self.config.cases.values(), self.config.default) if isinstance(to, FlockAgent)]
 
     def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
-        on, default = self.config.on, self.config.default
+        on = self.config.on
+        default = self.config.default
         routes = [route_to(to, "abstain", label=f"{on} is {case}") for case, to in self._cases().items()]
         routes += [route_to(default, "abstain", label="otherwise")] if self._takes_the_rest else []
         condition = Condition(on, True, self._stray_case, None if self._takes_the_rest else self._uncovered)

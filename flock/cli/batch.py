@@ -49,7 +49,8 @@ class InputRows:
         types = {field.name: as_written(field.annotation) for field in fields}
         self._rows = read_rows(path, types, [field.name for field in fields if field.required], encoding, sheet)
         self._files = {field.name: field.annotation for field in fields if takes_files(field.annotation)}
-        self._sets, self._limit = sets, limit
+        self._sets = sets
+        self._limit = limit
         self.columns = list(dict.fromkeys([*self._rows.columns, *sets]))
         self.replaced = [name for name in sets if name in self._rows.columns]
         self.identity = [_digest(path), encoding, sorted(sets.items()), len(self), *([sheet] if sheet else [])]
@@ -75,9 +76,12 @@ class BatchJob:
 
     def run(self, named_id: str | None) -> int:
         """Gives the exit status. The same command finds an unfinished batch again by its key."""
-        flock, batch_id, key = self.target.flock, named_id, None
+        flock = self.target.flock
+        batch_id = named_id
+        key = None
         if flock.journal and not named_id:
-            (key, *earlier), fresh = map(self._key, self._model_names()), new_id()[:8]
+            key, *earlier = map(self._key, self._model_names())
+            fresh = new_id()[:8]
             batch_id = flock.run_service.journal().open_batch(key, fresh, *earlier)
             if batch_id != fresh:
                 tell(f"Continuing batch {batch_id}.")
@@ -90,7 +94,8 @@ class BatchJob:
         return exit_for_statuses(+statuses)
 
     def _write(self, batch: Batch) -> Counter[str]:
-        statuses, usage = Counter[str](), Usage()
+        statuses = Counter[str]()
+        usage = Usage()
         on_screen = not self.out and reserve_output().is_terminal
         with closing(batch), row_writer(self.layout, self.out) as write, ProgressBar(len(self.rows)) as bar:
             try:

@@ -8,7 +8,11 @@ from collections.abc import Collection
 from flock import results
 from flock.errors import FlockError, InputError, WiringError
 
-SUCCESS, FAILED, BAD_USAGE, PAUSED, INTERRUPTED = 0, 1, 2, 3, 130
+SUCCESS = 0
+FAILED = 1
+BAD_USAGE = 2
+PAUSED = 3
+INTERRUPTED = 130
 
 
 def exit_for_statuses(statuses: Collection[str]) -> int:

@@ -50,7 +50,8 @@ def reserve_output() -> Output:
 
 @contextmanager
 def _reserved_stdout() -> Iterator[TextIO]:
-    stdout, is_real = sys.stdout, sys.stdout is sys.__stdout__
+    stdout = sys.stdout
+    is_real = sys.stdout is sys.__stdout__
     with redirect_stdout(sys.stderr):
         if not is_real:  # Captured in this process, by a test for example.
             yield stdout

@@ -30,7 +30,8 @@ class ProgressBar:
             disable=not sys.stderr.isatty(),
         )
         self._task = self._progress.add_task("", total=total)
-        self._done, self._told_at = 0, time.monotonic()
+        self._done = 0
+        self._told_at = time.monotonic()
 
     def __enter__(self) -> Self:
         tell(f"Running {self._total:,} row(s).")

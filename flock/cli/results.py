@@ -22,7 +22,8 @@ from flock.tables.writing import TABLES
 
 Row = dict[str, Any]
 _ABOUT_THE_RUN = ("status", "error", "path", "run_id")
-_PENDING, _OTHER = "pending", "other"
+_PENDING = "pending"
+_OTHER = "other"
 
 
 def possible_outputs(analysis: Analysis) -> list[str]:

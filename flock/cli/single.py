@@ -36,7 +36,8 @@ def see_through(
 ) -> NoReturn:
     """`run_id`, if it is known beforehand, lets Ctrl-C say how to continue."""
     with ExitStack() as stack:
-        write, live = stack.enter_context(row_writer(layout or Layout(), out)), LiveRun(sys.stderr)
+        write = stack.enter_context(row_writer(layout or Layout(), out))
+        live = LiveRun(sys.stderr)
         stack.callback(live.print_totals)
         if kept("--stream"):
             stack.enter_context(watching(partial(_print_event, reserve_output()), text=True))

@@ -31,7 +31,8 @@ def show_type(annotation: Any) -> str:
 
 def members(annotation: Any) -> list[Any]:
     """The alternatives that a type allows, with each choice of a `Literal` apart."""
-    origin, arguments = get_origin(annotation), get_args(annotation)
+    origin = get_origin(annotation)
+    arguments = get_args(annotation)
     if origin is Annotated:
         return members(arguments[0])
     if origin in (Union, UnionType):
@@ -47,7 +48,8 @@ def converts_by_hand(kind: Any) -> bool:
         return True
     if not (isinstance(kind, type) and issubclass(kind, BaseModel)):
         return any(map(converts_by_hand, get_args(kind)))
-    decorators, config = kind.__pydantic_decorators__, kind.model_config
+    decorators = kind.__pydantic_decorators__
+    config = kind.model_config
     validators: list[Any] = [*decorators.field_validators.values(), *decorators.model_validators.values()]
     return (
         kind.__pydantic_root_model__

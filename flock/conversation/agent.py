@@ -60,7 +60,8 @@ class Agent:
 
         def add(kind: str, content: str, parents: list[str], metadata: dict[str, Any]) -> Message:
             message = Message(message_creator=self.name, content=content, message_type=kind, parents=parents)
-            message.conversation_id, message.metadata = conversation_id, metadata
+            message.conversation_id = conversation_id
+            message.metadata = metadata
             return message_history.add_message(message)
 
         before = [turns[-1][1]] if turns else [add("system", system, [], {})] if system else []
@@ -102,7 +103,8 @@ class Agent:
             self.agent.open_outputs and not self.agent.input_signature
         )  # As a flow that declares no inputs does.
         for name in [n for n in data if not n.startswith(HIDDEN)] if takes_all else self.agent.input_signature.fields:
-            value, required = data.get(name), name in self.agent.required_inputs
+            value = data.get(name)
+            required = name in self.agent.required_inputs
             if isinstance(value, dict) and "value" in value and value.keys() <= {"value", "message_id"}:
                 sources.append(value.get("message_id", ""))
                 value = value["value"]
@@ -125,7 +127,8 @@ class Agent:
 
     def _remembering(self, turns: list[Turn], values: dict[str, Any]) -> tuple[AnyAgent, dict[str, Any]]:
         """The agent and the inputs that put the earlier turns before the model."""
-        agent, evaluator = self.agent, self.agent.evaluator
+        agent = self.agent
+        evaluator = self.agent.evaluator
         if isinstance(evaluator, ChatEvaluator) and evaluator.turns_field:
             said = [
                 {"role": role, "content": message.content}
@@ -134,7 +137,8 @@ class Agent:
             ]
             return agent, values | {evaluator.turns_field: said}
         if turns and isinstance(evaluator, DeclarativeEvaluator):
-            agent, evaluator = copy.copy(agent), copy.copy(evaluator)
+            agent = copy.copy(agent)
+            evaluator = copy.copy(evaluator)
             evaluator.examples += tuple((asked.metadata.get("inputs", {}), answer.metadata) for asked, answer in turns)
             vars(agent)["evaluator"] = evaluator  # Assigning it would make every flock check itself again.
         return agent, values
@@ -146,5 +150,6 @@ def _prompt(agent: AnyAgent, inputs: dict[str, Any]) -> tuple[str, str]:
         messages = agent.evaluator.messages(agent, inputs)
     else:
         messages = [{"role": "user", "content": user_content(inputs)}]
-    system, content = messages[0]["content"] if messages[0]["role"] == "system" else "", messages[-1]["content"]
+    system = messages[0]["content"] if messages[0]["role"] == "system" else ""
+    content = messages[-1]["content"]
     return system, content if isinstance(content, str) else content[0]["text"]

@@ -107,7 +107,8 @@ class _Player(FlockAgent):
 
     def __init__(self, flows: list[Flow], api_key: SecretStr) -> None:
         super().__init__(flows[0].name)
-        self._flows, self._api_key = flows, api_key
+        self._flows = flows
+        self._api_key = api_key
 
     def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
         flow = self._flows[inputs["flock.index"] % len(self._flows)]

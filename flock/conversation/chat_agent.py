@@ -40,7 +40,8 @@ class ChatEvaluator(Evaluator):
     reusable = True
 
     def messages(self, agent: AnyAgent, inputs: Mapping[str, Any]) -> list[Message]:
-        owner, turns = f"Agent {agent.name!r}", inputs.get(self.turns_field or "") or []
+        owner = f"Agent {agent.name!r}"
+        turns = inputs.get(self.turns_field or "") or []
         system = render(self.system, inputs, owner)
         asked = {"role": "user", "content": render(self.followup if turns else self.prompt, inputs, owner)}
         return [*([{"role": "system", "content": system}] if system else []), *turns, asked]
@@ -85,7 +86,8 @@ class ChatAgent(FlockAgent):
         keep_truncated: bool = False,
         **options: Any,
     ) -> None:
-        owner, followup = f"Agent {name!r}", prompt if followup is None else followup
+        owner = f"Agent {name!r}"
+        followup = prompt if followup is None else followup
         if unusable := [option for option in ("tools", "handoffs", "output", "evaluator") if options.get(option)]:
             raise WiringError(f"{owner}: a ChatAgent takes no `{unusable[0]}`. Use a FlockAgent.")
         patterns = {key: _patterns(given, owner) for key, given in (extract or {}).items()}

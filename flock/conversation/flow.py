@@ -101,7 +101,8 @@ class Flow(FlockAgent):
 
     def _play(self, sample: Mapping[str, Any], api_key: str | None, dry_run: bool) -> FlowRun:
         run = FlowRun(self.name, self.context.idempotency_key, MessageHistory(), self.model)
-        sample, token = without_hidden_tests(sample), current_run.set(run)
+        sample = without_hidden_tests(sample)
+        token = current_run.set(run)
         try:
             self._set(run.history, "sample", sample, [])
             self._flow(copy.deepcopy(sample), api_key, dry_run)

@@ -59,7 +59,8 @@ class MessageHistory:
             raise InputError(f"The history already holds message {message.message_id}.")
         for parent in message.parents:
             self.get_message(parent)
-        stored, latest = copy.deepcopy(message), self.get_latest_message()
+        stored = copy.deepcopy(message)
+        latest = self.get_latest_message()
         stored.message_index = latest.message_index + 1 if latest else 0
         if run := current_run.get(None):
             stored.flow_runner = run.flow
@@ -91,7 +92,8 @@ class MessageHistory:
 
     def trace(self, message_id: str) -> list[Message]:
         """A message and all that it came from, oldest first."""
-        found, waiting = {message_id}, [self.get_message(message_id)]
+        found = {message_id}
+        waiting = [self.get_message(message_id)]
         while waiting:
             for parent in waiting.pop().parents:
                 if parent not in found and parent in self._messages:

@@ -49,7 +49,9 @@ class _Located(Exception):
 
 class Builder:
     def __init__(self, document: Document, parts: Mapping[str, Any], trust: bool) -> None:
-        self._document, self._parts, self._trust = document, parts, trust
+        self._document = document
+        self._parts = parts
+        self._trust = trust
         self._built: dict[Any, Any] = {}
 
     def flock(self) -> Flock:
@@ -87,7 +89,8 @@ class Builder:
     def agents(self, entries: list[Any]) -> list[Any]:
         return [self.agent(entry) for entry in entries]
 
-    target, targets = agent, agents
+    target = agent
+    targets = agents
 
     def signature(self, entry: str | Entry) -> Any:
         if isinstance(entry, str):
@@ -164,7 +167,8 @@ class Builder:
     # What they are made of.
 
     def _written_agent(self, entry: Entry) -> AnyAgent:
-        kind, settings = AGENTS[entry.get("type", "model")], self._settings(entry, "evaluator", "purpose")
+        kind = AGENTS[entry.get("type", "model")]
+        settings = self._settings(entry, "evaluator", "purpose")
         if "evaluator" in entry:  # A handoff agent has a kind of its own.
             settings["evaluator"] = self.evaluator(entry["evaluator"], type(kind.evaluator))
         agent = kind(**settings)

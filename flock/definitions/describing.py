@@ -44,7 +44,8 @@ _ROUTER_WORDS = {kind: word for word, kind in ROUTERS.items()}
 
 class Describer:
     def __init__(self, flock: Flock, names: PartNames) -> None:
-        self._flock, self._names = flock, names
+        self._flock = flock
+        self._names = names
         self._entries: dict[int, Entry] = {}
         """By an object's id. An entry that is used twice becomes an anchor and an alias."""
         self._under_way: set[AnyAgent] = set()
@@ -216,7 +217,8 @@ class Describer:
     def _written_router(self, router: Any) -> Entry:
         entry: Entry = {"type": _ROUTER_WORDS[type(router)]}
         for key, field in type(router.config).model_fields.items():
-            value, default = getattr(router.config, key), field.get_default(call_default_factory=True)
+            value = getattr(router.config, key)
+            default = field.get_default(call_default_factory=True)
             with _within(key):
                 if key == "examples" and isinstance(value, list):
                     entry |= {key: _pairs(value)} if value else {}

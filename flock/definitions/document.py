@@ -122,7 +122,8 @@ class Document:
 
 
 def _unquoted(node: yaml.ScalarNode) -> Any:
-    text, kind = node.value, node.tag.rpartition(":")[2]
+    text = node.value
+    kind = node.tag.rpartition(":")[2]
     if kind in ("bool", "null") and text.lower() in _CONSTANTS:
         return _CONSTANTS[text.lower()]
     if kind == "bool":
@@ -140,7 +141,9 @@ def _unquoted(node: yaml.ScalarNode) -> Any:
 
 
 def _syntax_fault(error: yaml.MarkedYAMLError) -> tuple[int, str]:
-    problem, mark, begun = error.problem or "", error.problem_mark, error.context_mark
+    problem = error.problem or ""
+    mark = error.problem_mark
+    begun = error.context_mark
     line = mark.line + 1 if mark else 1
     if "'\\t'" in problem:
         return line, "there is a tab, where YAML takes only spaces."

@@ -61,9 +61,13 @@ def _settings(keys: Iterable[str]) -> dict[str, Schema]:
     return {key: _ref(SHAPES[key]) if key in SHAPES else _AGENT_VALUES[key] for key in keys}
 
 
-_TEXT, _NAME, _FLAG = _of("string"), _of("string", minLength=1), _of("boolean")
-_COUNT, _POSITIVE = _of("integer", minimum=0), _of("integer", minimum=1)
-_AMOUNT, _RATE = _of("number", minimum=0), _of("number", exclusiveMinimum=0)
+_TEXT = _of("string")
+_NAME = _of("string", minLength=1)
+_FLAG = _of("boolean")
+_COUNT = _of("integer", minimum=0)
+_POSITIVE = _of("integer", minimum=1)
+_AMOUNT = _of("number", minimum=0)
+_RATE = _of("number", exclusiveMinimum=0)
 _EXAMPLES = _list(_list(_of("object"), minItems=2, maxItems=2), "Pairs of what is shown and what is answered.")
 _SAMPLING = {"temperature": _AMOUNT, "max_tokens": _POSITIVE, "extra": _of("object", "Other request parameters.")}
 _AGENT_VALUES = {

@@ -40,7 +40,8 @@ def validate(document: Document) -> None:
 
 
 def _worded(error: ValidationError, document: Document) -> tuple[int, str]:
-    path, holder = list(error.absolute_path), document.data
+    path = list(error.absolute_path)
+    holder = document.data
     for key in path[:-1]:
         holder = holder[key]
     found: Any = error.instance

@@ -19,18 +19,25 @@ from flock.messages import Usage
 
 MAX_HEIGHT = 24
 _REFRESH_SECONDS = 0.1
-_INDEX, _SAVE, _RESTORE, _CLEAR_RIGHT, _CLEAR_BELOW = "\x1bD", "\x1b7", "\x1b8", "\x1b[K", "\x1b[J"
+_INDEX = "\x1bD"
+_SAVE = "\x1b7"
+_RESTORE = "\x1b8"
+_CLEAR_RIGHT = "\x1b[K"
+_CLEAR_BELOW = "\x1b[J"
 
 
 class LiveRun:
     """Follows one run, through any pauses. Anywhere but on a terminal it does nothing."""
 
     def __init__(self, stream: TextIO) -> None:
-        self._stream, self._console = stream, Console(file=stream, highlight=False)
+        self._stream = stream
+        self._console = Console(file=stream, highlight=False)
         self._is_on = stream.isatty() and os.environ.get("FLOCK_PROGRESS") != "0"
         self._lock = threading.RLock()
         self._footer = _Footer(stream.write, stream.flush, self._lock)
-        self._tree, self._usage, self._seconds = Tree(), Usage(), 0.0
+        self._tree = Tree()
+        self._usage = Usage()
+        self._seconds = 0.0
         self._run_id: str | None = None
 
     @contextmanager
@@ -117,7 +124,10 @@ class _Footer:
     def __init__(self, write: Callable[[str], int], flush: Callable[[], None], lock: threading.RLock) -> None:
         self.gives_way = False
         """True while something else, such as a download's bar, redraws lines of its own."""
-        self._write, self._flush, self._lock, self._process = write, flush, lock, os.getpid()
+        self._write = write
+        self._flush = flush
+        self._lock = lock
+        self._process = os.getpid()
         self._is_drawn = self._line_is_open = False
 
     def draw(self, lines: list[str]) -> None:

@@ -19,7 +19,8 @@ from flock.display.text import harmless
 from flock.events import Event, RunFinished, RunStarted, StepFinished, StepStarted, TextDelta, ToolCalled, ToolReturned
 from flock.results import Step
 
-_KEPT, _TEXT_KEPT = 20, 2000
+_KEPT = 20
+_TEXT_KEPT = 2000
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _MARKS = {"done": ("✓", "green"), "failed": ("✗", "red"), "paused": ("?", "yellow"), "stopped": ("■", "yellow")}
 
@@ -61,7 +62,8 @@ class Tree:
     """It keeps what is under way and the latest of what has ended, so drawing costs the same in any run."""
 
     def __init__(self) -> None:
-        self._began, self._root = time.time(), _Node("", "")
+        self._began = time.time()
+        self._root = _Node("", "")
         self._open = {"": self._root}
 
     def hear(self, event: Event) -> None:
@@ -106,14 +108,16 @@ class Tree:
 
     def _start(self, address: Address, name: str) -> None:
         parent = self._around(address)
-        parent.children, parent.text = parent.children + 1, ""
+        parent.children += 1
+        parent.text = ""
         self._open[address] = parent.running[address] = _Node(address, name, parent, parent.children)
 
     def _end(self, node: _Node, state: str, unfinished: str = "failed") -> None:
         for child in list(node.running.values()):  # A call that failed has not said so.
             self._end(child, unfinished, unfinished)
         assert node.parent
-        node.state, node.text = state, ""
+        node.state = state
+        node.text = ""
         node.parent.ended.append(node.parent.running.pop(node.address))
         del self._open[node.address]
 

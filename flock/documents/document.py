@@ -26,7 +26,9 @@ class Document:
 
     @classmethod
     def of_pages(cls, pages: Iterable[str]) -> Document:
-        texts, starts, length = [], [], 0
+        texts = []
+        starts = []
+        length = 0
         for text in pages:
             texts.append(text)
             starts.append(length)

@@ -13,7 +13,8 @@ from itertools import groupby, pairwise
 
 _WORD_GAP = 0.8  # Of the line's height. A wider gap parts cells or columns.
 _RUNNING_BYTES = 18  # A shorter stretch is a label or a figure.
-_GUTTERS_TRIED, _MAX_DEPTH = 6, 8
+_GUTTERS_TRIED = 6
+_MAX_DEPTH = 8
 
 
 @dataclass(slots=True)

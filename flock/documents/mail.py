@@ -24,10 +24,14 @@ Read = Callable[[bytes, str, str], Document]
 
 def read_mail(data: bytes, encoding: str, read: Read) -> Document:
     """`read` takes an attachment's bytes, suffix and encoding."""
-    document, texts, length, attached = Document(), [], 0, 0
+    document = Document()
+    texts = []
+    length = 0
+    attached = 0
     for item in _items(_parsed(data), encoding):
         if not isinstance(item, str):
-            name, attached = item.get_filename() or item.get_content_type(), attached + 1
+            name = item.get_filename() or item.get_content_type()
+            attached += 1
             suffix = PurePath(item.get_filename() or "").suffix or mimetypes.guess_extension(item.get_content_type())
             try:
                 if attached > MAX_ATTACHMENTS:

@@ -18,7 +18,8 @@ _NOT_CONTENT = ["script", "style", "template", "svg", "xml"]
 _BLOCKS = ["title", "address", "aside", "button", "center", "details", "fieldset", "figure", "footer", "form"]
 _BLOCKS += ["header", "legend", "main", "nav", "option", "summary", "textarea"]
 """The converter would run their words together."""
-_CELLS, _MAX_SPAN = ["td", "th"], 1000
+_CELLS = ["td", "th"]
+_MAX_SPAN = 1000
 
 
 def markdown(html: str) -> str:

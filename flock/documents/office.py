@@ -95,7 +95,8 @@ def _chart(chart: Any) -> str:
     """From the values that its XML keeps for every kind of chart, since python-pptx knows only some kinds."""
     lines = ["".join(chart.xpath("c:chart/c:title//a:t/text()"))]
     for series in chart.xpath(".//c:ser"):
-        labels, values = _points(series, "c:cat | c:xVal"), _points(series, "c:val | c:yVal")
+        labels = _points(series, "c:cat | c:xVal")
+        values = _points(series, "c:val | c:yVal")
         places = sorted(labels | values)
         if (heading := table_line(["", *map(labels.get, places)])) not in lines:
             lines.append(heading)

@@ -71,7 +71,10 @@ def _spans(characters: Any) -> dict[int, list[Span]]:
     """The stretches of unbroken text, by the quarter turns at which they are written, each turned upright."""
     raw = library("pypdfium2.raw")
     spans: dict[int, list[Span]] = {}
-    box, last, last_turns, gap = raw.FS_RECTF(), None, 0, ""
+    box = raw.FS_RECTF()
+    last = None
+    last_turns = 0
+    gap = ""
     for index in range(raw.FPDFText_CountChars(characters)):
         code = raw.FPDFText_GetUnicode(characters, index)
         letter = "-" if code == _LINE_END_HYPHEN else chr(min(code, 0x10FFFF))
@@ -85,7 +88,8 @@ def _spans(characters: Any) -> dict[int, list[Span]]:
         if last and turns == last_turns and last.adjoins(left, top, right, bottom):
             last.extend(gap + letter, left, right)
         else:
-            last, last_turns = Span(letter, left, top, right, bottom, index), turns
+            last = Span(letter, left, top, right, bottom, index)
+            last_turns = turns
             spans.setdefault(turns, []).append(last)
         gap = ""
     return spans

@@ -86,7 +86,8 @@ def cell_text(cell: Any) -> str:
 
 
 def _text(sheet: Sheet) -> str:
-    lines, length = [], 0
+    lines = []
+    length = 0
     for _, cells in sheet.rows:
         lines.append(table_line(cells))
         check_length(length := length + len(lines[-1]))
@@ -112,7 +113,8 @@ def _excel(file: BinaryIO) -> list[Sheet]:
     count, has_results = _survey(file)
     if count > MAX_CELLS:  # Counted first, since reading as many takes most of a minute.
         raise _too_many(MAX_CELLS)
-    seen, unescape = 0, library("openpyxl.utils.escape").unescape
+    seen = 0
+    unescape = library("openpyxl.utils.escape").unescape
 
     def rows_of(sheet: Any) -> Iterator[list[Any]]:
         nonlocal seen
@@ -134,7 +136,9 @@ def _survey(file: BinaryIO) -> tuple[int, bool]:
 
     A library that wrote them may have left none, or a 0 for each and a request that Excel work them out.
     """
-    count, has_results, is_worked_out = 0, True, False
+    count = 0
+    has_results = True
+    is_worked_out = False
     with zipfile.ZipFile(file) as archive:
         names = archive.namelist()
         is_to_work_out = "xl/workbook.xml" in names and b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")

@@ -20,7 +20,8 @@ _TEXT_SUFFIXES = (".txt", ".md", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", "
 
 def open_text(file: BinaryIO, encoding: str) -> TextIO:
     """The file in the encoding that its byte-order mark gives, or else in the one that is named."""
-    webencodings, start = library("webencodings"), file.read(4)
+    webencodings = library("webencodings")
+    start = file.read(4)
     file.seek(0)
     try:
         named = webencodings.Encoding(None, codecs.lookup(encoding))

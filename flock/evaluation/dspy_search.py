@@ -51,13 +51,16 @@ class Search:
             raise WiringError(f"MIPROv2 {needs('learn')}")
         if optimizer != "BootstrapFewShot" and not trials.validation:
             raise WiringError(f"{optimizer} needs validation rows.")
-        self._name, self._class = optimizer, getattr(dspy, optimizer)
+        self._name = optimizer
+        self._class = getattr(dspy, optimizer)
         self._to_build = inspect.signature(self._class.__init__).parameters.keys()
         known = sorted({*self._to_build, *inspect.signature(self._class.compile).parameters} - _WITHHELD)
         for name in options.keys() - set(known):
             raise WiringError(f"optimize passes no option {name!r} to {optimizer}. {nearest(name, known)}")
         self._options = self._defaults(options, concurrency, seed) | dict(options)
-        self._trials, self._parts, self._training = trials, parts, len(training)
+        self._trials = trials
+        self._parts = parts
+        self._training = len(training)
         self._rows = [*training, *trials.validation]
         self._signatures = [_signature(part) for part in parts]
 
@@ -109,7 +112,8 @@ class Search:
         return dspy.Prediction(score=case.score, feedback="\n".join(case.faults) or "Correct.")
 
     def _prompts(self, program: Any) -> Prompts:
-        prompts, flock = Prompts(), self._trials.flock
+        prompts = Prompts()
+        flock = self._trials.flock
         for part, first, predictor in zip(self._parts, self._signatures, program.parts, strict=True):
             pairs = [
                 answer_in_labels(part, self._rows[demo.row], self._trials.scorer)
@@ -130,7 +134,8 @@ class Search:
 class _Program(dspy.Module):  # type: ignore[misc]
     def __init__(self, signatures: Sequence[Any], run: Callable[[Any, int], Any]) -> None:
         """`run` is a plain function, which DSPy's deep copies of the program share."""
-        self.parts, self.run = [dspy.Predict(signature) for signature in signatures], run
+        self.parts = [dspy.Predict(signature) for signature in signatures]
+        self.run = run
 
     def forward(self, row: int) -> Any:
         return self.run(self, row)

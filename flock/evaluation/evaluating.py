@@ -40,7 +40,8 @@ def evaluate(
 def with_cache(flock: Flock, cache: bool = True) -> Flock:
     """A copy shares the flock's journal, even one in memory. It runs here: a worker would know only the original."""
     copied = copy.copy(flock)
-    copied.cache, copied.temporal = cache, None
+    copied.cache = cache
+    copied.temporal = None
     return copied
 
 

@@ -21,7 +21,8 @@ class Score:
     @staticmethod
     def of(values: Sequence[float]) -> Score:
         """Wilson's interval. Fractions vary less than zeros and ones, so for them it errs on the wide side."""
-        mean, weight = fmean(values), _Z**2 / len(values)
+        mean = fmean(values)
+        weight = _Z**2 / len(values)
         reach = math.sqrt(weight * mean * (1 - mean) + weight**2 / 4)
         low, high = ((mean + weight / 2 + side * reach) / (1 + weight) for side in (-1, 1))
         return Score(mean, max(0.0, min(low, mean)), min(1.0, max(high, mean)))
@@ -50,8 +51,10 @@ class Difference:
         count = len(changes) + 2
         centre = math.fsum(changes) / count
         reach = _Z * math.sqrt(((math.fsum(change**2 for change in changes) + 2) / count - centre**2) / count)
-        better, worse = sum(change > 0 for change in changes), sum(change < 0 for change in changes)
-        low, high = max(-1.0, centre - reach), min(1.0, centre + reach)
+        better = sum(change > 0 for change in changes)
+        worse = sum(change < 0 for change in changes)
+        low = max(-1.0, centre - reach)
+        high = min(1.0, centre + reach)
         return Difference(fmean(changes), low, high, better, worse, _sign_test(better, worse))
 
     def __str__(self) -> str:

@@ -51,7 +51,8 @@ class Source:
             read = read_rows(self._path, types, required, *self._options)
             given = ((read.place(row.line), _opened(row.values, inputs), row.error) for row in read)
         signatures = {name: Signature([field]) for name, field in labels.items() if name not in inputs}
-        rows, faults = [], []
+        rows = []
+        faults = []
         for place, values, error in given:
             try:
                 if error:
@@ -96,7 +97,8 @@ def _is_empty(value: Any) -> bool:
 
 
 def _label(place: str, values: Mapping[str, Any], name: str, signature: Signature) -> Any:
-    field, value = signature.fields[name], values.get(name)
+    field = signature.fields[name]
+    value = values.get(name)
     try:
         if _is_empty(value):
             if field.required:

@@ -125,5 +125,6 @@ def _words(value: Any) -> Counter[str]:
 
 
 def _shared_words(got: Any, label: str) -> float:
-    said, wanted = _words(got), _words(label)
+    said = _words(got)
+    wanted = _words(label)
     return 2 * (said & wanted).total() / (said.total() + wanted.total()) if said or wanted else _equal(got, label)

@@ -25,7 +25,8 @@ from flock.evaluation.scorer import Scorer
 from flock.evaluation.trials import Stop, Trials
 from flock.messages import ModelChoice, Usage
 
-_FEWEST_VALIDATED, _MOST_VALIDATED = 10, 100
+_FEWEST_VALIDATED = 10
+_MOST_VALIDATED = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +76,8 @@ def optimize(
         flock.check(scorer.start, training[0].inputs).raise_problems()
     trials = Trials(flock, scorer, held_out, max_calls)
     search = Search(optimizer, options, trials, _chosen_parts(flock, scorer, agents), training, concurrency, seed)
-    found, pool = None, ThreadPoolExecutor(concurrency)
+    found = None
+    pool = ThreadPoolExecutor(concurrency)
     try:
         list(pool.map(partial(trials.case, Prompts()), held_out))
         found = pool.submit(search.run, proposer_model).result()  # GEPA would keep Ctrl-C waiting for its calls.

@@ -71,7 +71,8 @@ class Tunable:
                 raise WiringError(f"The prompts do not fit: example {number} of {self.agent.name!r}: {fault}")
 
     def fault_of(self, example: Example, flock: Flock) -> str | None:
-        inputs, outputs = self.agent.input_signature, self.agent.output_signature
+        inputs = self.agent.input_signature
+        outputs = self.agent.output_signature
         for given, declared in ((example.inputs, inputs.fields), (example.outputs, outputs.fields)):
             for name in given.keys() - declared.keys():
                 return f"the agent has no {name!r}. {nearest(name, declared)}"
@@ -84,7 +85,8 @@ class Tunable:
     def work_in(self, steps: Sequence[Step]) -> list[Pair]:
         """Only its last answer, since the earlier ones may be those that were sent back."""
         own = [step for step, _ in _walk(steps) if step.agent == self.agent.name and step.outputs and not step.error]
-        inputs, outputs = self.agent.input_signature.fields, self.agent.output_signature.fields
+        inputs = self.agent.input_signature.fields
+        outputs = self.agent.output_signature.fields
         return [(only(step.inputs, inputs), only(step.outputs, outputs)) for step in own[-1:]]
 
 
@@ -119,7 +121,8 @@ class RouterPart(Tunable):
         reconfigure(copied, router, **changes)
 
     def fault_of(self, example: Example, flock: Flock) -> str | None:
-        config, name = self.router.config, str(example.outputs.get("next_agent"))
+        config = self.router.config
+        name = str(example.outputs.get("next_agent"))
         names = [*map(name_of, config.candidates or flock.agents), *[FINISH] * config.allow_finish]
         return None if name in names else f"next_agent cannot be {name!r}. {nearest(name, names)}"
 
@@ -142,7 +145,8 @@ class RouterPart(Tunable):
 def parts_of(flock: Flock) -> list[Tunable]:
     """A `HandoffAgent` counts as its router. Any other agent that decides for one counts as an agent."""
     parts: list[Tunable] = []
-    waiting, seen = [(agent, agent.name) for agent in flock.agents.values()], set[str]()
+    waiting = [(agent, agent.name) for agent in flock.agents.values()]
+    seen = set[str]()
     for agent, owner in waiting:
         if agent.name in seen or isinstance(agent, HandoffAgent):
             continue

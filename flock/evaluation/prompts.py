@@ -50,7 +50,8 @@ class Prompts(BaseModel):
 
     def apply(self, flock: Flock) -> Flock:
         """A copy of the flock that uses these prompts, and the same journal."""
-        copies, parts = dict[AnyAgent, AnyAgent](), parts_of(flock)
+        copies = dict[AnyAgent, AnyAgent]()
+        parts = parts_of(flock)
         tuned = flock.with_agents(copy_of(agent, copies) for agent in flock.agents.values())
         for kind, prompts in (("agents", self.agents), ("routers", self.routers)):
             known = {part.agent.name: part for part in parts if part.kind == kind}

@@ -117,10 +117,13 @@ class Report(_Shown):
         """A point for each confidence that the router gave, from the highest down."""
         decisions = [case.decision for case in self.cases if case.decision]
         ranked = sorted((d.confidence, d.taken != d.expected) for d in decisions if d.confidence is not None)
-        points, routed, wrong = [], 0, 0
+        points = []
+        routed = 0
+        wrong = 0
         for confidence, tied in groupby(reversed(ranked), key=lambda pair: pair[0]):
             for _, missed in tied:
-                routed, wrong = routed + 1, wrong + missed
+                routed += 1
+                wrong += missed
             points.append(Point(confidence, routed / len(self.cases), wrong / routed))
         return points
 
@@ -198,7 +201,8 @@ class Comparison(_Shown):
 
 def _same_row(one: Case, other: Case) -> bool:
     """Variants may declare different inputs, or the same ones with other types."""
-    first, second = {**one.labels, **one.inputs}, {**other.labels, **other.inputs}
+    first = {**one.labels, **one.inputs}
+    second = {**other.labels, **other.inputs}
     comparable = [name for name in first.keys() & second.keys() if type(first[name]) is type(second[name])]
     return all(repr(first[name]) == repr(second[name]) or first[name] == second[name] for name in comparable)
 

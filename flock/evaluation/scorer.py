@@ -27,7 +27,8 @@ class Scorer:
         if not isinstance(flock, Flock):
             raise WiringError(f"Expected a Flock, not {shorten(repr(flock), 80)}.")
         self.analysis = flock.run_service.analyse(start)
-        self.start, self._agents = self.analysis.graph.start, flock.agents
+        self.start = self.analysis.graph.start
+        self._agents = flock.agents
         self._inputs, self._outputs = dict(inputs_of(self.analysis).fields), self._declared_outputs()
         if metrics is None:
             metrics = self._implied_by(source)
@@ -48,9 +49,12 @@ class Scorer:
 
     def mark(self, row: LabelledRow, outcome: Outcome) -> Case:
         """A run that did not finish scores 0, except for a route that it had already taken."""
-        result, error, status = outcome.result, outcome.error, outcome.status
+        result = outcome.result
+        error = outcome.error
+        status = outcome.status
         run = run_of(outcome)
-        scores, decision = dict.fromkeys(self.metrics, 0.0), None
+        scores = dict.fromkeys(self.metrics, 0.0)
+        decision = None
         faults = [] if status == "finished" else [f"{status}: {shorten(str(error))}" if error else status]
         for name, metric in self.metrics.items():
             if isinstance(metric, RouteMetric):

@@ -40,7 +40,9 @@ class Trials:
     """Its methods block, and any thread may call them."""
 
     def __init__(self, flock: Flock, scorer: Scorer, validation: Sequence[LabelledRow], max_calls: int) -> None:
-        self.flock, self.scorer, self.validation = with_cache(flock), scorer, validation
+        self.flock = with_cache(flock)
+        self.scorer = scorer
+        self.validation = validation
         self.budget = _Allowance(Limits(max_calls=max_calls), "batch")
         self.stopped_by: FlockError | None = None
         self.failed_proposals: list[FlockError] = []
@@ -48,7 +50,8 @@ class Trials:
         self._validated = {id(row) for row in validation}
         self._asked = Counter[str]()
         self._running: set[Future[Result]] = set()
-        self._lock, self._closed = threading.Lock(), False
+        self._lock = threading.Lock()
+        self._closed = False
 
     @property
     def spent(self) -> bool:
@@ -132,7 +135,9 @@ class Trials:
 
 
 class _Proposer(FlockAgent):
-    input, output, pure = "messages: list, settings: dict, sample: int", "text: str", True
+    input = "messages: list, settings: dict, sample: int"
+    output = "text: str"
+    pure = True
 
     def __init__(self, outputs: Signature | None) -> None:
         super().__init__("proposer")

@@ -20,8 +20,10 @@ if TYPE_CHECKING:
     from flock.evaluation.cases import Case
     from flock.evaluation.report import Comparison, Report
 
-_WIDEST_MATRIX, _ROWS_SHOWN = 10, 10
-_SCALES, _MOST_POINTS = (0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1.0), 400
+_WIDEST_MATRIX = 10
+_ROWS_SHOWN = 10
+_SCALES = (0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1.0)
+_MOST_POINTS = 400
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +42,8 @@ def report_tables(report: Report) -> list[Table]:
 
 
 def comparison_tables(comparison: Comparison) -> list[Table]:
-    before, after = comparison.before, comparison.after
+    before = comparison.before
+    after = comparison.after
     rows = [
         [name, before.scores[name], after.scores[name], change, change.better, change.worse, f"{change.p_value:.2g}"]
         for name, change in comparison.differences.items()

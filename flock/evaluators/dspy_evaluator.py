@@ -30,11 +30,13 @@ class DSPyEvaluator(Evaluator):
     """
 
     def __init__(self, module: Any = "Predict", **options: Any) -> None:
-        self.module, self.options = module, options
+        self.module = module
+        self.options = options
         if isinstance(module, str):
             if module not in _KNOWN:
                 raise WiringError(f"No DSPy module is known as {module!r}; pass its class. {nearest(module, _KNOWN)}")
-            self._kind, self._ready = module, False
+            self._kind = module
+            self._ready = False
         else:
             self._ready = not isinstance(module, type)
             cls = type(module) if self._ready else module

@@ -31,7 +31,8 @@ class _Relayed(dspy.Tool):  # type: ignore[misc]
 
     def __init__(self, call: Callable[..., str], schema: Schema) -> None:
         super().__init__(call, schema.name, schema.description, schema.json.get("properties", {}), {})
-        self.desc, self.parameters = schema.description, schema.json
+        self.desc = schema.description
+        self.parameters = schema.json
 
     def as_function_tool(self) -> Any:
         return lm15.FunctionTool(name=self.name, description=self.desc, parameters=self.parameters)

@@ -25,7 +25,8 @@ class Write(FlockAgent):
     output = "stands_for: int"
 
     async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        workspace, document = self.context.deps, inputs["document"]
+        workspace = self.context.deps
+        document = inputs["document"]
         origin = Origin(document["name"], document["digest"], workspace.recipe)
         if path := workspace.paths.get(origin.file):
             workspace.target.write(path, inputs["text"], origin, inputs["calls"])
@@ -49,7 +50,8 @@ def mapping(plan: Plan, reading: Reading) -> list[AnyAgent]:
 
 def reduction(plan: Plan, reading: Reading) -> list[AnyAgent]:
     """Takes the tree's root as `node`."""
-    branch, worker = Branch("branch", reading.room), FileWorker.for_notes("note_taker", plan.purpose, reading)
+    branch = Branch("branch", reading.room)
+    worker = FileWorker.for_notes("note_taker", plan.purpose, reading)
     return [
         branch,
         _each("notes_on_each", worker, "documents", errors_into="errors"),
@@ -67,7 +69,8 @@ def recipe_of(agents: Iterable[AnyAgent], model: ChatModel) -> str:
 
 
 def _for_long_files(purpose: str, reading: Reading) -> list[AnyAgent]:
-    part_worker, merger = PartWorker.for_notes("part_worker", purpose, reading), Merger("merge", purpose, reading.room)
+    part_worker = PartWorker.for_notes("part_worker", purpose, reading)
+    merger = Merger("merge", purpose, reading.room)
     return [part_worker, _each("each_part", part_worker, "parts"), merger, _each("merge_each", merger, "batches")]
 
 

@@ -18,7 +18,8 @@ from flock.models import Sight, sight_of
 Part = list[str | Media]
 Warn = Callable[[str], None]
 
-_TOKENS_A_PAGE, _PAGES_A_CALL = 3000, 20
+_TOKENS_A_PAGE = 3000
+_PAGES_A_CALL = 20
 _LEAST_ROOM = 500
 _REWRITTEN_BYTES = 8000  # Its result fits the 4,096 tokens that the sparest models may reply with.
 
@@ -53,7 +54,9 @@ class Reading:
             warn("read as extracted text, so drawn marks such as ticks, and pictures, are lost.")
         for warning in document.warnings:
             warn(warning)
-        text, pictures, has_text = document.text, document.pictures, bool(document.text.strip())
+        text = document.text
+        pictures = document.pictures
+        has_text = bool(document.text.strip())
         if pictures and self.sight == "text":
             if not has_text:
                 raise InputError("It is an image, and the model reads only text. Choose one that sees.")

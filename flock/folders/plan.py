@@ -9,7 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from flock.tables.writing import TABLES
 
-TARGET, STATE, PROMPT = "out", ".flock", "prompt.md"
+TARGET = "out"
+STATE = ".flock"
+PROMPT = "prompt.md"
 MAX_FIELDS = 200
 PLACEHOLDER = re.compile(r"\{(stem|name)\}")
 

@@ -159,7 +159,9 @@ def _kinds(mention: str, text: str) -> tuple[str, ...]:
 
 
 def _namings(mentions: list[str], subfolder: str) -> tuple[list[str], list[str]]:
-    patterns, files, examples = [], [], set()
+    patterns = []
+    files = []
+    examples = set()
     stems = {mention: SUFFIX.sub("", mention.rpartition("/")[2]) for mention in mentions}
     for mention in mentions:
         parent, slash, name = mention.rpartition("/")

@@ -58,12 +58,15 @@ def run_flow(
     `reads` says what the model takes, where LiteLLM's table lacks it. `limits` cover the work on the files.
     With `temporal` that server schedules the steps, and this process takes them, since the folder is here.
     """
-    started, root, result = time.monotonic(), Path(folder).expanduser().resolve(), FlowResult()
+    started = time.monotonic()
+    root = Path(folder).expanduser().resolve()
+    result = FlowResult()
     try:
         codecs.lookup(encoding)
     except LookupError:
         raise InputError(f"{encoding!r} is not a text encoding. Give a name such as cp1252 or utf-16.") from None
-    prompt, chosen = read_prompt(root), resolve_model(model or os.environ.get("LLM_MODEL") or None)
+    prompt = read_prompt(root)
+    chosen = resolve_model(model or os.environ.get("LLM_MODEL") or None)
     with _state_of(root) as ledger:
         workspace = Workspace(result, Target(root / TARGET, ledger, result))
         _Flow(root, chosen, limits, workspace, temporal).run(prompt, reads, encoding)
@@ -106,7 +109,8 @@ class _Flow:
     """What the run would have taken with nothing to reuse."""
 
     def run(self, prompt: Prompt, reads: Sight | None, encoding: str) -> None:
-        workspace, result = self.workspace, self.workspace.result
+        workspace = self.workspace
+        result = self.workspace.result
         result.warnings += [
             f"{PROMPT} names {path}, which is not there; outputs go to {TARGET}/." for path in prompt.missing
         ]
@@ -147,9 +151,11 @@ class _Flow:
         )
         owners = {path: name for name, path in workspace.paths.items()}
         target.remove_all_but({*owners, plan.table})
-        outdated, ledger = [], target.ledger
+        outdated = []
+        ledger = target.ledger
         for name, version in workspace.sources.versions.items():
-            path, origin = workspace.paths.get(name), (name, version, workspace.recipe)
+            path = workspace.paths.get(name)
+            origin = (name, version, workspace.recipe)
             if path and owners[path] != name:
                 result.failures[name] = f"Its output would be {TARGET}/{path}, as that of {owners[path]} is."
             elif why := (path and target.why_outdated(path, origin)) or (
@@ -208,7 +214,8 @@ class _Flow:
         return done
 
     def _store(self, plan: Plan) -> None:
-        path, data = self.root / STATE / "plan.json", f"{plan.model_dump_json(indent=2)}\n".encode()
+        path = self.root / STATE / "plan.json"
+        data = f"{plan.model_dump_json(indent=2)}\n".encode()
         if not path.is_file() or path.read_bytes() != data:
             write_atomically(path, data)
 

@@ -22,7 +22,9 @@ from flock.tables.writing import SEPARATORS, delimited
 
 class Target:
     def __init__(self, root: Path, ledger: Ledger, result: FlowResult) -> None:
-        self._root, self.ledger, self._result = root, ledger, result
+        self._root = root
+        self.ledger = ledger
+        self._result = result
         self._present: set[str] = set()
         for folder, _, names in os.walk(root):
             prefix = "" if folder == str(root) else f"{Path(folder).relative_to(root).as_posix()}/"
@@ -34,7 +36,8 @@ class Target:
 
     def require_writable(self, path: str) -> str | None:
         """The digest of our own file at that path, if there is one. Raises if anything else is in the way."""
-        file, entry = self._root / path, self.ledger.outputs.get(path)
+        file = self._root / path
+        entry = self.ledger.outputs.get(path)
         if not stays_inside(path) or os.path.realpath(file) != str(file):
             raise InputError(f"{TARGET}/{path} leads through a link or out of {TARGET}/, so it is left alone.")
         try:
@@ -50,7 +53,8 @@ class Target:
 
     def write(self, path: str, content: str | bytes, origin: Origin, calls: int) -> None:
         data = content if isinstance(content, bytes) else _as_file(path, content).encode(errors="replace")
-        old, new = self.require_writable(path), digest_of_bytes(data)
+        old = self.require_writable(path)
+        new = digest_of_bytes(data)
         if new != old:
             # Claimed first, so that after a crash either content is known to be ours.
             self.ledger.record(path, Entry(origin.file, "", "", 0, f"{new} {old or ''}"))

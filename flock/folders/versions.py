@@ -25,7 +25,8 @@ def set_versions(sources: Sources, reading: Reading, in_parts: bool, ledger: Led
     long = {name for name, length in sources.sizes.items() if length > reading.room} if in_parts else set()
     manner = f"{READER_VERSION} {reading.sight} {reading.encoding} {reading.room if in_parts else ''}"
     for name in sources.converted | long:
-        source, known = f"{sources.digests[name]} {manner}", ledger.readings.get(name)
+        source = f"{sources.digests[name]} {manner}"
+        known = ledger.readings.get(name)
         with suppress(InputError):  # Its worker will report it.
             if known is None or known.source != source:
                 content, is_as_released = _content(*sources.read(name), reading, in_parts, ledger.is_upgraded)

@@ -17,7 +17,8 @@ def calls_line(result: FlowResult) -> str:
 
 
 def stats_line(result: FlowResult) -> str:
-    usage, needed = result.usage, result.usage.calls + result.reused_calls
+    usage = result.usage
+    needed = result.usage.calls + result.reused_calls
     unchanged = result.files - len(result.changed)
     cost = f", ${usage.cost:.4f}" if usage.cost else ""
     return (

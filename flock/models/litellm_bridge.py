@@ -55,7 +55,8 @@ class LiteLLMTransport:
     """Makes one attempt at a call: retries, time-outs and prices belong to `Model`."""
 
     def __init__(self, litellm: Any, name: str, target: Target, api_base: str | None, api_key: str | None) -> None:
-        self._litellm, self._target = litellm, target
+        self._litellm = litellm
+        self._target = target
         self._options = {"model": name, "api_base": api_base, "api_key": api_key, "timeout": _NO_TIMEOUT}
         self._dialect = Dialect(target, self._post)
 
@@ -75,7 +76,8 @@ class LiteLLMTransport:
         if on_text is None:
             return wire.read(_plain(response))
 
-        stream, thinking = wire.stream(on_text, request.observer.reasoning), []
+        stream = wire.stream(on_text, request.observer.reasoning)
+        thinking = []
         try:
             while (chunk := await translated(anext(response, None))) is not None:
                 stream.add(_plain(chunk))

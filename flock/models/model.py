@@ -126,7 +126,8 @@ class Model:
         is_plain = not any(isinstance(fallback, CompositeModel) for fallback in self._fallbacks)
         self._require(is_plain, "a cascade cannot be a fallback; give its stages fallbacks instead")
         self._slots = Gate(max_concurrency) if max_concurrency else nullcontext()
-        self._rpm, self._tpm = rpm, tpm
+        self._rpm = rpm
+        self._tpm = tpm
         self._given_price = Price.per_million(*price) if price else None
         sampling = {"temperature": temperature, "max_tokens": max_tokens, "reasoning_effort": reasoning}
         self._settings = {**(extra or {}), **without_none(sampling)}
@@ -145,7 +146,8 @@ class Model:
             return self
         if key not in self._keyed:
             keyed = copy.copy(self)
-            keyed._route, keyed._link = replace(self._route, api_key=key), None
+            keyed._route = replace(self._route, api_key=key)
+            keyed._link = None
             self._keyed.setdefault(key, keyed)
         return self._keyed[key]
 
@@ -213,7 +215,8 @@ class Model:
         raise _combined(errors)  # Outside any handler, so that no cause carries a key along.
 
     async def _retried(self, request: Request, listener: Listener | None) -> Reply:
-        endpoint, link = self._route.endpoint(), self._link
+        endpoint = self._route.endpoint()
+        link = self._link
         if link is None or link.endpoint != endpoint:
             link = await self._connect(endpoint)
         if self._fallbacks and not self._max_retries and link.pacer.is_paused:
@@ -323,7 +326,8 @@ class Model:
 
 def _combined(errors: Sequence[tuple[str, ModelError]]) -> ModelError:
     """One error for a model and its fallbacks. If a shorter prompt would suit any of them, it says so."""
-    message, status = "; then ".join(f"{whose}{error}" for whose, error in errors), errors[0][1].status
+    message = "; then ".join(f"{whose}{error}" for whose, error in errors)
+    status = errors[0][1].status
     for _, error in errors:
         sizes = (error.limit, error.sent) if isinstance(error, ContextOverflowError) else None
         if sizes := error.overflow if isinstance(error, Failure) else sizes:

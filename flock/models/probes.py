@@ -39,7 +39,8 @@ class Finding:
 async def probe(model: Model) -> AsyncIterator[Finding]:
     """Try each ability in turn. A failure that every call would meet, such as a wrong key, is the last finding."""
     for ability, attempt in _PROBES.items():
-        asker, is_hopeless = _Asker(model), False
+        asker = _Asker(model)
+        is_hopeless = False
         try:
             status, detail = await attempt(asker)
         except ModelError as error:
@@ -53,7 +54,8 @@ class _Asker(CallObserver):
     """Asks for one probe, and keeps count."""
 
     def __init__(self, model: Model) -> None:
-        self.model, self.usage = model, Usage()
+        self.model = model
+        self.usage = Usage()
         self.thoughts: list[str] = []
 
     def reasoning(self, text: str) -> None:
@@ -119,7 +121,8 @@ async def _stream(asker: _Asker) -> Outcome:
 
 
 async def _tools(asker: _Asker, on_text: OnText | None = None, **settings: Any) -> Outcome:
-    question, code = _user("What is the code of locker 17 * 3? Use the tool."), str(100 + secrets.randbelow(900))
+    question = _user("What is the code of locker 17 * 3? Use the tool.")
+    code = str(100 + secrets.randbelow(900))
     reply = await asker.ask(question, tools=[_LOCKER], on_text=on_text, settings=settings)
     if not reply.tool_calls:
         return "failed", f"it called no tool, and said {shorten(reply.text)!r}"
@@ -156,7 +159,8 @@ async def _cache(asker: _Asker) -> Outcome:
     lockers = json.dumps([f"Locker {number} is free." for number in range(650)])
     for number in (1, 2):
         reply = await asker.ask({"role": "system", "content": lockers}, _user(f"Is locker {number} free? Yes or no."))
-    cached, read = reply.usage.cached_tokens, reply.usage.input_tokens
+    cached = reply.usage.cached_tokens
+    read = reply.usage.input_tokens
     return "ok" if cached else "absent", f"{cached:,} of {read:,} tokens were read from the cache"
 
 

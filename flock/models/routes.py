@@ -39,7 +39,8 @@ class Route:
             return cls(name.removeprefix("litellm/"), api_base, api_key)
         prefix, slash, model = name.partition("/")
         if not slash:
-            prefix, model = "openai" if api_base else table_entry(name).get("litellm_provider", "openai"), name
+            prefix = "openai" if api_base else table_entry(name).get("litellm_provider", "openai")
+            model = name
         if prefix not in DIRECT or (prefix not in COMPATIBLE and any(map(LITELLM_SETTING.fullmatch, settings))):
             return cls(name, api_base, api_key)
         return cls(f"{prefix}/{model}", api_base, api_key, DIRECT[prefix])
@@ -112,10 +113,12 @@ class Route:
         return is_listed or model.startswith("responses/")
 
     def _target(self, base: str | None, context_tokens: int, direct: Provider | None) -> Target:
-        entry, address = table_entry(self.name), urlsplit(base or "")
+        entry = table_entry(self.name)
+        address = urlsplit(base or "")
         prefix, slash, model = self.name.partition("/")
         if not slash:
-            prefix, model = entry.get("litellm_provider", ""), self.name
+            prefix = entry.get("litellm_provider", "")
+            model = self.name
         host = address.netloc.rpartition("@")[2]
         if direct is None:
             return Target(prefix, model, host, "chat", entry, context_tokens, base is None, via_litellm=True)

@@ -21,7 +21,9 @@ class Guard:
     def __init__(
         self, *, input: Rule | Iterable[Rule] = (), output: Rule | Iterable[Rule] = (), model: ModelChoice = None
     ) -> None:
-        self.input, self.output, self.model = listed(input), listed(output), model
+        self.input = listed(input)
+        self.output = listed(output)
+        self.model = model
         if not (self.input or self.output):
             raise WiringError("A guard needs a rule: Guard(input=...), Guard(output=...), or both.")
 

@@ -31,12 +31,14 @@ class Catalogue:
     ) -> None:
         """`vectors` are those of descriptions, by their text, which catalogues may share."""
         self._texts = {name: storable(f"{spelled_out(name)}: {about}") for name, about in descriptions.items()}
-        self._embedding, self._index = embedding, SQLiteIndex()
+        self._embedding = embedding
+        self._index = SQLiteIndex()
         self._space = f"flock.search.uses {embedding.name}"
         self._vectors = {} if vectors is None else vectors
         self._uses: dict[str, dict[str, tuple[str, bytes | None]]] = {name: {} for name in descriptions}
         """For each name, its latest requests with their vectors, by their keys in the store."""
-        self._outdated, self._lock = set(descriptions), Gate(1)
+        self._outdated = set(descriptions)
+        self._lock = Gate(1)
         self._read: tuple[Any, int, float] = None, 0, 0.0
 
     async def search(
@@ -89,7 +91,8 @@ class Catalogue:
             self._outdated = set()
 
     def _source(self, name: str) -> Source:
-        uses, vector = self._uses[name].values(), self._vectors[self._texts[name]]
+        uses = self._uses[name].values()
+        vector = self._vectors[self._texts[name]]
         if vector:
             total = matrix([vector, *(other for _, other in uses if other and len(other) == len(vector))]).sum(axis=0)
             vector = (total / max(float(total @ total) ** 0.5, 1e-12)).astype("<f4").tobytes()

@@ -26,10 +26,12 @@ from flock.search.index import Index, Source
 from flock.search.passages import entries_of
 from flock.search.words import storable
 
-_FILES_AT_ONCE, _TEXTS_AT_ONCE = 64, 96
+_FILES_AT_ONCE = 64
+_TEXTS_AT_ONCE = 96
 _QUICK_SECONDS, _QUICK_REMOTE_SECONDS = 0.01, 0.5
 """A folder that is listed in this time is listed for every search."""
-_SHARE_OF_TIME, _LONGEST_PAUSE = 1 / 50, 30
+_SHARE_OF_TIME = 1 / 50
+_LONGEST_PAUSE = 30
 _SETTLING_NANOSECONDS = 50_000_000
 """A file that changed this lately may change again within the same tick of the clock."""
 _WARNINGS_SHOWN = 5
@@ -66,13 +68,16 @@ class IndexedFolder:
         self.index = index
         self.problems: dict[str, str] = {}
         """Why files are not searched, or not wholly, by name."""
-        self._source, self._embedding, self._reading = source, embedding, reading
+        self._source = source
+        self._embedding = embedding
+        self._reading = reading
         self._is_local = isinstance(source, LocalFolder)
         self._seen: Seen = {}
         self._indexed: dict[str, str] | None = None
         """The digests that the index was last brought up to, unless that was cut short."""
         self._unread: dict[str, str] = {}
-        self._next_look, self._lock = 0.0, Gate(1)
+        self._next_look = 0.0
+        self._lock = Gate(1)
 
     def has_changed(self, names: Iterable[str]) -> bool:
         """Whether any of these files is not as it was indexed."""
@@ -105,7 +110,9 @@ class IndexedFolder:
         return self._indexed is None or time.monotonic() >= self._next_look
 
     def _look(self, remarks: Any) -> Seen:
-        started, seen, unsettled = time.monotonic(), Seen(), time.time_ns() - _SETTLING_NANOSECONDS
+        started = time.monotonic()
+        seen = Seen()
+        unsettled = time.time_ns() - _SETTLING_NANOSECONDS
         files = self._source.files(self._reading.only, remarks)
         stamps = [_stamp(file.path) for file in files]
         spent = time.monotonic() - started

@@ -140,7 +140,8 @@ class Index(ABC):
     def query(self, text: str, vector: bytes | None) -> Query:
         total, counts = self._frequencies(terms_of(text))
         rarity = {term: self._rarity(total, count) for term, count in counts.items()}
-        ranked, matches = dict[str, float](), 0
+        ranked = dict[str, float]()
+        matches = 0
         for term in sorted(filter(counts.__getitem__, counts), key=counts.__getitem__):
             if (matches := matches + counts[term]) <= _MOST_MATCHES or not ranked:
                 ranked[term] = rarity[term]

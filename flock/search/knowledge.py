@@ -55,14 +55,16 @@ class Knowledge(Tool):
         super().__init__(name, description, Signature.of("query: str | what to look for"), idempotent=True)
         self.limit = require_count("limit", limit)
         link = LINK.fullmatch(os.fspath(path))
-        self._drive, self._path = link and folder_in(link), Path(path).expanduser().resolve()
+        self._drive = link and folder_in(link)
+        self._path = Path(path).expanduser().resolve()
         if not (link or self._path.is_dir()):
             raise WiringError(
                 f"Knowledge takes a folder, or the link of one in Google Drive. {self._path} is no folder."
             )
         size = require_count("passage_size", passage_size, 20, 20_000)
         self._reading = Reading(as_list(only), size, encoding)
-        self._embedding, self._is_placed = Embedding(embedder), index is not None
+        self._embedding = Embedding(embedder)
+        self._is_placed = index is not None
         self._default = Path(DEFAULT_PLACE).resolve()
         self._place: Path | Database | str = self._default
         if index is not None:

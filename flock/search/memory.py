@@ -21,7 +21,8 @@ from flock.search.embedding import EmbedderChoice, Embedding
 from flock.search.sqlite import SQLiteIndex
 from flock.search.words import MAX_QUERY, request_in, require_count, storable
 
-MAX_FACTS, MAX_CHARACTERS = 2000, 2000
+MAX_FACTS = 2000
+MAX_CHARACTERS = 2000
 _RECALL = "Search what you have remembered about this user."
 _REMEMBER = (
     "Remember a lasting fact about this user for later conversations, in one sentence that stands alone. "
@@ -81,7 +82,9 @@ class Memory(Tool):
         self, name: str = "memory", *, limit: int = 5, embedder: EmbedderChoice = None, shared: bool = False
     ) -> None:
         super().__init__("recall", _RECALL, Signature.of("query: str"), idempotent=True)
-        self.limit, self._name, self._embedding = require_count("limit", limit), name, Embedding(embedder)
+        self.limit = require_count("limit", limit)
+        self._name = name
+        self._embedding = Embedding(embedder)
         self._is_shared = shared
         self._members = self, _Remember(self), _Forget(self)
 
@@ -146,7 +149,10 @@ class _Kept:
     """One owner's facts in a store."""
 
     def __init__(self, memory: Memory, store: Store, owner: str | None, context: FlockContext | None) -> None:
-        self._embedding, self._store, self._owner, self._context = memory._embedding, store, owner, context
+        self._embedding = memory._embedding
+        self._store = store
+        self._owner = owner
+        self._context = context
         self._space = f"flock.search.facts {json.dumps([memory._name, owner or ''])}"
 
     async def read(self) -> dict[str, Any]:
@@ -173,7 +179,8 @@ class _Kept:
 
     async def search(self, text: str, limit: int, fill: bool = False) -> list[Fact]:
         """With `fill`, the newest make up the number, and if there are no more than that, nothing is searched."""
-        known, ids = await self.read(), []
+        known = await self.read()
+        ids = []
         if len(known) > (limit if fill else 0):
             vector = await self._embedding.of(text[:MAX_QUERY], self._context)
             if vector:

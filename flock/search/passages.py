@@ -54,7 +54,8 @@ def best_passages(index: Index, query: Query, limit: int, size: int) -> list[Pas
     scores = [hit.similarity + (hit.keywords + share) / 2 for (hit, *_), share in zip(options, covered, strict=True)]
     chosen: list[Passage] = []
     for score, (hit, start, text) in sorted(zip(scores, options, strict=True), key=lambda option: -option[0]):
-        others, own = [passage for passage in chosen if passage.path == hit.source], hit.entry.text.strip()
+        others = [passage for passage in chosen if passage.path == hit.source]
+        own = hit.entry.text.strip()
         shared = sum(max(0, min(start + len(text), other.end) - max(start, other.start)) for other in others)
         is_shown = any(other.start < start + len(text) and start < other.end and own in other.text for other in others)
         if len(chosen) < limit and 2 * shared <= len(text) and not is_shown:
@@ -64,16 +65,20 @@ def best_passages(index: Index, query: Query, limit: int, size: int) -> list[Pas
 
 def _around(index: Index, hit: Hit, size: int) -> Iterator[tuple[int, str]]:
     """The hit with sentences on both sides, with those after it, and with those before it."""
-    offset, text = hit.entry.start, hit.entry.text
+    offset = hit.entry.start
+    text = hit.entry.text
     near = [e for e in index.between(hit.source, offset - 2 * size, offset + size) if e.page == hit.entry.page]
     for entry in near:
         text += entry.text if entry.start == offset + len(text) else ""
     for entry in reversed(near):
         if entry.start + len(entry.text) == offset:
-            offset, text = entry.start, entry.text + text
+            offset = entry.start
+            text = entry.text + text
     first = hit.entry.start - offset
-    last, gaps = first + len(hit.entry.text), [0, *(gap.end() for gap in _GAP.finditer(text)), len(text)]
-    room, spans = size - len(hit.entry.text), dict[tuple[int, int], None]()
+    last = first + len(hit.entry.text)
+    gaps = [0, *(gap.end() for gap in _GAP.finditer(text)), len(text)]
+    room = size - len(hit.entry.text)
+    spans = dict[tuple[int, int], None]()
     for before in (room // 2, 0, room):
         start = min([first, *(gap for gap in gaps if gap >= first - before)])
         end = max([last, *(gap for gap in gaps if gap <= start + size)])

@@ -12,7 +12,8 @@ from flock.errors import JournalError
 from flock.journal.storage import Database
 from flock.search.index import FORMAT, Index
 
-_EXACT_UP_TO, _MOST_DIMENSIONS = 10_000, 4000
+_EXACT_UP_TO = 10_000
+_MOST_DIMENSIONS = 4000
 _SCHEMA = f"""
 CREATE TABLE $about(format INTEGER, embedder TEXT, dimensions INTEGER);
 INSERT INTO $about VALUES ({FORMAT}, NULL, NULL);
@@ -53,7 +54,9 @@ class PostgresIndex(Index):
 
     def __init__(self, database: Database, key: str) -> None:
         """`database` is its alone, since building the index of vectors may take minutes."""
-        self.name, self._database, self._key = f"{key} in {database.name}", database, f"{key}_nearest"
+        self.name = f"{key} in {database.name}"
+        self._database = database
+        self._key = f"{key}_nearest"
         self._tables = f"flock_search.{key}_"
         with database.transaction("flock_search"):
             if not self._query("SELECT 1 FROM pg_extension WHERE extname = 'vector'"):

@@ -16,7 +16,8 @@ _MOST_OFFERS = 16
 
 class Shortlister:
     def __init__(self, embedder: EmbedderChoice) -> None:
-        self.choice, self.embedding = embedder, Embedding(embedder)
+        self.choice = embedder
+        self.embedding = Embedding(embedder)
         self._catalogues: dict[tuple[tuple[str, str], ...], Catalogue] = {}
         self._vectors: dict[str, bytes | None] = {}
 

@@ -47,7 +47,8 @@ class SQLiteIndex(Index):
     @classmethod
     def of(cls, texts: Iterable[tuple[str, str, bytes | None]]) -> SQLiteIndex:
         """One in memory, of names with their texts and vectors, which is only searched."""
-        index, add = cls(), "INSERT INTO entries(source, start, text, words, vector) VALUES (?, 0, ?, ?, ?)"
+        index = cls()
+        add = "INSERT INTO entries(source, start, text, words, vector) VALUES (?, 0, ?, ?, ?)"
         with index._writing(), index._connected() as connection:
             rows = ((name, text, " ".join(words(text)), vector) for name, text, vector in texts)
             connection.executemany(add, rows)
@@ -91,7 +92,8 @@ class SQLiteIndex(Index):
     def _vectors(self, size: int) -> tuple[list[int], Any]:
         import numpy as np
 
-        ids, data = [], bytearray()
+        ids = []
+        data = bytearray()
         with self._connected() as connection:
             for id, vector in connection.execute("SELECT id, vector FROM entries NOT INDEXED WHERE vector IS NOT NULL"):
                 ids.append(id)

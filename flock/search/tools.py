@@ -47,17 +47,20 @@ class ToolSearch(Tool):
         journal: str | os.PathLike[str] | None = None,
     ) -> None:
         super().__init__(name, _ABOUT, Signature.of("query: str | what the tool should do"), idempotent=True)
-        self.limit, self.tools = require_count("limit", limit), [as_tool(source) for source in tools]
+        self.limit = require_count("limit", limit)
+        self.tools = [as_tool(source) for source in tools]
         if twice := [name for name, count in Counter(t.name for t in [self, *self.tools]).items() if count > 1]:
             raise WiringError(f"ToolSearch has two tools called {twice[0]!r}.")
         if several := [type(tool).__name__ for tool in self.tools if len(tool.members()) > 1]:
             raise WiringError(f"Give {several[0]} to the agent itself, not to a ToolSearch.")
-        self._embedding, self._journal = Embedding(embedder), journal
+        self._embedding = Embedding(embedder)
+        self._journal = journal
         self._catalogue = Catalogue({tool.name: tool.description for tool in self.tools}, self._embedding)
         self._by_name = {tool.name: tool for tool in self.tools}
         self._members = {tool.name: _Learning(tool, self._catalogue) if learn else tool for tool in self.tools}
         self._last_store: Store | None = None
-        self._offered, self._found = f"offered.{name}", f"flock.found.{name}"
+        self._offered = f"offered.{name}"
+        self._found = f"flock.found.{name}"
 
     def search(self, text: str, limit: int | None = None) -> list[Tool]:
         """The tools that fit best, best first."""
@@ -137,7 +140,8 @@ class _Learning(Tool):
         super().__init__(
             tool.name, tool.description, tool.parameters, approval=tool.approval, idempotent=tool.idempotent
         )
-        self._tool, self._catalogue = tool, catalogue
+        self._tool = tool
+        self._catalogue = catalogue
 
     @property
     def schema(self) -> Schema:

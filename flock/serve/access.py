@@ -39,7 +39,10 @@ class AccessControl:
     ) -> None:
         if token is not None and not re.fullmatch(r"[!-~]+", token := token.strip()):
             raise InputError("A token is one or more ASCII letters, digits and signs, with no spaces.")
-        self.app, self._token, self._max_body, self._anonymous = app, token, max_body, anonymous
+        self.app = app
+        self._token = token
+        self._max_body = max_body
+        self._anonymous = anonymous
         self._hosts = {_host_name(host) or host for host in as_list(hosts)}
         self._origins = [origin.lower().rstrip("/") for origin in as_list(origins)]
         self._public = as_list(public)
@@ -54,8 +57,10 @@ class AccessControl:
 
     def _refusal(self, scope: Scope) -> ASGIApp | None:
         headers = Headers(scope=scope)
-        host, origin = headers.get("host", "").lower(), headers.get("origin", "").lower()
-        name, peer = _host_name(host), (scope.get("client") or ("",))[0]
+        host = headers.get("host", "").lower()
+        origin = headers.get("origin", "").lower()
+        name = _host_name(host)
+        peer = (scope.get("client") or ("",))[0]
         # Only a name can be rebound to this machine by someone else's page, so an address is safe.
         if not (is_loopback(name) or _address(name) or name in self._hosts or "*" in self._hosts):
             return _refuse(403, f"This server does not answer to the host {shorten(host, 80)!r}.")
@@ -77,12 +82,15 @@ class AccessControl:
             return await self.app(scope, receive, send)
         # The body is read first, since a chunked one shows its size only as it arrives.
         declared = headers.get("content-length", "")
-        body, more, too_large = bytearray(), True, declared.isdecimal() and int(declared) > self._max_body
+        body = bytearray()
+        more = True
+        too_large = declared.isdecimal() and int(declared) > self._max_body
         while more and not too_large:
             if (message := await receive())["type"] == "http.disconnect":
                 return None
             body += message.get("body", b"")
-            more, too_large = message.get("more_body", False), len(body) > self._max_body
+            more = message.get("more_body", False)
+            too_large = len(body) > self._max_body
         if too_large:
             return await _refuse(413, f"A request's body may be {self._max_body:,} bytes.")(scope, receive, send)
         unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]

@@ -24,12 +24,14 @@ class LiveAnswer:
     def __init__(self, flock: Flock) -> None:
         modules = flock.modules
         self._writers = {name for name, agent in flock.agents.items() if _has_the_last_word(agent, modules)}
-        self._shown, self._address = "", ""
+        self._shown = ""
+        self._address = ""
 
     def hear(self, event: Event) -> tuple[bool, str]:
         """Whether the text so far has come to an end, as before a tool call, and the text that follows."""
         if isinstance(event, TextDelta) and event.is_answer and event.agent in self._writers:
-            has_ended, text = bool(self._shown) and event.address != self._address, event.text
+            has_ended = bool(self._shown) and event.address != self._address
+            text = event.text
             self._shown, self._address = ("" if has_ended else self._shown) + text, event.address
             return has_ended, text
         if has_ended := bool(self._shown) and isinstance(event, Discarded):

@@ -62,7 +62,8 @@ def chat_routes(runs: Runs, caller: Callable[..., Any]) -> APIRouter:
     ) -> Response:
         await check(_REQUEST, body := await read_body(request))
         *earlier, last = body["messages"]
-        input, follower = {require_model(body["model"]): text_of(last)}, Follower() if body.get("stream") else None
+        input = {require_model(body["model"]): text_of(last)}
+        follower = Follower() if body.get("stream") else None
         if last["role"] != "user":
             raise Refusal(400, "The last message is the user's, since it is the flock's input.")
         run_id = await runs.start(

@@ -65,7 +65,8 @@ def _faults(schema: JsonSchema, given: Any, where: tuple[str, ...]) -> Iterator[
 
 def _union(validator: Any, choices: list[JsonSchema], instance: Any, schema: JsonSchema) -> Iterator[ValidationError]:
     """Each verdict is kept, or every level of a recursive union would double the work below it."""
-    verdicts, key = _verdicts.get(), (id(choices), id(instance))
+    verdicts = _verdicts.get()
+    key = (id(choices), id(instance))
     if key not in verdicts:
         verdicts[key] = _misfit(validator, _named_by_tag(schema, instance) or choices, instance)
     if error := verdicts[key]:

@@ -39,7 +39,8 @@ class Contract:
             flock.check(self.start, self._required).raise_problems()
         analysis = flock.run_service.analyse(self.start, self._required)
         self.description: str = whole.description
-        self.may_pause, self.has_output_guard = analysis.may_pause, analysis.has_output_guard
+        self.may_pause = analysis.may_pause
+        self.has_output_guard = analysis.has_output_guard
         try:
             self.input: JsonSchema = self._inputs.adapter.json_schema() | {"title": "Input"}
         except pydantic.PydanticUserError:

@@ -40,7 +40,8 @@ _ANSWER = ANSWER | {"properties": _OF_A_RUN | ANSWER["properties"], "required": 
 
 
 def mcp_server(runs: Runs) -> Server[Any]:
-    contract, name = runs.contract, re.sub(r"[^A-Za-z0-9_-]", "_", runs.name)[:57]
+    contract = runs.contract
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", runs.name)[:57]
     description = contract.description or f"Runs the flock {runs.name}."
     properties = without(contract.run["properties"], *_SENT)
     result = contract.run | {"properties": properties, "required": list(properties)}
@@ -61,13 +62,16 @@ def mcp_server(runs: Runs) -> Server[Any]:
     async def run_for(called: str, arguments: dict[str, Any], caller: Caller, session: ServerSession) -> ServedRun:
         if called not in (names := [tool.name for tool in tools]):
             raise Refusal(404, f"There is no tool {called!r}. {nearest(called, names)}")
-        follower, after, seconds = Follower(), 0, None
+        follower = Follower()
+        after = 0
+        seconds = None
         match called.removeprefix(name):
             case "_start":
                 return await runs.read(await runs.start(arguments, caller), caller)
             case "_result":
                 await check(_RESULT, arguments)
-                after, seconds = runs.last_event(run_id := arguments["run"], caller), arguments.get("wait", _WAIT)
+                after = runs.last_event(run_id := arguments["run"], caller)
+                seconds = arguments.get("wait", _WAIT)
             case "_answer":
                 await check(_ANSWER, arguments)
                 after = runs.last_event(run_id := arguments["run"], caller)
@@ -128,7 +132,8 @@ async def serve_stdio(runs: Runs, stdout: TextIO) -> None:
 
 
 def mcp_routes(runs: Runs, caller: Callable[..., Any], max_body: int) -> APIRouter:
-    router, server = APIRouter(), mcp_server(runs)
+    router = APIRouter()
+    server = mcp_server(runs)
 
     class Exchange(Response):
         """Each request has a manager of its own, since a mounted app has no lifespan to keep one in."""

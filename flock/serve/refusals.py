@@ -19,7 +19,8 @@ class Fault(TypedDict):
 class Refusal(FlockError):
     def __init__(self, status: int, message: str, code: str | None = None) -> None:
         super().__init__(redact(message, ()))
-        self.status, self.code = status, code
+        self.status = status
+        self.code = code
         self.detail: object = str(self)
 
 

@@ -83,7 +83,8 @@ def alternatives(annotation: Any) -> list[Any]:
 
 def _convert(text: str, kind: Any, conventions: Collection[str]) -> Any:
     """Raises a `ValueError` whose message continues a sentence that starts with the text."""
-    word, cls = text.strip(), get_origin(kind) or kind
+    word = text.strip()
+    cls = get_origin(kind) or kind
     if cls in _NUMERIC:
         return _number(word, cls, conventions)
     if cls in _CALENDAR:

@@ -37,7 +37,8 @@ def best_header(lines: Sequence[Line]) -> Line | None:
 
 def named_records(header: Line, rows: Iterable[tuple[int, list[Any]]], fields: FieldNames) -> Iterator[Record]:
     """The rows below the header, with their cells under its names."""
-    titles, separator = trim(header.cells), header.separator
+    titles = trim(header.cells)
+    separator = header.separator
     names = fields.rename((title or f"column {n}" for n, title in enumerate(titles, 1)), header.number)
     for (number, cells), (_, following) in pairwise(chain(rows, [(0, list[Any]())])):
         if cells == titles and len(titles) > 1:  # Joined files repeat their header.

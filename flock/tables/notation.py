@@ -42,7 +42,8 @@ def number_readings(text: str) -> dict[str, Decimal]:
     for convention, pattern in _NUMBERS.items():
         if parts := pattern.fullmatch(text):
             whole = re.sub(r"\D", "", parts["whole"])
-            fraction, exponent = parts["fraction"] or "", parts["exponent"] or ""
+            fraction = parts["fraction"] or ""
+            exponent = parts["exponent"] or ""
             readings[convention] = Decimal(f"{parts['sign']}{whole}.{fraction}{exponent}")
     return readings
 

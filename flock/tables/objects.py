@@ -25,7 +25,8 @@ def json_records(file: TextIO, fields: FieldNames) -> Iterator[Record]:
     for line, value in _streamed_values(file) if spans_lines else _line_values(file):
         if isinstance(value, dict):
             if list(value) != keys:
-                keys, names = list(value), fields.rename(value, line)
+                keys = list(value)
+                names = fields.rename(value, line)
             yield Record(line, dict(zip(names, value.values(), strict=True)))
         elif isinstance(value, InputError):
             yield Record(line, {}, str(value))
@@ -52,12 +53,16 @@ def _line_values(lines: Iterable[str]) -> Iterator[tuple[int, Any]]:
 
 def _streamed_values(file: TextIO) -> Iterator[tuple[int, Any]]:
     """The items of an array, or indented objects one after another, without holding the whole file."""
-    text, position, line, depth = "", 0, 1, 0
+    text = ""
+    position = 0
+    line = 1
+    depth = 0
     while True:
         gap = _BETWEEN_OBJECTS.match(text, position)
         skipped = gap[0] if gap else ""
         start = position + len(skipped)
-        line, depth = line + skipped.count("\n"), depth + skipped.count("[") - skipped.count("]")
+        line += skipped.count("\n")
+        depth += skipped.count("[") - skipped.count("]")
         try:
             value, position = _DECODER.raw_decode(text, start)
         except (ValueError, RecursionError) as error:

@@ -48,7 +48,9 @@ class Rows:
     def __init__(
         self, path: Path, fields: Mapping[str, Any], required: Collection[str], encoding: str, sheet: str | None = None
     ):
-        self._path, self._encoding, self._sheet = path, encoding, sheet
+        self._path = path
+        self._encoding = encoding
+        self._sheet = sheet
         self._has_types = path.suffix.lower() in SUFFIXES
         self._unit = "Row" if self._has_types else "Line"
         self._fields = dict.fromkeys(required, Any) | dict(fields)
@@ -118,7 +120,8 @@ class Rows:
         return Row(record.line, values, error)
 
     def _convert(self, name: str, values: dict[str, Any]) -> None:
-        cell, annotation = values.get(name), self._fields[name]
+        cell = values.get(name)
+        annotation = self._fields[name]
         if cell is None or (isinstance(cell, str) and not cell.strip()):
             if name in self._required:
                 raise InputError("The value is empty, but it is required. Fill it in or remove the row.")

@@ -32,9 +32,11 @@ def split_rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list
 
 def _split_quoted(line: str, separator: str, number: int, more: Iterator[tuple[int, str]]) -> list[str]:
     cells: list[str] = []
-    start, line = 0, line.removesuffix("\n")
+    start = 0
+    line = line.removesuffix("\n")
     while start <= len(line):
-        quoted, after = None, start
+        quoted = None
+        after = start
         if opening := _OPENING_QUOTE.match(line, start):
             quoted, line, after = _read_to_closing_quote(line, opening.end(), number, more)
         end = line.find(separator, after)
@@ -51,14 +53,17 @@ def _split_quoted(line: str, separator: str, number: int, more: Iterator[tuple[i
 
 def _read_to_closing_quote(line: str, start: int, number: int, more: Iterator[tuple[int, str]]) -> tuple[str, str, int]:
     """The quoted text, the line on which it closes, and the position after the quote."""
-    parts, size = [], 0
+    parts = []
+    size = 0
     while (text := _QUOTED_TEXT.match(line, start)) and size <= MAX_QUOTED_CELL:
         parts.append(text[0].replace('""', '"'))
         if text.end() < len(line):
             return "\n".join(parts), line, text.end() + 1
         if (following := next(more, None)) is None:
             raise _unclosed(number)
-        start, line, size = 0, following[1].removesuffix("\n"), size + len(text[0]) + 1
+        start = 0
+        line = following[1].removesuffix("\n")
+        size += len(text[0]) + 1
     raise InputError(
         f"Line {number}: a quoted cell runs past {MAX_QUOTED_CELL:,} characters. Close its quote, or shorten it."
     )

@@ -68,7 +68,8 @@ class ModelTests:
         assert "".join(heard.pieces) == reply.text, f"`on_text` got {heard.pieces}, and the reply is {reply.text!r}"
 
     def test_it_goes_on_after_a_tool_call(self) -> None:
-        model, request = self.make_model(), _ask("Use the tool to add 2 and 3.", tools=[_ADD])
+        model = self.make_model()
+        request = _ask("Use the tool to add 2 and 3.", tools=[_ADD])
         reply = _answer(model, request)
         if not reply.tool_calls:
             reply = replace(reply, tool_calls=(ToolCall("call12345", "add", '{"a": 2, "b": 3}'),))

@@ -52,7 +52,8 @@ def create_app(
     journal: str | os.PathLike[str], flock: Flock | Source | None = None, evaluations: Path | None = None
 ) -> FastAPI:
     """With the `flock` that writes to this journal, its runs can also be started, answered, resumed and forked."""
-    browser, source = Browser(journal), flock if isinstance(flock, Source) else Source(flock)
+    browser = Browser(journal)
+    source = flock if isinstance(flock, Source) else Source(flock)
     actions = Actions(browser, source)
     pages = Pages(browser, actions)
     trying = Trying(browser, actions)

@@ -37,7 +37,8 @@ def differences(left: Step | None, right: Step | None) -> str:
     if left.is_unfinished != right.is_unfinished:
         waiting = f"Not finished on the {'left' if left.is_unfinished else 'right'}"
         return f"{waiting}, and differs in {', '.join(parts)}" if parts else waiting
-    one, other = dict(left.outputs), dict(right.outputs)
+    one = dict(left.outputs)
+    other = dict(right.outputs)
     parts += [name for name in one | other if one.get(name, MISSING) != other.get(name, MISSING)]
     parts += ["route"] * (len({(step.hand_off.next_agent, step.hand_off.outcome) for step in (left, right)}) > 1)
     return f"Differs in {', '.join(parts)}" if parts else ""
@@ -45,7 +46,8 @@ def differences(left: Step | None, right: Step | None) -> str:
 
 def _differ_in_inputs(left: Step, right: Step) -> bool:
     """An unfinished step has all of its run's values, and none of its defaults."""
-    one, other = left.inputs, right.inputs
+    one = left.inputs
+    other = right.inputs
     if not (left.is_unfinished or right.is_unfinished):
         return one != other
     shown = [step.shown_to_a_person() for step in (left, right) if isinstance(step, UnfinishedStep)]

@@ -56,8 +56,10 @@ def read_saved(folder: Path | None, name: str) -> list[Saved]:
 
 
 def _saved(data: dict[str, Any]) -> Saved:
-    scores, decision = TypeAdapter(dict[str, float]), TypeAdapter[Decision | None](Decision | None)
-    cases, metrics = [], list(data["cases"][0]["scores"])
+    scores = TypeAdapter(dict[str, float])
+    decision = TypeAdapter[Decision | None](Decision | None)
+    cases = []
+    metrics = list(data["cases"][0]["scores"])
     for row in data["cases"]:
         marks = scores.validate_python({name: row["scores"][name] for name in metrics})
         faults = tuple(map(str, row["faults"]))

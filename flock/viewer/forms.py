@@ -19,7 +19,8 @@ from flock.errors import InputError, shorten
 from flock.extend import MISSING, Signature
 from flock.messages import JsonSchema
 
-_LONGEST_SHOWN, _DEEPEST = 20_000, 4
+_LONGEST_SHOWN = 20_000
+_DEEPEST = 4
 _LOST_IN_A_FORM = re.compile("[\0\ud800-\udfff]|\r(?!\n)")
 _KINDS = {"string": "text", "integer": "number", "number": "number"}
 _BOUNDS = {
@@ -92,7 +93,8 @@ def _members(
     schema: JsonSchema, root: JsonSchema, above: list[str], values: Mapping[str, Any], is_needed: bool
 ) -> Iterator[Entry]:
     for name, declared in schema.get("properties", {}).items():
-        (field, is_nullable), value = _resolved(declared, root), values.get(name, MISSING)
+        field, is_nullable = _resolved(declared, root)
+        value = values.get(name, MISSING)
         is_asked = is_needed and name in schema.get("required", ())
         entry = Entry([*above, name], _kind(field, root, value), required=is_asked and not is_nullable)
         entry.when_empty = "" if not is_nullable else "always null" if is_asked else "null"
@@ -140,7 +142,8 @@ def _sketch(field: JsonSchema, root: JsonSchema, depth: int = 0) -> str:
     if field.get("type") == "array":
         return f"[{', '.join(map(inner, field.get('prefixItems', ()))) or inner(field.get('items')) + ', …'}]"
     if field.get("type") == "object":
-        needed, members = field.get("required", ()), field.get("properties", {}).items()
+        needed = field.get("required", ())
+        members = field.get("properties", {}).items()
         named = ", ".join(f"{_json(name)}{'?' * (name not in needed)}: {inner(part)}" for name, part in members)
         return "{" + (named or f'"name": {inner(field.get("additionalProperties"))}') + "}"
     return str(field.get("format") or field.get("type", "any value"))
@@ -149,7 +152,8 @@ def _sketch(field: JsonSchema, root: JsonSchema, depth: int = 0) -> str:
 def _resolved(field: JsonSchema, root: JsonSchema) -> tuple[JsonSchema, bool]:
     """Without its null and its reference, and whether it had that null."""
     options = [option for option in field.get("anyOf", ()) if option.get("type") != "null"]
-    is_nullable, field = len(options) < len(field.get("anyOf", ())), options[0] if len(options) == 1 else field
+    is_nullable = len(options) < len(field.get("anyOf", ()))
+    field = options[0] if len(options) == 1 else field
     return root.get("$defs", {}).get(field["$ref"].rpartition("/")[2], {}) if "$ref" in field else field, is_nullable
 
 

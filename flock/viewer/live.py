@@ -30,7 +30,8 @@ class Live:
         return reply.outputs or ("" if reply.text.lstrip().startswith("{") else reply.text)
 
     def hear(self, event: Event) -> None:
-        reply, address = self._replies.get(event.run_id), event.address
+        reply = self._replies.get(event.run_id)
+        address = event.address
         if isinstance(event, TextDelta) and address.role == "agent" and (not reply or reply.is_whole):
             reply = self._replies[event.run_id] = _Reply(address)
         match event:

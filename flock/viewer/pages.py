@@ -36,10 +36,12 @@ class Pages:
     """Each public method is a route, and its parameters are those of the query."""
 
     def __init__(self, browser: Browser, actions: Actions) -> None:
-        self._browser, self._actions = browser, actions
+        self._browser = browser
+        self._actions = actions
 
     def runs(self, filters: Annotated[Filters, Query()]) -> str:
-        browser, exact = self._browser, filters.model_dump(include={"flock", "batch", "session"}, exclude_defaults=True)
+        browser = self._browser
+        exact = filters.model_dump(include={"flock", "batch", "session"}, exclude_defaults=True)
         found = browser.search(filters.q.strip(), filters.status, before=filters.before, limit=PAGE_SIZE + 1, **exact)
         return render(
             "runs.html",
@@ -99,7 +101,8 @@ class Pages:
 
     def _about(self, outline: RunOutline, opened: Sequence[str], more: Sequence[str]) -> dict[str, Any]:
         """A step that is `opened` opens those around it. Each of `more` is a step's address, a space and an index."""
-        run, flock = outline.run, self._actions.flock_of(outline.row)
+        run = outline.run
+        flock = self._actions.flock_of(outline.row)
         timeline = ROOM.timeline(run)
         for step in (outline.steps[address] for address in opened if address in outline.steps):
             timeline.opened |= {step.address, *step.address.ancestors()}

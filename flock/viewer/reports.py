@@ -22,13 +22,15 @@ from flock.viewer.evaluations import read_saved, saved_in
 from flock.viewer.pages import Index
 from flock.viewer.rendering import render
 
-QUEUE_SHOWN, _CASES_SHOWN = 10, 50
+QUEUE_SHOWN = 10
+_CASES_SHOWN = 50
 
 
 class Reports:
     def __init__(self, browser: Browser, actions: Actions, evaluations: Path | None) -> None:
         self._folder = evaluations
-        self._browser, self._actions = browser, actions
+        self._browser = browser
+        self._actions = actions
         self._savings_at = lru_cache(1)(lambda _version: browser.savings())
 
     def review(self, flock: str = "", start: Index = 0) -> str:
@@ -38,7 +40,8 @@ class Reports:
         return render("review.html", self._actions, **about, reviews=reviews, queue=queue, shown=shown, start=start)
 
     def overview(self, flock: str = "", days: Annotated[int, Query(ge=0, le=100_000)] = 0) -> str:
-        about, since = self._about(flock), time.time() - 86400 * days if days else 0
+        about = self._about(flock)
+        since = time.time() - 86400 * days if days else 0
         times, steps = (read(self._browser, since, flock=about["flock"] or None) for read in (over_time, by_agent))
         return render("overview.html", self._actions, **about, days=days, times=times, steps=steps)
 

@@ -22,10 +22,13 @@ class Source:
         files: Sequence[Path] = (),
         modules_before: Collection[str] = (),
     ) -> None:
-        self.flock, self.reloads = flock, 0
+        self.flock = flock
+        self.reloads = 0
         self.error: str | None = None
         """Why the files could not be loaded. The flock is then the last one that could."""
-        self._load, self._modules_before, self._lock = load, modules_before, threading.Lock()
+        self._load = load
+        self._modules_before = modules_before
+        self._lock = threading.Lock()
         self._folders = [file.resolve().parent for file in files]
         self._saved = {file: _saved_at(file) for file in [*files, *self._own_modules().values()]}
 

@@ -30,7 +30,8 @@ class Turn(NamedTuple):
 
 class Trying:
     def __init__(self, browser: Browser, actions: Actions) -> None:
-        self._browser, self._actions = browser, actions
+        self._browser = browser
+        self._actions = actions
         self._turn_at = lru_cache(4 * TURNS_SHOWN)(self._turn)
 
     def form(self, start: str | None = None) -> str:
@@ -39,7 +40,8 @@ class Trying:
         return render("try.html", self._actions, **about, picture=picture(about["flock"], start=about["start"]))
 
     def chat(self, start: str | None = None, session: str = "") -> str:
-        browser, flock = self._browser, self._actions.source.flock
+        browser = self._browser
+        flock = self._actions.source.flock
         if not (flock and (about := self._about(start or browser.first_agent(flock.name, session)))):
             return render("try.html", self._actions, flock=None)
         found = browser.search(limit=TURNS_SHOWN, flock=flock.name, session=session)[::-1] if session else []
@@ -53,7 +55,8 @@ class Trying:
         if not ((flock := source.flock) and flock.agents):
             return {}
         service, start = flock.run_service, start if start in flock.agents else None  # An edit may have renamed it.
-        analysis, own = service.analyse(start), schema_of(service.start_agent(start).input_signature)
+        analysis = service.analyse(start)
+        own = schema_of(service.start_agent(start).input_signature)
         schema = schema_of(inputs_of(analysis))
         declared = {name: own.get("properties", {}).get(name, field) for name, field in schema["properties"].items()}
         schema |= {"properties": declared, "$defs": schema.get("$defs", {}) | own.get("$defs", {})}

@@ -33,7 +33,8 @@ class TaskAgent(FlockAgent):
     """Reads memory, does its operator's work, and writes memory."""
 
     def __init__(self, task: Task, plan: Plan) -> None:
-        self.task, self.plan = task, plan
+        self.task = task
+        self.plan = plan
         edge = plan.graph.edges.get(task.id)
         # The first agent asks for all that the caller must give, so that it is missed before any call.
         needed = plan.from_caller if task.id == plan.graph.start else []
@@ -96,7 +97,8 @@ class GenerationAgent(ModelAgent):
         self._shape = None if task.output_schema is None else signature_of(task.output_schema)
 
     async def work(self, values: Values, memory: Memory) -> str:
-        messages, shape = self.messages(values), self._shape
+        messages = self.messages(values)
+        shape = self._shape
 
         async def generate() -> str:
             reply = await self.ask(messages, shape)
@@ -198,7 +200,8 @@ class SampleAgent(TaskAgent):
 
 class CheckAgent(TaskAgent):
     async def work(self, values: Values, memory: Memory) -> str:
-        output, expected = render(values["__output"]), render(values["__expected"])
+        output = render(values["__output"])
+        expected = render(values["__expected"])
         if output.strip().replace("\n", "").lower() != expected.strip().replace("\n", "").lower():
             raise OutputError(f"Task {self.name!r} expected {shorten(expected)!r}, not {shorten(output)!r}.")
         return output

@@ -67,7 +67,8 @@ class WorkflowBuilder:
         outputs: Sequence[Output] | None = None,
     ) -> None:
         """Search what `Insert` stored (3 results), or with a `search_type`, the web (5 results)."""
-        content, store_search = search_query, None
+        content = search_query
+        store_search = None
         if search_type is None:
             store_search = {} if n_results is None else {"n_results": n_results}
         elif search_type in get_args(SearchType):
@@ -80,7 +81,8 @@ class WorkflowBuilder:
 
     def flow(self, edges: Iterable[Edge]) -> None:
         """Add edges. The run starts at the source of the first."""
-        ids, added = [task.id for task in self.workflow.tasks], [validated(Edge, edge) for edge in edges]
+        ids = [task.id for task in self.workflow.tasks]
+        added = [validated(Edge, edge) for edge in edges]
         for edge in added:
             for name in [edge.source] if edge.target == END else [edge.source, edge.target]:
                 if name not in ids:
@@ -118,7 +120,8 @@ class WorkflowBuilder:
     def build(self) -> Workflow:
         """A finished copy; the builder can go on. A lone step needs no edge."""
         workflow = self.workflow.model_copy(deep=True)
-        tasks, sources = workflow.tasks, {edge.source for edge in workflow.steps}
+        tasks = workflow.tasks
+        sources = {edge.source for edge in workflow.steps}
         if not tasks:
             raise WiringError("The workflow has no steps. Add one with generative_step.")
         if len(tasks) == 1 and not sources:

@@ -43,7 +43,8 @@ def read_json(path: Path) -> Any:
 
 def _likely_cause(error: json.JSONDecodeError) -> str:
     """The line is not quoted, since a tool's headers may hold a key."""
-    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    before = error.doc[: error.pos].rstrip()
+    after = error.doc[error.pos :]
     if not (before or after):
         return " The file is empty."
     if after.startswith("```"):

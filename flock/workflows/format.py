@@ -42,7 +42,8 @@ from flock.workflows.portable import portable
 from flock.workflows.schemas import read_schema, write_schema
 from flock.workflows.text import as_item, as_number
 
-RESULT, INPUT = "__result", "__input"
+RESULT = "__result"
+INPUT = "__input"
 UNION_TAGS = ("one reference", "several references")
 ToolName = Literal["ALL", "browserless", "jina", "serper", "duckduckgo", "stock", "scraper"]
 

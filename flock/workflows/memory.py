@@ -64,7 +64,8 @@ class Memory:
         return values
 
     async def resolve(self, reference: InputValue) -> Value:
-        key, items = reference.key, self.stack(reference.key)
+        key = reference.key
+        items = self.stack(reference.key)
         match reference.type:
             case InputValueType.INPUT:
                 return self._read(INPUT)

@@ -61,7 +61,9 @@ class OpenAIParser:
         return found
 
     def _calls(self, text: str) -> Iterator[dict[str, Any]]:
-        decoder, at, broken = json.JSONDecoder(), 0, 0
+        decoder = json.JSONDecoder()
+        at = 0
+        broken = 0
         while start := _OBJECT_START.search(text, at):
             try:
                 value, at = decoder.raw_decode(text, start.start())

@@ -19,7 +19,8 @@ class Plan:
         self.toolbox = toolbox
         self.returned = workflow.return_value or _LAST_RESULT
         self.settings = {"max_tokens": workflow.config.max_tokens} if workflow.config.max_tokens else {}
-        self._initial, self._embedder = workflow.external_memory or {}, embedder
+        self._initial = workflow.external_memory or {}
+        self._embedder = embedder
         self.initial_names = {stack_name(k) if isinstance(v, list) else k for k, v in self._initial.items()}
         self.own_names = {RESULT, *self.initial_names, *(variable_of(o) for t in workflow.tasks for o in t.outputs)}
         """The variables that the workflow can supply itself."""

@@ -24,7 +24,9 @@ def portable(workflow: Json) -> Json:
 
 
 def _move_ahead(workflow: Json, task: Json, given: Json) -> None:
-    tasks, steps, query = workflow["tasks"], workflow["steps"], given["value"]["key"]
+    tasks = workflow["tasks"]
+    steps = workflow["steps"]
+    query = given["value"]["key"]
     name = f"{task['id']}_search"
     while any(other["id"] == name for other in tasks):
         name += "_"

@@ -29,10 +29,13 @@ class EdgeRouter(FlockRouter):
     """The route that ends the run also works out the return value, so that ending takes no step."""
 
     def __init__(self, task: Task, edge: Edge, plan: Plan) -> None:
-        self.task, self.edge, self.plan = task, edge, plan
+        self.task = task
+        self.edge = edge
+        self.plan = plan
 
     async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
-        memory, condition = self.plan.memory(context), self.edge.condition
+        memory = self.plan.memory(context)
+        condition = self.edge.condition
         if condition is None:
             return await self._go(self.edge.target, memory)
         if await holds(condition, memory):
@@ -48,7 +51,8 @@ class EdgeRouter(FlockRouter):
         return await self._go(fallback, memory, f"It failed: {error}")
 
     def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
-        edge, condition = self.edge, self.edge.condition
+        edge = self.edge
+        condition = self.edge.condition
         routes = [self._route(edge.target, _spelled(condition) if condition else "")]
         read = [given.value for given in self.task.inputs if given.required]
         if condition:
@@ -83,7 +87,8 @@ class EdgeRouter(FlockRouter):
 
 
 async def holds(condition: Condition, memory: Memory) -> bool:
-    value, expected = render(await memory.resolve(condition.input)), condition.expected
+    value = render(await memory.resolve(condition.input))
+    expected = condition.expected
     match condition.expression:
         case Expression.EQUAL:
             return _equal(value, expected)

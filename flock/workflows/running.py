@@ -42,7 +42,8 @@ def to_flock(
     `limits` leaves at the default comes from the workflow.
     """
     workflow = load(workflow)
-    config, limits = workflow.config, limits or Limits()
+    config = workflow.config
+    limits = limits or Limits()
     if allow_private is None:
         allow_private = os.environ.get("FLOCK_ALLOW_PRIVATE", "").replace(",", " ").split()
     plan = Plan(workflow, Toolbox(config, tools, allow_private), resolve_embedder(embedder))
@@ -74,7 +75,8 @@ async def run_async(
 ) -> str:
     """`memory` replaces the workflow's first values for its keys. The other options go to `to_flock`."""
     workflow = load(workflow)
-    flock, values = to_flock(workflow, model, **options), run_input(workflow, input, memory or {})
+    flock = to_flock(workflow, model, **options)
+    values = run_input(workflow, input, memory or {})
     if flock.checks_first and (missing := missing_from(values, flock)):
         needs = " and ".join("an input" if name == INPUT else f"memory={{{name!r}: ...}}" for name in missing)
         raise MissingInputError(f"The workflow needs {needs}.")

@@ -29,7 +29,8 @@ class VectorStore:
     """The state holds one entry an insert: its passages, and their vectors as text."""
 
     def __init__(self, context: FlockContext, embedder: Embedder) -> None:
-        self._context, self._embedder = context, embedder
+        self._context = context
+        self._embedder = embedder
 
     @property
     def is_empty(self) -> bool:
@@ -99,7 +100,8 @@ class VectorStore:
 
 def split(text: str) -> list[str]:
     """Passages that cover the text. One that is too short to mean much takes in some of its neighbours."""
-    text, passages = text.strip(), []
+    text = text.strip()
+    passages = []
     for found in _PASSAGE.finditer(text):
         margin = 0 if len(found[0].strip()) >= MIN_BYTES else 100
         passages.append(text[max(0, found.start() - margin) : found.start() + len(found[0].strip()) + margin].strip())

@@ -51,7 +51,8 @@ class Calibration:
         errors = np.cumsum(~right[surest_first])
         series = [(_counts(len(errors), start), share * (1 - confidence)) for start, share in _SERIES]
         bounds = [(counts, upper_bound(errors[counts - 1], counts, risk)) for counts, risk in series]
-        routed, more = len(right), 0
+        routed = len(right)
+        more = 0
         if max_error is not None:
             routed = max(_last_certified(counts, bound, max_error) for counts, bound in bounds)
         if max_error is not None and not routed:
@@ -85,7 +86,8 @@ def _last_certified(counts: Array, bounds: Array, max_error: float) -> int:
 
 def _needed(seen: float, max_error: float, risk: float) -> float:
     """How many routed examples would prove the bound. More examples lower the error, so assume half at most."""
-    rate, count = min(seen, max_error / 2), 1.0
+    rate = min(seen, max_error / 2)
+    count = 1.0
     while count < _MOST_NEEDED and upper_bound(round(rate * count), round(count), risk) > max_error:
         count = count * 1.02 + 1
     return count

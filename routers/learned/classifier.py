@@ -24,7 +24,8 @@ class Kernel:
     """How alike texts are to the examples: by their embeddings, and for `word_share` by their wording."""
 
     def __init__(self, examples: Sequence[str], word_share: float) -> None:
-        self.examples, self.word_share = examples, word_share
+        self.examples = examples
+        self.word_share = word_share
         self._wording = Wording(examples) if word_share else None
 
     def overwrite(self, cosines: Array, texts: Sequence[str]) -> Array:

@@ -46,7 +46,8 @@ class Fit:
     async def of(examples: Mapping[str, Sequence[str]], embed: Callable[[list[str]], Awaitable[Array]]) -> Fit:
         routes = list(examples)
         texts, own_labels = _distinct(examples)
-        labels, learned = np.array([*own_labels, *range(len(routes))]), _learned_from(texts, routes)
+        labels = np.array([*own_labels, *range(len(routes))])
+        learned = _learned_from(texts, routes)
         vectors = await embed(learned)
         if len(texts) > classifier.MOST_AT_ONCE:
             kernel = Kernel(learned, 0)
@@ -104,7 +105,8 @@ def _learned_from(texts: Sequence[str], routes: Sequence[str]) -> list[str]:
 
 def _distinct(examples: Mapping[str, Sequence[str]]) -> tuple[list[str], list[int]]:
     """Each text once, with its commonest label: a repeat would vouch for itself when it is held out."""
-    spellings, votes = dict[str, str](), defaultdict[str, Counter[int]](Counter)
+    spellings = dict[str, str]()
+    votes = defaultdict[str, Counter[int]](Counter)
     for label, texts in enumerate(examples.values()):
         for text in texts:
             spellings[key := " ".join(text.casefold().split())] = text

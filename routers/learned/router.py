@@ -112,7 +112,9 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
         from flock.journal import Journal
 
         routes = {text: route for route, texts in self.config.examples.items() for text in texts}
-        corrected, chosen, read = dict[str, str](), dict[str, str](), False
+        corrected = dict[str, str]()
+        chosen = dict[str, str]()
+        read = False
         for decision in Journal(journal).decisions(agent):
             if isinstance(text := decision.values.get(self.config.input_field), str):
                 read = True
@@ -136,7 +138,8 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """One file of arrays and JSON. Of the embedder, only the name is kept."""
-        learned, config = run_blocking(self._fitted()).learned, self.config
+        learned = run_blocking(self._fitted()).learned
+        config = self.config
         settings = config.model_dump(include={"input_field", "max_error", "confidence", "shortlist"})
         fallback = getattr(config.fallback_agent, "name", config.fallback_agent)
         name = None if callable(config.embedder) else self._embedder.name
@@ -157,7 +160,8 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
         router = cls(**{**settings, "examples": examples, **changes})
         run_blocking(router._fitted(None if "examples" in changes else learned))
         if "embedder" in changes and "examples" not in changes:
-            (vector,), known = router._embedder.embed(learned.kernel.examples[:1]), learned.vectors[0]
+            (vector,) = router._embedder.embed(learned.kernel.examples[:1])
+            known = learned.vectors[0]
             if vector.shape != known.shape or ((vector - known) ** 2).sum() > _EMBEDDER_DRIFT:
                 raise WiringError(f"{router._embedder.name} is not the embedder that {path} was fitted with.")
         return router
@@ -200,7 +204,9 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
         from flock.routers.learned.fitted import readable
 
         texts = list(map(readable, texts))
-        learned, calibration, embedder = fitted.learned, fitted.calibration, self._embedder
+        learned = fitted.learned
+        calibration = fitted.calibration
+        embedder = self._embedder
         if context and embedder.is_hosted:
             vectors = await context.paid(embedder, lambda: embedder.embed_with_usage(texts))
         else:
@@ -208,12 +214,15 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
         if vectors.shape[1] != learned.vectors.shape[1]:
             raise WiringError(f"{self._embedder.name} is not the embedder that this router was fitted with.")
         scores = score(cosines := vectors @ learned.vectors.T, texts, learned.weights, learned.kernel)
-        margin, familiarity, confidence = scores.margin, scores.familiarity, calibration.confidence(scores.margin)
+        margin = scores.margin
+        familiarity = scores.familiarity
+        confidence = calibration.confidence(scores.margin)
         predictions = []
         for row, by_route in enumerate(scores.by_class):
             ranked = (-by_route).argsort()[: self.config.shortlist]
             likeliest = {learned.routes[r]: learned.nearest_texts(cosines[row], r, _EXAMPLES_SHOWN) for r in ranked}
-            best, doubt = next(iter(likeliest)), None
+            best = next(iter(likeliest))
+            doubt = None
             if calibration.promise.more_examples:
                 doubt = self._shortfall(calibration.promise)
             elif familiarity[row] < calibration.min_familiarity:

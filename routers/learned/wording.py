@@ -27,11 +27,14 @@ class Wording:
         return (self._vectors(texts) @ self._examples).toarray()
 
     def _vectors(self, texts: Sequence[str]) -> csr_array[np.float32, tuple[int, int]]:
-        values, columns, starts = list[float](), list[int](), [0]
+        values = list[float]()
+        columns = list[int]()
+        starts = [0]
         for text in texts:
             weights = {term: (1 + math.log(times)) * self._rarity(term) for term, times in _terms(text).items()}
             # Unknown words count toward the length, so that they make a text less like every example.
-            length, known = math.hypot(*weights.values()), [term for term in weights if term in self._columns]
+            length = math.hypot(*weights.values())
+            known = [term for term in weights if term in self._columns]
             values += (weights[term] / length for term in known)
             columns += (self._columns[term] for term in known)
             starts.append(len(columns))

@@ -31,7 +31,8 @@ from flock.results import Result, outputs_of
 def command(target: Target, start: str | None, session: str | None, sets: dict[str, str]) -> None:
     """Talk to a flock, one line a message. Ctrl-D ends it."""
     analysis = target.flock.run_service.analyse(start)
-    agent, fixed = analysis.graph.nodes[analysis.graph.start].agent, read_sets(sets, declared_types(analysis))
+    agent = analysis.graph.nodes[analysis.graph.start].agent
+    fixed = read_sets(sets, declared_types(analysis))
     open_inputs = [name for name in agent.required_inputs or agent.input_signature.fields if name not in fixed]
     if len(open_inputs) != 1:
         raise InputError(
@@ -39,7 +40,8 @@ def command(target: Target, start: str | None, session: str | None, sets: dict[s
             "Give any others with --set KEY=VALUE."
         )
     target.flock.check(agent, [*fixed, *open_inputs]).raise_problems()
-    session, statuses = session or new_id(), set[str]()
+    session = session or new_id()
+    statuses = set[str]()
     if target.flock.journal:
         tell(f"To continue later: {target.command('chat', '--session', session)}")
     while "paused" not in statuses and (message := _read_message()) is not None:
@@ -59,8 +61,10 @@ class _Typing:
     """Shows a text agent's answer as it is written."""
 
     def __init__(self, flock: Flock) -> None:
-        self.text, self._is_open = "", False
-        self._flock, self._output = flock, reserve_output()
+        self.text = ""
+        self._is_open = False
+        self._flock = flock
+        self._output = reserve_output()
 
     def hear(self, event: Event) -> None:
         if not isinstance(event, TextDelta):

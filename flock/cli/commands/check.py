@@ -29,14 +29,17 @@ from flock.display import harmless
 )
 def command(spec: str, start: str | None, fields: tuple[str, ...], journal: str | None) -> None:
     """Find a flock's faults without running it."""
-    output, flock = reserve_output(), load_flock(spec)
+    output = reserve_output()
+    flock = load_flock(spec)
     names = [name.strip() for group in fields for name in group.split(",") if name.strip()]
-    report, stuck = flock.check(start, names if fields else None), []
+    report = flock.check(start, names if fields else None)
+    stuck = []
     if journal is not None:
         from flock.core.runs.deploys import stuck_runs
 
         open_journal(journal)
-        flock.journal, flock.temporal = journal, None
+        flock.journal = journal
+        flock.temporal = None
         stuck = list(stuck_runs(flock.run_service))
     is_ok = report.ok and not any(run.is_certain for run in stuck)
     if output.is_terminal:

@@ -71,7 +71,8 @@ def command(
         baseline.journal = target.flock.journal
         baseline.model = against_model or target.options.get("model") or baseline.model
         variants.insert(0, baseline)
-    metrics, source = [_metric(spec) for spec in metric_specs] or None, Source(inputs, encoding, sheet)
+    metrics = [_metric(spec) for spec in metric_specs] or None
+    source = Source(inputs, encoding, sheet)
     exams = [Scorer(flock, start, metrics, source) for flock in variants]
     rows = [scorer.read(source)[:limit] for scorer in exams]
     flocks = [with_cache(flock, not no_cache) for flock in variants]

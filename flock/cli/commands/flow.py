@@ -28,7 +28,8 @@ def command(folder: Path, stats: bool, plan: bool, watch: bool, verbose: int, **
     from flock.folders import run_flow, views  # Here, so that `flockctl --help` stays quick.
     from flock.folders.watch import changes
 
-    context, output = click.get_current_context(), reserve_output()
+    context = click.get_current_context()
+    output = reserve_output()
     if verbose:
         _log_turns(context, "INFO" if verbose == 1 else "DEBUG")
 

@@ -16,7 +16,8 @@ from flock.display import mermaid
 @click.option("--html", is_flag=True, help="Write a self-contained web page instead, with the check's findings.")
 def command(spec: str, start: str | None, html: bool) -> None:
     """Print a flock as a Mermaid diagram."""
-    output, flock = reserve_output(), load_flock(spec)
+    output = reserve_output()
+    flock = load_flock(spec)
     if html:
         from flock.display.html.views import flock_page
 

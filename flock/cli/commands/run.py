@@ -61,7 +61,8 @@ def command(
         raise InputError(f"--out {out} would overwrite the inputs. Choose another file.")
 
     analysis = flock.run_service.analyse(start)
-    start, wanted = analysis.graph.start, inputs_of(analysis)
+    start = analysis.graph.start
+    wanted = inputs_of(analysis)
     values = read_sets(sets, declared_types(analysis) | {name: f.annotation for name, f in wanted.fields.items()})
     rows = InputRows(inputs, wanted, values, encoding, limit, sheet) if inputs else None
     given = rows.columns if rows else list(values)

@@ -20,7 +20,8 @@ from flock.results import Status
 )
 def command(journal: str, status: Status | None, limit: int) -> None:
     """List the recorded runs, newest first."""
-    output, summaries = reserve_output(), open_journal(journal).runs(status=status, limit=limit)
+    output = reserve_output()
+    summaries = open_journal(journal).runs(status=status, limit=limit)
     if not summaries:
         tell("No runs.")
     elif output.is_terminal:

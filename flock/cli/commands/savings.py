@@ -19,7 +19,8 @@ from flock.errors import shorten
 )
 def command(journal: str, differences: int) -> None:
     """Show what cascades have saved, and the answers that differed."""
-    output, savings = reserve_output(), open_journal(journal).savings()
+    output = reserve_output()
+    savings = open_journal(journal).savings()
     if not savings:
         tell(str(savings))
     for task in savings:

@@ -43,7 +43,9 @@ def command(
         from flock.serve.app import FlockApp
         from flock.serve.runs import MAX_RUNS, Runs
 
-    flock, max_runs, max_body = target.flock, max_runs or MAX_RUNS, max_body or MAX_BODY
+    flock = target.flock
+    max_runs = max_runs or MAX_RUNS
+    max_body = max_body or MAX_BODY
     if mcp and host is None and port is None:
         from flock.serve.mcp_server import serve_stdio
 

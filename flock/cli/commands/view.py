@@ -57,9 +57,11 @@ def command(
         from flock.serve.listening import listen
         from flock.viewer.app import MAX_BODY, PUBLIC, create_app
         from flock.viewer.source import Source
-    context, loaded_before = click.get_current_context(), set(sys.modules)
+    context = click.get_current_context()
+    loaded_before = set(sys.modules)
     sys.dont_write_bytecode = True  # A cached module would miss a small edit made within the same second.
-    output, flock = reserve_output(), load_flock(spec) if spec else None
+    output = reserve_output()
+    flock = load_flock(spec) if spec else None
     path = journal_for(flock, journal)
     token = os.environ.get("FLOCK_TOKEN", "").strip() or None
 

@@ -28,7 +28,8 @@ class _ReturnValueOnly(Layout):
 @set_option("A value for the workflow's memory. A JSON list fills a stack.")
 def command(target: Target, input: str | None, sets: dict[str, str]) -> None:
     """Run a Dria workflow file."""
-    flock, run_id = target.flock, new_id()
+    flock = target.flock
+    run_id = new_id()
     memory = {key: items if isinstance(items := parsed(text), list) else text for key, text in sets.items()}
     values = run_input(load(target.spec), input, memory)
     if missing := missing_from(values, flock):

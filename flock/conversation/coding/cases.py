@@ -57,7 +57,8 @@ def run_assertions(sandbox: Sandbox, code: str, setup: str, test: str) -> CaseRe
 
 def same_output(generated: str, expected: str) -> bool:
     """Token by token, whatever the case and the spacing."""
-    got, wanted = generated.lower().split(), expected.lower().split()
+    got = generated.lower().split()
+    wanted = expected.lower().split()
     return len(got) == len(wanted) and all(map(_same_token, got, wanted))
 
 
@@ -69,7 +70,8 @@ def _same_token(got: str, wanted: str) -> bool:
 
 
 def _in_harness(sandbox: Sandbox, job: dict[str, Any]) -> dict[str, Any]:
-    marker, harness = secrets.token_hex(16), Path(__file__).with_name("harness.py").read_text(encoding="utf-8")
+    marker = secrets.token_hex(16)
+    harness = Path(__file__).with_name("harness.py").read_text(encoding="utf-8")
     done = sandbox.run(harness, json.dumps(job | {"marker": marker}))
     if done.ok and len(parts := done.stdout.split(marker)) == 3:
         return json.loads(parts[1])  # type: ignore[no-any-return]

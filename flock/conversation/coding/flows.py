@@ -31,7 +31,9 @@ class CodingFlow(Flow):
 
     def _code_fixing_loop(self, api_key: str | None = None, dry_run: bool = False) -> None:
         """Test the code and have it mended until it passes. The last code is the answer, passing or not."""
-        fixer, tester, history = self.code_fixing_agent, self.code_testing_agent, self.message_history
+        fixer = self.code_fixing_agent
+        tester = self.code_testing_agent
+        history = self.message_history
         if not (fixer and tester):
             raise WiringError(f"Flow {self.name!r} needs a code_fixing_agent and a code_testing_agent to fix code.")
         # A fixer that wrote the code goes on with that conversation.
@@ -47,7 +49,8 @@ class CodingFlow(Flow):
             self._ask(fixer, conversation_id, api_key, dry_run)
 
     def _ask(self, agent: Agent | AnyAgent, conversation_id: str | None, api_key: str | None, dry_run: bool) -> None:
-        history, agent = self.message_history, Agent(agent) if isinstance(agent, FlockAgent) else agent
+        history = self.message_history
+        agent = Agent(agent) if isinstance(agent, FlockAgent) else agent
         data = {**self.state, "debugging_setup": self.debugging_setup} if self.debugging_setup else self.state
         response = agent(data, history, conversation_id, api_key=api_key, dry_run=dry_run)["response_message"]
         self._update_state(history, parents=[response.message_id], **response.metadata)
@@ -76,8 +79,10 @@ class DirectCodingFlow(CodingFlow):
         complete_setup(debugging_setup)
         cast = {role: agent if isinstance(agent, Agent) else Agent(agent) for role, agent in agents.items() if agent}
         self.code_agent = cast["code_agent"]
-        self.code_fixing_agent, self.code_testing_agent = cast.get("code_fixing_agent"), cast.get("code_testing_agent")
-        self.debugging_setup, self.max_rounds = debugging_setup, max_rounds
+        self.code_fixing_agent = cast.get("code_fixing_agent")
+        self.code_testing_agent = cast.get("code_testing_agent")
+        self.debugging_setup = debugging_setup
+        self.max_rounds = max_rounds
 
     def _flow(self, sample: dict[str, Any], api_key: str | None, dry_run: bool = False) -> None:
         self._ask(self.code_agent, None, api_key, dry_run)

@@ -82,7 +82,8 @@ class CodeTester(FlockAgent):
         if hidden and not cases:
             raise InputError("The problem's hidden tests are empty, so any code would pass them.")
         results: list[CaseResult] = []
-        error, timed_out = None, False
+        error = None
+        timed_out = False
         try:
             if not code or code == NO_CODE:
                 error = "No code was found. Put it in a ```python block."

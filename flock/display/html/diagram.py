@@ -14,7 +14,8 @@ from flock.extend import Analysis, AnyAgent, CheckReport, Definition, Route
 from flock.results import Run, Step
 from flock.routers.base import links
 
-MAX_AGENTS, MAX_EDGES = 60, 200
+MAX_AGENTS = 60
+MAX_EDGES = 200
 
 Key = tuple[str, ...]
 """An agent's name after those of its callers. A way of ending is the agent's key, an empty name and the outcome."""
@@ -55,7 +56,8 @@ class Diagram:
     def add_flock(self, flock: Flock, start: str | None = None, *, whole: bool = True) -> None:
         """What can be reached from `start`, and with `whole`, the other agents too."""
         first = (service := flock.run_service).start_agent(start)
-        definition, analysis = service.definition(), service.analyse(first, first.required_inputs)
+        definition = service.definition()
+        analysis = service.analyse(first, first.required_inputs)
         self._node(_START, "terminal")
         self._edge(_START, self._add_analysis(analysis, (), {}))
         if not whole:
@@ -100,7 +102,8 @@ class Diagram:
             above = callers | {reached.agent: key}
             for call, child in analysis.children[reached]:
                 if edge := self._edge(key, self._add_analysis(child, key, above) if child else above[call.start]):
-                    edge.calls, edge.labels[how_often(call)] = True, None
+                    edge.calls = True
+                    edge.labels[how_often(call)] = None
         return (*within, graph.start)
 
     def add_run(self, run: Run) -> None:
@@ -129,7 +132,8 @@ class Diagram:
 
     def _add_steps(self, steps: Sequence[Step], within: Key) -> None:
         for index, step in enumerate(steps):
-            key, decision = self._declared(within, step.agent), step.hand_off
+            key = self._declared(within, step.agent)
+            decision = step.hand_off
             if within and not step.address.number and (edge := self._take(key[:-1], key)):
                 edge.calls = True
             self._add_steps(step.children, key)

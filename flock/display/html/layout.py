@@ -12,8 +12,14 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import fmean
 
-_MARGIN, _COLUMN_GAP, _ROW_GAP, _SWEEPS = 6, 28, 14, 8
-_PORT_GAP, _PORT_SPAN, _ARROW, _LOOP = 12, 28, 7, 22
+_MARGIN = 6
+_COLUMN_GAP = 28
+_ROW_GAP = 14
+_SWEEPS = 8
+_PORT_GAP = 12
+_PORT_SPAN = 28
+_ARROW = 7
+_LOOP = 22
 
 
 @dataclass(eq=False)
@@ -80,7 +86,8 @@ def _rank(nodes: Sequence[Box], lines: Sequence[Line]) -> None:
 
 
 def _distances(start: Box, onward: dict[Box, list[Box]]) -> dict[Box, int]:
-    found, waiting = {start: 0}, [start]
+    found = {start: 0}
+    waiting = [start]
     for node in waiting:
         for following in onward[node]:
             if following not in found:
@@ -91,7 +98,8 @@ def _distances(start: Box, onward: dict[Box, list[Box]]) -> dict[Box, int]:
 
 def _chain(line: Line) -> list[Box]:
     """The boxes along a line. Between two nodes of one column, it turns after the next, and comes back."""
-    first, last = line.source.column, line.target.column
+    first = line.source.column
+    last = line.target.column
     step = -1 if last < first else 1
     line.label.column = first + step
     lanes = [Box(column=column) for column in range(first + 2 * step, last, step)]

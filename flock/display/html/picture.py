@@ -11,9 +11,12 @@ from flock.display.html.diagram import Diagram, Edge, Node
 from flock.display.html.layout import Box, Line, arrange
 from flock.display.html.words import clip
 
-_NAME_CHARACTERS, _LABEL_CHARACTERS, _LABEL_LINE = 26, 30, 13
+_NAME_CHARACTERS = 26
+_LABEL_CHARACTERS = 30
+_LABEL_LINE = 13
 # The browser's font is unknown, so these widths of a character are generous.
-_NAME_WIDTH, _SMALL_WIDTH = 7.9, 5.9
+_NAME_WIDTH = 7.9
+_SMALL_WIDTH = 5.9
 
 
 class Shape(NamedTuple):

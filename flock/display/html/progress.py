@@ -12,7 +12,8 @@ from typing import Any
 from flock.events import Event, RunFinished, StepFinished, StepStarted
 from flock.limits import Budget
 
-_QUIET_SECONDS, _REFRESH_SECONDS = 0.5, 0.25
+_QUIET_SECONDS = 0.5
+_REFRESH_SECONDS = 0.25
 _NOT_KEPT = (
     "This flock has no journal, so the work cannot be resumed. With Flock(journal='runs.db') it can, "
     "and no finished call is made twice."
@@ -23,11 +24,14 @@ class Progress:
     """Events only change counters; a timer draws. Work that ends within half a second shows nothing."""
 
     def __init__(self, budget: Budget, noun: str, total: int | None = None) -> None:
-        self.status, self.done = "running", 0
+        self.status = "running"
+        self.done = 0
         self.working: dict[str, str] = {}
         """The agent at each address that is under way."""
         self.notes: Counter[str] = Counter()
-        self._budget, self._noun, self._total = budget, noun, total
+        self._budget = budget
+        self._noun = noun
+        self._total = total
         self._began = time.monotonic()
         self._handle: Any = None
         self._drawn: object = None

@@ -33,7 +33,10 @@ class Timeline:
 
     def __init__(self, run: Run, head: int, tail: int, most: int | None = None) -> None:
         """A list of steps shows its first `head` and last `tail`. All lists together show `most` at most."""
-        self.run, self._head, self._tail, self._left = run, head, tail, most
+        self.run = run
+        self._head = head
+        self._tail = tail
+        self._left = most
         self.opened: set[str] = set()
         """In the viewer, the steps that are open. They are shown wherever they lie."""
         self.more: dict[str, list[int]] = {}
@@ -42,7 +45,9 @@ class Timeline:
         self._tops = {step.address: (step, start) for step, start in zip(run.steps, starts, strict=True)}
 
     def rows(self, under: Step | None = None, start: int = 0, stop: int | None = None) -> list[Row | Gap]:
-        steps, head, tail = under.children if under else self.run.steps, self._head, self._tail
+        steps = under.children if under else self.run.steps
+        head = self._head
+        tail = self._tail
         stop = len(steps) if stop is None else min(stop, len(steps))
         if self._left is not None:
             if self._left < head + tail:

@@ -15,7 +15,9 @@ from flock.messages import Usage
 from flock.results import Note
 
 _ONE_LINE = 80
-_OF_A_FILE, _DEEPEST_FILE, _MOST_FILES = {"data", "media_type", "name"}, 2, 100
+_OF_A_FILE = {"data", "media_type", "name"}
+_DEEPEST_FILE = 2
+_MOST_FILES = 100
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
 _WORD = re.compile(r"[^\W\d_]+")
 
@@ -114,7 +116,8 @@ def badge(note: Note) -> tuple[str, bool]:
     if kind != "cascade":
         return "prompt cut" if kind == "left_out" else "", True
     stage, _, rest = note.text.partition(" answered")
-    is_audited, differed = rest.startswith(", and audited"), rest.endswith("which differed.")
+    is_audited = rest.startswith(", and audited")
+    differed = rest.endswith("which differed.")
     audit = " · failed audit" if differed else " · audited" if is_audited else ""
     return f"{asker and f'{asker}: '}{clip(stage.rpartition('/')[2], 24)}{audit}", differed
 

@@ -43,7 +43,8 @@ class DriveFolder:
     poll_seconds = 30.0
 
     def __init__(self, folder_id: str, copies: Path, resource_key: str = "") -> None:
-        self._top, self._copies = {"id": folder_id, "resourceKey": resource_key}, copies
+        self._top = {"id": folder_id, "resourceKey": resource_key}
+        self._copies = copies
         address = os.environ.get("FLOCK_DRIVE_URL")
         self._api = (
             library("googleapiclient.discovery")
@@ -52,7 +53,8 @@ class DriveFolder:
         )
 
     def files(self, only: Sequence[str], remarks: Remarks) -> list[File]:
-        listed, files = list(self._walk()), []
+        listed = list(self._walk())
+        files = []
         self._copies.mkdir(0o700, parents=True, exist_ok=True)
         for name, item in listed:
             if item["mimeType"].startswith(_GOOGLE) and item["mimeType"] not in _EXPORTS:
@@ -78,7 +80,8 @@ class DriveFolder:
         if top["mimeType"] != _FOLDER:
             raise InputError("The Drive link leads to a file. Give the link of a folder.")
         shared = {"corpora": "drive", "driveId": top["driveId"]} if "driveId" in top else {}
-        waiting, seen = [(self._top, "")], {self._top["id"]}
+        waiting = [(self._top, "")]
+        seen = {self._top["id"]}
         while waiting:
             folder, prefix = waiting.pop()
             for name, item in _named(self._children(folder, shared)):
@@ -146,7 +149,8 @@ def _named(items: list[Item]) -> Iterator[tuple[str, Item]]:
     taken = set()
     for item in sorted(items, key=lambda item: (item["createdTime"], item["id"])):
         stem = SUFFIX.sub("", name := _UNSAFE.sub("_", item["name"]) or "_")
-        suffix, stem = name[len(stem) :], stem.encode(errors="replace")[:_NAME_BYTES].decode(errors="ignore")
+        suffix = name[len(stem) :]
+        stem = stem.encode(errors="replace")[:_NAME_BYTES].decode(errors="ignore")
         while (stem + suffix).casefold() in taken:
             stem += f" ({_UNSAFE.sub('_', item['id'])})"
         taken.add((stem + suffix).casefold())

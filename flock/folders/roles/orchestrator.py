@@ -127,7 +127,9 @@ def choices_in(prompt: Prompt) -> dict[str, list[str]]:
 
 def plan_of(choice: dict[str, Any], prompt: Prompt) -> Plan:
     shape = next(name for name, words in SHAPES.items() if words == choice["shape"])
-    task, output, fields = _unabridged(choice["task"].strip(), prompt.text), choice["output"], choice.get("fields", ())
+    task = _unabridged(choice["task"].strip(), prompt.text)
+    output = choice["output"]
+    fields = choice.get("fields", ())
     table = prompt.table if _wants_rows(shape, output, prompt) else ""
     if table:
         shape = "map" if fields else "table"

@@ -41,7 +41,8 @@ class Concluder(Role):
     output = "text: str, answer: str, calls: int"
 
     def __init__(self, name: str, plan: Plan) -> None:
-        file, fields = "" if plan.per_file else plan.output, []
+        file = "" if plan.per_file else plan.output
+        fields = []
         if file.endswith(".json") or (file and plan.question):
             fields.append(Field("file", dict[str, Any] if file.endswith(".json") else str, f"the content of {file}"))
             if plan.question:
@@ -70,7 +71,8 @@ class Branch(Role):
         super().__init__(name)
 
     async def work(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        context, tree = self.context, self.workspace.tree
+        context = self.context
+        tree = self.workspace.tree
         node = tree.nodes[inputs["node"]]
         if node.holds_files:
             documents = [self.workspace.sources.reference(name) for name in node.children]

@@ -37,7 +37,8 @@ class Reader(Role):
         return super().recipe() | {"reading": astuple(self.reading)}
 
     async def parts_of(self, document: dict[str, str], to_rewrite: bool = False) -> list[Part]:
-        workspace, name = self.workspace, document["name"]
+        workspace = self.workspace
+        name = document["name"]
 
         def read() -> list[Part]:
             data, suffix = workspace.sources.read(name)
@@ -63,7 +64,8 @@ class FileWorker(Reader):
 
     @classmethod
     def for_outputs(cls, name: str, plan: Plan, reading: Reading, **options: Any) -> FileWorker:
-        form, description = _form(plan), _RESULT + plan.task
+        form = _form(plan)
+        description = _RESULT + plan.task
         if form:
             description += f"\n\n{answer_format(form)}\nCopy values as the file has them. Use null for a missing one."
         worker = cls(name, description, reading, **options)
@@ -71,7 +73,8 @@ class FileWorker(Reader):
         return worker
 
     async def work(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        name, parts = inputs["document"]["name"], await self.parts_of(inputs["document"], self.in_parts)
+        name = inputs["document"]["name"]
+        parts = await self.parts_of(inputs["document"], self.in_parts)
         if len(parts) > 1 and self.in_parts:
             return self.outputs(text=await self._rewritten(name, parts))
         if len(parts) > 1:

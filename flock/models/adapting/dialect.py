@@ -34,7 +34,8 @@ class Dialect:
     """Every path's way from a `Request` to a body. It is written as chat completions, which a wire translates."""
 
     def __init__(self, target: Target, post: Post) -> None:
-        self._target, self._post = target, post
+        self._target = target
+        self._post = post
         self._marks_cache = prompt_cache.needs_marks(target)
         self._by_kind: dict[Hashable, Adjustments] = {}
         self._form_by_schema: WeakKeyDictionary[Schema, Form] = WeakKeyDictionary()
@@ -49,7 +50,8 @@ class Dialect:
         if self._unanswered and self._unanswered.pop(_fingerprint(conversation), False):
             request = replace(request, messages=with_note(conversation, "Your reply was empty. Please answer now."))
         earlier_call = None if request.tools else last_call(conversation)
-        settings, stream = request.settings, on_text is not None
+        settings = request.settings
+        stream = on_text is not None
         offers = (bool(request.tools), bool(earlier_call), bool(request.schema), stream)
         kind = (offers, tuple(settings), str(settings.get("reasoning_effort")))
         first = now = self._adjustments(kind, request, bool(earlier_call))
@@ -57,7 +59,8 @@ class Dialect:
         failure: Failure | None = None
         wasted = None
         while True:
-            wire, form = WIRES[now.wire], self._form(request.schema, now)
+            wire = WIRES[now.wire]
+            form = self._form(request.schema, now)
             draft = self._draft(request, now, form, earlier_call, stream)
             body = wire.write(draft, self._target, now.fixes)
             if failure and body in refused:
@@ -126,7 +129,8 @@ class Dialect:
     def _form(self, schema: Schema | None, now: Adjustments) -> Form:
         if schema is None:
             return Form.PROMPT
-        wire, form = WIRES[now.wire], max(now.form, now.own_form)
+        wire = WIRES[now.wire]
+        form = max(now.form, now.own_form)
         if form is Form.STRICT_SCHEMA and wire.strict(schema):
             return form
         return max(form, wire.looser_form)
@@ -158,7 +162,8 @@ class Dialect:
             body.pop("tool_choice", None)
             body.pop("parallel_tool_calls", None)
             if earlier_call and Fix.CALLS_AS_TEXT not in fixes:
-                tools, body["tool_choice"] = self._tools_behind(earlier_call, messages), "none"
+                tools = self._tools_behind(earlier_call, messages)
+                body["tool_choice"] = "none"
         if tools:
             body["tools"] = [_function(tool, Fix.PLAIN_TOOLS in fixes) for tool in tools]
 
@@ -167,7 +172,8 @@ class Dialect:
             mark = request.settings.get("cache_control", prompt_cache.FIVE_MINUTES)
             if mark and Fix.NO_CACHE_MARKS not in fixes:
                 messages = prompt_cache.marked(messages, mark, will_go_on=bool(request.tools))
-        body["model"], body["messages"] = self._target.model, messages
+        body["model"] = self._target.model
+        body["messages"] = messages
         return body
 
     def _needs_spelling_out(self, schema: Schema, form: Form, messages: Sequence[Message]) -> bool:
@@ -191,7 +197,9 @@ class Dialect:
 
 def _expected(target: Target, request: Request, is_closing: bool) -> Adjustments:
     """What is known to be needed before any refusal."""
-    entry, effort, wire = target.entry, request.settings.get("reasoning_effort"), target.wire
+    entry = target.entry
+    effort = request.settings.get("reasoning_effort")
+    wire = target.wire
     has_reasoning = target.is_openai and entry.get("supports_reasoning")
     if target.is_openai and not target.via_litellm:
         # Chat completions shows no reasoning, and from GPT-5.4 on refuses it beside tools.

@@ -20,7 +20,8 @@ _PLAIN_ID = re.compile(r"[A-Za-z0-9]{9}")
 """Mistral's rule, which satisfies everyone."""
 _WORD_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
 _ANY_ID = re.compile(r".{1,64}|.+__thought__.+")
-_NAME, _NOT_IN_A_NAME = re.compile(r"[\w-]{1,64}", re.ASCII), re.compile(r"[^\w-]", re.ASCII)
+_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
+_NOT_IN_A_NAME = re.compile(r"[^\w-]", re.ASCII)
 _PLAIN_FIELDS = frozenset(("role", "content", "tool_calls"))
 _ADDING_FIELDS = (Fix.BLANK_REASONING, Fix.BLANK_SIGNATURES)
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -54,7 +55,8 @@ def last_call(messages: Sequence[Message]) -> dict[str, Any] | None:
 def _is_sound(messages: Sequence[Message], id_rule: re.Pattern[str]) -> bool:
     """Whether it is the usual conversation, which needs no repair: words, and plain calls answered in order in text."""
     ids: list[str] = []
-    answered, last = 0, None
+    answered = 0
+    last = None
     for message in messages:
         if (role := message.get("role")) == "tool":
             if ids[answered : answered + 1] != [message.get("tool_call_id")] or type(message.get("content")) is not str:
@@ -76,7 +78,10 @@ def _is_sound(messages: Sequence[Message], id_rule: re.Pattern[str]) -> bool:
 class _History:
     def __init__(self, target: Target, wire: WireName, fixes: frozenset[Fix], id_rule: re.Pattern[str]) -> None:
         self.messages: list[Message] = []
-        self._target, self._wire, self._fixes, self._id_rule = target, wire, fixes, id_rule
+        self._target = target
+        self._wire = wire
+        self._fixes = fixes
+        self._id_rule = id_rule
         self._ids: set[str] = set()
         self._unanswered: dict[str, list[str]] = {}
         """For each id that the last turn's calls were given, the ids that they are sent under."""
@@ -108,7 +113,8 @@ class _History:
         self.messages.append(message)
 
     def _add_result(self, message: Message) -> None:
-        given, content = message.get("tool_call_id", ""), message.get("content") or ""
+        given = message.get("tool_call_id", "")
+        content = message.get("content") or ""
         if not (waiting := self._unanswered.get(given)):
             self._attachments += [*parts_of("A tool returned:"), *parts_of(content)]
             return
@@ -166,13 +172,15 @@ def _without_calls(messages: Sequence[Message]) -> list[Message]:
     told: list[Message] = []
     calls: dict[str, str] = {}
     for message in messages:
-        role, content = message.get("role"), message.get("content")
+        role = message.get("role")
+        content = message.get("content")
         for call in message.get("tool_calls") or ():
             calls[call.get("id")] = "{name}({arguments})".format_map(call["function"])
         if role == "tool":
             result = f"{calls.get(message.get('tool_call_id', ''), 'A tool')} returned: {text_of(content)}"
             attachments = attachments_of(content)
-            role, content = "user", [*parts_of(result), *attachments] if attachments else result
+            role = "user"
+            content = [*parts_of(result), *attachments] if attachments else result
         if content and told and told[-1]["role"] == role:
             told[-1] = extended(told[-1], content)
         elif content:

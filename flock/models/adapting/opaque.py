@@ -49,8 +49,10 @@ def returning_to(target: Target, message: Message) -> Mapping[str, Any]:
 
 def in_order(message: Message) -> Iterator[tuple[str, Any, Mapping[str, Any]]]:
     """Each item of a message as (kind, value, fields), with the opaque ones back in their places."""
-    outline, text = message.get(OPAQUE, ()), text_of(message.get("content"))
-    texts_left, remaining = sum("text" in entry for entry in outline), iter(message.get("tool_calls", ()))
+    outline = message.get(OPAQUE, ())
+    text = text_of(message.get("content"))
+    texts_left = sum("text" in entry for entry in outline)
+    remaining = iter(message.get("tool_calls", ()))
     for entry in outline:
         fields = entry.get("fields", {})
         if "opaque" in entry:
@@ -58,7 +60,8 @@ def in_order(message: Message) -> Iterator[tuple[str, Any, Mapping[str, Any]]]:
         elif "text" in entry:
             texts_left -= 1
             length = entry["text"] if texts_left else len(text)
-            piece, text = text[:length], text[length:]
+            piece = text[:length]
+            text = text[length:]
             if piece:
                 yield "text", piece, fields
         elif call := next(remaining, None):

@@ -12,7 +12,8 @@ class Listener:
     """
 
     def __init__(self, on_text: OnText, observer: CallObserver) -> None:
-        self._on_text, self._observer = on_text, observer
+        self._on_text = on_text
+        self._observer = observer
         self._delivered: list[str] = []
         self._earlier = ""
         self._repeated = 0

@@ -16,7 +16,8 @@ from flock.models.cascade.shape import Answer
 from flock.models.embeddings.classifier import Array, Classifier, as_example
 
 _LANDMARKS = 2048
-_WORDING_SIZE, _WORD_SHARE = 512, 0.15
+_WORDING_SIZE = 512
+_WORD_SHARE = 0.15
 _REFERENCE_WEIGHT, _CORRECTION_WEIGHT = 1 / 3, 10.0
 """Against a value's own name. A model's answers are noisier than the labels that the ridge was chosen for."""
 
@@ -49,7 +50,8 @@ class Learner:
     """One classifier for all the fields. `names` are the vectors of `names_of(values)`."""
 
     def __init__(self, values: dict[str, list[Any]], names: Array) -> None:
-        self._values, (self._classes, self._dimensions) = values, names.shape
+        self._values = values
+        self._classes, self._dimensions = names.shape
         self._starts = dict(zip(values, accumulate(map(len, values.values()), initial=0), strict=False))
         self._classifier = Classifier(self._dimensions, self._classes, _LANDMARKS + min(self._classes, _LANDMARKS // 4))
         self._classifier.learn(names, np.eye(self._classes, dtype=np.float32))
@@ -61,7 +63,8 @@ class Learner:
         A reference is sometimes wrong however clear the case, so the risk falls only with the logarithm of the lead.
         """
         scores = self._classifier.score(vector)
-        answer, leads = {}, []
+        answer = {}
+        leads = []
         for name, own in self._values.items():
             by_value = scores[self._starts[name] :][: len(own)]
             answer[name] = own[int(by_value.argmax())]
@@ -72,7 +75,8 @@ class Learner:
     def learn(self, examples: Sequence[tuple[Array, Answer]], are_corrections: bool = False) -> None:
         if not (usable := [pair for pair in examples if len(pair[0]) == self._dimensions]):
             return
-        vectors, targets = np.array([vector for vector, _ in usable]), np.zeros((len(usable), self._classes), "f")
+        vectors = np.array([vector for vector, _ in usable])
+        targets = np.zeros((len(usable), self._classes), "f")
         for row, (_, answer) in enumerate(usable):
             for name, own in self._values.items():
                 targets[row, self._starts[name] + own.index(answer.get(name))] = 1

@@ -88,7 +88,9 @@ class Cascade(CompositeModel):
         )
         _require(isinstance(seed, int), "takes a whole number as seed=")
         _require(find_spec("numpy") is not None, needs("learn"))
-        self.agreement, self.same, self.seed = float(agreement), same, seed
+        self.agreement = float(agreement)
+        self.same = same
+        self.seed = seed
         self.learned = learned[0] if learned else None
         self.is_free = [isinstance(stage, Learned) for stage in self.stages[:-1]]
         names = [stage.name for stage in self.stages]
@@ -151,7 +153,9 @@ class Cascade(CompositeModel):
         """Each version of a task is learnt by itself, so a change withdraws trust."""
         from flock.models.cascade.task import Task
 
-        store, schema, cascade = context.store, request.schema, self._fingerprint()
+        store = context.store
+        schema = request.schema
+        cascade = self._fingerprint()
         name = context.agent.name if context.asker == "agent" else f"{context.agent.name}:{context.asker}"
         template = request.template or [text_of(m) for m in request.messages if m.get("role") == "system"]
         id = digest([name, cascade, template, schema and [schema.json, schema.description], dict(request.settings)])

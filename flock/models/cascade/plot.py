@@ -23,7 +23,8 @@ def savings_html(savings: Savings) -> str:
 
 
 def savings_svg(task: TaskSavings) -> str:
-    periods, is_priced = task.periods, task.cost is not None and task.reference_cost
+    periods = task.periods
+    is_priced = task.cost is not None and task.reference_cost
     top = max(1.0, math.ceil(5 * max(period.cost for period in periods) - 0.01) / 5)
     bottom = max(0.0, math.floor(20 * min(2 * task.target - 1, *(period.agreement for period in periods)) + 1e-9) / 20)
     title = "Cost, against the reference alone" if is_priced else "Requests that asked the reference"

@@ -63,12 +63,15 @@ class Policy:
     """What to do with the next requests. `is_free` says for each cheap stage whether asking it costs nothing."""
 
     def __init__(self, outcomes: Sequence[Outcome], is_free: Sequence[bool], agreement: float) -> None:
-        self._allowed, self._count = 1 - agreement, len(outcomes)
+        self._allowed = 1 - agreement
+        self._count = len(outcomes)
         self._margin = _Z_WHILE_LEARNING if any(is_free) else _Z
         self._stages = [_Stage(outcomes, stage) for stage in range(len(is_free))]
         self._costs = [_relative_cost(outcomes, stage, free) for stage, free in enumerate(is_free)]
         self._audit_scale = _AUDIT_EFFORT / math.sqrt(self._allowed * (len(outcomes) + 100))
-        self._line, self.asked, self._threshold = (1.0, 0.0), list(range(len(is_free))), 0.0
+        self._line = (1.0, 0.0)
+        self.asked = list(range(len(is_free)))
+        self._threshold = 0.0
         if len(outcomes) >= _FEWEST_COMPARISONS:
             sizes = np.array([outcome.size for outcome in outcomes])
             if line := cost_line(outcomes[-_RECENT:]):
@@ -109,8 +112,10 @@ class Policy:
         """Those outcomes under each threshold: who would answer them alone, the share that differs, and their costs."""
         worth = self._worth(sizes[rows])
         thresholds = np.minimum(_THRESHOLDS[:, None] * worth, 0.5)
-        alone, is_open = np.zeros((len(self._stages), *thresholds.shape)), np.ones(thresholds.shape, bool)
-        cost, rate = np.ones(thresholds.shape), np.zeros(len(thresholds))
+        alone = np.zeros((len(self._stages), *thresholds.shape))
+        is_open = np.ones(thresholds.shape, bool)
+        cost = np.ones(thresholds.shape)
+        rate = np.zeros(len(thresholds))
         for stage in asked:
             risks = self._stages[stage].risks[rows]
             trusted = is_open & (risks < thresholds)
@@ -147,7 +152,8 @@ class Policy:
             counts = np.tile((answered_by == number).astype(float), (len(_THRESHOLDS), 1))
             counts[:, latest] += alone[number] * ahead / len(latest)
             own_mean, own_variance = stage.differences(counts)
-            mean, variance = mean + own_mean, variance + own_variance
+            mean = mean + own_mean
+            variance = variance + own_variance
         fits = mean + self._margin * np.sqrt(variance) <= self._allowed * (self._count + ahead)
         count = _leading(fits & (rate <= _BURST * self._allowed))
         return float(_THRESHOLDS[count - 1]) if count else 0.0
@@ -161,7 +167,8 @@ def _relative_cost(outcomes: Sequence[Outcome], stage: int, is_free: bool) -> fl
     """What asking the stage costs, as a share of what the reference does."""
     pairs = [(trial.cost, o.reference_cost) for o in outcomes if o.asked_reference and (trial := o.trials[stage])]
     known = [(own, reference) for own, reference in pairs if own is not None and reference is not None]
-    own, reference = sum(pair[0] for pair in known), sum(pair[1] for pair in known)
+    own = sum(pair[0] for pair in known)
+    reference = sum(pair[1] for pair in known)
     if not own and not reference:
         return 0.0 if is_free else _UNKNOWN_COST
     return own / max(reference, own / 10)

@@ -14,7 +14,8 @@ from flock.models.cascade.log import TASKS, pages
 from flock.models.cascade.outcome import Outcome, cost_line
 
 _Z = 1.96
-_POINTS, _SHORTEST_PERIOD = 40, 50
+_POINTS = 40
+_SHORTEST_PERIOD = 50
 _MOST_DIFFERENCES = 1000
 
 
@@ -151,7 +152,8 @@ async def read_savings(stores: Sequence[Store], cascade: str | None = None) -> S
 
 
 async def _read_version(store: Store, id: str, version: dict[str, Any], log: _Log) -> None:
-    outcomes, stages = [], version["stages"]
+    outcomes = []
+    stages = version["stages"]
     async for page in pages(store, id):
         for _, _, entry in page:
             if "outcome" in entry:
@@ -174,7 +176,8 @@ def _task_savings(name: str, log: _Log) -> TaskSavings:
     answered = Counter({stage: 0 for version in log.versions for stage in version["stages"]})
     answered.update(stages[outcome.answered_by] for outcome, stages, _ in rows)
     unusable = (stages[at] for o, stages, _ in rows for at, trial in enumerate(o.trials) if trial and not trial.signal)
-    costs, alone = [outcome.cost for outcome in outcomes], [cost for _, _, cost in rows]
+    costs = [outcome.cost for outcome in outcomes]
+    alone = [cost for _, _, cost in rows]
     periods = list(_periods(outcomes, costs, alone))
     return TaskSavings(
         name,
@@ -200,12 +203,14 @@ def _total(costs: Sequence[float | None]) -> float | None:
 
 
 def _periods(outcomes: list[Outcome], costs: list[float | None], alone: list[float | None]) -> Iterator[Period]:
-    count, estimate = max(1, min(_POINTS, len(outcomes) // _SHORTEST_PERIOD)), _Estimate()
+    count = max(1, min(_POINTS, len(outcomes) // _SHORTEST_PERIOD))
+    estimate = _Estimate()
     for number in range(count):
         part = slice(len(outcomes) * number // count, len(outcomes) * (number + 1) // count)
         for outcome in outcomes[part]:
             estimate.add(outcome)
-        spent, reference = _total(costs[part]), _total(alone[part])
+        spent = _total(costs[part])
+        reference = _total(alone[part])
         calls = sum(outcome.asked_reference for outcome in outcomes[part]) / len(outcomes[part])
         yield Period(part.stop, spent / reference if spent is not None and reference else calls, *estimate.agreement())
 
@@ -235,6 +240,7 @@ class _Estimate:
     def agreement(self) -> tuple[float, float, float]:
         """With its interval. Few audits can show less variance than there is, and wrong risks can expect less."""
         reach = _Z * math.sqrt(max(self._expected_variance, self._seen_variance))
-        differences, requests = max(self._differences, 0), max(self._requests, 1)
+        differences = max(self._differences, 0)
+        requests = max(self._requests, 1)
         middle, low, high = (min(max(1 - (differences + side) / requests, 0), 1) for side in (0, reach, -reach))
         return middle, low, high

@@ -24,14 +24,17 @@ class RiskCurve:
     """
 
     def __init__(self, signals: Array, compared: Array, differs: Array) -> None:
-        self._centre, self._scale = signals.mean(axis=0), np.maximum(signals.std(axis=0), 0.1)
+        self._centre = signals.mean(axis=0)
+        self._scale = np.maximum(signals.std(axis=0), 0.1)
         self._scaling = list(zip(self._centre.tolist(), self._scale.tolist(), strict=True))
-        straight, differs = self._straight(signals), differs[compared]
+        straight = self._straight(signals)
+        differs = differs[compared]
         prior = np.full(straight.shape[1], _SLOPE_PRECISION)
         self._slopes, _ = _posterior(straight[compared], differs, prior, np.zeros(len(prior)))
         self._knots = np.unique(np.quantile(straight @ self._slopes, np.linspace(0, 1, _KNOTS + 1)).round(1))
         bends = np.ones(len(self._knots))
-        prior, start = np.append(prior, _BEND_PRECISION * bends), np.append(self._slopes, 0 * bends)
+        prior = np.append(prior, _BEND_PRECISION * bends)
+        start = np.append(self._slopes, 0 * bends)
         self._weights, self.covariance = _posterior(self._rows(signals[compared]), differs, prior, start)
 
     def risks(self, signals: Array) -> tuple[Array, Array]:
@@ -55,7 +58,8 @@ class RiskCurve:
         return np.concatenate([np.ones((len(signals), 1)), (signals - self._centre) / self._scale], axis=1)
 
     def _rows(self, signals: Array) -> Array:
-        straight, knots = self._straight(signals), np.arange(len(self._knots))
+        straight = self._straight(signals)
+        knots = np.arange(len(self._knots))
         place = np.interp(straight @ self._slopes, self._knots, knots)
         return np.concatenate([straight, np.maximum(0, 1 - np.abs(place[:, None] - knots))], axis=1)
 

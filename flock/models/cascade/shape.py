@@ -22,7 +22,8 @@ WHOLE = "reply"
 MAX_VALUES = 2000
 _JSON = json.JSONEncoder(default=as_plain)
 _VALUES_OF_TYPE: dict[str, list[Any]] = {"boolean": [False, True], "null": [None]}
-ROUTE, _EXEMPT = "next_agent", ("confidence", "reasoning")
+ROUTE = "next_agent"
+_EXEMPT = ("confidence", "reasoning")
 
 
 @dataclass(frozen=True)

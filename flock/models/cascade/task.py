@@ -31,7 +31,10 @@ class Task:
     """Runs on any loop or thread share it. Learning is done in batches, in a thread."""
 
     def __init__(self, cascade: Cascade, id: str, name: str, shape: Shape) -> None:
-        self.id, self.name, self.shape, self._cascade = id, name, shape, cascade
+        self.id = id
+        self.name = name
+        self.shape = shape
+        self._cascade = cascade
         self.embedder = cascade.learned.embedder if cascade.learned and shape.values else None
         self.evidence = Evidence()
         self.policy = Policy((), cascade.is_free, cascade.agreement)
@@ -39,7 +42,8 @@ class Task:
         self.word_risks = defaultdict[int, WordRisk](WordRisk)
         self.corrections: dict[str, Answer] = {}
         """By the digest of the request."""
-        self._reading, self._learning = threading.Lock(), threading.Lock()
+        self._reading = threading.Lock()
+        self._learning = threading.Lock()
         self._read_to = self._outcomes = self._draws = self._policy_count = 0
         self._examples: list[tuple[Array, Answer]] = []
         self._corrections: list[dict[str, Any]] = []
@@ -122,7 +126,8 @@ class Task:
                 if not (policy and self._due(1)[1]):  # Another thread may just have done it.
                     self._is_loading = False
                     return
-                evidence, outcomes = self.evidence, list(self.evidence.recent)
+                evidence = self.evidence
+                outcomes = list(self.evidence.recent)
                 self._policy_count = evidence.count
             renewed = Policy(outcomes, self._cascade.is_free, evidence.aim(self._cascade.agreement))
             with self._reading:

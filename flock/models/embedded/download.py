@@ -28,7 +28,8 @@ class Repository:
 
     def __init__(self, name: str) -> None:
         info = model_info(name, timeout=30)
-        self.name, self.revision = name, info.sha
+        self.name = name
+        self.revision = info.sha
         self.files = sorted(file.rfilename for file in info.siblings or ())
         # An mmproj file is a model's part for images.
         self.ggufs = [file for file in self.files if file.endswith(".gguf") and "mmproj" not in file.lower()]

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
-TEXT, ARRAY = 8, 9
+TEXT = 8
+ARRAY = 9
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,8 @@ def read_header(path: Path) -> Header:
                 return data.read(number("Q"))
             if kind != ARRAY:
                 return number(NUMBERS[kind])
-            kind, count = number("I"), number("Q")
+            kind = number("I")
+            count = number("Q")
             if kind != TEXT:
                 return data.seek(count * struct.calcsize(NUMBERS[kind]), 1)
             for _ in range(count):

@@ -35,7 +35,8 @@ class CallProgress:
         self._written = 0
 
     def note(self, chunk: dict[str, Any]) -> None:
-        now, read = time.monotonic(), chunk.get("prompt_progress")
+        now = time.monotonic()
+        read = chunk.get("prompt_progress")
         self._written += not read
         if self._said_at is None:
             self._said_at = now

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from flock.messages import Message, Schema, ToolCall
 from flock.models.embedded.grammar import grammar, json_rule
 
-OPEN, CLOSE = "<tool_call>", "</tool_call>"
+OPEN = "<tool_call>"
+CLOSE = "</tool_call>"
 MAX_CALLS_AT_ONCE = 8
 
 
@@ -32,7 +33,8 @@ class CallFormat:
         )
 
     def read(self, text: str) -> list[ToolCall]:
-        calls, at = [], len(self.before)
+        calls = []
+        at = len(self.before)
         while text.startswith("{", at):
             call, end = json.JSONDecoder().raw_decode(text, at)
             calls.append(new_call(call["name"], json.dumps(call["arguments"], ensure_ascii=False)))

@@ -73,7 +73,8 @@ class EmbeddedTransport:
         thinks = settings.pop("reasoning_effort", "none") != "none" and "grammar" not in body
         for_template = settings.get("chat_template_kwargs", {}) | body.get("chat_template_kwargs", {})
         body = settings | body | {"chat_template_kwargs": {"enable_thinking": thinks} | for_template}
-        reply, progress = Reply(model=self.name), CallProgress()
+        reply = Reply(model=self.name)
+        progress = CallProgress()
         async with aclosing(worker_for(self.name).stream(body)) as chunks:
             async for chunk in chunks:
                 if "choices" not in chunk:
@@ -114,7 +115,8 @@ def absorb(chunk: Chunk, reply: Reply, on_text: OnText | None) -> None:
     for choice in chunk["choices"]:
         reply.truncated |= choice.get("finish_reason") == "length"
         for part in choice["delta"].get("tool_calls") or ():
-            calls, function = [*reply.tool_calls], part["function"]
+            calls = [*reply.tool_calls]
+            function = part["function"]
             if part["index"] == len(calls):
                 calls.append(tool_calls.new_call(function["name"], ""))
             call = calls[part["index"]]

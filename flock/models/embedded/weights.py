@@ -34,7 +34,8 @@ class Source:
     def named(cls, name: str) -> Source:
         choice = None
         if not Path(name).expanduser().exists() and (match := QUANTIZED.fullmatch(name)):
-            name, choice = match[1], match[2].upper()
+            name = match[1]
+            choice = match[2].upper()
         path = Path(name).expanduser()
         if name.lower().endswith(".gguf"):
             if choice:
@@ -83,7 +84,8 @@ def prepare(source: Source, entry: Path) -> Path:
 
     # An interrupted process leaves this folder behind, and the next reuses its finished downloads.
     scratch = Path(f"{entry}.partial")
-    whole, draft = scratch / "whole", scratch / "draft"
+    whole = scratch / "whole"
+    draft = scratch / "draft"
     shutil.rmtree(whole, ignore_errors=True)
     whole.mkdir(parents=True)
     try:

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 # Chosen on Banking77's training set, where results are flat around them.
-_SHARPNESS, RIDGE = 2.0, 0.1
+_SHARPNESS = 2.0
+RIDGE = 0.1
 _JITTER = 0.003
 _REPEAT = 0.999
 _AT_ONCE = 256
@@ -82,8 +83,10 @@ class Classifier:
         for at in range(0, len(vectors), _AT_ONCE):
             block = vectors[at : at + _AT_ONCE]
             landmarks, weights = self._with_landmarks(block)
-            alike, count = likeness(landmarks @ block.T), len(landmarks)
-            whitening, covariance = self._whitening[:count, :count], self._covariance[:count, :count]
+            alike = likeness(landmarks @ block.T)
+            count = len(landmarks)
+            whitening = self._whitening[:count, :count]
+            covariance = self._covariance[:count, :count]
             features = whitening @ alike
             spread = covariance @ features
             root = _inverse_root(features.T @ spread, RIDGE / weight)
@@ -100,10 +103,14 @@ class Classifier:
     def held_out(self, vectors: Array, targets: Array) -> Scores:
         """The scores that examples it has learnt would get from all the others."""
         landmarks, weights = self.fitted
-        count, scores, nearest = len(landmarks), [], []
-        whitening, covariance = self._whitening[:count, :count], self._covariance[:count, :count]
+        count = len(landmarks)
+        scores = []
+        nearest = []
+        whitening = self._whitening[:count, :count]
+        covariance = self._covariance[:count, :count]
         for at in range(0, len(vectors), _AT_ONCE):
-            cosines, wanted = vectors[at : at + _AT_ONCE] @ landmarks.T, targets[at : at + _AT_ONCE]
+            cosines = vectors[at : at + _AT_ONCE] @ landmarks.T
+            wanted = targets[at : at + _AT_ONCE]
             nearest.append(cosines.max(axis=1, where=cosines < _REPEAT, initial=0))  # A landmark is not its own.
             features = (alike := likeness(cosines)) @ whitening.T
             leverage = ((features @ covariance) * features).sum(axis=1, keepdims=True) / RIDGE
@@ -118,9 +125,11 @@ class Classifier:
         added = block[~repeats][: self._capacity - old]
         if (count := old + len(added)) > len(self._whitening):
             room = min(2 * count, self._capacity)
-            whitening, covariance = np.zeros((room, room), np.float32), np.eye(room, dtype=np.float32)
+            whitening = np.zeros((room, room), np.float32)
+            covariance = np.eye(room, dtype=np.float32)
             whitening[:old, :old], covariance[:old, :old] = self._whitening[:old, :old], self._covariance[:old, :old]
-            self._whitening, self._covariance = whitening, covariance
+            self._whitening = whitening
+            self._covariance = covariance
         known = self._whitening[:old, :old] @ likeness(landmarks @ added.T)
         root = _inverse_root(likeness(added @ added.T) - known.T @ known, _JITTER)
         self._whitening[old:count, :old] = -root @ (known.T @ self._whitening[:old, :old])

@@ -35,7 +35,8 @@ class Embedder:
             raise WiringError(f"An embedding model's name looks like 'openai/text-embedding-3-small', not {name!r}.")
         self.name = name
         self.is_local = name.startswith("local/")
-        self._api_base, self._api_key = api_base, api_key
+        self._api_base = api_base
+        self._api_key = api_key
         self._encoder: Encoder | None = None
 
     def __repr__(self) -> str:

@@ -29,7 +29,9 @@ async def embed_hosted(
     async def attempt(batch: list[str], _: Failure | None = None) -> Any:
         return await translated(litellm.aembedding(model=name, input=batch, **options))
 
-    vectors, total, price = [], Usage(), listed_price(name)
+    vectors = []
+    total = Usage()
+    price = listed_price(name)
     for batch in batches(texts, _BATCH):
         ask = functools.partial(attempt, batch)
         try:

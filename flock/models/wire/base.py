@@ -33,7 +33,8 @@ class Pieces:
 
     def add(self, piece: str) -> None:
         if not piece.isascii() or self._half:
-            piece, self._half = self._half + piece, ""
+            piece = self._half + piece
+            self._half = ""
             if "\ud800" <= piece[-1:] <= "\udbff":
                 piece, self._half = piece[:-1], piece[-1]
             piece = whole(piece)
@@ -52,7 +53,8 @@ class Stream(ABC):
     """Set by the last event."""
 
     def __init__(self, on_text: OnText | None, on_reasoning: OnText) -> None:
-        self._on_text, self._on_reasoning = on_text, on_reasoning
+        self._on_text = on_text
+        self._on_reasoning = on_reasoning
         self._new_text: list[str] = []
         self._new_reasoning: list[str] = []
         self.text, self.reasoning = Pieces(self._new_text), Pieces(self._new_reasoning)

@@ -124,7 +124,8 @@ def _thinking_parts(content: Any) -> list[Any]:
 
 
 def _usage(usage: Mapping[str, Any]) -> Metered:
-    read, details = count(usage, "prompt_tokens"), usage.get("prompt_tokens_details") or {}
+    read = count(usage, "prompt_tokens")
+    details = usage.get("prompt_tokens_details") or {}
     cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
     written = int(details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens") or 0)
     return Metered(

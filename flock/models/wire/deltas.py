@@ -25,8 +25,10 @@ class StreamedCalls:
 
     def add(self, piece: Mapping[str, Any]) -> None:
         function = piece.get("function") or {}
-        index, call_id = piece.get("index"), piece.get("id")
-        name, arguments = function.get("name"), written(function.get("arguments"))
+        index = piece.get("index")
+        call_id = piece.get("id")
+        name = function.get("name")
+        arguments = written(function.get("arguments"))
         call = self._call_at.get(call_id if call_id and index is None and call_id in self._call_at else index)
         if call and name and call_id and call_id == call.get("id") and _repeats(call, arguments):
             return
@@ -48,7 +50,8 @@ def _repeats(call: Mapping[str, Any], arguments: str) -> bool:
 
 def _starts_another(call: Mapping[str, Any], call_id: Any, name: str, arguments: str) -> bool:
     """Some servers give every call the same index and id, or none; some repeat the name in every piece."""
-    known, pieces = call["function"]["name"], call["function"]["arguments"]
+    known = call["function"]["name"]
+    pieces = call["function"]["arguments"]
     if not known:
         return False
     if name != known or (call_id and call_id != call.get("id", call_id)):

@@ -38,7 +38,8 @@ class DirectTransport:
     """Makes one attempt at a call: retries, time-outs and prices belong to `Model`."""
 
     def __init__(self, target: Target, base_url: str, api_key: str) -> None:
-        base, url = urlsplit(base_url), URL(base_url)
+        base = urlsplit(base_url)
+        url = URL(base_url)
         self._target = target
         self._base = url.with_path(re.sub(r"/(chat/completions|responses|api/chat)$", "", base.path.rstrip("/")))
         self._base = self._base.with_query(url.query)
@@ -65,7 +66,8 @@ class DirectTransport:
         raise failure
 
     async def _post(self, wire: Wire, body: Body, request: Request, on_text: OnText | None) -> Reply:
-        headers, version = self._headers, None
+        headers = self._headers
+        version = None
         if request.settings:
             body = {**body}
             body |= body.pop("extra_body", {})
@@ -110,7 +112,8 @@ class DirectTransport:
         return reply
 
     def _url(self, wire: Wire, version: str | None) -> URL:
-        path, query = self._base.path.rstrip("/"), dict(self._base.query)
+        path = self._base.path.rstrip("/")
+        query = dict(self._base.query)
         if wire is WIRES["messages"]:
             path = path.removesuffix("/messages").removesuffix("/v1")
         elif self._target.provider == "azure":
@@ -142,7 +145,8 @@ class DirectTransport:
 
 
 async def _read_stream(response: aiohttp.ClientResponse, parser: LineParser, stream: Stream) -> None:
-    read, size = response.content.readany, 0
+    read = response.content.readany
+    size = 0
     while True:
         chunk = await read()
         _check_size(size := size + len(chunk))

@@ -88,7 +88,8 @@ def _turns(messages: list[Message]) -> tuple[list[Part], list[Message]]:
             blocks = _assistant_blocks(message)
         elif role == "tool":
             content = message["content"] if isinstance(message["content"], str) else _blocks(message["content"])
-            role, blocks = "user", [{"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": content}]
+            role = "user"
+            blocks = [{"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": content}]
         else:
             blocks = _blocks(message.get("content"))
         if not blocks:
@@ -110,7 +111,8 @@ def _assistant_blocks(message: Message) -> list[Part]:
     blocks = []
     for kind, item, _ in in_order(message):
         if kind == "call":
-            name, arguments = item["function"]["name"], as_object(item["function"]["arguments"])
+            name = item["function"]["name"]
+            arguments = as_object(item["function"]["arguments"])
             blocks.append({"type": "tool_use", "id": item["id"], "name": name, "input": arguments or {}})
         elif kind == "opaque":
             blocks.append(item)
@@ -126,9 +128,11 @@ def _blocks(content: Any) -> list[Part]:
 
 def _block(part: Part) -> Part:
     if part["type"] == "image_url":
-        kind, url = "image", image_url(part)
+        kind = "image"
+        url = image_url(part)
     elif part["type"] == "file":
-        kind, url = "document", part["file"].get("file_data") or part["file"].get("file_id", "")
+        kind = "document"
+        url = part["file"].get("file_data") or part["file"].get("file_id", "")
     else:
         return part
     if inline := split_data_url(url):
@@ -141,7 +145,9 @@ def _block(part: Part) -> Part:
 
 
 def parse(message: Any) -> Reply:
-    texts, calls, stop = [], [], message.get("stop_reason")
+    texts = []
+    calls = []
+    stop = message.get("stop_reason")
     outline: Outline = []
     for block in message["content"]:
         if block["type"] == "text":
@@ -165,7 +171,8 @@ def parse(message: Any) -> Reply:
 
 
 def _usage(usage: Mapping[str, Any]) -> Metered:
-    cached, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
+    cached = count(usage, "cache_read_input_tokens")
+    written = count(usage, "cache_creation_input_tokens")
     for_an_hour = count(usage.get("cache_creation"), "ephemeral_1h_input_tokens")
     read = count(usage, "input_tokens") + cached + written
     return Metered(1, read, count(usage, "output_tokens"), stated_cost(usage), cached, written, for_an_hour)
@@ -202,7 +209,8 @@ class MessageStream(Stream):
         if not (self.has_ended or self._message.get("stop_reason")):
             return None
         for (index, field), pieces in self._pieces.items():
-            block, text = self._blocks[index], whole("".join(pieces))
+            block = self._blocks[index]
+            text = whole("".join(pieces))
             if field != "partial_json":
                 block[field] = text
             elif text:

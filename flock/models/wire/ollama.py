@@ -39,9 +39,11 @@ def write(draft: Body, target: Target, fixes: frozenset[Fix]) -> Body:
 
 
 def _messages(messages: list[Message]) -> list[Message]:
-    written, names = [], {}
+    written = []
+    names = {}
     for message in messages:
-        role, content = message["role"], message.get("content")
+        role = message["role"]
+        content = message.get("content")
         sent: Message = {"role": "system" if role == "developer" else role, "content": text_of(content)}
         if attachments := attachments_of(content):
             inline = [split_data_url(image_url(part)) if part["type"] == "image_url" else None for part in attachments]
@@ -86,7 +88,8 @@ class OllamaStream(Stream):
         self._calls += message.get("tool_calls") or ()
         self._logprobs += event.get("logprobs") or ()
         if event["done"]:
-            self._last, self.has_ended = event, True
+            self._last = event
+            self.has_ended = True
 
     def joined(self) -> Any:
         message = {"content": str(self.text), "thinking": str(self.reasoning), "tool_calls": self._calls}

@@ -49,7 +49,8 @@ def write(draft: Body, target: Target, fixes: frozenset[Fix]) -> Body:
 
 
 def _items(message: Message) -> Iterator[Body]:
-    role, content = message["role"], message.get("content") or ""
+    role = message["role"]
+    content = message.get("content") or ""
     if role != "assistant":
         content = content if isinstance(content, str) else [_part(part) for part in content]
         if role == "tool":
@@ -61,7 +62,8 @@ def _items(message: Message) -> Iterator[Body]:
         if kind == "opaque":
             yield item
         elif kind == "call":
-            name, arguments = item["function"]["name"], item["function"]["arguments"]
+            name = item["function"]["name"]
+            arguments = item["function"]["arguments"]
             yield {"type": "function_call", "call_id": item["id"], "name": name, "arguments": arguments, **fields}
         elif "id" in fields:
             parts = [{"type": "output_text", "text": item, "annotations": []}]
@@ -91,7 +93,8 @@ def parse(response: Any) -> Reply:
     returns = bool(reasoning) and (response.get("store") or all(item.get("encrypted_content") for item in reasoning))
     kept = ("id", "phase") if returns else ("phase",)
     texts: list[Part] = []
-    refusals, calls = [], []
+    refusals = []
+    calls = []
     outline: Outline = []
     for item in output:
         fields = {key: item[key] for key in kept if item.get(key)}
@@ -119,9 +122,11 @@ def parse(response: Any) -> Reply:
 
 
 def _usage(usage: Mapping[str, Any]) -> Metered:
-    read, details = count(usage, "input_tokens"), usage.get("input_tokens_details") or {}
+    read = count(usage, "input_tokens")
+    details = usage.get("input_tokens_details") or {}
     written = max(count(usage, "output_tokens"), count(usage, "total_tokens") - read)
-    cached, stored = count(details, "cached_tokens"), count(details, "cache_write_tokens")
+    cached = count(details, "cached_tokens")
+    stored = count(details, "cache_write_tokens")
     for_long = count(details.get("cache_write_tokens_details"), "ttl_12h_tokens")
     return Metered(1, read, written, stated_cost(usage), cached, stored, for_long)
 
@@ -143,7 +148,8 @@ class ResponseStream(Stream):
             case "response.output_item.done":
                 self._items.append(event["item"])
             case "response.completed" | "response.incomplete" | "response.failed":
-                self._response, self.has_ended = event["response"], True
+                self._response = event["response"]
+                self.has_ended = True
             case "error":
                 raise reported_failure({"message": event["message"], "code": event.get("code")})
 

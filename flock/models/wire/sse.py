@@ -12,7 +12,8 @@ class LineParser:
 
     def feed(self, chunk: bytes) -> list[str]:
         if self._after_cr and chunk:  # The two bytes of a CRLF may arrive apart.
-            chunk, self._after_cr = chunk.removeprefix(b"\n"), False
+            chunk = chunk.removeprefix(b"\n")
+            self._after_cr = False
         if b"\r" in chunk:
             self._after_cr = chunk.endswith(b"\r")
             chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -33,7 +34,8 @@ class EventParser(LineParser):
         self._data: list[str] = []
 
     def feed(self, chunk: bytes) -> list[str]:
-        events, data = [], self._data
+        events = []
+        data = self._data
         for line in LineParser.feed(self, chunk):
             if line.startswith("data: "):
                 data.append(line[6:])

@@ -33,7 +33,8 @@ class Address:
         cwd: str | os.PathLike[str] | None,
     ) -> None:
         self._url = server.strip() if isinstance(server, str) and re.match(r"\s*https?://", server, re.I) else ""
-        self._env, self._cwd = _texts(env, "variable"), os.fspath(cwd) if cwd else None
+        self._env = _texts(env, "variable")
+        self._cwd = os.fspath(cwd) if cwd else None
         self._headers = {name: value.strip() for name, value in _texts(headers, "header").items()}
         if (env or cwd) if self._url else headers:
             raise WiringError("`headers` go with an MCP server's URL, and `env` and `cwd` with its command.")

@@ -36,7 +36,8 @@ def _loop(_process: int) -> asyncio.AbstractEventLoop:
 
 class Connection:
     def __init__(self, address: Address, timeout: float) -> None:
-        self.address, self._timeout = address, timeout
+        self.address = address
+        self._timeout = timeout
         self._links: dict[int, _Link] = {}  # By process, since one must not cross a fork.
 
     def submit(self, request: Callable[[Client], Awaitable[T]], repeatable: bool) -> concurrent.futures.Future[T]:
@@ -78,7 +79,9 @@ class _Link:
 
     def __init__(self, address: Address) -> None:
         self.lost = False
-        self._address, self._settled, self._scope = address, asyncio.Event(), anyio.CancelScope()
+        self._address = address
+        self._settled = asyncio.Event()
+        self._scope = anyio.CancelScope()
         self._client: Client | None = None
         self._refusal = ""
         self._failure = f"it did not answer in {_CONNECT_SECONDS} s"

@@ -96,10 +96,12 @@ class _MCPTool(Tool):
         description = offered.description or ""
         super().__init__(name, description, Signature.of(_AnyObject), approval=approval, idempotent=idempotent)
         self.schema = Schema(name, {"type": "object", "properties": {}, **offered.input_schema}, description)
-        self._shared, self._remote_name = shared, offered.name
+        self._shared = shared
+        self._remote_name = offered.name
 
     async def run(self, arguments: dict[str, Any], context: FlockContext) -> Any:
-        connection, sent = self._shared.connection, {name: self._unquoted(name, arguments[name]) for name in arguments}
+        connection = self._shared.connection
+        sent = {name: self._unquoted(name, arguments[name]) for name in arguments}
         call = connection.submit(lambda client: client.call_tool(self._remote_name, sent), self.idempotent)
         result = await asyncio.wrap_future(call)
         text, files = read_result(result)
@@ -121,7 +123,8 @@ class _MCPTool(Tool):
 
 
 async def _list_tools(client: Client) -> list[types.Tool]:
-    tools, cursor = [], None
+    tools = []
+    cursor = None
     for _ in range(_MOST_PAGES):
         page = await client.list_tools(cursor=cursor)
         tools += page.tools

@@ -63,7 +63,8 @@ class Sandbox:
 
     def __post_init__(self) -> None:
         for name in ("seconds", "memory_mb", "processes", "output_bytes", "scratch_mb"):
-            value, kinds = getattr(self, name), (int, float) if name == "seconds" else (int,)
+            value = getattr(self, name)
+            kinds = (int, float) if name == "seconds" else (int,)
             if type(value) not in kinds or not 0 < value < 1 << 40:
                 kind = "number" if name == "seconds" else "whole number"
                 raise WiringError(f"Sandbox: {name} must be a {kind} above 0, not {value!r}.")

@@ -23,8 +23,10 @@ def watch(
 ) -> tuple[bytes, bytes, Cap | None]:
     """Standard output, standard error, and the cap that ended the program, if one did."""
     assert process.stdout and process.stderr
-    stdout, stderr = bytearray(), bytearray()
-    root, started = psutil.Process(process.pid), time.monotonic()
+    stdout = bytearray()
+    stderr = bytearray()
+    root = psutil.Process(process.pid)
+    started = time.monotonic()
     next_look = started + _POLL_SECONDS
     exceeded: Cap | None = None
     try:
@@ -53,7 +55,8 @@ def watch(
 
 def _overgrown(root: psutil.Process, memory: int, processes: int) -> Cap | None:
     """The kernel limits each process's memory; this adds them up."""
-    tree, used = _tree(root), 0
+    tree = _tree(root)
+    used = 0
     for member in tree:
         with suppress(psutil.Error):
             used += member.memory_info().rss

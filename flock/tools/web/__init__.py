@@ -6,6 +6,8 @@ from flock.tools.web.scraping import Scrape
 from flock.tools.web.searching import Search
 from flock.tools.web.stocks import Stock
 
-search, scrape, stock = Search(), Scrape(), Stock()
+search = Search()
+scrape = Scrape()
+stock = Stock()
 
 __all__ = ["Scrape", "Search", "Stock", "WebError", "http_tool", "scrape", "search", "stock"]

@@ -77,7 +77,8 @@ class Fetcher:
 
         if not is_http_url(url):
             raise WebError(f"{shorten(redact(url.partition('?')[0], ()), 100)!r} is not an http(s):// address.")
-        host, refused = urlsplit(url).hostname or "", []
+        host = urlsplit(url).hostname or ""
+        refused = []
 
         def open_socket(info: Any) -> socket.socket:
             # This is the very address that will be connected to, so DNS cannot change its answer in between.

@@ -39,7 +39,9 @@ class HttpTool(Tool):
         timeout: float = TIMEOUT,
         max_bytes: int = MAX_BYTES,
     ) -> None:
-        self._url, self._method, self._headers = url, method.upper(), dict(headers or {})
+        self._url = url
+        self._method = method.upper()
+        self._headers = dict(headers or {})
         if self._method not in _METHODS:
             raise WiringError(f"Tool {name!r}: the method is one of {', '.join(_METHODS)}, not {method!r}.")
         if not is_http_url(url):
@@ -52,11 +54,13 @@ class HttpTool(Tool):
         return Declaration(may_pause=bool(self.approval))
 
     async def run(self, arguments: dict[str, Any], context: FlockContext) -> str:
-        url, body = self._url, to_jsonable_python(arguments)
+        url = self._url
+        body = to_jsonable_python(arguments)
         if self._method == "GET":
             parts = urlsplit(url)
             added = urlencode({name: as_text(value) for name, value in body.items() if value is not None})
-            url, body = parts._replace(query="&".join(filter(None, [parts.query, added]))).geturl(), None
+            url = parts._replace(query="&".join(filter(None, [parts.query, added]))).geturl()
+            body = None
         return (await self._fetcher.fetch(url, self._method, self._headers, body)).text
 
 

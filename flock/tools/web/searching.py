@@ -23,7 +23,8 @@ class Search(FunctionTool):
     """The key and address of Serper default to `$SERPER_API_KEY` and `$SERPER_BASE_URL`."""
 
     def __init__(self, *, api_key: str | None = None, api_base: str | None = None, timeout: float = TIMEOUT) -> None:
-        self._api_key, self._api_base = api_key, api_base
+        self._api_key = api_key
+        self._api_base = api_base
         self._fetcher = Fetcher(allow_private=True, timeout=timeout)  # The user names the address, never a model.
         super().__init__(self._search, "search", idempotent=True)
 
