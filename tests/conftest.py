@@ -1,15 +1,12 @@
 import os
 import signal
-from pathlib import Path
+from collections import defaultdict
 
 import pytest
 from hypothesis import settings
+from support.needs import SHARED, need
 from support.postgres import PostgresServer
 from support.temporal import TemporalServer
-
-from flock.tools.sandbox import Sandbox, SandboxError
-
-NEED_THE_SANDBOX = ("sandbox", "test_tester", "coding_flow", "conversation-flows")
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -32,6 +29,7 @@ def journal(tmp_path):
 
 @pytest.fixture(scope="session")
 def postgres_server():
+    need("postgres")
     with PostgresServer() as server:
         yield server
 
@@ -44,6 +42,13 @@ def postgres(postgres_server, monkeypatch):
     postgres_server.drop(url)
 
 
+@pytest.fixture
+def pgvector(postgres):
+    """The URL of an empty database that can hold a search index."""
+    need("pgvector")
+    return postgres
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
 def either_store(request, tmp_path):
     return request.getfixturevalue("postgres") if request.param == "postgres" else tmp_path / "journal.db"
@@ -51,31 +56,52 @@ def either_store(request, tmp_path):
 
 @pytest.fixture(scope="session")
 def shared():
-    folder = Path(__file__).parents[2] / "shared"
-    if not folder.is_dir():
-        pytest.skip("needs the folder ../shared")
-    return folder
+    need("shared")
+    return SHARED
 
 
 @pytest.fixture(scope="session")
 def temporal_server(tmp_path_factory):
+    need("temporal")
     with TemporalServer(tmp_path_factory.mktemp("temporal")) as server:
         yield server
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    report = yield
-    if report.skipped and os.environ.get("CI"):
-        report.outcome, report.longrepr = "failed", f"No test may skip in CI: {report.longrepr}"
-    return report
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs(*names): skip unless these probes of tests/support/needs.py succeed")
 
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: "5000_steps" not in item.name)  # It takes minutes, so it must not come last.
-    try:
-        Sandbox().run("")
-    except SandboxError as error:
-        for item in items:
-            if any(part in item.nodeid for part in NEED_THE_SANDBOX):
-                item.add_marker(pytest.mark.skip(reason=str(error)))
+
+
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("needs"):
+        need(*marker.args)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)  # Outermost, so that an expected failure is already marked as one.
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"No test may skip in CI. {reason_of(report)}"
+    return report
+
+
+def pytest_terminal_summary(terminalreporter):
+    causes = defaultdict(list)
+    for report in terminalreporter.stats.get("skipped", []):
+        advice, _, cause = reason_of(report).partition("\n")
+        causes[advice].append(cause)
+    if causes:
+        terminalreporter.section("skipped on this machine", yellow=True)
+    for advice, found in sorted(causes.items()):
+        terminalreporter.line(f"{len(found):>4}  {advice}")
+        if found[0]:
+            terminalreporter.line(f"      {found[0]}", light=True)
+
+
+def reason_of(skip):
+    _file, _line, reason = skip.longrepr
+    return reason.removeprefix("Skipped: ")

@@ -7,16 +7,31 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.needs import need
 from support.servers import KEY, OpenAIServer
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TEMPORAL = "localhost:7233"
 EXAMPLES = sorted(path for path in ROOT.glob("examples/*.py") if "__main__" in path.read_text(encoding="utf-8"))
+NEEDS = {
+    "conversation-flows.md": "sandbox",
+    "sandbox.md": "sandbox",
+    "learned-router.md": "embedder",
+    "search.md": "embedder",
+    "support_desk.py": "embedder",
+    "triage.py": "embedder",
+    "workflow_insert_and_search.py": "embedder",
+}
 
 
 def code_of(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE))
+
+
+def need_for(file):
+    if file.name in NEEDS:
+        need(NEEDS[file.name])
 
 
 def run(script, folder):
@@ -31,6 +46,7 @@ def run(script, folder):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name)
 def test_a_pages_code_runs_and_prints_what_it_says(page, tmp_path, request):
+    need_for(page)
     if TEMPORAL in (code := code_of(page)):
         code = code.replace(TEMPORAL, request.getfixturevalue("temporal_server").address)
     (script := tmp_path / "page.py").write_text(code, encoding="utf-8")
@@ -40,6 +56,7 @@ def test_a_pages_code_runs_and_prints_what_it_says(page, tmp_path, request):
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
 def test_an_example_runs(example, tmp_path):
+    need_for(example)
     assert run(example, tmp_path).strip()
 
 

@@ -11,6 +11,8 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+
 import flock
 
 ROOT = Path(__file__).parents[1]
@@ -21,6 +23,7 @@ def build(hook, source, folder):
     subprocess.run([sys.executable, "-c", code, folder], cwd=source, check=True, capture_output=True)
 
 
+@pytest.mark.needs("chat_model")
 def test_the_wheel_holds_every_module_and_runs_the_example_on_the_embedded_model(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     # Without the two symlinks, as on a system that has none.

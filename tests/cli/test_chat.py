@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from support.agents import prompt_of
 from support.servers import KEY, OpenAIServer, tool_call
 
@@ -19,6 +20,7 @@ def chat(server, folder, **streams):
     )
 
 
+@pytest.mark.needs("embedder")
 def test_a_chat_goes_on_in_a_later_process_and_asks_for_approval_on_a_terminal(tmp_path):
     script = [
         *(tool_call("look_up_order", number=1002), "On its way."),

@@ -12,6 +12,8 @@ from flock.conversation import Agent, CodeTester, DirectCodingFlow, FlowAPIModel
 from flock.messages import Reply
 from flock.testing import ScriptedModel
 
+pytestmark = pytest.mark.needs("sandbox")
+
 PAGE = Path(__file__).parents[3] / "shared/originals/conversation-flows.txt"
 PROBLEM = {
     "id": 7,
@@ -35,8 +37,7 @@ def prompts(model: ScriptedModel) -> list[str]:
 def direct(request: pytest.FixtureRequest, tmp_path: Path) -> Any:
     if request.param == "ours":
         return DirectCodingFlow
-    if not PAGE.exists():
-        pytest.skip("needs ../shared/originals")
+    request.getfixturevalue("shared")
     head = "class DirectCodingFlow(CodingFlow):\n"
     imports = (
         "from typing import Dict, Union\nfrom flock.conversation import Agent, CodingFlow, create_unique_id, log\n"

@@ -10,6 +10,8 @@ from flock import Flock, InputError, WiringError
 from flock.conversation import CodeTester
 from flock.tools.sandbox import Sandbox
 
+pytestmark = pytest.mark.needs("sandbox")
+
 ROOT = Path(__file__).parents[2]
 HUMANEVAL = ROOT.parent / "shared/data/humaneval/HumanEval.jsonl.gz"
 IO = {"public_tests_individual_io": [[["1", "2"], "3"], [["5", "0"], "5"]]}
@@ -88,7 +90,7 @@ def test_a_bad_setup_is_refused_at_once(setup: dict[str, Any]) -> None:
         CodeTester(debugging_setup=setup)
 
 
-@pytest.mark.skipif(not HUMANEVAL.exists(), reason="needs ../shared/data/humaneval")
+@pytest.mark.needs("shared")
 def test_humaneval_references_pass_and_empty_bodies_fail() -> None:
     benchmark = runpy.run_path(str(ROOT / "benchmarks/humaneval.py"))
     problems = benchmark["read_problems"](HUMANEVAL)[::16]  # The benchmark's --check-tester does all 164.

@@ -9,6 +9,7 @@ import nbformat
 import pytest
 from jupyter_client.manager import start_new_kernel
 from nbclient import NotebookClient
+from support.needs import need
 from support.pages import Page
 
 from flock.models.embeddings import Embedder
@@ -78,6 +79,7 @@ def kernel(started):
 @pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs(path, tmp_path, request, monkeypatch):
     if path.stem == "4_cascade":
+        need("embedder")
         with (request.getfixturevalue("shared") / "data/cascades/banking77-gpt.csv").open(encoding="utf-8") as file:
             (tmp_path / "some.csv").write_text("".join(islice(file, 151)), encoding="utf-8")
         monkeypatch.setenv("BANKING77", "some.csv")

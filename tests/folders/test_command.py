@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 
+import pytest
 from support.servers import delayed
 
 from flock import Model
@@ -93,6 +94,7 @@ def test_watch_follows_changes_and_outlives_errors(flow):
     assert len(flow.server.requests) == 3
 
 
+@pytest.mark.needs("chat_model")
 def test_a_real_model_can_follow_the_plan_s_grammar(flow):
     flow.create("map", {}, "Summarise each file in `docs/`. Say when done.")
     result = run_flow(flow.root, model=Model("local/HuggingFaceTB/SmolLM2-135M-Instruct", max_tokens=200))

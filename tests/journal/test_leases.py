@@ -159,6 +159,7 @@ def test_replicas_that_start_together_migrate_once(postgres):
     assert rows(postgres, "SELECT version FROM format") == [(3,)]
 
 
+@pytest.mark.needs("postgres")
 def test_a_run_waits_through_a_restart_of_the_database_and_no_error_holds_the_password():
     with PostgresServer() as server:
         url = server.new_database()

@@ -38,6 +38,7 @@ ADDED = [
     {"role": "tool", "tool_call_id": "1", "content": "5"},
 ]
 model = Model(NAME)
+pytestmark = pytest.mark.needs("chat_model")
 
 
 @pytest.fixture(autouse=True)

@@ -10,13 +10,13 @@ import sys
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 from urllib.request import Request as HttpRequest
 
 import pytest
-from huggingface_hub import constants, snapshot_download
+from huggingface_hub import constants
+from support.needs import chat_weights, need
 from tokenizers import Tokenizer
 
 from flock.errors import ModelError
@@ -46,7 +46,8 @@ except KeyboardInterrupt:
 @pytest.fixture(scope="module")
 def weights():
     constants.HF_HUB_DISABLE_TELEMETRY = True
-    return Path(snapshot_download(REPO, allow_patterns=["config.json", "tokenizer*.json", "model.safetensors"]))
+    need("chat_weights")
+    return chat_weights()
 
 
 @pytest.fixture
@@ -86,6 +87,7 @@ async def failure(source):
     return str(caught.value)
 
 
+@pytest.mark.needs("chat_model")
 def test_tokens_match_the_original_tokenizer_and_the_port_needs_its_key(weights, monkeypatch):
     monkeypatch.setattr(loading.secrets, "token_urlsafe", lambda: "key")
     server = loading.load_server(gguf_file(REPO), 256)
@@ -109,12 +111,14 @@ def test_tokens_match_the_original_tokenizer_and_the_port_needs_its_key(weights,
         tokenize("hi", key="wrong")
 
 
+@pytest.mark.needs("chat_model")
 def test_a_converted_model_needs_no_network_and_is_quiet(absent_hub):
     gguf_file(REPO)
     status, out, err = run(REPO, HF_ENDPOINT=absent_hub)
     assert (status, err) == (0, "") and "Paris" in out
 
 
+@pytest.mark.needs("chat_model")
 def test_ctrl_c_ends_a_generation():
     with program(gguf_file(REPO), tokens=8000) as child:
         assert child.stdout.read(1)
@@ -217,7 +221,11 @@ def hub(tmp_path, monkeypatch):
 
     with HTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "FLOCK_CACHE": str(tmp_path)}
+        yield {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_HUB_OFFLINE": "0",
+            "FLOCK_CACHE": str(tmp_path),
+        }
         server.shutdown()
 
 
@@ -242,7 +250,10 @@ def test_ctrl_c_ends_a_stalled_download(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as hub:
         hub.settimeout(60)
         address = f"http://127.0.0.1:{hub.getsockname()[1]}"
-        with program(REPO, HF_ENDPOINT=address, FLOCK_CACHE=str(tmp_path)) as child, hub.accept()[0]:
+        with (
+            program(REPO, HF_ENDPOINT=address, HF_HUB_OFFLINE="0", FLOCK_CACHE=str(tmp_path)) as child,
+            hub.accept()[0],
+        ):
             interrupt(child)
 
 

@@ -108,6 +108,7 @@ def test_confidence_comes_from_log_probabilities_where_there_are_any():
     assert (run_.status, run_.steps[0].hand_off.confidence) == ("unsure", 0.375)
 
 
+@pytest.mark.needs("chat_model")
 def test_the_embedded_model_routes_with_a_measured_confidence():
     agents = [FlockAgent("desk", input="text", router=LLMRouter(allow_finish=False, confidence_threshold=0))]
     agents += [Py("cook", description="Food and cooking."), Py("mechanic", description="Cars and engines.")]

@@ -145,6 +145,7 @@ def test_mistakes_are_named():
         router(examples={"red": ["a"]}).fit()
 
 
+@pytest.mark.needs("embedder")
 def test_it_routes_real_messages_on_the_embedded_encoder(shared):
     with (shared / "data" / "banking77" / "train.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))

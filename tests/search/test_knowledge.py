@@ -21,7 +21,7 @@ from flock.testing import ScriptedModel, replay, save_run, tool_call
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def index(request):
-    return request.getfixturevalue("postgres") if request.param == "postgres" else "index"
+    return request.getfixturevalue("pgvector") if request.param == "postgres" else "index"
 
 
 def prose(seed, paragraphs):
@@ -51,6 +51,7 @@ def test_it_finds_by_meaning_by_any_form_of_a_word_and_by_file_name(docs, embed,
         assert paths(knowledge.search(query, limit=1)) == [path]
 
 
+@pytest.mark.needs("embedder")
 def test_the_embedded_model_needs_no_shared_word(docs):
     assert Knowledge(docs).search("Can I have my money back?")[0].path == "returns.md"
     assert list(Path(".flock/search").glob("*.db"))
@@ -194,6 +195,9 @@ def test_it_survives_kills_while_it_is_written(docs, index):
     assert all(paths(knowledge.search(f"p{number}")) == [f"{number}.txt"] for number in range(0, 200, 9))
 
 
+@pytest.mark.parametrize(
+    "either_store", ["sqlite", pytest.param("postgres", marks=pytest.mark.needs("pgvector"))], indirect=True
+)
 def test_in_a_run_the_index_is_beside_the_journal_and_searches_are_recorded(docs, embed, either_store):
     knowledge = Knowledge(docs, embedder=embed)
     flock = clerk(knowledge, LOOK, {"answer": "Yes."}, journal=either_store)

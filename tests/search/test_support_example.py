@@ -2,9 +2,12 @@ import json
 import runpy
 from pathlib import Path
 
+import pytest
+
 from flock.testing import ScriptedModel, tool_call
 
 
+@pytest.mark.needs("embedder")
 def test_the_desk_cites_a_policy_and_remembers_a_customer_in_a_new_session():
     def cite(request):
         found = json.loads(request.messages[-1]["content"])[0]

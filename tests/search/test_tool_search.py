@@ -45,6 +45,7 @@ def best(search, text):
     return [found.name for found in search.search(text, limit=1)]
 
 
+@pytest.mark.needs("embedder")
 def test_it_searches_with_no_flock(tools):
     assert ToolSearch(tools).search("Will it rain tomorrow?")[0] is tools[0]
     assert best(ToolSearch(tools, embedder=False), "two flights") == ["flight_desk"]

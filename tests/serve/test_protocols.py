@@ -2,15 +2,13 @@
 
 import asyncio
 import json
-import os
 import signal
-import subprocess
-from pathlib import Path
 
 import openai
 import pytest
 from mcp import Client
 from support.agents import Py, constant, prompt_of
+from support.needs import CLIENTS, need, run_client
 from support.served import events, flockctl_serve, running, until
 
 from flock import Flock, FlockAgent, Guard, ModelError, Reply, tool
@@ -20,7 +18,6 @@ from flock.routers import FeedbackRetryRouter
 from flock.serve import FlockApp
 from flock.testing import ScriptedModel, tool_call
 
-CLIENTS = Path(__file__).parents[1] / "clients"
 HI = [{"role": "user", "content": "Hi"}]
 
 
@@ -97,15 +94,8 @@ def test_openais_client_gets_its_own_kinds_of_error_and_repeats_no_failed_run(jo
 
 
 def node(*arguments):
-    programs = CLIENTS / "node_modules" / ".bin"
-    if not programs.is_dir():
-        pytest.skip("needs `npm install` in tests/clients")
-    environment = os.environ | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run(
-        [programs / arguments[0], *arguments[1:]], env=environment, capture_output=True, text=True, timeout=120
-    )
-    assert done.returncode == 0, (done.stdout + done.stderr)[-3000:]
-    return done.stdout
+    need("node_clients")
+    return run_client(*arguments)
 
 
 def ag_ui(app, *turns):

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import psutil
 import psycopg
-import pytest
 from support.temporal import eventually
 
 PASSWORD = "pw-of-the-test-server"
@@ -22,7 +21,7 @@ def _programs():
     folders = [*os.get_exec_path(), *sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)]
     found = [Path(initdb).resolve().parent for folder in folders if (initdb := shutil.which("initdb", path=folder))]
     if not found:
-        pytest.skip("needs PostgreSQL's server programs")
+        raise FileNotFoundError("There is no `initdb` on the path or in /usr/lib/postgresql.")
     return max(found, key=_has_pgvector)
 
 
@@ -44,9 +43,13 @@ class PostgresServer:
         if self._as:
             shutil.chown(self._folder, "nobody")
         options = ["-U", "flock", "--pwfile=password", "-A", "scram-sha-256", "-E", "UTF8", "--locale=C", "--no-sync"]
-        subprocess.run(
-            [self._bin / "initdb", "data", *options], cwd=self._folder, check=True, capture_output=True, **self._as
-        )
+        command = [self._bin / "initdb", "data", *options]
+        try:
+            done = subprocess.run(command, cwd=self._folder, capture_output=True, text=True, **self._as)
+            assert done.returncode == 0, done.stderr
+        except Exception:
+            shutil.rmtree(self._folder)
+            raise
 
     def url(self, database="postgres"):
         return f"postgresql://flock:{PASSWORD}@127.0.0.1:{self.port}/{database}"

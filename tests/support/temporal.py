@@ -1,11 +1,8 @@
 """Temporal's development server, on a free loopback port."""
 
-import shutil
 import socket
 import subprocess
 import time
-
-import pytest
 
 
 def eventually(condition, seconds=90):
@@ -20,8 +17,6 @@ class TemporalServer:
     """With `keeps`, its state is in a file and outlives a restart."""
 
     def __init__(self, folder, keeps=False):
-        if not shutil.which("temporal"):
-            pytest.skip("needs Temporal's command line, `temporal`")
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         self.address, self._folder = f"127.0.0.1:{self.port}", folder

@@ -11,6 +11,7 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from support.needs import need
 
 from flock import Flock, FlockAgent, FlockError
 from flock.temporal import Worker
@@ -31,6 +32,7 @@ async def pipe(reader, writer):
 @pytest.fixture
 async def tls_address(temporal_server, tmp_path):
     """The development server speaks no TLS, so this stands before it and demands a client certificate."""
+    need("openssl")
     certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
     options = ["-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test", "-keyout", key, "-out", certificate]
     extensions = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]

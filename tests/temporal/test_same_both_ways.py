@@ -8,6 +8,7 @@ import pytest
 from pydantic import BaseModel
 from support import ledger
 from support.agents import Py, choice, constant, prompt_of
+from support.needs import need
 from support.servers import OpenAIServer, fill_schema, http_error
 
 from flock import (
@@ -141,6 +142,8 @@ FLOCKS = {
 
 @pytest.mark.parametrize("kind", FLOCKS)
 async def test_every_router_and_fan_out(kind, on_temporal, journal):
+    if kind == "learned":
+        need("embedder")
     flock = Flock(model=ScriptedModel(answering), agents=FLOCKS[kind](), journal=journal)
     here = await flock.run_async(input={"text": "my card was lost"})
     async with on_temporal(flock):

@@ -123,6 +123,7 @@ async def test_a_tool_that_a_killed_worker_had_begun_does_not_run_twice(workers,
 
 
 @pytest.mark.filterwarnings("ignore:Waiting for")
+@pytest.mark.needs("temporal")
 async def test_runs_outlive_a_restart_of_the_server(workers, tmp_path):
     with TemporalServer(tmp_path, keeps=True) as server:
         workers.start(temporal := Temporal(server.address, queue="q", store=tmp_path))

@@ -21,6 +21,8 @@ from flock.testing import ScriptedModel, tool_call
 from flock.tools import run_python
 from flock.tools.sandbox import Sandbox, SandboxError
 
+pytestmark = pytest.mark.needs("sandbox")
+
 FORKS = """
 import os, time
 started = 0

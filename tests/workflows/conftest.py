@@ -1,6 +1,5 @@
 import logging
 import warnings
-from pathlib import Path
 
 import pytest
 
@@ -17,8 +16,5 @@ def dria():
 
 
 @pytest.fixture(scope="session")
-def samples():
-    folder = Path(__file__).parents[3] / "shared" / "data" / "dria"
-    if not folder.is_dir():
-        pytest.skip("Dria's own files are kept outside the repository, in ../shared/data/dria.")
-    return folder
+def samples(shared):
+    return shared / "data" / "dria"

@@ -67,6 +67,7 @@ def test_the_check_points_at_the_flaws(samples):
     assert not to_flock(samples / "questions.json").check().warnings
 
 
+@pytest.mark.needs("embedder")
 def test_insert(samples):
     best = run(samples / "insert.json", model=ScriptedModel(FACTS)).splitlines()[0]
     assert json.loads(best)["passage"] == FACTS[0]
@@ -78,6 +79,7 @@ def test_custom_tools_http(samples, site):
     assert run(workflow, model=ScriptedModel([tool_call("PriceFeedRequest")])) == FACTS[0]
 
 
+@pytest.mark.needs("embedder")
 def test_the_old_research_agents(samples, site):
     reading = ["query", tool_call("search", query="q"), "url", tool_call("scrape", url=f"{site.url}/page")]
     with ScriptedModel([*reading, "answer", "No", *reading, "answer", "Yes"]) as model:

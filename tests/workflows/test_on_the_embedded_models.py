@@ -1,9 +1,12 @@
 import runpy
 from pathlib import Path
 
+import pytest
+
 from flock.workflows import to_flock
 
 
+@pytest.mark.needs("chat_model", "embedder")
 def test_insert_then_search(monkeypatch):
     monkeypatch.setenv("FLOCK_THREADS", "1")
     builder = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "workflow_insert_and_search.py"))["builder"]

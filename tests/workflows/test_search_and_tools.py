@@ -51,6 +51,7 @@ def passages(text):
 @pytest.mark.parametrize(
     ("query", "memory", "best"), [("q", {"q": "where to park my bike"}, 1), ("an espresso maker", {}, 0)]
 )
+@pytest.mark.needs("embedder")
 def test_a_search_input_gives_the_same_from_a_saved_file(query, memory, best, tmp_path, dria):
     builder = with_notes(**memory)
     builder.generative_step(prompt=f"{{{{{query}}}}}", inputs=[Search.new(query=query, required=True)])
@@ -73,6 +74,7 @@ def test_a_required_search_fails_on_an_empty_store():
     assert run(file(task("a", "<{q}>", [given("q", "search", required=False)])), model=echo()) == "<>"
 
 
+@pytest.mark.needs("embedder")
 def test_search_step_stays_in_the_store_whatever_the_query_looks_like():
     builder = with_notes(q='{"query": "money to claim back"}')
     builder.search_step("{{q}}", n_results=2)
@@ -98,6 +100,7 @@ def test_a_web_search_keeps_its_values_as_text(monkeypatch):
 @pytest.mark.parametrize(
     ("value", "expected", "holds"), [("", NOTES[1], True), (NOTES[1], "", True), ("", "Bikes are fun.", False)]
 )
+@pytest.mark.needs("embedder")
 def test_have_similar_looks_in_the_store(value, expected, holds):
     condition = {"input": ref("string", value), "expression": "HaveSimilar", "expected": expected, "target_if_not": "b"}
     steps = [{"source": "a", "target": "end", "condition": condition}, {"source": "b", "target": "end"}]
@@ -105,6 +108,7 @@ def test_have_similar_looks_in_the_store(value, expected, holds):
     assert (result.run.path == ["a"]) is holds
 
 
+@pytest.mark.needs("embedder")
 def test_json_can_be_inserted_and_a_tiny_text_is_reported():
     workflow = file(task("a", outputs=[out("insert"), out("insert", value="tiny")]), task("b", operator="search"))
     with pytest.warns(UserWarning, match="'tiny' was not inserted"):
@@ -121,6 +125,7 @@ def test_passages_are_short_and_lose_no_word(shapes):
     assert all(any(word.strip() in piece for piece in pieces) for word in words)
 
 
+@pytest.mark.needs("embedder")
 def test_the_embedder_gives_unit_vectors_in_order():
     texts = ["A long sentence about dogs that bark at night.", "cat", "A puppy is barking."] * 15
     vectors = Embedder().embed(texts)

@@ -3,6 +3,7 @@ import json
 import pytest
 from hypothesis import given as for_all
 from hypothesis import settings, strategies
+from support.needs import need
 from support.servers import OpenAIServer, delayed, http_error, truncated
 from support.workflows import echo, file, given, out, ref, task
 
@@ -101,6 +102,8 @@ def branch(value, expression, expected, **options):
     ],
 )
 def test_expressions(value, expression, expected, holds):
+    if expression == "HaveSimilar":
+        need("embedder")
     assert branch(value, expression, expected) is holds
 
 
@@ -207,6 +210,7 @@ def test_the_old_check_operator():
         check("other")
 
 
+@pytest.mark.needs("embedder")
 def test_a_run_resumes_with_its_memory_and_repeats_no_call(tmp_path):
     note = "Bicycles go in the basement of the building."
     workflow = file(

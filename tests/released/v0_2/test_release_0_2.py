@@ -398,9 +398,9 @@ def test_an_index_in_sqlite_is_searched_as_it_is(tmp_path):
     assert_that_only_the_query_is_embedded(library)
 
 
-def test_an_index_in_postgres_is_searched_as_it_is(tmp_path, postgres):
-    library = Library(tmp_path / "handbook", postgres)
-    restore_postgres((STORED / "index.postgres.sql").read_text().replace("{index}", library.index_name), postgres)
+def test_an_index_in_postgres_is_searched_as_it_is(tmp_path, pgvector):
+    library = Library(tmp_path / "handbook", pgvector)
+    restore_postgres((STORED / "index.postgres.sql").read_text().replace("{index}", library.index_name), pgvector)
     assert_that_only_the_query_is_embedded(library)
 
 
