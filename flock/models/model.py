@@ -163,7 +163,7 @@ class Model:
     def context_tokens(self) -> int:
         """How many tokens a request may have, with the fallbacks too. See `knows_context`."""
         own = self._known_context or _UNLISTED_CONTEXT
-        return min(own, *(fallback.context_tokens() for fallback in self._fallbacks)) if self._fallbacks else own
+        return min([own, *(fallback.context_tokens() for fallback in self._fallbacks)])
 
     def knows_context(self) -> bool:
         """Whether `context_tokens()` rests on sizes that were given or are listed, with none assumed."""
@@ -225,16 +225,10 @@ class Model:
             request = replace(request, settings={**self._settings, **request.settings})
         if self._known_context is None and not self._has_warned:
             self._warn_if_size_matters(request)
-        try:
-            return await self._attempt(link, request, listener)
-        except Failure as failure:
-            if not self._max_retries:
-                raise
-            first = failure
-        return await retry(self.name, self._max_retries, first, partial(self._attempt, link, request, listener))
+        return await retry(self.name, self._max_retries, partial(self._attempt, link, request, listener))
 
     async def _attempt(
-        self, link: _Link, request: Request, listener: Listener | None, earlier: Failure | None = None
+        self, link: _Link, request: Request, listener: Listener | None, earlier: Failure | None
     ) -> Reply:
         if listener:
             listener.restart()

@@ -21,27 +21,27 @@ def backoff(failures: int) -> float:
     return min(0.5 * 2.0 ** min(failures - 1, 8), 8.0) * random.uniform(0.75, 1.0)
 
 
-def can_retry(error: BaseException) -> bool:
-    return isinstance(error, Failure) and error.transient and (error.retry_after or 0) <= LONGEST_WAIT
+def can_retry(failure: Failure) -> bool:
+    return failure.transient and (failure.retry_after or 0) <= LONGEST_WAIT
 
 
-async def retry(name: str, allowed: int, failure: Failure, attempt: Callable[[Failure], Awaitable[T]]) -> T:
-    """Go on with a call whose first attempt has failed. Each attempt is given the failure of the one before."""
+async def retry(name: str, allowed: int, attempt: Callable[[Failure | None], Awaitable[T]]) -> T:
+    """Make a call, with up to `allowed` retries. Each attempt is given the failure of the one before, if any."""
+    failure = None
     attempts = 0
     counted = 0
-    while can_retry(failure):
-        attempts += 1
-        # Waiting one's turn is not failing: a busy batch would otherwise lose rows to bad luck.
-        counted += not failure.queued or attempts > _FREE_RETRIES
-        if counted > allowed:
-            break
-        log.warning("{}: {}; trying again", name, failure)
-        await asyncio.sleep(_seconds_to_wait(failure, counted))
+    while True:
         try:
             return await attempt(failure)
         except Failure as caught:
+            attempts += 1
+            # Waiting one's turn is not failing: a busy batch would otherwise lose rows to bad luck.
+            counted += not caught.queued or attempts > _FREE_RETRIES
+            if not allowed or counted > allowed or not can_retry(caught):
+                raise
             failure = caught
-    raise failure
+        log.warning("{}: {}; trying again", name, failure)
+        await asyncio.sleep(_seconds_to_wait(failure, counted))
 
 
 def _seconds_to_wait(failure: Failure, counted: int) -> float:

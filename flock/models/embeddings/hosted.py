@@ -26,18 +26,14 @@ async def embed_hosted(
     litellm = await in_thread(load_litellm)
     options = {"api_base": api_base, "api_key": api_key, "timeout": _TIMEOUT, "num_retries": 0, "max_retries": 0}
 
-    async def attempt(batch: list[str], _: Failure | None = None) -> Any:
+    async def attempt(batch: list[str], _: Failure | None) -> Any:
         return await translated(litellm.aembedding(model=name, input=batch, **options))
 
     vectors = []
     total = Usage()
     price = listed_price(name)
     for batch in batches(texts, _BATCH):
-        ask = functools.partial(attempt, batch)
-        try:
-            response = await ask()
-        except Failure as failure:
-            response = await retry(name, _MAX_RETRIES, failure, ask)
+        response = await retry(name, _MAX_RETRIES, functools.partial(attempt, batch))
         vectors += [row["embedding"] for row in sorted(response.data, key=lambda row: row["index"])]
         tokens = getattr(response.usage, "prompt_tokens", 0) or sum(map(estimate_text, batch))
         total += Usage(1, tokens, cost=price.of(Usage(1, tokens)) if price else None)
