@@ -56,7 +56,7 @@ def strict_schema(schema: Schema) -> JsonSchema | None:
     lacks, such as `uniqueItems`, are left to validation.
     """
     try:
-        return _Rewriter(_rewritten(schema.json, _without_look_around)).rewrite_root()
+        return _Rewriter(rewritten(schema.json, _without_look_around)).rewrite_root()
     except _Inexpressible:
         return None
 
@@ -67,13 +67,13 @@ def unbounded_strict_schema(schema: Schema) -> JsonSchema | None:
     strict = strict_schema(schema)
     if strict is None or _is_recursive(strict):
         return None
-    return dict(_rewritten(strict, lambda node: _described(node, _BOUNDS)))
+    return dict(rewritten(strict, lambda node: _described(node, _BOUNDS)))
 
 
 @_remembered
 def usable_schema(schema: Schema) -> JsonSchema:
     """The schema without what providers refuse even outside strict mode."""
-    root = _rewritten(with_root_inlined(schema.json), lambda node: _with_items(_without_look_around(node)))
+    root = rewritten(with_root_inlined(schema.json), lambda node: _with_items(_without_look_around(node)))
     is_object = root.get("type", "object") == "object" and not root.keys() & {"anyOf", "oneOf", "allOf", "enum"}
     return {"type": "object", "properties": {}, **root} if is_object else dict(root)
 
@@ -200,21 +200,21 @@ def _nodes(node: JsonSchema) -> list[JsonSchema]:
         found.append(inner)
         return inner
 
-    _rewritten(node, note)
+    rewritten(node, note)
     return found
 
 
-def _rewritten(node: Any, change: Callable[[JsonSchema], JsonSchema]) -> Any:
+def rewritten(node: Any, change: Callable[[JsonSchema], JsonSchema]) -> Any:
     """A copy in which the schema and every schema within it has been changed."""
     if isinstance(node, list):
-        return [_rewritten(item, change) for item in node]
+        return [rewritten(item, change) for item in node]
     if not isinstance(node, dict):
         return node
     node = dict(change(node))
     for key in node.keys() & {"properties", "patternProperties", "$defs", "definitions"}:
-        node[key] = {name: _rewritten(inner, change) for name, inner in node[key].items()}
+        node[key] = {name: rewritten(inner, change) for name, inner in node[key].items()}
     for key in node.keys() & _HOLD_SCHEMAS:
-        node[key] = _rewritten(node[key], change)
+        node[key] = rewritten(node[key], change)
     return node
 
 

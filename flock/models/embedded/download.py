@@ -33,6 +33,7 @@ class Repository:
         self.files = sorted(file.rfilename for file in info.siblings or ())
         # An mmproj file is a model's part for images.
         self.ggufs = [file for file in self.files if file.endswith(".gguf") and "mmproj" not in file.lower()]
+        self.models = {PART.sub("", file) for file in self.ggufs}
 
     def fetch(self, folder: Path, *files: str) -> list[Path]:
         # One by one, because a pool's threads would keep the process alive after Ctrl-C.
@@ -43,7 +44,7 @@ class Repository:
 
     def gguf(self, choice: str | None) -> list[str]:
         """The parts of the model with that file name or quantisation, or none."""
-        models = sorted({PART.sub("", file) for file in self.ggufs}, key=len)
+        models = sorted(self.models, key=len)
         found = [
             model
             for wanted in ([choice] if choice else PREFERRED)
@@ -79,7 +80,7 @@ def fetch_model(name: str, choice: str | None, folder: Path) -> list[Path]:
     weights = [file for file in repo.files if fnmatch(file, "model*.safetensors") and "/" not in file]
     if not weights or not {"config.json", "tokenizer.json"} <= set(repo.files):
         if repo.ggufs:
-            offered = ", ".join(sorted({PART.sub("", file) for file in repo.ggufs}))
+            offered = ", ".join(sorted(repo.models))
             raise FileNotFoundError(f"it has no file for {choice or ' or '.join(PREFERRED)}. Name one of {offered}.")
         raise UnsupportedModel("it lacks one of config.json, tokenizer.json and model*.safetensors")
     check_quantization(choice)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-from typing import Any
 
+from flock.common.values import without
 from flock.messages import JsonSchema
-from flock.models.adapting.schemas import UNSUPPORTED_REGEX
+from flock.models.adapting.schemas import UNSUPPORTED_REGEX, rewritten
 
 GUIDANCE = {
     # With free whitespace a small model can write blank lines until it is cut off.
@@ -16,9 +16,6 @@ GUIDANCE = {
     # Skip keywords that cannot be enforced: a grammar that fails to compile silently constrains nothing.
     "lenient": True,
 }
-
-NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
-LITERAL_VALUES = ("const", "enum", "default", "examples")
 
 
 def grammar(*rules: str) -> str:
@@ -30,21 +27,11 @@ def grammar(*rules: str) -> str:
 
 
 def json_rule(name: str, schema: JsonSchema) -> str:
-    return f"{name}: %json {json.dumps(enforceable(schema) | {'x-guidance': GUIDANCE})}"
+    return f"{name}: %json {json.dumps(rewritten(schema, enforceable) | {'x-guidance': GUIDANCE})}"
 
 
-def enforceable(schema: Any) -> Any:
-    """A copy without patterns that would not compile, whose objects admit no invented properties."""
-    if isinstance(schema, list):
-        return [enforceable(item) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    copy: JsonSchema = {"additionalProperties": False} if "properties" in schema else {}
-    for keyword, value in schema.items():
-        if keyword in NAMED_SCHEMAS:
-            copy[keyword] = {name: enforceable(item) for name, item in value.items()}
-        elif keyword in LITERAL_VALUES:
-            copy[keyword] = value
-        elif not (keyword == "pattern" and UNSUPPORTED_REGEX.search(value)):
-            copy[keyword] = enforceable(value)
-    return copy
+def enforceable(node: JsonSchema) -> JsonSchema:
+    """One node of a schema, without a pattern that would not compile. An object admits no invented properties."""
+    if UNSUPPORTED_REGEX.search(node.get("pattern", "")):
+        node = without(node, "pattern")
+    return {"additionalProperties": False, **node} if "properties" in node else node

@@ -6,13 +6,12 @@ import os
 import secrets
 import sys
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from flock.common.extras import needs
 from flock.errors import ModelError
 from flock.models.embedded.header import Header, read_header
+from flock.models.local_extra import require_packages
 
 LOCAL_EXTRA = ("gguf", "huggingface_hub", "joblib", "numpy", "platformdirs", "tqdm", "xllamacpp")
 SPINS = "3000"
@@ -24,8 +23,7 @@ BATCH_TOKENS = 64
 
 
 def find_weights(name: str) -> Path:
-    if missing := [package for package in LOCAL_EXTRA if find_spec(package) is None]:
-        raise unusable("it " + needs("local", f"missing: {', '.join(missing)}"))
+    require_packages(LOCAL_EXTRA)
 
     from flock.models.embedded.convert import UnsupportedModel
     from flock.models.embedded.weights import gguf_file

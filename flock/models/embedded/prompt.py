@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from flock.common.values import only, without_empty
 from flock.errors import ModelError
 from flock.messages import Message, Request, ToolCall
 from flock.models.adapting.content import attachments_of, text_of
@@ -11,7 +12,7 @@ from flock.models.embedded.tool_calls import ONE_LIST, CallFormat, calls_in, des
 def native_messages(request: Request) -> list[Message]:
     """For a template that writes tool calls and their results itself."""
     return [
-        {key: message[key] for key in ("role", "tool_calls", "tool_call_id") if message.get(key)}
+        without_empty(only(message, ("role", "tool_calls", "tool_call_id")))
         | ({"role": "system"} if message["role"] == "developer" else {})
         | {"content": _text(message)}
         for message in request.messages

@@ -44,10 +44,9 @@ class EmbeddedTransport:
             reply = await self._generate(request, on_text, {"messages": native_messages(request), "tools": tools})
         if reply.truncated or not reply.tool_calls:
             return replace(reply, tool_calls=())
-        if calls := tool_calls.without_repeats(reply.tool_calls, request.messages):
+        calls = tool_calls.without_repeats(reply.tool_calls, request.messages)
+        if calls or reply.text:
             return replace(reply, tool_calls=calls)
-        if reply.text:
-            return replace(reply, tool_calls=())
         return await self.send(replace(request, tools=()), on_text)
 
     async def _call_in_text(self, request: Request, on_text: OnText | None, calls_as: CallFormat) -> Reply:

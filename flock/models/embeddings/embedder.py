@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from flock.common.extras import needs
 from flock.common.redaction import public_url, redact
 from flock.common.threads import in_thread, invoke, run_blocking
 from flock.errors import ModelError, WiringError, shorten
 from flock.messages import Usage
 from flock.models.catalog.prices import listed_price
+from flock.models.local_extra import missing_packages, require_packages
 
 if TYPE_CHECKING:
     import numpy as np
@@ -57,7 +56,7 @@ class Embedder:
 
     def missing(self) -> list[str]:
         """The packages that it needs and that are not installed."""
-        return _missing(_LOCAL_PACKAGES if self.is_local else ["numpy"])
+        return missing_packages(_LOCAL_PACKAGES if self.is_local else ["numpy"])
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         """Blocks until the vectors are there. Raises `ModelError`."""
@@ -88,7 +87,7 @@ class Embedder:
         return await self._encoder.encode(texts), Usage()
 
     def _load(self) -> Encoder:
-        _require(_LOCAL_PACKAGES)
+        require_packages(_LOCAL_PACKAGES)
         from flock.models.embeddings.onnx import load_encoder
 
         return load_encoder(self.name.removeprefix("local/"))
@@ -112,17 +111,8 @@ def resolve_embedder(embedder: str | Embedder | Callable[[list[str]], Any] | Non
     return Embedder(embedder or os.environ.get("FLOCK_EMBEDDER") or DEFAULT_EMBEDDER)
 
 
-def _missing(packages: Sequence[str]) -> list[str]:
-    return [package for package in packages if find_spec(package) is None]
-
-
-def _require(packages: Sequence[str]) -> None:
-    if missing := _missing(packages):
-        raise ModelError("it " + needs("local", f"missing: {', '.join(missing)}"), affects_all=True)
-
-
 def _normalised(rows: Any, count: int) -> Vectors:
-    _require(["numpy"])
+    require_packages(["numpy"])
     import numpy as np
 
     try:
