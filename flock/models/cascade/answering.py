@@ -13,6 +13,7 @@ from flock.common.log import log
 from flock.errors import ModelError, shorten
 from flock.extend import AskInner, FlockContext
 from flock.messages import ChatModel, Reply, Request, Usage, text_of
+from flock.models.adapting.content import attachments_of
 from flock.models.cascade.comparing import agree
 from flock.models.cascade.learner import packed, with_wording
 from flock.models.cascade.log import RECORD, space_of
@@ -32,24 +33,32 @@ class Answering:
     """Whatever depends on chance or on what has been learnt is recorded, so a resume takes the same way."""
 
     def __init__(self, cascade: Cascade, task: Task, request: Request, ask: AskInner, context: FlockContext) -> None:
-        self._cascade, self._task, self._request, self._ask, self._context = cascade, task, request, ask, context
-        self._store, self._shape = context.store, task.shape
+        self._cascade = cascade
+        self._task = task
+        self._request = request
+        self._ask = ask
+        self._context = context
+        self._store = context.store
+        self._shape = task.shape
         last = next((message for message in reversed(request.messages) if message.get("role") == "user"), {})
         self._text = _FIELD_LABEL.sub("", text_of(last)[:MAX_CHARACTERS]).encode(errors="replace").decode()
-        parts = [] if isinstance(content := last.get("content"), str) else content or []
-        self._can_learn = bool(task.embedder and self._text) and all(part.get("type") == "text" for part in parts)
+        self._can_learn = bool(task.embedder and self._text) and not attachments_of(last.get("content"))
         size = sum(len(text_of(message)) for message in request.messages)
         self._outcome = Outcome([None] * (len(cascade.stages) - 1), size, left_out=self._why_not_compared())
         self._answers: dict[int, Answer] = {}
         self._words: dict[int, list[int]] = {}
         self._example: dict[str, Any] = {}
         self._vector: Array | None = None
-        self._usage, self._embedding, self._is_resumed = Usage(), Usage(), True
+        self._usage = Usage()
+        self._embedding = Usage()
+        self._is_resumed = True
 
     async def reply(self) -> Reply:
-        plan, outcome = await self._context.recorded(RECORD, {"task": self._task.name}, self._plan), self._outcome
+        plan = await self._context.recorded(RECORD, {"task": self._task.name}, self._plan)
+        outcome = self._outcome
         if "corrected" in plan:
-            outcome.left_out, outcome.trusted = CORRECTED, self._cascade.is_free.index(True)
+            outcome.left_out = CORRECTED
+            outcome.trusted = self._cascade.is_free.index(True)
             reply = Reply(self._shape.text_for(plan["corrected"], 1, "A person corrected this."), model="learned")
         else:
             trusted = None if outcome.left_out else await self._try_stages(plan)
@@ -60,20 +69,21 @@ class Answering:
         return replace(reply, usage=self._usage, logprobs=reply.logprobs if wants_logprobs else ())
 
     def _why_not_compared(self) -> str:
-        request, free_text = self._request, self._shape.free_text
+        request = self._request
+        free_text = self._shape.free_text
         if request.tools or any(message.get("role") == "tool" for message in request.messages):
             return "it is a tool turn"
         if request.attempt:
             return "it follows an invalid reply"
         if free_text and self._cascade.same is None:
             return f"free text ({', '.join(free_text)}) needs same="
-        return "Learned() needs text, and outputs with closed values" if self._has_no_stage() else ""
-
-    def _has_no_stage(self) -> bool:
-        return all(self._cascade.is_free) and not self._can_learn
+        if all(self._cascade.is_free) and not self._can_learn:
+            return "Learned() needs text, and outputs with closed values"
+        return ""
 
     async def _plan(self) -> dict[str, Any]:
-        task, self._is_resumed = self._task, False
+        task = self._task
+        self._is_resumed = False
         plan: dict[str, Any] = {"id": uuid.uuid4().hex, "task": task.id}
         if self._outcome.left_out:
             return plan
@@ -85,7 +95,8 @@ class Answering:
             plan |= {"request": digest(self._request.messages), "text": self._text}
             if corrected := task.corrections.get(plan["request"]):
                 return plan | {"corrected": corrected}
-        draws, policy = task.draws(), task.policy
+        draws = task.draws()
+        policy = task.policy
         return plan | {
             "stages": policy.asked,
             "surveyed": draws.random() < policy.survey_chance(),
@@ -94,7 +105,8 @@ class Answering:
 
     async def _try_stages(self, plan: dict[str, Any]) -> Reply | None:
         """The reply of the first stage that is sure enough, if any."""
-        outcome, trusted = self._outcome, None
+        outcome = self._outcome
+        trusted = None
         outcome.surveyed = plan["surveyed"]
         for stage, model in enumerate(self._cascade.stages[:-1]):
             is_needed = trusted is None and stage in plan["stages"]
@@ -105,8 +117,10 @@ class Answering:
             )
             outcome.trials[stage] = Trial(verdict["cost"], verdict.get("signal"), verdict.get("risk", 1.0))
             if is_needed and (chance := verdict.get("audit_chance")):
-                trusted, outcome.trusted = reply, stage
-                outcome.audit_chance, outcome.audited = chance, plan["draw"] < chance
+                trusted = reply
+                outcome.trusted = stage
+                outcome.audit_chance = chance
+                outcome.audited = plan["draw"] < chance
         return trusted
 
     async def _try_learned(self, stage: int) -> tuple[Reply | None, dict[str, Any]]:
@@ -150,7 +164,8 @@ class Answering:
     def _verdict(self, stage: int, signal: list[float], answer: Answer) -> dict[str, Any]:
         earlier = [*self._answers.values()][-1:]
         signal = [round(float(part), 3) for part in (*signal, (1 if earlier == [answer] else -1) if earlier else 0)]
-        policy, suspicion = self._task.policy, self._task.evidence.suspicion
+        policy = self._task.policy
+        suspicion = self._task.evidence.suspicion
         risk = round(policy.risk(stage, signal), 5)
         return {
             "signal": signal,
@@ -160,7 +175,9 @@ class Answering:
 
     async def _ask_reference(self, trusted: Reply | None) -> Reply:
         """If an audit fails, the trusted reply stands."""
-        outcome, reply, answer = self._outcome, None, None
+        outcome = self._outcome
+        reply = None
+        answer = None
         try:
             reply = await self._call(self._cascade.models[-1], self._request, streams=not trusted)
             outcome.reference_cost = reply.usage.cost
@@ -229,7 +246,9 @@ class Answering:
         return reply
 
     async def _keep(self, key: str) -> None:
-        store, space, outcome = self._store, space_of(self._task.id), self._outcome
+        store = self._store
+        space = space_of(self._task.id)
+        outcome = self._outcome
         if self._is_resumed and await store.get(space, key):
             return
         if self._example and not outcome.left_out:
@@ -243,7 +262,8 @@ class Answering:
         return RECORD if (asker := self._context.asker) == "agent" else f"{RECORD}:{asker}"
 
     def _note(self) -> str:
-        outcome, names = self._outcome, self._cascade.stage_names
+        outcome = self._outcome
+        names = self._cascade.stage_names
         said = f"{names[outcome.answered_by]} answered"
         if outcome.left_out:
             return f"{said}, not compared: {outcome.left_out}."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, linear_regression
@@ -54,8 +55,7 @@ class Outcome:
 
     @property
     def cost(self) -> float | None:
-        costs = [self.reference_cost, self.judge_cost, *(trial.cost for trial in self.trials if trial)]
-        return None if None in costs else sum(filter(None, costs))
+        return total_cost([self.reference_cost, self.judge_cost, *(trial.cost for trial in self.trials if trial)])
 
     def as_json(self) -> dict[str, Any]:
         trials = [trial and [trial.cost, trial.signal, trial.risk, trial.differs] for trial in self.trials]
@@ -64,6 +64,11 @@ class Outcome:
     @staticmethod
     def of(data: dict[str, Any]) -> Outcome:
         return Outcome(**{**data, "trials": [trial and Trial(*trial) for trial in data["trials"]]})
+
+
+def total_cost(costs: Sequence[float | None]) -> float | None:
+    """Their sum, or None if any is unknown."""
+    return None if None in costs else math.fsum(filter(None, costs))
 
 
 def cost_line(outcomes: Sequence[Outcome]) -> tuple[float, float] | None:

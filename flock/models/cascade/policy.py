@@ -82,8 +82,10 @@ class Policy:
 
     def risk(self, stage: int, signal: Sequence[float]) -> float:
         """The chance that an answer with this signal differs from the reference's."""
-        curve = self._stages[stage].curve
-        return curve.risk(signal) if curve else 1.0
+        if not (curve := self._stages[stage].curve):
+            return 1.0
+        risks, _ = curve.risks(np.array([signal]))
+        return float(risks[0])
 
     def audit_chance(self, risk: float, size: int, suspicion: float) -> float | None:
         """The chance with which an answer is to be audited; None if it is too risky to stand alone."""
@@ -101,12 +103,12 @@ class Policy:
 
     def _worth(self, size: Array | int) -> Array:
         """The reference's cost for such a request, against the usual. A dearer request is worth more risk."""
-        return np.asarray(np.minimum(np.maximum(self._line[0] + self._line[1] * size, 0.5), 2))
+        return np.asarray(np.clip(self._line[0] + self._line[1] * size, 0.5, 2))
 
     def _audit_chances(self, risks: Array | float, thresholds: Array | float) -> Array:
         """Near the threshold an audit is almost free, since the difference that it prevents can be spent elsewhere."""
         share = np.minimum(risks / thresholds, 0.999)
-        return np.asarray(np.minimum(np.maximum(np.sqrt(self._audit_scale * share / (1 - share)), _LEAST_AUDITED), 1))
+        return np.asarray(np.clip(np.sqrt(self._audit_scale * share / (1 - share)), _LEAST_AUDITED, 1))
 
     def _replay(self, rows: Array, sizes: Array, asked: Sequence[int]) -> tuple[Array, Array, Array]:
         """Those outcomes under each threshold: who would answer them alone, the share that differs, and their costs."""
@@ -152,8 +154,8 @@ class Policy:
             counts = np.tile((answered_by == number).astype(float), (len(_THRESHOLDS), 1))
             counts[:, latest] += alone[number] * ahead / len(latest)
             own_mean, own_variance = stage.differences(counts)
-            mean = mean + own_mean
-            variance = variance + own_variance
+            mean += own_mean
+            variance += own_variance
         fits = mean + self._margin * np.sqrt(variance) <= self._allowed * (self._count + ahead)
         count = _leading(fits & (rate <= _BURST * self._allowed))
         return float(_THRESHOLDS[count - 1]) if count else 0.0

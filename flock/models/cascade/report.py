@@ -11,7 +11,7 @@ from typing import Any
 from flock.errors import nearest
 from flock.extend import Store
 from flock.models.cascade.log import TASKS, pages
-from flock.models.cascade.outcome import Outcome, cost_line
+from flock.models.cascade.outcome import Outcome, cost_line, total_cost
 
 _Z = 1.96
 _POINTS = 40
@@ -185,8 +185,8 @@ def _task_savings(name: str, log: _Log) -> TaskSavings:
         {stage: count / len(rows) for stage, count in answered.items()},
         sum(outcome.audited for outcome in outcomes),
         sum(outcome.asked_reference for outcome in outcomes),
-        _total(costs),
-        _total(alone),
+        total_cost(costs),
+        total_cost(alone),
         log.versions[-1]["agreement"],
         periods[-1].agreement,
         (periods[-1].low, periods[-1].high),
@@ -198,10 +198,6 @@ def _task_savings(name: str, log: _Log) -> TaskSavings:
     )
 
 
-def _total(costs: Sequence[float | None]) -> float | None:
-    return None if None in costs else math.fsum(filter(None, costs))
-
-
 def _periods(outcomes: list[Outcome], costs: list[float | None], alone: list[float | None]) -> Iterator[Period]:
     count = max(1, min(_POINTS, len(outcomes) // _SHORTEST_PERIOD))
     estimate = _Estimate()
@@ -209,8 +205,8 @@ def _periods(outcomes: list[Outcome], costs: list[float | None], alone: list[flo
         part = slice(len(outcomes) * number // count, len(outcomes) * (number + 1) // count)
         for outcome in outcomes[part]:
             estimate.add(outcome)
-        spent = _total(costs[part])
-        reference = _total(alone[part])
+        spent = total_cost(costs[part])
+        reference = total_cost(alone[part])
         calls = sum(outcome.asked_reference for outcome in outcomes[part]) / len(outcomes[part])
         yield Period(part.stop, spent / reference if spent is not None and reference else calls, *estimate.agreement())
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -26,7 +25,6 @@ class RiskCurve:
     def __init__(self, signals: Array, compared: Array, differs: Array) -> None:
         self._centre = signals.mean(axis=0)
         self._scale = np.maximum(signals.std(axis=0), 0.1)
-        self._scaling = list(zip(self._centre.tolist(), self._scale.tolist(), strict=True))
         straight = self._straight(signals)
         differs = differs[compared]
         prior = np.full(straight.shape[1], _SLOPE_PRECISION)
@@ -40,19 +38,10 @@ class RiskCurve:
     def risks(self, signals: Array) -> tuple[Array, Array]:
         """For each signal, the chance that the answer differs, and its gradient in the weights."""
         rows = self._rows(signals)
-        doubt = (product(rows, self.covariance) * rows).sum(
-            axis=1
-        )  # Where it has seen little, it leans towards one half.
+        # Where it has seen little, it leans towards one half.
+        doubt = (product(rows, self.covariance) * rows).sum(axis=1)
         risks = _sigmoid(rows @ self._weights / np.sqrt(1 + _DOUBT * math.pi * doubt / 8))
         return risks, rows * (risks * (1 - risks))[:, None]
-
-    def risk(self, signal: Sequence[float]) -> float:
-        """As `risks` for one signal, at a third of the cost."""
-        row = [1.0, *((part - centre) / scale for part, (centre, scale) in zip(signal, self._scaling, strict=True))]
-        place = float(np.interp(self._slopes.dot(row), self._knots, range(len(self._knots))))
-        whole = np.array(row + [max(0.0, 1 - abs(place - knot)) for knot in range(len(self._knots))])
-        doubt = self.covariance.dot(whole).dot(whole)
-        return 0.5 + 0.5 * math.tanh(self._weights.dot(whole) / math.sqrt(1 + _DOUBT * math.pi * doubt / 8) / 2)
 
     def _straight(self, signals: Array) -> Array:
         return np.concatenate([np.ones((len(signals), 1)), (signals - self._centre) / self._scale], axis=1)

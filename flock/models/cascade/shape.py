@@ -28,7 +28,6 @@ _EXEMPT = ("confidence", "reasoning")
 
 @dataclass(frozen=True)
 class Shape:
-    fields: tuple[str, ...] = (WHOLE,)
     free_text: tuple[str, ...] = (WHOLE,)
     values: dict[str, list[Any]] | None = None
     """What each field can be, if all of them are closed."""
@@ -69,7 +68,7 @@ def shape_of(schema: Schema | None) -> Shape:
     free_text = tuple(name for name, field in fields.items() if _has_free_text(field, root, set()))
     values = {name: own for name, field in fields.items() if (own := _values(field, root))}
     is_closed = len(values) == len(fields) and sum(map(len, values.values())) <= MAX_VALUES
-    return Shape(tuple(fields), free_text, values if is_closed else None, is_object, is_route)
+    return Shape(free_text, values if is_closed else None, is_object, is_route)
 
 
 def _choices(schema: Any, root: JsonSchema, seen: set[str]) -> Iterator[JsonSchema]:

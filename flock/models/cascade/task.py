@@ -80,7 +80,7 @@ class Task:
         assert self.shape.values
         if not self.learner:
             names = await embed(names_of(self.shape.values))
-            learner = await in_thread(lambda: Learner(self.shape.values or {}, names))
+            learner = await in_thread(Learner, self.shape.values, names)
             self.learner = self.learner or learner
         while self._corrections:
             waiting, self._corrections = self._corrections, []
