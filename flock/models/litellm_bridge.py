@@ -14,6 +14,7 @@ from collections.abc import Awaitable, Iterator
 from importlib import import_module
 from typing import Any
 
+from flock.common.values import only
 from flock.messages import Message, OnText, Reply, Request
 from flock.models.adapting.adjustments import Body
 from flock.models.adapting.dialect import Dialect
@@ -68,7 +69,7 @@ class LiteLLMTransport:
             _close_at_exit()
 
     async def _post(self, wire: Wire, body: Body, request: Request, on_text: OnText | None) -> Reply:
-        arguments: Body = body | copy.deepcopy({key: body[key] for key in _EDITED if key in body}) | self._options
+        arguments: Body = body | copy.deepcopy(only(body, _EDITED)) | self._options
         arguments["messages"] = list(map(_for_litellm, arguments["messages"]))
         if self._target.provider in ("ollama", "ollama_chat"):
             arguments.setdefault("num_ctx", self._target.context_tokens)

@@ -125,7 +125,7 @@ def _for_history(now: Adjustments, complaint: str, body: Body) -> Adjustments | 
         return now.fixing(Fix.NO_CACHE_MARKS)
     if not any(message.get("role") == "assistant" for message in body["messages"]):
         return None
-    if re.search(_BLAMES_FILE, complaint) and any(map(_has_files, body["messages"])):
+    if re.search(_BLAMES_FILE, complaint) and any(attachments_of(m.get("content")) for m in body["messages"]):
         return replace(now, own_fixes=now.own_fixes | {Fix.NO_TOOL_FILES}, is_passing=True)
     if re.search(_BLAMES_ID, complaint):
         return now.fixing(Fix.PLAIN_IDS)
@@ -143,10 +143,6 @@ def _for_history(now: Adjustments, complaint: str, body: Body) -> Adjustments | 
     if body.get("tool_choice") == "none" and re.search(r"tool.?choice|\btools\b|function.call|tool use", complaint):
         return now.fixing(Fix.CALLS_AS_TEXT)
     return None
-
-
-def _has_files(message: Body) -> bool:
-    return bool(attachments_of(message.get("content")))
 
 
 def _for_schemas(now: Adjustments, complaint: str, body: Body, form: Form) -> Adjustments | None:

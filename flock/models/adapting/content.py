@@ -23,7 +23,7 @@ def text_of(content: Any, separator: str = "\n") -> str:
 
 
 def attachments_of(content: Any) -> list[Part]:
-    return [] if isinstance(content, str) else [part for part in content or () if part["type"] != "text"]
+    return [part for part in parts_of(content) if part["type"] != "text"]
 
 
 def extended(message: Message, more: Any) -> Message:

@@ -92,8 +92,7 @@ class _History:
         if role == "tool":
             self._add_result(message)
             return
-        if self._unanswered or self._attachments:
-            self.end_results()
+        self.end_results()
         if role != "assistant":
             self._add_words(message)
         elif message.get("content") or message.get("tool_calls"):
@@ -128,13 +127,11 @@ class _History:
             elif self._wire == "chat":  # Its results hold only text, so the user passes the files on.
                 self._attachments += [*parts_of(f"Attached to the result of call {call_id}:"), *attachments]
                 content = f"{text_of(content)}\n[The attachments follow.]".lstrip()
-        is_same = call_id == given and content is message.get("content")
-        self.messages.append(message if is_same else {**message, "tool_call_id": call_id, "content": content})
+        self.messages.append({**message, "tool_call_id": call_id, "content": content})
 
     def _assistant(self, message: Message) -> Message:
         sent = without(message, OPAQUE, *UNTAGGED)
-        is_bare = len(sent) == len(message) or Fix.NO_OPAQUE in self._fixes
-        opaque = {} if is_bare else returning_to(self._target, message)
+        opaque = {} if Fix.NO_OPAQUE in self._fixes else returning_to(self._target, message)
         if self._wire in ("chat", "ollama"):
             sent |= opaque.get("message", ())
         elif self._wire in opaque:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from flock.common.values import only, without_empty
 from flock.messages import Message
 from flock.models.adapting.content import text_of
 from flock.models.providers import Target
@@ -44,7 +45,7 @@ def returning_to(target: Target, message: Message) -> Mapping[str, Any]:
             return {}
     if target.is_openai or target.provider in ("groq", "cerebras", "mistral"):
         return {}
-    return {"message": {key: message[key] for key in UNTAGGED if message.get(key)}}
+    return {"message": without_empty(only(message, UNTAGGED))}
 
 
 def in_order(message: Message) -> Iterator[tuple[str, Any, Mapping[str, Any]]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from flock.messages import Reply, Request
+from flock.models.adapting.content import parts_of
 
 _CHARACTERS_PER_TOKEN = 4
 _TOKENS_PER_ATTACHMENT = 1000
@@ -16,8 +17,7 @@ def estimate_input(request: Request) -> int:
     characters = sum(len(str(schema.json)) for schema in (request.schema, *request.tools) if schema)
     attachments = 0
     for message in request.messages:
-        content = message.get("content") or ""
-        for part in [{"text": content}] if isinstance(content, str) else content:
+        for part in parts_of(message.get("content")):
             characters += len(part.get("text", ""))
             attachments += "text" not in part
         characters += len(str(message.get("tool_calls") or ""))

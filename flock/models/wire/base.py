@@ -24,10 +24,11 @@ MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
 class Pieces:
     """Text that arrives bit by bit. A character that is cut in two is passed on once it is whole."""
 
-    __slots__ = ("_half", "_pieces", "_ready")
+    __slots__ = ("_half", "_pieces", "ready")
 
-    def __init__(self, ready: list[str]) -> None:
-        self._ready = ready
+    def __init__(self) -> None:
+        self.ready: list[str] = []
+        """The pieces that no listener has been given yet."""
         self._pieces: list[str] = []
         self._half = ""
 
@@ -40,7 +41,7 @@ class Pieces:
             piece = whole(piece)
         if piece:
             self._pieces.append(piece)
-            self._ready.append(piece)
+            self.ready.append(piece)
 
     def __str__(self) -> str:
         return "".join(self._pieces)
@@ -55,9 +56,8 @@ class Stream(ABC):
     def __init__(self, on_text: OnText | None, on_reasoning: OnText) -> None:
         self._on_text = on_text
         self._on_reasoning = on_reasoning
-        self._new_text: list[str] = []
-        self._new_reasoning: list[str] = []
-        self.text, self.reasoning = Pieces(self._new_text), Pieces(self._new_reasoning)
+        self.text = Pieces()
+        self.reasoning = Pieces()
 
     def add(self, event: Any) -> None:
         try:
@@ -67,10 +67,10 @@ class Stream(ABC):
         except MISSHAPEN:
             raise not_a_reply(event) from None
         # Listeners are called out here, so that their own errors are not taken for the server's.
-        while self._new_reasoning:
-            self._on_reasoning(self._new_reasoning.pop(0))
-        while self._new_text:
-            piece = self._new_text.pop(0)
+        while self.reasoning.ready:
+            self._on_reasoning(self.reasoning.ready.pop(0))
+        while self.text.ready:
+            piece = self.text.ready.pop(0)
             if self._on_text:
                 self._on_text(piece)
 

@@ -18,7 +18,6 @@ from flock.models.wire.base import Stream, Wire, count, function_calls, stated_c
 from flock.models.wire.deltas import StreamedCalls, join_field
 from flock.models.wire.variants import VARIANTS
 
-_PLAIN_FIELDS = frozenset(("role", "content", "refusal", "tool_calls", "annotations"))
 _OPAQUE_FIELD = re.compile(r"reasoning|think|thought|signature|encrypted|extra_content")
 _PLAIN_CALL_FIELDS = ("id", "type", "function", "index", "custom")
 
@@ -53,13 +52,13 @@ def parse(completion: Any) -> Reply:
         for call, made in zip(reply.tool_calls, calls, strict=True):
             if fields := without_empty(without(made, *_PLAIN_CALL_FIELDS)):
                 opaque.setdefault("calls", {})[call.id] = fields
-    if not _PLAIN_FIELDS.issuperset(message) or isinstance(content, list):
-        fields = {key: value for key, value in message.items() if value and _OPAQUE_FIELD.search(key)}
-        if "reasoning_details" in fields:  # The same again, without its signatures.
-            fields.pop("reasoning", None)
-        if thinking := _thinking_parts(content):
-            fields["thinking_parts"] = thinking
-        opaque |= {"message": fields} if fields else {}
+    fields = {key: value for key, value in message.items() if value and _OPAQUE_FIELD.search(key)}
+    if "reasoning_details" in fields:  # The same again, without its signatures.
+        fields.pop("reasoning", None)
+    if thinking := _thinking_parts(content):
+        fields["thinking_parts"] = thinking
+    if fields:
+        opaque["message"] = fields
     reply.extra = opaque
     return reply
 
@@ -102,7 +101,7 @@ class ChatStream(Stream):
 
     def _merge_others(self, delta: Mapping[str, Any]) -> None:
         for key, piece in delta.items():
-            if piece and (key == "refusal" or (key not in _PLAIN_FIELDS and _OPAQUE_FIELD.search(key))):
+            if piece and (key == "refusal" or _OPAQUE_FIELD.search(key)):
                 self._fields.setdefault(key, []).append(piece)
         if thinking := _thinking_parts(delta.get("content")):
             self._fields.setdefault("thinking_parts", []).append(thinking)

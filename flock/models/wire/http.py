@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import json
 import os
 import re
@@ -43,7 +44,7 @@ class DirectTransport:
         self._target = target
         self._base = url.with_path(re.sub(r"/(chat/completions|responses|api/chat)$", "", base.path.rstrip("/")))
         self._base = self._base.with_query(url.query)
-        self._urls: dict[tuple[str, str | None], URL] = {}
+        self._url = functools.cache(self._build_url)
         self._origin = (base.scheme, target.host)
         self._secrets = (api_key, url.password, *(value for value in url.query.values() if len(value) >= 16))
         self._headers = {"Content-Type": "application/json"}
@@ -73,8 +74,7 @@ class DirectTransport:
             body |= body.pop("extra_body", {})
             headers = {**headers, **body.pop("extra_headers", {})}
             version = body.pop("api_version", None) if self._target.provider == "azure" else None
-        if (url := self._urls.get((wire.path, version))) is None:
-            url = self._urls[wire.path, version] = self._url(wire, version)
+        url = self._url(wire, version)
         session = await pool.session()
         try:
             async with await self._open(session, url, body, request, headers) as response:
@@ -111,7 +111,7 @@ class DirectTransport:
             on_text(reply.text)
         return reply
 
-    def _url(self, wire: Wire, version: str | None) -> URL:
+    def _build_url(self, wire: Wire, version: str | None) -> URL:
         path = self._base.path.rstrip("/")
         query = dict(self._base.query)
         if wire is WIRES["messages"]:
@@ -151,10 +151,10 @@ async def _read_stream(response: aiohttp.ClientResponse, parser: LineParser, str
         chunk = await read()
         _check_size(size := size + len(chunk))
         for event in parser.feed(chunk or b"\n\n"):  # The last event may lack its blank line.
-            if event.startswith("{") or event.strip() not in ("", "[DONE]"):
-                stream.add(_decode(event))
-            elif event.strip():
+            if event.strip() == "[DONE]":
                 stream.has_ended = True
+            elif event.strip():
+                stream.add(_decode(event))
             if stream.has_ended:
                 return await _drain(response)
         if not chunk:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from flock.common.values import as_list, without_empty
+from flock.common.values import as_list, only, without_empty
 from flock.messages import Message, OnText, Reply
 from flock.models.adapting.adjustments import Body, Fix, Form
 from flock.models.adapting.content import Part, image_url, parts_of, split_data_url
@@ -141,7 +141,7 @@ def _block(part: Part) -> Part:
         source = {"type": "url", "url": url}
     else:
         raise Failure(f"the {kind} must be a data: URL or a web address")
-    return {"type": kind, "source": source} | {key: part[key] for key in part.keys() & {"cache_control"}}
+    return {"type": kind, "source": source} | only(part, ["cache_control"])
 
 
 def parse(message: Any) -> Reply:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from flock.common.values import without_none
+from flock.common.values import only, without_empty, without_none
 from flock.messages import Message, OnText, Reply
 from flock.models.adapting.adjustments import Body, Fix
 from flock.models.adapting.content import Part, image_url
@@ -97,7 +97,7 @@ def parse(response: Any) -> Reply:
     calls = []
     outline: Outline = []
     for item in output:
-        fields = {key: item[key] for key in kept if item.get(key)}
+        fields = without_empty(only(item, kept))
         if item["type"] == "message":
             said = [part for part in item["content"] if part["type"] == "output_text"]
             refusals += [part["refusal"] for part in item["content"] if part["type"] == "refusal"]

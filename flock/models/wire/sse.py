@@ -35,16 +35,11 @@ class EventParser(LineParser):
 
     def feed(self, chunk: bytes) -> list[str]:
         events = []
-        data = self._data
-        for line in LineParser.feed(self, chunk):
-            if line.startswith("data: "):
-                data.append(line[6:])
-            elif not line:
-                if data:
-                    events.append("\n".join(data))
-                    data.clear()
-            elif not line.startswith("event"):
-                field, _, value = line.removeprefix("\ufeff").partition(":")
-                if field == "data":
-                    data.append(value.removeprefix(" "))
+        for line in super().feed(chunk):
+            field, _, value = line.removeprefix("\ufeff").partition(":")
+            if field == "data":
+                self._data.append(value.removeprefix(" "))
+            elif not line and self._data:
+                events.append("\n".join(self._data))
+                self._data.clear()
         return events
