@@ -92,13 +92,15 @@ async def decide(
             if m["role"] != "tool" and m["content"]
         ]
         shown = {"The conversation so far": "\n".join(recent)} | shown
-    messages: list[Message] = [
-        {"role": "system", "content": f"{instructions}\n\n{choices}\n\n{_FORMAT}"},
-        *(_descriptions_as_turns(offer) if embedded else ()),
-        *_examples_as_turns(examples, offer),
-    ]
+    messages: list[Message] = [{"role": "system", "content": f"{instructions}\n\n{choices}\n\n{_FORMAT}"}]
     if embedded:
+        # A small model hardly heeds a list of descriptions, but follows them as turns that it has answered.
+        for name, about in offer.items():
+            messages += _exchange(about, {"next_agent": name})
         settings = {"logprobs": True, "top_logprobs": 10, **settings}
+    for given, answer in examples:
+        if answer.get("next_agent") in offer:
+            messages += _exchange(user_content(given), answer)
     options = {"reusable": context.asker == "router", "template": [template or instructions, dict(offer)], **settings}
     try:
         reply = await _ask(context, messages, shown, decision_signature(tuple(offer)), model=model, **options)
@@ -129,18 +131,6 @@ async def _ask(
 
 def _beginning(value: Any, most: int) -> Any:
     return value if isinstance(value, Media) or len(text := as_text(value)) <= most else shorten(text, most)
-
-
-def _descriptions_as_turns(offer: Mapping[str, str]) -> Iterator[Message]:
-    """A small model hardly heeds a list of descriptions, but follows them as turns that it has answered."""
-    for name, about in offer.items():
-        yield from _exchange(about, {"next_agent": name})
-
-
-def _examples_as_turns(examples: Sequence[Example], offer: Mapping[str, str]) -> Iterator[Message]:
-    for shown, decision in examples:
-        if decision.get("next_agent") in offer:
-            yield from _exchange(user_content(shown), decision)
 
 
 def _exchange(content: Any, decision: Mapping[str, Any]) -> Iterator[Message]:

@@ -39,15 +39,10 @@ class ParallelAgent(FlockAgent):
 
     async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
         results = await self.context.call_all([(agent, inputs) for agent in self.agents])
-        joined: dict[str, Any] = {}
-        owners: dict[str, str] = {}
-        for result in results:
-            assert isinstance(result, Result)
-            for output, value in outputs_of(result).items():
-                if output in joined:
-                    raise OutputError(_collision(self.name, output, owners[output], result.run.path[-1]))
-                joined[output], owners[output] = value, result.run.path[-1]
-        return joined
+        branches = [(done.run.path[-1], outputs_of(done)) for done in results if isinstance(done, Result)]
+        if collision := _collision(self.name, branches):
+            raise OutputError(collision)
+        return {output: value for _, outputs in branches for output, value in outputs.items()}
 
     def declare_work(self, definition: Definition) -> Declaration:
         declared = sum((Declaration.of_call(definition, agent, {}) for agent in self.agents), Declaration())
@@ -65,14 +60,16 @@ def _ends_its_branch(agent: AnyAgent) -> bool:
 
 
 def _declared_collision(name: str | None, agents: Iterable[AnyAgent]) -> str | None:
+    branches = [(agent.name, agent.output_signature.fields) for agent in agents if _ends_its_branch(agent)]
+    return _collision(name, branches)
+
+
+def _collision(name: str | None, branches: Iterable[tuple[str, Iterable[str]]]) -> str | None:
+    """The fault, if two branches share an output. Each is an agent's name and the names of its outputs."""
     owners: dict[str, str] = {}
-    for agent in filter(_ends_its_branch, agents):
-        for output in agent.output_signature.fields:
+    for agent, outputs in branches:
+        for output in outputs:
             if output in owners:
-                return _collision(name, output, owners[output], agent.name)
-            owners[output] = agent.name
+                return f"In {name!r}, both {owners[output]!r} and {agent!r} give {output!r}. Rename one of the outputs."
+            owners[output] = agent
     return None
-
-
-def _collision(name: str | None, output: str, first: str, second: str) -> str:
-    return f"In {name!r}, both {first!r} and {second!r} give {output!r}. Rename one of the outputs."

@@ -43,8 +43,7 @@ class AssertionCheckerModule(FlockModule):
         if not isinstance(rule, str):
             return await broken(rule, result, inputs, context)
         task = without(inputs, self.feedback_context_key, f"{context.agent.name}_result")
-        reason = await objection(rule, result, task, context, self.model)
-        return None if reason is None else f"{rule} ({reason})"
+        return await objection(rule, result, task, context, self.model)
 
     def declare(self) -> Declaration:
         return declare_rules(self.rules, self.model) + Declaration(may_write={self.feedback_context_key})

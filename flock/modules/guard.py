@@ -56,8 +56,8 @@ class Guard:
         for rule in rules:
             try:
                 if isinstance(rule, str):
-                    said = await objection(rule, values, inputs if stage == "output" else {}, context, self.model)
-                    reason, shown = None if said is None else f"{rule} ({said})", rule
+                    reason = await objection(rule, values, inputs if stage == "output" else {}, context, self.model)
+                    shown = rule
                 else:
                     reason = await broken(rule, values, inputs, context)
                     shown = f"It does not fit {rule.__name__}." if isinstance(rule, type) else reason or ""
@@ -68,7 +68,8 @@ class Guard:
             if reason is not None:
                 refusal = GuardError(f"A guard refused the {stage}: {reason}", reason=reason, stage=stage)
                 if stage == "output":  # A judge, a class or a function may quote what it has refused.
-                    for text in filter(None, map(str, values.values())):
-                        shown = shown.replace(text, "…") if len(text) > 3 else shown
+                    for text in map(str, values.values()):
+                        if len(text) > 3:
+                            shown = shown.replace(text, "…")
                     refusal.safe_message = f"A guard refused the output: {shown}"
                 raise refusal

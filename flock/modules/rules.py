@@ -49,7 +49,7 @@ async def broken(rule: Callable[..., Any], values: Any, inputs: Mapping[str, Any
 async def objection(
     rule: str, values: Any, inputs: Mapping[str, Any], context: FlockContext, model: ModelChoice
 ) -> str | None:
-    """A model's reason why the values break a sentence, or None if they keep it."""
+    """The sentence with a model's reason why the values break it, or None if they keep it."""
     verdict = Signature.of(_VERDICT)
     messages: list[Message] = [
         {"role": "system", "content": f"Judge whether a result keeps this rule: {rule}\n\n{answer_format(verdict)}"},
@@ -59,7 +59,7 @@ async def objection(
         },
     ]
     judged = (await context.complete(messages, verdict, model=model, reusable=True, template=rule)).parsed
-    return None if judged["passed"] else str(judged["reason"])
+    return None if judged["passed"] else f"{rule} ({judged['reason']})"
 
 
 def declare_rules(rules: Iterable[Rule], model: ModelChoice) -> Declaration:
