@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, TypeVar
 
 from flock.common.threads import in_thread
@@ -19,9 +18,7 @@ class Relay:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._jobs: asyncio.Queue[tuple[Callable[[], Awaitable[Any]], Future[Any]] | None] = asyncio.Queue()
-        self._waiting: set[Future[Any]] = set()
-        self._lock = threading.Lock()
-        self._closed = False
+        self._ended: Future[Any] = Future()
 
     async def run(self, program: Callable[[], Any]) -> Any:
         thread = asyncio.ensure_future(in_thread(program))
@@ -33,23 +30,14 @@ class Relay:
             return thread.result()
         finally:
             thread.cancel()
-            with self._lock:
-                self._closed = True
-                for answer in self._waiting:
-                    answer.cancel()
+            self._ended.set_result(None)
 
     def wait(self, work: Callable[[], Awaitable[T]]) -> T:
         """From any thread. Once `run` has ended, this unwinds the thread with a `BaseException`."""
         answer: Future[T] = Future()
-        with self._lock:
-            if self._closed:
-                raise asyncio.CancelledError
-            self._waiting.add(answer)
+        if not self._ended.done():
             self._loop.call_soon_threadsafe(self._jobs.put_nowait, (work, answer))
-        try:
-            return answer.result()
-        except CancelledError:
-            raise asyncio.CancelledError from None
-        finally:
-            with self._lock:
-                self._waiting.discard(answer)
+            wait([answer, self._ended], return_when=FIRST_COMPLETED)
+        if not answer.done():
+            raise asyncio.CancelledError
+        return answer.result()
