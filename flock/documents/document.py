@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from flock.errors import InputError
 from flock.media import Image
@@ -26,19 +27,19 @@ class Document:
 
     @classmethod
     def of_pages(cls, pages: Iterable[str]) -> Document:
-        texts = []
-        starts = []
-        length = 0
-        for text in pages:
-            texts.append(text)
-            starts.append(length)
-            check_length(length := length + len(text) + len(_GAP))
-        return cls(_GAP.join(texts), page_starts=starts)
+        texts = list(within_limit(pages))
+        starts = accumulate((len(text) + len(_GAP) for text in texts), initial=0)
+        return cls(_GAP.join(texts), page_starts=list(starts)[:-1])
 
 
-def check_length(characters: int) -> None:
-    if characters > MAX_CHARACTERS:
-        raise InputError(f"Its text runs past {MAX_CHARACTERS:,} characters.")
+def within_limit(texts: Iterable[str]) -> Iterator[str]:
+    """The texts, until together they are too long. That raises `InputError`, before any more are read."""
+    length = 0
+    for text in texts:
+        length += len(text)
+        if length > MAX_CHARACTERS:
+            raise InputError(f"Its text runs past {MAX_CHARACTERS:,} characters.")
+        yield text
 
 
 def check_pages(count: int) -> None:

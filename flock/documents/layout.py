@@ -46,11 +46,11 @@ Line = list[Span]
 
 def in_reading_order(spans: list[Span], depth: int = 0) -> str:
     lines = _lines(spans)
-    found = max(_columns(lines), key=lambda found: len(found[1]), default=None) if depth < _MAX_DEPTH else None
+    found = max(_columns(lines), key=lambda found: len(lines[found[1]]), default=None) if depth < _MAX_DEPTH else None
     if found is None:
-        return "\n\n".join("\n".join(map(_joined, lines[block.start : block.stop])) for block in _blocks(lines))
+        return "\n\n".join("\n".join(map(_joined, lines[block])) for block in _blocks(lines))
     gutter, rows = found
-    regions = [lines[: rows.start], *_sides(lines[rows.start : rows.stop], gutter), lines[rows.stop :]]
+    regions = [lines[: rows.start], *_sides(lines[rows], gutter), lines[rows.stop :]]
     return "\n\n".join(
         in_reading_order([s for line in region for s in line], depth + 1) for region in regions if region
     )
@@ -74,17 +74,17 @@ def _joined(line: Line) -> str:
     return "".join(pieces)
 
 
-def _blocks(lines: list[Line], offset: int = 0) -> list[range]:
+def _blocks(lines: list[Line], offset: int = 0) -> list[slice]:
     """The runs of lines with no empty line between them."""
     breaks = [
         at
         for at, ((above, *_), (below, *_)) in enumerate(pairwise(lines), 1)
         if below.top - above.bottom > 0.9 * (below.bottom - below.top)
     ]
-    return [range(offset + start, offset + stop) for start, stop in pairwise([0, *breaks, len(lines)])]
+    return [slice(offset + start, offset + stop) for start, stop in pairwise([0, *breaks, len(lines)])]
 
 
-def _columns(lines: list[Line]) -> Iterator[tuple[float, range]]:
+def _columns(lines: list[Line]) -> Iterator[tuple[float, slice]]:
     """Each gutter between columns of running text, with the lines that it parts."""
     margin = min((line[0].left for line in lines), default=0)
     edges = Counter(round(s.left) for line in lines for s in line if s.left > margin + 50 and _is_long(s))
@@ -92,19 +92,19 @@ def _columns(lines: list[Line]) -> Iterator[tuple[float, range]]:
         gutter = edge - 2.0
         crossed = [any(span.left < gutter < span.right for span in line) for line in lines]
         for is_crossed, run in groupby(range(len(lines)), crossed.__getitem__):
-            rows = range(0) if is_crossed else _without_tables(lines, list(run), gutter)
-            if _are_columns(*_sides(lines[rows.start : rows.stop], gutter)):
+            rows = slice(0) if is_crossed else _without_tables(lines, list(run), gutter)
+            if _are_columns(*_sides(lines[rows], gutter)):
                 yield gutter, rows
 
 
-def _without_tables(lines: list[Line], run: list[int], gutter: float) -> range:
+def _without_tables(lines: list[Line], run: list[int], gutter: float) -> slice:
     """A page's header, or a table above or below the columns, may have a gap where their gutter is."""
     kept = [
         block
         for block in _blocks(lines[run[0] : run[-1] + 1], run[0])
-        if not all(sides := _sides(lines[block.start : block.stop], gutter)) or all(map(_is_running, sides))
+        if not all(sides := _sides(lines[block], gutter)) or all(map(_is_running, sides))
     ]
-    return range(kept[0].start, kept[-1].stop) if kept else range(0)
+    return slice(kept[0].start, kept[-1].stop) if kept else slice(0)
 
 
 def _sides(lines: list[Line], gutter: float) -> tuple[list[Line], list[Line]]:

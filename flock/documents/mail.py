@@ -8,10 +8,11 @@ from base64 import b64decode
 from collections.abc import Callable, Iterator
 from email import message_from_bytes, policy
 from email.message import EmailMessage
+from itertools import count
 from pathlib import PurePath
 from typing import Any
 
-from flock.documents.document import Document, check_length
+from flock.documents.document import Document, within_limit
 from flock.documents.extra import library
 from flock.documents.markup import markdown
 from flock.documents.text import decode
@@ -25,26 +26,25 @@ Read = Callable[[bytes, str, str], Document]
 def read_mail(data: bytes, encoding: str, read: Read) -> Document:
     """`read` takes an attachment's bytes, suffix and encoding."""
     document = Document()
-    texts = []
-    length = 0
-    attached = 0
-    for item in _items(_parsed(data), encoding):
-        if not isinstance(item, str):
-            name = item.get_filename() or item.get_content_type()
-            attached += 1
-            suffix = PurePath(item.get_filename() or "").suffix or mimetypes.guess_extension(item.get_content_type())
-            try:
-                if attached > MAX_ATTACHMENTS:
-                    raise InputError(f"Only the first {MAX_ATTACHMENTS} are.")
-                content = read(item.get_payload(decode=True), suffix or "", _charset(item, encoding))
-            except InputError as error:
-                content = Document("(not read)", warnings=[f"it is not read. {error}"])
-            document.pictures += content.pictures
-            document.warnings += [f"the attachment {name}: {warning}" for warning in content.warnings]
-            item = f"Attachment: {name}\n\n{content.text}"
-        texts.append(item.strip())
-        check_length(length := length + len(item))
-    document.text = "\n\n".join(filter(None, texts))
+    numbers = count(1)
+
+    def text_of(item: Any) -> str:
+        if isinstance(item, str):
+            return item
+        name = item.get_filename() or item.get_content_type()
+        suffix = PurePath(item.get_filename() or "").suffix or mimetypes.guess_extension(item.get_content_type())
+        try:
+            if next(numbers) > MAX_ATTACHMENTS:
+                raise InputError(f"Only the first {MAX_ATTACHMENTS} are.")
+            content = read(item.get_payload(decode=True), suffix or "", _charset(item, encoding))
+        except InputError as error:
+            content = Document("(not read)", warnings=[f"it is not read. {error}"])
+        document.pictures += content.pictures
+        document.warnings += [f"the attachment {name}: {warning}" for warning in content.warnings]
+        return f"Attachment: {name}\n\n{content.text}"
+
+    texts = within_limit(map(text_of, _items(_parsed(data), encoding)))
+    document.text = "\n\n".join(filter(None, map(str.strip, texts)))
     return document
 
 

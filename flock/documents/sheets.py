@@ -19,7 +19,7 @@ from typing import Any, BinaryIO
 
 from flock.documents import calamine_process
 from flock.documents.archives import MAX_UNPACKED, OLE, check_archive
-from flock.documents.document import Document, check_length
+from flock.documents.document import Document, within_limit
 from flock.documents.extra import library
 from flock.documents.text import reading
 from flock.errors import InputError
@@ -86,11 +86,7 @@ def cell_text(cell: Any) -> str:
 
 
 def _text(sheet: Sheet) -> str:
-    lines = []
-    length = 0
-    for _, cells in sheet.rows:
-        lines.append(table_line(cells))
-        check_length(length := length + len(lines[-1]))
+    lines = list(within_limit(table_line(cells) for _, cells in sheet.rows))
     return "\n".join([f"## {sheet.name}\n", *lines] if lines and sheet.name else lines)
 
 
@@ -98,15 +94,17 @@ def _too_many(limit: int) -> InputError:
     return InputError(f"It has more than {limit:,} cells, the empty ones between others included. Split it.")
 
 
+def trim(cells: Sequence[Any]) -> list[Any]:
+    """The cells without the empty ones at the end."""
+    width = len(cells)
+    while width and cells[width - 1] in (None, ""):
+        width -= 1
+    return list(cells[:width])
+
+
 def _filled(rows: Iterable[Sequence[Any]]) -> list[NumberedRow]:
-    kept = []
-    for number, cells in enumerate(rows, 1):
-        width = len(cells)
-        while width and cells[width - 1] in (None, ""):
-            width -= 1
-        if width:
-            kept.append((number, [None if cell == "" else cell for cell in cells[:width]]))
-    return kept
+    numbered = enumerate(map(trim, rows), 1)
+    return [(number, [None if cell == "" else cell for cell in cells]) for number, cells in numbered if cells]
 
 
 def _excel(file: BinaryIO) -> list[Sheet]:

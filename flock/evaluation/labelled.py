@@ -16,6 +16,7 @@ from flock.errors import InputError, WiringError, explain, shorten
 from flock.evaluation.cases import LabelledRow
 from flock.extend import Field, Signature
 from flock.tables import from_text, read_rows
+from flock.tables.cells import is_blank
 from flock.tables.columns import require_columns
 from flock.tables.paths import as_written, takes_files, with_paths
 
@@ -91,9 +92,7 @@ def _opened(values: dict[str, Any], inputs: Mapping[str, Field]) -> dict[str, An
 
 def _is_empty(value: Any) -> bool:
     """NaN is what pandas leaves in a dict for an empty cell."""
-    if isinstance(value, str):
-        return not value.strip()
-    return value is None or (isinstance(value, float) and math.isnan(value))
+    return is_blank(value) or (isinstance(value, float) and math.isnan(value))
 
 
 def _label(place: str, values: Mapping[str, Any], name: str, signature: Signature) -> Any:

@@ -60,6 +60,10 @@ def conventions_shown(text: str, annotation: Any) -> set[str]:
     return shown
 
 
+def is_blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
 def takes_text(annotation: Any) -> bool:
     return any(kind in (str, Any, object) for kind in alternatives(annotation))
 

@@ -6,9 +6,10 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import TextIO
 
+from flock.documents.sheets import trim
 from flock.errors import InputError
 from flock.tables.columns import FieldNames
-from flock.tables.grid import HEAD_LINES, Line, best_header, named_records, trim
+from flock.tables.grid import HEAD_LINES, Line, best_header, named_records
 from flock.tables.records import CODE_FENCE, Record
 from flock.tables.splitting import ONE_COLUMN, split_rows
 

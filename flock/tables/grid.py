@@ -6,6 +6,7 @@ from itertools import chain, pairwise, zip_longest
 from statistics import median_low
 from typing import Any, NamedTuple
 
+from flock.documents.sheets import trim
 from flock.errors import shorten
 from flock.tables.columns import FieldNames
 from flock.tables.notation import number_readings
@@ -57,13 +58,6 @@ def named_records(header: Line, rows: Iterable[tuple[int, list[Any]]], fields: F
         if not separator:  # In a sheet, a cell beside the table is a remark, not a sign of a stray comma.
             values |= {f"column {n}": cell for n, cell in enumerate(cells, 1) if n > len(names) and cell != ""}
         yield Record(number, values, fault)
-
-
-def trim(cells: list[Any]) -> list[Any]:
-    width = len(cells)
-    while width and cells[width - 1] == "":
-        width -= 1
-    return cells[:width]
 
 
 def _is_total(cells: list[Any]) -> bool:

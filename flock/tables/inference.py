@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from flock.errors import InputError
-from flock.tables.cells import conventions_shown, from_text
+from flock.tables.cells import conventions_shown, from_text, is_blank
 from flock.tables.notation import CURRENCIES
 
 # Postcodes, telephone numbers and ids are spelt with digits, but arithmetic would change them.
@@ -33,7 +33,7 @@ def typed_column(cells: list[Any]) -> list[Any]:
 
 
 def _read(cell: Any, kind: type, conventions: set[str]) -> Any:
-    if cell is None or (isinstance(cell, str) and not cell.strip()):
+    if is_blank(cell):
         return None
     return (
         from_text(cell, kind, conventions) if isinstance(cell, str) else from_text(str(cell), kind, ["decimal point"])

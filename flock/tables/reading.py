@@ -14,7 +14,7 @@ from typing import Any
 from flock.common.files import errors_at
 from flock.documents.sheets import SUFFIXES, WORKBOOKS, cell_text
 from flock.errors import InputError
-from flock.tables.cells import alternatives, conventions_shown, from_text, takes_text
+from flock.tables.cells import alternatives, conventions_shown, from_text, is_blank, takes_text
 from flock.tables.columns import FieldNames, require_columns
 from flock.tables.files import read_records
 from flock.tables.records import Record
@@ -22,9 +22,6 @@ from flock.tables.records import Record
 
 class RowError(InputError):
     """Why one row of a file must not be run."""
-
-    line = 0
-    """The row's number in its file, as in `Row.line`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +49,6 @@ class Rows:
         self._encoding = encoding
         self._sheet = sheet
         self._has_types = path.suffix.lower() in SUFFIXES
-        self._unit = "Row" if self._has_types else "Line"
         self._fields = dict.fromkeys(required, Any) | dict(fields)
         self._required = [name for name in self._fields if name in required]
         self._count = 0
@@ -70,7 +66,7 @@ class Rows:
 
     def place(self, line: int) -> str:
         """What a person calls that row: `Line 5` in text, `Row 5` in a sheet."""
-        return f"{self._unit} {line}"
+        return f"Row {line}" if self._has_types else f"Line {line}"
 
     def _records(self) -> Iterator[Record]:
         with errors_at(self._path):
@@ -113,16 +109,12 @@ class Rows:
                 self._convert(name, values)
             except InputError as fault:
                 faults.append(f"{place}, column {name!r}: {fault}")
-        if not faults:
-            return Row(record.line, values)
-        error = RowError(" ".join(faults))
-        error.line = record.line
-        return Row(record.line, values, error)
+        return Row(record.line, values, RowError(" ".join(faults)) if faults else None)
 
     def _convert(self, name: str, values: dict[str, Any]) -> None:
         cell = values.get(name)
         annotation = self._fields[name]
-        if cell is None or (isinstance(cell, str) and not cell.strip()):
+        if is_blank(cell):
             if name in self._required:
                 raise InputError("The value is empty, but it is required. Fill it in or remove the row.")
             nullable = any(kind in (NoneType, Any) for kind in alternatives(annotation))

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from itertools import islice
 
 from flock.documents import Sheet
-from flock.documents.sheets import cell_text
+from flock.documents.sheets import cell_text, trim
 from flock.errors import InputError, nearest
 from flock.tables.columns import FieldNames, loose
-from flock.tables.grid import HEAD_LINES, Line, best_header, named_records, trim
+from flock.tables.grid import HEAD_LINES, Line, best_header, named_records
 from flock.tables.records import Record
 
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple, Protocol
 
+from flock.common.files import file_errors
 from flock.errors import InputError
 from flock.media import MAX_BYTES
 
@@ -61,7 +62,7 @@ def digest_of_bytes(data: bytes) -> str:
 
 
 def read_bytes(path: str) -> bytes:
-    try:
+    with file_errors("It cannot be read"):
         descriptor = os.open(path, _FLAGS)
         try:
             status = os.fstat(descriptor)
@@ -75,5 +76,3 @@ def read_bytes(path: str) -> bytes:
             return data
         finally:
             os.close(descriptor)
-    except OSError as error:
-        raise InputError(f"It cannot be read: {error.strerror}.") from None
