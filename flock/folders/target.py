@@ -15,7 +15,7 @@ from flock.documents.sources.atomic import write_atomically
 from flock.documents.sources.base import SUFFIX, digest_of_bytes
 from flock.errors import InputError
 from flock.folders.ledger import Entry, Ledger, Origin, why_outdated
-from flock.folders.plan import PLACEHOLDER, TARGET, stays_inside
+from flock.folders.plan import TARGET, stays_inside
 from flock.folders.result import FlowResult
 from flock.tables.writing import SEPARATORS, delimited
 
@@ -78,12 +78,12 @@ class Target:
                 if self.require_writable(path):
                     (self._root / path).unlink()
                     self._result.removed.append(path)
+                    with suppress(OSError):  # Folders go once they are empty.
+                        for parent in Path(path).parents[:-1]:
+                            (self._root / parent).rmdir()
             except (InputError, OSError):
                 self._result.warnings.append(f"{TARGET}/{path} is no longer needed, but has changed, so it stays.")
             self.ledger.forget(path)
-            with suppress(OSError):  # Folders go once they are empty.
-                for parent in Path(path).parents[:-1] if self._result.removed[-1:] == [path] else ():
-                    (self._root / parent).rmdir()
 
 
 def output_paths(pattern: str, names: Collection[str]) -> dict[str, str]:
@@ -110,7 +110,6 @@ def _as_file(path: str, text: str) -> str:
 
 
 def _template(pattern: str) -> str:
-    pieces = PLACEHOLDER.split(pattern)
-    pieces[::2] = [piece.replace("{", "{{").replace("}", "}}") for piece in pieces[::2]]
-    pieces[1::2] = ["{0}" if piece == "stem" else "{1}" for piece in pieces[1::2]]
-    return "".join(pieces)
+    """The pattern for `str.format`, with the stem as argument 0 and the name as 1. Other braces are text."""
+    escaped = pattern.replace("{", "{{").replace("}", "}}")
+    return escaped.replace("{{stem}}", "{0}").replace("{{name}}", "{1}")

@@ -23,15 +23,12 @@ class Tree:
 
     def __init__(self, versions: Mapping[str, str], recipe: str) -> None:
         self.nodes: dict[str, Node] = {}
-        level, height = sorted(versions.items()), 0  # Pairs of a last file's name and a digest.
-        while True:
-            is_root = len(level) <= FAN_IN
-            groups = [level] if is_root else _groups(level, height)
-            level = [(group[-1][0] if group else "", self._add(group, height, is_root, recipe)) for group in groups]
-            if is_root:
-                self.root = level[0][1]
-                return
+        level = sorted(versions.items())  # Pairs of a last file's name and a digest.
+        height = 0
+        while len(level) > FAN_IN:
+            level = [(group[-1][0], self._add(group, height, False, recipe)) for group in _groups(level, height)]
             height += 1
+        self.root = self._add(level, height, True, recipe)
 
     def _add(self, group: list[tuple[str, str]], height: int, is_root: bool, recipe: str) -> str:
         text = "\0".join([recipe, str(is_root), *(part for pair in group for part in pair)])

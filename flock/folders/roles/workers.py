@@ -79,15 +79,13 @@ class FileWorker(Reader):
             return self.outputs(text=await self._rewritten(name, parts))
         if len(parts) > 1:
             self.workspace.result.warnings.append(f"{name}: too long for one call, so worked from notes on its parts.")
-            parts = [[joined(await condense(self.context, await self._notes_on(name, parts), self.reading.room))]]
+            notes = await self._each("each_part", {f"{name}, part {at}": part for at, part in enumerate(parts, 1)})
+            parts = [[joined(await condense(self.context, notes, self.reading.room))]]
         reply = await self.ask(message_parts(name, parts[0]), self.form)
         if self.form is None:
             return self.outputs(text=reply.text.strip())
         record = reply.parsed[_WHOLE] if _WHOLE in self.form.fields else reply.parsed
         return self.outputs(text=as_json(record))
-
-    async def _notes_on(self, name: str, parts: list[Part]) -> list[str]:
-        return await self._each("each_part", {f"{name}, part {number}": part for number, part in enumerate(parts, 1)})
 
     async def _rewritten(self, name: str, parts: list[Part]) -> str:
         """A part is known by its content, not its number, so that one more part does not redo those after it."""
