@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from enum import Enum
 from typing import Any, ClassVar, Literal, NamedTuple, Self, get_origin
 
@@ -12,6 +12,9 @@ from pydantic import NonNegativeInt, model_validator
 
 from flock.common.types import members, possible_values, show_type
 from flock.routers.base import RouterConfig
+
+StringMode = Literal["equals", "contains", "regex", "startswith", "endswith", "not_equals", "not_contains"]
+NumberMode = Literal["<", "<=", "==", "!=", ">=", ">"]
 
 _TEXT: dict[str, Callable[[str, str], bool]] = {
     "equals": operator.eq,
@@ -45,14 +48,12 @@ class ConditionConfig(RouterConfig):
 
     condition_context_key: str
     expected_string: str | None = None
-    string_mode: Literal["equals", "contains", "regex", "startswith", "endswith", "not_equals", "not_contains"] = (
-        "equals"
-    )
+    string_mode: StringMode = "equals"
     ignore_case: bool = True
     min_length: NonNegativeInt | None = None
     max_length: NonNegativeInt | None = None
     expected_number: int | float | None = None
-    number_mode: Literal["<", "<=", "==", "!=", ">=", ">"] = "=="
+    number_mode: NumberMode = "=="
     min_items: NonNegativeInt | None = None
     max_items: NonNegativeInt | None = None
     expected_type_name: str | None = None
@@ -95,9 +96,9 @@ def build_test(config: ConditionConfig) -> Test | None:
         compare = _NUMBER[config.number_mode]
         return Test(f"{config.number_mode} {number}", lambda value: compare(_number(value), number))
     if config.min_length is not None or config.max_length is not None:
-        return _size_test(config.min_length, config.max_length, "characters", lambda value: len(_sized(value)))
+        return _size_test(config.min_length, config.max_length, "characters", len)
     if config.min_items is not None or config.max_items is not None:
-        return _size_test(config.min_items, config.max_items, "items", lambda value: len(_items(value)))
+        return _size_test(config.min_items, config.max_items, "items", _count_items)
     if (name := config.expected_type_name) is not None:
         return Test(f"is a {name}", lambda value: _is_named(type(value), name))
     if (truth := config.expected_bool) is not None:
@@ -178,16 +179,10 @@ def _truth(value: Any) -> bool:
     return bool(value)
 
 
-def _sized(value: Any) -> Collection[Any]:
-    if not isinstance(value, Collection):
-        raise TypeError("text")
-    return value
-
-
-def _items(value: Any) -> Collection[Any]:
-    if isinstance(value, str | bytes) or not isinstance(value, Collection):
+def _count_items(value: Any) -> int:
+    if isinstance(value, str | bytes):
         raise TypeError("a list")
-    return value
+    return len(value)
 
 
 def _is_named(kind: type, name: str) -> bool:

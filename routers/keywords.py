@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, TypedDict
+from typing import Any, TypedDict
 
 from flock.agents.handoff import Example
 from flock.routers.base import AgentRef
+from flock.routers.conditions import NumberMode, StringMode
 
 
 class SwitchKeywords(TypedDict, total=False):
@@ -29,12 +30,12 @@ class AgentKeywords(ChoosingKeywords, total=False):
 class ConditionKeywords(TypedDict, total=False):
     condition_context_key: str
     expected_string: str | None
-    string_mode: Literal["equals", "contains", "regex", "startswith", "endswith", "not_equals", "not_contains"]
+    string_mode: StringMode
     ignore_case: bool
     min_length: int | None
     max_length: int | None
     expected_number: int | float | None
-    number_mode: Literal["<", "<=", "==", "!=", ">=", ">"]
+    number_mode: NumberMode
     min_items: int | None
     max_items: int | None
     expected_type_name: str | None

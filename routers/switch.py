@@ -82,8 +82,10 @@ class SwitchRouter(ConfiguredRouter[SwitchRouterConfig]):
 
     def _stray_case(self, annotation: Any) -> str | None:
         known = [spelled(value) for value in possible_values(annotation) or ()]
-        stray = next((case for case in self._cases() if case not in known), None) if known else None
-        return None if stray is None else f"it is never {stray!r}. {nearest(stray, known)}".rstrip(".?")
+        for case in self._cases():
+            if known and case not in known:
+                return f"it is never {case!r}. {nearest(case, known)}".rstrip(".?")
+        return None
 
 
 def spelled(value: Any) -> str:

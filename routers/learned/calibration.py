@@ -40,12 +40,11 @@ class Calibration:
         self, margin: Array, familiarity: Array, right: Array, max_error: float | None, confidence: float
     ) -> None:
         by_margin = np.argsort(margin)
-        self._margins = margin[by_margin]
         # One imagined success and one failure keep a handful of examples from claiming certainty.
-        self._precision = (isotonic_regression(right[by_margin]).x * len(right) + 1) / (len(right) + 2)
+        precision = (isotonic_regression(right[by_margin]).x * len(right) + 1) / (len(right) + 2)
         # A lead smaller than any that was seen is worth less, down to a toss-up.
-        self._margins = np.insert(self._margins, 0, 0)
-        self._precision = np.insert(self._precision, 0, min(self._precision[0], 0.5))
+        self._margins = np.insert(margin[by_margin], 0, 0)
+        self._precision = np.insert(precision, 0, min(precision[0], 0.5))
         self.min_familiarity = -math.inf if max_error is None else float(np.quantile(familiarity, UNFAMILIAR_SHARE))
         surest_first = by_margin[::-1][familiarity[by_margin[::-1]] >= self.min_familiarity]
         errors = np.cumsum(~right[surest_first])
@@ -53,16 +52,14 @@ class Calibration:
         bounds = [(counts, upper_bound(errors[counts - 1], counts, risk)) for counts, risk in series]
         routed = len(right)
         more = 0
+        self.min_margin = -math.inf
         if max_error is not None:
             routed = max(_last_certified(counts, bound, max_error) for counts, bound in bounds)
-        if max_error is not None and not routed:
-            counts, risk = series[0]
-            more = max(
-                1,
-                round(_needed(errors[counts[0] - 1] / counts[0], max_error, risk) * len(right) / counts[0])
-                - len(right),
-            )
-        self.min_margin = -math.inf if max_error is None else margin[surest_first[routed - 1]] if routed else math.inf
+            self.min_margin = margin[surest_first[routed - 1]] if routed else math.inf
+            if not routed:
+                counts, risk = series[0]
+                needed = _needed(errors[counts[0] - 1] / counts[0], max_error, risk)
+                more = max(1, round(needed * len(right) / counts[0]) - len(right))
         lowest = math.ceil(1000 * min(bound[0] for _, bound in bounds)) / 1000
         self.promise = Promise(len(right), float(right.mean()), routed / len(right), lowest, more)
 
