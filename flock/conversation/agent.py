@@ -59,9 +59,14 @@ class Agent:
         system, asked = _prompt(agent, inputs)
 
         def add(kind: str, content: str, parents: list[str], metadata: dict[str, Any]) -> Message:
-            message = Message(message_creator=self.name, content=content, message_type=kind, parents=parents)
-            message.conversation_id = conversation_id
-            message.metadata = metadata
+            message = Message(
+                message_creator=self.name,
+                content=content,
+                message_type=kind,
+                parents=parents,
+                conversation_id=conversation_id,
+                metadata=metadata,
+            )
             return message_history.add_message(message)
 
         before = [turns[-1][1]] if turns else [add("system", system, [], {})] if system else []

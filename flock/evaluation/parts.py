@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 from pydantic_core import to_json
 
+from flock.agents import handoff
 from flock.agents.handoff import FINISH, INSTRUCTIONS, HandoffAgent, facts_after, values_shown
 from flock.common.values import only
 from flock.core import Flock
@@ -22,7 +23,7 @@ from flock.routers.agent import AgentRouter
 from flock.routers.base import links
 from flock.routers.llm import LLMRouter
 
-Pair = tuple[Mapping[str, Any], Mapping[str, Any]]
+Pair = handoff.Example
 
 
 class Example(BaseModel):

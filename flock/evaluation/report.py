@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -117,15 +116,12 @@ class Report(_Shown):
         """A point for each confidence that the router gave, from the highest down."""
         decisions = [case.decision for case in self.cases if case.decision]
         ranked = sorted((d.confidence, d.taken != d.expected) for d in decisions if d.confidence is not None)
-        points = []
-        routed = 0
+        points = {}
         wrong = 0
-        for confidence, tied in groupby(reversed(ranked), key=lambda pair: pair[0]):
-            for _, missed in tied:
-                routed += 1
-                wrong += missed
-            points.append(Point(confidence, routed / len(self.cases), wrong / routed))
-        return points
+        for routed, (confidence, missed) in enumerate(reversed(ranked), 1):
+            wrong += missed
+            points[confidence] = Point(confidence, routed / len(self.cases), wrong / routed)  # The last of a tie stays.
+        return list(points.values())
 
     def worst(self, count: int = 10) -> list[Case]:
         """Those with a fault: the lowest scores first, and among equals the most confident mistakes."""

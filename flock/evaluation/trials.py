@@ -102,10 +102,13 @@ class Trials:
     def close(self, abandon: bool) -> None:
         """Start no more runs, and see those under way to their end, so that the count of calls is final."""
         with self._lock:
-            self._closed, running = True, list(self._running)
-        for run in running if abandon else ():
-            run.cancel()
-        wait([] if abandon else running)
+            self._closed = True
+            running = list(self._running)
+        if abandon:
+            for run in running:
+                run.cancel()
+        else:
+            wait(running)
 
     def _run(self, flock: Flock, start: str | None, inputs: Mapping[str, Any]) -> Outcome:
         async def run() -> Result:
