@@ -36,7 +36,7 @@ def test_a_pdf_goes_natively_to_a_model_that_reads_them(flow):
 
 
 def test_a_model_that_only_sees_gets_pages_that_show_the_tick(flow, monkeypatch):
-    monkeypatch.setattr("flock.folders.content.table_entry", lambda name: {"supports_vision": True})
+    monkeypatch.setattr("flock.models.catalog.table.table_entry", lambda name: {"supports_vision": True})
     flow.example("orders", shape="map", fields=["approval"])
     flow.run()
     for number, ticked in ((301, 0), (302, 1), (303, 2)):
