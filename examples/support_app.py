@@ -11,11 +11,11 @@ from typing import Annotated
 from fastapi import Depends, FastAPI, HTTPException
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from flock import Flock, FlockContext, Guard, tool
+from flock import Flock, FlockContext, FlockError, Guard, tool
 from flock.agents import TextAgent
 from flock.serve import FlockApp
 
-CUSTOMERS, STAFF = {"ada-key": "ada", "bo-key": "bo"}, {"staff-key"}  # Put your own sign-in here.
+CUSTOMERS, STAFF = {"ada-key": "ada", "bo-key": "bo"}, {"staff-key": "kim"}  # Put your own sign-in here.
 Key = Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]
 refunded: list[tuple[str | None, int]] = []
 
@@ -52,8 +52,21 @@ app = FastAPI(lifespan=chat.lifespan)
 app.mount("/chat", chat)
 
 
-@app.post("/staff/{run_id}")
-async def decide(run_id: str, approved: bool, key: Key) -> str:
+def staff(key: Key) -> str:
     if key.credentials not in STAFF:
         raise HTTPException(403)
-    return (await flock.resume_async(run_id, approved)).run.status
+    return STAFF[key.credentials]
+
+
+@app.get("/staff", dependencies=[Depends(staff)])
+def inbox() -> list[dict]:
+    return [{"run": asked.run_id, "id": asked.id, "question": asked.question} for asked in flock.questions()]
+
+
+@app.post("/staff/{run_id}")
+async def decide(run_id: str, question: str, approved: bool, name: Annotated[str, Depends(staff)]) -> str:
+    """It names the question, so a second click cannot approve the next one."""
+    try:
+        return (await flock.resume_async(run_id, {question: approved}, by=name)).run.status
+    except FlockError as error:
+        raise HTTPException(409, str(error)) from None

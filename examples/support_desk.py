@@ -104,5 +104,5 @@ if __name__ == "__main__":
         result = flock.run("desk", {"message": message}, session=session, owner="customer-42")
         while result.run.pending:
             print(result.run.pending[0].question, "Yes.")
-            result = flock.resume(result.run.id, {result.run.pending[0].id: {"approved": True}})
+            result = flock.resume(result.run.pending[0], {"approved": True})
         print(f"{result.run.path[-1]}: {result.reply}")

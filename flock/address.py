@@ -14,6 +14,7 @@ Role = Literal["agent", "router", "part"]
 ROUTER = "router"
 INSIDE_MODEL = "inner"
 _OF_A_CALL = re.compile(r"[!?][^/]*$")
+_SUFFIXES = re.compile(r"[!?#~][^/]*$")
 
 
 class Address(str):
@@ -22,7 +23,8 @@ class Address(str):
     `3` is the run's fourth step, `3/1` its agent's second call, and `3/1/0` the first step or tool call of that. The
     router and each part count their own calls (`3/router:0`, `3/Audit:0`), so adding one moves nobody else's.
     A suffix marks what belongs to a call: `#1` its second attempt, `~1` a hook's second call for it, `?` its approval
-    and `!0` its start.
+    and `!0` its start. An address only says where a record stands: a resumed run finds it by what the call is. If
+    another call has taken its place by then, a new one gets `+` and a digest.
     """
 
     __slots__ = ()
@@ -66,12 +68,15 @@ class Address(str):
         """Of an approval or a start mark: the tool call that it is about. Of anything else: itself."""
         return Address(_OF_A_CALL.sub("", self))
 
+    @property
+    def base(self) -> Address:
+        """The call itself, without the suffix of any attempt, approval or mark."""
+        return Address(_SUFFIXES.sub("", self))
+
     def enclosing(self) -> Iterator[Address]:
         """Every call and step that it is a part of, innermost first."""
-        yield (call := self.call)
-        if "~" in call.rpartition("/")[2]:
-            yield Address(call.rpartition("~")[0])
-        yield from call.ancestors()
+        for outer in (self, *self.ancestors()):
+            yield from dict.fromkeys((outer.call, outer.base))
 
     def is_within(self, other: str) -> bool:
         """Whether it is that address, or lies under it."""
@@ -100,7 +105,7 @@ class Address(str):
         numbers = []
         for segment in self.split("/"):
             maker, _, count = segment.rpartition(":")
-            numbers += [bool(maker) + (maker == ROUTER), *map(int, re.findall(r"\d+", count))]
+            numbers += [bool(maker) + (maker == ROUTER), *map(int, re.findall(r"\d+", count.partition("+")[0]))]
         return numbers
 
 

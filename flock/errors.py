@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -210,6 +211,18 @@ class Failure:
         error.addresses = tuple(self.addresses)
         error.__cause__ = RemoteError(self.cause) if self.cause else None
         return error
+
+    def exception(self) -> Exception:
+        """Like `error`, but also of any other class that is loaded. Nothing is imported, and no constructor runs."""
+        waiting: list[type[Exception]] = [] if self.kind in _KINDS else [Exception]
+        for kind in waiting:
+            if kind.__name__ == self.kind:
+                with suppress(TypeError):
+                    error = kind.__new__(kind)
+                    error.args = (self.message,)
+                    return error
+            waiting += type.__subclasses__(kind)
+        return self.error()
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}"

@@ -118,6 +118,7 @@ class Answered(Event):
     """A person's answer has been taken. Its address is the question's id."""
 
     answer: Mapping[str, Any]
+    by: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

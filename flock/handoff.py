@@ -41,6 +41,8 @@ class HandOffRequest:
     """Values that the next agent sees, and that are gone before its router runs."""
     decided_by: str | None
     """`model`, `examples` or `transfer`, where one of these chose `next_agent`."""
+    retry: bool
+    """True if work is to be done again. The next agent is told what tools have done, and no equal call acts twice."""
 
     def __init__(
         self,
@@ -56,6 +58,7 @@ class HandOffRequest:
         result_updates: Mapping[str, Any] | None = None,
         add_values: Mapping[str, Any] | None = None,
         decided_by: str | None = None,
+        retry: bool = False,
     ) -> None:
         self.next_agent = next_agent if type(next_agent) is str else name_of(next_agent) if next_agent else ""
         self.output_to_input_merge_strategy = output_to_input_merge_strategy
@@ -69,6 +72,7 @@ class HandOffRequest:
         self.result_updates = result_updates
         self.add_values = add_values
         self.decided_by = decided_by
+        self.retry = retry
         if outcome and outcome not in _OUTCOMES:
             raise WiringError(f"outcome is one of {', '.join(_OUTCOMES)}, not {outcome!r}.")
         if outcome == "next" and not next_agent:

@@ -47,7 +47,7 @@ class Effect:
 
     address: Address
     kind: Literal["model", "tool", "answer", "mark"]
-    """A `mark` notes how far a tool got, for a resume."""
+    """A `mark` notes that a tool has started. Among a step's effects it is a call whose result is not known."""
     name: str
     request: Any
     result: Any = None
@@ -59,14 +59,23 @@ class Effect:
     replayed: bool = False
     answer: Any = None
     """The signature that a person's answer must fit."""
-    key: Any = None
-    """What a resumed run must ask for again to get this record. With None, its address is enough."""
+    key: str | None = None
+    """Of a tool call: a digest of its tool and arguments, which is equal for equal calls."""
+    acts: bool = False
+    """True if it may have changed something, as any tool may that is not `read_only`."""
+    ran: Mapping[str, Any] | None = None
+    """The arguments that a tool ran with, where a default or a person has made them other than its `request`."""
+    by: str | None = None
+    """Who gave an answer, if `resume` was told. `started` says when."""
     is_error: bool = False
     """True if a tool call failed or was not allowed, so that its result says why."""
     is_transfer: bool = False
     """True if a tool call only passed the work on to another agent."""
+    is_final: bool = False
+    """True for a composite model's reply as a whole, which is recorded with its `notes` but not listed."""
+    notes: Sequence[Note] = ()
     is_carried: bool = False
-    """True if its result is that of an equal call, in a step that was given up."""
+    """True if its result is that of an equal call, in a step that was given up or retried."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +83,7 @@ class Note:
     """Something that a step wants known, such as that it ran out of turns or left messages out."""
 
     kind: str
-    """Flock's own are `max_turns`, `left_out`, `rejected`, `restarted` and `definition_changed`."""
+    """Flock's own are `max_turns`, `left_out`, `rejected`, `restarted`, `not_repeated` and `definition_changed`."""
     text: str
 
 
@@ -112,7 +121,7 @@ class Step:
     notes: Sequence[Note] = ()
 
     is_unfinished: ClassVar[bool] = False
-    """True for the step at which a recorded run stands, where that is shown with its calls so far."""
+    """True of the step at which a paused or failed run stands."""
     is_copied: ClassVar[bool] = False
     """True where a fork's step is shown that it took over from the run that it came from."""
 
@@ -153,10 +162,28 @@ class Question:
     """What the answer must look like."""
     inputs: Mapping[str, Any] = field(default_factory=dict)
     """What the person needs to see: the agent's inputs, or a tool's arguments."""
+    run_id: str = ""
+    kind: Literal["input", "approval", "in_doubt"] = "input"
+    """`in_doubt` asks whether to repeat a tool call that was interrupted."""
+    tool: str | None = None
+    """The tool that an approval or a doubt is about."""
+    to: Literal["staff", "customer"] = "staff"
+    """Whom it asks."""
+    replaces: str | None = None
+    """The id of the question that was asked in its place before something changed. An answer to that does not count."""
+    changed: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """What differs from that one, each as it was and as it is: `question`, `tool`, `schema`, or `inputs.<name>`."""
+
+
+class _Recorded(Drawn):
+    """What a journal gives a run besides its fields."""
+
+    __slots__ = ("load_unfinished",)
+    load_unfinished: Callable[[], Step | None]
 
 
 @dataclass(slots=True, repr=False)
-class Run(Drawn):
+class Run(_Recorded):
     """A run as far as it has got: its status, steps, values and spending."""
 
     id: str
@@ -165,6 +192,12 @@ class Run(Drawn):
     state: dict[str, Any]
     usage: Usage
     pending: Sequence[Question] = ()
+
+    @property
+    def unfinished(self) -> Step | None:
+        """The step at which a paused or failed run stands, with what it has done so far, as its journal has that."""
+        load = getattr(self, "load_unfinished", None)
+        return load() if load else None
 
     @property
     def path(self) -> list[str]:

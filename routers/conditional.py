@@ -72,6 +72,7 @@ class ConditionalRouter(ConfiguredRouter[ConditionalRouterConfig]):
                     add_input_fields=key and feedback_field(key),
                     override_context=feedback,
                     reasoning=why,
+                    retry=True,
                 )
             retries.reset()
             if key and retries.count and key not in result and not variables.wrote(key):

@@ -49,14 +49,16 @@ class FeedbackRetryRouter(ConfiguredRouter[FeedbackRetryRouterConfig]):
             added = [f"{quote(name + '_result')} | your rejected answer", feedback_field(key)]
             carried = context.inputs.keys() - current_agent.input_signature.fields.keys() - {f"{name}_result", key}
             added[:0] = [quote(field) for field in sorted(carried) if field in variables]
-            return HandOffRequest(name, "add", added, reasoning=str(feedback))
+            return HandOffRequest(name, "add", added, reasoning=str(feedback), retry=True)
         retries.reset()
         if feedback and not self.config.fallback_agent:
             return HandOffRequest(outcome="exhausted", reasoning=str(feedback))
         variables.discard(key)
         if not feedback:
             return HandOffRequest()
-        return HandOffRequest(self.config.fallback_agent, reasoning=str(feedback), add_values={key: feedback})
+        return HandOffRequest(
+            self.config.fallback_agent, reasoning=str(feedback), add_values={key: feedback}, retry=True
+        )
 
     def starting_inputs(self) -> Mapping[str, Any]:
         return {self.config.feedback_context_key: None}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from datetime import date, datetime
 from typing import Any, Literal
@@ -60,7 +60,7 @@ def ask_until_done(
         try:
             answer = _prompt(question)
             with showing():
-                result = target.flock.resume(result.run.id, {question.id: answer})
+                result = target.flock.resume(question, answer)
         except EOFError:
             tell("")
             break
@@ -75,6 +75,8 @@ def _prompt(question: Question) -> dict[str, Any]:
     Console(stderr=True).print(question_view(question))
     answer: dict[str, Any] = {}
     types = answer_types(question)
+    if question.kind == "approval":  # Changing them is rare, and is done with `flockctl resume`.
+        types.pop("arguments", None)
     if not types:
         _read("Press Enter to go on")
     for name, annotation in types.items():
@@ -103,12 +105,12 @@ def explain_pause(target: Target, run: Run) -> None:
     for question in run.pending:
         Console(stderr=True).print(question_view(question))
         if target.flock.journal:
-            tell(f"Answer with: {target.command('resume', run.id, *_answer_words(question, run.pending))}")
+            tell(f"Answer with: {target.command('resume', run.id, *_answer_words(question))}")
         else:
             tell("With no journal it cannot be answered later. Run it on a terminal, or without --no-journal.")
 
 
-def _answer_words(question: Question, pending: Sequence[Question]) -> list[str]:
+def _answer_words(question: Question) -> list[str]:
     fields = question.schema.get("required") or answer_types(question)
     words = [word for name in fields for word in ("--set", f"{name}=...")] or ["--answer", "{}"]
-    return ["--question", question.id, *words] if len(pending) > 1 else words
+    return ["--question", question.id, *words]

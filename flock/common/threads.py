@@ -160,12 +160,14 @@ def acting_task() -> asyncio.Task[Any] | None:
     return principal if stand_in is current else current
 
 
-def for_caller(work: Coroutine[Any, Any, Any]) -> Any:
-    """`work` itself for async code to await, or its result for a plain `def` in its thread."""
-    callbacks: _Callbacks | None = getattr(_thread, "callbacks", None)
-    if callbacks is None:
-        return work
+def is_in_thread() -> bool:
+    """Whether this is a plain `def` that an event loop is waiting for."""
     with contextlib.suppress(RuntimeError):
         asyncio.get_running_loop()
-        return work
-    return callbacks.wait(work)
+        return False
+    return hasattr(_thread, "callbacks")
+
+
+def for_caller(work: Coroutine[Any, Any, Any]) -> Any:
+    """`work` itself for async code to await, or its result for a plain `def` in its thread."""
+    return _thread.callbacks.wait(work) if is_in_thread() else work

@@ -173,6 +173,11 @@ def _attributes(value: Any) -> dict[str, Any]:
     return {name: "[redacted]" if is_secret(name) else getattr(value, name) for name in names}
 
 
+def is_table(value: Any) -> bool:
+    """Whether it is a data frame or an array, which `as_plain` gives whole."""
+    return _is_frame(value) or any(hasattr(type(value), method) for method in _AS_LIST)
+
+
 def _is_frame(value: Any) -> bool:
     return hasattr(type(value), "to_csv") and hasattr(value, "index")
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
 from types import MappingProxyType, UnionType
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, overload
 
@@ -14,6 +13,7 @@ from flock.core.batch.outcomes import Batch
 from flock.core.batch.rows import batch_of
 from flock.core.nested import NestedFlock
 from flock.core.registry import AgentRegistry
+from flock.core.runs.answers import What
 from flock.core.runs.service import Chat, Input, RunService, Start, checked_limits
 from flock.core.runs.streams import Stream, events_of
 from flock.engine.check.report import CheckReport
@@ -27,7 +27,7 @@ from flock.errors import WiringError, shorten
 from flock.events import Event, Listener
 from flock.limits import Limits
 from flock.messages import Message, ModelChoice
-from flock.results import Drawn, Output, Result, filled, require_answer
+from flock.results import Drawn, Output, Question, Result, filled, require_answer
 
 if TYPE_CHECKING:
     from flock.temporal import Temporal
@@ -39,6 +39,13 @@ class ContinueOptions(TypedDict, total=False):
     deps: Any
     limits: Limits | None
     owner: str | None
+
+
+class ResumeOptions(ContinueOptions, total=False):
+    """The keywords of `resume`."""
+
+    by: str | None
+    restart_at: Start
 
 
 class RunOptions(ContinueOptions, total=False):
@@ -247,47 +254,30 @@ class Flock(Drawn):
         """
         return batch_of(self.run_service, start_agent, inputs, concurrency, limits, batch_id, deps, owner)
 
-    def resume(
-        self, run_id: str, answer: Any = None, *, restart_at: Start = None, **options: Unpack[ContinueOptions]
-    ) -> Result:
+    def resume(self, what: What, answer: Any = None, **options: Unpack[ResumeOptions]) -> Result:
         """Go on after a crash, an error, a limit or a pause, repeating nothing that was recorded.
 
-        `answer` answers the open question; when there are several, it maps their ids to answers. `restart_at` gives
-        up the step under way, and goes on at that agent, which is told what the step's tools did. With an `owner`,
-        only that owner's run is found.
+        `what` is a `Question`, a `Run` or a run's id, and `answer` is for that question, or the one that this `Run`
+        shows. With only an id, give `{question.id: answer}` once the run has asked more than one.
+
+        `by` names who answers. `restart_at` gives up the step under way and goes on at that agent, which is told what
+        the step's tools did. A run that began with `deps` needs them again. With an `owner`, only that owner's run is
+        found. Raises `ConflictError` if the question is not open any more, and `ResumeError` if the flock no longer
+        fits the run.
         """
-        return run_blocking(self.resume_async(run_id, answer, restart_at=restart_at, **options))
+        return run_blocking(self.resume_async(what, answer, **options))
 
-    async def resume_async(
-        self,
-        run_id: str,
-        answer: Any = None,
-        *,
-        restart_at: Start = None,
-        limits: Limits | None = None,
-        deps: Any = None,
-        owner: str | None = None,
-    ) -> Result:
+    async def resume_async(self, what: What, answer: Any = None, **options: Unpack[ResumeOptions]) -> Result:
         """`resume`, to be awaited."""
-        return await self.run_service.resume(
-            run_id, answer, restart_at=restart_at, limits=limits, deps=deps, owner=owner
-        )
+        return await self.run_service.resume(what, answer, **options)
 
-    def stream_resume(
-        self,
-        run_id: str,
-        answer: Any = None,
-        *,
-        restart_at: Start = None,
-        limits: Limits | None = None,
-        deps: Any = None,
-        owner: str | None = None,
-    ) -> Stream[Event]:
+    def stream_resume(self, what: What, answer: Any = None, **options: Unpack[ResumeOptions]) -> Stream[Event]:
         """`resume`, as the events of what is still to happen."""
-        resume = partial(
-            self.run_service.resume, run_id, answer, restart_at=restart_at, limits=limits, deps=deps, owner=owner
-        )
-        return Stream(events_of(lambda listener: resume(listeners=[listener])))
+        return Stream(events_of(lambda heard: self.run_service.resume(what, answer, listeners=[heard], **options)))
+
+    def questions(self, *, owner: str | None = None, to: str | None = None) -> list[Question]:
+        """The questions that its paused runs wait on, oldest first: all, one owner's, or those put `to` the staff."""
+        return self.run_service.questions(owner, to)
 
     def cancel(self, run_id: str, *, owner: str | None = None) -> None:
         """End a running or paused run for good, in whichever process it is. Its caller gets `RunCancelledError`."""

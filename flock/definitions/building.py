@@ -209,14 +209,15 @@ class Builder:
         if "name" in entry:
             if not isinstance(tool, FunctionTool):
                 raise WiringError(f"Only a function can be renamed, and {entry['part']!r} is none.")
-            tool = FunctionTool(tool.function, entry["name"], tool.approval, tool.idempotent)
+            tool = FunctionTool(tool.function, entry["name"], tool.approval, tool.idempotent, tool.read_only)
         approval = entry.get("approval", tool.approval)
         if isinstance(approval, dict):
             approval = self.function(approval)
         if tool.approval and approval is not True and approval is not tool.approval:
             raise WiringError(f"The tool {tool.name!r} needs approval in Python, which a file cannot waive.")
         tool.approval = approval
-        tool.idempotent = entry.get("idempotent", tool.idempotent)
+        tool.read_only = entry.get("read_only", tool.read_only)
+        tool.idempotent = entry.get("idempotent", tool.idempotent) or tool.read_only
         return tool
 
     def _guard(self, entry: Entry) -> Guard:

@@ -227,8 +227,8 @@ class Describer:
         return entry
 
     def _tool(self, tool: Tool) -> Any:
-        marks = {"approval": tool.approval, "idempotent": tool.idempotent}
-        if type(tool) is AgentTool and marks == {"approval": False, "idempotent": True}:
+        marks = {"approval": tool.approval, "read_only" if tool.read_only else "idempotent": tool.idempotent}
+        if type(tool) is AgentTool and tool.idempotent and not tool.approval:
             if isinstance(inner := self.agent(tool.agent), dict):
                 return {"agent": inner}
             raise WiringError(f"{inner!r} is a tool of itself, which cannot be written down.")

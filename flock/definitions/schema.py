@@ -159,9 +159,8 @@ def _shapes() -> dict[str, Schema]:
     part = _entry({"part": _NAME | {"description": "The name of a Python object that the caller supplies."}}, ["part"])
     text_or_part = _of("string object") | part
     record = _entry({"title": _NAME, "description": _TEXT, "fields": _TEXT}, ["title", "fields"])
-    tool = _entry(
-        {"part": _NAME, "name": _NAME, "approval": _of("boolean object") | part, "idempotent": _FLAG}, ["part"]
-    )
+    marks = {"approval": _of("boolean object") | part, "idempotent": _FLAG, "read_only": _FLAG}
+    tool = _entry({"part": _NAME, "name": _NAME, **marks}, ["part"])
     model = _if_key("stages", _cascade(), _model())
     rules = _list(text_or_part, "Sentences that a model judges, or parts.")
     assertions = {"type": {}, "rules": rules, "model": _ref("model"), "feedback_context_key": _NAME}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Group, RenderableType
@@ -26,7 +27,14 @@ def step_data(step: Step) -> dict[str, Any]:
         "outputs": step.outputs,
         "routing": {name: getattr(decision, name) for name in ("outcome", "next_agent", "confidence", "reasoning")},
         "tools": [
-            {"name": e.name, "arguments": e.request, "result": e.result} for e in step.effects if e.kind == "tool"
+            {"name": e.name, "arguments": e.request, "result": e.result} | ({"ran": e.ran} if e.ran else {})
+            for e in step.effects
+            if e.kind == "tool"
+        ],
+        "answers": [
+            {**e.request, "id": e.address, "answer": e.result, "by": e.by, "at": _moment(e.started)}
+            for e in step.effects
+            if e.kind == "answer"
         ],
         "reused": step.reused,
         "changed": step.changed,
@@ -60,17 +68,19 @@ def run_view(summary: RunSummary, run: Run) -> RenderableType:
         "forked from": summary.forked_from,
     }
     heading = field_table({name: value for name, value in facts.items() if value})
-    return Group(heading, *_step_views(run.steps, 0), *map(question_view, run.pending))
+    steps = [*run.steps, *filter(None, [run.unfinished])]
+    return Group(heading, *_step_views(steps, 0), *map(question_view, run.pending))
 
 
 def question_view(question: Question) -> RenderableType:
     asked = Text(harmless(f"\n{question.agent} asks (question {question.id}): {question.question}"), "yellow")
-    return Group(asked, Padding.indent(field_table(question.inputs), 2))
+    changes = {f"changed {name}": f"{before!r} → {now!r}" for name, (before, now) in question.changed.items()}
+    return Group(asked, Padding.indent(field_table({**question.inputs, **changes}), 2))
 
 
 def _step_views(steps: Sequence[Step], indent: int) -> Iterator[RenderableType]:
     for step in steps:
-        notes = [f"{step.seconds:.2f} s"]
+        notes = ["unfinished" if step.is_unfinished else f"{step.seconds:.2f} s"]
         if step.usage.calls:
             notes.append(usage_text(step.usage))
         if step.reused:
@@ -81,13 +91,20 @@ def _step_views(steps: Sequence[Step], indent: int) -> Iterator[RenderableType]:
         lines = {f"in {name}": value for name, value in step.inputs.items()}
         for effect in step.effects:
             if effect.kind == "tool":
-                lines[f"tool {effect.address}"] = f"{effect.name} {harmless(effect.request)} → {effect.result}"
+                lines[f"tool {effect.address}"] = (
+                    f"{effect.name} {harmless(effect.ran or effect.request)} → {effect.result}"
+                )
+            elif effect.kind == "answer":
+                given = f"{effect.by or 'someone'}, {_moment(effect.started).astimezone():%Y-%m-%d %H:%M}"
+                lines[f"answer {effect.address}"] = f"{effect.request['question']} → {effect.result} ({given})"
         lines |= {f"out {name}": value for name, value in step.outputs.items()}
         lines |= {note.kind.replace("_", " "): note.text for note in step.notes}
         if step.error:
             lines["error"] = step.error
         yield Padding.indent(title, indent)
-        yield Padding.indent(field_table(lines | {"then": _decision(step)}), indent + 2)
+        if not step.is_unfinished:
+            lines["then"] = _decision(step)
+        yield Padding.indent(field_table(lines), indent + 2)
         yield from _step_views(step.children, indent + 4)
 
 
@@ -97,6 +114,10 @@ def _decision(step: Step) -> str:
     if decision.confidence is not None:
         text += f" (confidence {decision.confidence:.2f})"
     return f"{text}: {decision.reasoning}" if decision.reasoning else text
+
+
+def _moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
 
 
 def _started(summary: RunSummary) -> str:

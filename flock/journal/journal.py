@@ -15,6 +15,7 @@ from flock.common.threads import run_blocking
 from flock.errors import JournalError, shorten
 from flock.journal.format.rows import RunRow, require_name
 from flock.journal.read.log import RunLog
+from flock.journal.read.outline import UnfinishedLoader
 from flock.journal.read.playback import export_run
 from flock.journal.reports.decisions import Decision, add_correction, decisions_of
 from flock.journal.storage import Database, batches, forgetting, is_url, open_database
@@ -75,7 +76,10 @@ class Journal:
     def read(self, run_id: str) -> Run:
         """A run with its steps. Instances of the flock's own classes come back as plain data."""
         log = RunLog.read(self._database, run_id)
-        return log.load(status_of(self._database, log.row))
+        run = log.load(status_of(self._database, log.row))
+        if run.status not in ENDED:
+            run.load_unfinished = UnfinishedLoader(self._database, run_id, len(run.steps))
+        return run
 
     def correct(self, run_id: str, step: int | str, agent: str | Mapping[str, Any]) -> None:
         """Note that a step (by number, address or agent) should have been routed to `agent`.

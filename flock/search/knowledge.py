@@ -52,7 +52,7 @@ class Knowledge(Tool):
         only: str | Sequence[str] = (),
         encoding: str = "utf-8-sig",
     ) -> None:
-        super().__init__(name, description, Signature.of("query: str | what to look for"), idempotent=True)
+        super().__init__(name, description, Signature.of("query: str | what to look for"), read_only=True)
         self.limit = require_count("limit", limit)
         link = LINK.fullmatch(os.fspath(path))
         self._drive = link and folder_in(link)

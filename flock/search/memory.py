@@ -81,7 +81,7 @@ class Memory(Tool):
     def __init__(
         self, name: str = "memory", *, limit: int = 5, embedder: EmbedderChoice = None, shared: bool = False
     ) -> None:
-        super().__init__("recall", _RECALL, Signature.of("query: str"), idempotent=True)
+        super().__init__("recall", _RECALL, Signature.of("query: str"), read_only=True)
         self.limit = require_count("limit", limit)
         self._name = name
         self._embedding = Embedding(embedder)

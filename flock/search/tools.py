@@ -60,7 +60,6 @@ class ToolSearch(Tool):
         self._members = {tool.name: _Learning(tool, self._catalogue) if learn else tool for tool in self.tools}
         self._last_store: Store | None = None
         self._offered = f"offered.{name}"
-        self._found = f"flock.found.{name}"
 
     def search(self, text: str, limit: int | None = None) -> list[Tool]:
         """The tools that fit best, best first."""
@@ -90,35 +89,35 @@ class ToolSearch(Tool):
                     if has_served and (request := request_in(step.inputs)):
                         self.learn(request, call.name, owner=summary.owner)
 
+    @property
+    def acts(self) -> bool:
+        """It changes only what the model is offered."""
+        return False
+
     def members(self) -> Sequence[Tool]:
         return [self, *self._members.values()]
 
     async def prepare(self, context: FlockContext) -> None:
         request = request_in(context.inputs)
         found = await context.recorded(self.name, {"query": request}, lambda: self._names(request, context))
-        names = list(dict.fromkeys([*self._so_far(context), *found]))
-        context.set_session_value(self._offered, names if len(names) <= _MOST_OFFERED else found)
+        self._offer(found, context)
 
     def offered(self, context: FlockContext) -> Sequence[Tool]:
-        names = self._so_far(context)
-        if names != context.get_session_value(self._offered):
-            context.set_session_value(self._offered, names)
+        names = context.get_session_value(self._offered, ())
         return [self, *(self._members[name] for name in names if name in self._members)]
 
     async def run(self, arguments: dict[str, Any], context: FlockContext) -> str:
         names = await self._names(arguments["query"], context)
-        for name in names:  # Calls side by side would overwrite one another's session value.
-            context.append_variable(self._found, name)
+        self._offer(names, context)
         lines = [f"{name}: {shorten(self._by_name[name].description, 200)}" for name in names]
         return "\n".join(["You can now call:", *lines]) if names else "No tool fits. Try other words."
 
     def declare(self, definition: Definition) -> Declaration:
         return Declaration(self._embedding.max_calls)
 
-    def _so_far(self, context: FlockContext) -> list[str]:
-        return list(
-            dict.fromkeys([*context.get_session_value(self._offered, ()), *context.get_variable(self._found, ())])
-        )
+    def _offer(self, found: list[str], context: FlockContext) -> None:
+        names = list(dict.fromkeys([*context.get_session_value(self._offered, ()), *found]))
+        context.set_session_value(self._offered, names if len(names) <= _MOST_OFFERED else found)
 
     async def _names(self, text: str, context: FlockContext) -> list[str]:
         self._last_store = store = context.store
@@ -138,7 +137,12 @@ class _Learning(Tool):
 
     def __init__(self, tool: Tool, catalogue: Catalogue) -> None:
         super().__init__(
-            tool.name, tool.description, tool.parameters, approval=tool.approval, idempotent=tool.idempotent
+            tool.name,
+            tool.description,
+            tool.parameters,
+            approval=tool.approval,
+            idempotent=tool.idempotent,
+            read_only=tool.read_only,
         )
         self._tool = tool
         self._catalogue = catalogue

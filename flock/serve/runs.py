@@ -154,7 +154,8 @@ class Runs:
         await check((await self._open_question(run_id, question, caller)).schema, answer, "answer")
         await self._open_question(run_id, question, caller)  # It may have been answered or cancelled during the check.
         after = self.last_event(run_id, caller)
-        run = self._admit(run_id, partial(self.service.resume, run_id, {question: answer}, deps=caller.deps), follower)
+        going_on = partial(self.service.resume, run_id, {question: answer}, by=caller.owner, deps=caller.deps)
+        run = self._admit(run_id, going_on, follower)
         await run.begun()
         log, has_ended = self.service.log(self.find(run_id, caller)), False
         while run.began and not has_ended:

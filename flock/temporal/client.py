@@ -105,6 +105,10 @@ class WorkflowClient:
         if progress.status == "paused":
             self._log.take_in(rows)
             questions = self._log.read_questions(progress.questions)
+            for taken in [
+                id for id in scope.run.answers if id in self._log.answers or Address(id).top.number < len(scope.steps)
+            ]:
+                scope.run.answers.pop(taken, None)
             rejected: Any = progress.fault and progress.fault.error()
             raise Paused(sorted(questions, key=lambda asked: Address(asked.id).order), rejected)
         if progress.fault:
@@ -160,6 +164,7 @@ class WorkflowClient:
             usage_in(rows),
             (limits.max_time or 0) - seconds if seconds is not None and math.isfinite(seconds) else 0,
             answers=answers,
+            by=scope.run.answered_by,
         )
 
     def _answers(self) -> tuple[dict[str, str], Log]:
@@ -176,6 +181,7 @@ class WorkflowClient:
         answers, blobs = self._answers()
         own_limits = [row for row in self._exchange.rows() if row[0] == LimitsRecord.kind][-1:]
         resume = Resume(answers, await self._store.fitted(blobs + own_limits), asdict(self._scope.definition.limits))
+        resume.by = self._scope.run.answered_by
         try:
             async with asyncio.timeout(2 * GRACE_SECONDS):
                 try:
@@ -201,6 +207,7 @@ class WorkflowClient:
         log.take_in(rows)
         for step in log.finished[taken:]:
             scope.commit(step)
+        scope.run.session_values = log.decoded(log.session_values)
         for _, event in events_of(log, known) if scope.run.listeners else ():
             if event.address and event.address.top.number >= taken:
                 scope.run.emit(event)

@@ -116,7 +116,7 @@ class Dispatcher:
         self._running[number] = []
         activity = workflow.start_activity(
             ACTIVITY,
-            Job(number, progress.terms, progress.log, part, answers, progress.usage, seconds),
+            Job(number, progress.terms, progress.log, part, answers, progress.usage, seconds, progress.by),
             result_type=JobResult,
             task_queue=part.queue,
             summary=progress.next_agent[:100],

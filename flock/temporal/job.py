@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Awaitable, Callable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,7 +12,6 @@ from cachetools import TTLCache
 
 from flock.address import Address
 from flock.common.redaction import redact
-from flock.common.threads import invoke
 from flock.engine.declare.definition import Definition
 from flock.engine.run.pause import Paused
 from flock.engine.run.scheduler import in_time
@@ -20,8 +19,9 @@ from flock.engine.run.scope import RunState, Scope
 from flock.errors import AgentError, Failure, FlockError, JournalError, ResumeError, WiringError
 from flock.handoff import HandOffRequest
 from flock.journal.format.classes import Classes
-from flock.journal.format.codec import Decoder, any_digest
+from flock.journal.format.codec import Decoder
 from flock.journal.format.records import EndRecord
+from flock.journal.read.calls import CallIndex
 from flock.journal.read.replay import Replay
 from flock.journal.read.resumable import cannot_go_on
 from flock.journal.write.exchange import records_among
@@ -53,8 +53,7 @@ class WorkerSetup:
 
     definition: Definition
     classes: Classes
-    deps: Any
-    deps_for: Callable[..., Any] | None
+    deps: Callable[[Any, str | None, Mapping[str, Any]], Awaitable[Any]]
     digest: str
     open_journal: Callable[[], RunStore]
     always_caches: bool
@@ -129,8 +128,10 @@ class RunningJob:
         earlier = await self._store.rows(job.part.inherited + job.part.log)
         past = await self._past()
         self.recorder = recorder = JobRecorder(job, past, earlier, self._store, self._send)
-        replay = Replay(past.row, past.classes, recorder.blobs.__getitem__, records_among(earlier), past)
-        placement = Placement(job, host.queues, replay.log)
+        index = CallIndex(past.row, Decoder(recorder.blobs.__getitem__, past.classes))
+        index.extend(records_among(earlier))
+        replay = Replay(index, past.classes, recorder.blobs.__getitem__)
+        placement = Placement(job, host.queues, index)
         scope = await self._scope(past, placement, recorder, replay)
         arrival = scope.steps[-1].hand_off if scope.steps else HandOffRequest(job.terms.start)
         if (agent := scope.definition.agents.get(arrival.next_agent)) is None:
@@ -143,7 +144,7 @@ class RunningJob:
                 raise JournalError(
                     f"Agent {agent.name!r} did not come to its call at {job.part.visits[0]}. {fix}"
                 ) from None
-            recorder.add_questions(pause.questions, replay.log.questions)
+            recorder.add_questions(pause.questions, replay.index.questions)
             report.outcome, report.questions = "paused", [question.id for question in pause.questions]
             report.fault, report.faults = fault_of(pause.rejected) if pause.rejected else None, placement.faults
             if not placement.faults or job.part.visits:
@@ -169,24 +170,26 @@ class RunningJob:
         job, host, input = self._job, self._host, past.input
         decoder = Decoder(recorder.blobs.__getitem__, None)  # As plain data, which each question then validates.
         answers = {question: decoder.field("answer", json.loads(text)) for question, text in job.answers.items()}
-        run = RunState(self._run_id, placement, await _deps(host, job.terms.owner, input), recorder, replay, any_digest)
+        run = RunState(self._run_id, placement, await _deps(host, job.terms.owner, input), recorder, replay)
         run.answers, run.conversation, run.owner = answers, past.conversation, job.terms.owner
+        run.answered_by = job.by
         run.open_store = lambda: host.open_journal().values
         attach_tracer(run, redact)
         if job.terms.cache or host.always_caches:
             run.cache = cache = host.open_journal().step_cache(host.definition, job.terms.owner, job.terms.session)
             cache.already_used(past.reused)
-            cache.already_used(entry for step in replay.log.steps.values() for entry in step.cache)
+            cache.already_used(entry for step in replay.index.steps.values() for entry in step.cache)
         limits = Limits(**job.terms.limits)
         scope = Scope(run, replace(host.definition, limits=limits), Budget(limits), input)
         past.restore(scope, host.digest, takes_steps=False)
+        run.session_values |= replay.index.decoded(replay.index.session_values)
         scope.budget.usage = job.spent
         return scope
 
 
 async def _deps(host: WorkerSetup, owner: str | None, input: Mapping[str, Any]) -> Any:
     try:
-        return await invoke(host.deps_for, owner, input) if host.deps_for else host.deps
+        return await host.deps(None, owner, input)
     except FlockError:
         raise
     except Exception as error:

@@ -82,6 +82,8 @@ class Progress:
     """Why it failed, or why an answer was refused."""
     last_questions: list[str] = field(default_factory=list)
     """Those that were open before the last resume, and are again if that is refused."""
+    by: str | None = None
+    """Who gave the `answers`."""
 
 
 @dataclass
@@ -91,6 +93,7 @@ class Resume:
     log: Log = field(default_factory=list)
     """The large values that the answers refer to."""
     limits: dict[str, Any] | None = None
+    by: str | None = None
 
 
 @dataclass
@@ -131,6 +134,7 @@ class Job:
     answers: dict[str, str]
     spent: Usage
     seconds: float | None
+    by: str | None = None
 
 
 @dataclass

@@ -13,12 +13,14 @@ from typing import TypeVar
 
 from flock.address import Address
 from flock.engine.declare.agent import AnyAgent
+from flock.engine.declare.field import MISSING
 from flock.engine.declare.module import STEP_HOOKS, overrides
 from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.calls import fan_out
 from flock.engine.run.pause import Paused
+from flock.engine.run.retries import GIVEN_UP
 from flock.engine.run.runtime import LocalRuntime
-from flock.engine.run.scope import Scope
+from flock.engine.run.scope import Items, Scope
 from flock.errors import Failure, FlockError
 from flock.handoff import HandOffRequest
 from flock.journal.read.log import RunLog
@@ -62,24 +64,18 @@ class Placement(LocalRuntime):
             self.visits.setdefault(queue, []).append(address)
         raise Paused([])
 
-    async def spread(
-        self,
-        active: ActiveStep,
-        address: Address,
-        count: int,
-        item: Callable[[int], Awaitable[T]],
-        concurrency: int | None,
-    ) -> Sequence[T]:
+    async def spread(self, active: ActiveStep, items: Items, item: Callable[[int], Awaitable[T]]) -> Sequence[T]:
+        address, count, concurrency = items.place, len(items.addresses), items.concurrency
         if address in self._part.faults:
             raise self._part.faults[address].error()
-        if self._own_visits and address in self._on_the_way:
-            indexes = [index for index in range(count) if address.child(index) in self._on_the_way]
+        if self._own_visits and (indexes := [n for n, at in enumerate(items.addresses) if at in self._on_the_way]):
             lanes = next((share.concurrency for share in self._part.shares if share.address == address), concurrency)
             return await self._here(indexes, item, lanes)
         for share in self._part.shares:
             if share.address == address:
                 await self._take_share(share, item)
-        if shares := self._cut(active, address, count, concurrency or count):
+        is_in_place = all(at == address.child(index) for index, at in enumerate(items.addresses))
+        if is_in_place and (shares := self._cut(active, address, count, concurrency or count)):
             self.shares, self.lanes = shares, min(len(shares), concurrency or count)
             raise Paused([])
         return await self._here(range(count), item, concurrency)
@@ -91,6 +87,8 @@ class Placement(LocalRuntime):
         has_hooks = any(overrides(module, hook) for module in modules for hook in STEP_HOOKS)
         has_hooks = has_hooks or any(callable(agent.instructions) for agent in agents)
         if self._unspread or self._own_visits or has_hooks or not all(agent.only_delegates for agent in agents):
+            return []
+        if active.scope.run.conversation or active.lookup(GIVEN_UP) is not MISSING:  # All its items draw on these.
             return []
         if _is_under_nested_limits(active.scope):  # The workflow keeps count only for the run as a whole.
             return []

@@ -29,8 +29,6 @@ _BEATS_BEFORE_LOST = 3
 
 
 class _Flock(Protocol):
-    deps: Any
-    deps_for: Any
     cache: bool
     temporal: Any
     run_service: Any
@@ -65,8 +63,7 @@ class Worker:
         self._host = WorkerSetup(
             definition,
             classes_of_flock(definition),
-            flock.deps,
-            flock.deps_for,
+            service.deps,
             definition_digest(definition),
             service.store,
             flock.cache,

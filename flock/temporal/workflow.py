@@ -102,6 +102,7 @@ class FlockWorkflow:
         progress.last_questions = progress.questions
         progress.status, progress.questions, progress.fault = "running", [], None
         progress.answers, progress.step_log = resume.answers, progress.step_log + resume.log
+        progress.by = resume.by
         progress.terms.limits = resume.limits or progress.terms.limits
         return progress.pauses
 

@@ -39,7 +39,7 @@ class Live:
                 reply.text += event.text
             case Partial() if reply and reply.address == address:
                 reply.outputs = event.value
-            case ModelReplied() if reply and reply.address == address:
+            case ModelReplied() if reply and address.is_within(reply.address):
                 reply.is_whole = True
             case Discarded() if reply and reply.address.is_within(address):
                 self.forget(event.run_id)

@@ -195,7 +195,9 @@ class SampleAgent(TaskAgent):
         async def draw() -> str:
             return "".join(f": {random.choice(items)}" for items in stacks)
 
-        return self.prompt(values) + await self.context.recorded("sample", {"stacks": list(values.values())}, draw)
+        return self.prompt(values) + await self.context.recorded(
+            "sample", {"stacks": list(values.values())}, draw, read_only=True
+        )
 
 
 class CheckAgent(TaskAgent):

@@ -85,7 +85,9 @@ class VectorStore:
             return base64.b64encode(b"".join(filter(None, vectors))).decode()
 
         identity = {"inputs": texts, "model": self._embedder.identity()}
-        return await reused(self._context, identity, lambda: self._context.recorded("embed", {"texts": texts}, embed))
+        return await reused(
+            self._context, identity, lambda: self._context.recorded("embed", {"texts": texts}, embed, read_only=True)
+        )
 
     async def _embed_or_warn(self, texts: list[str]) -> str | None:
         """Dria goes on after an embedding error. So do we, unless it is one of set-up, such as a bad key."""

@@ -20,11 +20,12 @@ from flock.results import Question
 @click.argument("run_id", metavar="RUN")
 @click.option("--answer", metavar="JSON", help="The answer to the open question.")
 @set_option("One field of the answer.")
-@click.option("--question", metavar="ID", help="Which question this answers, if several are open.")
+@click.option("--question", metavar="ID", help="Which question this answers. Needed once a run has asked several.")
+@click.option("--by", metavar="NAME", help="Who answers, for the record.")
 @click.option("--restart-at", metavar="AGENT", help="Give up the step under way, and go on at this agent.")
 @events_option
 def command(
-    target: Target, run_id: str, answer: str | None, sets: dict[str, str], question: str | None, restart_at: str | None
+    target: Target, run_id: str, answer: str | None, sets: dict[str, str], question: str | None, **options: Any
 ) -> None:
     """Go on with a paused, failed or interrupted run."""
     if answer is not None and sets:
@@ -32,12 +33,10 @@ def command(
     pending = journal_with(target.flock, run_id).read(run_id).pending
     given = None if answer is None else _parsed(answer)
     if sets:
-        asked = _chosen(pending, question)
-        given = {asked.id: _fields(sets, asked)}
-    elif question and given is not None:
-        given = {_chosen(pending, question).id: given}
+        given = _fields(sets, _chosen(pending, question))
+    what = _chosen(pending, question) if question else run_id
     with refusing():
-        see_through(target, lambda: target.flock.resume(run_id, given, restart_at=restart_at), run_id)
+        see_through(target, lambda: target.flock.resume(what, given, **options), run_id)
 
 
 def _parsed(answer: str) -> Any:

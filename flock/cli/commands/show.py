@@ -28,4 +28,6 @@ def command(run_id: str, journal: str, html: bool) -> None:
         output.view(run_view(summary, run))
     else:
         steps = [step_data(step) for step in run.steps]
-        output.json(asdict(summary) | {"path": run.path, "steps": steps, "pending": list(run.pending)})
+        unfinished = step_data(step) if (step := run.unfinished) else None
+        progress = {"path": run.path, "steps": steps, "unfinished": unfinished, "pending": list(run.pending)}
+        output.json(asdict(summary) | progress)

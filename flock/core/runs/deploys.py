@@ -9,9 +9,8 @@ from flock.address import Address
 from flock.core.runs.service import RunService
 from flock.errors import FlockError
 from flock.journal.format.digests import code_digest
-from flock.journal.format.records import EffectRecord, QuestionRecord, StepRecord
+from flock.journal.format.records import QuestionRecord, StepRecord, ToolRecord
 from flock.journal.read.resumable import ResumableLog
-from flock.journal.read.unfinished import tool_calls_in
 from flock.journal.storage.runs import select_runs, status_of
 
 
@@ -46,7 +45,7 @@ def _trouble_in_step(log: ResumableLog) -> tuple[str, bool] | None:
         return None
     work, _ = agent.declare(log.definition)
     own = [record for record in log.open if record.address.role == "agent"]
-    calls = sorted({call.name for call in tool_calls_in(own, log.decoder)})
+    calls = sorted({record.name for record in own if isinstance(record, ToolRecord) and record.acts})
     if calls and not (work.max_calls != 0 or work.children):
         return f"{agent.name!r} has called {', '.join(calls)}, and its new code calls nothing.", True
     for asked in log.pending:
@@ -61,6 +60,6 @@ def _trouble_in_step(log: ResumableLog) -> tuple[str, bool] | None:
     if gone and work.children and work.max_calls is not None:
         return f"{agent.name!r} is in the middle of a call of {', '.join(sorted(gone))}, which is gone.", True
     has_changed = log.ending and log.ending.code not in (None, code_digest(agent.code()))
-    if has_changed and any(isinstance(r, StepRecord) or (isinstance(r, EffectRecord) and r.key) for r in own):
-        return f"The code of {agent.name!r} has changed, and must ask for the same things as before, in order.", False
+    if has_changed and calls:
+        return f"The code of {agent.name!r} has changed, and must call {', '.join(calls)} as it did before.", False
     return None

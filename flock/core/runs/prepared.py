@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from flock.common.redaction import redact
-from flock.common.threads import invoke
 from flock.core.notebook import run_progress, shows_progress
 from flock.core.runs.screening import screening
 from flock.core.runs.stopping import Stopper
@@ -23,10 +22,10 @@ from flock.engine.run.recording import Ending
 from flock.engine.run.runtime import LocalRuntime
 from flock.engine.run.scheduler import Advancing, advance_in_time, drive
 from flock.engine.run.scope import RunState, Scope
-from flock.errors import ConflictError, InputError, shorten
+from flock.errors import InputError, shorten
 from flock.events import Listener, watchers
 from flock.limits import Budget, Limits
-from flock.results import Question, Result
+from flock.results import Result
 from flock.traces import attach_tracer
 
 if TYPE_CHECKING:
@@ -45,7 +44,7 @@ class PreparedRun:
     start: AnyAgent
     input: Mapping[str, Any]
     deps: Any
-    deps_for: Callable[[str | None, Mapping[str, Any]], Any] | None
+    """Those that were given for this run, if any."""
     is_recorded: bool
     """False if its records are made only in case it pauses."""
     is_cached: bool
@@ -63,10 +62,11 @@ class PreparedRun:
     batch_id: str | None = None
     line: int | None = None
     answers: dict[str, Any] = field(default_factory=dict)
+    answered_by: str | None = None
 
     async def begin(self, run_id: str | None = None, chat: Session | None = None, waited: float = 0.0) -> Result:
         """`chat` is its session so far, and `waited` how long that was busy."""
-        deps = await self._make_deps() if self.deps_for else self.deps
+        deps = await self._deps(None)
         scope = self._scope(new_id() if run_id is None else as_id(run_id), deps)
         scope.run.conversation = chat.conversation if chat else self.conversation
         record = partial(self._record, scope, chat)
@@ -79,7 +79,7 @@ class PreparedRun:
         """None if the run has changed since `row` was read."""
         from flock.journal.format.records import LimitsRecord
 
-        scope = self._scope(row.id, await self._make_deps() if self.deps_for else self.deps)
+        scope = self._scope(row.id, await self._deps(row))
         if (recorder := await self.service.store().reopen(scope, log, row, restart_at)) is None:
             return None
         if self.own_limits:
@@ -92,14 +92,17 @@ class PreparedRun:
         now, turn = time.time(), chat.last_turn if chat else None
         row = RunRow(0, scope.run.id, self.definition.name, self.start.name, "", "running", now, now, self.owner or "")
         row = row._replace(batch=self.batch_id, line=self.line, session=self.session, last_turn=turn)
+        row = row._replace(has_deps=int(self.deps is not None))
         return self.service.store().begin(scope, row, self.own_limits, chat)
 
-    def _make_deps(self) -> Awaitable[Any]:
-        assert self.deps_for
-        return invoke(self.deps_for, self.owner, self.input)
+    async def _deps(self, resumed: RunRow | None) -> Any:
+        """On Temporal the workers make their own."""
+        return None if self.temporal else await self.service.deps(self.deps, self.owner, self.input, resumed)
 
     def _scope(self, run_id: str, deps: Any) -> Scope:
-        run = RunState(run_id, LocalRuntime(), deps, digest=request_digest, answers=self.answers, owner=self.owner)
+        run = RunState(
+            run_id, LocalRuntime(), deps, answered_by=self.answered_by, answers=dict(self.answers), owner=self.owner
+        )
         run.listeners, run.streams_text, run.open_store = self.listeners, bool(self.listeners), self.service.values
         for listener, wants_text in watchers.get():
             run.listeners, run.streams_text = (*run.listeners, listener), run.streams_text or wants_text
@@ -141,12 +144,6 @@ class PreparedRun:
                 del running[scope.run.id]
 
 
-def request_digest(request: Any) -> str:
-    from flock.journal.format.codec import any_digest  # Most runs that have no journal never come here.
-
-    return any_digest(request)
-
-
 def new_id() -> str:
     return os.urandom(8).hex()
 
@@ -155,15 +152,3 @@ def as_id(given: object) -> str:
     if not isinstance(given, str | int | UUID) or given == "":
         raise InputError(f"A run's id is text, as `result.run.id` is, not {shorten(repr(given))}.")
     return str(given)
-
-
-def answers_by_id(answer: Any, pending: Sequence[Question], run_id: str) -> dict[str, Any]:
-    """`answer` is the one open question's answer, or maps question ids to answers."""
-    ids = [question.id for question in pending]
-    if not ids:
-        raise ConflictError(f"Run {run_id} has no open question, so there is nothing to answer.")
-    if isinstance(answer, Mapping) and answer and all(key in ids for key in answer):
-        return dict(answer)
-    if len(ids) > 1:
-        raise InputError(f"Run {run_id} has {len(ids)} open questions. Give answers by id: {', '.join(ids[:20])}.")
-    return {ids[0]: answer}

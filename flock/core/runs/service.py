@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
+import time
 import warnings
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -12,10 +14,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pydantic import BaseModel
 
 from flock.address import ROOT
-from flock.common.threads import run_blocking
+from flock.common.threads import invoke, run_blocking
 from flock.common.values import as_dict
 from flock.core.registry import AgentRegistry
-from flock.core.runs.prepared import PreparedRun, answers_by_id, as_id, new_id, request_digest
+from flock.core.runs.answers import What, bound_answers, require_open, run_id_of
+from flock.core.runs.prepared import PreparedRun, as_id, new_id
 from flock.core.runs.stopping import Stopper
 from flock.engine.check.analysis import Analysis
 from flock.engine.declare.agent import AnyAgent
@@ -24,12 +27,12 @@ from flock.engine.llm.conversation import Conversation
 from flock.engine.run.runtime import LocalRuntime
 from flock.engine.run.scheduler import drive
 from flock.engine.run.scope import RunState, Scope, Store
-from flock.errors import ConflictError, InputError, RunCancelledError, WiringError, nearest, shorten
-from flock.events import RunFinished
+from flock.errors import ConflictError, InputError, ResumeError, RunCancelledError, WiringError, nearest, shorten
+from flock.events import Listener, RunFinished
 from flock.limits import Budget, Limits, require_prices
 from flock.messages import Message
 from flock.models import resolve_model
-from flock.results import ENDED, Result
+from flock.results import ENDED, Question, Result
 
 if TYPE_CHECKING:
     from flock.core.flock import Flock
@@ -40,6 +43,8 @@ if TYPE_CHECKING:
     from flock.journal.read.resumable import ResumableLog
     from flock.journal.write.runs import RunStore
     from flock.temporal import Temporal
+
+_ANSWER_PATIENCE_SECONDS, _LOOK_SECONDS = 60, 0.02
 
 Start = str | AnyAgent | None
 Input = Mapping[str, Any] | BaseModel | None
@@ -161,14 +166,12 @@ class RunService:
         if flock.temporal and deps is not None:
             fix = "Give the workers' flock `deps`, or `deps_for`, which makes them from a run's owner and input."
             raise WiringError(f"`deps` cannot travel to Temporal's workers. {fix}")
-        deps_for = flock.deps_for if deps is None and not flock.temporal else None
         return PreparedRun(
             self,
             definition,
             agent,
             dict(values),
-            flock.deps if deps is None else deps,
-            deps_for,
+            deps,
             is_recorded=bool(flock.journal or flock.temporal or analysis.expects_pause),
             is_cached=flock.cache,
             is_screened=analysis.has_output_guard,
@@ -176,6 +179,24 @@ class RunService:
             temporal=self.cluster(),
             owner=owner,
         )
+
+    async def deps(self, given: Any, owner: str | None, input: Mapping[str, Any], resumed: RunRow | None = None) -> Any:
+        """The `deps` of a run, wherever it runs: those given, else what `deps_for` makes, else the flock's.
+
+        A run that began with its own is never resumed with the flock's, or with none.
+        """
+        if resumed:
+            self._require_deps(given, resumed)
+        if given is None and self.flock.deps_for:
+            return await invoke(self.flock.deps_for, owner, input)
+        return self.flock.deps if given is None else given
+
+    def _require_deps(self, given: Any, row: RunRow) -> None:
+        if row.has_deps and given is None and not self.flock.deps_for:
+            fix = "Pass them again as `deps=`, or give the flock `deps_for`, which makes them."
+            raise ResumeError(
+                f"Run {row.id} was given deps of its own, which are never stored. {fix} The run is as it was."
+            )
 
     def start(self, prepared: PreparedRun, run_id: str | None = None, chat: Chat | None = None) -> Awaitable[Result]:
         """Run until the end or a pause."""
@@ -196,32 +217,45 @@ class RunService:
 
     async def resume(
         self,
-        run_id: str,
+        what: What,
         answer: Any = None,
         *,
+        by: str | None = None,
         deps: Any = None,
         limits: Limits | None = None,
         owner: str | None = None,
         restart_at: Start = None,
-        **attributes: Any,
+        listeners: Sequence[Listener] = (),
+        batch: Budget | None = None,
     ) -> Result:
-        """Go on with a recorded run. `attributes` are set on its `PreparedRun`."""
-        row = await self.find(run_id, owner)
+        """Go on with a recorded run. `batch` is the budget of the batch whose row it is."""
+        row = await self.find(run_id_of(what), owner)
         restart = None if restart_at is None else self.start_agent(restart_at).name
         if restart and answer is not None:
             raise InputError("Give an answer or `restart_at`, not both: a restart withdraws the open questions.")
+        if not isinstance(by, str | None):
+            raise InputError(f"`by` is the name of the person who answers, not {shorten(repr(by))}.")
+        store, answers = self.store(), None
+        patience = time.monotonic() + _ANSWER_PATIENCE_SECONDS
         while True:
-            log = self.store().read(row.id, self.definition())
+            log = store.read(row.id, self.definition())
             if (row := log.row).is_closed:
                 why = "is a batch's row that could not be read" if row.unreadable else "was cancelled"
                 raise ConflictError(f"Run {row.id} {why}, so it cannot go on. Start a new run, or fork this one.")
-            answers = {} if answer is None else answers_by_id(answer, log.pending, row.id)
+            if answers is None:
+                answers = {} if restart else bound_answers(what, answer, log)
+            require_open(answers, log)
+            if answers and row.status == "running" and not store.is_abandoned(row) and time.monotonic() < patience:
+                await asyncio.sleep(_LOOK_SECONDS)  # It is at work on the answer to another question.
+                continue
             if row.status in ENDED:
                 result = Result(log.ended_run())
-                for listener in attributes.get("listeners", ()):
+                for listener in listeners:
                     listener(RunFinished(row.id, ROOT, result.run.path[-1], result))
                 return result
-            prepared = replace(self.continuation(log, deps, limits, restart), answers=answers, **attributes)
+            prepared = self.continuation(log, deps, limits, restart)
+            prepared.answers, prepared.answered_by = answers, by
+            prepared.listeners, prepared.batch = listeners, batch
             if (resumed := await prepared.resume(log, row, restart)) is not None:
                 return resumed
 
@@ -262,6 +296,7 @@ class RunService:
         declared = [name for signature in signatures for name in signature.fields]
         for name in values.keys() - {*declared, *log.input_values}:
             warnings.warn(f"The fork sets {name!r}, which no agent declares. {nearest(name, declared)}", stacklevel=3)
+        self._require_deps(options.get("deps"), row)
         add_fork(store, log, fork_id := fork_id or new_id(), step, values)
         return await self.resume(fork_id, **options)
 
@@ -276,6 +311,19 @@ class RunService:
             raise ConflictError(f"Run {run_id} has ended as {status}, so it cannot be cancelled.")
         if cluster := self.cluster():
             await cluster.cancel_if_running(run_id)
+
+    def questions(self, owner: str | None = None, to: str | None = None) -> list[Question]:
+        """The open questions of this flock's paused runs, oldest first."""
+        from flock.journal.format.rows import require_name
+        from flock.journal.reports.questions import open_questions
+
+        if owner is not None:
+            require_name("An owner", owner)
+        if to not in (None, "staff", "customer"):
+            raise InputError(f"A question is put to 'staff' or 'customer', not {shorten(repr(to))}.")
+        store = self.store()
+        found = open_questions(store.database, self.flock.name, owner, store.decoder(self.definition()))
+        return [question for question in found if to in (None, question.to)]
 
     def forget_session(self, session: str, owner: str | None) -> None:
         """Delete a conversation from the journal, and its runs from Temporal."""
@@ -311,11 +359,10 @@ class RunService:
         from flock.journal.read.playback import Playback
 
         playback = Playback(recording, definition := self.definition())
-        row = playback.log.row
-        run = RunState(
-            new_id(), LocalRuntime(), self.flock.deps if deps is None else deps, None, playback, request_digest
-        )
-        run.open_store, run.owner, run.conversation = self.values, row.owner or None, playback.conversation
+        row = playback.index.row
+        deps = await self.deps(deps, row.owner or None, playback.input)
+        run = RunState(new_id(), LocalRuntime(), deps, replay=playback, conversation=playback.conversation)
+        run.open_store, run.owner = self.values, row.owner or None
         scope = Scope(run, definition, Budget(definition.limits), playback.input)
         return await drive(scope, row.start, None, playback.end)
 

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from flock.address import Address
 from flock.engine.declare.signature import Signature
+from flock.engine.run.identity import Call
+from flock.engine.run.makers import Maker
 from flock.engine.run.scope import Scope
 from flock.errors import Failure, JournalError
 from flock.results import Effect, Run, Step
@@ -24,6 +26,12 @@ class HeldRecords:
     def __init__(self) -> None:
         self._held: list[Any] = []
         """The run's own steps and the effects as they are. All else is a call to make on a recorder."""
+
+    def add_call(self, address: Address, maker: str, call: Call, after: float | None) -> None:
+        self._held.append(methodcaller("add_call", address, maker, call, after))
+
+    def add_session_value(self, maker: Maker, name: str, value: Any, *, is_write: bool) -> None:
+        self._held.append(methodcaller("add_session_value", maker, name, value, is_write=is_write))
 
     def add_step(self, scope: Scope, step: Step) -> None:
         self._held.append(methodcaller("add_step", scope, step) if scope.caller else step)

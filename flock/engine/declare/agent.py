@@ -27,6 +27,7 @@ from flock.engine.declare.signature import Signature, classes_in
 from flock.engine.declare.tool import Tool, all_members, as_tool
 from flock.engine.llm.evaluator import DeclarativeEvaluator, Evaluator
 from flock.engine.run.context import FlockContext, current_context
+from flock.engine.run.retries import account_of
 from flock.errors import FlockError, WiringError
 from flock.handoff import HandOffRequest, name_of
 from flock.messages import ModelChoice
@@ -331,12 +332,22 @@ class AgentTool(Tool):
 
     def __init__(self, agent: AnyAgent) -> None:
         parameters = Signature(agent.input_signature.fields.values(), agent.input_signature.model, closed=True)
-        # Its own calls are recorded, so running it again repeats nothing.
-        super().__init__(agent.name, agent.description, parameters, idempotent=True)
+        leads_on = agent.handoff_router or agent.handoffs
+        only_reads = agent.model_backed and not leads_on and all(tool.read_only for tool in all_members(agent.tools))
+        super().__init__(agent.name, agent.description, parameters, idempotent=True, read_only=only_reads)
         self.agent = agent
 
+    @property
+    def acts(self) -> bool:
+        """Its agent's own calls are recorded, so running it again repeats nothing."""
+        return False
+
     async def run(self, arguments: dict[str, Any], context: FlockContext) -> Any:
-        return finished_outputs(await context.call(self.agent, arguments))
+        result = await context.call(self.agent, arguments)
+        outputs = finished_outputs(result)
+        if any(note.kind == "max_turns" for note in result.run.notes) and (account := account_of(context._active)):
+            return {**outputs, "note": f"It ran out of turns. {account}"}
+        return outputs
 
     def declare(self, definition: Definition) -> Declaration:
         given = {name: field.annotation for name, field in self.parameters.fields.items()}

@@ -7,8 +7,8 @@ import itertools
 import re
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, update_wrapper
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, overload
+from functools import cached_property, partial, update_wrapper
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, TypedDict, Unpack, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
@@ -28,11 +28,20 @@ R = TypeVar("R", default=Any)
 Approval = bool | Callable[..., Any]
 
 
+class ToolMarks(TypedDict, total=False):
+    """The keywords of `@tool`."""
+
+    approval: Approval
+    idempotent: bool
+    read_only: bool
+
+
 class Tool:
     """Something that a model can call: a name, typed parameters and `run`.
 
     `approval` is whether a person must agree to each call, or a function that says so. That function takes any of the
-    tool's validated arguments, by name. `idempotent` marks the tool as safe to repeat after a crash.
+    tool's validated arguments, by name. `idempotent` marks the tool as safe to repeat after a crash. `read_only`
+    promises that it changes nothing, and sends nothing to a place of the model's choosing: it then runs beside others.
     """
 
     is_internal = False
@@ -48,6 +57,7 @@ class Tool:
         *,
         approval: Approval = False,
         idempotent: bool = False,
+        read_only: bool = False,
     ) -> None:
         if not _NAME.fullmatch(name):
             fix = "Name it with tool(function, name=...)."
@@ -56,9 +66,15 @@ class Tool:
         self.description = description
         self.parameters = parameters
         self.approval = approval
-        self.idempotent = idempotent
+        self.idempotent = idempotent or read_only
+        self.read_only = read_only
         if callable(approval):
             self._approval_names(approval)
+
+    @property
+    def acts(self) -> bool:
+        """Whether a call of it may change something by itself."""
+        return not self.read_only
 
     @cached_property
     def schema(self) -> Schema:
@@ -127,16 +143,22 @@ class FunctionTool(Tool, Generic[P, R]):
     """A function as a tool. It can still be called as that function."""
 
     def __init__(
-        self, function: Callable[P, R], name: str | None = None, approval: Approval = False, idempotent: bool = False
+        self,
+        function: Callable[P, R],
+        name: str | None = None,
+        approval: Approval = False,
+        idempotent: bool = False,
+        read_only: bool = False,
     ) -> None:
         source = source_of(function)
         update_wrapper(self, source, updated=())
         self.function = self.__wrapped__ = function
         self.parameters: Parameters = Parameters(function)
+        marks: ToolMarks = {"approval": approval, "idempotent": idempotent, "read_only": read_only}
         if isinstance(source, Tool):
-            approval, idempotent = approval or source.approval, idempotent or source.idempotent
+            marks = {mark: given or getattr(source, mark) for mark, given in marks.items()}  # type: ignore[assignment]
         name = name or getattr(source, "__name__", type(source).__name__)
-        super().__init__(name, docstring_of(function), self.parameters, approval=approval, idempotent=idempotent)
+        super().__init__(name, docstring_of(function), self.parameters, **marks)
 
     @cached_property
     def schema(self) -> Schema:
@@ -174,7 +196,7 @@ class FunctionTool(Tool, Generic[P, R]):
         """As a method, it is bound like any other."""
         if instance is None:
             return self
-        return FunctionTool(self.function.__get__(instance), self.name, self.approval, self.idempotent)
+        return FunctionTool(self.function.__get__(instance), self.name, self.approval, self.idempotent, self.read_only)
 
 
 async def _drained(result: Any) -> Any:
@@ -195,29 +217,16 @@ async def _drained(result: Any) -> Any:
 
 
 @overload
-def tool(
-    function: Callable[P, R], /, *, name: str | None = None, approval: Approval = False, idempotent: bool = False
-) -> FunctionTool[P, R]: ...
+def tool(function: Callable[P, R], /, *, name: str | None = None, **marks: Unpack[ToolMarks]) -> FunctionTool[P, R]: ...
 @overload
-def tool(
-    *, name: str | None = None, approval: Approval = False, idempotent: bool = False
-) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
-def tool(
-    function: Callable[..., Any] | None = None,
-    /,
-    *,
-    name: str | None = None,
-    approval: Approval = False,
-    idempotent: bool = False,
-) -> Any:
-    """Make a function a tool that needs a person's yes (`approval`), or is safe to repeat (`idempotent`).
+def tool(*, name: str | None = None, **marks: Unpack[ToolMarks]) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
+def tool(function: Callable[..., Any] | None = None, /, *, name: str | None = None, **marks: Any) -> Any:
+    """Make a function a tool that needs a person's yes (`approval`), is `idempotent`, or is `read_only`.
 
-    `approval` may be a function of any of the validated arguments, such as `lambda amount: amount > 100`.
+    `approval` may be a function of any of the validated arguments, such as `lambda amount: amount > 100`. An
+    idempotent tool is safe to repeat after a crash. One that is read-only changes nothing, and runs beside others.
     """
-
-    def mark(function: Callable[..., Any]) -> FunctionTool:
-        return FunctionTool(function, name, approval, idempotent)
-
+    mark: Callable[[Any], FunctionTool] = partial(FunctionTool, name=name, **marks)
     return mark(function) if function else mark
 
 

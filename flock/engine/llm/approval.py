@@ -1,4 +1,4 @@
-"""A person's approval, which is for one tool and its validated arguments."""
+"""A person's approval, which is for one tool and the arguments that it will run with."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import itertools
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -15,37 +17,66 @@ from flock.engine.declare.signature import Signature
 from flock.engine.declare.tool import Tool
 from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.context import FlockContext
-from flock.engine.run.effects import ask
-from flock.errors import InputError
+from flock.engine.run.questions import answer_to
+from flock.errors import InputError, explain, nearest
 from flock.messages import ToolRequest
+from flock.results import Question
 
-_APPROVAL = "approved: bool, reason: str = '' | why not"
+_APPROVAL = "approved: bool, reason: str = '' | why not, arguments: dict | None = None | those to change"
 
 
 class NotRun(InputError):
     """The call was refused before the tool started."""
 
 
-async def approved(branch: ActiveStep, call: ToolRequest, tool: Tool | None, written: dict[str, Any]) -> dict[str, Any]:
-    """The arguments to run the tool with. Raises `NotRun` on a denial.
+async def approved(
+    branch: ActiveStep, call: ToolRequest, tool: Tool | None, written: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arguments to run the tool with, and those that a person changed. Raises `NotRun` on a denial.
 
     A question that is on record is always seen through, even if the tool is gone or now needs no approval.
     """
-    replay = branch.scope.run.replay
+    replay, earlier = branch.scope.run.replay, None
     for times in itertools.count():
         address = branch.address.suffixed(f"?{times or ''}")
         asked = replay.find_question(address) if replay else None
         if not asked and not (tool and (times or await tool.needs_approval(call.arguments, FlockContext(branch)))):
             break
+        if asked and asked.tool != call.name:  # A hook has put another tool in its place.
+            earlier = asked.id
+            continue
         shown = asked.inputs if asked and asked.inputs else as_plain(call.arguments)
-        answer = await ask(branch, address, f"Allow {spelled(call.name, shown)}?", Signature.of(_APPROVAL), shown)
+        text, schema = f"Allow {spelled(call.name, shown)}?", Signature.of(_APPROVAL)
+        question = Question(str(address), branch.agent.name, text, schema.schema.json, shown, "", "approval", call.name)
+        answer = await answer_to(
+            branch.maker(), replace(question, replaces=earlier), schema, partial(_amended, tool, shown)
+        )
         if not answer["approved"]:
             raise NotRun(f"A person denied this call, so it did not run. {answer['reason']}".strip())
+        if tool and answer.get("arguments"):
+            return _amended(tool, shown, answer), answer["arguments"]
         if tool is None or as_plain(call.arguments) == shown:
             break
         if (arguments := _as_shown(tool, shown, written)) is not None:
-            return arguments
-    return call.arguments
+            return arguments, {}
+        earlier = question.id
+    return call.arguments, {}
+
+
+def _amended(tool: Tool | None, shown: Mapping[str, Any], answer: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments that the person saw, with their changes, validated again."""
+    if not (tool and answer["approved"] and (changes := answer.get("arguments"))):
+        return dict(shown)
+    for name in changes.keys() - {*shown, *tool.parameters.fields}:
+        raise InputError(f"{tool.name} has no argument {name!r}. {nearest(str(name), tool.parameters.fields)}")
+    try:
+        arguments: dict[str, Any] = as_dict(tool.parameters.validate_json(json.dumps({**shown, **as_plain(changes)})))
+    except ValidationError as error:
+        raise InputError(f"The changed arguments do not fit {tool.name}: {explain(error)}.") from None
+    for name, value in as_plain(arguments).items():
+        if name in shown.keys() - changes.keys() and value != shown[name]:
+            raise InputError(f"{tool.name} would make {value!r} of the {name!r} that was shown. Give that one too.")
+    return arguments
 
 
 def _as_shown(tool: Tool, shown: Mapping[str, Any], written: dict[str, Any]) -> dict[str, Any] | None:

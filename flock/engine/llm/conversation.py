@@ -22,8 +22,6 @@ Turn = Sequence[Message]
 
 TOOL_MESSAGES = "flock.tool_messages"
 """The variable that collects a turn's tool calls and results."""
-SESSION_VALUE = "flock.session."
-"""Variables with this prefix are handed on to the session's next turn."""
 REJECTED = "rejected"
 _WINDOWS_KEPT = 8
 
@@ -68,7 +66,8 @@ class Conversation:
         return plain | {"turns": [list(turn) for turn in self.turns]}
 
     def after(self, finished: Finished) -> Conversation:
-        turns, values = [*self.turns, finished.messages], {**self.values, **finished.values}
+        turns = [*self.turns, finished.messages] if finished.messages else self.turns
+        values = {**self.values, **finished.values}
         return replace(self, turns=turns, active_agents=finished.active_agents, values=values)
 
     def window(self, room: int) -> Window:
@@ -108,7 +107,9 @@ def to_active_agent(active: ActiveStep, hand_off: HandOffRequest) -> HandOffRequ
     return hand_off
 
 
-def finish_turn(conversation: Conversation, definition: Definition, input: Mapping[str, Any], run: Run) -> Finished:
+def finish_turn(
+    conversation: Conversation, definition: Definition, input: Mapping[str, Any], run: Run, values: Mapping[str, Any]
+) -> Finished:
     last = run.steps[-1]
     evaluator = definition.agents[last.agent].evaluator
     # An agent ahead of the first model may have redacted the message.
@@ -117,7 +118,6 @@ def finish_turn(conversation: Conversation, definition: Definition, input: Mappi
     messages = [evaluator.user_message(said), *run.state.get(TOOL_MESSAGES, ())]
     if last.outputs and run.status != "exhausted" and all(note.kind != REJECTED for note in last.notes):
         messages.append(evaluator.answer_message(last.outputs))
-    values = {name[len(SESSION_VALUE) :]: v for name, v in run.state.items() if name.startswith(SESSION_VALUE)}
     return Finished(messages, _active_agents(conversation.active_agents, run), values)
 
 

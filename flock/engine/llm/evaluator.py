@@ -18,6 +18,7 @@ from flock.engine.llm.prompts import answer_format, fill, user_content, with_bac
 from flock.engine.llm.tool_calls import MAX_CALLS_PER_TURN, answer_calls
 from flock.engine.llm.transcript import ResultReader, Transcript
 from flock.engine.run.context import FlockContext
+from flock.engine.run.identity import REPLY, Call, key_of
 from flock.engine.run.makers import part_name
 from flock.errors import ContextOverflowError
 from flock.handoff import HandOffRequest, name_of
@@ -140,6 +141,10 @@ class _Dialogue:
     ) -> None:
         active = context._active
         self._evaluator, self._agent, self._context, self.shape = evaluator, agent, context, evaluator.shape(agent)
+        # A subclass may run this loop again on other values, whose replies must not be taken for these.
+        self._call = (
+            REPLY if inputs is active.inputs or _are_same(inputs, active.inputs) else Call("model", "", key_of(inputs))
+        )
         self._model, self._earlier = context.model(agent.model), conversation_of(active)
         self.tools: dict[str, Tool] = {tool.name: tool for tool in all_members(agent.tools)} if agent.tools else {}
         self._varying = [t for t in agent.tools if type(t).offered is not Tool.offered] if agent.tools else ()
@@ -149,6 +154,8 @@ class _Dialogue:
         *opening, task = evaluator.messages(agent, inputs)
         task = with_background(task, remarks) if remarks else task
         this_turn = [task, *active.variables.get(TOOL_MESSAGES, ())] if not active.scope.caller else [task]
+        if active.earlier_attempts and not self._earlier:  # A chat's turn has them among its tool messages.
+            this_turn += active.earlier_attempts.messages
         if self._earlier and self._earlier.system:
             opening = with_instruction(opening, self._earlier.system)
         schemas = (self.shape.schema if self.shape else None, *(self._offered() if self.tools else ()))
@@ -168,7 +175,7 @@ class _Dialogue:
             request = Request(messages, None, offered, evaluator.settings, self._model)
             request.template, request.left_out = template, transcript.left_out
             call = ModelCall(self._context._maker, request, shape, evaluator.max_retries)
-            call.is_answer, call.outputs = True, self.shape
+            call.known_as, call.outputs = self._call, self.shape
             try:
                 return await call.reply()
             except ContextOverflowError as error:
@@ -208,6 +215,10 @@ class _Dialogue:
                 self.tools.setdefault((reader := ResultReader(self.transcript)).name, reader)
 
 
+def _are_same(inputs: Mapping[str, Any], others: Mapping[str, Any]) -> bool:
+    return inputs.keys() == others.keys() and all(inputs[name] is others[name] for name in inputs)
+
+
 async def _remarks(agent: AnyAgent, context: FlockContext) -> list[str]:
     return [remark for tool in agent.tools if (remark := await tool.prepare(_context_of(tool, context)))]
 
@@ -230,7 +241,7 @@ class _Transfer(Tool):
         if name in taken and getattr(taken[name], "target", None) != target.name:
             name = f"{name[:55]}_{hashlib.sha256(target.name.encode(errors='replace')).hexdigest()[:8]}"
         about = f"Pass the request on to {target.name}. {purpose_of(target)}".strip()
-        super().__init__(name, about, Signature.of(None), idempotent=True)
+        super().__init__(name, about, Signature.of(None), read_only=True)
         self.target = target.name
 
     async def run(self, arguments: dict[str, Any], context: FlockContext) -> str:

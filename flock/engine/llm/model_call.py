@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Sequence
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from operator import methodcaller
@@ -16,8 +17,10 @@ from flock.engine.declare.module import FlockModule, overrides
 from flock.engine.declare.signature import Signature
 from flock.engine.llm.composite import CompositeModel
 from flock.engine.llm.parsing import parse_reply
+from flock.engine.llm.prompts import fill
 from flock.engine.llm.streaming import BudgetObserver, ReplyStream
-from flock.engine.run.effects import exactly, perform, surviving
+from flock.engine.run.effects import act, surviving
+from flock.engine.run.identity import REPLY, Call, key_of
 from flock.engine.run.makers import Maker
 from flock.errors import AgentError, ModelError, OutputError, ReplyError, explain, shorten
 from flock.events import ModelReplied
@@ -30,7 +33,6 @@ if TYPE_CHECKING:
     from flock.engine.run.scope import CacheEntry
 
 MAX_RETRIES = 2
-_FAILED_CALLS_KEPT = 32
 _content = methodcaller("get", "content")
 
 
@@ -41,13 +43,12 @@ def asks_only_the_model(agent: AnyAgent) -> bool:
 class ModelCall:
     """One question to a model, asked again while its reply is invalid."""
 
-    is_answer = False
-    """True if the reply is the agent's own answer."""
+    known_as: Call | None = None
+    """Set if the reply is one of the agent's own loop, and so its answer."""
     outputs: Signature | None = None
     """What a reply that comes with no schema may turn out to be."""
     _stream: ReplyStream | None = None
     _to_cache: tuple[CacheEntry, ...] = ()
-    _key: str | None = None
     _sent = 0
     _is_new = _is_replayed = False
 
@@ -63,19 +64,29 @@ class ModelCall:
         self._maker, self._active, self._request, self._schema = maker, maker.active, request, schema
         self._max_retries, self._reusable = max_retries, reusable
         self._keep_truncated = keep_truncated and not (schema or request.tools)
+        self._chosen = getattr(request.model, "name", request.model)
         if request.model is None or type(request.model) is str:
             request.model = self._active.scope.definition.model_for(request.model or self._active.agent.model)
         if schema is not None:
             request.schema = schema.schema if isinstance(schema, Signature) else schema
             request.parse = _parser(schema)
 
-    def reply(self) -> Coroutine[Any, Any, Reply]:
+    def reply(self, *, is_alone: bool = False) -> Coroutine[Any, Any, Reply]:
         """The address is taken now, so that it does not depend on when, or in which task, the result is awaited."""
-        maker, request = self._maker, self._request
-        address = maker.next_address(request.messages)
-        if not self.is_answer and maker.is_code:
-            self._key = exactly(maker, "\n".join(map(text_of, request.messages)))
+        address = self._maker.claim(self.known_as or self._identity())
+        if is_alone:
+            return self._maker.in_turn(address, surviving, self._active, address, self._until_valid, address)
         return surviving(self._active, address, self._until_valid, address)
+
+    def _identity(self) -> Call:
+        """Its messages without the agent's description, which may be edited, unless it is one of the agent's loop."""
+        maker, active, messages = self._maker, self._active, self._request.messages
+        if active.agent.model_backed and maker.id == f"{(active.whole or active).address}/" and maker.is_in_own_task:
+            return REPLY
+        text = "\n".join(map(text_of, messages)).replace(fill(active.agent.description, active.inputs), "")
+        parts = (part for content in map(_content, messages) if isinstance(content, list) for part in content)
+        attachments = [part for part in parts if "text" not in part]
+        return Call("model", "", key_of(self._chosen, text, attachments), (text, messages))
 
     async def _until_valid(self, address: Address) -> Reply:
         request, retries_left, attempt = self._request, self._max_retries, 0
@@ -120,13 +131,13 @@ class ModelCall:
     def _was_followed(self) -> bool:
         """Whether a recorded reply's tool calls were made, although no tool is on offer any more."""
         replay = self._active.scope.run.replay
-        return self.is_answer and self._is_replayed and bool(replay and replay.has_tool_call(self._maker.upcoming))
+        return bool(self.known_as) and self._is_replayed and bool(replay and replay.has_tool_call(self._maker.upcoming))
 
     def _attempt(self, address: Address, request: Request) -> Coroutine[Any, Any, Reply]:
         active = self._active
         self._sent, self._is_new, self._is_replayed = 0, False, False
         if active.scope.run.streams_text:
-            self._stream = ReplyStream(active, address, self.is_answer and not active.scope.caller, self.outputs)
+            self._stream = ReplyStream(active, address, bool(self.known_as) and not active.scope.caller, self.outputs)
         hooks = [pair for pair in active.modules if overrides(pair[1], "around_model")] if active.modules else ()
         if not (hooks or isinstance(request.model, CompositeModel)):
             return self._send(address, request, self._stream)
@@ -153,33 +164,63 @@ class ModelCall:
         """One of any number of calls that hooks and composite models make for one attempt."""
         active = self._active
         request = replace(request, model=active.scope.definition.model_for(request.model or self._request.model))
+        place = self._place(address)
+        self._sent += 1
+        return await self._ask_at(place, request, stream)
+
+    async def _ask_at(self, place: Address, request: Request, stream: ReplyStream | None) -> Reply:
+        self._active.record_failures()
         if isinstance(request.model, CompositeModel):
-            return await self._ask_composite(address, stream, request)
-        place, self._sent = self._place(address), self._sent + 1
-        active.record_failures()
+            return await self._ask_composite(place, request, stream)
         if stream:
             stream.discarded()
-        return await surviving(active, place.suffixed("~"), self._send, place, request, stream)
+        return await surviving(self._active, place.suffixed("~"), self._send, place, request, stream)
 
-    async def _ask_composite(self, address: Address, stream: ReplyStream | None, request: Request) -> Reply:
-        """Its reply is cached as a whole too, since it may choose other calls when it is asked again."""
-        active, run, inner, entry = self._active, self._active.scope.run, self._place(address).child(INSIDE_MODEL), None
+    async def _ask_composite(self, place: Address, request: Request, stream: ReplyStream | None) -> Reply:
+        """Its final reply is one record, and one entry of the cache, whichever calls it took."""
+        active, run, entry = self._active, self._active.scope.run, None
+        final = Effect(place, "model", request.model.name, request, started=time.time(), is_final=True)
+        if run.replay and (recorded := run.replay.find_effect(final)):
+            return self._replayed(recorded)
         if run.cache and self._may_reuse():
             entry = await run.cache.find(active, *self._cache_key(request))
-            if entry.values is not None and not (run.replay and run.replay.has_tool_call(inner)):
-                active.cache.append(replace(entry.reuse, reused=True, changed=()))
-                return reply_from(entry.values, Usage())
+        if entry and entry.values is not None and not (run.replay and run.replay.has_tool_call(place)):
+            active.cache.append(replace(entry.reuse, reused=True, changed=()))
+            reply = reply_from(entry.values, Usage())
+        else:
+            before = active.notes
+            reply = await self._respond(place, request, stream)
+            final.notes = [note for note in active.notes if note not in before]
+            if entry:
+                active.cache.append(entry.reuse)
+                entry.values = said_in(reply)
+                self._to_cache += (entry,)
+        if run.recorder:
+            final.result = replace(reply, usage=Usage())  # Its inner calls have that.
+            run.recorder.add_effect(final)
+        return reply
+
+    def _respond(self, place: Address, request: Request, stream: ReplyStream | None) -> Awaitable[Reply]:
+        composite: CompositeModel = request.model
+        maker = Maker(self._active, self._maker.name, place.child(INSIDE_MODEL), self._maker.inside)
 
         def ask(request: Request, *, streams: bool = False) -> Coroutine[Any, Any, Reply]:
-            return self._ask(address, stream if streams else None, request)
+            request = replace(request, model=self._active.scope.definition.model_for(request.model or composite))
+            name, messages = request.model.name, request.messages
+            address = maker.claim(Call("model", name, key_of(name, messages), (None, messages)))
+            return self._ask_at(address, request, stream if streams else None)
 
-        context = self._context(Maker(active, self._maker.name, inner, self._maker.inside))
-        reply: Reply = await request.model.respond(request, ask, context)
-        if entry:
-            active.cache.append(entry.reuse)
-            entry.values = said_in(reply)
-            self._to_cache += (entry,)
-        return reply
+        return composite.respond(request, ask, self._context(maker))
+
+    def _replayed(self, effect: Effect) -> Reply:
+        """A recorded reply. If a composite model gave it, its inner calls and its notes come with it."""
+        replay = self._active.scope.run.replay
+        assert replay
+        self._is_replayed = True
+        self._active.adopt(*(replay.work_under(effect.address) if effect.is_final else ([effect], [])))
+        for note in effect.notes:
+            self._active.note(note.kind, note.text)
+        return effect.result  # type: ignore[no-any-return]
 
     def _place(self, address: Address) -> Address:
         return address.suffixed(f"~{self._sent}") if self._sent else address
@@ -193,18 +234,21 @@ class ModelCall:
         active, entry = self._active, None
         if (cache := active.scope.run.cache) and self._may_reuse():
             entry = await cache.find(active, *self._cache_key(request))
-        wanted = Effect(address, "model", request.model.name, request, key=self._key)
+        wanted = Effect(address, "model", request.model.name, request)
         is_cached = entry is not None and entry.values is not None
-        effect = await perform(active, wanted, self._answer, address, request, stream, entry, is_traced=not is_cached)
+        replay = active.scope.run.replay
+        if replay and (recorded := replay.find_effect(wanted)):
+            active.cache += [entry.reuse] if entry else []
+            return self._replayed(recorded)
+        effect = await act(active, wanted, self._answer, address, request, stream, entry, is_traced=not is_cached)
         reply: Reply = effect.result
-        is_reused = is_cached and not effect.replayed
-        if effect.replayed or is_reused:
+        if is_cached:
             self._is_replayed = True
         else:
             self._is_new = True
         if entry:
-            active.cache.append(replace(entry.reuse, reused=True, changed=()) if is_reused else entry.reuse)
-            if not (effect.replayed or is_reused) and reply.model in ("", request.model.name):
+            active.cache.append(replace(entry.reuse, reused=True, changed=()) if is_cached else entry.reuse)
+            if not is_cached and reply.model in ("", request.model.name):
                 entry.values = said_in(reply)
                 self._to_cache += (entry,)
         return reply
@@ -214,8 +258,6 @@ class ModelCall:
     ) -> Reply:
         active, model = self._active, request.model
         run, budget = active.scope.run, active.scope.budget
-        if run.replay:
-            run.replay.require_used(address, "")
         if entry and entry.values is not None:
             return reply_from(entry.values, Usage())
         budget.reserve(model)
@@ -225,8 +267,7 @@ class ModelCall:
             sent.observer = stream or BudgetObserver(budget)
             reply = await model.complete(sent, stream.text if stream else None)
         except Exception as error:
-            failed = error, Effect(address, "model", model.name, request)
-            run.failed_calls = (*run.failed_calls[-_FAILED_CALLS_KEPT:], failed)
+            run.note_failure(error, Effect(address, "model", model.name, request))
             if isinstance(error, ModelError):
                 error.args = (f"Agent {active.agent.name!r}: {error}",)
             raise

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,55 +12,58 @@ from pydantic import ValidationError
 
 from flock.address import Address
 from flock.common.threads import for_caller, invoke
-from flock.common.values import as_dict, as_plain
+from flock.common.values import as_dict, as_json, as_plain, as_text, field_names
 from flock.engine.declare.module import FlockModule, overrides
-from flock.engine.declare.signature import Signature
 from flock.engine.declare.tool import Tool
-from flock.engine.llm.approval import NotRun, approved, spelled
+from flock.engine.llm.approval import NotRun, approved
 from flock.engine.llm.prompts import tool_content
-from flock.engine.run.active_step import ActiveStep
+from flock.engine.llm.tool_runs import ToolWrote, run_at_most_once
 from flock.engine.run.calls import fan_out
-from flock.engine.run.context import FlockContext, current_context
-from flock.engine.run.effects import ask, perform
+from flock.engine.run.context import FlockContext
+from flock.engine.run.effects import once, surviving
+from flock.engine.run.identity import Call, is_default, key_of
 from flock.engine.run.makers import Maker
-from flock.engine.run.pause import Paused
-from flock.engine.run.reuse import reuse_pure
-from flock.errors import JournalError, ends_the_step, explain, shorten
+from flock.engine.run.retries import account_of
+from flock.errors import ends_the_step, explain, shorten
 from flock.events import ToolCalled, ToolReturned
 from flock.messages import Message, Reply, ToolCall, ToolRequest, text_of
 from flock.results import Effect
 
 MAX_CALLS_PER_TURN = 32
-_IN_DOUBT = "run_again: bool, result: str = '' | what to tell the model if it is not run again"
 
 
 async def answer_calls(maker: Maker, reply: Reply, tools: Mapping[str, Tool]) -> list[Message]:
-    """Run one turn's calls side by side. Gives the assistant's message, then one result for each call."""
-    turn, calls = maker.next_address(reply.tool_calls), reply.tool_calls
-    uses: dict[int, _ToolUse] = {}
+    """Run one turn's calls in the model's order; neighbours that only read run side by side.
 
-    async def answer(index: int) -> Any:
-        if index >= MAX_CALLS_PER_TURN:
-            return f"Error: not run; at most {MAX_CALLS_PER_TURN} tools can be called at once."
-        uses[index] = _ToolUse(maker.active, turn.child(index), calls[index], tools)
-        return await uses[index].result()
-
-    results = [await answer(0)] if len(calls) == 1 else await fan_out(len(calls), answer)
-    for index in sorted(uses):
-        maker.active.variables.write(*uses[index].branch.variables.delta)
+    Gives the assistant's message, then one result for each call.
+    """
+    calls = reply.tool_calls
+    uses = [_ToolUse(maker, call, tools) for call in calls[:MAX_CALLS_PER_TURN]]
+    turn = maker.next_place(uses[0].identity.key if uses else "")
+    addresses = [maker.claim(use.identity, turn.child(index)) for index, use in enumerate(uses)]
+    results: list[Any] = []
+    for only_reads, group in itertools.groupby(zip(uses, addresses, strict=True), lambda pair: pair[0].only_reads):
+        jobs = [partial(use.result, address) for use, address in group]
+        if only_reads and len(jobs) > 1:
+            results += await fan_out(len(jobs), lambda at: jobs[at]())  # noqa: B023
+        else:
+            results += [await job() for job in jobs]
+    results += [f"Error: not run; at most {MAX_CALLS_PER_TURN} tools can be called at once."] * (len(calls) - len(uses))
     answers = (
         {"role": "tool", "tool_call_id": c.id, "content": result} for c, result in zip(calls, results, strict=True)
     )
     return [{"role": "assistant", "content": reply.text or None, "tool_calls": as_sent(calls), **reply.extra}, *answers]
 
 
-async def call_tool(maker: Maker, tool: Tool, arguments: str) -> str:
+def call_tool(maker: Maker, tool: Tool, arguments: str) -> Coroutine[Any, Any, str]:
     """One call that no model asked for, so that its failure is raised and not recorded as its result."""
-    call = ToolCall("", tool.name, arguments)
-    use = _ToolUse(maker.active, maker.next_address(call), call, {tool.name: tool}, raises=True)
-    result = await use.result()
-    maker.active.variables.write(*use.branch.variables.delta)
-    return text_of({"content": result})
+    use = _ToolUse(maker, ToolCall("", tool.name, arguments), {tool.name: tool}, raises=True)
+    address = maker.claim(use.identity)
+
+    async def text() -> str:
+        return text_of({"content": await surviving(maker.active, address, use.result, address)})
+
+    return maker.in_turn(address, text)
 
 
 def as_sent(calls: Sequence[ToolCall]) -> list[dict[str, Any]]:
@@ -82,31 +85,47 @@ def _object(call: ToolCall) -> dict[str, Any]:
 class _ToolUse:
     """One tool call, through the hooks, the record, the approval and the cache, in that order."""
 
-    def __init__(
-        self, active: ActiveStep, address: Address, call: ToolCall, tools: Mapping[str, Tool], raises: bool = False
-    ) -> None:
-        self.branch = active.branch(address)
-        self._call, self._written, self._tools, self._raises = call, _object(call), tools, raises
+    def __init__(self, maker: Maker, call: ToolCall, tools: Mapping[str, Tool], raises: bool = False) -> None:
+        self._maker, self._call, self._tools, self._raises = maker, call, tools, raises
+        self._written = _object(call)
         self._arguments: dict[str, Any] = {}
+        self._refusal: NotRun | None = None
         self._sent = 0
         self._is_error = False
-
-    async def result(self) -> Any:
-        """The content of the message that answers the call."""
-        branch, call, run = self.branch, self._call, self.branch.scope.run
-        where = run.id, branch.address, branch.agent.name
-        if run.listeners:
-            run.emit(ToolCalled(*where, call.name, self._written))
         try:
             self._arguments = _validated(self._tool(call.name), call.arguments)
         except NotRun as refusal:
-            result = await self._recorded(ToolRequest(call.name, self._written), self._written, refusal)
-        else:
-            request = ToolRequest(call.name, dict(self._arguments))
-            hooks = branch.modules and [pair for pair in branch.modules if overrides(pair[1], "around_tool")]
-            result = await (self._through(hooks, request) if hooks else self._recorded(request, self._written))
-        if run.replay:
-            run.replay.require_used(branch.address)
+            self._refusal = refusal
+        self.only_reads = bool(self._refusal) or tools[call.name].read_only
+        written_key = key_of(call.name, self._written)
+        key = written_key if self._refusal else _key(tools[call.name], self._written, self._arguments)
+        is_idempotent = not self._refusal and tools[call.name].idempotent
+        self.identity = Call("tool", call.name, key, self._written, written_key, self._key_for, is_idempotent)
+
+    def _key_for(self, written: Mapping[str, Any]) -> str:
+        try:
+            tool = self._tool(self._call.name)
+            return _key(tool, written, _validated(tool, json.dumps(as_plain(written))))
+        except NotRun:
+            return key_of(self._call.name, written)
+
+    async def result(self, address: Address) -> Any:
+        """The content of the message that answers the call. What it has written is then in its maker's step."""
+        active, call = self._maker.active, self._call
+        branch = self.branch = active.branch(address, self._maker)
+        run = active.scope.run
+        where = run.id, address, active.agent.name
+        if run.listeners:
+            run.emit(ToolCalled(*where, call.name, self._written))
+        try:
+            if self._refusal:
+                result = await self._recorded(ToolRequest(call.name, self._written), self._written, self._refusal)
+            else:
+                request = ToolRequest(call.name, dict(self._arguments))
+                hooks = branch.modules and [pair for pair in branch.modules if overrides(pair[1], "around_tool")]
+                result = await (self._through(hooks, request) if hooks else self._recorded(request, self._written))
+        finally:
+            active.keep_tool_writes(branch.variables.delta)
         if run.listeners:
             told = text_of({"content": result})
             run.emit(ToolReturned(*where, call.name, told, self._written, self._is_error))
@@ -146,28 +165,57 @@ class _ToolUse:
 
     async def _recorded(self, call: ToolRequest, shown: dict[str, Any], refusal: NotRun | None = None) -> Any:
         address = self.branch.address.suffixed(f"~{self._sent}") if self._sent else self.branch.address
-        inner, self._sent = self.branch.branch(address), self._sent + 1
-        effect = Effect(address, "tool", call.name, shown, key=[self._call.name, self._written])
+        self._sent += 1
+        inner, tool = self.branch.branch(address, self._maker), None if refusal else self._tools[call.name]
+        effect = Effect(address, "tool", call.name, shown, key=self.identity.key, acts=bool(tool and tool.acts))
+        effect.is_transfer = bool(tool and tool.is_transfer)
 
-        async def act() -> Any:
+        async def work() -> Any:
             try:
-                tool = None if refusal else self._tools[call.name]
-                arguments = await approved(inner, call, tool, shown)
+                arguments, amended = await approved(inner, call, tool, shown)
                 if tool is None:
                     assert refusal
                     raise refusal
-                effect.is_transfer = tool.is_transfer
-                return await _run_at_most_once(inner, effect, tool, arguments)
+                if amended or arguments.keys() != shown.keys():
+                    effect.ran = as_json(arguments)
+                result = await run_at_most_once(inner, effect, tool, arguments)
+                return (
+                    _with_remark(result, f"A person changed these arguments: {as_text(amended)}") if amended else result
+                )
             except Exception as error:
-                if self._raises or ends_the_step(error):
+                effect.acts = effect.acts and not isinstance(error, NotRun)
+                if self._raises or ends_the_step(error) or isinstance(error, ToolWrote):
                     raise
                 effect.is_error = True
-                return f"Error: {error}" if type(error) is NotRun else f"Error: {type(error).__name__}: {error}"
+                told = f"Error: {error}" if type(error) is NotRun else f"Error: {type(error).__name__}: {error}"
+                return _with_remark(told, account_of(inner))
 
-        done = await perform(inner, effect, act)
+        done = await once(self._maker, self.identity, effect, work, inner)
         self.branch.variables.write(*done.delta)
         self._is_error = done.is_error
         return done.result
+
+
+def _key(tool: Tool, written: Mapping[str, Any], valid: Mapping[str, Any]) -> str:
+    """Its validated arguments, without those that its caller left out or that equal their default."""
+    fields, model = tool.parameters.fields, tool.parameters.model
+    defaults = (
+        {name: model.model_fields[attribute].default for attribute, name in field_names(model).items()} if model else {}
+    )
+    given = {
+        name: value
+        for name, value in valid.items()
+        if name in written and not (name in fields and is_default(value, defaults.get(name, fields[name].default)))
+    }
+    return key_of(tool.name, given)
+
+
+def _with_remark(content: Any, remark: str) -> Any:
+    if not remark:
+        return content
+    return (
+        f"{content}\n\n[{remark}]" if isinstance(content, str) else [*content, {"type": "text", "text": f"[{remark}]"}]
+    )
 
 
 def _validated(tool: Tool, written: str) -> dict[str, Any]:
@@ -176,51 +224,3 @@ def _validated(tool: Tool, written: str) -> dict[str, Any]:
     except ValidationError as error:
         raise NotRun(f"{tool.name} got invalid arguments, {shorten(written)}: {explain(error)}") from None
     return arguments
-
-
-async def _run_at_most_once(branch: ActiveStep, effect: Effect, tool: Tool, arguments: dict[str, Any]) -> Any:
-    """Note the start first, so that a resume can tell that the tool may already have done its work."""
-    recorder, replay = branch.scope.run.recorder, branch.scope.run.replay
-    if recorder is None or tool.idempotent:
-        return await _run(branch, effect, tool, arguments)
-    mark = partial(Effect, kind="mark", name=tool.name, request=effect.request, key=effect.key)
-    for attempt in itertools.count():
-        started = mark(effect.address.suffixed(f"!{attempt}"))
-        failed = mark(started.address.suffixed(".failed"))
-        if not (replay and replay.find_effect(started)):
-            break
-        if not replay.find_effect(failed):
-            question = f"{spelled(tool.name, effect.request)} was interrupted and may have done its work. Run it again?"
-            answer = await ask(branch, started.address.suffixed("?"), question, Signature.of(_IN_DOUBT), effect.request)
-            if not answer["run_again"]:
-                return answer["result"] or "The call was interrupted and not repeated; its result is unknown."
-    recorder.add_effect(started)
-    if storing := recorder.commit(is_urgent=True):
-        await storing
-    try:
-        return await _run(branch, effect, tool, arguments)
-    except Paused:
-        raise JournalError(
-            f"The tool {tool.name} pauses the run, and so would start again from its top. Mark it "
-            "@tool(idempotent=True) if that is safe, or ask beforehand with @tool(approval=True)."
-        ) from None
-    except Exception as error:
-        if not ends_the_step(error):  # The tool's own failure is its outcome; any other cut it off half-way.
-            recorder.add_effect(failed)
-        raise
-
-
-async def _run(branch: ActiveStep, effect: Effect, tool: Tool, arguments: dict[str, Any]) -> Any:
-    async def run() -> dict[str, Any]:
-        return {"result": tool_content(await tool.run(arguments, context))}
-
-    token = current_context.set(context := FlockContext(branch))
-    try:
-        if branch.scope.run.cache and branch.is_pure and not tool.is_internal:
-            done = await reuse_pure(branch, [tool.code()], {"inputs": arguments, "tools": tool.name}, run)
-        else:
-            done = await run()
-    finally:
-        current_context.reset(token)
-    effect.delta = branch.variables.delta
-    return done["result"]

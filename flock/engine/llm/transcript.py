@@ -144,9 +144,7 @@ class ResultReader(Tool):
             "Long and older parts of this conversation are left out. Read a result by its id, from a character offset; "
             "or give words to search for, in one result or, with no id, in the whole conversation."
         )
-        super().__init__(
-            READER, about, Signature.of("id: str = '', offset: int = 0, search: str = ''"), idempotent=True
-        )
+        super().__init__(READER, about, Signature.of("id: str = '', offset: int = 0, search: str = ''"), read_only=True)
         self._transcript = transcript
 
     async def run(self, arguments: dict[str, Any], context: Any) -> str:

@@ -6,20 +6,24 @@ import asyncio
 from collections.abc import Awaitable, Mapping, Sequence, Set
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from flock.address import Address
+from flock.address import ROUTER, Address
+from flock.common.threads import acting_task
 from flock.engine.declare.field import MISSING
-from flock.engine.run.makers import Maker
+from flock.engine.run.makers import Maker, named, part_name
 from flock.engine.run.state import State
 from flock.errors import Failure
 from flock.handoff import HandOffRequest
-from flock.results import Effect, Note, Reuse, Step, in_order
+from flock.results import Change, Effect, Note, Reuse, Step, in_order
 
 if TYPE_CHECKING:
     from flock.engine.declare.agent import AnyAgent
     from flock.engine.declare.module import FlockModule
+    from flock.engine.run.retries import EarlierAttempts
     from flock.engine.run.scope import CacheEntry, Scope
 
 T = TypeVar("T")
+INSTRUCTIONS = "instructions"
+"""The maker of the calls that an agent's `instructions` function makes."""
 
 
 class Shortlist(NamedTuple):
@@ -47,6 +51,11 @@ class ActiveStep:
     """Replies that are kept once the code that asked for them has accepted them."""
     whole: ActiveStep | None = None
     """For a tool call's branch, the step itself."""
+    earlier_attempts: EarlierAttempts | None = None
+    tool_writes: Sequence[Change] = ()
+    """What its tools have written, which stands even if it fails."""
+    session_writes: Sequence[str] = ()
+    """For a tool call's branch, the session's values that it has set."""
     _makers: dict[str, Maker] | None = None
     _notes: dict[str, Note] | None = None
     _tasks: set[asyncio.Task[Any]] | None = None
@@ -60,7 +69,9 @@ class ActiveStep:
         self.effects: list[Effect] = []
         self.children: list[Step] = []
         self.cache: list[Reuse] = []
-        self.task = scope.task or asyncio.current_task()
+        self.task = scope.task or acting_task()
+        self.made_by = scope.made_by
+        """Who called its agent, or for a branch, its tool."""
 
     def lookup(self, name: str) -> Any:
         """The latest value of that exact name, else a named agent's output, else `MISSING`."""
@@ -77,10 +88,20 @@ class ActiveStep:
         """A pure agent's promise covers the agents that it calls."""
         return self.agent.pure or bool(self.scope.caller and self.scope.caller.is_pure)
 
+    def has_maker(self, name: str) -> bool:
+        """Whether the step still has a router or a part of that name."""
+        agent = self.agent
+        parts = (*dict(self.modules), *dict(named(self.scope.guards)), *(part_name(tool.name) for tool in agent.tools))
+        return name in ("", INSTRUCTIONS, *parts) or (name == ROUTER and agent.handoff_router is not None)
+
     def maker(self, name: str = "") -> Maker:
         """The agent itself, or the router or module of that name."""
         makers = self._makers = self._makers or {}
         return makers.get(name) or makers.setdefault(name, Maker(self, name))
+
+    @property
+    def notes(self) -> list[Note]:
+        return list(((self.whole or self)._notes or {}).values())
 
     def note(self, kind: str, text: str) -> None:
         step = self.whole or self
@@ -103,13 +124,23 @@ class ActiveStep:
         if outer := self.whole or self.scope.caller:
             outer.degrade()
 
-    def branch(self, address: Address) -> ActiveStep:
+    def branch(self, address: Address, made_by: Maker | None) -> ActiveStep:
         """The same step for one tool call, with an address and writes of its own."""
         branch = ActiveStep(self.scope, self.agent, address, State({}, self.variables))
         branch.inputs, branch.modules, branch.whole = self.inputs, self.modules, self.whole or self
-        branch.task = asyncio.current_task()
+        branch.task, branch.made_by = acting_task(), made_by
         branch.effects, branch.children, branch.cache = self.effects, self.children, self.cache
         return branch
+
+    def keep_tool_writes(self, delta: Sequence[Change]) -> None:
+        if delta:
+            self.variables.write(*delta)
+            self.tool_writes = [*self.tool_writes, *delta]
+
+    def adopt(self, effects: Sequence[Effect], children: Sequence[Step]) -> None:
+        """Take over what was done in a call that has no finished step to show it."""
+        self.effects += effects
+        self.children += children
 
     def finish(self, hand_off: HandOffRequest, error: str | None) -> Step:
         # Empty tuples are shared, where empty lists would stay in memory for every step of a long run.

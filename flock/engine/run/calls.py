@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from itertools import chain
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from flock.address import Address
 from flock.engine.declare.definition import Definition
+from flock.engine.declare.field import MISSING
+from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.effects import surviving
+from flock.engine.run.identity import Call, key_of
 from flock.engine.run.makers import Maker
 from flock.engine.run.pause import Paused
 from flock.engine.run.scheduler import advance_in_time
-from flock.engine.run.scope import Scope
+from flock.engine.run.scope import Items, Scope
 from flock.errors import FlockError, LimitError, ends_the_step
 from flock.handoff import name_of
 from flock.limits import Budget
-from flock.results import Result, finished_outputs, status_after
+from flock.results import Question, Result, finished_outputs, status_after
 
 if TYPE_CHECKING:
     from flock.engine.declare.agent import AnyAgent
@@ -24,16 +30,30 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+Wanted = Sequence[tuple["str | AnyAgent", Mapping[str, Any]]]
+
+
 def call(
-    maker: Maker,
-    agent: str | AnyAgent,
-    inputs: Mapping[str, Any],
-    address: Address | None = None,
-    nested: Definition | None = None,
+    maker: Maker, agent: str | AnyAgent, inputs: Mapping[str, Any], nested: Definition | None = None
 ) -> Coroutine[Any, Any, Result]:
     """Re-enter the loop at `agent`, in the caller's flock or in a `nested` one with its own limits."""
-    place = address or maker.next_address([name_of(agent), *inputs.items()])
-    return surviving(maker.active, place, _call, maker, agent, inputs, place, nested)
+    address = maker.claim(_identity(maker.active, agent, inputs, nested))
+    return maker.in_turn(address, surviving, maker.active, address, _call, maker, agent, inputs, address, nested)
+
+
+def _identity(
+    active: ActiveStep, agent: str | AnyAgent, inputs: Mapping[str, Any], nested: Definition | None = None
+) -> Call:
+    """The agent and all that it is given: what it reads from its caller's state, and what its caller adds to that."""
+    read = _read_by(active, agent, nested)
+    added = {name: value for name, value in inputs.items() if name in read or value is not active.lookup(name)}
+    given = {name: value for name, value in (read | added).items() if value is not MISSING}
+    return Call("agent", name_of(agent), key_of(name_of(agent), given), inputs)
+
+
+def _read_by(active: ActiveStep, agent: str | AnyAgent, nested: Definition | None = None) -> dict[str, Any]:
+    start = (nested or active.scope.definition).agents.get(agent) if isinstance(agent, str) else agent
+    return {name: active.lookup(name) for name in start.input_signature.fields} if start else {}
 
 
 async def _call(
@@ -48,8 +68,7 @@ async def _call(
             budget.usage = replay.spent_under(address)
     if not isinstance(agent, str):
         definition, agent = definition.including(agent), agent.name
-    scope = Scope(active.scope.run, definition, budget, inputs, active, address)
-    scope.is_exact = maker.is_code
+    scope = Scope(active.scope.run, definition, budget, inputs, maker, address)
     try:
         return Result(scope.snapshot(await advance_in_time(scope, agent, seconds)))
     except FlockError as error:
@@ -61,29 +80,98 @@ async def _call(
         active.children.extend(scope.steps)
 
 
-def call_all(
-    maker: Maker,
-    wanted: Sequence[tuple[str | AnyAgent, Mapping[str, Any]]],
-    concurrency: int | None,
-    keep_going: bool,
-    place: Callable[[int], str] | None,
-) -> Awaitable[Sequence[Result | FlockError]]:
-    active = maker.active
-    address = maker.next_address(active.agent.name)
+class FanOut:
+    """Calls that run side by side. Each is known by its agent and inputs, wherever it stands among them."""
 
-    async def item(index: int) -> Result | FlockError:
+    def __init__(
+        self,
+        maker: Maker,
+        wanted: Wanted,
+        concurrency: int | None,
+        keep_going: bool,
+        describe: Callable[[int], str] | None,
+    ) -> None:
+        self._maker, self._wanted, self._keep_going, self._describe = maker, wanted, keep_going, describe
+        self._run = run = maker.active.scope.run
+        place = maker.next_place(key_of(maker.active.agent.name))
+        self._is_new = [True] * len(wanted)
+        self._questions: dict[int, Sequence[Question]] = {}
+        """Those that each item waits on."""
+        self._items_of: dict[str, int] = {}
+        self._reads = [_read_by(maker.active, agent) for agent in dict.fromkeys(map(itemgetter(0), wanted))]
+        self._is_as_before = False
+        if run.replay and (before := run.replay.waiting.pop(place, None)) and self._is_like(before):
+            self._is_as_before = True
+            self._items, self._is_new = before._items, before._is_new
+            self._questions, self._items_of = before._questions, before._items_of
+        else:
+            self._items = Items(place, self._addresses(place), concurrency)
+
+    def _is_like(self, before: FanOut) -> bool:
         try:
-            finished_outputs(result := await call(maker, *wanted[index], address.child(index)))
+            return bool(self._wanted == before._wanted and self._reads == before._reads)
+        except (ValueError, TypeError):  # Arrays do not compare so.
+            return False
+
+    def _addresses(self, place: Address) -> list[Address]:
+        replay, count = self._run.replay, len(self._wanted)
+        if not (replay and replay.has_calls(self._maker)):
+            return [place.child(index) for index in range(count)]
+        calls = [_identity(self._maker.active, *item) for item in self._wanted]
+        found = self._maker.claim_all(calls, place)
+        self._is_new = [address is None for address in found]
+        return [found[at] or replay.free_address(place.child(at), calls[at]) for at in range(count)]
+
+    async def results(self) -> Sequence[Result | FlockError]:
+        answered = sorted({self._items_of[id] for id in self._run.answers if id in self._items_of})
+        replay, addresses = self._run.replay, self._items.addresses
+        others_wait = 0 < len(answered) < len(self._questions)
+        try:
+            if replay and self._is_as_before:
+                replay.claim_again(self._items, [addresses[at] for at in answered] if others_wait else addresses)
+                if others_wait:
+                    await self._go_on_with(answered)
+            return await self._run.runtime.spread(self._maker.active, self._items, self._item)
+        except Paused:
+            if replay:
+                replay.waiting[self._items.place] = copy.copy(self)._without_its_run()
+            raise
+
+    async def _go_on_with(self, answered: Sequence[int]) -> None:
+        """The others still wait, so an answer costs the same however many they are."""
+        rejected = None
+        try:
+            await fan_out(len(answered), lambda at: self._item(answered[at]), self._items.concurrency)
+        except Paused as pause:
+            rejected = pause.rejected
+        raise Paused(list(chain.from_iterable(map(self._questions.__getitem__, sorted(self._questions)))), rejected)
+
+    def _without_its_run(self) -> FanOut:
+        del self._maker, self._run, self._describe
+        return self
+
+    async def _item(self, index: int) -> Result | FlockError:
+        maker, address = self._maker, self._items.addresses[index]
+        agent, inputs = self._wanted[index]
+        if self._is_new[index]:
+            self._is_new[index] = False
+            maker.open(_identity(maker.active, agent, inputs), address, is_alone=False)
+        self._questions.pop(index, None)
+        try:
+            result = await surviving(maker.active, address, _call, maker, agent, inputs, address, None)
+            finished_outputs(result)
+        except Paused as pause:
+            self._questions[index] = pause.questions
+            self._items_of.update((question.id, index) for question in pause.questions)
+            raise
         except FlockError as error:
-            if keep_going and not ends_the_step(error):
-                active.record_failures()
+            if self._keep_going and not ends_the_step(error):
+                maker.active.record_failures()
                 return error
-            if place:
-                error.args = (f"{place(index)}: {error}",)
+            if self._describe:
+                error.args = (f"{self._describe(index)}: {error}",)
             raise
         return result
-
-    return active.scope.run.runtime.spread(active, address, len(wanted), item, concurrency)
 
 
 async def fan_out(count: int, job: Callable[[int], Awaitable[T]], concurrency: int | None = None) -> Sequence[T]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
 from contextvars import ContextVar
@@ -11,15 +12,16 @@ from typing import TYPE_CHECKING, Any, Generic, overload
 from pydantic import BaseModel
 from typing_extensions import TypeVar
 
-from flock.common.threads import for_caller
+from flock.common.threads import for_caller, invoke, is_in_thread
 from flock.common.values import as_dict
 from flock.engine.declare.definition import Definition
 from flock.engine.declare.field import MISSING
 from flock.engine.declare.signature import Signature
-from flock.engine.llm.conversation import REJECTED, SESSION_VALUE, Turn, conversation_of
+from flock.engine.llm.conversation import REJECTED, Turn, conversation_of
 from flock.engine.llm.model_call import MAX_RETRIES, ModelCall
-from flock.engine.run import calls, effects
+from flock.engine.run import calls, effects, questions, session_values
 from flock.engine.run.active_step import ActiveStep, Shortlist
+from flock.engine.run.identity import Call, key_of
 from flock.engine.run.makers import Maker
 from flock.engine.run.reuse import reuse_keyed
 from flock.engine.run.scope import Store
@@ -57,8 +59,8 @@ if TYPE_CHECKING:  # To a type checker, each is both the value and something tha
 class FlockContext(Generic[Deps]):
     """One step's view of its run. In `FlockContext[Shop]`, `deps` is a `Shop`.
 
-    Writes take effect when the step ends, and not at all if it fails. Await `call`, `complete` and `ask` in an
-    `async def`; in a plain `def` they return their result.
+    Writes take effect when the step ends, and not at all if it fails; a tool's stand with its result. Await `call`,
+    `call_all`, `call_tool`, `complete`, `ask` and `recorded` in an `async def`. A plain `def` gets their results.
     """
 
     __slots__ = ("_active", "_maker_or_name")
@@ -137,13 +139,13 @@ class FlockContext(Generic[Deps]):
 
     def get_session_value(self, name: str, default: Any = None) -> Any:
         """What this turn or an earlier one of the session has left under that name."""
-        conversation = conversation_of(active := self._reading())
-        earlier = conversation.values.get(name, default) if conversation else default
-        return active.variables.own(SESSION_VALUE + name, earlier)
+        self._reading()
+        return session_values.get_value(self._maker, name, default)
 
     def set_session_value(self, name: str, value: Any) -> None:
-        """Leave plain data for the rest of this turn and, if it ends well, for the session's later turns."""
-        self._active.variables[SESSION_VALUE + name] = value
+        """Leave plain data for the rest of the session. It counts at once, and stays even if the turn fails."""
+        self._reading()
+        session_values.set_value(self._maker, name, value)
 
     def note(self, kind: str, text: str) -> None:
         """Add to `step.notes`, in place of any note of that kind."""
@@ -273,7 +275,7 @@ class FlockContext(Generic[Deps]):
         A call that does not finish raises, with `place(index)` before its message. With `keep_going` its error stands
         in the list instead. On Temporal the calls may be spread over workers.
         """
-        return calls.call_all(self._maker, wanted, concurrency, keep_going, place)
+        return self._do(calls.FanOut(self._maker, wanted, concurrency, keep_going, place).results())  # type: ignore[no-any-return]
 
     @overload
     def complete(
@@ -325,7 +327,7 @@ class FlockContext(Generic[Deps]):
         offered = [given if isinstance(given, Schema) else as_tool(given).schema for given in tools or ()]
         request = Request(list(messages), None, offered, settings, model, template=template)
         call = ModelCall(self._maker, request, schema, max_retries, keep_truncated, reusable)
-        return self._do(call.reply())
+        return self._do(call.reply(is_alone=True))
 
     def ask(
         self,
@@ -338,27 +340,50 @@ class FlockContext(Generic[Deps]):
 
         On a resume the step starts again from the top, with its calls and answers replayed.
         """
-        maker = self._maker
-        address, key = maker.next_address(question), effects.exactly(maker, question)
-        return self._do(effects.ask(self._active, address, question, Signature.of(schema), inputs or {}, key))  # type: ignore[no-any-return]
+        return self._do(questions.ask(self._maker, question, Signature.of(schema), inputs or {}))  # type: ignore[no-any-return]
 
-    async def call_tool(self, tool: Tool, arguments: str) -> str:
+    def call_tool(self, tool: Tool, arguments: str) -> Awaitable[str]:
         """Run a tool on JSON arguments as if a model had asked, except that its failure is raised."""
         from flock.engine.llm.tool_calls import call_tool
 
-        return await call_tool(self._maker, tool, arguments)
+        return self._do(call_tool(self._maker, tool, arguments))  # type: ignore[no-any-return]
 
-    async def run_tools(self, reply: Reply, tools: Sequence[Tool]) -> list[Message]:
+    def run_tools(self, reply: Reply, tools: Sequence[Tool]) -> Awaitable[list[Message]]:
         """Run the tools that a reply calls. Gives the reply and the results as messages for the next request."""
         from flock.engine.llm.tool_calls import answer_calls
 
-        return await answer_calls(self._maker, reply, {tool.name: tool for tool in tools})
+        return self._do(answer_calls(self._maker, reply, {tool.name: tool for tool in tools}))  # type: ignore[no-any-return]
 
-    async def recorded(self, name: str, arguments: Mapping[str, Any], work: Callable[[], Awaitable[T]]) -> T:
-        """Do `work` and record its result like a tool's, so that a resume gets the same one without doing it."""
-        address = self._maker.next_address([name, *arguments.items()])
-        effect = Effect(address, "tool", name, arguments, key=[name, arguments] if self._maker.is_code else None)
-        return (await effects.perform(self._active, effect, work)).result  # type: ignore[no-any-return]
+    @overload
+    def recorded(
+        self, name: str, arguments: Mapping[str, Any], work: Callable[[], Awaitable[T]], *, read_only: bool = False
+    ) -> Awaitable[T]: ...
+    @overload
+    def recorded(
+        self, name: str, arguments: Mapping[str, Any], work: Callable[[], Any], *, read_only: bool = False
+    ) -> Any: ...
+    def recorded(
+        self, name: str, arguments: Mapping[str, Any], work: Callable[[], Any], *, read_only: bool = False
+    ) -> Any:
+        """Do `work` once, and give the same result on a resume. Use it for a new id, the time, or a price.
+
+        It is known by `name` and `arguments`, and counts as a tool that acts unless it is `read_only`.
+        """
+        maker, key = self._maker, key_of(name, arguments)
+        call = Call("value", name, key, arguments, key_for=lambda other: key_of(name, other))
+        effect = Effect(maker.claim(call), "tool", name, arguments, key=key)
+        effect.acts = not (read_only or maker.name or effect.address.is_inside_model)
+
+        is_blocking = is_in_thread()
+
+        async def do() -> Any:
+            value = invoke(work) if is_blocking else work()
+            return await value if inspect.isawaitable(value) else value
+
+        async def result() -> Any:
+            return (await effects.once(maker, call, effect, do, self._active)).result
+
+        return self._do(maker.in_turn(effect.address, result))
 
     async def paid(self, model: Priced, work: Callable[[], Awaitable[tuple[T, Usage]]]) -> T:
         """Do `work` on a model that does not chat, such as an embedder, within the run's limits and on its usage.

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterable
 from typing import TYPE_CHECKING, Any, Protocol
 
 from flock.address import Address
 from flock.engine.declare.signature import Signature
+from flock.engine.run.identity import Call
 from flock.errors import Failure
 from flock.messages import Usage
 from flock.results import Effect, Question, Run, Step
 
 if TYPE_CHECKING:
-    from flock.engine.declare.agent import AnyAgent
     from flock.engine.run.makers import Maker
-    from flock.engine.run.scope import Scope
+    from flock.engine.run.scope import Items, Scope
 
 
 class Recorder(Protocol):
     """Takes down what happens in one run."""
 
+    def add_call(self, address: Address, maker: str, call: Call, after: float | None) -> None:
+        """A call has been made, `after` so many seconds of its maker's work; with None, as one item of several."""
+
     def add_step(self, scope: Scope, step: Step) -> None: ...
+
+    def add_session_value(self, maker: Maker, name: str, value: Any, *, is_write: bool) -> None: ...
 
     def add_effect(self, effect: Effect) -> None: ...
 
@@ -44,41 +49,81 @@ class Ending(Protocol):
 
 
 class Replay(Protocol):
-    """What a run had recorded before it was resumed. A record that does not fit the request raises `ResumeError`."""
+    """What a run had recorded before it was resumed. It raises `ResumeError` where the run no longer fits that."""
 
     may_cut_inputs: bool
     """False if its prompts were recorded whole, and must be asked for so again."""
+    waiting: dict[str, Any]
+    """What its fan-outs knew when the run last paused, if that was in this process and with this flock."""
 
     @property
     def may_be_refused(self) -> bool:
-        """Whether something is on record that the run has yet to ask for again."""
+        """Whether something is on record that the run has yet to account for."""
 
-    def address_for(self, maker: Maker, address: Address, request: Any) -> Address:
-        """Where a request that would now be made at `address` stands in this run."""
+    # Finding a call's address.
 
-    def find_step(self, scope: Scope, agent: AnyAgent) -> Step | None: ...
+    def has_calls(self, maker: Maker) -> bool: ...
+
+    def claim(self, maker: Maker, call: Call, address: Address, *, only_there: bool = False) -> Address | None:
+        """Where an equal call of this maker's is on record that has not been claimed yet; by choice, at `address`."""
+
+    def claim_again(self, items: Items, entered: Iterable[Address]) -> None:
+        """A fan-out is known to have the same calls as on record. Only some of them are gone into."""
+
+    def free_address(self, address: Address, call: Call) -> Address:
+        """That address, or if something is on record there, one beside it."""
+
+    def free_place(self, address: Address) -> Address:
+        """The same for an address that several calls lie under."""
+
+    def as_counted(self, maker: Maker, address: Address) -> Address:
+        """A maker's next address as the release that began the run would have counted it."""
+
+    async def wait_for_turn(self, maker: Maker, address: Address) -> None:
+        """Wait for the calls that ended while this one was under way."""
+
+    def end_turn(self, address: Address) -> None: ...
+
+    # What is on record at an address.
+
+    def find_step(self, scope: Scope) -> Step | None: ...
 
     def find_effect(self, wanted: Effect) -> Effect | None: ...
+
+    def has_result(self, wanted: Effect) -> bool: ...
 
     def find_failure(self, address: Address) -> Failure | None: ...
 
     def find_question(self, address: Address) -> Question | None:
-        """What a person was asked there. Its `inputs` are empty if it is not known what they were shown."""
+        """Its `inputs` are empty if it is not known what the person was shown."""
 
     def find_inputs(self, address: Address, signature: Signature, inputs: Any) -> Any | None:
         """The step's inputs with the defaults that were made the first time."""
 
+    def find_session_value(self, maker: Maker, name: str, *, is_write: bool) -> Any:
+        """What this maker's next read or write of it had, or `MISSING`."""
+
     def has_tool_call(self, address: Address) -> bool:
         """Whether a tool was called there, or a person was asked about one."""
 
-    def spent_under(self, address: Address) -> Usage:
-        """What a call had used before the run was resumed."""
+    def work_under(self, address: Address) -> tuple[list[Effect], list[Step]]:
+        """What a call did that is not gone through again: its effects, and the steps of the agents that it called."""
+
+    def carried_under(self, address: Address) -> list[Effect]:
+        """The tool calls that were served by those of a step that was given up."""
+
+    def spent_under(self, address: Address) -> Usage: ...
+
+    # Accounting for it.
+
+    async def require_accounted(self, maker: Maker) -> None:
+        """Before something new acts: raise unless this maker and those around it have met their acting calls again."""
 
     def require_used(self, address: Address, maker: str | None = None) -> None:
-        """Raise unless every tool call recorded under the address, or only each of that maker, has been met again."""
+        """At a step's end: raise unless each of its acting calls, or each of that maker's, has been met again."""
 
-    def settle(self, address: Address) -> None:
-        """The call there has ended anew, so nothing that is on record under it will be asked for."""
+    async def replaced_question(self, maker: Maker) -> Question | None:
+        """The question that this maker's new one stands in place of, if it no longer asks one that it did."""
 
     def finish_step(self, scope: Scope, step: Step) -> None:
         """Raise unless the step has accounted for its records, and for the answers that it was given."""

@@ -7,12 +7,11 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
-from flock.address import Address
 from flock.common.log import log, log_start
 from flock.engine.declare.agent import AnyAgent
 from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.calls import fan_out
-from flock.engine.run.scope import Scope
+from flock.engine.run.scope import Items, Scope
 from flock.engine.run.step import take_step
 from flock.events import StepStarted
 from flock.handoff import HandOffRequest
@@ -39,7 +38,7 @@ class LocalRuntime:
             self._logs = log_start(run.id)
         if run.listeners:
             run.emit(StepStarted(run.id, scope.next_address, agent.name))
-        if scope.caller and run.replay and (recorded := run.replay.find_step(scope, agent)):
+        if scope.caller and run.replay and (recorded := run.replay.find_step(scope)):
             return recorded
         work = take_step(scope, agent, arrival)
         step = await (run.tracer.step(scope, agent, work) if run.tracer else work)
@@ -56,12 +55,5 @@ class LocalRuntime:
             log.debug("Run {} step {}: {} → {}", run.id, step.address, agent.name, step.hand_off.next_agent or "end")
         return step
 
-    async def spread(
-        self,
-        active: ActiveStep,
-        address: Address,
-        count: int,
-        item: Callable[[int], Awaitable[T]],
-        concurrency: int | None,
-    ) -> Sequence[T]:
-        return await fan_out(count, item, concurrency)
+    async def spread(self, active: ActiveStep, items: Items, item: Callable[[int], Awaitable[T]]) -> Sequence[T]:
+        return await fan_out(len(items.addresses), item, items.concurrency)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import lru_cache, partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from flock.address import ROOT
+from flock.common.threads import acting_task
 from flock.engine.run.pause import Paused
 from flock.engine.run.recording import Ending
 from flock.engine.run.scope import Scope
-from flock.errors import FlockError
+from flock.errors import FlockError, InputError
 from flock.events import HandedOff, RunFinished, RunStarted, StepFinished
 from flock.handoff import HandOffRequest
 from flock.limits import Budget, too_many_steps
@@ -25,7 +26,7 @@ _starting_at = lru_cache(maxsize=1024)(HandOffRequest)
 async def advance(scope: Scope, start: str) -> Status:
     """Take steps from `start`, or from where the scope's steps end, until a hand-off names no next agent."""
     run, max_steps = scope.run, scope.definition.limits.max_steps
-    scope.task = asyncio.current_task()
+    scope.task = acting_task()
     hand_off, sender = (scope.steps[-1].hand_off, scope.steps[-1].agent) if scope.steps else (_starting_at(start), None)
     while hand_off.outcome == "next":
         agent = scope.definition.agent(hand_off.next_agent, sender)
@@ -69,7 +70,7 @@ async def drive(
     try:
         ended = scope.snapshot(await advancing(scope, start, seconds))
     except Paused as pause:
-        ended, error = scope.snapshot("paused", pause.questions), pause.rejected
+        ended, error = scope.snapshot("paused", pause.questions), pause.rejected or _unused(run.answers, pause)
     except GeneratorExit:  # Its loop is gone, so there is nothing to await with.
         raise
     except BaseException as stop:
@@ -87,3 +88,11 @@ async def drive(
     if run.listeners:
         run.emit(RunFinished(run.id, ROOT, ended.steps[-1].agent if ended.steps else start, result))
     return result
+
+
+def _unused(answers: Mapping[str, Any], pause: Paused) -> InputError | None:
+    """An answer whose question did not come up, and was not asked anew, must not pass for taken."""
+    if not answers or any(question.replaces for question in pause.questions):
+        return None
+    fix = f"Answer {pause.questions[0].id!r} first. The run is still paused."
+    return InputError(f"The question {next(iter(answers))!r} did not come up, so its answer was not taken. {fix}")

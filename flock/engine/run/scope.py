@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from flock.address import ROOT, Address
 from flock.engine.declare.definition import Definition
@@ -23,10 +23,21 @@ from flock.results import Change, Effect, Note, Question, Result, Reusable, Reus
 if TYPE_CHECKING:
     from flock.engine.declare.agent import AnyAgent
     from flock.engine.run.active_step import ActiveStep
+    from flock.engine.run.makers import Maker
 
 MAX_DEPTH = 32
+_FAILED_CALLS_KEPT = 32
 T = TypeVar("T")
 RESTARTED = "restarted"
+
+
+class Items(NamedTuple):
+    """The calls of one fan-out."""
+
+    place: Address
+    addresses: Sequence[Address]
+    """Item `n` is at `place/n`, unless the items have changed since some were recorded."""
+    concurrency: int | None
 
 
 class Runtime(Protocol):
@@ -34,15 +45,8 @@ class Runtime(Protocol):
 
     async def step(self, scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> Step: ...
 
-    async def spread(
-        self,
-        active: ActiveStep,
-        address: Address,
-        count: int,
-        item: Callable[[int], Awaitable[T]],
-        concurrency: int | None,
-    ) -> Sequence[T]:
-        """The results of a fan-out whose item `n` is a call at `address/n`, and so may be made elsewhere."""
+    async def spread(self, active: ActiveStep, items: Items, item: Callable[[int], Awaitable[T]]) -> Sequence[T]:
+        """The results of a fan-out. Each item is a call, and so may be made elsewhere."""
 
 
 @dataclass(slots=True)
@@ -106,13 +110,14 @@ class RunState:
     recorder: Recorder | None = None
     replay: Replay | None = None
     """None for a new run, of which nothing can be on record."""
-    digest: Callable[[Any], str] | None = None
-    """What a journal knows a request by. None if the run is neither recorded nor replayed."""
     cache: StepCache | None = None
     listeners: Sequence[Listener] = ()
     streams_text: bool = False
     answers: dict[str, Any] = field(default_factory=dict)
     """Answers given to `resume`, by question id, until their questions come up."""
+    answered_by: str | None = None
+    session_values: dict[str, Any] = field(default_factory=dict)
+    """Those that this run has set. All of its steps and tools see them at once."""
     conversation: Conversation | None = None
     """The earlier turns of its session, or the caller's messages."""
     owner: str | None = None
@@ -121,11 +126,14 @@ class RunState:
     """For the next step to carry."""
     tracer: Tracer | None = None
     failed_calls: tuple[tuple[Exception, Effect], ...] = ()
-    """The latest model calls that raised, each after its error, so that the fatal one can be shown."""
+    """The latest model and tool calls that raised, each after its error, to tell which of them ended the run."""
 
     def emit(self, event: Event) -> None:
         for listener in self.listeners:
             listener(event)
+
+    def note_failure(self, error: Exception, call: Effect) -> None:
+        self.failed_calls = (*self.failed_calls[-_FAILED_CALLS_KEPT:], (error, call))
 
     def commit(self, *, may_wait: bool) -> Awaitable[None] | None:
         """Store what was recorded. With `may_wait` it is held back for as long as a resume could still be refused."""
@@ -138,7 +146,7 @@ class Scope:
     """One pass through the loop: the run itself, or a call made inside one of its steps."""
 
     __slots__ = (
-        *("budget", "caller", "definition", "depth", "guards", "input", "is_exact", "outputs", "_prefix", "run"),
+        *("budget", "caller", "definition", "depth", "guards", "input", "made_by", "outputs", "_prefix", "run"),
         *("steps", "task", "variables"),
     )
 
@@ -148,20 +156,20 @@ class Scope:
         definition: Definition,
         budget: Budget,
         input: Mapping[str, Any],
-        caller: ActiveStep | None = None,
+        made_by: Maker | None = None,
         address: Address = ROOT,
     ) -> None:
         self.run = run
         self.definition = definition
         self.budget = budget
         self.input = input
-        self.caller = caller
+        self.made_by = made_by
+        """Who made the call that this scope is."""
+        self.caller = caller = made_by.active if made_by else None
         self._prefix = f"{address}/" if address else ""
         self.depth: int = caller.scope.depth + 1 if caller else 0
         self.variables = State(dict(input), caller.variables if caller else None, starts_scope=True)
         self.guards = () if caller and definition.guards is caller.scope.definition.guards else definition.guards
-        self.is_exact = False
-        """Whether a resume must call it with the same inputs again, as Python code must."""
         self.task: asyncio.Task[Any] | None = None
         """The task that takes its steps, which would cost each of them a system call to find."""
         self.steps: list[Step] = []

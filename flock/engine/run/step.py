@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import copy
 import warnings
-from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import asdict, replace
 from typing import Any, TypeVar
@@ -21,9 +20,10 @@ from flock.engine.declare.module import is_nothing, overrides
 from flock.engine.declare.router import checked, store
 from flock.engine.llm.conversation import to_active_agent
 from flock.engine.llm.prompts import TemplateWithText
-from flock.engine.run.active_step import ActiveStep
+from flock.engine.run import retries
+from flock.engine.run.active_step import INSTRUCTIONS, ActiveStep
 from flock.engine.run.context import FlockContext, current_context
-from flock.engine.run.makers import part_name
+from flock.engine.run.makers import named
 from flock.engine.run.pause import Paused
 from flock.engine.run.reuse import reuse_pure
 from flock.engine.run.scope import Scope
@@ -53,7 +53,9 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
     variables = State(dict(arrival.add_values) if arrival.add_values else {}, scope.variables)
     active = ActiveStep(scope, agent.amended(arrival) if amended else agent, scope.next_address, variables)
     if agent.modules or scope.definition.modules:
-        active.modules = _named((*scope.definition.modules, *agent.modules))
+        active.modules = named((*scope.definition.modules, *agent.modules))
+    if retries.GIVEN_UP in scope.variables.layer:
+        active.earlier_attempts = retries.EarlierAttempts.before(active)
     context, handled = FlockContext(active), None
     token = current_context.set(context)
     try:
@@ -74,10 +76,12 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
             hand_off = await _route(agent, result, active)
         if hand_off.result_updates or hand_off.override_context or hand_off.output_to_input_merge_strategy == "add":
             store(hand_off, context)
+        if handled or hand_off.retry or active.earlier_attempts:
+            retries.hand_on(active, hand_off, has_failed=bool(handled))
         if scope.run.conversation and not scope.caller:
             hand_off = to_active_agent(active, hand_off)
         if scope.guards and hand_off.outcome != "next":
-            for name, guard in _named(scope.guards):
+            for name, guard in named(scope.guards):
                 await guard.check_output(active.outputs or {}, FlockContext(active, name))
         if active.to_cache:
             await active.keep_replies()
@@ -86,6 +90,8 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
         if isinstance(stop, Paused):
             active.record_failures()
             await active.keep_replies()
+        elif scope.caller:
+            scope.caller.adopt(active.effects, active.children)
         raise
     finally:
         current_context.reset(token)
@@ -94,18 +100,12 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
 
 async def _check_input(active: ActiveStep) -> None:
     """A run that is being answered was let in before it asked, so a rule that has changed since cannot strand it."""
-    guards = _named(active.scope.guards)
+    guards = named(active.scope.guards)
     askers = {Address(question).maker_in(active.address) for question in active.scope.run.answers}
     was_let_in = bool(askers - dict(guards).keys()) and not active.scope.caller
     for name, guard in guards:
         with suppress(GuardError) if was_let_in else nullcontext():
             await guard.check_input(FlockContext(active, name))
-
-
-def _named(makers: Sequence[T]) -> list[tuple[str, T]]:
-    """By class, so that a name stays the same when others are added."""
-    kinds = [type(maker).__name__ for maker in makers]
-    return [(part_name(kinds[at], kinds[:at].count(kinds[at])), maker) for at, maker in enumerate(makers)]
 
 
 async def _work(agent: AnyAgent, active: ActiveStep) -> dict[str, Any] | HandOffRequest:
@@ -150,7 +150,7 @@ async def _instruct(active: ActiveStep, instructions: Instructions) -> None:
     agent = active.agent = copy.copy(active.agent)
     if isinstance(instructions, str):
         vars(agent)["description"] = f"{agent.description}\n\n{instructions}".strip()
-    elif text := await invoke(instructions, FlockContext(active, "instructions")):
+    elif text := await invoke(instructions, FlockContext(active, INSTRUCTIONS)):
         if not isinstance(text, str):
             raise AgentError(f"The instructions of {agent.name!r} gave {shorten(repr(text))}, not text.")
         vars(agent)["description"] = TemplateWithText(agent.description, text, instructions)
@@ -260,7 +260,8 @@ async def _route_error(agent: AnyAgent, error: Exception, active: ActiveStep) ->
         raise error
     active.stop_tasks()
     active.to_cache = ()
-    active.variables = State({}, active.scope.variables)  # The failed work's writes are dropped.
+    active.variables = State({}, active.scope.variables)  # The failed work's writes are dropped, but not its tools'.
+    active.variables.write(*active.tool_writes)
     try:
         for hook, context in _hooks(active, "on_error"):
             await invoke(hook, agent, active.inputs, context, error)

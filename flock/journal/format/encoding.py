@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from operator import attrgetter
@@ -13,11 +14,10 @@ from pydantic import BaseModel
 
 from flock.address import Address
 from flock.common.values import as_dict, field_names
-from flock.engine.run.scope import Scope
 from flock.handoff import HandOffRequest
-from flock.journal.format.codec import Decoder, Encoder, Stored, any_digest, digest, dumps
+from flock.journal.format.codec import Decoder, Encoder, Stored, digest, dumps
 from flock.journal.format.deltas import GrowingValues, PromptChains, is_blob, linked
-from flock.journal.format.older import unkeyed_digest
+from flock.journal.format.older import classified, unkeyed_digest
 from flock.journal.format.records import (
     AnswerRecord,
     EffectRecord,
@@ -26,6 +26,7 @@ from flock.journal.format.records import (
     MarkRecord,
     ModelRecord,
     QuestionRecord,
+    Record,
     StepRecord,
     StoredChange,
     ToolRecord,
@@ -88,31 +89,30 @@ def read_delta(stored: Iterable[StoredChange], decoder: Decoder) -> Sequence[Cha
     return [(operation, name, decoder.field(name, value)) for operation, name, value in stored] or ()
 
 
-def key_digest(key: Any) -> str | None:
-    return None if key is None else any_digest(key)
-
-
 def write_effect(effect: Effect, encoder: Encoder, chains: PromptChains, growing: GrowingValues) -> EffectRecord:
     fields: dict[str, Any] = {
         "address": effect.address,
         "name": effect.name,
-        "key": key_digest(effect.key),
+        "key": effect.key,
         "started": round(effect.started * 1e3) / 1e3,
         "seconds": round(effect.seconds * 1e4) / 1e4,
     }
     if effect.kind == "model":
         known_by, messages = write_prompt(effect.request, encoder, chains, growing)
         reply = encoder.fields(said_in(effect.result))
+        fields |= {"is_final": effect.is_final, "notes": effect.notes or ()}
         return ModelRecord(**fields, digest=known_by, messages=messages, reply=reply, usage=effect.result.usage)
     fields["digest"] = unkeyed_digest(effect)
     fields["request"] = encoder.shown(effect.request)
     fields["delta"] = write_delta(effect.delta, encoder)
     if effect.kind == "answer":
-        return AnswerRecord(**fields, result=encoder.fields(effect.result))
+        return AnswerRecord(**fields, result=encoder.fields(effect.result), by=effect.by)
     return (MarkRecord if effect.kind == "mark" else ToolRecord)(
         **fields,
         result=encoder.field("result", effect.result),
         is_error=effect.is_error,
+        acts=effect.acts,
+        ran=effect.ran and encoder.field("ran", effect.ran),
         is_transfer=effect.is_transfer,
         is_carried=effect.is_carried,
     )
@@ -124,29 +124,18 @@ def read_effect(record: EffectRecord, decoder: Decoder, with_prompt: bool = True
     if isinstance(record, ModelRecord):
         effect.request = Request(decoder.field("messages", record.messages) if with_prompt else [])
         effect.result = reply_from(decoder.fields(record.reply), record.usage)
+        effect.is_final, effect.notes = record.is_final, record.notes
         return effect
     assert isinstance(record, ExchangeRecord)
     effect.request = decoder.lenient.fields(record.request)
     effect.delta = read_delta(record.delta, decoder)
     if isinstance(record, ToolRecord):
         effect.result = decoder.field("result", record.result)
-        effect.is_error, effect.is_transfer = record.is_error, record.is_transfer
-    else:
-        effect.result = decoder.fields(record.result)
+        effect.key, effect.acts, effect.ran = record.key, record.acts, decoder.field("ran", record.ran)
+        effect.is_error, effect.is_transfer, effect.is_carried = record.is_error, record.is_transfer, record.is_carried
+    elif isinstance(record, AnswerRecord):
+        effect.result, effect.by = decoder.fields(record.result), record.by
     return effect
-
-
-def is_exact(record: EffectRecord) -> bool:
-    """Whether a resumed run must ask for just this again."""
-    return bool(record.key) if record.is_keyed else isinstance(record, ToolRecord)
-
-
-def is_record_of(record: EffectRecord, wanted: Effect) -> bool:
-    if record.kind != wanted.kind:
-        return False
-    if wanted.key is None:
-        return True
-    return record.key in (None, key_digest(wanted.key)) if record.is_keyed else record.digest == unkeyed_digest(wanted)
 
 
 def write_prompt(
@@ -194,13 +183,39 @@ def without_files(message: Message) -> Message:
 
 
 def write_question(question: Question, encoder: Encoder) -> QuestionRecord:
-    asked = encoder.fields({"agent": question.agent, "question": question.question, "schema": question.schema})
-    return QuestionRecord(address=Address(question.id), **asked, inputs=encoder.shown(question.inputs), is_whole=True)
+    return QuestionRecord(
+        address=Address(question.id),
+        **encoder.fields({"agent": question.agent, "question": question.question, "schema": question.schema}),
+        inputs=encoder.shown(question.inputs),
+        is_whole=True,
+        asked=time.time(),
+        what=question.kind,
+        tool=question.tool,
+        to_whom=question.to,
+        replaces=question.replaces,
+        changed=encoder.fields(question.changed) or None,
+    )
 
 
-def read_question(record: QuestionRecord, decoder: Decoder) -> Question:
-    asked = decoder.fields({"agent": record.agent, "question": record.question, "schema": record.schema})
-    return Question(str(record.address), **asked, inputs=decoder.fields(record.inputs))
+def read_question(record: QuestionRecord, run_id: str, decoder: Decoder) -> Question:
+    fields = decoder.fields({"agent": record.agent, "question": record.question, "schema": record.schema})
+    fields |= {"kind": record.what, "tool": record.tool, "to": record.to_whom, "replaces": record.replaces}
+    fields |= {"inputs": decoder.fields(record.inputs), "changed": decoder.fields(record.changed or {})}
+    question = Question(str(record.address), run_id=run_id, **fields)
+    return question if record.asked else classified(question)
+
+
+def effects_among(records: Iterable[Record]) -> list[EffectRecord]:
+    """Those that a step lists: each call once, with its result or else the mark of its start."""
+    listed: dict[Any, EffectRecord] = {}
+    for record in records:
+        if isinstance(record, ToolRecord):
+            listed.pop(record.address.call, None)
+            if not (isinstance(record, MarkRecord) and record.is_error):
+                listed[record.address.call] = record
+        elif isinstance(record, AnswerRecord) or (isinstance(record, ModelRecord) and not record.is_final):
+            listed[id(record)] = record
+    return list(listed.values())
 
 
 def with_first_values(inputs: Any, stored: Fields, decoder: Decoder) -> Any:
@@ -211,8 +226,3 @@ def with_first_values(inputs: Any, stored: Fields, decoder: Decoder) -> Any:
         return values | first
     attributes = {name: attribute for attribute, name in field_names(type(inputs)).items()}
     return inputs.model_copy(update={attributes.get(name, name): value for name, value in first.items()})
-
-
-def call_digest(scope: Scope, address: Address) -> str | None:
-    """A child call is recognised by its first step, which carries a digest of the call's inputs."""
-    return None if address.number else digest(Encoder(None).shown(scope.input))

@@ -6,7 +6,8 @@ An older record is known by its shape, since a run that one release began and th
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from flock.address import Address
@@ -14,40 +15,74 @@ from flock.engine.check.analysis import Analysis
 from flock.engine.declare.parameters import split_context
 from flock.engine.declare.signature import Signature, parameters_of
 from flock.engine.declare.tool import FunctionSchema
-from flock.engine.llm.model_call import asks_only_the_model
+from flock.engine.run.retries import GIVEN_UP
 from flock.errors import WiringError
 from flock.journal.format.codec import Encoder, digest
 from flock.messages import JsonSchema, Request, Schema
-from flock.results import Effect
+from flock.results import Effect, Question
 
 if TYPE_CHECKING:
     from flock.engine.declare.agent import AnyAgent
     from flock.engine.declare.definition import Definition
-    from flock.engine.run.makers import Maker
 
 DEFAULT_MODELS = ("local/HuggingFaceTB/SmolLM3-3B", "local/HuggingFaceTB/SmolLM2-1.7B-Instruct")
 """The default models of 0.2 and 0.1, whose names went into the key of a command line's open batch."""
 _REACHED = re.compile(r"LimitError: .*?The run reached (max_\w+)=([\d.]+(?:e-\d+)?\b)")
+_SESSION = "flock.session."
 _ENDED_AS = {"Interrupted.": "running", "interrupted": "running", "Cancelled.": "cancelled"}
 
 
-def upgraded_record(kind: str, body: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+def upgraded_record(kind: str, body: dict[str, Any], address: str) -> tuple[str, dict[str, Any]]:
     """The kind and the body that this release would have written."""
     if kind == "turns":
         return "conversation", {"turns": body}
     if kind in ("model", "tool", "mark", "answer") and "key" not in body:
         body |= {"key": None, "is_keyed": False}
+    elif kind in ("model", "answer") or (kind in ("tool", "mark") and "is_error" not in body):
+        body |= {"key": None, "older_key": body.get("older_key") or body["key"]}
     if kind in ("tool", "mark") and "is_error" not in body:
-        result = str(body["result"])
-        body["is_error"] = result.startswith("Error: ")
-        body["is_transfer"] = body["name"].startswith("transfer_to_") and result.startswith("Passed on to ")
+        body |= _upgraded_tool_call(body, Address(address))
     elif kind == "failure" and "failure" not in body:
         body["failure"] = {"kind": body["kind"], "message": body["message"], "details": {"status": body["status"]}}
     elif kind == "end" and "error" in body:
         body |= _upgraded_ending(body)
     elif kind == "correction" and "outputs" in body:
         body["out"] = body["outputs"]
+    elif kind == "step" and "restart" in body:
+        body |= _upgraded_restart(body)
     return kind, body
+
+
+def _upgraded_tool_call(body: dict[str, Any], address: Address) -> dict[str, Any]:
+    """No tool said that it only reads. One that failed has acted if its start is on record."""
+    result = str(body["result"])
+    is_error = result.startswith("Error: ") or address.endswith(".failed")
+    is_transfer = body["name"].startswith("transfer_to_") and result.startswith("Passed on to ")
+    is_a_tools = bool(body.get("older_key") or not body.get("is_keyed", True)) and not address.is_inside_model
+    return {"is_error": is_error, "is_transfer": is_transfer, "acts": is_a_tools and not (is_error or is_transfer)}
+
+
+def _upgraded_restart(body: dict[str, Any]) -> dict[str, Any]:
+    """Its tool calls stood in the record, and its agent was told of them otherwise."""
+    flags: dict[str, Any] = {"key": None, "delta": [], "is_error": False, "is_in_doubt": False}
+    calls = [{"name": c["name"], "arguments": c["request"], "result": c["result"], **flags} for c in body["restart"]]
+    held = {"calls": calls, "used": [], "next": -1, "until": [body["agent"]]}
+    return {"is_restart": True, "delta": [*body.get("delta", ()), *[["set", GIVEN_UP, held]] * bool(calls)]}
+
+
+def session_writes(delta: Sequence[Sequence[Any]]) -> dict[str, Any]:
+    """A session's values were variables of the run, under a prefix."""
+    return {name.removeprefix(_SESSION): value for _, name, value in delta if name.startswith(_SESSION)}
+
+
+def classified(question: Question) -> Question:
+    """With its kind and its tool, which only its address and its text told."""
+    address = Address(question.id)
+    if address.call == address:
+        return question
+    is_approval = "!" not in address.removeprefix(address.call)
+    tool = question.question.removeprefix("Allow " * is_approval).partition("(")[0]
+    return replace(question, kind="approval" if is_approval else "in_doubt", tool=tool)
 
 
 def _upgraded_ending(body: dict[str, Any]) -> dict[str, Any]:
@@ -103,32 +138,3 @@ def _with_bound_values(tool: Schema) -> JsonSchema:
     except WiringError:  # It was no tool then.
         return tool.json
     return {key: value for key, value in schema.json.items() if key != "title"}
-
-
-class SharedCount:
-    """The addresses of a run that 0.1 began, in which a step's agent, modules and router shared one count."""
-
-    def __init__(self) -> None:
-        self._counts: dict[str, int] = {}
-        self._nests: dict[str, Address] = {}
-
-    def address_for(self, maker: Maker, address: Address, recorded: Container[Address] | None) -> Address:
-        """`recorded` has the places at which a module's or a router's request stands; None if that is not known."""
-        active, step = maker.active, maker.active.address
-        if active.whole or maker.base != step:
-            return address
-        count = self._counts.get(step, 0)
-        slot, local = step.child(count), address.rpartition("/")[2]
-        if maker.name:
-            # The second is where it stood if the step cache was on, and its agent had made no call.
-            free = (slot, step.child(count + 1)) if active.scope.run.cache else (slot,)
-            found = slot if recorded is None else next((at for at in free if at in recorded), None)
-            self._counts[step] = count if found is None else found.number + 1
-            return found or address
-        if active.scope.run.cache and (active.agent.pure or asks_only_the_model(active.agent)):
-            self._counts[step] = count + (step not in self._nests)
-            return self._nests.setdefault(step, slot).child(local)
-        if not local.isdigit():
-            return address
-        self._counts[step] = count + 1
-        return slot

@@ -9,7 +9,8 @@ from typing import Any
 
 from flock.errors import JournalError
 from flock.journal.format.codec import Stored, dumps
-from flock.journal.format.records import DefaultsRecord, EffectRecord, FailureRecord, Fields, Record
+from flock.journal.format.encoding import effects_among
+from flock.journal.format.records import CallRecord, DefaultsRecord, FailureRecord, Fields, Record
 from flock.journal.format.rows import FORMAT
 from flock.journal.format.spelling import body_of, from_body
 from flock.results import Status
@@ -17,7 +18,10 @@ from flock.results import Status
 
 @dataclass
 class Recording:
-    """What it takes to play a run back. Its effects have no addresses: each is found by its request."""
+    """What it takes to play a run back. Its effects have no addresses: each is found by its request.
+
+    Its format is that of the release which began the run.
+    """
 
     format: int
     start: str
@@ -35,14 +39,13 @@ def write_recording(recording: Recording, blobs_in: Callable[[Iterable[str]], Ma
     """`blobs_in` gives the large values that some texts refer to."""
     records = recording.records
     document = {
-        "flock_recording": 1 if recording.format == 1 else FORMAT,
+        "flock_recording": recording.format,
         "start": recording.start,
         "input": recording.input,
         "status": recording.status,
         "steps": [{"agent": agent, "outputs": outputs} for agent, outputs in recording.steps],
-        "effects": [
-            {"kind": r.kind, **body_of(r)} for r in records if isinstance(r, EffectRecord) and r.kind != "mark"
-        ],
+        "effects": [{"kind": r.kind, **body_of(r)} for r in effects_among(records) if r.kind != "mark"],
+        "calls": [{"address": str(r.address), **body_of(r)} for r in records if isinstance(r, CallRecord)],
         "failures": [{"address": str(r.address), **body_of(r)} for r in records if isinstance(r, FailureRecord)],
         "inputs": {str(r.address): r.values for r in records if isinstance(r, DefaultsRecord)},
         "conversation": recording.conversation,
@@ -63,6 +66,7 @@ def read_recording(document: Any) -> Recording:
         [(step["agent"], step["outputs"]) for step in document["steps"]],
         [
             *(from_body(body["kind"], dict(body)) for body in document["effects"]),
+            *(from_body("call", body, body["address"]) for body in document.get("calls", ())),
             *(from_body("failure", dict(body), body["address"]) for body in document["failures"]),
             *(from_body("inputs", body, address) for address, body in document.get("inputs", {}).items()),
         ],

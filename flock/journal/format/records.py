@@ -30,6 +30,20 @@ class Record:
 
 
 @dataclass(kw_only=True)
+class CallRecord(Record):
+    """What the call at its address is. It comes before all else of that call. A reply of an agent's loop has none."""
+
+    kind = "call"
+    maker: str
+    """The step or call in which it was made, a slash, and the name of the router or part that made it, if any."""
+    name: str = ""
+    key: str
+    written_key: str | None = None
+    after: float | None = None
+    """How long its maker had been at work. None for one item of a turn or a fan-out."""
+
+
+@dataclass(kw_only=True)
 class StepRecord(Record):
     """A finished step. It follows the records of its calls."""
 
@@ -50,9 +64,9 @@ class StepRecord(Record):
     notes: Sequence[Note] = ()
     error: str | None = None
     call: str | None = None
-    """On the first step of a called agent, a digest of what the call was given."""
-    restart: Sequence[ToolRecord] | None = None
-    """On a step that was given up, the tool calls that it had made."""
+    """Before there were call records, on the first step of a called agent: a digest of what the call was given."""
+    is_restart: bool = False
+    """True if it was given up for another agent by hand."""
     forked_in: Sequence[str] = ()
     """The names that a fork has set after it."""
 
@@ -63,7 +77,9 @@ class EffectRecord(Record):
 
     name: str
     key: str | None
-    """A digest of what a resumed run must ask for again to get it. With None, its address is enough."""
+    """That of a tool call, as in its `CallRecord`."""
+    older_key: str | None = None
+    """What format 2 knew a request by, if Python code or a model's tool call had made it."""
     is_keyed: bool = True
     """False if it was recorded before there were keys."""
     digest: str
@@ -78,6 +94,8 @@ class ModelRecord(EffectRecord):
     messages: Stored
     reply: Fields
     usage: Usage
+    is_final: bool = False
+    notes: Sequence[Note] = ()
 
 
 @dataclass(kw_only=True)
@@ -92,12 +110,15 @@ class ExchangeRecord(EffectRecord):
 @dataclass(kw_only=True)
 class AnswerRecord(ExchangeRecord):
     kind = "answer"
+    by: str | None = None
 
 
 @dataclass(kw_only=True)
 class ToolRecord(ExchangeRecord):
     kind = "tool"
     is_error: bool
+    acts: bool = False
+    ran: Stored = None
     is_transfer: bool = False
     is_carried: bool = False
 
@@ -120,6 +141,24 @@ class QuestionRecord(Record):
     inputs: Fields
     is_whole: bool = False
     """False if the person was not shown a tool's default arguments."""
+    asked: float | None = None
+    """When. None if an earlier release asked, which recorded none of the fields below either."""
+    what: str = "input"
+    tool: str | None = None
+    to_whom: str = "staff"
+    replaces: str | None = None
+    changed: Fields | None = None
+
+
+@dataclass(kw_only=True)
+class SessionRecord(Record):
+    """A value of the session was written, or was read by code that runs again on a resume."""
+
+    kind = "session"
+    maker: str
+    name: str
+    value: Stored
+    is_write: bool
 
 
 @dataclass(kw_only=True)
@@ -179,6 +218,8 @@ class EndRecord(Record):
     seconds: float = 0.0
     """How long it had run since it began or was resumed."""
     pending: Sequence[str] = ()
+    settled: Sequence[str] | None = None
+    """If it waits on no new question: those of its last pause that are over. The others are then still pending."""
     failure: Failure | None = None
     code: str | None = None
     """A digest of the Python code of the agent at which it stands."""

@@ -47,6 +47,8 @@ class RunRow(NamedTuple):
     """Equal for failures that differ only in their values."""
     unreadable: int = 0
     """1 for a batch's row that could not be run."""
+    has_deps: int = 0
+    """1 if it was given `deps` of its own."""
     steps: int | None = None
     seconds: float | None = None
     calls: int | None = None
@@ -66,6 +68,11 @@ class RunRow(NamedTuple):
     def is_closed(self) -> bool:
         """Whether it can never go on. Release 0.1 let a cancelled run be resumed."""
         return bool(self.unreadable) or (self.status == "cancelled" and self.format > 1)
+
+    @property
+    def has_call_records(self) -> bool:
+        """Whether all its calls are on record as such, as they are since format 3."""
+        return self.format > 2
 
     @property
     def has_shared_count(self) -> bool:

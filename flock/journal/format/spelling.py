@@ -45,7 +45,23 @@ _FIELDS = {
 }
 _WHOLE_BODY = ("values", "limits")
 """A field of this name is its record's only one, and is stored in the place of the body."""
-_NOT_SEARCHED = {"digest", "key", "call", "cache", "usage", "at", "s", "in", "code", "is_error", "is_keyed"}
+_NOT_SEARCHED = {
+    "digest",
+    "key",
+    "written_key",
+    "maker",
+    "after",
+    "asked",
+    "call",
+    "cache",
+    "usage",
+    "at",
+    "s",
+    "in",
+    "code",
+    "is_error",
+    "is_keyed",
+}
 
 
 def _values(instance: Any) -> list[Any]:
@@ -63,7 +79,7 @@ def body_of(record: Record) -> Body:
 
 def from_body(kind: str, body: Body, address: str = "", is_copied: bool = False) -> Any:
     """Raises `ValueError`, `TypeError` or `LookupError` unless some release of Flock wrote it."""
-    kind, body = upgraded_record(kind, body)
+    kind, body = upgraded_record(kind, body, address)
     values = {}
     for name, key, _ in _FIELDS[_CLASSES[kind]]:
         if key in _WHOLE_BODY or key in body:
@@ -79,7 +95,6 @@ _NESTED: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
         lambda entries: list(map(_values, entries)),
         lambda stored: [Reuse(*entry, changed=tuple(changed)) for *entry, changed in stored],  # type: ignore[misc]
     ),
-    "restart": (lambda calls: list(map(body_of, calls)), lambda stored: [from_body("tool", call) for call in stored]),
     "failure": (dataclasses.asdict, lambda stored: Failure(**stored)),
     "limits": (dataclasses.asdict, lambda stored: Limits(**stored)),
 }

@@ -8,7 +8,7 @@ from flock import events
 from flock.events import Event
 from flock.journal.format import records
 from flock.journal.format.encoding import read_effect
-from flock.journal.read.log import RunLog
+from flock.journal.read.log import RunLog, pending_after
 from flock.results import ENDED, Result, Run
 
 Numbered = tuple[int | None, Event]
@@ -18,6 +18,8 @@ Numbered = tuple[int | None, Event]
 def events_of(log: RunLog, after: int) -> Iterator[Numbered]:
     """Those of the records after that number. The start of a step or a tool call is told along with its first."""
     started = set[str]()
+    waits_on: dict[str, None] = {}
+    endings = iter(log.endings)
     for number, record in enumerate(log.records[after:], after + 1):
         around = [log.steps[at] for at in (record.address, *record.address.ancestors()) if at in log.steps]
         for step in reversed(around):
@@ -32,12 +34,14 @@ def events_of(log: RunLog, after: int) -> Iterator[Numbered]:
                 yield number, events.StepFinished(*where, around[0])
                 if around[0].hand_off.outcome == "next":
                     yield None, events.HandedOff(*where, around[0].hand_off)
+            case records.ModelRecord(is_final=True):
+                pass
             case records.EffectRecord(kind="model" | "answer" | "tool"):
                 effect = read_effect(record, log.decoder.lenient, with_prompt=False)
                 if effect.kind == "model":
                     yield number, events.ModelReplied(*where, effect.result)
                 elif effect.kind == "answer":
-                    yield number, events.Answered(*where, effect.result)
+                    yield number, events.Answered(*where, effect.result, effect.by)
                 else:
                     yield None, events.ToolCalled(*where, effect.name, effect.request)
                     yield (
@@ -45,8 +49,12 @@ def events_of(log: RunLog, after: int) -> Iterator[Numbered]:
                         events.ToolReturned(*where, effect.name, effect.result, effect.request, effect.is_error),
                     )
             case records.EndRecord(status=status) if status in (*ENDED, "paused"):
-                steps = log.top if status in ENDED else []
-                run = Run(log.row.id, status, [*steps], {}, log.usage, log.read_questions(record.pending))
+                for ending in endings:
+                    waits_on = pending_after(ending, waits_on)
+                    if ending is record:
+                        break
+                steps, pending = (log.top, []) if status in ENDED else ([], log.read_questions(waits_on))
+                run = Run(log.row.id, status, [*steps], {}, log.usage, pending)
                 yield number, events.RunFinished(*where, Result(run))
             case records.EndRecord(status=status) if status != "running":
                 yield number, events.RunStopped(*where, status, record.failure)

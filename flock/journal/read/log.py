@@ -11,6 +11,7 @@ from flock.address import ROOT, Address
 from flock.engine.llm.conversation import Conversation
 from flock.journal.format.codec import Decoder
 from flock.journal.format.encoding import read_question
+from flock.journal.format.older import session_writes
 from flock.journal.format.records import (
     AnswerRecord,
     ConversationRecord,
@@ -22,7 +23,9 @@ from flock.journal.format.records import (
     ModelRecord,
     QuestionRecord,
     Record,
+    SessionRecord,
     StepRecord,
+    ToolRecord,
 )
 from flock.journal.format.rows import RunRow
 from flock.journal.format.spelling import from_row
@@ -67,14 +70,17 @@ class RunLog:
         self.usage = Usage()
         self.limits: Limits | None = None
         """The last that the run was given in place of its flock's."""
-        self.ending: EndRecord | None = None
-        """The latest."""
+        self.endings: list[EndRecord] = []
+        self.waits_on: dict[str, None] = {}
+        """The ids of the questions of its last pause."""
+        self.answers: dict[str, AnswerRecord] = {}
+        self.session_values: Values = {}
         self.conversation: Conversation | None = None
         """The earlier turns, if they are among its records and not a session's."""
         self.input_values: Values = {}
         self.scopes: defaultdict[str, Values] = defaultdict(dict)
         """The values of the run, and those of each call, as their steps have left them."""
-        self._open_from = 0
+        self.open_from = 0
         self._ended_seconds = self._later_seconds = 0.0
 
     @classmethod
@@ -105,9 +111,16 @@ class RunLog:
                 case QuestionRecord():
                     self.questions[record.address] = record
                 case EndRecord():
-                    self.ending = record
+                    self.endings.append(record)
+                    self.waits_on = pending_after(record, self.waits_on)
                     self._ended_seconds += record.seconds
                     self._later_seconds = 0.0
+                case AnswerRecord():
+                    self.answers[record.address] = record
+                case SessionRecord(is_write=True):
+                    self.session_values[record.name] = Value(record.name, record.value)
+                case ToolRecord():
+                    self.session_values |= values_of(session_writes(record.delta))
                 case InputRecord():
                     self.input_values = values_of(record.values)
                     self.scopes[ROOT].update(self.input_values)
@@ -127,18 +140,25 @@ class RunLog:
         step = self.steps[record.address] = LoggedStep(self, record)
         step.read = {name: value for name in record.reads if (value := given.get(name) or values.get(name))}
         values.update(step.written)
+        self.session_values |= values_of(session_writes(record.delta))
         for how, name, stored in record.delta:
             step.changes.append(change := Value(name, stored, how, values.get(name)))
             values.pop(name, None) if how == "delete" else values.update({name: change})
         if not scope:
             self.top.append(step)
-            self._open_from = len(self.records)
+            self.open_from = len(self.records)
+            self.waits_on = {}
             self._later_seconds += 0 if record.is_copied else record.seconds
+
+    @property
+    def ending(self) -> EndRecord | None:
+        """The latest."""
+        return self.endings[-1] if self.endings else None
 
     @property
     def open(self) -> list[Record]:
         """The records of the step that is under way, and the endings since it began."""
-        return self.records[self._open_from :]
+        return self.records[self.open_from :]
 
     @property
     def upcoming(self) -> str:
@@ -163,23 +183,31 @@ class RunLog:
         return next((self.steps[outer] for outer in address.ancestors() if outer in self.steps), None)
 
     def read_questions(self, ids: Iterable[str]) -> list[Question]:
-        return [read_question(self.questions[id], self.decoder.lenient) for id in ids]
+        return [read_question(self.questions[id], self.row.id, self.decoder.lenient) for id in ids]
 
     @property
     def pending(self) -> Sequence[Question]:
         """The questions that it is paused on."""
-        return self.read_questions(self.ending.pending) if self.ending and self.row.status == "paused" else ()
+        return self.read_questions(self.waits_on) if self.row.status == "paused" else ()
 
     @property
     def unanswered(self) -> Sequence[Question]:
         """Those of its last pause that have no answer yet. They stay open while it works on another's."""
-        records = self.open
-        answered = {record.address for record in records if isinstance(record, AnswerRecord)}
-        asked = self.ending.pending if self.ending and any(record is self.ending for record in records) else ()
-        return self.read_questions(id for id in asked if id not in answered)
+        return self.read_questions(id for id in self.waits_on if id not in self.answers)
 
     def load(self, status: Status | None = None) -> Run:
         """With all its values decoded, so that it no longer needs the journal."""
         steps = [step.load(self.decoder.lenient) for step in self.top]
         state = self.decoded(self.scopes[ROOT])
         return Run(self.row.id, status or self.row.status, steps, state, self.usage, self.pending)
+
+
+def pending_after(ending: EndRecord, before: dict[str, None]) -> dict[str, None]:
+    """The ids of the open questions. It changes `before`, so that an answer costs the same however many stay open."""
+    if ending.status != "paused":
+        return before
+    if ending.settled is None:
+        return dict.fromkeys(ending.pending)
+    for id in ending.settled:
+        before.pop(id, None)
+    return before

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self
 
 from flock.address import ROOT, Address
+from flock.errors import UnknownRunError
 from flock.journal.format.records import EffectRecord, EndRecord, Fields, Record, StepRecord
 from flock.journal.read.log import RunLog
 from flock.journal.read.steps import LoggedStep, values_of
+from flock.journal.storage import Database
 from flock.messages import Request
 from flock.results import ENDED, Effect, Run, Status, Step
 
@@ -83,3 +87,21 @@ def _time_under_way(records: Sequence[Record], address: Address) -> tuple[float,
             started = min(started, record.started) if ends else record.started
             ends.append(record.started + record.seconds)
     return started, seconds + max(ends, default=started) - started
+
+
+class UnfinishedLoader:
+    """Reads the step at which a run stands, when someone asks for it. A copy holds the step itself."""
+
+    def __init__(self, database: Database, run_id: str, number: int) -> None:
+        self._database, self._run_id, self._address = database, run_id, ROOT.child(number)
+
+    def __call__(self) -> Step | None:
+        try:
+            outline = RunOutline.read(self._database, self._run_id)
+        except UnknownRunError:
+            return None
+        step = outline.show(outline.row.status).steps.get(self._address)
+        return step.load(outline.decoder) if step else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial, (copy.copy, self())

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from flock.address import Address
 from flock.engine.declare.definition import Definition
 from flock.engine.llm.conversation import Conversation
 from flock.engine.run.makers import Maker
@@ -20,6 +21,7 @@ from flock.journal.format.older import unkeyed_digest
 from flock.journal.format.recordings import Recording, read_recording, write_recording
 from flock.journal.format.records import EffectRecord
 from flock.journal.format.rows import RunRow
+from flock.journal.read.calls import CallIndex
 from flock.journal.read.log import RunLog
 from flock.journal.read.replay import Replay
 from flock.journal.storage import Database
@@ -54,8 +56,10 @@ class Playback(Replay):
         row = RunRow(0, "", definition.name, recording.start, owner=recording.owner or "", format=recording.format)
         others = [record for record in recording.records if not isinstance(record, EffectRecord)]
         classes, read_blob = classes_of_flock(definition), recording.blobs.__getitem__
-        super().__init__(row, classes, read_blob, others)
-        self.input = self.log.decoder.fields(recording.input)
+        index = CallIndex(row, Decoder(read_blob, classes))
+        index.extend(others)
+        super().__init__(index, classes, read_blob)
+        self.input = index.decoder.fields(recording.input)
         self.may_cut_inputs = not row.has_shared_count
         turns = Decoder(read_blob, None).field("messages", recording.conversation)
         self.conversation = Conversation(**turns) if turns else None
@@ -65,10 +69,16 @@ class Playback(Replay):
             if isinstance(record, EffectRecord):
                 self._by_request[record.kind, record.digest].append(record)
 
-    def _places_of(self, maker: Maker, request: Any) -> None:
-        """They are not known, since a recording's effects have no addresses."""
+    def as_counted(self, maker: Maker, address: Address) -> Address:
+        return self._older.counted(maker, address, knows_places=False) if self._older else address
 
-    def find_effect(self, wanted: Effect) -> Effect:
+    def has_result(self, wanted: Effect) -> bool:
+        """A composite model is gone through again, with its inner calls played back."""
+        return not wanted.is_final
+
+    def find_effect(self, wanted: Effect) -> Effect | None:
+        if wanted.is_final:
+            return None
         for digest in self._digests(wanted):
             if records := self._by_request[wanted.kind, digest]:
                 return self._answer(wanted, records.popleft())
@@ -87,7 +97,7 @@ class Playback(Replay):
         if index >= len(steps) or steps[index][0] != step.agent:
             was = repr(steps[index][0]) if index < len(steps) else "the end"
             raise ReplayError(f"Step {index} is {step.agent!r}; in the recording it is {was}.")
-        if (recorded := self.log.decoder.fields(steps[index][1])) != step.outputs:
+        if (recorded := self.index.decoder.fields(steps[index][1])) != step.outputs:
             raise ReplayError(f"{step.agent!r} gives {shorten(repr(step.outputs))}; it gave {shorten(repr(recorded))}.")
 
     def end(self, run: Run, error: BaseException | None) -> None:

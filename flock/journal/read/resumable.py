@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import marshal
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
@@ -16,8 +17,9 @@ from flock.engine.declare.signature import Signature
 from flock.engine.run.scope import Scope
 from flock.errors import JournalError, ResumeError, StorageError, explain, nearest
 from flock.journal.format.codec import Decoder
-from flock.journal.format.records import InputRecord, Record, StepRecord, ToolRecord
+from flock.journal.format.records import InputRecord, Record, StepRecord
 from flock.journal.format.rows import RunRow
+from flock.journal.read.calls import CallIndex
 from flock.journal.read.log import RunLog
 from flock.results import Note, Reuse, Run, Step
 
@@ -37,19 +39,15 @@ class ResumableLog(RunLog):
         self.also_given: list[str] = []
         """The names that it held when it was restarted, and those that a fork has set."""
         self.reused: list[Reuse] = []
-        self.given_up: list[ToolRecord] = []
-        """The tool calls of the steps that were given up, whose results serve the next equal call."""
-        self.carried: dict[str, str | None] = {}
-        """The keys of the calls that they have served, by address."""
+        self._calls: CallIndex | None = None
+        self._calls_from = 0
         self._rounds: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
         self._notes: set[Note] = set()
 
     def extend(self, records: Iterable[Record]) -> None:
         for record in records:
             super().extend([record])
-            if isinstance(record, ToolRecord) and record.is_carried:
-                self.carried[record.address] = record.key
-            elif isinstance(record, InputRecord):
+            if isinstance(record, InputRecord):
                 self._strictly(lambda decoder: [value.get(decoder) for value in self.input_values.values()])
             elif isinstance(record, StepRecord):
                 self.reused += record.cache
@@ -73,10 +71,16 @@ class ResumableLog(RunLog):
         self.misfit = self.misfit or _misfit_of(step, tuple(record.updated), self.definition)
         if step.error is None:
             self._rounds[step.agent].append(step.outputs)
-        if record.restart is not None:
+        if record.is_restart:
             self.start, self.misfit = step.hand_off.next_agent, None
             self.also_given += self.scopes[ROOT]
-            self.given_up += record.restart
+
+    def calls(self) -> CallIndex:
+        """Those of the step that is under way. It takes in only the records that are new to it."""
+        if self._calls is None or self._calls_from != self.open_from:
+            self._calls, self._calls_from = CallIndex(self.row, self.decoder), self.open_from
+        self._calls.extend(self.records[self.open_from + len(self._calls.records) :])
+        return self._calls
 
     def require_fit(self) -> None:
         agents = self.definition.agents
@@ -94,7 +98,7 @@ class ResumableLog(RunLog):
 
     def fresh_input(self) -> dict[str, Any]:
         """A copy, which the run's agents may change in place."""
-        return {name: _copied(value) for name, value in self.input.items()}
+        return {name: copied(value) for name, value in self.input.items()}
 
     def restore(self, scope: Scope, digest: str, *, takes_steps: bool = True) -> None:
         """Put a scope where these steps leave it. `digest` is that of its flock's definition.
@@ -106,7 +110,8 @@ class ResumableLog(RunLog):
         if takes_steps:
             scope.steps = self.finished[:]
             scope.outputs = {agent: rounds[:] for agent, rounds in self._rounds.items()}
-            scope.variables.layer = {name: _copied(value) for name, value in values.items()}
+            scope.variables.layer = {name: copied(value) for name, value in values.items()}
+        scope.run.session_values = self.decoded(self.session_values)
         was = self.row.definition
         text = f"The flock's definition has changed since the run began: it was {was}, and is now {digest}."
         if was not in (None, digest) and (note := Note("definition_changed", text)) not in self._notes:
@@ -137,7 +142,8 @@ def cannot_go_on(run_id: str, what: str) -> ResumeError:
     return ResumeError(f"Run {run_id} no longer fits this flock: {what} The run is as it was. {ways}")
 
 
-def _copied(value: Any) -> Any:
-    if type(value) is list and set(map(type, value)) <= {str, int, float}:
-        return value[:]
-    return copy.deepcopy(value)
+def copied(value: Any) -> Any:
+    try:
+        return marshal.loads(marshal.dumps(value))  # Far faster, and only ever of what it has just written.
+    except ValueError:
+        return copy.deepcopy(value)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from flock.engine.declare.field import MISSING
 from flock.handoff import HandOffRequest
 from flock.journal.format.codec import Decoder, Stored
-from flock.journal.format.encoding import read_effect, read_hand_off
-from flock.journal.format.records import EffectRecord, Fields, MarkRecord, ModelRecord, Record, StepRecord
+from flock.journal.format.encoding import effects_among, read_effect, read_hand_off
+from flock.journal.format.records import Fields, ModelRecord, Record, StepRecord
 from flock.messages import Usage
 from flock.results import Change, Effect, Step, in_order
 
@@ -119,8 +119,7 @@ class LoggedStep(Step):
 
     @property
     def effects(self) -> list[Effect]:  # type: ignore[override]
-        own = (r for r in self.records if isinstance(r, EffectRecord) and not isinstance(r, MarkRecord))
-        return [read_effect(record, self._log.decoder.lenient) for record in own]
+        return [read_effect(record, self._log.decoder.lenient) for record in effects_among(self.records)]
 
     @cached_property
     def children(self) -> list[LoggedStep]:  # type: ignore[override]

@@ -2,54 +2,41 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
-from flock.common.values import as_plain
+from flock.address import ROOT
 from flock.engine.llm.prompts import user_content, without_background
-from flock.journal.format.codec import Decoder
-from flock.journal.format.encoding import is_exact, key_digest, read_effect
-from flock.journal.format.records import MarkRecord, ModelRecord, Record, ToolRecord
+from flock.engine.run.retries import as_messages, entry_of, tools_in
+from flock.handoff import HandOffRequest
+from flock.journal.format.encoding import effects_among, read_effect
+from flock.journal.format.records import ModelRecord
 from flock.journal.read.log import RunLog
 from flock.messages import Message
-from flock.results import Question
-
-_UNKNOWN = "The call was interrupted and not repeated; its result is unknown."
+from flock.results import Change, Question, Step
 
 
-def tool_calls_in(records: Iterable[Record], decoder: Decoder) -> list[ToolRecord]:
-    """The record of each tool call that was made or begun."""
-    calls: dict[str, ToolRecord] = {}
-    for record in records:
-        if isinstance(record, ToolRecord) and is_exact(record):
-            key = record.key or key_digest([record.name, decoder.lenient.fields(record.request)])
-            result = _UNKNOWN if isinstance(record, MarkRecord) else record.result
-            calls[record.address.call] = replace(record, key=key, is_keyed=True, result=result)
-    return list(calls.values())
+def unfinished_step(log: RunLog) -> Step:
+    """The step that is under way, with every call that was made inside it as one of its own."""
+    effects = [read_effect(record, log.decoder.lenient, with_prompt=False) for record in effects_among(log.open)]
+    return Step(ROOT.child(len(log.top)), log.upcoming, {}, {}, (), HandOffRequest(), effects)
 
 
-def as_messages(calls: Sequence[ToolRecord], decoder: Decoder) -> list[Message]:
-    messages: list[Message] = []
-    for number, record in enumerate(calls):
-        effect = read_effect(record, decoder.lenient)
-        function = {"name": effect.name, "arguments": json.dumps(as_plain(effect.request))}
-        call = {"id": f"call{str(record.key)[:4]}{number}", "type": "function", "function": function}
-        content = effect.result if isinstance(effect.result, str | list) else json.dumps(as_plain(effect.result))
-        messages.append({"role": "assistant", "content": None, "tool_calls": [call]})
-        messages.append({"role": "tool", "tool_call_id": call["id"], "content": content})
-    return messages
+def tool_writes(step: Step) -> list[Change]:
+    """What the tools of an `unfinished_step` wrote to the run's own values. A tool's include those of its own tools."""
+    tools = {effect.address: effect for effect in step.effects if effect.kind == "tool"}
+    own = (effect for at, effect in tools.items() if step.address in (at.parent, at.parent.parent))
+    return [change for effect in own if effect.address.parent not in tools for change in effect.delta]
 
 
 def unfinished_turn(log: RunLog, withdrawn: Sequence[Question] = ()) -> list[Message]:
-    """Nothing, unless a tool has acted or a question was open."""
-    calls = [call for call in tool_calls_in(log.records, log.decoder) if not call.is_transfer]
+    """Nothing, unless a tool has been called or a question was open."""
+    calls = tools_in([*log.top, unfinished_step(log)])
     if not (calls or withdrawn):
         return []
     asked = "; ".join(question.question for question in withdrawn)
     ending = f"This question was withdrawn, so nothing was done about it: {asked}" if asked else "It was cut short."
     said = {"role": "assistant", "content": f"[This turn has no answer. {ending}]"}
-    return [_user_message(log), *as_messages(calls, log.decoder), said]
+    return [_user_message(log), *as_messages(map(entry_of, calls), log.row.number), said]
 
 
 def _user_message(log: RunLog) -> Message:

@@ -121,6 +121,12 @@ def add_run(database: Database, row: RunRow) -> int | None:
     return added[0][0] if added else None
 
 
+def paused_runs(database: Database, flock: str, owner: str | None) -> list[RunRow]:
+    of_owner = "" if owner is None else "AND owner = ?"
+    paused = f"{_SELECT} WHERE status = 'paused' AND flock = ? {of_owner} ORDER BY number"
+    return list(map(RunRow._make, database.query(paused, flock, *filter(None, [owner]))))
+
+
 def take_run(database: Database, number: int, lease: Lease) -> None:
     """Mark it as running in this process."""
     take = f"UPDATE runs SET status = 'running', lease = ?, epoch = ?, expires = {database.now} + ? WHERE number = ?"

@@ -35,6 +35,8 @@ _STATUS_IN_2 = "CASE status WHEN 'interrupted' THEN 'running' WHEN 'unreadable' 
 _TO_3 = [
     "UPDATE runs SET lease = NULL WHERE lease IS NOT NULL",
     "ALTER TABLE runs ADD COLUMN cause TEXT",
+    "ALTER TABLE runs ADD COLUMN has_deps INTEGER NOT NULL DEFAULT 0",
+    "CREATE INDEX runs_paused ON runs(flock, number) WHERE status = 'paused'",
     # The check keeps out an older process that had the journal open but was idle, and so could not be seen.
     f"""ALTER TABLE runs ADD COLUMN unreadable INTEGER NOT NULL DEFAULT 0
         CONSTRAINT a_newer_flock_has_upgraded_this_journal CHECK (lease LIKE '%{LEASE_MARK}')""",
@@ -60,7 +62,7 @@ AS_THE_NEXT_FORMAT = {
     2: {
         "runs": f"""SELECT number, id, flock, start, input, created, updated, batch, forked_from, session, last_turn,
             lease, owner, epoch, expires, format, definition, line, error, steps, calls, input_tokens, output_tokens,
-            cached_tokens, cost, seconds, {_STATUS_IN_2} AS status, CAST(NULL AS TEXT) AS cause,
+            cached_tokens, cost, seconds, {_STATUS_IN_2} AS status, CAST(NULL AS TEXT) AS cause, 0 AS has_deps,
             CASE status WHEN 'unreadable' THEN 1 ELSE 0 END AS unreadable FROM runs""",
     },
 }

@@ -17,11 +17,15 @@ from flock.journal.format.records import EndRecord
 _MOST_FRAMES = 30
 
 
-def kept_failure(error: BaseException) -> Failure:
+def kept_failure(error: BaseException, run: RunState | None = None) -> Failure:
     """Without any of an output that a guard has refused."""
     if isinstance(error, GuardError):
         return Failure(type(error).__name__, error.safe_message, {"stage": error.stage})
-    return Failure.of(error)
+    failure, chain = Failure.of(error), causes_of(error)
+    failure.details["addresses"] += [
+        call.address for raised, call in (run.failed_calls if run else ()) if raised in chain
+    ]
+    return failure
 
 
 def cause_of(error: BaseException, agent: str) -> str:
@@ -41,7 +45,7 @@ def add_causes(ending: EndRecord, error: BaseException, run: RunState, encoder: 
     calls = (call for cause in chain if isinstance(cause, FlockError) for call in cause.failed_in)
     ending.failed_in = [[address, agent, encoder.shown(inputs)] for address, agent, inputs in calls]
     for raised, call in run.failed_calls:
-        if raised in chain:
+        if raised in chain and call.kind == "model":
             messages = list(map(without_files, call.request.messages))
             ending.prompt = [call.address, call.name, encoder.shown({"messages": messages})]
 

@@ -46,7 +46,10 @@ def add_fork(store: RunStore, log: ResumableLog, fork_id: str, step: int | str, 
     )
     with database.transaction():
         database.add_blobs(encoder.blobs)
-        number = add_run(database, row._replace(session=old.session, last_turn=old.last_turn, definition=about.digest))
+        number = add_run(
+            database,
+            row._replace(session=old.session, last_turn=old.last_turn, definition=about.digest, has_deps=old.has_deps),
+        )
         assert number
         add_rows(database, number, map(to_row, kept))
 

@@ -14,9 +14,10 @@ from flock.errors import ConflictError, JournalError, ResumeError, StorageError
 from flock.journal.format.classes import Classes
 from flock.journal.format.codec import Encoder, dumps, is_bulky
 from flock.journal.format.digests import code_digest
-from flock.journal.format.records import EndRecord, Record
+from flock.journal.format.records import AnswerRecord, EndRecord, Record
 from flock.journal.format.rows import RunRow, storable
 from flock.journal.format.spelling import Row, to_row
+from flock.journal.read.outline import UnfinishedLoader
 from flock.journal.read.resumable import ResumableLog
 from flock.journal.storage import Database
 from flock.journal.storage.leases import Lease
@@ -45,6 +46,7 @@ class JournalRecorder(Recorder):
         self._opened: float | None = time.monotonic()
         self._waiting: list[Row] = []
         self._blobs: dict[str, bytes] = {}
+        self._answered: set[str] = set()
         self._sent_blobs: set[str] = set()
         self._failure: BaseException | None = None
         self._bulky_step: Callable[[], None] | None = None
@@ -53,6 +55,8 @@ class JournalRecorder(Recorder):
         if self._opened is None:
             raise ConflictError(f"Run {self.row.id} has ended, so work that outlived it cannot be recorded.")
         self._waiting.append(to_row(record))
+        if isinstance(record, AnswerRecord):
+            self._answered.add(record.address)
         for digest, data in blobs.items():
             if digest not in self._sent_blobs:
                 self._sent_blobs.add(digest)
@@ -98,6 +102,10 @@ class JournalRecorder(Recorder):
 
     async def end(self, run: Run, error: BaseException | None) -> None:
         assert self._opened is not None
+        if run.status not in ENDED:
+            run.load_unfinished = UnfinishedLoader(self._database, run.id, len(run.steps))
+        if run.status != "paused" and (replay := self.scope.run.replay):
+            replay.waiting.clear()
         is_released = bool(self.lease.lost)
         try:
             if not self.lease.lost:
@@ -119,16 +127,26 @@ class JournalRecorder(Recorder):
             if row.status == "paused":
                 run.status, run.pending = "paused", self.past.unanswered
             return Write(self.lease, work=lambda: update_run(database, row.number, status=row.status, lease=None))
+        if isinstance(error, ResumeError) and self.past and len(run.steps) == len(self.past.finished):
+            # Others of its calls have gone on, but its questions that had no answer are still open.
+            run.pending = [asked for asked in self.past.unanswered if asked.id not in self._answered]
+            run.status = "paused" if run.pending and row.status == "paused" else run.status
         if self._failure:  # What followed a lost write may refer to it.
             self._waiting, self._blobs, self._failure = [], {}, None
-        ending = EndRecord(status=run.status, seconds=round(seconds * 1e4) / 1e4, pending=[q.id for q in run.pending])
+        ending = EndRecord(status=run.status, seconds=round(seconds * 1e4) / 1e4)
+        pending = {question.id: None for question in run.pending}
+        before = self.past.waits_on if self.past and len(run.steps) == len(self.past.finished) else {}
+        if pending and row.status == "paused" and pending.keys() <= before.keys():
+            ending.settled = list(before.keys() - pending.keys())
+        else:
+            ending.pending = list(pending)
         values: dict[str, Any] = {"error": None, "cause": None, "calls": None}
         encoder = Encoder(None)
         upcoming = run.steps[-1].hand_off.next_agent if run.steps else row.start
         if not (error and run.status in FAILED):
             values |= {name: getattr(run.usage, name) for name in run.usage.__slots__}
         elif isinstance(error, Exception):
-            ending.failure = kept_failure(error)
+            ending.failure = kept_failure(error, self.scope.run)
             values |= {"error": storable(str(ending.failure)), "cause": cause_of(error, upcoming)}
             add_causes(ending, error, self.scope.run, encoder)
         else:

@@ -11,13 +11,22 @@ from flock.address import ROOT, Address
 from flock.common.values import as_dict
 from flock.engine.declare.field import MISSING
 from flock.engine.declare.signature import Signature
+from flock.engine.run.identity import Call
+from flock.engine.run.makers import Maker
 from flock.engine.run.scope import Scope
 from flock.errors import Failure, JournalError
 from flock.journal.format.classes import Classes, with_classes_in, with_visitors
 from flock.journal.format.codec import Encoder
 from flock.journal.format.deltas import GrowingValues, PromptChains
-from flock.journal.format.encoding import call_digest, write_effect, write_question, write_step
-from flock.journal.format.records import DefaultsRecord, FailureRecord, QuestionRecord, Record
+from flock.journal.format.encoding import write_effect, write_question, write_step
+from flock.journal.format.records import (
+    CallRecord,
+    DefaultsRecord,
+    FailureRecord,
+    QuestionRecord,
+    Record,
+    SessionRecord,
+)
 from flock.journal.read.log import RunLog
 from flock.results import Effect, Question, Step
 
@@ -40,14 +49,24 @@ class Recorder(ABC):
     @abstractmethod
     def commit(self, *, is_urgent: bool = False) -> Awaitable[None] | None: ...
 
+    def add_call(self, address: Address, maker: str, call: Call, after: float | None) -> None:
+        record = CallRecord(address=address, maker=maker, name=call.name, key=call.key, after=after and round(after, 3))
+        record.written_key = None if call.written_key == call.key else call.written_key
+        self.add(record, {})
+
+    def add_session_value(self, maker: Maker, name: str, value: Any, *, is_write: bool) -> None:
+        encoder = Encoder(self._classes)
+        stored = encoder.field(name, value)
+        self.add(
+            SessionRecord(address=maker.home, maker=maker.id, name=name, value=stored, is_write=is_write), encoder.blobs
+        )
+
     def add_step(self, scope: Scope, step: Step) -> None:
         encoder = Encoder(with_visitors(scope.definition, self._classes) if scope.caller else self._classes)
         try:
             record = write_step(step, encoder, _given(scope, step), self._growing)
         except JournalError as error:
             raise JournalError(f"Agent {step.agent!r}: {error}") from None
-        if scope.caller:
-            record.call = call_digest(scope, step.address)
         self.add(record, encoder.blobs)
 
     def add_effect(self, effect: Effect) -> None:
@@ -63,11 +82,11 @@ class Recorder(ABC):
             self.add(DefaultsRecord(address=address, values=encoder.fields(as_dict(inputs))), encoder.blobs)
 
     def add_questions(self, questions: Iterable[Question], asked: Mapping[str, QuestionRecord]) -> None:
-        """Those that differ from what has been `asked` already."""
+        """Those that have not been `asked` already. One that has changed has another id."""
         for question in questions:
-            encoder = Encoder(None)
-            if (record := write_question(question, encoder)) != asked.get(question.id):
-                self.add(record, encoder.blobs)
+            if question.id not in asked or not asked[question.id].is_whole:
+                encoder = Encoder(None)
+                self.add(write_question(question, encoder), encoder.blobs)
 
 
 def _given(scope: Scope, step: Step) -> dict[str, Any]:

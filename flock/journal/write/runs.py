@@ -14,6 +14,7 @@ from flock.address import ROOT
 from flock.common.threads import in_thread
 from flock.engine.declare.definition import Definition
 from flock.engine.llm.conversation import TOOL_MESSAGES, Finished, finish_turn
+from flock.engine.run.retries import GIVEN_UP, as_messages, entry_of, given_up, tools_in
 from flock.engine.run.scope import RESTARTED, Scope
 from flock.errors import ConflictError, Failure
 from flock.handoff import HandOffRequest
@@ -29,7 +30,7 @@ from flock.journal.format.spelling import to_row
 from flock.journal.read.log import RunLog
 from flock.journal.read.replay import Replay
 from flock.journal.read.resumable import ResumableLog
-from flock.journal.read.unfinished import as_messages, tool_calls_in, unfinished_turn
+from flock.journal.read.unfinished import tool_writes, unfinished_step, unfinished_turn
 from flock.journal.storage import blobs, open_database, records, runs, turns
 from flock.journal.storage.leases import Lease
 from flock.journal.storage.values import StoredValues
@@ -38,7 +39,7 @@ from flock.journal.write import sessions
 from flock.journal.write.cache import RunCache
 from flock.journal.write.journal_recorder import JournalRecorder, session_lock
 from flock.limits import Limits
-from flock.results import ENDED, FAILED, Note, Run, Status, Step
+from flock.results import ENDED, FAILED, Note, Run, Status
 
 _LOGS_KEPT = 64
 
@@ -187,7 +188,7 @@ class RunStore:
         about = self.about(scope.definition)
         log.restore(scope, about.digest)
         scope.run.conversation = chat.conversation if chat else log.conversation
-        scope.run.replay = Replay(row, about.classes, database.blob, log.open, log)
+        scope.run.replay = Replay(log.calls(), about.classes, database.blob, row.epoch)
         scope.budget.usage = log.usage
         if isinstance(scope.run.cache, RunCache):
             scope.run.cache.already_used(log.reused)
@@ -209,7 +210,13 @@ class RunStore:
         database, row, scope = self.database, recorder.row, recorder.scope
         encoder, turn = Encoder(None), None
         if chat and status in ENDED and not row.forked_from:
-            finished = finish_turn(scope.run.conversation or chat.conversation, scope.definition, scope.input, run)
+            finished = finish_turn(
+                scope.run.conversation or chat.conversation,
+                scope.definition,
+                scope.input,
+                run,
+                scope.run.session_values,
+            )
             turn = write_turn(finished, encoder, recorder.chains)
             chat.next_chains = turn, recorder.chains
         if status in ENDED:
@@ -243,9 +250,10 @@ class RunStore:
             return
         database, encoder = self.database, Encoder(None)
         log = RunLog.read(database, row.id)
-        if messages := unfinished_turn(log, log.pending if is_withdrawn else ()):
+        messages = unfinished_turn(log, log.pending if is_withdrawn else ())
+        if messages or log.session_values:
             agents = sessions.read_session(database, row.owner, row.session).conversation.active_agents
-            turn = write_turn(Finished(messages, agents, {}), encoder)
+            turn = write_turn(Finished(messages, agents, log.decoded(log.session_values)), encoder)
             database.add_blobs(encoder.blobs)
             turns.add_turn(database, row, turn)
 
@@ -275,12 +283,18 @@ class RunStore:
 
 def _restart(log: ResumableLog, agent: str, encoder: Encoder) -> Record:
     """Ends the step under way as a failed one that hands off to `agent`, which learns what its tools did."""
-    calls = tool_calls_in(log.open, log.decoder)
-    told = log.decoded(log.scopes[ROOT]).get(TOOL_MESSAGES, [])
-    delta: Any = [("set", TOOL_MESSAGES, [*told, *as_messages(calls, log.decoder)])] if calls else []
-    step = Step(ROOT.child(len(log.top)), log.upcoming or agent, {}, {}, delta, HandOffRequest(agent))
+    step, values = unfinished_step(log), log.decoded(log.scopes[ROOT])
+    delta = tool_writes(step)
+    if log.row.session or log.conversation:
+        delta += [
+            ("append", TOOL_MESSAGES, told) for told in as_messages(map(entry_of, tools_in([step])), step.address)
+        ]
+    step.agent = step.agent or agent
+    if held := given_up(values.get(GIVEN_UP), [*log.finished, step], agent):
+        delta.append(("set", GIVEN_UP, held))
+    step.delta, step.hand_off = delta, HandOffRequest(agent)
     step.error, step.started = f"Restarted at {agent!r}.", time.time()
     step.notes = (Note(RESTARTED, f"The step was given up for {agent!r}."),)
     record = write_step(step, encoder, {}, GrowingValues())
-    record.restart = calls
+    record.is_restart = True
     return record

@@ -19,7 +19,7 @@ class Stock(FunctionTool):
 
     def __init__(self, *, timeout: float = TIMEOUT) -> None:
         self._timeout = timeout
-        super().__init__(self._stock, "stock", idempotent=True)
+        super().__init__(self._stock, "stock", read_only=True)
 
     async def _stock(self, ticker: str) -> dict[str, Any]:
         """Get the last five days' prices of a stock by its ticker symbol, such as AAPL."""

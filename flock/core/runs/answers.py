@@ -1,0 +1,55 @@
+"""Which question an answer is for. That is settled once, by what its giver saw, before the run is touched."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
+
+from flock.errors import ConflictError, InputError, shorten
+from flock.results import Question, Run
+
+if TYPE_CHECKING:
+    from flock.journal.read.log import RunLog
+
+What = Question | Run | str
+"""A question, a run as someone has seen it, or a run's id."""
+
+
+def run_id_of(what: What) -> str:
+    return what.run_id if isinstance(what, Question) else what.id if isinstance(what, Run) else what
+
+
+def bound_answers(what: What, answer: Any, log: RunLog) -> dict[str, Any]:
+    """The answers by question id."""
+    if answer is None:
+        if isinstance(what, Question):
+            raise InputError(
+                f"Give the answer to {shorten(what.question, 200)!r}. For one with no fields, that is {{}}."
+            )
+        return {}
+    if isinstance(answer, Mapping) and answer and all(key in log.questions for key in answer):
+        if isinstance(what, Question) and answer.keys() != {what.id}:
+            raise InputError(f"The answer names another question than {what.id!r}.")
+        return dict(answer)
+    if isinstance(what, Question):
+        return {what.id: answer}
+    seen: Collection[str] = [asked.id for asked in what.pending] if isinstance(what, Run) else log.questions
+    if len(seen) == 1:
+        return dict.fromkeys(seen, answer)
+    if not (seen and log.pending):
+        raise ConflictError(f"Run {log.row.id} has no open question, so there is nothing to answer.")
+    listed = "; ".join(f"{asked.id!r}: {shorten(asked.question, 100)}" for asked in log.pending[:20])
+    write = f"resume(question, answer), or resume({log.row.id!r}, {{{log.pending[0].id!r}: answer}})"
+    raise InputError(
+        f"Run {log.row.id} has asked {len(seen)} questions, so say which this answers: {write}. Open are {listed}"
+    )
+
+
+def require_open(answers: Collection[str], log: RunLog) -> None:
+    """They may be while the run works on another's answer."""
+    for id in answers:
+        if answered := log.answers.get(id):
+            by = f" by {answered.by}" if answered.by else ""
+            raise ConflictError(f"The question {id!r} of run {log.row.id} has been answered already{by}.")
+        if id not in log.waits_on or log.row.status not in ("paused", "running"):
+            raise ConflictError(f"Run {log.row.id} has no open question {id!r}, so there is nothing to answer.")

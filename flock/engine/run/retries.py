@@ -1,0 +1,163 @@
+"""When work is done again, after a retry, a handled error or a restart, what its tools did is not done twice.
+
+The calls are kept in a variable of the scope, so they last as any value does, with or without a journal.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from flock.common.values import as_json, as_text
+from flock.engine.llm.conversation import TOOL_MESSAGES, conversation_of
+from flock.engine.run.identity import Call
+from flock.errors import shorten
+from flock.handoff import HandOffRequest
+from flock.messages import Message
+from flock.results import Effect, Step
+
+if TYPE_CHECKING:
+    from flock.engine.run.active_step import ActiveStep
+
+GIVEN_UP = "flock.given_up"
+"""It holds the `calls`, those `used` since, the `next` step's number, and the agents it lasts `until` they succeed."""
+UNKNOWN_RESULT = "The call was interrupted and not repeated; its result is unknown."
+
+
+def acts_in(work: Iterable[Step | Effect]) -> Iterator[Effect]:
+    """The calls that acted or may have, with those of the agents that were called."""
+    for done in work:
+        if isinstance(done, Step):
+            yield from acts_in((*done.effects, *done.children))
+        elif done.acts:
+            yield done
+
+
+def entry_of(effect: Effect) -> dict[str, Any]:
+    """A tool call as plain data."""
+    return {
+        "name": effect.name,
+        "key": effect.key,
+        "arguments": as_json(effect.request),
+        "result": UNKNOWN_RESULT if effect.kind == "mark" else effect.result,
+        "delta": [list(change) for change in effect.delta],
+        "is_error": effect.is_error,
+        "is_in_doubt": effect.kind == "mark",
+    }
+
+
+def as_messages(calls: Iterable[Mapping[str, Any]], series: object = "") -> list[Message]:
+    """Such entries as a model's tool calls with their results. `series` keeps their ids apart from others'."""
+    messages: list[Message] = []
+    for number, call in enumerate(calls):
+        function = {"name": call["name"], "arguments": json.dumps(call["arguments"])}
+        asked = {"id": f"call{series}x{number}", "type": "function", "function": function}
+        result = call["result"]
+        messages.append({"role": "assistant", "content": None, "tool_calls": [asked]})
+        messages.append(
+            {"role": "tool", "tool_call_id": asked["id"], "content": result if _is_content(result) else as_text(result)}
+        )
+    return messages
+
+
+def _is_content(result: Any) -> bool:
+    """Whether it is text or a message's parts. `context.recorded` may have given any value."""
+    is_parts = isinstance(result, list) and all(isinstance(part, dict) and "type" in part for part in result)
+    return is_parts or isinstance(result, str)
+
+
+def given_up(earlier: Mapping[str, Any] | None, steps: Sequence[Step], target: str) -> dict[str, Any] | None:
+    """The variable after the last of `steps` is given up for `target`. All since that agent's last step is redone."""
+    first = next((at for at in reversed(range(len(steps))) if steps[at].agent == target), len(steps) - 1)
+    earlier = earlier or {"calls": [], "until": [], "next": 0}
+    new = (entry_of(effect) for effect in acts_in(steps[max(first, earlier["next"]) :]) if not effect.is_carried)
+    if not (calls := [*earlier["calls"], *new]):
+        return None
+    until = sorted({*earlier["until"], steps[-1].agent})
+    return {"calls": calls, "used": [], "next": len(steps), "until": until}
+
+
+def hand_on(active: ActiveStep, hand_off: HandOffRequest, *, has_failed: bool) -> None:
+    """At the end of a step that is given up, or that followed one."""
+    attempts, variables = active.earlier_attempts, active.variables
+    step = active.finish(hand_off, None)
+    if has_failed and conversation_of(active):  # Its own account of them was dropped with its other writes.
+        told = as_messages(map(entry_of, tools_in([step])), step.address)
+        variables.write(*(("append", TOOL_MESSAGES, message) for message in told))
+    if (has_failed or hand_off.retry) and hand_off.outcome == "next":
+        if held := given_up(attempts.held if attempts else None, [*active.scope.steps, step], hand_off.next_agent):
+            variables[GIVEN_UP] = held
+    elif attempts:
+        until = [agent for agent in attempts.held["until"] if agent != step.agent]
+        if not until:
+            variables.discard(GIVEN_UP)
+        elif (until, attempts.used) != (attempts.held["until"], attempts.held["used"]):
+            variables[GIVEN_UP] = {**attempts.held, "until": until, "used": attempts.used}
+
+
+def tools_in(steps: Sequence[Step]) -> list[Effect]:
+    """The calls of their agents' own tools and all that has acted, in order, without those that repeated a result."""
+    own = (e for step in steps for e in step.effects if e.kind == "tool" and e.address.role == "agent")
+    found = {effect.address: effect for effect in (*own, *acts_in(steps))}
+    told = (e for e in found.values() if not (e.is_carried or e.is_transfer or e.address.is_inside_model))
+    return sorted(told, key=lambda effect: effect.started)
+
+
+class EarlierAttempts:
+    """The calls of the steps that were given up, as one step draws on them. Each serves one equal call."""
+
+    def __init__(self, held: Mapping[str, Any], is_next: bool) -> None:
+        self.held = held
+        self.used: list[int] = list(held["used"])
+        self._is_next = is_next
+
+    @staticmethod
+    def before(active: ActiveStep) -> EarlierAttempts | None:
+        scope = active.scope
+        if (held := scope.variables.own(GIVEN_UP)) is None:
+            return None
+        attempts = EarlierAttempts(held, held["next"] == len(scope.steps))
+        for effect in scope.run.replay.carried_under(active.address) if scope.run.replay else ():
+            attempts.take(Call("tool", effect.name, effect.key or ""))
+        return attempts
+
+    @property
+    def messages(self) -> list[Message]:
+        """For the agent that comes next after them."""
+        return as_messages(self.held["calls"]) if self._is_next else []
+
+    def take(self, call: Call) -> Mapping[str, Any] | None:
+        """A call that failed is tried again, and so is one in doubt that is safe to repeat."""
+        for at, earlier in enumerate(self.held["calls"]):
+            is_repeated = earlier["is_error"] or (earlier["is_in_doubt"] and call.is_idempotent)
+            if earlier["name"] != call.name or is_repeated or at in self.used:
+                continue
+            if call.key == (earlier["key"] or (call.key_for and call.key_for(earlier["arguments"]))):
+                self.used.append(at)
+                return earlier  # type: ignore[no-any-return]
+        return None
+
+
+def carried(active: ActiveStep, call: Call, wanted: Effect) -> Effect | None:
+    """`wanted` with the result of an equal call that was given up, in this scope or in one around it."""
+    caller: ActiveStep | None = active
+    while caller:
+        step = caller.whole or caller
+        if step.earlier_attempts and (earlier := step.earlier_attempts.take(call)):
+            step.note("not_repeated", f"{call.name} had been called in an earlier attempt, whose result was used.")
+            # Its writes stand in the scope that gave it up, but a called agent begins anew.
+            delta = () if caller is active else [tuple(change) for change in earlier["delta"]]
+            return replace(wanted, result=earlier["result"], delta=delta, is_carried=True, replayed=True)
+        caller = caller.scope.caller
+    return None
+
+
+def account_of(branch: ActiveStep) -> str:
+    """What was done inside a tool call that did not end well, for its caller's model. Empty if nothing was."""
+    work: list[Step | Effect] = [*branch.effects, *branch.children]
+    inside = (done for done in work if done.address.parent.is_within(branch.address))
+    calls = [entry_of(effect) for effect in sorted(acts_in(inside), key=lambda effect: effect.started)]
+    lines = (f"{c['name']}({shorten(json.dumps(c['arguments']))}) gave: {shorten(as_text(c['result']))}" for c in calls)
+    return f"Before that, this was done, and must not be done again: {'; '.join(lines)}" if calls else ""
