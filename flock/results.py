@@ -74,8 +74,10 @@ class Effect:
     is_final: bool = False
     """True for a composite model's reply as a whole, which is recorded with its `notes` but not listed."""
     notes: Sequence[Note] = ()
+    origin: Address | None = None
+    """The first of the equal calls that it stands for, in steps that were given up or retried."""
     is_carried: bool = False
-    """True if its result is that of an equal call, in a step that was given up or retried."""
+    """True if it did not run, because it got the result of such a call."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -245,8 +245,8 @@ class RunService:
             if answers is None:
                 answers = {} if restart else bound_answers(what, answer, log)
             require_open(answers, log)
-            if answers and row.status == "running" and not store.is_abandoned(row) and time.monotonic() < patience:
-                await asyncio.sleep(_LOOK_SECONDS)  # It is at work on the answer to another question.
+            if row.status not in ENDED and store.is_busy(row):
+                await self._until_idle(row, patience if answers else 0)
                 continue
             if row.status in ENDED:
                 result = Result(log.ended_run())
@@ -258,6 +258,16 @@ class RunService:
             prepared.listeners, prepared.batch = listeners, batch
             if (resumed := await prepared.resume(log, row, restart)) is not None:
                 return resumed
+
+    async def _until_idle(self, row: RunRow, deadline: float) -> None:
+        """An answer waits while the run is at work on the answer to another question."""
+        store = self.store()
+        while store.is_busy(row):
+            if time.monotonic() > deadline:
+                process = str(row.lease or os.getpid()).partition("-")[0]
+                raise ConflictError(f"Run {row.id} is still running, in process {process}.")
+            await asyncio.sleep(_LOOK_SECONDS)
+            row = await self.find(row.id)
 
     def continuation(
         self, log: ResumableLog, deps: Any = None, limits: Limits | None = None, restart_at: str | None = None

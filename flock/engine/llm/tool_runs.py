@@ -13,6 +13,7 @@ from flock.engine.llm.approval import spelled
 from flock.engine.llm.prompts import tool_content
 from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.context import FlockContext, current_context
+from flock.engine.run.effects import start_mark
 from flock.engine.run.pause import Paused
 from flock.engine.run.questions import answer_to
 from flock.engine.run.retries import UNKNOWN_RESULT
@@ -34,7 +35,7 @@ async def run_at_most_once(branch: ActiveStep, effect: Effect, tool: Tool, argum
     if recorder is None or not effect.acts:
         return await _run(branch, effect, tool, arguments)
     for attempt in itertools.count():
-        started = replace(effect, address=effect.address.suffixed(f"!{attempt}"), kind="mark")
+        started = start_mark(effect, attempt)
         failed = replace(started, address=started.address.suffixed(".failed"), is_error=True)
         if not (replay and replay.find_effect(started)):
             break
@@ -76,6 +77,7 @@ async def _run(branch: ActiveStep, effect: Effect, tool: Tool, arguments: dict[s
     async def run() -> dict[str, Any]:
         return {"result": tool_content(await tool.run(arguments, context))}
 
+    branch.origin = effect.origin
     token = current_context.set(context := FlockContext(branch))
     try:
         if branch.scope.run.cache and branch.is_pure and not tool.is_internal:

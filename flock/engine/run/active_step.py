@@ -51,6 +51,8 @@ class ActiveStep:
     """Replies that are kept once the code that asked for them has accepted them."""
     whole: ActiveStep | None = None
     """For a tool call's branch, the step itself."""
+    origin: Address | None = None
+    """For the branch of a call that is tried again, its first attempt."""
     earlier_attempts: EarlierAttempts | None = None
     tool_writes: Sequence[Change] = ()
     """What its tools have written, which stands even if it fails."""

@@ -172,8 +172,8 @@ class FlockContext(Generic[Deps]):
 
     @property
     def idempotency_key(self) -> str:
-        """Unique to this step or tool call, and the same again on a resume."""
-        return f"{self.run_id}:{self._active.address}"
+        """Unique to this step or tool call, and the same again on a resume, or when a retry repeats the call."""
+        return f"{self.run_id}:{self._active.origin or self._active.address}"
 
     @property
     def inputs(self) -> Mapping[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any, TypeVar, TypeVarTuple
 
 from flock.address import Address
@@ -23,6 +24,7 @@ Args = TypeVarTuple("Args")
 async def perform(active: ActiveStep, effect: Effect, work: Callable[[], Awaitable[Any]]) -> Effect:
     """`effect` with its result: the recorded one on a resume, and otherwise that of `work`."""
     if (replay := active.scope.run.replay) and (recorded := replay.find_effect(effect)):
+        active.adopt(*replay.work_under(effect.address))
         active.effects.append(recorded)
         return recorded
     return await act(active, effect, work)
@@ -50,6 +52,11 @@ def record(active: ActiveStep, effect: Effect) -> Awaitable[None] | None:
     return run.commit(may_wait=not effect.acts or effect.is_carried)
 
 
+def start_mark(effect: Effect, attempt: int) -> Effect:
+    """What is recorded before a tool runs."""
+    return replace(effect, address=effect.address.suffixed(f"!{attempt}"), kind="mark")
+
+
 async def once(
     maker: Maker, call: Call, effect: Effect, work: Callable[[], Awaitable[Any]], active: ActiveStep
 ) -> Effect:
@@ -59,8 +66,9 @@ async def once(
     """
     replay = active.scope.run.replay
     if effect.acts and not (replay and replay.has_result(effect)):
-        is_begun = replay and replay.has_tool_call(effect.address)
-        if not is_begun and (earlier := carried(active, call, effect)):
+        if replay and (started := replay.find_effect(start_mark(effect, 0))):
+            effect.origin = started.origin
+        elif earlier := carried(active, call, effect):
             earlier.started = time.time()
             if storing := record(active, earlier):
                 await storing

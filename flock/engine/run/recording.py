@@ -109,8 +109,8 @@ class Replay(Protocol):
     def work_under(self, address: Address) -> tuple[list[Effect], list[Step]]:
         """What a call did that is not gone through again: its effects, and the steps of the agents that it called."""
 
-    def carried_under(self, address: Address) -> list[Effect]:
-        """The tool calls that were served by those of a step that was given up."""
+    def origins_under(self, address: Address) -> list[str]:
+        """The calls of steps that were given up which its tool calls have stood for."""
 
     def spent_under(self, address: Address) -> Usage: ...
 

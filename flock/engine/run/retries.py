@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from flock.address import Address
 from flock.common.values import as_json, as_text
 from flock.engine.llm.conversation import TOOL_MESSAGES, conversation_of
 from flock.engine.run.identity import Call
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from flock.engine.run.active_step import ActiveStep
 
 GIVEN_UP = "flock.given_up"
-"""It holds the `calls`, those `used` since, the `next` step's number, and the agents it lasts `until` they succeed."""
+"""It holds the `calls`, the origins `used` since, the `next` step's number, and `until` which agents succeed."""
 UNKNOWN_RESULT = "The call was interrupted and not repeated; its result is unknown."
 
 
@@ -38,6 +39,7 @@ def acts_in(work: Iterable[Step | Effect]) -> Iterator[Effect]:
 def entry_of(effect: Effect) -> dict[str, Any]:
     """A tool call as plain data."""
     return {
+        "origin": str(effect.origin or effect.address.call),
         "name": effect.name,
         "key": effect.key,
         "arguments": as_json(effect.request),
@@ -72,8 +74,8 @@ def given_up(earlier: Mapping[str, Any] | None, steps: Sequence[Step], target: s
     """The variable after the last of `steps` is given up for `target`. All since that agent's last step is redone."""
     first = next((at for at in reversed(range(len(steps))) if steps[at].agent == target), len(steps) - 1)
     earlier = earlier or {"calls": [], "until": [], "next": 0}
-    new = (entry_of(effect) for effect in acts_in(steps[max(first, earlier["next"]) :]) if not effect.is_carried)
-    if not (calls := [*earlier["calls"], *new]):
+    new = map(entry_of, acts_in(steps[max(first, earlier["next"]) :]))
+    if not (calls := list({entry["origin"]: entry for entry in (*earlier["calls"], *new)}.values())):
         return None
     until = sorted({*earlier["until"], steps[-1].agent})
     return {"calls": calls, "used": [], "next": len(steps), "until": until}
@@ -93,8 +95,8 @@ def hand_on(active: ActiveStep, hand_off: HandOffRequest, *, has_failed: bool) -
         until = [agent for agent in attempts.held["until"] if agent != step.agent]
         if not until:
             variables.discard(GIVEN_UP)
-        elif (until, attempts.used) != (attempts.held["until"], attempts.held["used"]):
-            variables[GIVEN_UP] = {**attempts.held, "until": until, "used": attempts.used}
+        elif (now := {**attempts.held, "until": until, "used": sorted(attempts.used)}) != attempts.held:
+            variables[GIVEN_UP] = now
 
 
 def tools_in(steps: Sequence[Step]) -> list[Effect]:
@@ -110,7 +112,7 @@ class EarlierAttempts:
 
     def __init__(self, held: Mapping[str, Any], is_next: bool) -> None:
         self.held = held
-        self.used: list[int] = list(held["used"])
+        self.used: set[str] = set(held["used"])
         self._is_next = is_next
 
     @staticmethod
@@ -119,8 +121,8 @@ class EarlierAttempts:
         if (held := scope.variables.own(GIVEN_UP)) is None:
             return None
         attempts = EarlierAttempts(held, held["next"] == len(scope.steps))
-        for effect in scope.run.replay.carried_under(active.address) if scope.run.replay else ():
-            attempts.take(Call("tool", effect.name, effect.key or ""))
+        if replay := scope.run.replay:
+            attempts.used.update(replay.origins_under(active.address))
         return attempts
 
     @property
@@ -128,29 +130,40 @@ class EarlierAttempts:
         """For the agent that comes next after them."""
         return as_messages(self.held["calls"]) if self._is_next else []
 
-    def take(self, call: Call) -> Mapping[str, Any] | None:
-        """A call that failed is tried again, and so is one in doubt that is safe to repeat."""
-        for at, earlier in enumerate(self.held["calls"]):
-            is_repeated = earlier["is_error"] or (earlier["is_in_doubt"] and call.is_idempotent)
-            if earlier["name"] != call.name or is_repeated or at in self.used:
+    def equal_to(self, call: Call) -> Mapping[str, Any] | None:
+        for earlier in self.held["calls"]:
+            if earlier["name"] != call.name or earlier["origin"] in self.used:
                 continue
             if call.key == (earlier["key"] or (call.key_for and call.key_for(earlier["arguments"]))):
-                self.used.append(at)
                 return earlier  # type: ignore[no-any-return]
         return None
 
 
-def carried(active: ActiveStep, call: Call, wanted: Effect) -> Effect | None:
-    """`wanted` with the result of an equal call that was given up, in this scope or in one around it."""
+def _attempts_around(active: ActiveStep) -> Iterator[tuple[ActiveStep, EarlierAttempts]]:
     caller: ActiveStep | None = active
     while caller:
-        step = caller.whole or caller
-        if step.earlier_attempts and (earlier := step.earlier_attempts.take(call)):
-            step.note("not_repeated", f"{call.name} had been called in an earlier attempt, whose result was used.")
-            # Its writes stand in the scope that gave it up, but a called agent begins anew.
-            delta = () if caller is active else [tuple(change) for change in earlier["delta"]]
-            return replace(wanted, result=earlier["result"], delta=delta, is_carried=True, replayed=True)
+        if attempts := (caller.whole or caller).earlier_attempts:
+            yield caller, attempts
         caller = caller.scope.caller
+
+
+def carried(active: ActiveStep, call: Call, wanted: Effect) -> Effect | None:
+    """`wanted` with the result of an equal call that was given up, in this scope or in one around it.
+
+    If that call failed, or is in doubt and safe to repeat, `wanted` only gets its origin, and is to be tried again.
+    """
+    for caller, attempts in _attempts_around(active):
+        if not (earlier := attempts.equal_to(call)):
+            continue
+        wanted.origin = Address(earlier["origin"])
+        for _, each in _attempts_around(active):
+            each.used.add(wanted.origin)
+        if earlier["is_error"] or (earlier["is_in_doubt"] and call.is_idempotent):
+            return None
+        caller.note("not_repeated", f"{call.name} had been called in an earlier attempt, whose result was used.")
+        # Its writes stand in the scope that gave it up, but a called agent begins anew.
+        delta = () if caller is active else [tuple(change) for change in earlier["delta"]]
+        return replace(wanted, result=earlier["result"], delta=delta, is_carried=True, replayed=True)
     return None
 
 

@@ -120,6 +120,7 @@ class ToolRecord(ExchangeRecord):
     acts: bool = False
     ran: Stored = None
     is_transfer: bool = False
+    origin: str | None = None
     is_carried: bool = False
 
 

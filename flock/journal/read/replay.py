@@ -126,8 +126,6 @@ class Replay(Accounts):
     def find_effect(self, wanted: Effect) -> Effect | None:
         if not self.has_result(wanted):
             return None
-        if wanted.kind == "tool":
-            self.settle(wanted.address)
         return self._answer(wanted, self.index.effects[wanted.address])
 
     def _answer(self, wanted: Effect, record: EffectRecord) -> Effect:
@@ -175,9 +173,8 @@ class Replay(Accounts):
         steps = [index.steps[record.address].load(decoder) for record in own if isinstance(record, StepRecord)]
         return [read_effect(record, decoder) for record in effects_among(own)], steps
 
-    def carried_under(self, address: Address) -> list[Effect]:
-        records = (r for r in self.index.under.get(address, ()) if isinstance(r, ToolRecord) and r.is_carried)
-        return [read_effect(record, self.index.decoder.lenient) for record in records]
+    def origins_under(self, address: Address) -> list[str]:
+        return [r.origin for r in self.index.under.get(address, ()) if isinstance(r, ToolRecord) and r.origin]
 
     def spent_under(self, address: Address) -> Usage:
         return sum((r.usage for r in self.index.under.get(address, ()) if isinstance(r, ModelRecord)), Usage())

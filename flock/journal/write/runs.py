@@ -152,19 +152,25 @@ class RunStore:
         if not (log and log.row[:5] == row[:5] and log.definition.agents is definition.agents):
             log = ResumableLog(row, self.decoder(definition), definition)
         log.read_on(self.database, row)
-        if row.status not in ENDED:
-            self._logs[run_id] = log
-            if len(self._logs) > _LOGS_KEPT:
-                self._logs.pop(next(iter(self._logs)), None)
         return log
+
+    def _keep(self, log: ResumableLog) -> None:
+        """Only while no resume uses it, since the next reader adds to it."""
+        self._logs[log.row.id] = log
+        if len(self._logs) > _LOGS_KEPT:
+            self._logs.pop(next(iter(self._logs)), None)
+
+    def is_busy(self, row: RunRow) -> bool:
+        """Whether any process is working on it, or this one is about to."""
+        return row.id in self.database.leases.held or runs.is_held(self.database, row)
 
     async def reopen(
         self, scope: Scope, log: ResumableLog, row: RunRow, restart_at: str | None
     ) -> JournalRecorder | None:
         """Take over a run that nobody is working on. None if it has changed since `row` was read."""
         database, position = self.database, log.position
-        is_here = row.id in database.leases.held
-        runs.require_idle(database, row._replace(lease=database.leases.token) if is_here else row)
+        if self.is_busy(row):
+            return None
         lease = Lease(row.id, epoch=row.epoch + 1)
         encoder = Encoder(None)
         restart = [_restart(log, restart_at, encoder)] if restart_at else []
@@ -183,7 +189,6 @@ class RunStore:
             return None
         if restart:
             row = row._replace(status="running")
-            self._logs.pop(row.id, None)  # It is now ahead of its position.
             log.extend(restart)
         about = self.about(scope.definition)
         log.restore(scope, about.digest)
@@ -219,8 +224,8 @@ class RunStore:
             )
             turn = write_turn(finished, encoder, recorder.chains)
             chat.next_chains = turn, recorder.chains
-        if status in ENDED:
-            self._logs.pop(row.id, None)
+        if recorder.past and status == row.status == "paused":  # After a restart its log is ahead of its position.
+            self._keep(recorder.past)
         digest = self.about(scope.definition).digest
 
         def work() -> None:

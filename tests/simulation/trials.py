@@ -1,0 +1,92 @@
+"""Playing scenarios, and making a failed one small."""
+
+import importlib
+import pkgutil
+import tempfile
+from contextlib import contextmanager
+from dataclasses import replace
+from random import Random
+
+from simulation.judge import violations
+from simulation.ledger import Ledger
+from simulation.people import People
+from simulation.program import Agent, Program, parts_of, replaced, scenario_of
+from simulation.server import Server
+
+_MOST_SHRINKS = 150
+
+
+def load_everything():
+    """So that no forked process has to."""
+    for name in ("flock.journal", "flock.engine", "flock.core", "flock.models.cascade", "flock.evaluators"):
+        for module in pkgutil.walk_packages(importlib.import_module(name).__path__, f"{name}."):
+            if "dspy" not in module.name:
+                importlib.import_module(module.name)
+
+
+@contextmanager
+def _journal(postgres):
+    if postgres:
+        import psycopg
+
+        with psycopg.connect(postgres) as connection:
+            connection.execute("DROP SCHEMA IF EXISTS flock CASCADE")
+        yield postgres
+    else:
+        with tempfile.TemporaryDirectory(prefix="flock-simulation-") as folder:
+            yield f"{folder}/journal.db"
+
+
+def play(scenario, postgres=None, fault=None):
+    """The ledger and the violations. `postgres` is the URL of a database to empty and use."""
+    with _journal(postgres) as journal:
+        server = Server(journal, ledger := Ledger(), fault)
+        try:
+            People(scenario, server).work()
+        finally:
+            server.stop()
+    return ledger, list(violations(ledger, scenario))
+
+
+def from_seed(seed):
+    return scenario_of(seed, Random(f"program {seed}"))
+
+
+def repeat(scenario, postgres=None, tries=20):
+    """Tell the story of its first failure. Threads and tasks do not always take the same turns."""
+    for _ in range(tries):
+        ledger, found = play(scenario, postgres)
+        if found:
+            print(*ledger.story(), sep="\n")
+            raise AssertionError(found[0])
+
+
+def shrunk(scenario, invariant, postgres=None, fault=None):
+    """A smaller scenario that breaks the same invariant."""
+    candidates = _smaller(scenario)
+    for _ in range(_MOST_SHRINKS):
+        if (candidate := next(candidates, None)) is None:
+            break
+        if any(found.invariant == invariant for found in play(candidate, postgres, fault)[1]):
+            scenario, candidates = candidate, _smaller(candidate)
+    return scenario
+
+
+def _smaller(scenario):
+    if len(scenario.jobs) > 1:
+        yield from (replaced(scenario, job, None) for job in scenario.jobs)
+    for whole in parts_of(scenario.program):
+        for name in ("steps", "agents", "actions", "turns", "modules"):
+            inner = getattr(whole, name, ())
+            for at in range(len(inner) if len(inner) > 1 or name not in ("steps", "agents") else 0):
+                yield replaced(scenario, whole, replace(whole, **{name: inner[:at] + inner[at + 1 :]}))
+        if isinstance(whole, Agent) and whole.retry:
+            yield replaced(scenario, whole, replace(whole, retry=""))
+        if isinstance(whole, Program) and whole.cache:
+            yield replaced(scenario, whole, replace(whole, cache=False))
+
+
+def script(scenario):
+    """A program that repeats it, when it is run in `tests`."""
+    names = ", ".join(sorted({type(part).__name__ for part in parts_of(scenario)}))
+    return f"from simulation.program import {names}\nfrom simulation.trials import repeat\n\nrepeat({scenario!r})"
