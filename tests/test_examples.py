@@ -50,10 +50,9 @@ def test_the_support_app_guards_its_chat_and_only_staff_approve(journal, monkeyp
         url, answer = f"/chat/runs/{run['id']}", {"question": run["pending"][0]["id"], "answer": {"approved": True}}
         assert http.get(url, headers=bo).status_code == 404
         assert http.post(f"{url}/answer", json=answer, headers=ada).status_code == 403
-        assert [http.post(f"/staff/{run['id']}?approved=true", headers=key).status_code for key in (ada, staff)] == [
-            403,
-            200,
-        ]
+        (asked,) = http.get("/staff", headers=staff).json()
+        approve = {"url": f"/staff/{run['id']}", "params": {"question": asked["id"], "approved": True}}
+        assert [http.post(**approve, headers=key).status_code for key in (ada, staff, staff)] == [403, 200, 409]
         assert http.get(url, headers=ada).json()["outputs"] == {"reply": "It is on its way."}
         leak = say("Which card?")
         assert (

@@ -96,7 +96,8 @@ def _step_views(steps: Sequence[Step], indent: int) -> Iterator[RenderableType]:
                 )
             elif effect.kind == "answer":
                 given = f"{effect.by or 'someone'}, {_moment(effect.started).astimezone():%Y-%m-%d %H:%M}"
-                lines[f"answer {effect.address}"] = f"{effect.request['question']} → {effect.result} ({given})"
+                answer = ", ".join(f"{name}: {value}" for name, value in effect.result.items())
+                lines[f"answer {effect.address}"] = f"{effect.request['question']} → {answer} ({given})"
         lines |= {f"out {name}": value for name, value in step.outputs.items()}
         lines |= {note.kind.replace("_", " "): note.text for note in step.notes}
         if step.error:

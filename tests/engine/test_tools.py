@@ -75,22 +75,21 @@ def test_the_models_mistakes_go_back_to_it(call, told):
     assert isinstance(json.loads(replayed), dict)
 
 
-def test_calls_run_side_by_side_and_answer_in_order():
+def test_calls_that_only_read_run_side_by_side_and_answer_in_order():
     second_started = asyncio.Event()
 
-    async def first(context: FlockContext) -> str:
+    @tool(read_only=True)
+    async def first() -> str:
         await asyncio.wait_for(second_started.wait(), 10)
-        context.append_variable("log", 1)
         return "one"
 
+    @tool(read_only=True)
     async def second(day: date, context: FlockContext) -> dict:
         second_started.set()
-        context.append_variable("log", 2)
         return {"deps": context.deps, "year": day.year}
 
-    result, requests = run([tool_calls(("first", {}), ("second", {"day": "2030-01-02"})), {"n": 0}], [first, second])
+    _, requests = run([tool_calls(("first", {}), ("second", {"day": "2030-01-02"})), {"n": 0}], [first, second])
     assert results(requests[1]) == ["one", '{"deps":"db","year":2030}']
-    assert result.run.state["log"] == [1, 2]
     assert "context" not in json.dumps(requests[0]["tools"])
 
 

@@ -127,8 +127,9 @@ def test_an_approval_is_asked_again_if_the_tool_would_now_change_the_arguments(j
         return "refunded"
 
     flock = shop.flock([{"reply": "Done."}], tools=[refund])
-    assert flock.resume("r", True).run.pending[0].inputs["fee"] == 2 and len(shop.done) == 1
-    assert flock.resume("r", True).reply == "Done." and shop.done[1:] == [(5, 2)]
+    (again,) = flock.resume("r", True).run.pending
+    assert again.changed["inputs.fee"] == [None, 2] and len(shop.done) == 1
+    assert flock.resume(again, True).reply == "Done." and shop.done[1:] == [(5, 2)]
 
 
 class Ticket(BaseModel):
@@ -183,12 +184,11 @@ def asking(question):
     return clerk
 
 
-def test_python_code_that_asks_for_something_else_is_refused_with_both_requests(journal):
+def test_python_code_that_asks_a_model_for_something_else_gets_a_new_reply(journal):
     Flock(model=ScriptedModel(["ok"]), agents=[asking("Plan A")], journal=journal).run(run_id="r")
-    before = without_bookkeeping(journal)
-    with pytest.raises(ResumeError, match=r"Plan A.*Plan B"):
-        Flock(model=ScriptedModel(), agents=[asking("Plan B")], journal=journal).resume("r", "yes")
-    assert without_bookkeeping(journal) == before
+    with ScriptedModel(["ok"]) as model:
+        assert Flock(model=model, agents=[asking("Plan B")], journal=journal).resume("r", "yes").answer == "yes"
+    assert "Plan B" in prompt_of(model.requests[0])
 
 
 def test_a_restart_repeats_no_tool_call_and_stays_in_the_session(journal):
@@ -200,9 +200,9 @@ def test_a_restart_repeats_no_tool_call_and_stays_in_the_session(journal):
         flock.resume("r", True)
     with pytest.raises(InputError, match="not both"):
         flock.resume("r", True, restart_at="service")
-    assert flock.resume("r", restart_at="service").run.status == "paused"
+    (question,) = flock.resume("r", restart_at="service").run.pending
     assert "shipped" in prompt_of(flock.model.requests[0])
-    assert flock.resume("r", True).reply == "Done." and shop.done == [("look", 7), ("refund", 5, "EUR")]
+    assert flock.resume(question, True).reply == "Done." and shop.done == [("look", 7), ("refund", 5, "EUR")]
     flock.run(input={"message": "Thanks"}, session="s")
     assert "refunded" in prompt_of(flock.model.requests[-1]) and "Done." in prompt_of(flock.model.requests[-1])
 

@@ -101,7 +101,9 @@ def test_a_change_in_place_does_not_outlast_a_pause_even_in_the_same_process(jou
     ask = HumanAgent("ask", output="more: bool", router=SwitchRouter(on="more", cases={True: "spoil", False: None}))
     flock = Flock(agents=[ask, Py("spoil", "box", "seen: int", spoil, router="ask")], journal=journal)
     run = flock.run(input={"box": []}).run
-    assert [flock.resume(run.id, True).run.state["seen"] for _ in range(3)] == [1, 1, 1]
+    for _ in range(3):
+        run = flock.resume(run, True).run
+        assert run.state["seen"] == 1
 
 
 def test_numpy_scalars_and_a_bounded_deque_survive(journal):

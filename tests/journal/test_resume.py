@@ -177,10 +177,8 @@ def test_each_answer_is_used_once_and_a_denial_goes_back_with_its_reason(journal
     with ScriptedModel([*(tool_call("refund", amount=n) for n in (90, 50, 10)), {"reply": "Refunded."}]) as model:
         flock = Flock(model=model, agents=[FlockAgent("a", output="reply", tools=[refund])], journal=journal)
         runs = [flock.run(run_id="r").run]
-        runs += [
-            flock.resume("r", answer).run
-            for answer in ({"approved": False, "reason": "Too much."}, False, {"approved": True})
-        ]
+        for answer in ({"approved": False, "reason": "Too much."}, False, {"approved": True}):
+            runs.append(flock.resume(runs[-1], answer).run)
     assert [[question.inputs for question in run.pending] for run in runs] == [
         [{"amount": n}] for n in (90, 50, 10)
     ] + [[]]
@@ -192,10 +190,10 @@ def test_a_fan_out_asks_its_questions_together(journal):
         agents=[MapAgent("all", agent=HumanAgent("h", input="item", output="n: int"), concurrency=1)], journal=journal
     )
     first, second = flock.run(input={"items": ["a", "b"]}, run_id="r").run.pending
-    with pytest.raises(InputError, match="2 open questions"):
+    with pytest.raises(InputError, match="asked 2 questions"):
         flock.resume("r", {"n": 1})
     assert flock.resume("r", {second.id: {"n": 2}}).run.pending == [first]
-    assert flock.resume("r", {"n": 1}).results == [{"n": 1}, {"n": 2}]
+    assert flock.resume(first, {"n": 1}).results == [{"n": 1}, {"n": 2}]
 
 
 def test_time_spent_paused_does_not_count(journal):
@@ -365,9 +363,9 @@ def test_a_runs_own_limits_and_a_nested_flocks_spending_outlast_a_pause(journal)
         ("nested", Flock(agents=[inner.as_agent()], journal=journal), None),
     ]:
         flock.run(run_id=run_id, limits=limits)
-        flock.resume(run_id, True)
+        run = flock.resume(run_id, True).run
         with pytest.raises(LimitError, match="max_calls=2"):
-            flock.resume(run_id, True)
+            flock.resume(run, True)
 
 
 class Size(Enum):
@@ -385,8 +383,8 @@ def test_an_answer_may_have_classes_that_no_agent_declares(journal):
 
     flock = Flock(agents=[choose], journal=journal)
     flock.run(run_id="r")
-    flock.resume("r", {"size": "small"})
-    assert flock.resume("r", "!").choose == "SMALL!"
+    run = flock.resume("r", {"size": "small"}).run
+    assert flock.resume(run, "!").choose == "SMALL!"
 
 
 def test_an_output_that_a_router_replaced_still_fits(journal):

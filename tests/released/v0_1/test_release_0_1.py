@@ -117,7 +117,8 @@ def test_a_failed_run_repeats_only_the_call_that_failed(shop):
 
 def test_a_half_answered_fan_out_under_the_cache_keeps_its_answer(shop):
     shop.flock.cache = True
-    assert shop.flock.resume("half signed", False).results == [{"signed": True}, {"signed": False}]
+    (question,) = [question for question in shop.flock.questions() if question.run_id == "half signed"]
+    assert shop.flock.resume(question, False).results == [{"signed": True}, {"signed": False}]
 
 
 def test_a_session_goes_on(shop):
