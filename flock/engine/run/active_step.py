@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Awaitable, Mapping, Sequence, Set
+from collections.abc import Awaitable, Coroutine, Mapping, Sequence, Set
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from flock.address import ROUTER, Address
@@ -11,6 +10,7 @@ from flock.common.threads import acting_task
 from flock.engine.declare.field import MISSING
 from flock.engine.run.makers import Maker, named, part_name
 from flock.engine.run.state import State
+from flock.engine.run.tasks import CallsUnderWay
 from flock.errors import Failure
 from flock.handoff import HandOffRequest
 from flock.results import Change, Effect, Note, Reuse, Step, in_order
@@ -60,7 +60,7 @@ class ActiveStep:
     """For a tool call's branch, the session's values that it has set."""
     _makers: dict[str, Maker] | None = None
     _notes: dict[str, Note] | None = None
-    _tasks: set[asyncio.Task[Any]] | None = None
+    _calls: CallsUnderWay | None = None
 
     def __init__(self, scope: Scope, agent: AnyAgent, address: Address, variables: State) -> None:
         self.scope = scope
@@ -164,20 +164,15 @@ class ActiveStep:
 
     def close(self, hand_off: HandOffRequest, error: str | None) -> Step:
         """Its makers refer back to it, which would leave the whole run to the garbage collector."""
-        if not self._tasks:
+        if not (self._calls and self._calls.tasks):
             self._makers = None
         return self.finish(hand_off, error)
 
-    async def watching(self, work: Awaitable[T]) -> T:
+    def watching(self, work: Awaitable[T]) -> Coroutine[Any, Any, T]:
         """Do `work` in a task that may be the agent's own, and so must not outlive a failed step."""
-        task, self._tasks = asyncio.current_task(), self._tasks or set()
-        assert task
-        self._tasks.add(task)
-        try:
-            return await work
-        finally:
-            self._tasks.discard(task)
+        self._calls = self._calls or CallsUnderWay()
+        return self._calls.watch(work)
 
     def stop_tasks(self) -> None:
-        for task in self._tasks or ():
-            task.cancel()
+        if self._calls:
+            self._calls.cancel()

@@ -208,7 +208,5 @@ async def fan_out(count: int, job: Callable[[int], Awaitable[T]], concurrency: i
                 errors[0].add_note(f"Also failed: {other}")
         raise errors[0]
     if pauses:
-        ordered = [pauses[index] for index in sorted(pauses)]
-        rejected = next((pause.rejected for pause in ordered if pause.rejected), None)
-        raise Paused([question for pause in ordered for question in pause.questions], rejected)
+        raise Paused.joined([pauses[index] for index in sorted(pauses)])
     return results

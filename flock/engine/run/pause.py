@@ -15,3 +15,9 @@ class Paused(BaseException):
         self.questions = questions
         self.rejected = rejected
         """Why an answer that was just given could not be used."""
+
+    @classmethod
+    def joined(cls, pauses: Sequence[Paused]) -> Paused:
+        """One pause with the questions of all."""
+        rejected = next((pause.rejected for pause in pauses if pause.rejected), None)
+        return cls([question for pause in pauses for question in pause.questions], rejected)

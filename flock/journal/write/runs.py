@@ -139,6 +139,8 @@ class RunStore:
         except BaseException:
             lease.number = (write.error is None and numbers[-1]) or 0
             leases.drop(lease, is_released=False)
+            if lease.number:  # It was interrupted, and the store is well.
+                leases.release_owed()
             raise
         lease.number = numbers[-1] or 0
         if not lease.number:

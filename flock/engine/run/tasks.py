@@ -1,0 +1,56 @@
+"""The calls that a step's code has under way, in its own task and in any that it has started."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from flock.engine.run.pause import Paused
+
+T = TypeVar("T")
+_within: ContextVar[CallsUnderWay | None] = ContextVar("within", default=None)
+
+
+class CallsUnderWay:
+    """As in a fan-out, an error cancels the others, and a pause lets them end, so that it cuts off no payment."""
+
+    def __init__(self) -> None:
+        self.tasks: list[asyncio.Task[Any]] = []
+        self._working = 0
+        self._pauses: list[Paused] = []
+        self._idle: asyncio.Event | None = None
+
+    async def watch(self, work: Awaitable[T]) -> T:
+        task = asyncio.current_task()
+        assert task
+        self.tasks.append(task)
+        try:
+            is_nested = _within.get() is self  # A hook's call, inside one that is counted.
+            return await (work if is_nested else self._counted(work))
+        finally:
+            self.tasks.remove(task)
+
+    async def _counted(self, work: Awaitable[T]) -> T:
+        outer = _within.get()
+        _within.set(self)
+        self._working += 1
+        try:
+            return await work
+        except Paused as pause:
+            self._pauses.append(pause)
+        finally:
+            _within.set(outer)
+            self._working -= 1
+            if self._idle and not self._working:
+                self._idle.set()
+        await asyncio.sleep(0)  # Tasks that were started with this one come to their calls.
+        while self._working:
+            self._idle = self._idle if self._idle and not self._idle.is_set() else asyncio.Event()
+            await self._idle.wait()
+        raise Paused.joined(self._pauses)
+
+    def cancel(self) -> None:
+        for task in self.tasks:
+            task.cancel()
