@@ -96,7 +96,7 @@ def without_a_loop(work):
 
 class Builder:
     def __init__(self, world, program):
-        self.world, self.program, self.tools = world, program, world.tools(program.tool_version)
+        self.world, self.program, self.tools = world, program, world.tools[program.tool_version]
         self.plans, self.callees = {}, {}
 
     def flock(self, journal):

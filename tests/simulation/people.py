@@ -2,6 +2,8 @@
 
 from random import Random
 
+from support.stores import holds
+
 from simulation import edits
 from simulation.building import FORBIDDEN
 from simulation.program import ITEMS
@@ -182,6 +184,8 @@ class People:
             return self.ledger.add("surprise", case.job, text="It is paused, and the inbox has no question of it.")
         for question in questions:
             self.ledger.add("shown", case.job, id=question.id, text=question.question)
+        if len(questions) > 1 and not self.sometimes(0.8):
+            return self._answer_all(case, questions)
         question = self.random.choice(questions)
         ways = [(question, None), (case.job.id, question.id)]
         if self.is_stormy and len(questions) == 1:
@@ -193,11 +197,11 @@ class People:
         case.clicks += [click for click in clicks if click[0].kind != "in_doubt"]
         return self._answer(case, clicks)
 
-    def _decide(self, case, question):
+    def _decide(self, case, question, is_careful=False):
         if question.kind == "in_doubt":
             return self._look_at_the_world(case, question.inputs["item"], question.inputs["site"])
         answers = [{"approved": True}] * 5 + [{"approved": False}]
-        if question.kind == "approval" and self.is_stormy:
+        if question.kind == "approval" and self.is_stormy and not is_careful:
             answers += [{"approved": True, "arguments": {"euros": 7}}, {"approved": True, "euros": 7}]
         return self.random.choice(answers)
 
@@ -212,12 +216,21 @@ class People:
 
     def _answer(self, case, clicks):
         """Each click has the question that the person saw, what they pass for it, any id to name, and their answer."""
-        said = [self.ledger.add("said", case.job, question=asked, answer=answer) for asked, _, _, answer in clicks]
+        said = [self._say(case, asked, answer) for asked, _, _, answer in clicks]
         attempts = [(what, {id: answer} if id else answer) for _, what, id, answer in clicks]
         statuses, is_troubled = self._resume(case, attempts)
-        for entry, status in zip(said, statuses * len(said), strict=False):
+        for entry, status in zip(said, statuses, strict=False):  # A kill is one outcome for all.
             entry.was_refused = status in ("InputError", "ConflictError") and not is_troubled
             entry.was_taken = status in ("paused", "finished") and not is_troubled
+
+    def _answer_all(self, case, questions):
+        answers = {question.id: self._decide(case, question, is_careful=True) for question in questions}
+        for question in questions:
+            self._say(case, question, answers[question.id])
+        self._resume(case, [(case.job.id, answers)])
+
+    def _say(self, case, question, answer):
+        return self.ledger.add("said", case.job, question=question, answer=answer, was_refused=False, was_taken=False)
 
     def _restart(self, case):
         self.ledger.add("restart", case.job)
@@ -258,7 +271,5 @@ class People:
             (outcome,) = self._ask(case, "run", start_agent="recall", input={"job": "recall"}, **options)
             self.ledger.add("session", job, kept=(outcome.value or {}).get("kept"), text=str(messages))
         if owner := self.cases[0].job.owner:
-            from support.stores import holds
-
             self._call(self.cases[0], "forget_owner", owner)
             self.ledger.add("forgotten", self.cases[0].job, is_held=holds(self.server.journal, SECRET + owner))

@@ -143,7 +143,7 @@ MODELS = ["plain", "other", "cascade", "long cascade"]
 
 
 def scenario_of(seed, random):
-    steps = _chain(random, "s", depth=2, may_repeat=True)
+    steps = _chain(random, "s", depth=random.choice([0, 1, 1, 2]), may_repeat=True)
     if random.random() < 0.05:
         steps = (*steps[:-1], replace(steps[-1], retry="always"))
     program = Program(steps, random.random() < 0.3, random.choice(["flock", "run", "deps_for"]))
@@ -156,7 +156,7 @@ def scenario_of(seed, random):
             random.randint(1, 4) if random.random() < 0.15 else None,
             random.random() < 0.05,
         )
-        for number in range(random.choice([1, 1, 2, 3]))
+        for number in range(random.choice([1, 1, 1, 2, 3]))
     )
     return Scenario(seed, program, jobs, random.choice(["none", "safe", "safe", "any"]))
 

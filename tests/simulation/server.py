@@ -1,12 +1,13 @@
 """The process that a flock runs in. It is forked, so that a kill is a real one and still costs little."""
 
 import asyncio
+import gc
 import os
 import time
 import traceback
 import warnings
 from contextlib import suppress
-from multiprocessing import Pipe
+from multiprocessing.connection import Pipe
 from typing import NamedTuple
 
 from flock import FlockError, Limits
@@ -16,6 +17,7 @@ from simulation.building import Builder
 from simulation.world import World
 
 PATIENCE_SECONDS = 60
+WORLD = World()
 
 
 class Outcome(NamedTuple):
@@ -32,11 +34,12 @@ class Server:
     """The callers' side. It starts a process whenever there is none."""
 
     def __init__(self, journal, ledger, fault=None):
-        self.journal, self.ledger, self._fault, self._pid = journal, ledger, fault, None
+        self.journal, self.ledger, self._fault = journal, ledger, fault
+        self._pid, self._built = None, (None, None)
 
     def ask(self, command, job, program, clock, trouble, seed, **arguments):
         if self._pid is None:
-            self._start()
+            self._start(program)
         self._pipe.send((command, job, program, clock, trouble, seed, arguments))
         while self._pipe.poll(PATIENCE_SECONDS):
             try:
@@ -50,16 +53,20 @@ class Server:
         self.stop()
         return [Outcome("hung")]
 
-    def _start(self):
+    def _start(self, program):
+        if self._built[0] != program:  # Once here, and not in each process after a kill.
+            self._built = program, Builder(WORLD, program).flock(self.journal)
+            self._built[1].check(input_fields=["job", "item", "items"])
         self._pipe, theirs = Pipe()
         if pid := os.fork():
             self._pid = pid
             return theirs.close()
         try:
+            gc.disable()  # It would copy every page that the process shares.
             self._pipe.close()
             if self._fault:
                 self._fault()
-            asyncio.run(_Process(theirs, self.journal).serve())
+            asyncio.run(_Process(theirs, self.journal, *self._built).serve())
         except Exception:
             traceback.print_exc()
         os._exit(1)
@@ -84,9 +91,10 @@ def _let_leases_expire(url):
 
 
 class _Process:
-    def __init__(self, pipe, journal):
-        self._pipe, self._journal, self.world = pipe, journal, World(pipe.send)
-        self._program, self._clock = None, 0
+    def __init__(self, pipe, journal, program, flock):
+        self._pipe, self._journal, self._program, self.flock = pipe, journal, program, flock
+        self.world, self._clock = WORLD, 0
+        WORLD.send = pipe.send
         now = time.time
         time.time = lambda: now() + self._clock
         _before(Database, "transaction", lambda: self.world.chance("store"))
@@ -99,7 +107,7 @@ class _Process:
             self.world.begin(self.job, None, seed)
             if program != self._program:
                 self._program, self.flock = program, Builder(self.world, program).flock(self._journal)
-                self.flock.questions()
+            self.flock.store  # noqa: B018 - opens the journal, before any trouble
             self.world.trouble = trouble
             outcomes = await getattr(self, command)(**arguments)
             self.world.trouble = None

@@ -27,8 +27,9 @@ class Outage(Exception):
 
 
 class World:
-    def __init__(self, send):
-        self._send, self._lock = send, threading.Lock()
+    def __init__(self):
+        self.send, self._lock = None, threading.Lock()
+        self.tools = [self._tools(version) for version in (0, 1)]
         self.session_lock = threading.Lock()
         self.tools_at_work = set()
 
@@ -40,7 +41,7 @@ class World:
 
     def note(self, kind, **facts):
         with self._lock:
-            self._send((kind, facts))
+            self.send((kind, facts))
 
     def chance(self, where=""):
         """A moment at which something may go wrong."""
@@ -74,7 +75,7 @@ class World:
             context.set_session_value("receipts", kept if name == "book" and number in kept else [*kept, number])
         return self.signed(f"receipt[{item} {site} {number}")
 
-    def tools(self, version):
+    def _tools(self, version):
         made = {name: self._tool(name, version) for name in ("pay", "settle", "refund", "book", "transfer_to_savings")}
 
         @tool(read_only=True)
@@ -83,7 +84,9 @@ class World:
             await asyncio.sleep(self.delay())
             return self.signed(f"seen[{item} {site}")
 
-        return made | {"look": look}
+        made["look"] = look
+        assert all(each.schema for each in made.values())  # Made now, and not in each process.
+        return made
 
     def _tool(self, name, version):
         fresh = Field(default_factory=lambda: uuid.uuid4().hex)
@@ -110,7 +113,7 @@ class World:
         self.note("prompt", agent=name, text=prompt)
         self.chance("model")
         await asyncio.sleep(self.delay())
-        turn = self._hear_results(request.messages)
+        turn = self._hear_results(request.messages, name)
         planned = plans.get(name, [])
         self.note("reply", request=(model, name, item, turn))
         self.chance()
@@ -121,18 +124,17 @@ class World:
         self.note("turn", calls=[call.id.split("-")[2:4] for call in calls])
         return Reply(tool_calls=tuple(calls), usage=Usage(1, 10, 5), model=model)
 
-    def _hear_results(self, messages):
-        """Gives how many turns of its plan are behind it."""
-        turns = 0
+    def _hear_results(self, messages, name):
+        """Gives how many turns of that agent's plan are behind it."""
+        turns, results = 0, []
         for message in messages:
             if message["role"] == "user" and "job" in message["content"]:
-                turns = 0
-            elif message.get("tool_call_id", "").startswith("plan-"):
-                turns = int(message["tool_call_id"].split("-")[1]) + 1
-        for message in itertools.takewhile(lambda message: message["role"] == "tool", reversed(messages)):
-            if message["tool_call_id"].startswith("plan-"):
-                item, site = message["tool_call_id"].split("-")[2:4]
-                self.note("told", item=item, site=site, text=message["content"], by_model=True)
+                turns, results = 0, []
+            elif call := re.match(rf"plan-(\d+)-(\w*)-({name}\w\w)-", message.get("tool_call_id", "")):
+                turns = int(call[1]) + 1
+                results.append((call[2], call[3], message["content"]))
+        for item, site, text in results:
+            self.note("told", item=item, site=site, text=text, by_model=True)
         return turns
 
 
