@@ -24,6 +24,7 @@ class MapAgent(FlockAgent):
 
     description = ""
     only_delegates = True
+    fixed_settings = ("over", "into", "errors_into")
 
     def __init__(
         self,

@@ -22,6 +22,7 @@ class ParallelAgent(FlockAgent):
 
     description = ""
     only_delegates = True
+    fixed_settings = ("agents",)
     open_outputs = True
 
     def __init__(self, name: str | None = None, *, agents: Iterable[Any], **options: Any) -> None:

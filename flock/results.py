@@ -74,6 +74,10 @@ class Effect:
     is_final: bool = False
     """True for a composite model's reply as a whole, which is recorded with its `notes` but not listed."""
     notes: Sequence[Note] = ()
+    is_wrapped: bool = False
+    """True if hooks stood between a tool and its caller, who may have been told something else."""
+    reads: Mapping[str, str] | None = None
+    """Digests of the run's values that a tool read through its context. A retry repeats it if one of them differs."""
     origin: Address | None = None
     """The first of the equal calls that it stands for, in steps that were given up or retried."""
     is_carried: bool = False

@@ -123,10 +123,8 @@ class _Spans:
             self._content(span, "gen_ai.tool.call.arguments", lambda: effect.request)
             text = await work
             self._content(span, "gen_ai.tool.call.result", lambda: text)
-            if isinstance(text, str) and text.startswith(
-                "Error: "
-            ):  # A tool's failure is not raised; the model is told of it in these words.
-                self._fail(span, "tool_error", text)
+            if effect.is_error:  # A tool's failure is not raised; the model is told of it.
+                self._fail(span, "tool_error", str(text))
             return text
 
     @contextmanager

@@ -52,6 +52,14 @@ class ConfiguredRouter(FlockRouter, Generic[Config]):
         given = {name: getattr(config, name) for name in config.model_fields_set} if config else {}
         self.config = config if config and not fields else self._config_type(**given | fields)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A setting that is assigned to the router is its config's, which other routers may share."""
+        if name in self._config_type.model_fields and "config" in vars(self) and not hasattr(type(self), name):
+            given = {field: getattr(self.config, field) for field in self.config.model_fields_set}
+            self.config = self._config_type(**given | {name: value})
+            Edits.count += 1
+        super().__setattr__(name, value)
+
     def successors(self) -> Iterable[AnyAgent]:
         values = [item for _, value in self.config for item in (value if isinstance(value, list) else [value])]
         return [value for value in values if isinstance(value, FlockAgent)]

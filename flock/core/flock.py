@@ -18,7 +18,7 @@ from flock.core.runs.service import Chat, Input, RunService, Start, checked_limi
 from flock.core.runs.streams import Stream, events_of
 from flock.engine.check.report import CheckReport
 from flock.engine.declare.agent import AnyAgent, FlockAgent
-from flock.engine.declare.definition import RunGuard
+from flock.engine.declare.definition import Edits, RunGuard
 from flock.engine.declare.module import FlockModule
 from flock.engine.declare.signature import Signature
 from flock.engine.declare.tool import Tool
@@ -66,13 +66,13 @@ class Flock(Drawn):
     `start_agent` is a name or an agent, by default the first.
     """
 
-    description: str | None
+    description: str | None = None
     """What it is for, where it is offered as a tool."""
-    modules: Sequence[FlockModule]
+    modules: Sequence[FlockModule] = ()
     """Those of every agent, outside each agent's own."""
-    guards: Sequence[RunGuard]
+    guards: Sequence[RunGuard] = ()
     """What checks each run's input and final outputs."""
-    deps_for: Callable[[str | None, Mapping[str, Any]], Any] | None
+    deps_for: Callable[[str | None, Mapping[str, Any]], Any] | None = None
     """Makes `deps` from a run's owner and input wherever none are given: on a resume, a restart or a worker."""
 
     def __init__(
@@ -95,11 +95,10 @@ class Flock(Drawn):
     ) -> None:
         self.name = name
         self.model = model
-        self.description = description
         self.limits = limits or Limits()
-        self.modules = modules  # type: ignore[assignment]
-        self.guards = guards  # type: ignore[assignment]
-        self.deps_for = deps_for
+        given = {"description": description, "modules": modules, "guards": guards, "deps_for": deps_for}
+        for setting, value in given.items():  # A subclass may have set them.
+            setattr(self, setting, getattr(self, setting) if value is None else value)
         self.deps = deps
         self.callables = dict(callables or {})
         self.checks_first = check
@@ -126,6 +125,8 @@ class Flock(Drawn):
             raise WiringError(f"journal takes the path of a file or a postgresql:// URL, not {value!r}.")
         elif name == "deps_for" and not (value is None or callable(value)):
             raise WiringError(f"deps_for is a function of a run's owner and input, not {value!r}.")
+        if name in ("modules", "guards") and "run_service" in vars(self):  # A flock around this one is checked anew.
+            Edits.count += 1
         super().__setattr__(name, value)
 
     @property

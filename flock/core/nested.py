@@ -20,6 +20,7 @@ class NestedFlock(FlockAgent):
 
     description = ""
     only_delegates = True
+    fixed_settings = ("instructions", "model")
     open_outputs = True
 
     def __init__(self, define: Callable[[], Definition], start: AnyAgent, name: str, **options: Any) -> None:

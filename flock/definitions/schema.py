@@ -151,6 +151,7 @@ def _request() -> Schema:
             "output_to_input_merge_strategy": {"enum": ["match", "add"]},
             "outcome": {"enum": list(get_args(Outcome))},
             "confidence": _AMOUNT,
+            "retry": _of("boolean"),
         }
     )
 

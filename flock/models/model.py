@@ -137,6 +137,11 @@ class Model:
         self._link: _Link | None = None
         self._linking = threading.Lock()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if type(self) is Model and name != "name" and not name.startswith("_") and not hasattr(Model, name):
+            raise WiringError(f"A model's `{name}` cannot be assigned. Make a new Model({self.name!r}, {name}=...).")
+        super().__setattr__(name, value)
+
     def __repr__(self) -> str:
         return f"Model({self.name!r})"
 

@@ -27,6 +27,9 @@ class AssertionCheckerModule(FlockModule):
         self.model = model
         self.feedback_context_key = feedback_context_key
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, listed(value) if name == "rules" else value)
+
     async def on_post_evaluate(
         self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext, result: dict[str, Any]
     ) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from flock.errors import AgentError, FlockError, GuardError, WiringError
-from flock.extend import Declaration, FlockContext
+from flock.extend import Declaration, Edits, FlockContext
 from flock.messages import ModelChoice, text_of
 from flock.modules.rules import Rule, broken, declare_rules, listed, objection
 
@@ -27,10 +27,15 @@ class Guard:
         if not (self.input or self.output):
             raise WiringError("A guard needs a rule: Guard(input=...), Guard(output=...), or both.")
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, listed(value) if name in ("input", "output") else value)
+        if name in ("input", "output", "model"):
+            Edits.count += 1
+
     @property
     def checks_output(self) -> bool:
         """Whether streams must hold the models' text back."""
-        return bool(self.output)
+        return bool(self.output) or type(self).check_output is not Guard.check_output
 
     async def check_input(self, context: FlockContext) -> None:
         """Each user message that the caller gave is checked too, in the place of the input's text."""

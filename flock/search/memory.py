@@ -106,7 +106,7 @@ class Memory(Tool):
         async def recall() -> str:
             return _lines(await self._in(context).search(request, self.limit, fill=True))
 
-        facts = await context.recorded(self.name, {"query": request}, recall)
+        facts = await context.recorded(self.name, {"query": request}, recall, read_only=True)
         return f"{_HEADING}\n{facts}" if facts else None
 
     async def run(self, arguments: dict[str, Any], context: FlockContext) -> str:

@@ -30,7 +30,7 @@ class Shortlister:
                 self._catalogues = {}
             catalogue = self._catalogues[key] = Catalogue(offer, self.embedding, self._vectors)
         found = await context.recorded(
-            "shortlist", {"query": request}, lambda: catalogue.search(request, count, context)
+            "shortlist", {"query": request}, lambda: catalogue.search(request, count, context), read_only=True
         )
         return list(dict.fromkeys([*found, *offer]))[:count]
 

@@ -99,7 +99,9 @@ class ToolSearch(Tool):
 
     async def prepare(self, context: FlockContext) -> None:
         request = request_in(context.inputs)
-        found = await context.recorded(self.name, {"query": request}, lambda: self._names(request, context))
+        found = await context.recorded(
+            self.name, {"query": request}, lambda: self._names(request, context), read_only=True
+        )
         self._offer(found, context)
 
     def offered(self, context: FlockContext) -> Sequence[Tool]:

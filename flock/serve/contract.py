@@ -40,7 +40,7 @@ class Contract:
         analysis = flock.run_service.analyse(self.start, self._required)
         self.description: str = whole.description
         self.may_pause = analysis.may_pause
-        self.has_output_guard = analysis.has_output_guard
+        self._service = flock.run_service
         try:
             self.input: JsonSchema = self._inputs.adapter.json_schema() | {"title": "Input"}
         except pydantic.PydanticUserError:
@@ -53,6 +53,10 @@ class Contract:
         is_text = only and not others and self._inputs.fields[only].annotation in (str, Any, str | None)
         self.text_input = only if is_text else None
         """The input that a chat's message fills, if a run needs no other."""
+
+    def has_output_guard(self) -> bool:
+        """As the flock is now, since guards can be assigned."""
+        return self._service.analyse(self.start, self._required).has_output_guard
 
     async def check_input(self, given: Any) -> None:
         """The run gets the values as they were sent, so that validators which rewrite them act once."""

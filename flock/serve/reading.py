@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -64,7 +64,7 @@ class RunReader:
     With `is_screened`, for a flock with an output guard, it shows no model's text that has not passed.
     """
 
-    def __init__(self, service: RunService, is_screened: bool) -> None:
+    def __init__(self, service: RunService, is_screened: Callable[[], bool]) -> None:
         self._service, self._is_screened = service, is_screened
         self.stuck: dict[str, tuple[int, Failure]] = {}
         """Interrupted runs that this server cannot continue, each with its epoch then and why. Another server may."""
@@ -88,7 +88,7 @@ class RunReader:
         last = log.top[-1].outputs if log.top and status in ENDED else None
         outputs, draft = (last, None) if status == "finished" else (None, last)
         failure = (self.why_stuck(row) or (log.ending and log.ending.failure)) if status in FAILED else None
-        failure = screened_failure(failure) if failure and self._is_screened else failure
+        failure = screened_failure(failure) if failure and self._is_screened() else failure
         error = redact(str(failure or row.error), ()) if status in FAILED else None
         refusal = failure.message if failure and status == "refused" else None
         path = [step.agent for step in log.top]

@@ -119,11 +119,15 @@ class WorkflowClient:
         """Gives the number of pauses that are behind the run."""
         if not self._is_new and await self._cluster.find(handle.id):
             progress = await progress_of(handle)
+            while self._scope.run.answers and progress.status == "running":  # Another caller's answer came first.
+                progress = await next_stop(self._cluster, handle, progress.pauses, None)
             if progress.status == "paused" and len(self._scope.steps) > progress.steps:  # It has been restarted.
                 await handle.terminate(reason="The run was restarted.")
             elif progress.status == "paused":
                 return await self._answer(handle)
             elif progress.status != "failed":
+                if self._scope.run.answers:
+                    raise ConflictError(f"Run {handle.id} has ended on someone else's answer.")
                 return progress.pauses
         policy = WorkflowIDReusePolicy.REJECT_DUPLICATE if self._is_new else WorkflowIDReusePolicy.ALLOW_DUPLICATE
         try:

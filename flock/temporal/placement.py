@@ -55,19 +55,18 @@ class Placement(LocalRuntime):
             await self._visit(address, super().step(scope, agent, arrival))
         if self._own_visits and self._own_visits.isdisjoint(address.ancestors()):
             await self._leave()
-        if address in self._part.faults:
-            raise self._part.faults[address].error()
+        self._raise_fault(scope.caller, address)
         queue = next(filter(None, (a.task_queue for a in (agent, *scope.callers()))), self._default)
         if queue in self._queues:
             return await super().step(scope, agent, arrival)
-        if address not in self._waiting:
+        takes_turns = bool(self.visits) and queue not in self.visits and _shares_values(scope.caller)
+        if address not in self._waiting and not takes_turns:
             self.visits.setdefault(queue, []).append(address)
         raise Paused([])
 
     async def spread(self, active: ActiveStep, items: Items, item: Callable[[int], Awaitable[T]]) -> Sequence[T]:
         address, count, concurrency = items.place, len(items.addresses), items.concurrency
-        if address in self._part.faults:
-            raise self._part.faults[address].error()
+        self._raise_fault(active, address)
         if self._own_visits and (indexes := [n for n, at in enumerate(items.addresses) if at in self._on_the_way]):
             lanes = next((share.concurrency for share in self._part.shares if share.address == address), concurrency)
             return await self._here(indexes, item, lanes)
@@ -80,6 +79,13 @@ class Placement(LocalRuntime):
             raise Paused([])
         return await self._here(range(count), item, concurrency)
 
+    def _raise_fault(self, caller: ActiveStep, address: Address) -> None:
+        """If other workers failed there. What they had done is the caller's to account for."""
+        if fault := self._part.faults.get(address):
+            assert caller.scope.run.replay
+            caller.adopt(*caller.scope.run.replay.work_under(address))
+            raise fault.error()
+
     def _cut(self, active: ActiveStep, address: Address, count: int, concurrency: int) -> list[Share]:
         """Shares of the items not yet begun. Users' code above a fan-out must run once, so keeps it here."""
         agents = (active.agent, *active.scope.callers())
@@ -88,7 +94,7 @@ class Placement(LocalRuntime):
         has_hooks = has_hooks or any(callable(agent.instructions) for agent in agents)
         if self._unspread or self._own_visits or has_hooks or not all(agent.only_delegates for agent in agents):
             return []
-        if active.scope.run.conversation or active.lookup(GIVEN_UP) is not MISSING:  # All its items draw on these.
+        if _shares_values(active):
             return []
         if _is_under_nested_limits(active.scope):  # The workflow keeps count only for the run as a whole.
             return []
@@ -133,6 +139,11 @@ class Placement(LocalRuntime):
         while self._visiting:
             await asyncio.sleep(_LOOK_AGAIN_SECONDS)
         raise pause or Paused([])
+
+
+def _shares_values(active: ActiveStep) -> bool:
+    """All branches draw on a session's values and on a retry's earlier calls, so only one worker may at a time."""
+    return bool(active.scope.run.conversation) or active.lookup(GIVEN_UP) is not MISSING
 
 
 def _is_under_nested_limits(scope: Scope) -> bool:

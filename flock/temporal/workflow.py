@@ -22,7 +22,7 @@ from flock.errors import FlockError, shorten
 from flock.handoff import HandOffRequest
 from flock.limits import Budget, Limits
 from flock.models import resolve_model
-from flock.results import Step
+from flock.results import Step, status_after
 from flock.temporal.dispatch import Dispatcher
 from flock.temporal.messages import Checkpoint, Progress, Resume, StepPart, fault_of
 
@@ -128,7 +128,10 @@ class FlockWorkflow:
         """The run in a few figures."""
         progress = self._progress
         counts = {"steps": progress.steps, "usage": asdict(progress.usage)}
-        return {"status": progress.status, "agent": progress.next_agent, "questions": progress.questions, **counts}
+        status = (
+            status_after(progress.fault.error()) if progress.status == "failed" and progress.fault else progress.status
+        )
+        return {"status": status, "agent": progress.next_agent, "questions": progress.questions, **counts}
 
     @workflow.query
     def progress(self) -> Progress:

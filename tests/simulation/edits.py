@@ -40,7 +40,11 @@ def add_parameter(part, random, letter):
 
 
 def change_price(part, random, letter):
-    return isinstance(part, Use | Confirm) and replace(part, euros=part.euros + 9000)
+    return isinstance(part, Confirm) and replace(part, euros=part.euros + 9000)
+
+
+def change_sum(part, random, letter):
+    return isinstance(part, Use) and replace(part, euros=part.euros + 9000)
 
 
 def pay_first(part, random, letter):
@@ -61,15 +65,17 @@ def drop_branch(part, random, letter):
 
 SAFE = [reword, change_model, add_module, add_branch, reverse_branches, look_first, change_def, add_parameter]
 """Every run must survive these."""
-RISKY = [change_price, change_price, pay_first, drop_action, reverse_actions, drop_branch]
+RISKY = [change_price, change_sum, pay_first, drop_action, reverse_actions, drop_branch]
 """A run may be refused after these, but must do nothing wrong."""
 
 
-def edited(program, edit, random, number):
-    """The program with that edit somewhere, or as it is. `number` counts the deploys, and names what they add."""
+def edited(program, edits, random, number):
+    """The program with one of those edits, and its name. `number` counts the deploys, and names what they add."""
     parts = list(parts_of(program))
     random.shuffle(parts)
-    for part in parts:
-        if new := edit(part, random, chr(ord("A") + number)):
-            return replaced(program, part, new)
-    return program
+    for _ in edits:
+        edit = random.favoured(edits)
+        for part in parts:
+            if new := edit(part, random, chr(ord("A") + number)):
+                return replaced(program, part, new), edit.__name__
+    return program, ""

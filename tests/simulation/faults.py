@@ -8,7 +8,7 @@ from flock.journal.read import accounts, replay
 
 def by_position():
     """A called agent is known by where it stands, so a new branch takes another's record."""
-    calls._identity = lambda active, agent, inputs, nested=None: identity.Call("agent", "", "any")
+    calls._identity = lambda *anything: identity.Call("agent", "", "any")
 
 
 def question_by_position():

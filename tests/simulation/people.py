@@ -1,11 +1,10 @@
 """Those who start runs, answer questions, deploy and mend. They know only what Flock shows them, and the world."""
 
-from random import Random
-
 from support.stores import holds
 
 from simulation import edits
 from simulation.building import FORBIDDEN
+from simulation.chance import Chance
 from simulation.program import ITEMS
 from simulation.world import RECEIPT, SECRET
 
@@ -31,7 +30,7 @@ class Case:
 class People:
     def __init__(self, scenario, server):
         self.scenario, self.server, self.ledger = scenario, server, server.ledger
-        self.random, self.program = Random(scenario.seed), scenario.program
+        self.random, self.program = Chance(scenario.seed), scenario.program
         self.cases = [Case(job) for job in scenario.jobs]
         self.clock = self.deploys = 0
         self.is_stormy = True
@@ -67,13 +66,13 @@ class People:
     def _let_time_pass(self, case):
         if self.sometimes(0.1):
             self.clock += self.random.choice([-3600, 86400])
-        if self.sometimes(0.1) or (case.status == "StorageError" and self.scenario.deploys != "none"):
-            self.server.stop()  # A run whose journal failed stays with its process for a moment.
-        if self.scenario.deploys != "none" and self.sometimes(0.4):
+        if self.sometimes(0.1):
+            self.server.stop()
+        if self.scenario.deploys != "none" and self.sometimes(0.6):
             is_risky = self.scenario.deploys == "any" and self.sometimes(0.6)
-            edit = self.random.choice(edits.RISKY if is_risky else edits.SAFE)
             self.deploys += 1
-            self._deploy(edits.edited(self.program, edit, self.random, self.deploys), edit.__name__, is_risky)
+            kinds = edits.RISKY if is_risky else edits.SAFE
+            self._deploy(*edits.edited(self.program, kinds, self.random, self.deploys), is_risky)
 
     def _deploy(self, program, edit, is_risky):
         if program != self.program:
@@ -112,7 +111,7 @@ class People:
         return any(deploy.is_risky for deploy in self.ledger.of(case.job, "deploy"))
 
     def _trouble(self):
-        kind = self.random.choice(TROUBLES)
+        kind = self.random.favoured(TROUBLES)
         after = self.random.randrange(3 if kind in ("tool", "model") else self.random.choice([6, 25]))
         return (kind, after) if self.sometimes(0.6) else None
 
@@ -141,6 +140,8 @@ class People:
         began = self.ledger.add(command, case.job, attempts=[answer for _, answer in arguments.get("attempts", ())])
         outcomes = self._ask(case, command, trouble, streams=self.random.random() < 0.25, **arguments)
         is_troubled = any(entry.at > began.at for entry in self.ledger.of(case.job, "trouble"))
+        if is_troubled and trouble[0] == "store" and self.scenario.deploys != "none":
+            self.server.stop()  # Or else the run stays with the old flock for a moment.
         lacks_deps = arguments["deps"] != self._deps(case)
         for outcome in sorted(outcomes, key=lambda outcome: outcome.status in ENDINGS):
             self.ledger.add("outcome", case.job, status=outcome.status, text=outcome.text, state=outcome.value)
@@ -269,7 +270,10 @@ class People:
             options = {"session": job.session, "owner": job.owner, "max_calls": None, "streams": False}
             messages = self._call(case, "messages", job.session, owner=job.owner).value
             (outcome,) = self._ask(case, "run", start_agent="recall", input={"job": "recall"}, **options)
-            self.ledger.add("session", job, kept=(outcome.value or {}).get("kept"), text=str(messages))
+            if outcome.status == "finished":
+                self.ledger.add("session", job, kept=outcome.value["kept"], text=str(messages))
+            else:
+                self.ledger.add("surprise", job, text=f"The session's next turn gave {outcome}.")
         if owner := self.cases[0].job.owner:
             self._call(self.cases[0], "forget_owner", owner)
             self.ledger.add("forgotten", self.cases[0].job, is_held=holds(self.server.journal, SECRET + owner))

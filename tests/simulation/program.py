@@ -158,7 +158,7 @@ def scenario_of(seed, random):
         )
         for number in range(random.choice([1, 1, 1, 2, 3]))
     )
-    return Scenario(seed, program, jobs, random.choice(["none", "safe", "safe", "any"]))
+    return Scenario(seed, program, jobs, random.choice(["none", "safe", "safe", "any", "any"]))
 
 
 def _names(random, name, most):
@@ -171,7 +171,7 @@ def _chain(random, name, depth, may_repeat):
 
 def new_agent(random, name, depth, may_repeat=False):
     """Only one agent on any path repeats over the items, so that an item and a site name one act."""
-    kind = random.choice([Code, Code, Llm, Llm, *([Both, Nested, Each if may_repeat else Both] if depth else [])])
+    kind = random.favoured([Code, Code, Llm, Llm, *([Both, Nested, Each if may_repeat else Both] if depth else [])])
     common = {
         "name": name,
         "retry": random.choice(["feedback", "condition", "error"]) if random.random() < 0.15 else "",
@@ -199,15 +199,15 @@ def _with_a_repeat(random, actions):
 
 
 def _tool_call(random, site, depth, may_repeat):
-    if depth and random.random() < 0.25:
+    if depth and random.favoured(["a tool", "a tool", "an agent"]) == "an agent":
         item = random.choice(["", "z"]) if may_repeat else ""
         return Call(new_agent(random, site, depth - 1, may_repeat and not item), item)
-    tool = random.choice(["pay", "pay", "refund", "refund", "book", "look", "transfer_to_savings"])
+    tool = random.favoured(["pay", "pay", "refund", "refund", "book", "look", "transfer_to_savings"])
     return Use(site, tool, random.choice([10, 20]))
 
 
 def _action(random, site, depth, may_repeat):
-    kind = random.choice([Use, Use, Use, Use, Confirm, Confirm, Stamp, Think, Race, Together, Survive])
+    kind = random.favoured([Use, Use, Use, Use, Confirm, Confirm, Stamp, Think, Race, Together, Survive])
     if kind is Together:
         return Together(tuple(_tool_call(random, site + letter, depth, may_repeat) for letter in "ab"))
     action = _tool_call(random, site, depth, may_repeat) if kind in (Use, Survive) else kind(site)

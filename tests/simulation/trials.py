@@ -5,8 +5,8 @@ import pkgutil
 import tempfile
 from contextlib import contextmanager
 from dataclasses import replace
-from random import Random
 
+from simulation.chance import Chance
 from simulation.judge import violations
 from simulation.ledger import Ledger
 from simulation.people import People
@@ -49,7 +49,7 @@ def play(scenario, postgres=None, fault=None):
 
 
 def from_seed(seed):
-    return scenario_of(seed, Random(f"program {seed}"))
+    return scenario_of(seed, Chance(f"program {seed}"))
 
 
 def repeat(scenario, postgres=None, tries=20):

@@ -44,7 +44,10 @@ class Outcome:
     @property
     def status(self) -> Status:
         """Its run's. A row that could not be run has `failed`."""
-        return self.result.run.status if self.result is not None else status_after(self.error)
+        if self.result is not None:
+            return self.result.run.status
+        was_cancelled = self.error and self.error.run and self.error.run.status == "cancelled"
+        return "cancelled" if was_cancelled else status_after(self.error)
 
     @property
     def outdated(self) -> bool:

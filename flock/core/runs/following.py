@@ -51,7 +51,9 @@ class Followers:
     `is_running` says whether more is to be expected of a run.
     """
 
-    def __init__(self, service: RunService, is_screened: bool, is_running: Callable[[RunRow], bool]) -> None:
+    def __init__(
+        self, service: RunService, is_screened: Callable[[], bool], is_running: Callable[[RunRow], bool]
+    ) -> None:
         self.closed = False
         self._service, self._is_screened, self._is_running = service, is_screened, is_running
         self._of_run: dict[str, WeakSet[Follower]] = {}
@@ -120,7 +122,7 @@ class Followers:
             return [
                 (number, shown)
                 for number, event in events
-                for shown in (screened(event) if self._is_screened else [event])
+                for shown in (screened(event) if self._is_screened() else [event])
             ]
 
         return await in_thread(read)  # type: ignore[no-any-return]

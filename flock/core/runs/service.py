@@ -241,10 +241,13 @@ class RunService:
             log = store.read(row.id, self.definition())
             if (row := log.row).is_closed:
                 why = "is a batch's row that could not be read" if row.unreadable else "was cancelled"
-                raise ConflictError(f"Run {row.id} {why}, so it cannot go on. Start a new run, or fork this one.")
+                refusal = ConflictError(f"Run {row.id} {why}, so it cannot go on. Start a new run, or fork this one.")
+                refusal.run = log.load()
+                raise refusal
             if answers is None:
                 answers = {} if restart else bound_answers(what, answer, log)
-            require_open(answers, log)
+            if not (self.flock.temporal and row.status == "running"):  # Then only its workflow knows.
+                require_open(answers, log)
             if row.status not in ENDED and store.is_busy(row):
                 await self._until_idle(row, patience if answers else 0)
                 continue
@@ -311,13 +314,14 @@ class RunService:
         return await self.resume(fork_id, **options)
 
     async def cancel(self, run_id: str, *, owner: str | None = None) -> None:
-        """End a running or paused run for good, whichever process holds it. Cancelling twice is no error."""
+        """End a running or paused run for good, whichever process holds it. With a journal, twice is no error."""
         stopper, store = self.running.get(run_id := as_id(run_id)), self.store()
         if stopper and owner in (None, stopper.owner) and not store.row(run_id):
             stopper.stop(RunCancelledError(f"Run {run_id} was cancelled."))
             return
-        await self.find(run_id, owner)
-        if not await store.cancel(run_id) and (status := self.journal().summary(run_id).status) != "cancelled":
+        is_open = (await self.find(run_id, owner)).status in ("running", "paused")  # Only a write upgrades a journal.
+        is_ended_now = is_open and await store.cancel(run_id)
+        if not is_ended_now and (status := self.journal().summary(run_id).status) != "cancelled":
             raise ConflictError(f"Run {run_id} has ended as {status}, so it cannot be cancelled.")
         if cluster := self.cluster():
             await cluster.cancel_if_running(run_id)

@@ -12,6 +12,7 @@ from flock.engine.run.identity import Call
 from flock.engine.run.makers import Maker
 from flock.engine.run.scope import Scope
 from flock.errors import Failure, JournalError
+from flock.events import ToolReturned
 from flock.results import Effect, Run, Step
 
 if TYPE_CHECKING:
@@ -38,6 +39,9 @@ class HeldRecords:
 
     def add_effect(self, effect: Effect) -> None:
         self._held.append(effect)
+
+    def add_returned(self, returned: ToolReturned) -> None:
+        self._held.append(methodcaller("add_returned", returned))
 
     def add_failure(self, address: Address, failure: Failure) -> None:
         self._held.append(methodcaller("add_failure", address, failure))

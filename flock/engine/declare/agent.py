@@ -6,7 +6,7 @@ import copy
 import inspect
 import re
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from types import UnionType
@@ -26,6 +26,7 @@ from flock.engine.declare.router import FlockRouter
 from flock.engine.declare.signature import Signature, classes_in
 from flock.engine.declare.tool import Tool, all_members, as_tool
 from flock.engine.llm.evaluator import DeclarativeEvaluator, Evaluator
+from flock.engine.run import calls
 from flock.engine.run.context import FlockContext, current_context
 from flock.engine.run.retries import account_of
 from flock.errors import FlockError, WiringError
@@ -104,6 +105,8 @@ class FlockAgent(Generic[In, Out]):
     """Whether outputs that it does not declare are kept, as those of a nested flock are."""
     only_delegates = False
     """Whether `evaluate` does nothing but call other agents, so that many workers may each go through it."""
+    fixed_settings: Collection[str] = ()
+    """Those that its signature was made from, or that it has no use for, and that cannot be assigned."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -210,10 +213,18 @@ class FlockAgent(Generic[In, Out]):
         return f"<{type(self).__name__} {self.name!r}: {self.input_signature} -> {self.output_signature}>"
 
     def __setattr__(self, name: str, value: Any) -> None:
+        is_defined = "input_signature" in vars(self)
+        if is_defined and name in self.fixed_settings:
+            raise WiringError(f"Agent {self.name!r}: `{name}` cannot be assigned. Make a new {type(self).__name__}.")
+        before = dict(vars(self)) if is_defined and name in _DEFINING else None
         super().__setattr__(name, value)
-        if name in _DEFINING and "input_signature" in vars(self):
+        if before is not None:
             Edits.count += 1
-            self._define()
+            try:
+                self._define()
+            except WiringError:
+                self.__dict__ = before
+                raise
 
     # The rest serves the engine.
 
@@ -339,11 +350,11 @@ class AgentTool(Tool):
 
     @property
     def acts(self) -> bool:
-        """Its agent's own calls are recorded, so running it again repeats nothing."""
-        return False
+        """An agent's own calls are recorded, but Python code may do more than make calls."""
+        return not (self.agent.model_backed or self.agent.only_delegates or self.agent.pure)
 
     async def run(self, arguments: dict[str, Any], context: FlockContext) -> Any:
-        result = await context.call(self.agent, arguments)
+        result = await context._do(calls.call(context._maker, self.agent, arguments, is_a_tool_call=True))
         outputs = finished_outputs(result)
         if any(note.kind == "max_turns" for note in result.run.notes) and (account := account_of(context._active)):
             return {**outputs, "note": f"It ran out of turns. {account}"}

@@ -12,12 +12,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from flock.common.values import as_dict, as_plain
+from flock.common.values import as_dict, as_plain, only
 from flock.engine.declare.signature import Signature
 from flock.engine.declare.tool import Tool
 from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.context import FlockContext
-from flock.engine.run.questions import answer_to
+from flock.engine.run.questions import answer_to, spelled
 from flock.errors import InputError, explain, nearest
 from flock.messages import ToolRequest
 from flock.results import Question
@@ -45,38 +45,42 @@ async def approved(
         if asked and asked.tool != call.name:  # A hook has put another tool in its place.
             earlier = asked.id
             continue
-        shown = asked.inputs if asked and asked.inputs else as_plain(call.arguments)
+        shown = asked.inputs if asked and replay and replay.was_shown_whole(address) else as_plain(call.arguments)
         text, schema = f"Allow {spelled(call.name, shown)}?", Signature.of(_APPROVAL)
         question = Question(str(address), branch.agent.name, text, schema.schema.json, shown, "", "approval", call.name)
-        answer = await answer_to(
-            branch.maker(), replace(question, replaces=earlier), schema, partial(_amended, tool, shown)
-        )
+        is_as_shown = tool is None or as_plain(call.arguments) == shown
+        arguments = call.arguments if is_as_shown else tool and _as_shown(tool, shown, written)
+        amended = partial(_amended, tool, shown, written if is_as_shown else {}, arguments or {})
+        answer = await answer_to(branch.maker(), replace(question, replaces=earlier), schema, amended)
         if not answer["approved"]:
             raise NotRun(f"A person denied this call, so it did not run. {answer['reason']}".strip())
-        if tool and answer.get("arguments"):
-            return _amended(tool, shown, answer), answer["arguments"]
-        if tool is None or as_plain(call.arguments) == shown:
-            break
-        if (arguments := _as_shown(tool, shown, written)) is not None:
-            return arguments, {}
+        if arguments is not None:
+            return amended(answer), answer.get("arguments") or {}
         earlier = question.id
     return call.arguments, {}
 
 
-def _amended(tool: Tool | None, shown: Mapping[str, Any], answer: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments that the person saw, with their changes, validated again."""
+def _amended(
+    tool: Tool | None,
+    shown: Mapping[str, Any],
+    written: Mapping[str, Any],
+    arguments: dict[str, Any],
+    answer: Mapping[str, Any],
+) -> dict[str, Any]:
+    """The `arguments` that a person was `shown`, with their changes, which are validated together with the rest."""
     if not (tool and answer["approved"] and (changes := answer.get("arguments"))):
-        return dict(shown)
-    for name in changes.keys() - {*shown, *tool.parameters.fields}:
-        raise InputError(f"{tool.name} has no argument {name!r}. {nearest(str(name), tool.parameters.fields)}")
+        return arguments
+    known = tool.schema.json.get("properties", {})
+    for name in changes.keys() - {*shown, *known}:
+        raise InputError(f"{tool.name} has no argument {name!r}. {nearest(str(name), known)}")
     try:
-        arguments: dict[str, Any] = as_dict(tool.parameters.validate_json(json.dumps({**shown, **as_plain(changes)})))
+        valid = as_dict(tool.parameters.validate_json(json.dumps({**shown, **written, **as_plain(changes)})))
     except ValidationError as error:
         raise InputError(f"The changed arguments do not fit {tool.name}: {explain(error)}.") from None
-    for name, value in as_plain(arguments).items():
-        if name in shown.keys() - changes.keys() and value != shown[name]:
+    for name in (shown.keys() - changes.keys() - written.keys()) & valid.keys():
+        if (value := as_plain(valid)[name]) != shown[name]:
             raise InputError(f"{tool.name} would make {value!r} of the {name!r} that was shown. Give that one too.")
-    return arguments
+    return arguments | only(valid, changes)
 
 
 def _as_shown(tool: Tool, shown: Mapping[str, Any], written: dict[str, Any]) -> dict[str, Any] | None:
@@ -87,7 +91,3 @@ def _as_shown(tool: Tool, shown: Mapping[str, Any], written: dict[str, Any]) -> 
             if as_plain(arguments) == shown:
                 return arguments
     return None
-
-
-def spelled(name: str, arguments: Mapping[str, Any]) -> str:
-    return f"{name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"

@@ -20,7 +20,7 @@ from flock.engine.llm.transcript import ResultReader, Transcript
 from flock.engine.run.context import FlockContext
 from flock.engine.run.identity import REPLY, Call, key_of
 from flock.engine.run.makers import part_name
-from flock.errors import ContextOverflowError
+from flock.errors import ContextOverflowError, WiringError
 from flock.handoff import HandOffRequest, name_of
 from flock.messages import Message, Reply, Request, Schema
 
@@ -77,6 +77,11 @@ class DeclarativeEvaluator(Evaluator):
         """Pairs of inputs and outputs, shown to the model as earlier turns."""
         self.settings = {name: value for name, value in settings.items() if value is not None}
         """Parameters such as `temperature`, for this agent's calls."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if type(self) is DeclarativeEvaluator and name in ("temperature", "max_tokens"):
+            raise WiringError(f"`{name}` cannot be assigned. Give the agent a new DeclarativeEvaluator({name}=...).")
+        super().__setattr__(name, value)
 
     async def evaluate(self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext) -> Any:
         """Turns with tools carry no schema, since some servers then never call a tool."""

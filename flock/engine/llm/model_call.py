@@ -259,7 +259,8 @@ class ModelCall:
         active, model = self._active, request.model
         run, budget = active.scope.run, active.scope.budget
         if entry and entry.values is not None:
-            return reply_from(entry.values, Usage())
+            run.emit(ModelReplied(run.id, address, active.agent.name, kept := reply_from(entry.values, Usage())))
+            return kept
         budget.reserve(model)
         reply: Reply | None = None
         try:

@@ -12,16 +12,18 @@ from pydantic import ValidationError
 
 from flock.address import Address
 from flock.common.threads import for_caller, invoke
-from flock.common.values import as_dict, as_json, as_plain, as_text, field_names
+from flock.common.values import as_dict, as_json, as_plain, as_text, field_names, only
+from flock.engine.declare.field import MISSING
 from flock.engine.declare.module import FlockModule, overrides
 from flock.engine.declare.tool import Tool
 from flock.engine.llm.approval import NotRun, approved
+from flock.engine.llm.hooked_calls import HookedCalls
 from flock.engine.llm.prompts import tool_content
-from flock.engine.llm.tool_runs import ToolWrote, run_at_most_once
+from flock.engine.llm.tool_runs import ToolWrote, run_tool
 from flock.engine.run.calls import fan_out
 from flock.engine.run.context import FlockContext
 from flock.engine.run.effects import once, surviving
-from flock.engine.run.identity import Call, is_default, key_of
+from flock.engine.run.identity import Call, key_of, written_fields
 from flock.engine.run.makers import Maker
 from flock.engine.run.retries import account_of
 from flock.errors import ends_the_step, explain, shorten
@@ -90,7 +92,6 @@ class _ToolUse:
         self._written = _object(call)
         self._arguments: dict[str, Any] = {}
         self._refusal: NotRun | None = None
-        self._sent = 0
         self._is_error = False
         try:
             self._arguments = _validated(self._tool(call.name), call.arguments)
@@ -115,20 +116,26 @@ class _ToolUse:
         branch = self.branch = active.branch(address, self._maker)
         run = active.scope.run
         where = run.id, address, active.agent.name
-        if run.listeners:
+        is_new = not (run.replay and run.replay.has_returned(address))
+        if run.listeners and is_new:
             run.emit(ToolCalled(*where, call.name, self._written))
+        hooks = branch.modules and [pair for pair in branch.modules if overrides(pair[1], "around_tool")]
+        self._places = HookedCalls(run.replay, address)
+        self._is_wrapped = bool(hooks and not self._refusal)
         try:
             if self._refusal:
                 result = await self._recorded(ToolRequest(call.name, self._written), self._written, self._refusal)
             else:
                 request = ToolRequest(call.name, dict(self._arguments))
-                hooks = branch.modules and [pair for pair in branch.modules if overrides(pair[1], "around_tool")]
                 result = await (self._through(hooks, request) if hooks else self._recorded(request, self._written))
+                branch.raise_pause()
         finally:
             active.keep_tool_writes(branch.variables.delta)
-        if run.listeners:
-            told = text_of({"content": result})
-            run.emit(ToolReturned(*where, call.name, told, self._written, self._is_error))
+        if is_new and (run.listeners or self._is_wrapped):
+            returned = ToolReturned(*where, call.name, text_of({"content": result}), self._written, self._is_error)
+            if run.recorder and self._is_wrapped:
+                run.recorder.add_returned(returned)
+            run.emit(returned)
         return result
 
     def _tool(self, name: str) -> Tool:
@@ -155,20 +162,25 @@ class _ToolUse:
         is_same_tool = call.name == self._call.name and call.arguments.keys() == kept.keys()
         if is_same_tool and all(call.arguments[name] is kept[name] for name in kept):
             return await self._recorded(call, self._written)
-        changed = as_plain(call.arguments)
+        same = {name: value for name, value in call.arguments.items() if kept.get(name, MISSING) is value}
+        changed = as_plain(call.arguments) | only(self._written, same)
         try:
             valid = _validated(self._tool(call.name), json.dumps(changed))
         except NotRun as refusal:
             return await self._recorded(call, changed, refusal)
-        same = {name: value for name, value in call.arguments.items() if name in valid and kept.get(name) is value}
-        return await self._recorded(ToolRequest(call.name, valid | same), changed)
+        return await self._recorded(ToolRequest(call.name, valid | only(same, valid)), changed)
 
     async def _recorded(self, call: ToolRequest, shown: dict[str, Any], refusal: NotRun | None = None) -> Any:
-        address = self.branch.address.suffixed(f"~{self._sent}") if self._sent else self.branch.address
-        self._sent += 1
-        inner, tool = self.branch.branch(address, self._maker), None if refusal else self._tools[call.name]
-        effect = Effect(address, "tool", call.name, shown, key=self.identity.key, acts=bool(tool and tool.acts))
-        effect.is_transfer = bool(tool and tool.is_transfer)
+        tool = None if refusal else self._tools[call.name]
+        acts = bool(tool and tool.acts)
+        address = self._places.claim(call.name, shown, acts=acts)
+        inner = self.branch.branch(address, self._maker)
+        effect = Effect(address, "tool", call.name, shown, key=self.identity.key, acts=acts)
+        effect.is_transfer, effect.is_wrapped = bool(tool and tool.is_transfer), self._is_wrapped
+        identity = self.identity
+        if call.name != identity.name:  # A hook's own call.
+            effect.key = key_of(call.name, shown)
+            identity = Call("tool", call.name, effect.key, shown, is_idempotent=bool(tool and tool.idempotent))
 
         async def work() -> Any:
             try:
@@ -178,7 +190,7 @@ class _ToolUse:
                     raise refusal
                 if amended or arguments.keys() != shown.keys():
                     effect.ran = as_json(arguments)
-                result = await run_at_most_once(inner, effect, tool, arguments)
+                result = await run_tool(inner, effect, tool, arguments)
                 return (
                     _with_remark(result, f"A person changed these arguments: {as_text(amended)}") if amended else result
                 )
@@ -190,7 +202,7 @@ class _ToolUse:
                 told = f"Error: {error}" if type(error) is NotRun else f"Error: {type(error).__name__}: {error}"
                 return _with_remark(told, account_of(inner))
 
-        done = await once(self._maker, self.identity, effect, work, inner)
+        done = await once(self._maker, identity, effect, work, inner)
         self.branch.variables.write(*done.delta)
         self._is_error = done.is_error
         return done.result
@@ -199,15 +211,15 @@ class _ToolUse:
 def _key(tool: Tool, written: Mapping[str, Any], valid: Mapping[str, Any]) -> str:
     """Its validated arguments, without those that its caller left out or that equal their default."""
     fields, model = tool.parameters.fields, tool.parameters.model
-    defaults = (
-        {name: model.model_fields[attribute].default for attribute, name in field_names(model).items()} if model else {}
-    )
-    given = {
-        name: value
-        for name, value in valid.items()
-        if name in written and not (name in fields and is_default(value, defaults.get(name, fields[name].default)))
-    }
-    return key_of(tool.name, given)
+    if model and fields:
+        defaults = {name: model.model_fields[attribute].default for attribute, name in field_names(model).items()}
+    elif fields:
+        defaults = {name: field.default for name, field in fields.items()}
+    else:  # Another program checks them, and only its schema is known.
+        offered = tool.schema.json.get("properties", {})
+        defaults = {name: about.get("default", MISSING) for name, about in offered.items() if isinstance(about, dict)}
+    known = {name: (value, defaults.get(name, MISSING)) for name, value in valid.items()}
+    return key_of(tool.name, written_fields(known, written))
 
 
 def _with_remark(content: Any, remark: str) -> Any:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Coroutine, Mapping, Sequence, Set
+from collections.abc import Awaitable, Coroutine, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from flock.address import ROUTER, Address
 from flock.common.threads import acting_task
 from flock.engine.declare.field import MISSING
 from flock.engine.run.makers import Maker, named, part_name
-from flock.engine.run.state import State
+from flock.engine.run.pause import Paused
+from flock.engine.run.state import State, WatchedState
 from flock.engine.run.tasks import CallsUnderWay
 from flock.errors import Failure
 from flock.handoff import HandOffRequest
@@ -53,6 +55,8 @@ class ActiveStep:
     """For a tool call's branch, the step itself."""
     origin: Address | None = None
     """For the branch of a call that is tried again, its first attempt."""
+    read_names: set[str] | None = None
+    """For a tool call's branch, those of the values that it has read."""
     earlier_attempts: EarlierAttempts | None = None
     tool_writes: Sequence[Change] = ()
     """What its tools have written, which stands even if it fails."""
@@ -128,7 +132,8 @@ class ActiveStep:
 
     def branch(self, address: Address, made_by: Maker | None) -> ActiveStep:
         """The same step for one tool call, with an address and writes of its own."""
-        branch = ActiveStep(self.scope, self.agent, address, State({}, self.variables))
+        branch = ActiveStep(self.scope, self.agent, address, variables := WatchedState(self.variables))
+        branch.read_names = variables.read_names
         branch.inputs, branch.modules, branch.whole = self.inputs, self.modules, self.whole or self
         branch.task, branch.made_by = acting_task(), made_by
         branch.effects, branch.children, branch.cache = self.effects, self.children, self.cache
@@ -172,6 +177,21 @@ class ActiveStep:
         """Do `work` in a task that may be the agent's own, and so must not outlive a failed step."""
         self._calls = self._calls or CallsUnderWay()
         return self._calls.watch(work)
+
+    def raise_pause(self) -> None:
+        """Code that has caught a pause, as `gather(return_exceptions=True)` does, has paused all the same."""
+        if self._calls and self._calls.pauses:
+            raise Paused.joined(self._calls.pauses)
+
+    @contextmanager
+    def pausing(self) -> Iterator[None]:
+        """The same for the code within it, however that ends, unless it is cancelled."""
+        try:
+            yield
+        except (Exception, BaseExceptionGroup):
+            self.raise_pause()
+            raise
+        self.raise_pause()
 
     def stop_tasks(self) -> None:
         if self._calls:

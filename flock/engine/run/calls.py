@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import asyncio
 import copy
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Coroutine, Mapping, Sequence
 from itertools import chain
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from pydantic import BaseModel
+
 from flock.address import Address
+from flock.common.values import as_dict, field_names
 from flock.engine.declare.definition import Definition
 from flock.engine.declare.field import MISSING
 from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.effects import surviving
-from flock.engine.run.identity import Call, key_of
+from flock.engine.run.identity import Call, given_fields, key_of
 from flock.engine.run.makers import Maker
 from flock.engine.run.pause import Paused
 from flock.engine.run.scheduler import advance_in_time
@@ -34,20 +37,39 @@ Wanted = Sequence[tuple["str | AnyAgent", Mapping[str, Any]]]
 
 
 def call(
-    maker: Maker, agent: str | AnyAgent, inputs: Mapping[str, Any], nested: Definition | None = None
+    maker: Maker,
+    agent: str | AnyAgent,
+    inputs: Mapping[str, Any] | BaseModel,
+    nested: Definition | None = None,
+    is_a_tool_call: bool = False,
 ) -> Coroutine[Any, Any, Result]:
-    """Re-enter the loop at `agent`, in the caller's flock or in a `nested` one with its own limits."""
-    address = maker.claim(_identity(maker.active, agent, inputs, nested))
-    return maker.in_turn(address, surviving, maker.active, address, _call, maker, agent, inputs, address, nested)
+    """Re-enter the loop at `agent`, in the caller's flock or in a `nested` one with its own limits.
+
+    What a factory has filled in does not tell calls apart, nor do the arguments of a tool call, which is known by them.
+    """
+    values = as_dict(inputs)
+    if is_a_tool_call:
+        left_out = set(values)
+    elif isinstance(inputs, BaseModel):
+        given = given_fields(inputs)
+        left_out = {name for attribute, name in field_names(type(inputs)).items() if attribute not in given}
+    else:
+        left_out = set()
+    address = maker.claim(_identity(maker.active, agent, values, nested, left_out))
+    return maker.in_turn(address, surviving, maker.active, address, _call, maker, agent, values, address, nested)
 
 
 def _identity(
-    active: ActiveStep, agent: str | AnyAgent, inputs: Mapping[str, Any], nested: Definition | None = None
+    active: ActiveStep,
+    agent: str | AnyAgent,
+    inputs: Mapping[str, Any],
+    nested: Definition | None = None,
+    left_out: Container[str] = (),
 ) -> Call:
     """The agent and all that it is given: what it reads from its caller's state, and what its caller adds to that."""
     read = _read_by(active, agent, nested)
     added = {name: value for name, value in inputs.items() if name in read or value is not active.lookup(name)}
-    given = {name: value for name, value in (read | added).items() if value is not MISSING}
+    given = {name: value for name, value in (read | added).items() if value is not MISSING and name not in left_out}
     return Call("agent", name_of(agent), key_of(name_of(agent), given), inputs)
 
 

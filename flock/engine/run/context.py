@@ -6,6 +6,7 @@ import inspect
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
 from contextvars import ContextVar
+from functools import partial
 from types import UnionType
 from typing import TYPE_CHECKING, Any, Generic, overload
 
@@ -13,7 +14,6 @@ from pydantic import BaseModel
 from typing_extensions import TypeVar
 
 from flock.common.threads import for_caller, invoke, is_in_thread
-from flock.common.values import as_dict
 from flock.engine.declare.definition import Definition
 from flock.engine.declare.field import MISSING
 from flock.engine.declare.signature import Signature
@@ -21,11 +21,12 @@ from flock.engine.llm.conversation import REJECTED, Turn, conversation_of
 from flock.engine.llm.model_call import MAX_RETRIES, ModelCall
 from flock.engine.run import calls, effects, questions, session_values
 from flock.engine.run.active_step import ActiveStep, Shortlist
+from flock.engine.run.doubts import at_most_once
 from flock.engine.run.identity import Call, key_of
 from flock.engine.run.makers import Maker
 from flock.engine.run.reuse import reuse_keyed
 from flock.engine.run.scope import Store
-from flock.engine.run.state import State
+from flock.engine.run.state import State, WatchedInputs
 from flock.errors import FlockError, InputError
 from flock.events import Discarded
 from flock.handoff import HandOffRequest
@@ -112,7 +113,7 @@ class FlockContext(Generic[Deps]):
     @property
     def run_input(self) -> Mapping[str, Any]:
         """What the run, or the call that this step belongs to, was given."""
-        return self._reading().scope.input
+        return self._watched(self._reading().scope.input)
 
     @property
     def turns(self) -> Sequence[Turn] | None:
@@ -178,7 +179,11 @@ class FlockContext(Generic[Deps]):
     @property
     def inputs(self) -> Mapping[str, Any]:
         """The current agent's validated inputs."""
-        return self._active.inputs
+        return self._watched(self._active.inputs)
+
+    def _watched(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        names = self._active.read_names
+        return values if names is None else WatchedInputs(values, names)
 
     @property
     def history(self) -> Sequence[Step]:
@@ -260,7 +265,7 @@ class FlockContext(Generic[Deps]):
 
         `within` is another flock to run it in, which keeps its own limits.
         """
-        return self._do(calls.call(self._maker, agent, as_dict(inputs or {}), nested=within))  # type: ignore[no-any-return]
+        return self._do(calls.call(self._maker, agent, inputs or {}, nested=within))  # type: ignore[no-any-return]
 
     def call_all(
         self,
@@ -372,7 +377,7 @@ class FlockContext(Generic[Deps]):
         maker, key = self._maker, key_of(name, arguments)
         call = Call("value", name, key, arguments, key_for=lambda other: key_of(name, other))
         effect = Effect(maker.claim(call), "tool", name, arguments, key=key)
-        effect.acts = not (read_only or maker.name or effect.address.is_inside_model)
+        effect.acts = not (read_only or effect.address.is_inside_model)
 
         is_blocking = is_in_thread()
 
@@ -381,7 +386,8 @@ class FlockContext(Generic[Deps]):
             return await value if inspect.isawaitable(value) else value
 
         async def result() -> Any:
-            return (await effects.once(maker, call, effect, do, self._active)).result
+            guarded = partial(at_most_once, self._active, effect, do)
+            return (await effects.once(maker, call, effect, guarded, self._active)).result
 
         return self._do(maker.in_turn(effect.address, result))
 

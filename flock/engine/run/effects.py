@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -19,6 +20,7 @@ from flock.results import Effect
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
+_CUT_OFF, _LONGER_SECONDS = "CancelledError", 1.0
 
 
 async def perform(active: ActiveStep, effect: Effect, work: Callable[[], Awaitable[Any]]) -> Effect:
@@ -104,11 +106,19 @@ async def surviving(active: ActiveStep, address: Address, work: Callable[[*Args]
     """Do a call whose failure is raised, unless the step has already met that failure and gone on."""
     run = active.scope.run
     recorded = run.replay.find_failure(address) if run.replay else None
+    began = time.monotonic()
     try:
-        if run.replay and recorded:
+        if run.replay and recorded and recorded.kind == _CUT_OFF:
+            await _until_cut_off(active, address, recorded)
+            recorded = None
+        elif run.replay and recorded:
             active.adopt(*run.replay.work_under(address))
             raise recorded.exception()
         return await work(*args)
+    except asyncio.CancelledError:
+        if run.recorder and not recorded:
+            active.failures += ((address, Failure(_CUT_OFF, "", {"seconds": time.monotonic() - began})),)
+        raise
     except Exception as error:
         if isinstance(error, FlockError):
             error.addresses += (address,)
@@ -118,4 +128,14 @@ async def surviving(active: ActiveStep, address: Address, work: Callable[[*Args]
         active.degrade()
         if run.recorder and not recorded and not stops_the_run(error):
             active.failures += ((address, Failure.of(error)),)
+        raise
+
+
+async def _until_cut_off(active: ActiveStep, address: Address, recorded: Failure) -> None:
+    """Its step gave it up, as after a timeout, and must be able to again. If it does not, the call goes on."""
+    try:
+        await asyncio.sleep(recorded.details["seconds"] + _LONGER_SECONDS)
+    except asyncio.CancelledError:
+        assert active.scope.run.replay
+        active.adopt(*active.scope.run.replay.work_under(address))
         raise

@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel
 
 from flock.common.values import as_dict, as_json, is_table
+from flock.engine.declare.field import MISSING
 
 _PLAIN = (str, int, bool, type(None))
 _MAX_DEPTH = 100
@@ -61,10 +62,8 @@ def canonical(value: Any, depth: int = 0) -> Any:
         return [canonical(item, depth) for item in value]
     if isinstance(value, set | frozenset):
         return sorted((canonical(item, depth) for item in value), key=_dumps)
-    if isinstance(value, BaseModel):
-        return canonical(given_fields(value), depth)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return canonical({field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}, depth)
+    if isinstance(value, BaseModel) or _is_dataclass(value):
+        return [kind.__name__, canonical(given_fields(value), depth)]
     if isinstance(value, bytes):
         return hashlib.sha256(value).hexdigest()
     if isinstance(value, Decimal):
@@ -74,13 +73,49 @@ def canonical(value: Any, depth: int = 0) -> Any:
     return as_json(value, is_public=not is_table(value))
 
 
-def given_fields(model: BaseModel) -> dict[str, Any]:
-    """Without the fields that have their default, or that a factory has filled in."""
-    given = {}
-    for name, info in type(model).model_fields.items():
-        if name in model.model_fields_set and not is_default(getattr(model, name), info.default):
-            given[name] = getattr(model, name)
-    return given | (model.model_extra or {})
+def given_fields(instance: Any) -> dict[str, Any]:
+    """Without those that have their default, and the ids and times that a factory has filled in."""
+    filled = instance.model_fields_set if isinstance(instance, BaseModel) else None
+    return {
+        name: value
+        for name, (value, default) in _fields(instance).items()
+        if not is_default(value, default) and (filled is None or name in filled or _holds_something(value))
+    }
+
+
+def _holds_something(value: Any) -> bool:
+    """What a factory has made may have been added to since."""
+    is_container = isinstance(value, list | dict | set | deque)
+    return bool(value) if is_container else isinstance(value, BaseModel) or _is_dataclass(value)
+
+
+def as_written(valid: Any, written: Any) -> Any:
+    """A validated value, without what defaults, factories and validators have added to the JSON that it came from."""
+    if isinstance(valid, list | tuple) and isinstance(written, list) and len(valid) == len(written):
+        return list(map(as_written, valid, written))
+    if isinstance(valid, dict) and isinstance(written, dict) and valid.keys() >= written.keys():
+        return {name: as_written(valid[name], written[name]) for name in written}
+    if isinstance(written, dict) and (isinstance(valid, BaseModel) or _is_dataclass(valid)):
+        return [type(valid).__name__, written_fields(_fields(valid), written)]
+    return valid
+
+
+def written_fields(fields: Mapping[str, tuple[Any, Any]], written: Mapping[str, Any]) -> dict[str, Any]:
+    """`fields` has each one's value and default. What was written under another name counts as it was written."""
+    known = {name: fields.get(name, (written[name], MISSING)) for name in written}
+    return {name: as_written(pair[0], written[name]) for name, pair in known.items() if not is_default(*pair)}
+
+
+def _fields(instance: Any) -> dict[str, tuple[Any, Any]]:
+    """Each one's value and default."""
+    if not isinstance(instance, BaseModel):
+        return {f.name: (getattr(instance, f.name, None), f.default) for f in dataclasses.fields(instance)}
+    fields = {name: (getattr(instance, name), info.default) for name, info in type(instance).model_fields.items()}
+    return fields | {name: (value, MISSING) for name, value in (instance.model_extra or {}).items()}
+
+
+def _is_dataclass(value: Any) -> bool:
+    return dataclasses.is_dataclass(value) and not isinstance(value, type)
 
 
 def is_default(value: Any, default: Any) -> bool:

@@ -12,7 +12,7 @@ from flock.address import Address
 from flock.common.values import as_dict, as_json
 from flock.engine.declare.signature import Signature
 from flock.engine.run.effects import perform
-from flock.engine.run.identity import Call, canonical, key_of
+from flock.engine.run.identity import Call, key_of
 from flock.engine.run.makers import Maker
 from flock.engine.run.pause import Paused
 from flock.errors import InputError, explain, nearest
@@ -26,7 +26,7 @@ Check = Callable[[dict[str, Any]], object]
 def ask(maker: Maker, text: str, answer: Signature, shown: Mapping[str, Any]) -> Coroutine[Any, Any, dict[str, Any]]:
     """A question of the maker's own, which is known by its text, what it shows, and the shape of its answer."""
     question = Question("", maker.active.agent.name, text, answer.schema.json, shown)
-    address = maker.claim(Call("question", "", key_of(text, shown, question.schema), question))
+    address = maker.claim(Call("question", "", key_of(text, as_json(shown), question.schema), question))
     return maker.in_turn(address, answer_to, maker, replace(question, id=str(address)), answer)
 
 
@@ -86,4 +86,9 @@ def _changes(before: Question, now: Question) -> dict[str, list[Any]]:
     pairs = {name: [getattr(before, name), getattr(now, name)] for name in ("question", "tool", "schema")}
     for name in {**before.inputs, **now.inputs}:
         pairs[f"inputs.{name}"] = [before.inputs.get(name), now.inputs.get(name)]
-    return {name: as_json(pair) for name, pair in pairs.items() if canonical(pair[0]) != canonical(pair[1])}
+    return {name: as_json(pair) for name, pair in pairs.items() if key_of(as_json(pair[0])) != key_of(as_json(pair[1]))}
+
+
+def spelled(name: str, arguments: Mapping[str, Any]) -> str:
+    """A tool call as a person is shown it."""
+    return f"{name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"

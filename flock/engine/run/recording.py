@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Iterable
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Awaitable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from flock.address import Address
 from flock.engine.declare.signature import Signature
 from flock.engine.run.identity import Call
 from flock.errors import Failure
+from flock.events import ToolReturned
 from flock.messages import Usage
 from flock.results import Effect, Question, Run, Step
 
@@ -28,6 +29,9 @@ class Recorder(Protocol):
     def add_session_value(self, maker: Maker, name: str, value: Any, *, is_write: bool) -> None: ...
 
     def add_effect(self, effect: Effect) -> None: ...
+
+    def add_returned(self, returned: ToolReturned) -> None:
+        """What a tool's caller was told, where hooks stand between the two."""
 
     def add_failure(self, address: Address, failure: Failure) -> None:
         """A call failed, and its step went on."""
@@ -94,8 +98,16 @@ class Replay(Protocol):
 
     def find_failure(self, address: Address) -> Failure | None: ...
 
-    def find_question(self, address: Address) -> Question | None:
-        """Its `inputs` are empty if it is not known what the person was shown."""
+    def find_question(self, address: Address) -> Question | None: ...
+
+    def was_shown_whole(self, question: Address) -> bool:
+        """False if an earlier release asked it without a tool's default arguments."""
+
+    def tool_calls_at(self, address: Address) -> dict[Address, tuple[str, Mapping[str, Any] | None]]:
+        """Those that hooks made of one, each with its tool, and its arguments unless it has only been asked about."""
+
+    def has_returned(self, address: Address) -> bool:
+        """Whether a tool's caller has been given its result."""
 
     def find_inputs(self, address: Address, signature: Signature, inputs: Any) -> Any | None:
         """The step's inputs with the defaults that were made the first time."""
@@ -115,6 +127,8 @@ class Replay(Protocol):
     def spent_under(self, address: Address) -> Usage: ...
 
     # Accounting for it.
+
+    def refuse(self, what: str) -> NoReturn: ...
 
     async def require_accounted(self, maker: Maker) -> None:
         """Before something new acts: raise unless this maker and those around it have met their acting calls again."""

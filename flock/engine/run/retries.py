@@ -11,9 +11,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from flock.address import Address
-from flock.common.values import as_json, as_text
+from flock.common.values import as_json, as_text, only, without
 from flock.engine.llm.conversation import TOOL_MESSAGES, conversation_of
-from flock.engine.run.identity import Call
+from flock.engine.run.identity import Call, key_of
 from flock.errors import shorten
 from flock.handoff import HandOffRequest
 from flock.messages import Message
@@ -43,6 +43,8 @@ def entry_of(effect: Effect) -> dict[str, Any]:
         "name": effect.name,
         "key": effect.key,
         "arguments": as_json(effect.request),
+        "ran": effect.ran,
+        "reads": effect.reads,
         "result": UNKNOWN_RESULT if effect.kind == "mark" else effect.result,
         "delta": [list(change) for change in effect.delta],
         "is_error": effect.is_error,
@@ -73,8 +75,8 @@ def _is_content(result: Any) -> bool:
 def given_up(earlier: Mapping[str, Any] | None, steps: Sequence[Step], target: str) -> dict[str, Any] | None:
     """The variable after the last of `steps` is given up for `target`. All since that agent's last step is redone."""
     first = next((at for at in reversed(range(len(steps))) if steps[at].agent == target), len(steps) - 1)
-    earlier = earlier or {"calls": [], "until": [], "next": 0}
-    new = map(entry_of, acts_in(steps[max(first, earlier["next"]) :]))
+    earlier = earlier or {"calls": [], "until": []}
+    new = map(entry_of, acts_in(steps[first:]))
     if not (calls := list({entry["origin"]: entry for entry in (*earlier["calls"], *new)}.values())):
         return None
     until = sorted({*earlier["until"], steps[-1].agent})
@@ -130,13 +132,30 @@ class EarlierAttempts:
         """For the agent that comes next after them."""
         return as_messages(self.held["calls"]) if self._is_next else []
 
-    def equal_to(self, call: Call) -> Mapping[str, Any] | None:
-        for earlier in self.held["calls"]:
-            if earlier["name"] != call.name or earlier["origin"] in self.used:
-                continue
-            if call.key == (earlier["key"] or (call.key_for and call.key_for(earlier["arguments"]))):
-                return earlier  # type: ignore[no-any-return]
+    def equal_to(self, call: Call, active: ActiveStep) -> Mapping[str, Any] | None:
+        """One that has read other values is another call, as a fan-out's items' calls are, unless tools wrote those."""
+        calls = self.held["calls"]
+        for earlier in calls:
+            if earlier["name"] == call.name and earlier["origin"] not in self.used and call.key in _keys(earlier, call):
+                written = {name for entry in calls for _, name, _ in entry["delta"]} if earlier["reads"] else ()
+                reads = without(earlier["reads"] or {}, *written)
+                if digests_of(active, reads) == reads:
+                    return earlier  # type: ignore[no-any-return]
         return None
+
+
+def _keys(earlier: Mapping[str, Any], call: Call) -> Iterator[str]:
+    """A model may repeat what it asked for, or what it is told that hooks and people made of that."""
+    yield earlier["key"]
+    if call.key_for:
+        yield call.key_for(earlier["arguments"])
+        yield call.key_for(earlier["arguments"] | only(earlier["ran"] or {}, earlier["arguments"]))
+
+
+def digests_of(active: ActiveStep, names: Iterable[str]) -> dict[str, str]:
+    """Of the step's values, without the feedback and the counters that differ in every attempt."""
+    step = active.whole or active
+    return {name: key_of(step.lookup(name)) for name in names if not name.startswith("flock.")}
 
 
 def _attempts_around(active: ActiveStep) -> Iterator[tuple[ActiveStep, EarlierAttempts]]:
@@ -153,7 +172,7 @@ def carried(active: ActiveStep, call: Call, wanted: Effect) -> Effect | None:
     If that call failed, or is in doubt and safe to repeat, `wanted` only gets its origin, and is to be tried again.
     """
     for caller, attempts in _attempts_around(active):
-        if not (earlier := attempts.equal_to(call)):
+        if not (earlier := attempts.equal_to(call, active)):
             continue
         wanted.origin = Address(earlier["origin"])
         for _, each in _attempts_around(active):
@@ -163,7 +182,8 @@ def carried(active: ActiveStep, call: Call, wanted: Effect) -> Effect | None:
         caller.note("not_repeated", f"{call.name} had been called in an earlier attempt, whose result was used.")
         # Its writes stand in the scope that gave it up, but a called agent begins anew.
         delta = () if caller is active else [tuple(change) for change in earlier["delta"]]
-        return replace(wanted, result=earlier["result"], delta=delta, is_carried=True, replayed=True)
+        same = {"result": earlier["result"], "ran": earlier["ran"], "reads": earlier["reads"]}
+        return replace(wanted, **same, delta=delta, is_carried=True, replayed=True)
     return None
 
 

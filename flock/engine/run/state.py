@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 from flock.engine.declare.field import MISSING
@@ -104,3 +104,33 @@ class State(MutableMapping[str, Any]):
 
     def __repr__(self) -> str:
         return repr(self.snapshot())
+
+
+class WatchedState(State):
+    """A tool's, which notes the names that are read."""
+
+    __slots__ = ("read_names",)
+
+    def __init__(self, below: State) -> None:
+        super().__init__({}, below)
+        self.read_names: set[str] = set()
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self.read_names.add(name)
+        return super().get(name, default)
+
+
+class WatchedInputs(dict[str, Any]):
+    """The same for a step's inputs."""
+
+    def __init__(self, inputs: Mapping[str, Any], read_names: set[str]) -> None:
+        super().__init__(inputs)
+        self._read_names = read_names
+
+    def __getitem__(self, name: str) -> Any:
+        self._read_names.add(name)
+        return super().__getitem__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self._read_names.add(name)
+        return super().get(name, default)

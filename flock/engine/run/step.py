@@ -69,6 +69,7 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
                     raise
                 raise AgentError(f"Agent {agent.name!r} awaited something that was cancelled.") from stray
         except Exception as error:
+            active.raise_pause()
             hand_off, handled = await _route_error(agent, error, active), f"{type(error).__name__}: {error}"
         else:
             for name in arrival.add_values or ():
@@ -83,13 +84,15 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
         if scope.guards and hand_off.outcome != "next":
             for name, guard in named(scope.guards):
                 await guard.check_output(active.outputs or {}, FlockContext(active, name))
+        active.raise_pause()
         if active.to_cache:
             await active.keep_replies()
     except BaseException as stop:
         active.stop_tasks()
-        if isinstance(stop, Paused):
+        if isinstance(stop, Paused) or (isinstance(stop, BaseExceptionGroup) and stop.subgroup(Paused)):
             active.record_failures()
             await active.keep_replies()
+            active.raise_pause()
         elif scope.caller:
             scope.caller.adopt(active.effects, active.children)
         raise
@@ -126,6 +129,7 @@ async def _work(agent: AnyAgent, active: ActiveStep) -> dict[str, Any] | HandOff
     if agent.instructions:
         await _instruct(active, agent.instructions)
     returned = await (_evaluate_with_cache(agent, inputs, active) if run.cache else invoke(agent.evaluate, inputs))
+    active.raise_pause()
     if run.replay:
         run.replay.require_used(active.address, "")
     accept = _accept_transfer if isinstance(returned, HandOffRequest) else _validate_outputs

@@ -19,12 +19,15 @@ class CallsUnderWay:
     def __init__(self) -> None:
         self.tasks: list[asyncio.Task[Any]] = []
         self._working = 0
-        self._pauses: list[Paused] = []
+        self.pauses: list[Paused] = []
         self._idle: asyncio.Event | None = None
+        self._has_paused = False
 
     async def watch(self, work: Awaitable[T]) -> T:
         task = asyncio.current_task()
         assert task
+        if self._has_paused:  # As in a `finally`, which runs again on the resume.
+            raise Paused.joined(self.pauses)
         self.tasks.append(task)
         try:
             is_nested = _within.get() is self  # A hook's call, inside one that is counted.
@@ -39,7 +42,7 @@ class CallsUnderWay:
         try:
             return await work
         except Paused as pause:
-            self._pauses.append(pause)
+            self.pauses.append(pause)
         finally:
             _within.set(outer)
             self._working -= 1
@@ -49,7 +52,8 @@ class CallsUnderWay:
         while self._working:
             self._idle = self._idle if self._idle and not self._idle.is_set() else asyncio.Event()
             await self._idle.wait()
-        raise Paused.joined(self._pauses)
+        self._has_paused = True
+        raise Paused.joined(self.pauses)
 
     def cancel(self) -> None:
         for task in self.tasks:

@@ -15,11 +15,11 @@ from flock.engine.check.analysis import Analysis
 from flock.engine.declare.parameters import split_context
 from flock.engine.declare.signature import Signature, parameters_of
 from flock.engine.declare.tool import FunctionSchema
-from flock.engine.run.retries import GIVEN_UP
+from flock.engine.run.retries import GIVEN_UP, given_up
 from flock.errors import WiringError
 from flock.journal.format.codec import Encoder, digest
 from flock.messages import JsonSchema, Request, Schema
-from flock.results import Effect, Question
+from flock.results import Effect, Question, Step
 
 if TYPE_CHECKING:
     from flock.engine.declare.agent import AnyAgent
@@ -64,10 +64,38 @@ def _upgraded_tool_call(body: dict[str, Any], address: Address) -> dict[str, Any
 
 def _upgraded_restart(body: dict[str, Any]) -> dict[str, Any]:
     """Its tool calls stood in the record, and its agent was told of them otherwise."""
-    flags: dict[str, Any] = {"key": None, "delta": [], "is_error": False, "is_in_doubt": False}
-    calls = [{"name": c["name"], "arguments": c["request"], "result": c["result"], **flags} for c in body["restart"]]
+    flags: dict[str, Any] = {
+        "key": None,
+        "ran": None,
+        "reads": None,
+        "delta": [],
+        "is_error": False,
+        "is_in_doubt": False,
+    }
+    calls = [
+        {
+            "origin": f"earlier:{at}",
+            "name": call["name"],
+            "arguments": call["request"],
+            "result": call["result"],
+            **flags,
+        }
+        for at, call in enumerate(body["restart"])
+    ]
     held = {"calls": calls, "used": [], "next": -1, "until": [body["agent"]]}
     return {"is_restart": True, "delta": [*body.get("delta", ()), *[["set", GIVEN_UP, held]] * bool(calls)]}
+
+
+def calls_given_up(steps: Sequence[Step]) -> dict[str, Any] | None:
+    """If a run stands in a retry. That was not marked, but its router counted it, or had handled an error."""
+    held = None
+    for count, step in enumerate(steps, 1):
+        is_counted = any(how == "set" and name.startswith("flock.retries.") for how, name, _ in step.delta)
+        if is_counted or step.error:
+            held = given_up(held, steps[:count], step.hand_off.next_agent)
+        elif held and step.agent in held["until"]:
+            held = None
+    return held
 
 
 def session_writes(delta: Sequence[Sequence[Any]]) -> dict[str, Any]:

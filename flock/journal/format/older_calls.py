@@ -29,6 +29,8 @@ class OlderCalls:
         self._inner: set[Address] = set()
         self._counts: dict[str, int] = {}
         self._nests: dict[str, Address] = {}
+        self.has_new_reply: set[str] = set()
+        """Steps whose model is asked again: 0.1 recorded no reply that came from its cache."""
 
     def counted(self, maker: Maker, address: Address, *, knows_places: bool = True) -> Address:
         """In 0.1 a step's agent, modules and router shared one count, and a cached agent's calls had one place."""
@@ -94,7 +96,7 @@ class OlderCalls:
                     record.name == call.name and call.key_for(self._read(record).request) == call.key
                 )
             if isinstance(record, QuestionRecord):
-                return self._asks(record, call)
+                return self._asks(record, call) if maker.home not in self.has_new_reply else False
             if isinstance(record, ModelRecord):
                 if call.kind != "model":
                     return False

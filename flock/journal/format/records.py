@@ -120,6 +120,8 @@ class ToolRecord(ExchangeRecord):
     acts: bool = False
     ran: Stored = None
     is_transfer: bool = False
+    is_wrapped: bool = False
+    reads: Mapping[str, str] | None = None
     origin: str | None = None
     is_carried: bool = False
 
@@ -129,6 +131,16 @@ class MarkRecord(ToolRecord):
     """How far a tool call got: it has started, or has failed."""
 
     kind = "mark"
+
+
+@dataclass(kw_only=True)
+class ReturnedRecord(Record):
+    """What a tool's caller was told by the hooks around it. Those who follow the run hear that, and no more."""
+
+    kind = "returned"
+    told: Fields
+    """The `tool`, its `arguments` as the caller gave them, and the `result`."""
+    is_error: bool
 
 
 @dataclass(kw_only=True)

@@ -6,10 +6,11 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from typing import NoReturn
 
 from flock.address import Address
-from flock.engine.llm.approval import spelled
 from flock.engine.run.makers import Maker
+from flock.engine.run.questions import spelled
 from flock.engine.run.scope import Scope
 from flock.errors import ResumeError, shorten
 from flock.journal.format.encoding import read_effect
@@ -137,13 +138,14 @@ class Accounts:
             if record := await self._still(outer, find):
                 (earlier,) = self.index.read_questions([record.address])
                 if earlier.replaces and earlier.id not in self.index.answers:
-                    what = f"the question {shorten(earlier.question, 200)!r} has changed on two resumes running."
-                    raise cannot_go_on(self.index.row.id, f"{what} {_FRESH_VALUES}")
+                    self.refuse(f"the question {shorten(earlier.question, 200)!r} has changed on two resumes running.")
                 self._replaced.add(earlier.id)
                 return earlier
         return None
 
     def require_used(self, address: Address, maker: str | None = None) -> None:
+        if maker is not None and self.index.row.has_shared_count:  # Its records do not say who made a call.
+            return
         for name in self._makers_in(address) if maker is None else [maker]:
             for _, record in self._not_met(address, name, self.index.acting):
                 raise self._refusal(record)
@@ -157,6 +159,9 @@ class Accounts:
                 if question in self.index.questions and self._is_a_yes(answers, question):
                     raise self._refusal(self.index.questions[question])
             answers.clear()
+
+    def refuse(self, what: str) -> NoReturn:
+        raise cannot_go_on(self.index.row.id, f"{what} {_FRESH_VALUES}")
 
     def _refusal(self, record: Record) -> ResumeError:
         if isinstance(record, ToolRecord):

@@ -34,8 +34,12 @@ def events_of(log: RunLog, after: int) -> Iterator[Numbered]:
                 yield number, events.StepFinished(*where, around[0])
                 if around[0].hand_off.outcome == "next":
                     yield None, events.HandedOff(*where, around[0].hand_off)
-            case records.ModelRecord(is_final=True):
+            case records.ModelRecord(is_final=True) | records.ToolRecord(is_wrapped=True):
                 pass
+            case records.ReturnedRecord():
+                told = log.decoder.lenient.fields(record.told)
+                yield None, events.ToolCalled(*where, told["tool"], told["arguments"])
+                yield number, events.ToolReturned(*where, **told, is_error=record.is_error)
             case records.EffectRecord(kind="model" | "answer" | "tool"):
                 effect = read_effect(record, log.decoder.lenient, with_prompt=False)
                 if effect.kind == "model":

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from flock.address import INSIDE_MODEL, Address
@@ -23,6 +22,7 @@ from flock.journal.format.records import (
     FailureRecord,
     ModelRecord,
     QuestionRecord,
+    ReturnedRecord,
     StepRecord,
     ToolRecord,
 )
@@ -54,6 +54,8 @@ class Replay(Accounts):
         there = self.index.calls.get(address)
         if call.kind == "reply":
             found = self._first((address.parent, ""), lambda: self._replies(maker, address.parent))
+            if self._older and not found:
+                self._older.has_new_reply.add(maker.home)
         elif there and (there.maker, there.key) == (maker.id, call.key) and address not in self.claimed:
             found = address
         else:
@@ -140,10 +142,22 @@ class Replay(Accounts):
         return self.index.failures.get(address)
 
     def find_question(self, address: Address) -> Question | None:
-        if (record := self.index.questions.get(address)) is None:
-            return None
-        (question,) = self.index.read_questions([address])
-        return question if record.is_whole else replace(question, inputs={})
+        return self.index.read_questions([address])[0] if address in self.index.questions else None
+
+    def was_shown_whole(self, question: Address) -> bool:
+        return self.index.questions[question].is_whole
+
+    def tool_calls_at(self, address: Address) -> dict[Address, tuple[str, Mapping[str, Any] | None]]:
+        found: dict[Address, tuple[str, Mapping[str, Any] | None]] = {}
+        for record in self.index.at.get(address, ()):
+            if isinstance(record, ToolRecord):
+                found[record.address.call] = record.name, self.index.decoder.lenient.fields(record.request)
+            elif isinstance(record, QuestionRecord) and (tool := self.index.read_questions([record.address])[0].tool):
+                found.setdefault(record.address.call, (tool, None))
+        return found
+
+    def has_returned(self, address: Address) -> bool:
+        return any(_is_what_the_caller_got(record) for record in self.index.at.get(address, ()))
 
     def find_inputs(self, address: Address, signature: Signature, inputs: Any) -> Any | None:
         if (stored := self.index.defaults.get(address)) is None:
@@ -182,3 +196,7 @@ class Replay(Accounts):
 
 def _is_tool_call(record: object) -> bool:
     return isinstance(record, ToolRecord) and not record.address.is_inside_model
+
+
+def _is_what_the_caller_got(record: object) -> bool:
+    return isinstance(record, ReturnedRecord) or (type(record) is ToolRecord and not record.is_wrapped)

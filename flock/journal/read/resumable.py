@@ -14,9 +14,11 @@ from pydantic import ValidationError
 from flock.address import ROOT
 from flock.engine.declare.definition import Definition
 from flock.engine.declare.signature import Signature
+from flock.engine.run.retries import GIVEN_UP
 from flock.engine.run.scope import Scope
 from flock.errors import JournalError, ResumeError, StorageError, explain, nearest
 from flock.journal.format.codec import Decoder
+from flock.journal.format.older import calls_given_up
 from flock.journal.format.records import InputRecord, Record, StepRecord
 from flock.journal.format.rows import RunRow
 from flock.journal.read.calls import CallIndex
@@ -111,6 +113,8 @@ class ResumableLog(RunLog):
             scope.steps = self.finished[:]
             scope.outputs = {agent: rounds[:] for agent, rounds in self._rounds.items()}
             scope.variables.layer = {name: copied(value) for name, value in values.items()}
+        if not self.row.has_call_records and GIVEN_UP not in values and (held := calls_given_up(self.finished)):
+            scope.variables.layer[GIVEN_UP] = held
         scope.run.session_values = self.decoded(self.session_values)
         was = self.row.definition
         text = f"The flock's definition has changed since the run began: it was {was}, and is now {digest}."

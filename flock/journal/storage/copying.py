@@ -14,14 +14,19 @@ def copy_journal(source: Database, target: Database) -> dict[str, int]:
     """Gives the number of rows of each table. The target gets all of them or none; the source stays as it is."""
     if source.path is None or target.path is not None:
         raise JournalError("A journal is copied from a SQLite file to a postgresql:// URL.")
+    _require_empty(target)  # Before it is upgraded.
     with source.transaction(upgrades=False), target.transaction("migration"):
         for row in select_runs(source, status="running"):
             require_idle(source, row)
         for table in TABLES:
             target.query(f"LOCK TABLE {table} IN EXCLUSIVE MODE")
-            if target.query(f"SELECT 1 FROM {table} LIMIT 1"):
-                raise ConflictError(f"The journal {target.name} is not empty. Copy into a new database.")
+        _require_empty(target)
         return {table: _copy_table(source, target, table) for table in TABLES}
+
+
+def _require_empty(target: Database) -> None:
+    if any(target.query(f"SELECT 1 FROM {table} LIMIT 1") for table in TABLES):
+        raise ConflictError(f"The journal {target.name} is not empty. Copy into a new database.")
 
 
 def _copy_table(source: Database, target: Database, table: str) -> int:

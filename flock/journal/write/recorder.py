@@ -15,6 +15,7 @@ from flock.engine.run.identity import Call
 from flock.engine.run.makers import Maker
 from flock.engine.run.scope import Scope
 from flock.errors import Failure, JournalError
+from flock.events import ToolReturned
 from flock.journal.format.classes import Classes, with_classes_in, with_visitors
 from flock.journal.format.codec import Encoder
 from flock.journal.format.deltas import GrowingValues, PromptChains
@@ -25,6 +26,7 @@ from flock.journal.format.records import (
     FailureRecord,
     QuestionRecord,
     Record,
+    ReturnedRecord,
     SessionRecord,
 )
 from flock.journal.read.log import RunLog
@@ -72,6 +74,11 @@ class Recorder(ABC):
     def add_effect(self, effect: Effect) -> None:
         encoder = Encoder(with_classes_in([effect.answer], self._classes) if effect.answer else self._classes)
         self.add(write_effect(effect, encoder, self.chains, self._growing), encoder.blobs)
+
+    def add_returned(self, returned: ToolReturned) -> None:
+        encoder = Encoder(None)
+        told = encoder.shown({"tool": returned.tool, "result": returned.result, "arguments": returned.arguments})
+        self.add(ReturnedRecord(address=returned.address, told=told, is_error=returned.is_error), encoder.blobs)
 
     def add_failure(self, address: Address, failure: Failure) -> None:
         self.add(FailureRecord(address=address, failure=failure), {})

@@ -34,6 +34,7 @@ def mcp_tools(
     only: Collection[str] | None = None,
     approval: bool | Collection[str] = False,
     idempotent: bool | Collection[str] = False,
+    read_only: bool | Collection[str] = False,
     prefix: str = "",
     timeout: float = 60,
     env: Mapping[str, str] | None = None,
@@ -42,7 +43,7 @@ def mcp_tools(
 ) -> MCPTools:
     """The tools of the server at a URL, or of the one that a command starts. It connects now, to list them.
 
-    `only`, `approval` and `idempotent` name tools as the server does; True marks them all.
+    `only`, `approval`, `idempotent` and `read_only` name tools as the server does; True marks them all.
     """
     with importing("serve"):
         from flock.tools.mcp.address import Address
@@ -54,13 +55,17 @@ def mcp_tools(
     try:
         offered = shared.connection.submit(_list_tools, repeatable=True).result()
         names = [tool.name for tool in offered]
-        chosen, asking, safe = (
-            _named(given, names) for given in (True if only is None else only, approval, idempotent)
-        )
+        chosen = _named(True if only is None else only, names)
+        given = {"approval": approval, "idempotent": idempotent, "read_only": read_only}
+        marked = {mark: _named(tools, names) for mark, tools in given.items()}
     except BaseException:
         shared.connection.close()
         raise
-    tools = MCPTools(_MCPTool(shared, t, prefix, t.name in asking, t.name in safe) for t in offered if t.name in chosen)
+    tools = MCPTools(
+        _MCPTool(shared, tool, prefix, **{mark: tool.name in marked[mark] for mark in marked})
+        for tool in offered
+        if tool.name in chosen
+    )
     tools._shared = shared
     return tools
 
@@ -91,10 +96,10 @@ class _AnyObject(BaseModel, extra="allow"):
 
 
 class _MCPTool(Tool):
-    def __init__(self, shared: _Shared, offered: types.Tool, prefix: str, approval: bool, idempotent: bool) -> None:
+    def __init__(self, shared: _Shared, offered: types.Tool, prefix: str, **marks: bool) -> None:
         name = re.sub(r"[^A-Za-z0-9_-]", "_", prefix + offered.name)[:64]
         description = offered.description or ""
-        super().__init__(name, description, Signature.of(_AnyObject), approval=approval, idempotent=idempotent)
+        super().__init__(name, description, Signature.of(_AnyObject), **marks)
         self.schema = Schema(name, {"type": "object", "properties": {}, **offered.input_schema}, description)
         self._shared = shared
         self._remote_name = offered.name

@@ -1,0 +1,59 @@
+"""Work that acts has its start on record first, so that a resume can tell that it may have been done."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+from flock.engine.declare.signature import Signature
+from flock.engine.run.active_step import ActiveStep
+from flock.engine.run.effects import start_mark
+from flock.engine.run.pause import Paused
+from flock.engine.run.questions import answer_to, spelled
+from flock.engine.run.retries import UNKNOWN_RESULT
+from flock.errors import ends_the_step
+from flock.results import Effect, Question
+
+_IN_DOUBT = "run_again: bool, result: str = '' | what to tell the model if it is not run again"
+
+
+async def at_most_once(
+    active: ActiveStep, effect: Effect, work: Callable[[], Awaitable[Any]], *, is_idempotent: bool = False
+) -> Any:
+    """If it has begun before and left no result, it is done again only if that is safe, or a person says so."""
+    recorder, replay = active.scope.run.recorder, active.scope.run.replay
+    if recorder is None or not effect.acts:
+        return await work()
+    for attempt in itertools.count():
+        started = start_mark(effect, attempt)
+        failed = replace(started, address=started.address.suffixed(".failed"), is_error=True)
+        if not (replay and replay.find_effect(started)):
+            break
+        if not (is_idempotent or replay.find_effect(failed)):
+            answer = await _ask_about(active, started)
+            if not answer["run_again"]:
+                return answer["result"] or UNKNOWN_RESULT
+    recorder.add_effect(started)
+    try:
+        if storing := recorder.commit(is_urgent=True):
+            await storing
+        return await work()
+    except asyncio.CancelledError:
+        active.effects.append(started)
+        raise
+    except (Exception, Paused) as error:
+        if not ends_the_step(error):  # The work's own failure is its outcome; any other cut it off half-way.
+            recorder.add_effect(failed)
+        raise
+
+
+async def _ask_about(active: ActiveStep, started: Effect) -> dict[str, Any]:
+    shown, schema = started.ran or started.request, Signature.of(_IN_DOUBT)
+    text = f"{spelled(started.name, shown)} was interrupted and may have done its work. Run it again?"
+    question = Question(
+        f"{started.address}?", active.agent.name, text, schema.schema.json, shown, "", "in_doubt", started.name
+    )
+    return await answer_to(active.maker(), question, schema)
