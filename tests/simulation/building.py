@@ -118,7 +118,7 @@ class Builder:
         return [self.agent(step, names[at], names[at + 2]) for at, step in enumerate(steps)]
 
     def agent(self, part, previous="", upcoming=""):
-        name, output = part.name, f"done_{part.name}: str = ''"  # Optional, so that a branch can be added.
+        name, output = part.name, f"done_{part.name}"
         kinds = {"idle": Idle, "tag": Tag, "audit": lambda: Audit(self)}
         router, judges = self.retrying(part, previous, upcoming)
         options = {"router": router, "modules": [*(kinds[module]() for module in part.modules), *judges]}
@@ -134,9 +134,7 @@ class Builder:
             case Each():
                 options |= {"errors_into": f"failed_{name}"} if part.keeps_going else {}
                 options["modules"].insert(0, NoteFailures(self.world, part))
-                return MapAgent(
-                    name, agent=self.agent(part.agent), over="items", item="item", into=f"done_{name}", **options
-                )
+                return MapAgent(name, agent=self.agent(part.agent), over="items", item="item", into=output, **options)
             case Both():
                 return ParallelAgent(name, agents=[self.agent(inner) for inner in part.agents], **options)
             case Nested():

@@ -61,4 +61,4 @@ def _keep_traces(branch: ActiveStep, effect: Effect) -> None:
     record_writes(branch)
     effect.delta = branch.variables.delta
     if effect.acts and branch.read_names:
-        effect.reads = digests_of(branch, branch.read_names)
+        effect.reads = digests_of(branch, branch.read_names - {name for _, name, _ in effect.delta}) or None

@@ -76,11 +76,14 @@ def given_up(earlier: Mapping[str, Any] | None, steps: Sequence[Step], target: s
     """The variable after the last of `steps` is given up for `target`. All since that agent's last step is redone."""
     first = next((at for at in reversed(range(len(steps))) if steps[at].agent == target), len(steps) - 1)
     earlier = earlier or {"calls": [], "until": []}
-    new = map(entry_of, acts_in(steps[first:]))
-    if not (calls := list({entry["origin"]: entry for entry in (*earlier["calls"], *new)}.values())):
+    calls = {entry["origin"]: entry for entry in earlier["calls"]}
+    for effect in acts_in(steps[first:]):
+        if (entry := entry_of(effect))["origin"] not in calls or not effect.is_carried:
+            calls[entry["origin"]] = entry
+    if not calls:
         return None
     until = sorted({*earlier["until"], steps[-1].agent})
-    return {"calls": calls, "used": [], "next": len(steps), "until": until}
+    return {"calls": list(calls.values()), "used": [], "next": len(steps), "until": until}
 
 
 def hand_on(active: ActiveStep, hand_off: HandOffRequest, *, has_failed: bool) -> None:

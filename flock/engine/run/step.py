@@ -90,7 +90,6 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
     except BaseException as stop:
         active.stop_tasks()
         if isinstance(stop, Paused) or (isinstance(stop, BaseExceptionGroup) and stop.subgroup(Paused)):
-            active.record_failures()
             await active.keep_replies()
             active.raise_pause()
         elif scope.caller:

@@ -128,8 +128,11 @@ def _misfit_of(step: Step, updated: tuple[str, ...], definition: Definition) -> 
         if name and name not in agents:
             return f"step {step.address} involves {name!r}, which is gone. {nearest(name, agents)}"
     if step.error is None and step.hand_off.decided_by != "transfer":
+        if (agent := agents[step.agent]).open_outputs:  # A new branch's outputs matter only if someone needs them.
+            needed = {name for other in agents.values() for name in other.required_inputs}
+            updated += tuple(name for name in agent.output_signature.fields if name not in (*step.outputs, *needed))
         try:
-            _types_only(agents[step.agent].output_signature, updated).validate(step.outputs)
+            _types_only(agent.output_signature, updated).validate(step.outputs)
         except ValidationError as error:
             return f"the outputs of {step.agent!r} have changed since step {step.address}: {explain(error)}."
     return None
