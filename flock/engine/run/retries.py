@@ -73,8 +73,10 @@ def _is_content(result: Any) -> bool:
 
 
 def given_up(earlier: Mapping[str, Any] | None, steps: Sequence[Step], target: str) -> dict[str, Any] | None:
-    """The variable after the last of `steps` is given up for `target`. All since that agent's last step is redone."""
-    first = next((at for at in reversed(range(len(steps))) if steps[at].agent == target), len(steps) - 1)
+    """The variable after the last of `steps` is given up for `target`. All since its first attempt is redone."""
+    first = len(steps)
+    while first == len(steps) or (first and (steps[first - 1].error or steps[first - 1].hand_off.retry)):
+        first = next((at for at in reversed(range(first)) if steps[at].agent == target), first - 1)
     earlier = earlier or {"calls": [], "until": []}
     calls = {entry["origin"]: entry for entry in earlier["calls"]}
     for effect in acts_in(steps[first:]):
