@@ -25,7 +25,6 @@ def plain_def_not_replayed():
         return None if is_plain else claim(self, maker, call, address, **options)
 
     replay.Replay.claim = unless_in_a_thread
-    nothing_is_owed()
 
 
 def nothing_is_owed():
