@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 import time
 import uuid
 from dataclasses import replace
@@ -171,6 +172,7 @@ class Builder:
 
         class Plain(FlockAgent):
             def evaluate(self, inputs):
+                builder.world.threads.add(threading.current_thread())
                 return without_a_loop(work(self, inputs, given))
 
         class Async(FlockAgent):

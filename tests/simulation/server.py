@@ -111,8 +111,8 @@ class _Process:
             self.world.trouble = trouble
             outcomes = await getattr(self, command)(**arguments)
             self.world.trouble = None
-            while self.world.tools_at_work:
-                await asyncio.to_thread(self.world.tools_at_work.pop().join)
+            while self.world.threads:
+                await asyncio.to_thread(self.world.threads.pop().join)
             self.world.note("outcomes", outcomes=outcomes)
 
     async def run(self, streams, max_calls, **options):

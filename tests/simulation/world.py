@@ -31,7 +31,8 @@ class World:
         self.send, self._lock = None, threading.Lock()
         self.tools = [self._tools(version) for version in (0, 1)]
         self.session_lock = threading.Lock()
-        self.tools_at_work = set()
+        self.threads = set()
+        """Those of plain functions, which go on after their run has given them up."""
 
     def begin(self, job, trouble, seed):
         """`trouble` is what will go wrong, and after how many chances."""
@@ -99,7 +100,7 @@ class World:
             return await first(item, site, euros, context)
 
         def blocking(item: str, site: str, euros: int, context: FlockContext, ref: str = fresh) -> str:
-            self.tools_at_work.add(threading.current_thread())
+            self.threads.add(threading.current_thread())
             time.sleep(self.delay())
             return self.act(name, item, site, euros, context)
 

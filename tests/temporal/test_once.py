@@ -1,0 +1,100 @@
+"""What other workers have done counts, when their part of a step fails or is retried."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+from support.acting import HELLO, AgainOnError, by_round
+
+from flock import ConflictError, Flock, FlockContext, ModelError, tool
+from flock.agents import MapAgent, ParallelAgent, TextAgent
+from flock.temporal import Temporal, Worker
+from flock.testing import ScriptedModel, tool_call
+
+
+@pytest.fixture
+def on_two_queues(temporal, on_temporal):
+    other = Temporal(temporal.address, queue=f"{temporal.queue}-other", store=temporal.store)
+
+    @asynccontextmanager
+    async def working(build):
+        async with on_temporal(build(other.queue)) as flock, Worker(flock, other):
+            yield flock
+
+    return working
+
+
+def failing_once_after_a_call(paid):
+    outages = [ModelError("Down.")]
+
+    def pay(to: str) -> None:
+        paid.append(to)
+
+    def reply(request):
+        if request.messages[-1]["role"] == "user":
+            return tool_call("pay", to=request.messages[-1]["content"])
+        return outages.pop() if outages else "Done."
+
+    return {"tools": [pay], "model": ScriptedModel(reply)}
+
+
+async def test_a_retry_repeats_nothing_of_an_agent_on_another_queue(on_two_queues, journal):
+    def build(queue):
+        clerk = TextAgent("clerk", task_queue=queue, **failing_once_after_a_call(paid))
+        return Flock(agents=[ParallelAgent("all", agents=[clerk], router=AgainOnError())], journal=journal)
+
+    paid = []
+    async with on_two_queues(build) as flock:
+        assert (await flock.run_async(input=HELLO)).run.path == ["all", "all"]
+    assert paid == ["Hello"]
+
+
+async def test_a_retry_repeats_nothing_of_a_fan_out_that_was_spread(on_temporal, journal):
+    clerk = TextAgent("clerk", **failing_once_after_a_call(paid := []))
+    async with on_temporal(
+        Flock(agents=[MapAgent("all", agent=clerk, router=AgainOnError())], journal=journal)
+    ) as flock:
+        await flock.run_async(input={"items": ["a", "b", "c"]})
+    assert len(paid) == len(set(paid)) > 0
+
+
+async def test_branches_on_other_queues_keep_to_a_sessions_cap(temporal, on_two_queues, journal):
+    paid, third = [], f"{temporal.queue}-third"
+
+    async def refund(context: FlockContext) -> None:
+        if not context.get_session_value("has_refunded"):
+            context.set_session_value("has_refunded", True)
+            paid.append(60)
+
+    def build(queue):
+        branches = [
+            TextAgent(f"b{n}", output=f"b{n}", tools=[refund], task_queue=q) for n, q in enumerate([queue, third])
+        ]
+        return Flock(
+            model=by_round(tool_call("refund"), "Done."),
+            agents=[ParallelAgent("all", agents=branches)],
+            journal=journal,
+        )
+
+    async with (
+        on_two_queues(build) as flock,
+        Worker(flock, Temporal(temporal.address, queue=third, store=temporal.store)),
+    ):
+        await flock.run_async(input=HELLO, session="s")
+    assert paid == [60]
+
+
+async def test_of_two_callers_who_answer_one_question_the_second_is_told(temporal, on_temporal, tmp_path):
+    @tool(approval=True)
+    async def pay() -> None:
+        await asyncio.sleep(0.3)
+
+    def caller(name):
+        desk = TextAgent("desk", tools=[pay], model=by_round(tool_call("pay"), "Done."))
+        return Flock(agents=[desk], journal=tmp_path / name, temporal=temporal)
+
+    async with on_temporal(caller("one.db")) as flock:
+        (asked,) = (await flock.run_async(input=HELLO)).run.pending
+        answers = flock.resume_async(asked, True), caller("two.db").resume_async(asked, False)
+        outcomes = await asyncio.gather(*answers, return_exceptions=True)
+    assert sum(isinstance(outcome, ConflictError) for outcome in outcomes) == 1
