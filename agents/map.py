@@ -6,7 +6,7 @@ from types import GenericAlias
 from typing import Any
 
 from flock.common.types import converts_by_hand
-from flock.errors import FlockError, LimitError, WiringError, nearest
+from flock.errors import FlockError, LimitError, WiringError, described, nearest
 from flock.extend import AnyAgent, Declaration, Definition, Field, FlockAgent, Signature
 from flock.results import Result, outputs_of
 
@@ -65,7 +65,7 @@ class MapAgent(FlockAgent):
         outputs: dict[str, Any] = {self.into: [outputs_of(done) for done in outcomes if isinstance(done, Result)]}
         if self.errors_into:
             outputs[self.errors_into] = [
-                {"index": index, "item": items[index], "error": f"{type(error).__name__}: {error}"}
+                {"index": index, "item": items[index], "error": described(error)}
                 for index, error in enumerate(outcomes)
                 if isinstance(error, FlockError)
             ]

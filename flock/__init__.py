@@ -23,6 +23,7 @@ from flock.errors import (
     RoutingError,
     RunCancelledError,
     StorageError,
+    ToolError,
     UnknownRunError,
     WiringError,
 )
@@ -78,6 +79,7 @@ __all__ = [
     "StorageError",
     "Tool",
     "ToolCall",
+    "ToolError",
     "ToolRequest",
     "UnknownRunError",
     "Usage",

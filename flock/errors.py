@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from flock.common.redaction import redact
+from flock.common.redaction import redact, without_queries
 
 if TYPE_CHECKING:
     from flock.results import Run
@@ -33,6 +33,7 @@ __all__ = [
     "RoutingError",
     "RunCancelledError",
     "StorageError",
+    "ToolError",
     "UnknownRunError",
     "WiringError",
 ]
@@ -82,6 +83,10 @@ class RoutingError(FlockError):
 
 class AgentError(FlockError):
     """An agent's or a module's own code raised; the original is `__cause__`."""
+
+
+class ToolError(FlockError):
+    """Raise it in a tool to tell the model what went wrong. Of most other errors a model learns only the class."""
 
 
 class ModelError(FlockError):
@@ -193,7 +198,7 @@ class Failure:
         details = {name: own[name] for name in _FIELDS if name in own}
         chain = (cause for cause in causes_of(error) if isinstance(cause, FlockError))
         details["addresses"] = [address for cause in chain for address in cause.addresses]
-        return Failure(type(error).__name__, redact(str(error), ()), details)
+        return Failure(type(error).__name__, _safe_text(error), details)
 
     @property
     def addresses(self) -> Sequence[str]:
@@ -239,6 +244,15 @@ def causes_of(error: BaseException | None) -> list[BaseException]:
         seen.append(error)
         error = error.__cause__
     return seen
+
+
+def described(error: BaseException) -> str:
+    """Its class and its message, without the secrets that can be known."""
+    return f"{type(error).__name__}: {_safe_text(error)}"
+
+
+def _safe_text(error: BaseException) -> str:
+    return redact(str(error) if isinstance(error, FlockError) else without_queries(str(error)), ())
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
-from typing import Protocol
+from typing import Any, Protocol, Self
 
 from flock.errors import LimitError, WiringError
 from flock.messages import Usage
@@ -19,9 +19,12 @@ class Priced(Protocol):
     def has_price(self) -> bool: ...
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Limits:
-    """The most that a run, or a batch, may spend. None is no limit."""
+    """The most that a run, or a batch, may spend.
+
+    Those given to a run change only the limits that they name. None lifts a limit.
+    """
 
     max_steps: int | None = 100
     """Counted per scope: each item of a fan-out and each nested flock has its own count."""
@@ -32,6 +35,22 @@ class Limits:
     """Input and output together. Checked as each request is sent, so the calls in flight may overshoot it."""
     max_cost: float | None = None
     """In US dollars, checked like `max_tokens`. Every model needs a known price."""
+
+    def __new__(cls, *in_order: Any, **named: Any) -> Self:
+        limits = super().__new__(cls)
+        vars(limits)["_named"] = (*(field.name for field in fields(cls)[: len(in_order)]), *named)
+        return limits
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """Those that were named."""
+        return {name: getattr(self, name) for name in vars(self)["_named"]}
+
+    def updated(self, other: Limits | None) -> Limits:
+        """These, with the ones that `other` names in their place."""
+        if not isinstance(other, Limits | None):
+            raise WiringError(f"limits takes Limits(...), not {other!r}.")
+        return Limits(**self.given | other.given) if other else self
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -26,6 +26,10 @@ ENDED = ("finished", "unsure", "exhausted")
 """The statuses of a run that has taken its last step."""
 FAILED = ("failed", "refused")
 """The statuses of a run that raised an error, and can be resumed."""
+REJECTED, MAX_TURNS, CUT_OFF = "rejected", "max_turns", "cut_off"
+"""The kinds of note that keep a run from finishing."""
+INCOMPLETE = "incomplete"
+"""The note of a last step whose answer has passed its rules, but rests on work that was not whole."""
 Output = TypeVar("Output", bound=BaseModel)
 
 
@@ -69,6 +73,8 @@ class Effect:
     """Who gave an answer, if `resume` was told. `started` says when."""
     is_error: bool = False
     """True if a tool call failed or was not allowed, so that its result says why."""
+    error: str | None = None
+    """The message of a tool's error, if the model was told only its class and this call's address."""
     is_transfer: bool = False
     """True if a tool call only passed the work on to another agent."""
     is_final: bool = False
@@ -89,7 +95,7 @@ class Note:
     """Something that a step wants known, such as that it ran out of turns or left messages out."""
 
     kind: str
-    """Flock's own are `max_turns`, `left_out`, `rejected`, `restarted`, `not_repeated` and `definition_changed`."""
+    """Such as `max_turns`, `left_out` or `rejected`."""
     text: str
 
 
@@ -130,6 +136,12 @@ class Step:
     """True of the step at which a paused or failed run stands."""
     is_copied: ClassVar[bool] = False
     """True where a fork's step is shown that it took over from the run that it came from."""
+
+    @property
+    def is_rejected(self) -> bool:
+        """Whether its outputs must not pass for an answer: a rule rejected them, or the retries were spent."""
+        kinds = {note.kind for note in self.notes}
+        return REJECTED in kinds or (self.hand_off.outcome == "exhausted" and INCOMPLETE not in kinds)
 
     @property
     def own_usage(self) -> Usage:

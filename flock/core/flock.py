@@ -205,7 +205,7 @@ class Flock(Drawn):
         deps: Any = None,
         limits: Limits | None = None,
     ) -> Any:
-        """`output` fills that class from the run's state instead. `deps` and `limits` replace the flock's.
+        """`output` fills that class from the run's state instead. `deps` and `limits` override the flock's.
 
         `session` continues that conversation, after any turn of it that is under way; with `withdraw`, a question
         that it waits on is dropped. `messages` are the conversation so far, from a caller who keeps it. `owner` is

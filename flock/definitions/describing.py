@@ -170,9 +170,8 @@ class Describer:
     def _written_agent(self, agent: AnyAgent, word: str) -> Entry:
         kind = AGENTS[word]
         defaults = {key: given.default for key, given in inspect.signature(kind.__init__).parameters.items()}
-        defaults |= {key: getattr(kind, key) for key in AGENT_SETTINGS["model"]} | dict.fromkeys(
-            ["name", "router", *KEYWORDS]
-        )
+        defaults |= {key: getattr(kind, key) for key in AGENT_SETTINGS["model"]} | dict.fromkeys(["name", "router"])
+        defaults |= {key: getattr(FlockAgent, key) for key in KEYWORDS}
         entry: Entry = {"name": agent.name} | ({} if word == "model" else {"type": word})
         for key in (*AGENT_SETTINGS[word], *KEYWORDS):
             if (value := getattr(agent, key)) != defaults[key]:

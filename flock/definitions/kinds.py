@@ -57,7 +57,7 @@ SHAPES = {
 each have a member named after the shape."""
 
 _COMMON = ("model", "evaluator", "tools", "max_turns", "modules", "pure", "task_queue", "handoffs", "router")
-KEYWORDS = ("instructions", "version")
+KEYWORDS = ("instructions", "version", "cut_inputs")
 """The settings that an agent takes only as keywords."""
 _TYPED = ("name", "description", "input", "output", *_COMMON)
 _MAPPING = ("agent", "over", "item", "into", "errors_into", "concurrency", "max_items")

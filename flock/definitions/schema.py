@@ -75,6 +75,7 @@ _AGENT_VALUES = {
     "description": _of("string", "The instructions. {name} is replaced by the input of that name."),
     "purpose": _of("string", "What routers are told about it, in place of the description."),
     "max_turns": _POSITIVE | {"description": "Rounds of tool calls before it must answer."},
+    "cut_inputs": _of("boolean", "Inputs that are too long for the model lose their middle, and do not raise."),
     "pure": _of("boolean", "The outputs depend on the inputs alone, so the step cache may reuse them."),
     "version": _of("string integer", "Stands for a pure agent's code in the step cache."),
     "task_queue": _of("string", "On Temporal, the queue whose workers take its steps."),

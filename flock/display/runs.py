@@ -91,9 +91,8 @@ def _step_views(steps: Sequence[Step], indent: int) -> Iterator[RenderableType]:
         lines = {f"in {name}": value for name, value in step.inputs.items()}
         for effect in step.effects:
             if effect.kind == "tool":
-                lines[f"tool {effect.address}"] = (
-                    f"{effect.name} {harmless(effect.ran or effect.request)} → {effect.result}"
-                )
+                result = f"{effect.result} {effect.error}" if effect.error else effect.result
+                lines[f"tool {effect.address}"] = f"{effect.name} {harmless(effect.ran or effect.request)} → {result}"
             elif effect.kind == "answer":
                 given = f"{effect.by or 'someone'}, {_moment(effect.started).astimezone():%Y-%m-%d %H:%M}"
                 answer = ", ".join(f"{name}: {value}" for name, value in effect.result.items())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from flock.errors import AgentError, FlockError, GuardError, WiringError
+from flock.errors import AgentError, FlockError, GuardError, WiringError, described
 from flock.extend import Declaration, Edits, FlockContext
 from flock.messages import ModelChoice, text_of
 from flock.modules.rules import Rule, broken, declare_rules, listed, objection
@@ -69,7 +69,7 @@ class Guard:
             except FlockError:
                 raise
             except Exception as error:
-                raise AgentError(f"A guard's {stage} rule raised {type(error).__name__}: {error}") from error
+                raise AgentError(f"A guard's {stage} rule raised {described(error)}") from error
             if reason is not None:
                 refusal = GuardError(f"A guard refused the {stage}: {reason}", reason=reason, stage=stage)
                 if stage == "output":  # A judge, a class or a function may quote what it has refused.

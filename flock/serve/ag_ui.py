@@ -104,21 +104,24 @@ class _Translation:
                 yield from self._end_step()
                 self._step = event.agent
                 yield {"type": "STEP_STARTED", "stepName": self._step}
-            case Partial() if event.address.parent.is_top:
+            case Partial() if event.address.parent.is_top and event.agent not in self._answer.judged:
                 yield {"type": "STATE_SNAPSHOT", "snapshot": self._state | event.value}
-            case StepFinished(step=step) if step.address.is_top and step.outputs:
+            case StepFinished(step=step) if step.address.is_top and step.outputs and not step.is_rejected:
                 self._state = self._state | step.outputs
                 yield {"type": "STATE_SNAPSHOT", "snapshot": self._state}
             case ToolCalled() | ToolReturned():
                 yield from self._tool(event)
 
     def finish(self, run: ServedRun) -> Iterator[Json]:
-        if [type(value) for value in (run.outputs or {}).values()] == [str]:
+        if [type(value) for value in (run.outputs or run.draft or {}).values()] == [str]:
             yield from self._text(*self._answer.finish(text_of_run(run)))
         yield from self._text(True, "")
         yield from self._end_step()
         if run.status in ("failed", "refused", "running"):
             yield {"type": "RUN_ERROR", "message": run.error or "The server is stopping.", "code": run.status}
+            return
+        if run.status == "exhausted" and run.draft is None:
+            yield {"type": "RUN_ERROR", "message": "No answer passed the rules.", "code": run.status}
             return
         outcome: Json = {"type": "cancelled" if run.status == "cancelled" else "success"}
         if run.pending:

@@ -9,6 +9,7 @@ from flock.common.values import as_text
 from flock.core import Flock
 from flock.events import Discarded, Event, TextDelta
 from flock.extend import AnyAgent, FlockModule
+from flock.routers import DefaultRouter, SwitchRouter
 from flock.serve.reading import ServedRun
 
 
@@ -22,8 +23,12 @@ class LiveAnswer:
     """Text is passed on as it is written only if nothing could follow or reject it. The rest comes at the end."""
 
     def __init__(self, flock: Flock) -> None:
-        modules = flock.modules
-        self._writers = {name for name, agent in flock.agents.items() if _has_the_last_word(agent, modules)}
+        agents = flock.agents.items()
+        self.judged = {name for name, agent in agents if _may_be_rejected(agent, flock.modules)}
+        """The agents whose answer a module or a router may yet turn down."""
+        self._writers = {
+            name for name, agent in agents if isinstance(agent, TextAgent) and not agent.router
+        } - self.judged
         self._shown = ""
         self._address = ""
 
@@ -43,8 +48,8 @@ class LiveAnswer:
         return (False, text[len(self._shown) :]) if text.startswith(self._shown) else (True, text)
 
 
-def _has_the_last_word(agent: AnyAgent, modules: Sequence[FlockModule]) -> bool:
-    judges = (
-        type(module).on_post_evaluate is not FlockModule.on_post_evaluate for module in (*modules, *agent.modules)
-    )
-    return isinstance(agent, TextAgent) and agent.router is None and not any(judges)
+def _may_be_rejected(agent: AnyAgent, modules: Sequence[FlockModule]) -> bool:
+    kinds = [type(module) for module in (*modules, *agent.modules)]
+    hooks = ("on_post_evaluate", "on_terminate")
+    is_checked = any(getattr(kind, hook) is not getattr(FlockModule, hook) for kind in kinds for hook in hooks)
+    return is_checked or not isinstance(agent.router, DefaultRouter | SwitchRouter | None)

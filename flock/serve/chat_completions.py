@@ -74,7 +74,7 @@ def chat_routes(runs: Runs, caller: Callable[..., Any]) -> APIRouter:
             with_usage = bool((body.get("stream_options") or {}).get("include_usage"))
             return event_stream(_chunks(runs, who, follower, head | {"object": "chat.completion.chunk"}, with_usage))
         run = await runs.read(run_id, who, wait=True)
-        choice = {"index": 0, "message": {"role": "assistant", "content": _said(run)}, "finish_reason": "stop"}
+        choice = {"index": 0, "message": {"role": "assistant", "content": _said(run)}, "finish_reason": _why(run)}
         return as_json(head | {"object": "chat.completion", "choices": [choice], **_usage(run), **_about(run)}, 200)
 
     return router
@@ -95,10 +95,16 @@ def _known(message: Message) -> Message:
 def _said(run: ServedRun) -> str:
     if run.status == "refused":
         raise Refusal(400, run.refusal or "", "content_filter")
+    if run.status == "exhausted" and run.draft is None:
+        raise Refusal(422, f"Run {run.id} found no answer that passes its rules.", "run_exhausted")
     if run.status in ("failed", "cancelled", "running"):
         raise Refusal(500, f"Run {run.id} is {run.status}. {run.error or ''}".strip(), f"run_{run.status}")
     waiting = "This waits for a person's answer: " + " ".join(question.question for question in run.pending)
     return waiting if run.pending else text_of_run(run)
+
+
+def _why(run: ServedRun) -> str:
+    return "length" if run.status == "exhausted" else "stop"
 
 
 def _usage(run: ServedRun) -> dict[str, Any]:
@@ -135,7 +141,7 @@ async def _chunks(
         return
     if text:
         yield chunk({"content": "\n\n" * has_ended + text})
-    yield chunk({}, "stop", **_about(run))
+    yield chunk({}, _why(run), **_about(run))
     if with_usage:
         yield _line(head | {"choices": [], **_usage(run)})
     yield "data: [DONE]\n\n"

@@ -96,7 +96,7 @@ def mcp_server(runs: Runs) -> Server[Any]:
         # The SDK cannot send half a surrogate pair, which a model may write.
         text = json_text(without(vars(run), *_SENT), ensure_ascii=False).encode(errors="replace").decode()
         may_be_running = call.name != name and not runs.is_stopping
-        unanswered = run.status in ("failed", "cancelled", "refused") or (
+        unanswered = run.status in ("failed", "cancelled", "refused", "exhausted") or (
             run.status == "running" and not may_be_running
         )
         return types.CallToolResult(

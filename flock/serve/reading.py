@@ -42,7 +42,7 @@ class ServedRun:
     session: str | None
     outputs: dict[str, Any] | None
     draft: dict[str, Any] | None
-    """The last outputs of a run that ended as unsure or exhausted."""
+    """The last outputs of a run that ended as unsure or exhausted, unless they were rejected."""
     pending: Sequence[Question]
     error: str | None
     refusal: str | None
@@ -85,7 +85,7 @@ class RunReader:
     def _read(self, row: RunRow) -> ServedRun:
         log, status = self._service.log(row), self.status(row)
         log.read_on(self._service.store().database, row)
-        last = log.top[-1].outputs if log.top and status in ENDED else None
+        last = log.top[-1].outputs if log.top and status in ENDED and not log.top[-1].is_rejected else None
         outputs, draft = (last, None) if status == "finished" else (None, last)
         failure = (self.why_stuck(row) or (log.ending and log.ending.failure)) if status in FAILED else None
         failure = screened_failure(failure) if failure and self._is_screened() else failure
@@ -116,7 +116,11 @@ def as_sent(event: Event) -> tuple[str, dict[str, Any]]:
         case events.Answered():
             data = {"answer": event.answer}
         case events.StepFinished(step=step):
-            data = {"agent": step.agent, "outputs": step.outputs, "next_agent": step.hand_off.next_agent or None}
+            data = {
+                "agent": step.agent,
+                "outputs": {} if step.is_rejected else step.outputs,
+                "next_agent": step.hand_off.next_agent or None,
+            }
             data["error"] = step.error and redact(step.error, ())
         case _:
             data = {field.name: getattr(event, field.name) for field in fields(event)[2:]}

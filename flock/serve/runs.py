@@ -21,6 +21,7 @@ from flock.errors import (
     ConflictError,
     Failure,
     FlockError,
+    GuardError,
     InputError,
     JournalError,
     LimitError,
@@ -164,7 +165,7 @@ class Runs:
             if any(isinstance(event, Answered) and event.address == question for _, event in recorded):
                 return
             after = len(log.records)
-        if isinstance(run.error, InputError):
+        if isinstance(run.error, InputError | GuardError):
             raise Invalid([fault(str(run.error), "answer")])
         if run.error or self.followers.closed:
             raise _why_not_begun(run.error, otherwise=409)

@@ -159,7 +159,15 @@ class WorkflowClient:
         row = self._recorder.row
         terms = key, definition.name, start, self._queue, asdict(limits), self._cache, lost_after
         return Progress(
-            RunSettings(*terms, current_trace(), row.format, scope.run.owner, row.session, row.definition),
+            RunSettings(
+                *terms,
+                current_trace(),
+                row.format,
+                scope.run.owner,
+                row.session,
+                row.definition,
+                [*scope.run.also_returned],
+            ),
             {name: agent.task_queue or self._queue for name, agent in definition.agents.items()},
             await self._store.fitted(log),
             await self._store.fitted([row for row in rows if not is_past(row)] + blobs),

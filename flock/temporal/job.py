@@ -11,12 +11,12 @@ from typing import Any
 from cachetools import TTLCache
 
 from flock.address import Address
-from flock.common.redaction import redact
+from flock.common.redaction import knowing, redact
 from flock.engine.declare.definition import Definition
 from flock.engine.run.pause import Paused
 from flock.engine.run.scheduler import in_time
 from flock.engine.run.scope import RunState, Scope
-from flock.errors import AgentError, Failure, FlockError, JournalError, ResumeError, WiringError
+from flock.errors import AgentError, Failure, FlockError, JournalError, ResumeError, WiringError, described
 from flock.handoff import HandOffRequest
 from flock.journal.format.classes import Classes
 from flock.journal.format.codec import Decoder
@@ -137,7 +137,8 @@ class RunningJob:
         if (agent := scope.definition.agents.get(arrival.next_agent)) is None:
             raise cannot_go_on(self._run_id, f"its next agent, {arrival.next_agent!r}, is not in the worker's flock.")
         try:
-            step = await in_time(lambda: placement.step(scope, agent, arrival), scope.budget, job.seconds)
+            with knowing(scope.run.secrets.all):
+                step = await in_time(lambda: placement.step(scope, agent, arrival), scope.budget, job.seconds)
         except Paused as pause:
             if job.part.visits and not (placement.visited or placement.visits):
                 fix = "Its code must make the same calls each time."
@@ -172,7 +173,7 @@ class RunningJob:
         answers = {question: decoder.field("answer", json.loads(text)) for question, text in job.answers.items()}
         run = RunState(self._run_id, placement, await _deps(host, job.terms.owner, input), recorder, replay)
         run.answers, run.conversation, run.owner = answers, past.conversation, job.terms.owner
-        run.answered_by = job.by
+        run.answered_by, run.also_returned = job.by, job.terms.also_returned
         run.open_store = lambda: host.open_journal().values
         attach_tracer(run, redact)
         if job.terms.cache or host.always_caches:
@@ -193,4 +194,4 @@ async def _deps(host: WorkerSetup, owner: str | None, input: Mapping[str, Any]) 
     except FlockError:
         raise
     except Exception as error:
-        raise AgentError(f"deps_for raised {type(error).__name__}: {error}") from error
+        raise AgentError(f"deps_for raised {described(error)}") from error

@@ -55,6 +55,7 @@ class RunSettings:
     session: str | None = None
     definition: str | None = None
     """A digest of the flock that began it."""
+    also_returned: list[str] = field(default_factory=list)
 
 
 @dataclass

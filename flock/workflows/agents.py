@@ -12,6 +12,7 @@ from flock.common.values import only, without_empty
 from flock.errors import InputError, OutputError, nearest, shorten
 from flock.extend import MAX_CALLS_PER_TURN, MAX_RETRIES, Declaration, Definition, Field, FlockAgent, Signature
 from flock.messages import Message, Reply, Schema
+from flock.results import CUT_OFF
 from flock.workflows.custom_tools import wire_name
 from flock.workflows.enums import Operator
 from flock.workflows.format import RESULT, StoreSearch, Task
@@ -80,6 +81,8 @@ class ModelAgent(TaskAgent):
         reply: Reply = await self.context.complete(
             messages, shape, tools, keep_truncated=True, **dict[str, Any](self.plan.settings)
         )
+        if reply.truncated:
+            self.context.note(CUT_OFF, f"The reply of {self.name!r} was cut off. Raise the workflow's max_tokens.")
         return reply
 
     async def reusing(self, messages: list[Message], schemas: Sequence[Schema], work: Work) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from enum import Enum
 from typing import Any
 
@@ -39,20 +38,15 @@ def to_flock(
 
     `tools` join the workflow's own, or replace those of the same name. `allow_private` lets its scrape and
     HTTP tools reach addresses that are not public; by default, the hosts in `$FLOCK_ALLOW_PRIVATE`. What
-    `limits` leaves at the default comes from the workflow.
+    `limits` does not name comes from the workflow.
     """
     workflow = load(workflow)
     config = workflow.config
-    limits = limits or Limits()
     if allow_private is None:
         allow_private = os.environ.get("FLOCK_ALLOW_PRIVATE", "").replace(",", " ").split()
     plan = Plan(workflow, Toolbox(config, tools, allow_private), resolve_embedder(embedder))
     tasks = sorted(plan.graph.tasks.values(), key=lambda task: task.id != plan.graph.start)
-    limits = replace(
-        limits,
-        max_steps=config.max_steps if limits.max_steps == Limits().max_steps else limits.max_steps,
-        max_time=config.max_time if limits.max_time is None else limits.max_time,
-    )
+    limits = Limits(max_steps=config.max_steps, max_time=config.max_time).updated(limits)
     if isinstance(model, Enum):  # A member of Dria's `Model`.
         model = f"{'openai' if model.value.startswith('gpt-') else 'ollama_chat'}/{model.value}"
     agents = [AGENTS[task.operator](task, plan) for task in tasks]

@@ -160,6 +160,8 @@ class People:
         elif is_turned_away and not is_troubled:
             if "no open question" in outcome.text or "answered already" in outcome.text:
                 case.status = case.status if case.status in ENDINGS else "unknown"
+        elif status == "ResumeError" and is_troubled:
+            case.status = "unknown"
         elif self._is_expected(case, status, is_troubled):
             case.status, case.run = status, outcome.run
         else:

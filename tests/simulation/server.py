@@ -121,7 +121,7 @@ class _Process:
 
     async def resume(self, streams, attempts, lifts=False, **options):
         """Several attempts race, each on a replica of its own if they are `streams`."""
-        options |= {"limits": Limits()} if lifts else {}
+        options |= {"limits": Limits(max_calls=None) if lifts else Limits(max_time=600)}
 
         def resume(number, what, answer):
             flock = Builder(self.world, self._program).flock(self._journal) if number and streams else self.flock

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Mapping, Sized
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from flock.core.batch.outcomes import OUTDATED, Batch, run_rows
@@ -39,8 +38,7 @@ def batch_of(
         raise WiringError(f"concurrency is at least 1, not {concurrency}.")
     flock, start = service.flock, service.start_agent(start_agent)
     budget = Budget(checked_limits(limits), "batch")
-    own_steps = limits is None or limits.max_steps == Limits().max_steps
-    row_limits = None if own_steps else replace(flock.limits, max_steps=budget.limits.max_steps)
+    row_limits = Limits(max_steps=budget.limits.max_steps) if "max_steps" in budget.limits.given else None
     if flock.checks_first:  # Faults that no row could mend are raised now, once.
         service.analyse(start, [need.name for need in service.analyse(start).needs]).report.raise_problems()
     if budget.limits.max_cost is not None:

@@ -63,6 +63,7 @@ class PreparedRun:
     line: int | None = None
     answers: dict[str, Any] = field(default_factory=dict)
     answered_by: str | None = None
+    also_returned: Sequence[str] = ()
 
     async def begin(self, run_id: str | None = None, chat: Session | None = None, waited: float = 0.0) -> Result:
         """`chat` is its session so far, and `waited` how long that was busy."""
@@ -104,6 +105,7 @@ class PreparedRun:
             run_id, LocalRuntime(), deps, answered_by=self.answered_by, answers=dict(self.answers), owner=self.owner
         )
         run.listeners, run.streams_text, run.open_store = self.listeners, bool(self.listeners), self.service.values
+        run.also_returned = self.also_returned
         for listener, wants_text in watchers.get():
             run.listeners, run.streams_text = (*run.listeners, listener), run.streams_text or wants_text
         if self.is_screened and run.listeners:

@@ -23,6 +23,7 @@ from flock.core.runs.stopping import Stopper
 from flock.engine.check.analysis import Analysis
 from flock.engine.declare.agent import AnyAgent
 from flock.engine.declare.definition import Definition
+from flock.engine.declare.signature import Signature, classes_in
 from flock.engine.llm.conversation import Conversation
 from flock.engine.run.runtime import LocalRuntime
 from flock.engine.run.scheduler import drive
@@ -75,14 +76,14 @@ class RunService:
         self._definition: Definition | None = None
 
     def definition(self, limits: Limits | None = None) -> Definition:
-        """The flock as it is now, with these limits in place of its own."""
+        """The flock as it is now, with these limits over its own."""
         flock, known = self.flock, self._definition
         agents = self.registry.agents
-        limits = flock.limits if limits is None else checked_limits(limits)
+        limits = flock.limits.updated(limits)
         if not (
             known
             and known.agents is agents
-            and known.limits is limits
+            and (known.limits is limits or known.limits == limits)
             and known.model is flock.model
             and known.callables is flock.callables
             and known.name is flock.name
@@ -178,6 +179,7 @@ class RunService:
             own_limits=limits,
             temporal=self.cluster(),
             owner=owner,
+            also_returned=[*Signature.of(output).fields] if classes_in(output) else (),
         )
 
     async def deps(self, given: Any, owner: str | None, input: Mapping[str, Any], resumed: RunRow | None = None) -> Any:
@@ -281,7 +283,13 @@ class RunService:
         given = [*log.also_given, *(log.scopes[ROOT] if restart_at else ())]
         owner = log.row.owner or None
         prepared = self.prepare(
-            restart_at or log.start, log.fresh_input(), deps, limits or log.limits, owner, None, given
+            restart_at or log.start,
+            log.fresh_input(),
+            deps,
+            (log.limits or Limits()).updated(limits),
+            owner,
+            None,
+            given,
         )
         return replace(prepared, own_limits=limits, session=log.row.session, is_recorded=True)
 
@@ -304,6 +312,7 @@ class RunService:
         log = store.read(row.id, definition)
         if row.start not in definition.agents:
             log.require_fit()
+        options["limits"] = log.limits.updated(options.get("limits")) if log.limits else options.get("limits")
         self.prepare(row.start, log.fresh_input(), also_given=[*log.also_given, *values], **options)
         signatures = [s for a in definition.agents.values() for s in (a.input_signature, a.output_signature)]
         declared = [name for signature in signatures for name in signature.fields]

@@ -28,7 +28,6 @@ from flock.engine.declare.tool import Tool, all_members, as_tool
 from flock.engine.llm.evaluator import DeclarativeEvaluator, Evaluator
 from flock.engine.run import calls
 from flock.engine.run.context import FlockContext, current_context
-from flock.engine.run.retries import account_of
 from flock.errors import FlockError, WiringError
 from flock.handoff import HandOffRequest, name_of
 from flock.messages import ModelChoice
@@ -41,7 +40,7 @@ Instructions = str | Callable[[FlockContext], str | Awaitable[str | None] | None
 
 _DEFINING = {
     *("name", "description", "instructions", "input", "output", "model", "handoff_router", "tools", "modules"),
-    *("evaluator", "max_turns", "pure", "version", "handoffs"),
+    *("evaluator", "max_turns", "pure", "version", "handoffs", "cut_inputs"),
 }
 _NOT_ITS_WORK = {
     *("handoff_router", "tools", "modules", "handoffs", "evaluator", "model", "task_queue", "instructions"),
@@ -64,6 +63,7 @@ class AgentOptions(TypedDict, total=False):
     version: str | int | None
     handoffs: Iterable[str | AnyAgent] | None
     task_queue: str | None
+    cut_inputs: bool | None
 
 
 class FlockAgent(Generic[In, Out]):
@@ -85,6 +85,8 @@ class FlockAgent(Generic[In, Out]):
     evaluator: Evaluator = DeclarativeEvaluator()
     max_turns: int = 10
     """How many rounds of tool calls the model gets before it must answer."""
+    cut_inputs: bool = False
+    """True lets inputs that are too long for the model lose their middle, and their files. By default they raise."""
     pure: bool = False
     """True promises that the outputs depend on the inputs alone, so the step cache may reuse them."""
     handoffs: Sequence[str | AnyAgent] = ()
@@ -150,6 +152,7 @@ class FlockAgent(Generic[In, Out]):
         task_queue: str | None = None,
         instructions: Instructions | None = None,
         version: str | int | None = None,
+        cut_inputs: bool | None = None,
     ) -> None:
         if router and handoff_router:
             raise WiringError("Give `router` or `handoff_router`, not both; join two routers with `|`.")
@@ -169,6 +172,7 @@ class FlockAgent(Generic[In, Out]):
             "version": version,
             "handoffs": handoffs,
             "task_queue": task_queue,
+            "cut_inputs": cut_inputs,
         }
         vars(self).update({key: value for key, value in settings.items() if value is not None})
         self._define()
@@ -353,12 +357,13 @@ class AgentTool(Tool):
         """An agent's own calls are recorded, but Python code may do more than make calls."""
         return not (self.agent.model_backed or self.agent.only_delegates or self.agent.pure)
 
+    @property
+    def module(self) -> str | None:
+        return getattr(getattr(self.agent, "function", self.agent.evaluate), "__module__", None)
+
     async def run(self, arguments: dict[str, Any], context: FlockContext) -> Any:
         result = await context._do(calls.call(context._maker, self.agent, arguments, is_a_tool_call=True))
-        outputs = finished_outputs(result)
-        if any(note.kind == "max_turns" for note in result.run.notes) and (account := account_of(context._active)):
-            return {**outputs, "note": f"It ran out of turns. {account}"}
-        return outputs
+        return finished_outputs(result)
 
     def declare(self, definition: Definition) -> Declaration:
         given = {name: field.annotation for name, field in self.parameters.fields.items()}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from types import UnionType
@@ -18,6 +18,7 @@ from typing_extensions import TypedDict
 from flock.common.types import members, show_type, union
 from flock.common.values import field_names
 from flock.engine.declare.field import MISSING, Field, parse_fields
+from flock.engine.declare.misreadings import require_meant
 from flock.errors import WiringError
 from flock.messages import Schema
 
@@ -75,13 +76,22 @@ class Signature:
             gc.enable()
 
     def validate_json(self, text: str) -> Any:
-        """Like `validate`, for JSON text."""
-        return self.adapter.validator.validate_json(text)
+        """Like `validate`, for the JSON text that a model has written."""
+        valid = self.adapter.validator.validate_json(text)
+        if self._types & {"float", "decimal", "any", "date", "datetime"}:
+            require_meant(valid, text, has_dates=not self._types.isdisjoint(("date", "datetime")))
+        return valid
+
+    @cached_property
+    def _types(self) -> set[str]:
+        """Pydantic's names for all that it holds, at any depth."""
+        return {kind for node in _nodes(self.adapter.core_schema) if isinstance(kind := node.get("type"), str)}
 
     @cached_property
     def has_factories(self) -> bool:
         """Whether a default, at any depth, is made anew by each validation."""
-        return _has_factories(self.adapter.core_schema)
+        factories = (node.get("default_factory", list) for node in _nodes(self.adapter.core_schema))
+        return any(factory not in (list, dict, set) for factory in factories)
 
     @cached_property
     def schema(self) -> Schema:
@@ -229,10 +239,12 @@ def _hint(field: Field) -> Any:
     return NotRequired[hint] if field.optional else hint
 
 
-def _has_factories(schema: Any) -> bool:
+def _nodes(schema: Any) -> Iterator[dict[str, Any]]:
     if isinstance(schema, dict):
-        return schema.get("default_factory", list) not in (list, dict, set) or any(map(_has_factories, schema.values()))
-    return isinstance(schema, list | tuple) and any(map(_has_factories, schema))
+        yield schema
+        schema = list(schema.values())
+    for inner in schema if isinstance(schema, list | tuple) else ():
+        yield from _nodes(inner)
 
 
 _from_union = lru_cache(maxsize=4096)(_Union)

@@ -115,6 +115,11 @@ class Tool:
         """The function that does its work."""
         return self.run
 
+    @property
+    def module(self) -> str | None:
+        """The name of the module that its code is in."""
+        return getattr(source_of(self.code()), "__module__", None)
+
     def _approval_names(self, approval: Callable[..., Any], given: Iterable[str] = ()) -> list[str]:
         names, fields = list[str](), self.parameters.fields
         for name, parameter in inspect.signature(approval).parameters.items():
@@ -165,6 +170,8 @@ class FunctionTool(Tool, Generic[P, R]):
         return FunctionSchema(self.name, super().schema.json, self.description, self.function)
 
     async def run(self, arguments: dict[str, Any], context: FlockContext) -> Any:
+        if self.parameters.bound:
+            context._active.scope.run.secrets.add_bound(self.parameters.bound)
         positional, named = self.parameters.bind(arguments, context)
         return await _drained(await invoke(self.function, *positional, **named))
 

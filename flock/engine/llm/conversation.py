@@ -22,7 +22,6 @@ Turn = Sequence[Message]
 
 TOOL_MESSAGES = "flock.tool_messages"
 """The variable that collects a turn's tool calls and results."""
-REJECTED = "rejected"
 _WINDOWS_KEPT = 8
 
 
@@ -116,7 +115,7 @@ def finish_turn(
     shown = next((s.inputs for s in run.steps if _asked(s)), input)
     said = {name: value for name, value in shown.items() if name in input} or shown
     messages = [evaluator.user_message(said), *run.state.get(TOOL_MESSAGES, ())]
-    if last.outputs and run.status != "exhausted" and all(note.kind != REJECTED for note in last.notes):
+    if last.outputs and not last.is_rejected:
         messages.append(evaluator.answer_message(last.outputs))
     return Finished(messages, _active_agents(conversation.active_agents, run), values)
 

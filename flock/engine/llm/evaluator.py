@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +22,7 @@ from flock.engine.run.makers import part_name
 from flock.errors import ContextOverflowError, WiringError
 from flock.handoff import HandOffRequest, name_of
 from flock.messages import Message, Reply, Request, Schema
+from flock.results import MAX_TURNS
 
 if TYPE_CHECKING:
     from flock.engine.declare.agent import AnyAgent
@@ -166,9 +166,18 @@ class _Dialogue:
         schemas = (self.shape.schema if self.shape else None, *(self._offered() if self.tools else ()))
         replay = active.scope.run.replay
         may_cut = not replay or replay.may_cut_inputs
-        self.transcript = Transcript(self._model, opening, self._earlier, this_turn, schemas, may_cut)
+        self.transcript = Transcript(self._model, opening, self._earlier, this_turn, schemas, may_cut, agent.cut_inputs)
 
     async def ask(self, shape: Signature | None, closing: str | None = None, with_tools: bool = False) -> Reply:
+        try:
+            return await self._ask(shape, closing, with_tools)
+        except ContextOverflowError as error:
+            if not self._agent.cut_inputs:
+                ways = "Split them with a MapAgent, choose a larger model, or allow cutting with cut_inputs=True."
+                error.args = (f"{error} The inputs of {self._agent.name!r} do not fit. {ways}",)
+            raise
+
+    async def _ask(self, shape: Signature | None, closing: str | None, with_tools: bool) -> Reply:
         evaluator, transcript, description = self._evaluator, self.transcript, self._agent.description
         template = [getattr(description, "template", description), evaluator.examples]
         template += getattr(description, "wording", ())
@@ -208,8 +217,7 @@ class _Dialogue:
         text = (
             f"Agent {self._agent.name!r} used all its max_turns={self._agent.max_turns}, and answered with what it had."
         )
-        self._context.note("max_turns", text)
-        warnings.warn(text, stacklevel=1)
+        self._context.note(MAX_TURNS, text)
 
     def _note_what_is_left_out(self) -> None:
         window = self.transcript.window

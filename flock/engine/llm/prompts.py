@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Self
 
@@ -60,9 +61,18 @@ def user_content(values: Mapping[str, Any], declared: Signature | None = None) -
         if value is not None:
             field = declared.fields.get(name) if declared else None
             label = f"{name} ({field.description})" if field and field.description else name
-            lines.append(f"{label}: {value if type(value) is str else as_text(detach(value, files))}")
+            text = value if type(value) is str else as_text(detach(value, files))
+            if "\n" in text and _reads_as(text, {*values, *(declared.fields if declared else ())} - {name}):
+                text = json.dumps(text, ensure_ascii=False)
+            lines.append(f"{label}: {text}")
     text = "\n\n".join(lines) or "Go ahead."
     return [{"type": "text", "text": text}, *(file.as_part() for file in files)] if files else text
+
+
+def _reads_as(text: str, names: Iterable[str]) -> bool:
+    """Whether one of its later lines begins as the label of such an input does."""
+    labels = "|".join(map(re.escape, sorted(names)))
+    return bool(labels and re.search(rf"\n[^\S\n]*(?:{labels})(?: ?\(.*\))? ?:", text))
 
 
 def tool_content(result: Any) -> str | list[dict[str, Any]]:

@@ -19,6 +19,7 @@ from flock.engine.declare.tool import Tool
 from flock.engine.llm.approval import NotRun, approved
 from flock.engine.llm.hooked_calls import HookedCalls
 from flock.engine.llm.prompts import tool_content
+from flock.engine.llm.tool_errors import told_of
 from flock.engine.llm.tool_runs import ToolWrote, run_tool
 from flock.engine.run.calls import fan_out
 from flock.engine.run.context import FlockContext
@@ -199,8 +200,7 @@ class _ToolUse:
                 if self._raises or ends_the_step(error) or isinstance(error, ToolWrote):
                     raise
                 effect.is_error = True
-                told = f"Error: {error}" if type(error) is NotRun else f"Error: {type(error).__name__}: {error}"
-                return _with_remark(told, account_of(inner))
+                return _with_remark(told_of(error, tool, effect), account_of(inner))
 
         done = await once(self._maker, identity, effect, work, inner)
         self.branch.variables.write(*done.delta)

@@ -30,7 +30,7 @@ def run_tool(branch: ActiveStep, effect: Effect, tool: Tool, arguments: dict[str
 async def _run(branch: ActiveStep, effect: Effect, tool: Tool, arguments: dict[str, Any]) -> Any:
     async def run() -> dict[str, Any]:
         with branch.pausing():
-            return {"result": tool_content(await tool.run(arguments, context))}
+            return {"result": branch.scope.run.secrets.kept_from(tool_content(await tool.run(arguments, context)))}
 
     branch.origin = effect.origin
     token = current_context.set(context := FlockContext(branch))

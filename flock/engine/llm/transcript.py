@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -21,13 +20,13 @@ from flock.messages import ChatModel, LeftOut, Message, Schema, text_of
 
 # Fewer than most text has, and a share that leaves room for the reply.
 _BYTES_A_TOKEN, _SHARE_OF_CONTEXT = 3, 0.75
-_TASK_BYTES_A_TOKEN = 4
-"""A task is cut unasked only if it is this sure not to fit."""
+_TASK_CHARACTERS_A_TOKEN = 4
+"""A task is taken not to fit, before the provider says so, only if it is this long."""
 _LEAST_ROOM, _UNLIMITED = 1000, 2**40
 _MOST_MATCHES, _AROUND_A_MATCH = 10, 200
 
-_accepted: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
-"""The bytes that a model takes, where it has refused a prompt that should have fitted."""
+_stated: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+"""The tokens that a model takes, where its provider has said so."""
 
 
 class Transcript:
@@ -41,13 +40,17 @@ class Transcript:
         this_turn: list[Message],
         schemas: Sequence[Schema | None],
         may_cut: bool = True,
+        cuts_task: bool = False,
     ) -> None:
         self._model, self._opening, self._earlier, self._this_turn = model, opening, earlier, this_turn
         self._schemas, self._may_cut = schemas, may_cut
         self._turn = earlier.first + len(earlier.turns) if earlier else 0
-        self._limit = _accepted.get(model) if _accepted and _can_be_remembered(model) else None
+        self._cuts_task = cuts_task
+        self._stated = _stated.get(model) if _stated and _can_be_remembered(model) else None
+        self._limit: int | None = None
+        """In bytes, once the provider has refused this step's prompt."""
         task = this_turn[0]["content"]
-        self.is_short = not (earlier or self._limit or this_turn[1:]) and type(task) is str and len(task) < _LEAST_ROOM
+        self.is_short = not (earlier or this_turn[1:]) and type(task) is str and len(task) < _LEAST_ROOM
         """True while it is a brief task alone, which fits any model and so is not measured."""
 
     @cached_property
@@ -77,10 +80,12 @@ class Transcript:
         share = min(0.8 * error.limit / error.sent, 0.8) if error.limit and error.sent else 0.5
         if error.limit and not error.sent:
             share = min(error.limit * _BYTES_A_TOKEN * _SHARE_OF_CONTEXT / sent, 0.7)
+        has_files = any(isinstance(message.get("content"), list) for message in self.messages)
+        is_about_tokens = error.status != 413 and (error.status or 0) < 500 and not has_files
+        if error.limit and is_about_tokens and not error.replayed and _can_be_remembered(self._model):
+            _stated[self._model] = error.limit
         self._limit, before = int(sent * share), self.window.size
         self.window = self._fitted()
-        if self.window.size < before and not error.replayed and _can_be_remembered(self._model):
-            _accepted[self._model] = self._limit
         return self.window.size < before
 
     def numbered(self) -> Iterator[tuple[Position, Message]]:
@@ -90,29 +95,34 @@ class Transcript:
             yield from (((self._turn - back, at), turn[at]) for at in reversed(range(len(turn))))
 
     def _fitted(self) -> Window:
+        is_known = knows_context(self._model)
         tokens = self._model.context_tokens()
+        if self._stated:
+            tokens = min(tokens, self._stated) if is_known else self._stated
         whole = self._limit or int(tokens * _BYTES_A_TOKEN * _SHARE_OF_CONTEXT)
         step = whole // 16 or 1  # So that the room stays the same while the instructions vary a little.
         room = max(whole - -(-self._fixed // step) * step, _LEAST_ROOM)
         window = self._earlier.window(room) if self._earlier else Window(room)
         task, *exchanges = self._this_turn
         size = size_of([task])
-        if not (self._limit or (self._may_cut and knows_context(self._model))):
+        is_too_long = len(text_of(task)) > tokens * _TASK_CHARACTERS_A_TOKEN
+        if not (self._limit or (self._may_cut and (is_known or self._stated))):
             self._add_whole(window, task, size)
             window.room = _UNLIMITED  # An assumed size is no reason to cut this turn. The provider will say.
-        elif size > room // 2 and not self._limit and size <= tokens * _TASK_BYTES_A_TOKEN:
-            self._add_whole(window, task, size)
-        else:
-            if size > room:
-                name = self._model.name
-                warnings.warn(f"An agent's inputs are too long for {name}, so their middle is left out.", stacklevel=1)
+        elif self._cuts_task and (self._limit or is_too_long):
             window.add((self._turn, 0), [task], room)
+        elif is_too_long and not self._limit:  # Some servers would cut it without a word.
+            raise ContextOverflowError(f"{self._model.name} takes {tokens:,} tokens, which is less than these inputs.")
+        else:
+            self._add_whole(window, task, size)
         if exchanges:
             window.add_turn(self._turn, exchanges, 1)
         return window
 
     def _add_whole(self, window: Window, task: Message, size: int) -> None:
-        window.room = max(window.room, size + window.room // 8)
+        if size > window.room // 2:
+            window.room = max(window.room, size + window.room // 8)
+        window.whole = (self._turn, 0)
         window.add((self._turn, 0), [task], size)
 
 

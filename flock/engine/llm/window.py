@@ -42,6 +42,8 @@ class Window:
         """How many messages are shown in part, and how many not at all."""
         self.faded: Position | None = None
         """The last message that gave way to later ones."""
+        self.whole: Position | None = None
+        """The task, if it must not be cut."""
         self._groups: list[_Group] = []
 
     def copy(self) -> Window:
@@ -81,7 +83,9 @@ class Window:
                 self._replace(self._groups.pop(0), None)
         self._fade(self.room, lambda group: None if group.kind != "user" else group)
         if self.size > self.room:  # Only the task and the latest message are left.
-            self._groups = [self._cut(group, self.room // len(self._groups)) for group in self._groups]
+            kept = sum(group.size for group in self._groups if group.at == self.whole)
+            share = self.room - kept if kept else self.room // len(self._groups)
+            self._groups = [group if group.at == self.whole else self._cut(group, share) for group in self._groups]
             self.size = sum(group.size for group in self._groups)
         self.messages = [message for group in self._groups for message in group.messages]
 

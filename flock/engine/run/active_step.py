@@ -49,6 +49,9 @@ class ActiveStep:
     """True once a call inside it has failed or fallen back, which makes its result unfit for the cache."""
     read_context = False
     """True once its code has looked beyond its inputs, which does the same."""
+    router_saw_step = False
+    collects_failures = False
+    """True if its fan-out gives failed items as results, as with `errors_into`."""
     to_cache: tuple[CacheEntry, ...] = ()
     """Replies that are kept once the code that asked for them has accepted them."""
     whole: ActiveStep | None = None
@@ -108,6 +111,10 @@ class ActiveStep:
     @property
     def notes(self) -> list[Note]:
         return list(((self.whole or self)._notes or {}).values())
+
+    @property
+    def has_notes(self) -> bool:
+        return self._notes is not None
 
     def note(self, kind: str, text: str) -> None:
         step = self.whole or self

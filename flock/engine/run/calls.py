@@ -115,6 +115,7 @@ class FanOut:
     ) -> None:
         self._maker, self._wanted, self._keep_going, self._describe = maker, wanted, keep_going, describe
         self._run = run = maker.active.scope.run
+        maker.active.collects_failures |= keep_going
         place = maker.next_place(key_of(maker.active.agent.name))
         self._is_new = [True] * len(wanted)
         self._questions: dict[int, Sequence[Question]] = {}

@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any, Generic, overload
 from pydantic import BaseModel
 from typing_extensions import TypeVar
 
+from flock.address import ROUTER
 from flock.common.threads import for_caller, invoke, is_in_thread
 from flock.engine.declare.definition import Definition
 from flock.engine.declare.field import MISSING
 from flock.engine.declare.signature import Signature
-from flock.engine.llm.conversation import REJECTED, Turn, conversation_of
+from flock.engine.llm.conversation import Turn, conversation_of
 from flock.engine.llm.model_call import MAX_RETRIES, ModelCall
 from flock.engine.run import calls, effects, questions, session_values
 from flock.engine.run.active_step import ActiveStep, Shortlist
@@ -32,7 +33,7 @@ from flock.events import Discarded
 from flock.handoff import HandOffRequest
 from flock.limits import Priced
 from flock.messages import ChatModel, JsonSchema, Message, ModelChoice, Reply, Request, Schema, Usage
-from flock.results import Effect, Result, Step
+from flock.results import REJECTED, Effect, Result, Step
 
 if TYPE_CHECKING:
     from flock.engine.declare.agent import AnyAgent
@@ -102,7 +103,8 @@ class FlockContext(Generic[Deps]):
 
     @property
     def step(self) -> Step:
-        """This step so far, with its effects and children."""
+        """This step so far, with its effects, children and notes. A router that reads it answers for those notes."""
+        self._active.router_saw_step |= self._maker_or_name == ROUTER
         return self._reading().finish(HandOffRequest(), None)
 
     @property

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from flock.errors import InputError
+from flock.errors import FlockError
 from flock.results import Question
 
 
 class Paused(BaseException):
     """Unwinds the run. Like cancellation it is no `Exception`, so an agent's `except` lets it pass."""
 
-    def __init__(self, questions: Sequence[Question], rejected: InputError | None = None) -> None:
+    def __init__(self, questions: Sequence[Question], rejected: FlockError | None = None) -> None:
         self.questions = questions
         self.rejected = rejected
         """Why an answer that was just given could not be used."""

@@ -15,7 +15,7 @@ from flock.engine.run.effects import perform
 from flock.engine.run.identity import Call, key_of
 from flock.engine.run.makers import Maker
 from flock.engine.run.pause import Paused
-from flock.errors import InputError, explain, nearest
+from flock.errors import GuardError, InputError, explain, nearest
 from flock.events import Answered
 from flock.results import Effect, Question
 
@@ -32,6 +32,8 @@ def ask(maker: Maker, text: str, answer: Signature, shown: Mapping[str, Any]) ->
 
 async def answer_to(maker: Maker, question: Question, answer: Signature, check: Check | None = None) -> dict[str, Any]:
     """A person's validated answer. Until there is one, this pauses the run."""
+    from flock.engine.run.guarding import check_answer  # Guards take a context, which asks through this module.
+
     run, address = maker.active.scope.run, Address(question.id)
     request = {"question": question.question, "inputs": question.inputs}
     effect = Effect(address, "answer", question.agent, request, answer=answer, by=run.answered_by)
@@ -40,10 +42,14 @@ async def answer_to(maker: Maker, question: Question, answer: Signature, check: 
         if address not in run.answers:
             raise Paused([await _as_asked(maker, question)])
         try:
-            return _validated(run.answers.pop(address), answer, check)
+            valid = _validated(run.answers.pop(address), answer, check)
+            await check_answer(maker, valid)
+        except GuardError as refusal:
+            raise Paused([await _as_asked(maker, question)], refusal) from None
         except InputError as error:
             rejected = InputError(f"{error} The run is still paused.")
             raise Paused([await _as_asked(maker, question)], rejected) from None
+        return valid
 
     done = await perform(maker.active, effect, take_answer)
     if not done.replayed:

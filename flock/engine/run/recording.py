@@ -133,6 +133,9 @@ class Replay(Protocol):
     async def require_accounted(self, maker: Maker) -> None:
         """Before something new acts: raise unless this maker and those around it have met their acting calls again."""
 
+    def require_caught_up(self, maker: Maker, error: Exception) -> None:
+        """Its step has failed. Nobody may handle that while it has recorded acts or answers still to come back to."""
+
     def require_used(self, address: Address, maker: str | None = None) -> None:
         """At a step's end: raise unless each of its acting calls, or each of that maker's, has been met again."""
 

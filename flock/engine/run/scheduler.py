@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from flock.address import ROOT
+from flock.common.redaction import knowing
 from flock.common.threads import acting_task
 from flock.engine.run.pause import Paused
 from flock.engine.run.recording import Ending
@@ -63,6 +64,11 @@ async def drive(
     scope: Scope, start: str, seconds: float | None, end: Ending, advancing: Advancing = advance_in_time
 ) -> Result:
     """Advance a run's outermost scope, and account for however it ends."""
+    with knowing(scope.run.secrets.all):
+        return await _drive(scope, start, seconds, end, advancing)
+
+
+async def _drive(scope: Scope, start: str, seconds: float | None, end: Ending, advancing: Advancing) -> Result:
     run = scope.run
     if run.listeners:
         run.emit(RunStarted(run.id, ROOT, start, scope.input, tuple(scope.steps)))

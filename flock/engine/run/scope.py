@@ -12,6 +12,7 @@ from flock.engine.declare.definition import Definition
 from flock.engine.declare.field import MISSING
 from flock.engine.llm.conversation import Conversation
 from flock.engine.run.recording import Recorder, Replay
+from flock.engine.run.secrets import Secrets
 from flock.engine.run.state import State
 from flock.errors import LimitError
 from flock.events import Event, Listener
@@ -73,6 +74,8 @@ class StepCache(Protocol):
 
     async def keep(self, entries: Sequence[CacheEntry]) -> None: ...
 
+    async def drop(self, entries: Sequence[Reuse]) -> None: ...
+
 
 class Store(Protocol):
     """Lasting values of a model, module or tool: JSON under a key, in a named space. It is part of the journal."""
@@ -127,6 +130,14 @@ class RunState:
     tracer: Tracer | None = None
     failed_calls: tuple[tuple[Exception, Effect], ...] = ()
     """The latest model and tool calls that raised, each after its error, to tell which of them ended the run."""
+    also_returned: Sequence[str] = ()
+    """The names of the values that its caller takes besides the last outputs, as with `run(output=)`."""
+    forked_in: Sequence[str] = ()
+    """The names that a fork has set, until the guards have seen them."""
+    secrets: Secrets = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.secrets = Secrets(self.deps)
 
     def emit(self, event: Event) -> None:
         for listener in self.listeners:

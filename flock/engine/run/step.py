@@ -5,13 +5,12 @@ from __future__ import annotations
 import asyncio
 import copy
 import warnings
-from contextlib import nullcontext, suppress
 from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from flock.address import ROUTER, Address
+from flock.address import ROUTER
 from flock.common.threads import invoke
 from flock.common.values import as_dict
 from flock.engine.declare.agent import AnyAgent, Instructions
@@ -20,7 +19,7 @@ from flock.engine.declare.module import is_nothing, overrides
 from flock.engine.declare.router import checked, store
 from flock.engine.llm.conversation import to_active_agent
 from flock.engine.llm.prompts import TemplateWithText
-from flock.engine.run import retries
+from flock.engine.run import guarding, retries
 from flock.engine.run.active_step import INSTRUCTIONS, ActiveStep
 from flock.engine.run.context import FlockContext, current_context
 from flock.engine.run.makers import named
@@ -28,6 +27,7 @@ from flock.engine.run.pause import Paused
 from flock.engine.run.reuse import reuse_pure
 from flock.engine.run.scope import Scope
 from flock.engine.run.state import State
+from flock.engine.run.verdict import SHORTFALLS, cached_in, is_turned_down, judged
 from flock.errors import (
     AgentError,
     FlockError,
@@ -35,6 +35,7 @@ from flock.errors import (
     InputError,
     OutputError,
     RoutingError,
+    described,
     explain,
     nearest,
     shorten,
@@ -59,8 +60,8 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
     context, handled = FlockContext(active), None
     token = current_context.set(context)
     try:
-        if scope.guards and scope.is_at_start:
-            await _check_input(active)
+        if scope.guards and (scope.is_at_start or scope.run.forked_in):
+            await guarding.check_input(active)
         try:
             try:
                 result = await _work(agent, active)
@@ -70,7 +71,9 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
                 raise AgentError(f"Agent {agent.name!r} awaited something that was cancelled.") from stray
         except Exception as error:
             active.raise_pause()
-            hand_off, handled = await _route_error(agent, error, active), f"{type(error).__name__}: {error}"
+            if scope.run.replay and (scope.caller or agent.handoff_router) and not stops_the_run(error):
+                scope.run.replay.require_caught_up(active.maker(), error)
+            hand_off, handled = await _route_error(agent, error, active), described(error)
         else:
             for name in arrival.add_values or ():
                 variables.forget_unless_written(name)
@@ -81,12 +84,16 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
             retries.hand_on(active, hand_off, has_failed=bool(handled))
         if scope.run.conversation and not scope.caller:
             hand_off = to_active_agent(active, hand_off)
+        if active.has_notes or active.children or SHORTFALLS in scope.variables.layer:
+            hand_off = judged(active, hand_off, has_failed=bool(handled))
         if scope.guards and hand_off.outcome != "next":
-            for name, guard in named(scope.guards):
-                await guard.check_output(active.outputs or {}, FlockContext(active, name))
+            await guarding.check_output(active)
         active.raise_pause()
         if active.to_cache:
             await active.keep_replies()
+        if scope.run.cache and hand_off.outcome == "exhausted":  # A new run must get the chance to do better.
+            steps = [*filter(is_turned_down, scope.steps), active.finish(hand_off, None)]
+            await scope.run.cache.drop([*cached_in(steps)])
     except BaseException as stop:
         active.stop_tasks()
         if isinstance(stop, Paused) or (isinstance(stop, BaseExceptionGroup) and stop.subgroup(Paused)):
@@ -94,20 +101,14 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
             active.raise_pause()
         elif scope.caller:
             scope.caller.adopt(active.effects, active.children)
+        if isinstance(stop, GuardError) and scope.run.cache:  # What was refused may have come from any step.
+            await scope.run.cache.drop([*cached_in([*scope.steps, active.finish(_NO_ROUTER, None)])])
         raise
     finally:
         current_context.reset(token)
+    if scope.run.forked_in and not scope.caller:
+        scope.run.forked_in = ()
     return active.close(hand_off, handled)
-
-
-async def _check_input(active: ActiveStep) -> None:
-    """A run that is being answered was let in before it asked, so a rule that has changed since cannot strand it."""
-    guards = named(active.scope.guards)
-    askers = {Address(question).maker_in(active.address) for question in active.scope.run.answers}
-    was_let_in = bool(askers - dict(guards).keys()) and not active.scope.caller
-    for name, guard in guards:
-        with suppress(GuardError) if was_let_in else nullcontext():
-            await guard.check_input(FlockContext(active, name))
 
 
 async def _work(agent: AnyAgent, active: ActiveStep) -> dict[str, Any] | HandOffRequest:
@@ -255,7 +256,7 @@ async def _route(agent: AnyAgent, result: dict[str, Any] | HandOffRequest, activ
     except FlockError:
         raise
     except Exception as error:
-        raise RoutingError(f"The router of {agent.name!r} raised {type(error).__name__}: {error}") from error
+        raise RoutingError(f"The router of {agent.name!r} raised {described(error)}") from error
 
 
 async def _route_error(agent: AnyAgent, error: Exception, active: ActiveStep) -> HandOffRequest:
@@ -274,4 +275,4 @@ async def _route_error(agent: AnyAgent, error: Exception, active: ActiveStep) ->
     except FlockError:
         raise
     except Exception as raised:
-        raise AgentError(f"Agent {agent.name!r} raised {type(raised).__name__}: {raised}") from raised
+        raise AgentError(f"Agent {agent.name!r} raised {described(raised)}") from raised

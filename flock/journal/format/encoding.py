@@ -114,6 +114,7 @@ def write_effect(effect: Effect, encoder: Encoder, chains: PromptChains, growing
         acts=effect.acts,
         ran=effect.ran and encoder.field("ran", effect.ran),
         is_transfer=effect.is_transfer,
+        error=effect.error,
         is_wrapped=effect.is_wrapped,
         reads=effect.reads,
         origin=effect.origin,
@@ -136,7 +137,7 @@ def read_effect(record: EffectRecord, decoder: Decoder, with_prompt: bool = True
         effect.result = decoder.field("result", record.result)
         effect.key, effect.acts, effect.ran = record.key, record.acts, decoder.field("ran", record.ran)
         effect.is_error, effect.is_transfer, effect.is_carried = record.is_error, record.is_transfer, record.is_carried
-        effect.is_wrapped, effect.reads = record.is_wrapped, record.reads
+        effect.error, effect.is_wrapped, effect.reads = record.error, record.is_wrapped, record.reads
         effect.origin = Address(record.origin) if record.origin else None
     elif isinstance(record, AnswerRecord):
         effect.result, effect.by = decoder.fields(record.result), record.by

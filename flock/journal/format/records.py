@@ -120,6 +120,7 @@ class ToolRecord(ExchangeRecord):
     acts: bool = False
     ran: Stored = None
     is_transfer: bool = False
+    error: str | None = None
     is_wrapped: bool = False
     reads: Mapping[str, str] | None = None
     origin: str | None = None

@@ -96,7 +96,7 @@ _NESTED: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
         lambda stored: [Reuse(*entry, changed=tuple(changed)) for *entry, changed in stored],  # type: ignore[misc]
     ),
     "failure": (dataclasses.asdict, lambda stored: Failure(**stored)),
-    "limits": (dataclasses.asdict, lambda stored: Limits(**stored)),
+    "limits": (lambda limits: limits.given, lambda stored: Limits(**stored)),
 }
 """How the fields that hold our own classes are written and read."""
 

@@ -12,7 +12,7 @@ from flock.address import Address
 from flock.engine.run.makers import Maker
 from flock.engine.run.questions import spelled
 from flock.engine.run.scope import Scope
-from flock.errors import ResumeError, shorten
+from flock.errors import ResumeError, described, shorten
 from flock.journal.format.encoding import read_effect
 from flock.journal.format.records import QuestionRecord, Record, ToolRecord
 from flock.journal.read.calls import ByMaker, CallIndex
@@ -142,6 +142,11 @@ class Accounts:
                 self._replaced.add(earlier.id)
                 return earlier
         return None
+
+    def require_caught_up(self, maker: Maker, error: Exception) -> None:
+        if not getattr(error, "replayed", False) and next(self._owed(maker), None):
+            failed = f"Agent {maker.active.agent.name!r} raised {described(error)}"
+            raise ResumeError(f"{failed}, before it was back where it had stopped. Resume the run again.") from error
 
     def require_used(self, address: Address, maker: str | None = None) -> None:
         if maker is not None and self.index.row.has_shared_count:  # Its records do not say who made a call.

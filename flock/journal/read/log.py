@@ -69,7 +69,7 @@ class RunLog:
         self.corrections: defaultdict[str, Correction] = defaultdict(Correction)
         self.usage = Usage()
         self.limits: Limits | None = None
-        """The last that the run was given in place of its flock's."""
+        """Those that the run was given besides its flock's."""
         self.endings: list[EndRecord] = []
         self.waits_on: dict[str, None] = {}
         """The ids of the questions of its last pause."""
@@ -125,7 +125,7 @@ class RunLog:
                     self.input_values = values_of(record.values)
                     self.scopes[ROOT].update(self.input_values)
                 case LimitsRecord():
-                    self.limits = record.limits
+                    self.limits = self.limits.updated(record.limits) if self.limits else record.limits
                 case MessagesRecord():
                     self.conversation = Conversation(**self.decoder.field("messages", record.turns))
                 case ConversationRecord():

@@ -116,6 +116,7 @@ class ResumableLog(RunLog):
         if not self.row.has_call_records and GIVEN_UP not in values and (held := calls_given_up(self.finished)):
             scope.variables.layer[GIVEN_UP] = held
         scope.run.session_values = self.decoded(self.session_values)
+        scope.run.forked_in = self.top[-1].record.forked_in if self.top else ()
         was = self.row.definition
         text = f"The flock's definition has changed since the run began: it was {was}, and is now {digest}."
         if was not in (None, digest) and (note := Note("definition_changed", text)) not in self._notes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from flock.journal.format.codec import dumps
@@ -33,9 +33,14 @@ def read_entry(database: Database, place: CachePlace) -> str | None:
     return rows[0][0] if rows else None
 
 
+def delete_entries(database: Database, places: Iterable[tuple[str, int]]) -> None:
+    for key, occurrence in places:
+        database.query("DELETE FROM cache WHERE key = ? AND occurrence = ?", key, occurrence)
+
+
 def replace_entries(database: Database, entries: Mapping[CachePlace, str]) -> None:
+    delete_entries(database, (place[:2] for place in entries))
     for place, value in entries.items():
-        database.query("DELETE FROM cache WHERE key = ? AND occurrence = ?", *place[:2])
         database.insert(f"cache({', '.join(place._fields)}, value)", [(*place, value)], "ON CONFLICT DO NOTHING")
 
 

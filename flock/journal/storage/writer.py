@@ -148,7 +148,8 @@ def _commit(database: Database, writes: Sequence[Write]) -> None:
                 database.add_blobs(blobs)
             records = [(w.lease.number, *record) for w in allowed if w.lease for record in w.records]
             database.insert("records(run, kind, address, copied, body)", records)
-            for write in allowed:
+            # Those with a lease come first, since it was checked before any cancellation among the others.
+            for write in sorted(allowed, key=lambda write: write.lease is None):
                 if write.work:
                     write.work()
             is_stated = True

@@ -95,6 +95,10 @@ class RunCache:
                 Write(blobs=blobs, work=partial(cache.replace_entries, self._database, texts))
             )
 
+    async def drop(self, entries: Sequence[Reuse]) -> None:
+        if places := [(entry.key, entry.occurrence) for entry in entries]:
+            await self._database.writer.write(Write(work=partial(cache.delete_entries, self._database, places)))
+
     def _occurrences(self, key: str) -> _Occurrences:
         if key not in self._keys:
             self._keys[key] = _Occurrences(cache.occurrences_of(self._database, key))

@@ -115,6 +115,8 @@ def described(message: str, status: int | None, complaint: str) -> Failure:
     # A 429 is about length only where one request is larger than a whole minute's allowance.
     elif status == 413 or re.search("request too large" if status == 429 else _TOO_LONG, complaint):
         failure.overflow = _sizes(complaint)
+        if (status or 0) >= 500 and not any(failure.overflow):  # A cache that its callers share is full for now.
+            failure.overflow, failure.transient = None, True
     elif status is not None:
         failure.affects_all = status in (401, 402, 403, 404) and not re.search(_OWN_CONTENT, complaint)
         failure.transient = status in (408, 409, 429) or (status >= 500 and status not in (501, 505))

@@ -1,5 +1,5 @@
-from flock.errors import FlockError
+from flock.errors import ToolError
 
 
-class MCPError(FlockError):
+class MCPError(ToolError):
     """An MCP server could not be reached, or its tool failed."""

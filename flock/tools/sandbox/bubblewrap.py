@@ -10,7 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from flock.errors import FlockError
+from flock.errors import ToolError
 
 PYTHON = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 """The interpreter behind any virtual environment, since that usually lies among the user's files."""
@@ -22,7 +22,7 @@ _BECOME_NOBODY = (
 _OPT_OUT = "To run code with no isolation, pass Sandbox(isolated=False)."
 
 
-class SandboxError(FlockError):
+class SandboxError(ToolError):
     """Code cannot be isolated on this machine."""
 
     affects_all = True

@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 from flock.common.extras import needs
 from flock.common.redaction import redact
 from flock.common.threads import in_thread
-from flock.errors import FlockError, shorten
+from flock.errors import ToolError, shorten
 
 T = TypeVar("T")
 
 
-class WebError(FlockError):
+class WebError(ToolError):
     """A request was refused, failed, took too long or was too large."""
 
 
