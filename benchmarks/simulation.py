@@ -1,4 +1,4 @@
-"""Plays many seeds of tests/simulation, a tenth of them on PostgreSQL, and counts what happened.
+"""Plays many seeds of tests/simulation, a twentieth of them on PostgreSQL, and counts what happened.
 
 python benchmarks/simulation.py [--seeds 20000] [--processes 2]
 """
@@ -19,7 +19,7 @@ SEEDS_AT_ONCE = 100
 
 def play(server, first):
     command = [sys.executable, "-m", "simulation", str(first), str(SEEDS_AT_ONCE), "--failures", str(SEEDS_AT_ONCE)]
-    on_postgres = first // SEEDS_AT_ONCE % 10 == 9
+    on_postgres = first // SEEDS_AT_ONCE % 20 == 19
     if on_postgres:
         command += ["--postgres", server.new_database()]
     done = subprocess.run([*command, "--whole"], cwd=TESTS, stdout=subprocess.PIPE, text=True)

@@ -7,6 +7,7 @@ from collections import Counter
 
 from simulation import trials
 from simulation.faults import FAULTS
+from simulation.server import Server
 
 parser = argparse.ArgumentParser("python -m simulation", description=__doc__)
 parser.add_argument("first", type=int)
@@ -16,19 +17,20 @@ parser.add_argument("--fault", choices=FAULTS, help="put this fault back")
 parser.add_argument("--failures", type=int, default=1, help="stop after this many")
 parser.add_argument("--whole", action="store_true", help="do not make a failed scenario smaller")
 options = parser.parse_args()
-fault = FAULTS.get(options.fault)
+server = Server(FAULTS.get(options.fault))
 
 trials.load_everything()
 counts = Counter()
 for seed in range(options.first, options.first + options.count):
-    ledger, found = trials.play(scenario := trials.from_seed(seed), options.postgres, fault)
+    ledger, found = trials.play(scenario := trials.from_seed(seed), options.postgres, server)
     counts += ledger.counts() + Counter(seeds=1, failed=bool(found))
     if found:
         print(f"# Seed {seed} breaks {found[0].invariant}. {found[0].text}".replace("\n", "\n# "))
         if not options.whole:
-            scenario = trials.shrunk(scenario, found[0].invariant, options.postgres, fault)
+            scenario = trials.shrunk(scenario, found[0].invariant, options.postgres, server)
         print(trials.script(scenario), end="\n\n", flush=True)
     if counts["failed"] >= options.failures:
         break
+server.stop()
 print(json.dumps(counts, sort_keys=True))
 sys.exit(bool(counts["failed"]))

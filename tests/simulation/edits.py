@@ -18,7 +18,9 @@ def add_module(part, random, letter):
 
 
 def add_branch(part, random, letter):
-    return isinstance(part, Both) and replace(part, agents=(new_agent(random, part.name + letter, 0), *part.agents))
+    """To a step of the run's own. Further in, it would be a new required output of the agent around it."""
+    is_outermost = isinstance(part, Both) and len(part.name) == 2
+    return is_outermost and replace(part, agents=(new_agent(random, part.name + letter, 0), *part.agents))
 
 
 def reverse_branches(part, random, letter):

@@ -31,16 +31,16 @@ class Outcome(NamedTuple):
 
 
 class Server:
-    """The callers' side. It starts a process whenever there is none."""
+    """The callers' side. It starts a process whenever there is none, and that serves one scenario after another."""
 
-    def __init__(self, journal, ledger, fault=None):
-        self.journal, self.ledger, self._fault = journal, ledger, fault
-        self._pid, self._built = None, (None, None)
+    def __init__(self, fault=None):
+        self._fault, self._pid, self._built = fault, None, (None, None)
+        self.journal = self.ledger = None
 
     def ask(self, command, job, program, clock, trouble, seed, **arguments):
         if self._pid is None:
             self._start(program)
-        self._pipe.send((command, job, program, clock, trouble, seed, arguments))
+        self._pipe.send((command, job, self.journal, program, clock, trouble, seed, arguments))
         while self._pipe.poll(PATIENCE_SECONDS):
             try:
                 kind, facts = self._pipe.recv()
@@ -54,8 +54,8 @@ class Server:
         return [Outcome("hung")]
 
     def _start(self, program):
-        if self._built[0] != program:  # Once here, and not in each process after a kill.
-            self._built = program, Builder(WORLD, program).flock(self.journal)
+        if self._built[0] != (self.journal, program):  # Once here, and not in each process after a kill.
+            self._built = (self.journal, program), Builder(WORLD, program).flock(self.journal)
             self._built[1].check(input_fields=["job", "item", "items"])
         self._pipe, theirs = Pipe()
         if pid := os.fork():
@@ -66,7 +66,7 @@ class Server:
             self._pipe.close()
             if self._fault:
                 self._fault()
-            asyncio.run(_Process(theirs, self.journal, *self._built).serve())
+            asyncio.run(_Process(theirs, *self._built).serve())
         except Exception:
             traceback.print_exc()
         os._exit(1)
@@ -91,8 +91,8 @@ def _let_leases_expire(url):
 
 
 class _Process:
-    def __init__(self, pipe, journal, program, flock):
-        self._pipe, self._journal, self._program, self.flock = pipe, journal, program, flock
+    def __init__(self, pipe, deployed, flock):
+        self._pipe, self._deployed, self.flock = pipe, deployed, flock
         self.world, self._clock = WORLD, 0
         WORLD.send = pipe.send
         now = time.time
@@ -103,10 +103,11 @@ class _Process:
 
     async def serve(self):
         while True:
-            command, self.job, program, self._clock, trouble, seed, arguments = self._pipe.recv()
+            command, self.job, journal, program, self._clock, trouble, seed, arguments = self._pipe.recv()
             self.world.begin(self.job, None, seed)
-            if program != self._program:
-                self._program, self.flock = program, Builder(self.world, program).flock(self._journal)
+            if (journal, program) != self._deployed:
+                self._deployed = journal, program
+                self.flock = self._replica()
             self.flock.store  # noqa: B018 - opens the journal, before any trouble
             self.world.trouble = trouble
             outcomes = await getattr(self, command)(**arguments)
@@ -114,6 +115,10 @@ class _Process:
             while self.world.threads:
                 await asyncio.to_thread(self.world.threads.pop().join)
             self.world.note("outcomes", outcomes=outcomes)
+
+    def _replica(self):
+        journal, program = self._deployed
+        return Builder(self.world, program).flock(journal)
 
     async def run(self, streams, max_calls, **options):
         start = self.flock.stream if streams else self.flock.run_async
@@ -124,7 +129,7 @@ class _Process:
         options |= {"limits": Limits(max_calls=None) if lifts else Limits(max_time=600)}
 
         def resume(number, what, answer):
-            flock = Builder(self.world, self._program).flock(self._journal) if number and streams else self.flock
+            flock = self._replica() if number and streams else self.flock
             return lambda: (flock.stream_resume if streams else flock.resume_async)(what, answer, **options)
 
         return await self._all([resume(number, *attempt) for number, attempt in enumerate(attempts)])

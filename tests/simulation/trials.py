@@ -37,13 +37,13 @@ def _journal(postgres):
             yield f"{folder}/journal.db"
 
 
-def play(scenario, postgres=None, fault=None):
+def play(scenario, postgres=None, server=None):
     """The ledger and the violations. `postgres` is the URL of a database to empty and use."""
+    server, ledger, is_kept = server or Server(), Ledger(), bool(server and not postgres)
     with _journal(postgres) as journal:
-        server = Server(journal, ledger := Ledger(), fault)
-        try:
-            People(scenario, server).work()
-        finally:
+        server.journal, server.ledger = journal, ledger
+        People(scenario, server).work()
+        if not is_kept:
             server.stop()
     return ledger, list(violations(ledger, scenario))
 
@@ -61,13 +61,13 @@ def repeat(scenario, postgres=None, tries=20):
             raise AssertionError(found[0])
 
 
-def shrunk(scenario, invariant, postgres=None, fault=None):
+def shrunk(scenario, invariant, postgres=None, server=None):
     """A smaller scenario that breaks the same invariant."""
     candidates = _smaller(scenario)
     for _ in range(_MOST_SHRINKS):
         if (candidate := next(candidates, None)) is None:
             break
-        if any(found.invariant == invariant for found in play(candidate, postgres, fault)[1]):
+        if any(found.invariant == invariant for found in play(candidate, postgres, server)[1]):
             scenario, candidates = candidate, _smaller(candidate)
     return scenario
 

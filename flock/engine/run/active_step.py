@@ -43,8 +43,8 @@ class ActiveStep:
     shortlist: Shortlist | None = None
     modules: Sequence[tuple[str, FlockModule]] = ()
     """Outermost first, each after the name that its effects are counted under."""
-    failures: tuple[tuple[Address, Failure], ...] = ()
-    """Calls that have failed, until the step shows that it has survived them."""
+    failures: tuple[tuple[Address, Failure, object], ...] = ()
+    """Calls that have failed, each with its task, until the step shows that it has survived them."""
     degraded = False
     """True once a call inside it has failed or fallen back, which makes its result unfit for the cache."""
     read_context = False
@@ -120,11 +120,15 @@ class ActiveStep:
         step = self.whole or self
         step._notes = (step._notes or {}) | {kind: Note(kind, text)}
 
+    def note_failure(self, address: Address, failure: Failure) -> None:
+        self.failures += ((address, failure, acting_task()),)
+
     def record_failures(self) -> None:
-        """The step goes on after them, so a resume must meet them again to take the same way."""
-        failures, self.failures = self.failures, ()
-        if recorder := self.scope.run.recorder:
-            for address, failure in failures:
+        """The step goes on after them, so a resume must meet them again. One task cannot go on after another's."""
+        task, failures = acting_task(), self.failures
+        self.failures = tuple(failed for failed in failures if task not in (failed[2], self.task))
+        for address, failure, its_task in failures:
+            if (recorder := self.scope.run.recorder) and task in (its_task, self.task):
                 recorder.add_failure(address, failure)
 
     async def keep_replies(self) -> None:

@@ -117,7 +117,7 @@ async def surviving(active: ActiveStep, address: Address, work: Callable[[*Args]
         return await work(*args)
     except asyncio.CancelledError:
         if run.recorder and not recorded:
-            active.failures += ((address, Failure(_CUT_OFF, "", {"seconds": time.monotonic() - began})),)
+            active.note_failure(address, Failure(_CUT_OFF, "", {"seconds": time.monotonic() - began}))
         raise
     except Exception as error:
         if isinstance(error, FlockError):
@@ -127,7 +127,7 @@ async def surviving(active: ActiveStep, address: Address, work: Callable[[*Args]
             run.note_failure(error, Effect(address, "mark", "", None))
         active.degrade()
         if run.recorder and not recorded and not stops_the_run(error):
-            active.failures += ((address, Failure.of(error)),)
+            active.note_failure(address, Failure.of(error))
         raise
 
 
