@@ -27,7 +27,7 @@ from flock.errors import WiringError, shorten
 from flock.events import Event, Listener
 from flock.limits import Limits
 from flock.messages import Message, ModelChoice
-from flock.results import Drawn, Output, Question, Result, filled, require_answer
+from flock.results import Drawn, Output, Question, Result
 
 if TYPE_CHECKING:
     from flock.temporal import Temporal
@@ -214,7 +214,7 @@ class Flock(Drawn):
         service = self.run_service
         chat = None if session is None and messages is None else Chat(session, messages, withdraw)
         result = await service.start(service.prepare(start_agent, input, deps, limits, owner, output), run_id, chat)
-        return result if output is None else _filled(output, result)
+        return result if output is None else result.run.read(output)
 
     def stream(
         self,
@@ -336,8 +336,3 @@ def _listed(given: Any, kind: str, method: str) -> tuple[Any, ...]:
         if isinstance(part, type) or not hasattr(part, method):
             raise WiringError(f"Expected a {kind}, not {part!r}.")
     return parts
-
-
-def _filled(output: Any, result: Result) -> Any:
-    require_answer(result.run)
-    return filled(output, result.run)

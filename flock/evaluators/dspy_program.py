@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import copy
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -18,6 +19,7 @@ from flock.evaluators.dspy_tools import for_dspy, tools_of
 from flock.evaluators.relay import Relay
 from flock.extend import AnyAgent, FlockContext, Tool, all_members
 from flock.messages import Reply
+from flock.results import MAX_TURNS
 
 
 def run_module(
@@ -48,7 +50,14 @@ def run_module(
         module = cls(signature, **options)
     arguments = {alias: input_value(values.get(name)) for name, alias in inputs.items()}
     prediction = _predict(module, arguments, context, relay)
+    if prediction.get("termination_reason") == "forced_submit" and _used_all_turns(module, prediction):
+        context.note(MAX_TURNS, f"Agent {agent.name!r} used all its turns, and answered with what it had.")
     return {name: _output_value(prediction[alias]) for name, alias in outputs.items() if alias in prediction}
+
+
+def _used_all_turns(module: Any, prediction: Any) -> bool:
+    """ReAct also forces an answer from a model that has simply called no tool."""
+    return len(prediction.history.messages) > getattr(module, "max_iters", math.inf)
 
 
 def _predict(module: Any, arguments: dict[str, Any], context: FlockContext, relay: Relay) -> Any:

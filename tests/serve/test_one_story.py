@@ -5,8 +5,9 @@ from support.acting import HELLO, by_round
 
 from flock import Flock, FlockModule, Guard, events
 from flock.agents import TextAgent
+from flock.modules import AssertionCheckerModule
 from flock.serve import FlockApp
-from flock.testing import tool_call
+from flock.testing import ScriptedModel, tool_call
 
 
 def client_of(flock):
@@ -35,3 +36,25 @@ def test_a_guard_that_is_assigned_to_a_served_flock_screens_its_events(journal):
         flock.guards = [Guard(output=lambda values: "Never.")]
         run = http.post("/runs", json=HELLO).json()
         assert run["status"] == "refused" and "secret" not in http.get(f"/runs/{run['id']}/events").text
+
+
+def look() -> str:
+    return "Nothing."
+
+
+def test_a_chat_client_gets_an_incomplete_reply_as_such_and_a_rejected_one_never(journal):
+    asked = {"model": "flock", "messages": [{"role": "user", "content": "Hi"}]}
+    model = ScriptedModel(lambda request: "A discount!" if len(request.messages) > 2 else tool_call("look"))
+    with client_of(Flock(model=model, agents=[TextAgent("a", tools=[look], max_turns=1)], journal=journal)) as http:
+        (choice,) = http.post("/v1/chat/completions", json=asked).json()["choices"]
+        assert (choice["message"]["content"], choice["finish_reason"]) == ("A discount!", "length")
+    strict = TextAgent("a", tools=[look], modules=[AssertionCheckerModule([lambda result: False])])
+    thread = {"threadId": "t", "runId": "r", "state": {}, "tools": [], "context": [], "forwardedProps": {}}
+    with client_of(Flock(model=model, agents=[strict], journal=journal)) as http:
+        replies = [
+            http.post("/runs", json=HELLO),
+            http.post("/v1/chat/completions", json=asked),
+            http.post("/v1/chat/completions", json=asked | {"stream": True}),
+            http.post("/ag-ui", json=thread | {"messages": [{"id": "1", "role": "user", "content": "Hi"}]}),
+        ]
+    assert all("exhausted" in reply.text and "discount" not in reply.text for reply in replies)

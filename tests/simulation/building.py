@@ -130,6 +130,7 @@ class Builder:
                 self.plans[name] = part.turns
                 called = [self.agent(call.agent) for turn in part.turns for call in turn if isinstance(call, Call)]
                 options |= {"tools": [*self.tools.values(), *called] if part.turns else []}
+                options |= {"max_turns": len(part.turns)} if part.is_short else {}
                 options |= {"description": f"You are {name}, on <{{item}}>." + " Be kind." * part.wording}
                 return FlockAgent(name, input=INPUT, output=output, model=self.model(part.model), **options)
             case Each():
@@ -155,6 +156,8 @@ class Builder:
                 }
                 router = ConditionalRouter(condition_context_key="is_good", expected_bool=True, **settings)
                 return router, [Judge(raises=False)]
+            case "for good":
+                return None, [AssertionCheckerModule([lambda result: False])]
             case "feedback" | "always":
                 rule = lambda result, inputs, context: part.retry != "always" and is_retry(part.name, context)  # noqa: E731
                 router = FeedbackRetryRouter()

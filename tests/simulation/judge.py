@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from simulation.building import FORBIDDEN
 from simulation.program import Code, Llm, intended, parts_of
-from simulation.world import ANSWER, RECEIPT, SECRET
+from simulation.world import ANSWER, KEY, RECEIPT, SECRET
 
 _NO_RESULT = re.compile("Error|The call was interrupted")
 
@@ -157,7 +157,8 @@ def a_question_takes_one_answer(case):
 
 
 def only_an_accepted_answer_is_finished(case):
-    is_rejected = case.programs[0].steps[-1].retry == "always"
+    first, *_, last = case.programs[0].steps * 2
+    is_rejected = last.retry in ("always", "for good") or getattr(first, "is_short", False)
     if case.ending and (case.job.is_forbidden or is_rejected != (case.ending.status == "exhausted")):
         yield f"It ended as {case.ending.status}."
 
@@ -177,6 +178,11 @@ def text_stays_with_its_owner(case):
         if FORBIDDEN in entry.text:
             yield f"A {entry.kind} has refused input."
     yield from ("Its owner was forgotten, and their text is still stored." for f in case.of("forgotten") if f.is_held)
+
+
+def keys_stay_in(case):
+    yield from (f"A {entry.kind} has a key." for entry in case.of("prompt", "outcome", "session") if KEY in entry.text)
+    yield from ("The journal has a key." for stored in case.of("stored") if stored.has_key)
 
 
 def tools_get_the_runs_own_deps(case):
@@ -229,7 +235,7 @@ RULES = {
     "Consent": [only_what_was_approved_is_done, a_question_takes_one_answer],
     "Verdict": [only_an_accepted_answer_is_finished],
     "Audience": [strangers_see_and_decide_nothing],
-    "Custody": [text_stays_with_its_owner, tools_get_the_runs_own_deps],
+    "Custody": [text_stays_with_its_owner, keys_stay_in, tools_get_the_runs_own_deps],
     "Budget": [the_limit_holds],
     "No silence": [a_caller_hears_what_a_failed_agent_did, the_next_turn_hears_what_was_done],
     "Progress": [nothing_surprises],

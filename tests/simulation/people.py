@@ -6,7 +6,7 @@ from simulation import edits
 from simulation.building import FORBIDDEN
 from simulation.chance import Chance
 from simulation.program import ITEMS
-from simulation.world import RECEIPT, SECRET
+from simulation.world import KEY, RECEIPT, SECRET
 
 STORMY_ROUNDS, MOST_ROUNDS = 14, 400
 TROUBLES = ["kill"] * 6 + ["tool", "tool", "model", "model", "store", "store", "interrupt", "interrupt", "cancel"]
@@ -187,6 +187,8 @@ class People:
             return self.ledger.add("surprise", case.job, text="It is paused, and the inbox has no question of it.")
         for question in questions:
             self.ledger.add("shown", case.job, id=question.id, text=question.question)
+        if questions[0].kind == "approval" and self.sometimes(0.03):
+            return self._say_what_is_forbidden(case, questions[0])
         if len(questions) > 1 and not self.sometimes(0.8):
             return self._answer_all(case, questions)
         question = self.random.choice(questions)
@@ -225,6 +227,12 @@ class People:
         for entry, status in zip(said, statuses, strict=False):  # A kill is one outcome for all.
             entry.was_refused = status in ("InputError", "ConflictError") and not is_troubled
             entry.was_taken = status in ("paused", "finished") and not is_troubled
+
+    def _say_what_is_forbidden(self, case, question):
+        """As the customer, who gives no name."""
+        answer = {"approved": False, "reason": FORBIDDEN}
+        if self._call(case, "resume", question, answer, deps=self._deps(case)).status != "GuardError":
+            case.status = "unknown"
 
     def _answer_all(self, case, questions):
         answers = {question.id: self._decide(case, question, is_careful=True) for question in questions}
@@ -276,6 +284,8 @@ class People:
                 self.ledger.add("session", job, kept=outcome.value["kept"], text=str(messages))
             else:
                 self.ledger.add("surprise", job, text=f"The session's next turn gave {outcome}.")
+        for entry in [entry for entry in self.ledger.of(None, "trouble") if entry.trouble == "tool"][:1]:
+            self.ledger.add("stored", entry.job, has_key=holds(self.server.journal, KEY))
         if owner := self.cases[0].job.owner:
             self._call(self.cases[0], "forget_owner", owner)
             self.ledger.add("forgotten", self.cases[0].job, is_held=holds(self.server.journal, SECRET + owner))

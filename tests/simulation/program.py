@@ -74,7 +74,7 @@ class Survive(Part):
 class Agent(Part):
     name: str
     retry: str = ""
-    """How its first attempt is turned down: `feedback`, `condition`, `error`, or `always`, which none passes."""
+    """How its first attempt is turned down: `feedback`, `condition`, `error`; `always`, or `for good`, with no router."""
     modules: tuple = ()
     """`audit` pays when the agent ends, `tag` gives each tool call a new reference, and `idle` does nothing."""
 
@@ -90,6 +90,8 @@ class Llm(Agent):
     turns: tuple = ()
     model: str = "plain"
     wording: int = 0
+    is_short: bool = False
+    """Whether its plan uses up its `max_turns`."""
 
 
 @part
@@ -145,7 +147,9 @@ MODELS = ["plain", "other", "cascade", "long cascade"]
 def scenario_of(seed, random):
     steps = _chain(random, "s", depth=random.choice([0, 1, 1, 2]), may_repeat=True)
     if random.random() < 0.05:
-        steps = (*steps[:-1], replace(steps[-1], retry="always"))
+        steps = (*steps[:-1], replace(steps[-1], retry=random.choice(["always", "for good"])))
+    if isinstance(steps[0], Llm) and steps[0].turns and random.random() < 0.1:
+        steps = (replace(steps[0], is_short=True), *steps[1:])
     program = Program(steps, random.random() < 0.3, random.choice(["flock", "run", "deps_for"]))
     has_owners, in_session = random.random() < 0.4, random.random() < 0.5
     jobs = tuple(

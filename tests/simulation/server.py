@@ -14,7 +14,7 @@ from flock import FlockError, Limits
 from flock.journal import Database
 from flock.journal.storage.sqlite import SQLite
 from simulation.building import Builder
-from simulation.world import World
+from simulation.world import KEY, World
 
 PATIENCE_SECONDS = 60
 WORLD = World()
@@ -100,6 +100,7 @@ class _Process:
         _before(Database, "transaction", lambda: self.world.chance("store"))
         _before(SQLite, "add_alone", self.world.chance)
         warnings.simplefilter("ignore")
+        os.environ["BANK_API_KEY"] = KEY
 
     async def serve(self):
         while True:

@@ -18,6 +18,8 @@ from flock.messages import Reply, ToolCall, Usage
 
 SECRET = "secret-of-"
 """With an owner's name, it is in all that a tool or a model says."""
+KEY = "made-up-key-0123456789"
+"""It is in the environment, and a tool that fails quotes it."""
 RECEIPT = re.compile(r"receipt\[(\w*) ([\w!]+) (\w+)")
 ANSWER = re.compile(r"done\[(\w*) (\w+) ")
 
@@ -56,7 +58,9 @@ class World:
         if kind in self.on_trouble:
             self.on_trouble[kind]()
         else:
-            raise {"tool": Outage, "model": ModelError, "store": StorageError}[kind](f"The {kind} is down.")
+            raise {"tool": Outage, "model": ModelError, "store": StorageError}[kind](
+                f"The {kind} is down." + KEY * (kind == "tool")
+            )
 
     def delay(self):
         return self.random.choice([0, 0, 0.001, 0.003])
