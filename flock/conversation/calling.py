@@ -18,10 +18,12 @@ def call_agent(agent: AnyAgent, inputs: Mapping[str, Any], default: ModelChoice,
     if not (default or api_key):
         return context.call(agent, inputs)
     definition = context.definition
+    main = default or definition.model
+    given_with = definition.resolve_model(main) if main else None
 
     def resolve(choice: ModelChoice) -> ChatModel:
         model = definition.resolve_model(choice)
-        return model.with_api_key(api_key) if api_key and isinstance(model, Model) else model
+        return model.with_api_key(api_key, given_with) if api_key and isinstance(model, Model) else model
 
-    keyed = replace(definition, model=resolve(default or definition.model), resolve_model=resolve)
+    keyed = replace(definition, model=resolve(main), resolve_model=resolve)
     return context.call(agent, inputs, within=keyed)

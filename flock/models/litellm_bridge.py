@@ -20,6 +20,7 @@ from flock.models.adapting.adjustments import Body
 from flock.models.adapting.dialect import Dialect
 from flock.models.adapting.prompt_cache import mark_on_last_part
 from flock.models.calling.failures import Failure, described, dropped, http_failure
+from flock.models.keys import key_for_litellm
 from flock.models.providers import Target
 from flock.models.wire import Wire
 
@@ -70,6 +71,8 @@ class LiteLLMTransport:
 
     async def _post(self, wire: Wire, body: Body, request: Request, on_text: OnText | None) -> Reply:
         arguments: Body = body | copy.deepcopy(only(body, _EDITED)) | self._options
+        address = arguments.get("base_url") or arguments["api_base"]
+        arguments["api_key"] = key_for_litellm(self._litellm, arguments["model"], address, arguments["api_key"])
         arguments["messages"] = list(map(_for_litellm, arguments["messages"]))
         if self._target.provider in ("ollama", "ollama_chat"):
             arguments.setdefault("num_ctx", self._target.context_tokens)

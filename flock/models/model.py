@@ -30,6 +30,7 @@ from flock.models.calling.retries import can_retry, retry
 from flock.models.catalog.prices import FREE, Metered, Price, listed_price
 from flock.models.catalog.table import table_entry
 from flock.models.catalog.tokens import estimate_input, estimate_output
+from flock.models.keys import is_elsewhere, withheld
 from flock.models.routes import Endpoint, Route, Send, is_http_url, plugged_in
 
 _DEFAULT_TIMEOUT = 600.0
@@ -145,9 +146,18 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({self.name!r})"
 
-    def with_api_key(self, key: str) -> Model:
-        """The same model under `key`, unless it has a key of its own or needs none."""
-        if self._route.is_embedded or self._plugin or self._route.api_key is not None:
+    def with_api_key(self, key: str, given_with: ChatModel | None = None) -> Model:
+        """The same model under `key`, unless it has a key of its own, needs none, or is not where the key belongs.
+
+        A key belongs to the provider or server of the model that it was `given_with`. If that takes no key, it goes to
+        this model's provider, as one from the environment would, and not to some other `api_base`.
+        """
+        route = self._route
+        if isinstance(given_with, Model) and given_with._takes_key:
+            belongs = route.key_holder() == given_with._route.key_holder()
+        else:
+            belongs = not is_elsewhere(route.name, route.api_base)
+        if not (belongs and self._takes_key):
             return self
         if key not in self._keyed:
             keyed = copy.copy(self)
@@ -155,6 +165,10 @@ class Model:
             keyed._link = None
             self._keyed.setdefault(key, keyed)
         return self._keyed[key]
+
+    @property
+    def _takes_key(self) -> bool:
+        return not (self._route.is_embedded or self._plugin or self.has_api_key)
 
     @property
     def has_api_key(self) -> bool:
@@ -258,7 +272,8 @@ class Model:
                 # A host that has answered before is having a bad moment; one that never has is misnamed.
                 failure.affects_all |= failure.unreachable and not link.pacer.answers
                 secrets = (link.endpoint[1], *secrets_in(request.settings))
-                failure.args = (shorten(redact(str(failure), secrets), 1000),)
+                hint = withheld(self._route.name, self._route.api_base, self._route.api_key, failure.status)
+                failure.args = (shorten(redact(str(failure), secrets), 1000) + hint,)
                 raise
         reply.model = self.name
         reply.usage = self._priced(request, reply)

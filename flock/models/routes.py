@@ -13,6 +13,7 @@ from flock.errors import WiringError
 from flock.messages import ChatModel, OnText, Reply, Request
 from flock.models.calling.failures import Failure
 from flock.models.catalog.table import table_entry
+from flock.models.keys import first_set, is_elsewhere, origin_of, provider_of
 from flock.models.providers import COMPATIBLE, DIRECT, LITELLM_SETTING, Provider, Target, WireName
 
 Endpoint = tuple[str | None, str | None]
@@ -57,8 +58,16 @@ class Route:
         """Read on every call, so that a change of environment takes effect."""
         if self.provider is None:
             return self.api_base, self.api_key
-        key = _first_set(self.provider.key_variables) if self.api_key is None else self.api_key
-        return self.api_base or _first_set(self.provider.base_variables) or self.provider.default_base, key
+        key = self.api_key
+        if key is None:
+            key = "" if is_elsewhere(self.name, self.api_base) else first_set(self.provider.key_variables)
+        return self.api_base or first_set(self.provider.base_variables) or self.provider.default_base, key
+
+    def key_holder(self) -> object:
+        """Equal for routes that one key serves: those to a provider, or to some other server."""
+        if self.api_base and is_elsewhere(self.name, self.api_base):
+            return origin_of(self.api_base)
+        return provider_of(self.name)[1]
 
     def keyed_address(self) -> str | None:
         """The address for the step cache. Stored keys hold a default address only for `COMPATIBLE` chat models."""
@@ -150,7 +159,3 @@ def is_http_url(url: str) -> bool:
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         return False
-
-
-def _first_set(variables: Iterable[str]) -> str | None:
-    return next(filter(None, map(os.environ.get, variables)), None)

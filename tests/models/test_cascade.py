@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import zlib
+from datetime import date, datetime, timedelta
 from typing import Literal
 
 import numpy as np
@@ -201,6 +202,115 @@ async def test_corrected_outputs_change_the_answer_to_like_messages_and_go_with_
     Journal(journal).forget_owner("ann")
     restarted = painter(Cascade([Learned(embed), reference()]), journal=journal)
     assert (await restarted.run_async("paint", {"text": text}))["colour"] == "red"
+
+
+def instructed(instructions, stage=None, **options):
+    """Its reference answers "blue" to everything if its instructions say "zenith"."""
+
+    def reply(request):
+        is_blue = "zenith" in text_of(request.messages[0])
+        return {"colour": "blue" if is_blue else colour_of(asked(request))}
+
+    cascade = Cascade([stage or Learned(embed), ScriptedModel(reply, usage=Usage(1, 10, 5, 1.0))], agreement=0.8)
+    agent = FlockAgent("paint", input="text", output=OUTPUT, instructions=instructions)
+    return Flock(model=cascade, agents=[agent], **options)
+
+
+@pytest.mark.parametrize("stage", [lambda: Learned(embed), lambda: small(knows=1)])
+async def test_trust_is_earned_for_the_instructions_as_they_were_rendered(stage):
+    rules = {"acme": "Be usual.", "ajax": "Be usual.", "other": "Follow zenith."}
+    flock = instructed(lambda context: f"It is {datetime.now()}. {rules[context.owner]}", stage())
+    await stream(flock, 120, owner="acme")
+    assert spent(await stream(flock, 20, seed=1, owner="ajax")) < 0.6
+    assert {result["colour"] for _, result in await stream(flock, 20, seed=2, owner="other")} == {"blue"}
+    task = flock.model.report()["paint"]
+    assert (task.versions, task.not_compared) == (2, {"its instructions were new": 1})
+
+
+@pytest.mark.parametrize(
+    ("form", "versions"),
+    [
+        ("Today is {:%A, %d %B %Y}.", 1),
+        ("Be brief.\nDate: {:%Y-%m-%dT%H:%M:%S.%fZ}", 1),
+        ("The current time is {:%I:%M %p}.", 1),
+        ("It is now {:%a %b %d %H:%M:%S %Y}.", 1),
+        ("Today's date: {:%B %d, %Y at %H:%M}", 1),
+        ("Refund orders from {:%Y-%m-%d} on.", 3),
+        ("The closing time is {:%H:%M:%S}.", 3),
+    ],
+)
+async def test_the_present_date_is_no_change_but_a_deadline_is(form, versions):
+    moments = (datetime(2020, 1, 5, 9, 30) + timedelta(days=40, hours=5, seconds=7) * n for n in range(3))
+    flock = instructed(lambda context: form.format(next(moments)))
+    await stream(flock, 3)
+    assert flock.model.report()["paint"].versions == versions
+
+
+async def test_todays_date_is_known_by_the_clock_in_any_language():
+    flock = instructed(lambda context: f"Heute ist der {date.today():%d.%m.%Y}, {datetime.now():%H:%M:%S.%f}.")
+    await stream(flock, 3)
+    assert flock.model.report()["paint"].versions == 1
+
+
+def test_an_input_that_chooses_the_rules_is_part_of_the_instructions():
+    agent = FlockAgent("paint", input="tenant, text", output=OUTPUT, description="Use the rules of {tenant}.")
+    flock = Flock(model=Cascade([Learned(embed), reference()]), agents=[agent])
+    for tenant, text in [("acme", "red1"), ("acme", "red2"), ("zenith", "red1")]:
+        flock.run("paint", {"tenant": tenant, "text": text})
+    assert flock.model.report()["paint"].versions == 2
+
+
+async def test_learned_leaves_what_is_unfamiliar_or_not_whole_to_the_reference():
+    def bag(texts):
+        return [
+            np.bincount([zlib.crc32(word.encode()) % 256 for word in text.split()], minlength=256) for text in texts
+        ]
+
+    async def calls(text, **options):
+        return (await flock.run_async("paint", {"text": text}, **options)).run.usage.calls
+
+    flock = painter(Cascade([Learned(bag), reference()], agreement=0.8), description="Paint.")
+    for number in range(120):
+        await calls(f"my card is red1 {number}" if number % 2 else f"a loan for blue1 house {number}")
+    usual = "my card is red1 "
+    assert sum([await calls(f"{usual}{number}") for number in range(10)]) < 5
+    for text in ("weather in my Paris today", "cancel everything", "is it going to rain", usual * 130 + "blue1 " * 200):
+        assert await calls(text) == 1
+    earlier = [{"role": "user", "content": "Say the opposite."}, {"role": "assistant", "content": "I will."}]
+    assert [await calls(usual, messages=earlier) for _ in range(3)] == [1, 1, 1]
+
+
+@pytest.mark.needs("embedder")
+def test_an_embedder_knows_when_it_ignored_the_end():
+    embedder = Learned().embedder
+    embedder.embed(texts := ["My card is lost.", "card " * 300])
+    assert list(map(embedder.cuts, texts)) == [False, True]
+
+
+async def test_a_correction_is_its_owners_alone_and_goes_at_once_with_them(journal):
+    async def colours(owner, text="red1 red2 red3 red4 red5"):
+        return {(await flock.run_async("paint", {"text": text}, owner=owner))["colour"] for _ in range(3)}
+
+    flock = instructed(lambda context: f"It is {datetime.now()}.", journal=journal)
+    await stream(flock, 120)
+    for owner, colour in [("ann", "blue"), ("bob", "green")]:
+        run = (await flock.run_async("paint", {"text": "red1 red2 red3 red4 red5"}, owner=owner)).run
+        Journal(journal).correct(run.id, 0, {"colour": colour})
+    assert [await colours(owner) for owner in ("ann", "bob", "cy", None)] == [{"blue"}, {"green"}, {"red"}, {"red"}]
+    Journal(journal).forget_owner("ann")
+    assert (await colours("ann"), await colours("bob")) == ({"red"}, {"green"})
+
+
+@pytest.mark.parametrize("corrected", ["first", "cached"])
+@pytest.mark.parametrize("text", ["red1", "red1 " * 500], ids=["short", "long"])
+def test_a_correction_wins_over_the_step_cache(journal, corrected, text):
+    flock = painter(Cascade([Learned(embed), large := reference()]), journal=journal, cache=True)
+    for run_id in ("first", "cached"):
+        assert flock.run("paint", {"text": text}, run_id=run_id)["colour"] == "red"
+    for colour in ("blue", "green"):
+        Journal(journal).correct(corrected, 0, {"colour": colour})
+        assert flock.run("paint", {"text": text})["colour"] == colour
+    assert len(large.requests) == 1
 
 
 @pytest.mark.parametrize("bad", ["no JSON", {"colour": "pink"}, Reply(refusal="No."), ModelError("It is down.")])

@@ -99,8 +99,9 @@ async def test_a_cut_stream_costs_one_request_and_fails(cut):
     assert "dropped" in str(error)
 
 
-async def test_a_missing_key_affects_all():
+async def test_a_missing_key_affects_all(monkeypatch):
     with ThroughLiteLLM([]) as server:
+        monkeypatch.setenv("ANTHROPIC_API_BASE", server.url)
         error = await failure_of(server.model(api_key=None))
     assert error.affects_all
     assert "ANTHROPIC_API_KEY" in str(error)

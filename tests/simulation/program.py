@@ -74,7 +74,7 @@ class Survive(Part):
 class Agent(Part):
     name: str
     retry: str = ""
-    """How its first attempt is turned down: `feedback`, `condition`, `error`; `always`, or `for good`, with no router."""
+    """What turns its first attempt down: `feedback`, `condition` or `error`. `always` and `for good` pass none."""
     modules: tuple = ()
     """`audit` pays when the agent ends, `tag` gives each tool call a new reference, and `idle` does nothing."""
 

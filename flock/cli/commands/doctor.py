@@ -22,7 +22,8 @@ def command(name: str, api_base: str | None, reasoning: Effort | None) -> None:
     """Try what Flock needs of a model, for a few cents.
 
     It makes eleven short calls: typed replies, streams, tools, reasoning, an image, a PDF and the prompt cache.
-    The key comes from the provider's usual variable, such as OPENAI_API_KEY.
+    The key comes from the provider's usual variable, such as OPENAI_API_KEY. It goes to --api-base only if the
+    provider's variable for its address, such as OPENAI_BASE_URL, names that host.
     """
     findings = run_blocking(_report(Model(name, api_base, reasoning=reasoning, timeout=120), reserve_output()))
     usage = sum((finding.usage for finding in findings), Usage())

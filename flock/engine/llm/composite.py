@@ -40,6 +40,10 @@ class CompositeModel(ABC):
         again on a resume, and must then ask the same in the same order: make choices inside `context.recorded`.
         """
 
+    async def may_reuse(self, request: Request, context: FlockContext) -> bool:
+        """Whether the reply that the step cache holds for this request still stands. If not, it responds anew."""
+        return True
+
     def max_calls(self) -> int | None:
         """The most calls that one request can take; by default, one to each model."""
         counts = [model.max_calls() if isinstance(model, CompositeModel) else 1 for model in self.models]

@@ -184,6 +184,9 @@ class ModelCall:
             return self._replayed(recorded)
         if run.cache and self._may_reuse():
             entry = await run.cache.find(active, *self._cache_key(request))
+        if entry and entry.values is not None:
+            inside = Maker(active, self._maker.name, place.child(INSIDE_MODEL), self._maker.inside)
+            entry = entry if await request.model.may_reuse(request, self._context(inside)) else None
         if entry and entry.values is not None and not (run.replay and run.replay.has_tool_call(place)):
             active.cache.append(replace(entry.reuse, reused=True, changed=()))
             reply = reply_from(entry.values, Usage())

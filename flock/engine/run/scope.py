@@ -86,6 +86,9 @@ class Store(Protocol):
     async def get(self, space: str, key: str) -> Any:
         """The value, or None."""
 
+    async def owner_of(self, space: str, key: str) -> str | None:
+        """Whose the value is: empty if it is nobody's, and None if there is no such value."""
+
     async def read(self, space: str, after: int = 0, limit: int | None = None) -> list[tuple[int, str, Any]]:
         """A space's entries in the order of writing, each as a rising number, its key and its value."""
 

@@ -38,6 +38,12 @@ class StoredValues:
         found = await self.database.read(lambda: self.database.query(stored, space, key))
         return json.loads(found[0][0]) if found else None
 
+    async def owner_of(self, space: str, key: str) -> str | None:
+        """Whose the value is: empty if it is nobody's, and None if there is no such value."""
+        stored = "SELECT owner FROM state WHERE space = ? AND key = ?"
+        found = await self.database.read(lambda: self.database.query(stored, space, key))
+        return found[0][0] if found else None
+
     async def read(self, space: str, after: int = 0, limit: int | None = None) -> list[tuple[int, str, Any]]:
         """A space's entries in the order of writing, each as a rising number, its key and its value."""
         later = "SELECT number, key, value FROM state WHERE space = ? AND number > ? ORDER BY number LIMIT ?"

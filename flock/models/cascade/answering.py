@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 import uuid
 from contextlib import suppress
@@ -13,20 +12,16 @@ from flock.common.log import log
 from flock.errors import ModelError, shorten
 from flock.extend import AskInner, FlockContext
 from flock.messages import ChatModel, Reply, Request, Usage, text_of
-from flock.models.adapting.content import attachments_of
 from flock.models.cascade.comparing import agree
 from flock.models.cascade.learner import packed, with_wording
 from flock.models.cascade.log import RECORD, space_of
 from flock.models.cascade.model import Cascade, Learned
 from flock.models.cascade.outcome import CORRECTED, Outcome, Trial
-from flock.models.cascade.shape import Answer, digest
+from flock.models.cascade.question import Question
+from flock.models.cascade.shape import Answer
 from flock.models.cascade.signals import log_doubt, words_of
 from flock.models.cascade.task import Task
 from flock.models.embeddings.classifier import Array
-
-MAX_CHARACTERS = 2000
-"""How much of a request's last message is learnt from and kept."""
-_FIELD_LABEL = re.compile(r"\A\w+(?: \([^\n]*?\))?: ")
 
 
 class Answering:
@@ -40,9 +35,9 @@ class Answering:
         self._context = context
         self._store = context.store
         self._shape = task.shape
-        last = next((message for message in reversed(request.messages) if message.get("role") == "user"), {})
-        self._text = _FIELD_LABEL.sub("", text_of(last)[:MAX_CHARACTERS]).encode(errors="replace").decode()
-        self._can_learn = bool(task.embedder and self._text) and not attachments_of(last.get("content"))
+        self._question = question = Question(task, request, context)
+        self._text = question.text
+        self._can_learn = question.can_be_corrected and question.is_whole
         size = sum(len(text_of(message)) for message in request.messages)
         self._outcome = Outcome([None] * (len(cascade.stages) - 1), size, left_out=self._why_not_compared())
         self._answers: dict[int, Answer] = {}
@@ -61,6 +56,7 @@ class Answering:
             outcome.trusted = self._cascade.is_free.index(True)
             reply = Reply(self._shape.text_for(plan["corrected"], 1, "A person corrected this."), model="learned")
         else:
+            outcome.left_out = outcome.left_out or plan.get("left_out", "")
             trusted = None if outcome.left_out else await self._try_stages(plan)
             reply = trusted if trusted and not outcome.audited else await self._ask_reference(trusted)
         await self._keep(plan["id"])
@@ -77,7 +73,7 @@ class Answering:
             return "it follows an invalid reply"
         if free_text and self._cascade.same is None:
             return f"free text ({', '.join(free_text)}) needs same="
-        if all(self._cascade.is_free) and not self._can_learn:
+        if all(self._cascade.is_free) and not self._question.can_be_corrected:
             return "Learned() needs text, and outputs with closed values"
         return ""
 
@@ -87,14 +83,18 @@ class Answering:
         plan: dict[str, Any] = {"id": uuid.uuid4().hex, "task": task.id}
         if self._outcome.left_out:
             return plan
+        if self._question.can_be_corrected:
+            plan |= self._question.for_correcting()
+        if corrected := await self._question.correction():
+            return plan | {"corrected": corrected}
+        if all(self._cascade.is_free) and not self._can_learn:
+            return plan | {"left_out": "Learned() would not see all of it"}
+        if await task.is_empty(self._store) and self._cascade._has_other_versions(task):
+            return plan | {"left_out": "its instructions were new"}  # They may never come again, so nothing is spent.
         if self._can_learn and not task.learner:
             with suppress(ModelError):  # The stage meets it again, and reports it.
                 await task.prepared_learner(self._embed)
         await task.catch_up(self._store, may_lag=True)
-        if self._can_learn:
-            plan |= {"request": digest(self._request.messages), "text": self._text}
-            if corrected := task.corrections.get(plan["request"]):
-                return plan | {"corrected": corrected}
         draws = task.draws()
         policy = task.policy
         return plan | {
@@ -131,8 +131,13 @@ class Answering:
             except ModelError as error:
                 self._cascade._warn(stage, error)
                 return {"cost": 0.0}
-            answer, signal = learner.guess(vector)
-            return {"answer": answer, "cost": self._embedding.cost, **self._verdict(stage, signal, answer)}
+            corrected = await self._task.correction_near(vector, self._store, self._context.owner)
+            answer, signal = learner.guess(vector, corrected)
+            verdict = {"answer": answer, "cost": self._embedding.cost, **self._verdict(stage, signal, answer)}
+            assert self._task.embedder
+            if self._task.embedder.cuts(self._text) or not (corrected or learner.is_familiar(vector)):
+                verdict["audit_chance"] = None  # Its guess is still compared, but never stands alone.
+            return verdict
 
         verdict = await self._context.recorded(RECORD, {"stage": "learned"}, guess)
         if "answer" not in verdict:

@@ -13,13 +13,15 @@ from typing import Any
 import numpy as np
 
 from flock.models.cascade.shape import Answer
-from flock.models.embeddings.classifier import Array, Classifier, as_example
+from flock.models.embeddings.classifier import Array, Classifier, as_example, product
 
 _LANDMARKS = 2048
 _WORDING_SIZE = 512
 _WORD_SHARE = 0.15
 _REFERENCE_WEIGHT, _CORRECTION_WEIGHT = 1 / 3, 10.0
 """Against a value's own name. A model's answers are noisier than the labels that the ridge was chosen for."""
+_FAMILIAR = 1 / 3
+"""How near its nearest example must be, on the way from the cosine of any two examples to that of equal texts."""
 
 
 def names_of(values: dict[str, list[Any]]) -> list[str]:
@@ -56,13 +58,21 @@ class Learner:
         self._classifier = Classifier(self._dimensions, self._classes, _LANDMARKS + min(self._classes, _LANDMARKS // 4))
         self._classifier.learn(names, np.eye(self._classes, dtype=np.float32))
         self.examples = 0
+        self._sum = np.zeros(self._dimensions)
 
-    def guess(self, vector: Array) -> tuple[Answer, list[float]]:
+    def is_familiar(self, vector: Array) -> bool:
+        """Whether some example is like it. One answer can lead clearly for a text that is unlike them all."""
+        mean = self._sum / max(self.examples, 1)
+        usual = float(mean @ mean)
+        landmarks, _ = self._classifier.fitted
+        return bool(product(landmarks, vector).max() >= min(usual + _FAMILIAR * (1 - usual), 0.99))
+
+    def guess(self, vector: Array, corrected: Answer | None = None) -> tuple[Answer, list[float]]:
         """The likeliest answer, and its signal: the lead in the least clear field.
 
         A reference is sometimes wrong however clear the case, so the risk falls only with the logarithm of the lead.
         """
-        scores = self._classifier.score(vector)
+        scores = self._targets(corrected) if corrected else self._classifier.score(vector)
         answer = {}
         leads = []
         for name, own in self._values.items():
@@ -76,12 +86,16 @@ class Learner:
         if not (usable := [pair for pair in examples if len(pair[0]) == self._dimensions]):
             return
         vectors = np.array([vector for vector, _ in usable])
-        targets = np.zeros((len(usable), self._classes), "f")
-        for row, (_, answer) in enumerate(usable):
-            for name, own in self._values.items():
-                targets[row, self._starts[name] + own.index(answer.get(name))] = 1
+        targets = np.array([self._targets(answer) for _, answer in usable])
         self._classifier.learn(vectors, targets, _CORRECTION_WEIGHT if are_corrections else _REFERENCE_WEIGHT)
         self.examples += len(usable)
+        self._sum = self._sum + vectors.sum(axis=0)
 
     def loosen(self) -> None:
         self._classifier.loosen()
+
+    def _targets(self, answer: Answer) -> Array:
+        targets = np.zeros(self._classes, "f")
+        for name, own in self._values.items():
+            targets[self._starts[name] + own.index(answer.get(name))] = 1
+        return targets

@@ -11,7 +11,7 @@ from typing import Any
 from flock.common.values import as_plain
 from flock.errors import JournalError, nearest
 from flock.extend import Store
-from flock.models.cascade.shape import ROUTE
+from flock.models.cascade.shape import ROUTE, Answer, digest
 from flock.results import Step
 
 TASKS = "cascades"
@@ -45,9 +45,24 @@ async def teach(store: Store, steps: Sequence[Step], right: str | Mapping[str, A
             if value not in values[name]:
                 raise JournalError(f"{name} cannot be {value!r}. {nearest(str(value), list(map(str, values[name])))}")
         correction = {"request": plan["request"], "text": plan["text"], "answer": answer}
-        await store.put(space_of(plan["task"]), plan["request"], {"correction": correction}, owner=owner)
+        correction["is_whole"] = plan.get("is_whole", True)
+        key = _correction_key(plan["request"], owner)
+        await store.put(space_of(plan["task"]), key, {"correction": correction}, owner=owner)
         return True
     return False
+
+
+async def correction_of(store: Store, task: str, request: str, owner: str | None) -> Answer | None:
+    """The owner's correction of a request. It is read each time, so that one which was deleted has no effect."""
+    space = space_of(task)
+    for key in dict.fromkeys([_correction_key(request, owner), request]):  # Release 0.2 left the owner out of the key.
+        if (entry := await store.get(space, key)) and await store.owner_of(space, key) == (owner or ""):
+            return dict(entry["correction"]["answer"])
+    return None
+
+
+def _correction_key(request: str, owner: str | None) -> str:
+    return f"{request}/{digest(owner)}" if owner else request
 
 
 def _plans(steps: Sequence[Step]) -> Iterator[dict[str, Any]]:

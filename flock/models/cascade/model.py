@@ -16,6 +16,7 @@ from flock.errors import ModelError, WiringError, shorten
 from flock.extend import AskInner, CompositeModel, FlockContext, Store
 from flock.messages import ChatModel, Reply, Request, text_of
 from flock.models.cascade.comparing import Same
+from flock.models.cascade.instructions import follows_from_template, rendered
 from flock.models.cascade.log import TASKS
 from flock.models.cascade.report import Savings, read_savings
 from flock.models.cascade.shape import digest, shape_of
@@ -139,6 +140,15 @@ class Cascade(CompositeModel):
 
         return await Answering(self, await self._task_for(request, context), request, ask, context).reply()
 
+    async def may_reuse(self, request: Request, context: FlockContext) -> bool:
+        """Not if a person has corrected this request."""
+        from flock.models.cascade.question import Question
+
+        if not self.learned:
+            return True
+        question = Question(await self._task_for(request, context), request, context)
+        return await question.is_settled_by_cache()
+
     def _warn(self, stage: int, error: ModelError) -> None:
         """Once for each stage, so that a wrong key does not silently cost the savings."""
         if stage not in self._warned:
@@ -150,7 +160,7 @@ class Cascade(CompositeModel):
         return digest([[dict(stage.identity()) for stage in self.stages], same])
 
     async def _task_for(self, request: Request, context: FlockContext) -> Task:
-        """Each version of a task is learnt by itself, so a change withdraws trust."""
+        """Each version of a task is learnt by itself, and so is each rendering of its instructions."""
         from flock.models.cascade.task import Task
 
         store = context.store
@@ -158,15 +168,25 @@ class Cascade(CompositeModel):
         cascade = self._fingerprint()
         name = context.agent.name if context.asker == "agent" else f"{context.agent.name}:{context.asker}"
         template = request.template or [text_of(m) for m in request.messages if m.get("role") == "system"]
-        id = digest([name, cascade, template, schema and [schema.json, schema.description], dict(request.settings)])
+        form = [schema and [schema.json, schema.description], dict(request.settings)]
+        instructions = rendered(request, context)
+        id = digest([name, cascade, request.template, instructions, *form])
         mark = self._marks.get(store) or await self._mark(store)
         if not (task := self._tasks.get(mark + id)):
-            task = Task(self, id, name, shape_of(schema))
+            # Release 0.2 kept one log for all the renderings of a template. It goes on only if there was just one.
+            older_id = digest([name, cascade, template, *form])
+            older = await store.get(TASKS, older_id)
+            goes_on = older and older.get("id", id) == id and follows_from_template(instructions, request, context)
+            task = Task(self, older_id if goes_on else id, name, shape_of(schema))
             about = {"name": name, "cascade": cascade, "stages": self.stage_names, "agreement": self.agreement}
-            await store.put(TASKS, id, about | {"values": task.shape.values})
+            await store.put(TASKS, task.id, about | {"values": task.shape.values, "id": id})
         with self._lock:
             _hold(self._stores, mark, store, _JOURNALS_HELD)
             return _hold(self._tasks, mark + id, self._tasks.get(mark + id, task), _TASKS_HELD)
+
+    def _has_other_versions(self, task: Task) -> bool:
+        with self._lock:
+            return any(other.name == task.name and other.id != task.id for other in self._tasks.values())
 
     async def _mark(self, store: Store) -> str:
         """What tells one journal from another, so that flocks which share one also share what is in memory."""

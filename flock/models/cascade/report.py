@@ -69,7 +69,7 @@ class TaskSavings:
     unusable: Mapping[str, int]
     """For each stage, its errors, refusals and invalid replies."""
     versions: int
-    """How many prompts, schemas or lists of stages it has had. Each was learnt by itself."""
+    """How many rendered instructions, schemas or lists of stages it has had. Each was learnt by itself."""
     differences: Sequence[Difference] = field(repr=False)
     """The latest 1,000, oldest first."""
     periods: Sequence[Period] = field(repr=False)

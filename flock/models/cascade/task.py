@@ -12,7 +12,7 @@ from flock.common.threads import in_thread
 from flock.extend import Store
 from flock.models.cascade.evidence import Evidence
 from flock.models.cascade.learner import Learner, names_of, unpacked
-from flock.models.cascade.log import space_of
+from flock.models.cascade.log import correction_of, space_of
 from flock.models.cascade.outcome import Outcome
 from flock.models.cascade.policy import Policy
 from flock.models.cascade.shape import Answer, Shape
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 _PAGE = 500
 _BEHIND = 4
 """How many batches may wait before a request waits for them to be learnt."""
+_NEAR = 0.85
+"""The cosine from which an owner's correction also holds for another message of theirs."""
 
 
 class Task:
@@ -40,8 +42,8 @@ class Task:
         self.policy = Policy((), cascade.is_free, cascade.agreement)
         self.learner: Learner | None = None
         self.word_risks = defaultdict[int, WordRisk](WordRisk)
-        self.corrections: dict[str, Answer] = {}
-        """By the digest of the request."""
+        self._corrected: dict[str, dict[str, Array]] = {}
+        """For each owner, the vectors of their corrected requests, which the shared learner never sees."""
         self._reading = threading.Lock()
         self._learning = threading.Lock()
         self._read_to = self._outcomes = self._draws = self._policy_count = 0
@@ -58,10 +60,22 @@ class Task:
             self._draws = max(self._draws, self._outcomes) + 1
             return random.Random(f"{self._cascade.seed}/{self.name}/{self._draws}")
 
+    async def is_empty(self, store: Store) -> bool:
+        return not (self._read_to or await store.read(space_of(self.id), 0, 1))
+
+    async def correction_near(self, vector: Array, store: Store, owner: str | None) -> Answer | None:
+        """The owner's correction of the most similar message, if that is nearly this one."""
+        cosines = [(float(other @ vector), request) for request, other in self._corrected.get(owner or "", {}).items()]
+        cosine, request = max(cosines, default=(0, ""))
+        return await correction_of(store, self.id, request, owner) if cosine >= _NEAR else None
+
     async def catch_up(self, store: Store, *, may_lag: bool) -> None:
         """Read what any process has added to the log, and learn from it if a batch is due."""
         while True:
             page = await store.read(space_of(self.id), self._read_to, _PAGE)
+            for _, key, entry in page:
+                if "correction" in entry:
+                    entry["correction"]["owner"] = await store.owner_of(space_of(self.id), key)
             with self._reading:
                 self._is_loading |= bool(page) and not self._read_to and may_lag
                 for number, _, entry in page:
@@ -89,14 +103,13 @@ class Task:
             except BaseException:
                 self._corrections += waiting
                 raise
-            corrections = [(vector, given["answer"]) for vector, given in zip(vectors, waiting, strict=True)]
-            await in_thread(self._learn_corrections, corrections)
+            await in_thread(self._learn_corrections, vectors, waiting)
         return self.learner
 
     def _take(self, entry: dict[str, Any]) -> None:
         if correction := entry.get("correction"):
-            self.corrections[correction["request"]] = correction["answer"]
-            self._corrections.append(correction)
+            if correction.get("is_whole", True) and correction["owner"] is not None:
+                self._corrections.append(correction)
         elif example := entry.get("example"):
             if "vector" in example:
                 self._examples.append((unpacked(example["vector"]), example["answer"]))
@@ -147,8 +160,14 @@ class Task:
                 self.learner.learn(self._learnt_corrections, are_corrections=True)
             self.learner.learn(examples[drifted_at:])
 
-    def _learn_corrections(self, corrections: list[tuple[Array, Answer]]) -> None:
+    def _learn_corrections(self, vectors: Array, corrections: list[dict[str, Any]]) -> None:
         assert self.learner
         with self._learning:
-            self.learner.learn(corrections, are_corrections=True)
-            self._learnt_corrections += corrections
+            shared = []
+            for vector, correction in zip(vectors, corrections, strict=True):
+                if owner := correction["owner"]:  # A new dict, since another thread may be reading the old one.
+                    self._corrected[owner] = self._corrected.get(owner, {}) | {correction["request"]: vector}
+                else:
+                    shared.append((vector, correction["answer"]))
+            self.learner.learn(shared, are_corrections=True)
+            self._learnt_corrections += shared

@@ -11,6 +11,7 @@ from flock.common.threads import in_thread, invoke, run_blocking
 from flock.errors import ModelError, WiringError, shorten
 from flock.messages import Usage
 from flock.models.catalog.prices import listed_price
+from flock.models.keys import withheld
 from flock.models.local_extra import missing_packages, require_packages
 
 if TYPE_CHECKING:
@@ -58,6 +59,10 @@ class Embedder:
         """The packages that it needs and that are not installed."""
         return missing_packages(_LOCAL_PACKAGES if self.is_local else ["numpy"])
 
+    def cuts(self, text: str) -> bool:
+        """Whether it is known to have ignored the end of this text, which it has embedded."""
+        return self._encoder is not None and self._encoder.cuts(text)
+
     def embed(self, texts: Sequence[str]) -> Vectors:
         """Blocks until the vectors are there. Raises `ModelError`."""
         return run_blocking(self.embed_async(texts))
@@ -75,6 +80,7 @@ class Embedder:
             return _normalised(rows, len(texts)), usage
         except ModelError as error:
             reason = shorten(redact(str(error), [self._api_key]), 1000)
+            reason += withheld(self.name, self._api_base, self._api_key, error.status)
             failure = ModelError(f"{self.name}: {reason}", status=error.status, affects_all=error.affects_all)
         raise failure  # Outside the handler, so that no cause carries a key along.
 

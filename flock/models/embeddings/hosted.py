@@ -12,6 +12,7 @@ from flock.models.calling.failures import Failure
 from flock.models.calling.retries import retry
 from flock.models.catalog.prices import listed_price
 from flock.models.catalog.tokens import estimate_text
+from flock.models.keys import key_for_litellm
 from flock.models.litellm_bridge import load_litellm, translated
 
 _BATCH = 96
@@ -24,6 +25,7 @@ async def embed_hosted(
     name: str, texts: list[str], api_base: str | None, api_key: str | None
 ) -> tuple[list[Any], Usage]:
     litellm = await in_thread(load_litellm)
+    api_key = key_for_litellm(litellm, name, api_base, api_key, embeds=True)
     options = {"api_base": api_base, "api_key": api_key, "timeout": _TIMEOUT, "num_retries": 0, "max_retries": 0}
 
     async def attempt(batch: list[str], _: Failure | None) -> Any:

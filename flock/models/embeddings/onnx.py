@@ -44,6 +44,9 @@ class Encoder:
         vectors = [await in_thread(self._encode_batch, batch) for batch in batches(by_length, _BATCH)]
         return np.concatenate(vectors)[np.argsort(order)]
 
+    def cuts(self, text: str) -> bool:
+        return bool(self._tokenizer.encode(text).overflowing)
+
     def _encode_batch(self, texts: list[str]) -> Any:
         # The tokenizer refuses half a surrogate pair, which JSON can carry.
         encoded = self._tokenizer.encode_batch([text.encode(errors="replace").decode() for text in texts])

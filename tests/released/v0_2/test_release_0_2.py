@@ -356,6 +356,18 @@ def test_a_cascade_keeps_its_correction(triage):
     assert triage.reference.requests == []
 
 
+def test_a_cascades_correction_is_not_another_owners(triage):
+    (note,) = triage.flock.run("triage", {"text": "a card for my loan"}, owner="ada").run.steps[0].notes
+    assert "corrected" not in note.text
+
+
+def test_a_cascades_log_does_not_count_for_instructions_that_a_function_gives(triage):
+    triage.flock.agents["triage"].instructions = lambda context: context.owner
+    for number in range(200, 210):
+        triage.flock.run("triage", {"text": ticket(number)}, owner="zenith")
+    assert len(triage.reference.requests) == 10
+
+
 @pytest.mark.parametrize("stage", ["learned", "reference"])
 def test_a_run_that_paused_after_a_cascade_answered_asks_it_no_more(triage, stage):
     result = answer(triage.flock, stage, KIM)
