@@ -4,7 +4,7 @@ import math
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import date, time
+from datetime import date, datetime, time
 from decimal import Decimal
 from os import PathLike
 from pathlib import Path
@@ -18,6 +18,9 @@ from flock.tables.cells import alternatives, conventions_shown, from_text, is_bl
 from flock.tables.columns import FieldNames, require_columns
 from flock.tables.files import read_records
 from flock.tables.records import Record
+
+_DATES = (date, datetime, date | None, datetime | None)
+_LEAST_UNIX_TIME = 10**8  # Above any 20240131, and any serial number of a spreadsheet.
 
 
 class RowError(InputError):
@@ -129,6 +132,8 @@ class Rows:
             if not any(kind in (type(cell), Any, object) for kind in alternatives(annotation)):
                 text = cell_text(cell) if takes_text(annotation) else str(cell)
                 values[name] = from_text(text, annotation, ["decimal point"])
+        elif isinstance(cell, int | float) and abs(cell) < _LEAST_UNIX_TIME and annotation in _DATES:
+            raise InputError(f'{cell} would be read as Unix time, in the 1970s. Write the date like "2024-01-31".')
         elif type(cell) is int and annotation in (str, str | None):  # An id that JSON holds as a number.
             values[name] = str(cell)
 

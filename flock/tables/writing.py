@@ -1,7 +1,5 @@
 """Writes results as JSON Lines, CSV, TSV, a workbook or Parquet."""
 
-import csv
-import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,6 +18,13 @@ TABLES = (".csv", ".tsv", *_TYPED)
 """The formats whose columns are fixed."""
 Write = Callable[[Mapping[str, Any]], None]
 _FORMULA = re.compile(r"[\t\r]|[\s\0\ufeff]*[=+\-@＝＋－＠]")
+_NEEDS_QUOTES = re.compile(r'[,;|\t\r\n"]')
+_INNER_FORMULA = re.compile(
+    r"""([,;|\t\r\n]) (?:[^\S\t\r\n]|["\0\ufeff])*+ (?=[=+\-@＝＋－＠])
+    (?!-[-\d ] (?:(?!\1)[^(|!=+\r\n])*+ (?:\1|[\r\n]|$))  # A number, a bullet or a rule that can call nothing.
+    """,
+    re.VERBOSE,
+)
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 
 
@@ -37,10 +42,15 @@ def write_rows(path: str | PathLike[str], columns: Sequence[str]) -> Iterator[Wr
     suffix or a file that cannot be written.
     """
     path = Path(path)
+    with (_at_the_end if checked_format(path) in _TYPED else _row_by_row)(path, columns) as write:
+        yield write
+
+
+def checked_format(path: Path) -> str:
+    """Its suffix, if rows can be written in that format."""
     if (suffix := path.suffix.lower()) not in (known := [*SEPARATORS, *_TYPED]):
         raise InputError(f"{path}: Results cannot be written in this format. Use {', '.join(known)}.")
-    with (_at_the_end if suffix in _TYPED else _row_by_row)(path, columns) as write:
-        yield write
+    return suffix
 
 
 def table_bytes(suffix: str, columns: Sequence[str], rows: Table) -> bytes:
@@ -53,9 +63,8 @@ def table_bytes(suffix: str, columns: Sequence[str], rows: Table) -> bytes:
 
 def delimited(rows: Iterable[Iterable[Any]], separator: str) -> str:
     """Rows as CSV or TSV, with no cell that a spreadsheet would run as a formula."""
-    text = io.StringIO()
-    csv.writer(text, delimiter=separator).writerows(map(_spreadsheet_cell, row) for row in rows)
-    return text.getvalue()
+    lines = ([_spreadsheet_cell(value, separator) for value in row] for row in rows)
+    return "".join(('""' if cells == [""] else separator.join(cells)) + "\r\n" for cells in lines)
 
 
 @contextmanager
@@ -104,6 +113,10 @@ def _reporting(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: It cannot be written: {error.strerror}. Choose another --out.") from None
 
 
-def _spreadsheet_cell(value: Any) -> str:
+def _spreadsheet_cell(value: Any, separator: str) -> str:
+    """A spreadsheet that expects another separator overlooks the quotes, so what follows one is guarded as well."""
     text = as_text(value)
-    return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
+    if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text):
+        text = f"'{text}"
+    text = _INNER_FORMULA.sub(lambda found: found[0] if found[1] == separator else f"{found[0]}'", text)
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

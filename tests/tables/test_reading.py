@@ -190,3 +190,9 @@ def test_memory_stays_well_below_the_size_of_the_file(tmp_path, name):
 def test_a_name_repeated_across_a_whole_sheet_is_numbered_around_taken_names(read):
     (row,) = values(read("Text,n (3)" + ",n" * 16_000 + "\na" + ",1" * 16_001 + "\n"))
     assert list(row) == ["text", "n (3)", "n", "n (2)", *(f"n ({number})" for number in range(4, 16_002))]
+
+
+def test_a_json_number_is_never_a_date_in_1970(tmp_path):
+    (path := tmp_path / "in.jsonl").write_text('{"due": 20240131}\n{"due": 1706659200}\n')
+    compact, unix = read_rows(path, {"due": date}, ["due"])
+    assert "Unix time" in str(compact.error) and unix.error is None

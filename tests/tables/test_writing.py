@@ -1,6 +1,8 @@
 import csv
+import io
 import json
 import random
+import re
 from datetime import date, timedelta
 from decimal import Decimal
 
@@ -29,7 +31,7 @@ def written_cell(tmp_path, value):
     return cell
 
 
-@pytest.mark.parametrize("text", ["=1+1", "+1", "-1+1", "@SUM(A1)", " =1", "\t1", "\n=1", "＝1", "- item"])
+@pytest.mark.parametrize("text", ["=1+1", "+1", "-1+1", "@SUM(A1)", " =1", "\t1", "＝1", "- item"])
 def test_no_cell_becomes_a_formula(tmp_path, text):
     assert written_cell(tmp_path, text) == f"'{text}"
 
@@ -52,6 +54,25 @@ def test_no_cell_becomes_a_formula(tmp_path, text):
 )
 def test_values_as_cells(tmp_path, value, cell):
     assert written_cell(tmp_path, value) == cell
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv"])
+def test_no_separator_makes_a_formula(tmp_path, suffix):
+    rng = random.Random(3)
+    pieces = [*',;|\t\n\r" a', "=F(1)", "+F(1)", "-F(1)", "@F(1)", "- F(1)", "-2+F(1)"]
+    with write_rows(path := tmp_path / f"out{suffix}", ["a", "b"]) as write:
+        for _ in range(3000):
+            write({name: "".join(rng.choices(pieces, k=rng.randrange(6))) for name in "ab"})
+    text = path.read_bytes().decode("utf-8-sig")
+    for separator in ",;|\t":
+        cells = [cell for row in csv.reader(io.StringIO(text, newline=""), delimiter=separator) for cell in row]
+        assert [cell for cell in cells if re.match(r" *[=+@-]", cell)] == []
+
+
+@pytest.mark.parametrize("text", ["a; b", "To do:\n- this\n- that", "1;-2;-3.5", "a, @kim", "|---|---|", "[1, -2]"])
+def test_harmless_text_is_only_quoted(tmp_path, text):
+    assert written_cell(tmp_path, text) == text
+    assert f'"{text}"' in (tmp_path / "out.csv").read_text()
 
 
 def test_json_line_is_one_line_of_valid_json():
@@ -88,7 +109,7 @@ def test_written_rows_read_back_the_same(tmp_path, suffix):
     rng = random.Random(7)
 
     def text():
-        return "a" + "".join(rng.choices("ab ,;|\t\n\"'\\é中\u2028=", k=rng.randrange(12))) + "z"
+        return "a" + "".join(rng.choices("ab ,;|\t\n\"'\\é中\u2028", k=rng.randrange(12))) + "z"
 
     kinds = {
         "text": (str, text),
