@@ -7,7 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from flock.errors import FlockError, InputError
+from flock.errors import FlockError, InputError, WiringError
+
+
+def refuse_empty(what: str, path: object) -> None:
+    """An empty path is most often an unset variable, and must not pass for "none" or for the current folder."""
+    if isinstance(path, str) and not path.strip():
+        raise WiringError(f"{what} is empty. Give a path, or leave it out.")
 
 
 @contextmanager

@@ -13,6 +13,8 @@ from typing import Any
 
 from filelock import FileLock
 
+from flock.common.private import create_private_file, lock_mode
+
 BUSY_SECONDS = 30
 """How long a statement waits for another process's transaction."""
 
@@ -52,7 +54,8 @@ class SQLiteFile:
     @contextmanager
     def setting_up(self, lock_file: Path | None = None) -> Iterator[sqlite3.Connection]:
         """Create or change its tables within this. SQLite does not wait for its turn when it switches to WAL."""
-        with self.connected() as connection, FileLock(lock_file or f"{self.path}.lock") if self.path else nullcontext():
+        lock = FileLock(lock_file or f"{self.path}.lock", mode=lock_mode(self.path)) if self.path else nullcontext()
+        with self.connected() as connection, lock:
             connection.execute("PRAGMA journal_mode = WAL")
             yield connection
 
@@ -66,7 +69,7 @@ class SQLiteFile:
 
     def _connect(self) -> sqlite3.Connection:
         if self.path:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
+            create_private_file(self.path)  # SQLite gives its side files the same permissions.
         location = self.path or ":memory:"
         connection = sqlite3.connect(location, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         for pragma in self._pragmas:

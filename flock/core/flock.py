@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType, UnionType
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, overload
 
+from flock.common.files import refuse_empty
 from flock.common.threads import run_blocking
 from flock.core.batch.outcomes import Batch
 from flock.core.batch.rows import batch_of
@@ -123,6 +124,8 @@ class Flock(Drawn):
             value = checked_limits(value)
         elif name == "journal" and value and not isinstance(value, str | os.PathLike):
             raise WiringError(f"journal takes the path of a file or a postgresql:// URL, not {value!r}.")
+        elif name == "journal":
+            refuse_empty("The journal's path", value)
         elif name == "deps_for" and not (value is None or callable(value)):
             raise WiringError(f"deps_for is a function of a run's owner and input, not {value!r}.")
         if name in ("modules", "guards") and "run_service" in vars(self):  # A flock around this one is checked anew.
@@ -251,7 +254,7 @@ class Flock(Drawn):
     ) -> Batch:
         """One outcome a row, in order. `limits` cover the whole batch, on top of each run's own.
 
-        With a journal, the same `batch_id` skips the finished rows and resumes the others, wherever they now stand.
+        The same `batch_id` skips the finished rows and resumes the others, wherever they now stand. It needs a journal.
         """
         return batch_of(self.run_service, start_agent, inputs, concurrency, limits, batch_id, deps, owner)
 

@@ -11,6 +11,7 @@ from flock.tables.writing import TABLES
 
 TARGET = "out"
 STATE = ".flock"
+STORED_PLAN = "plan.json"
 PROMPT = "prompt.md"
 MAX_FIELDS = 200
 PLACEHOLDER = re.compile(r"\{(stem|name)\}")

@@ -12,7 +12,7 @@ from flock.common.files import file_errors
 from flock.documents.sources.base import SUFFIX
 from flock.documents.sources.drive import LINK, folder_in
 from flock.errors import InputError
-from flock.folders.plan import PROMPT, STATE, TARGET, Place, stays_inside
+from flock.folders.plan import PROMPT, STATE, STORED_PLAN, TARGET, Place, Plan, stays_inside
 from flock.tables.writing import TABLES
 
 MAX_CHARACTERS = 20_000
@@ -45,8 +45,6 @@ class Prompt:
     """The names for a single output."""
     subfolder: str
     """The folder under `out/` that it names, with its slash, or nothing."""
-    missing: list[str]
-    """Folders that it names and that do not exist."""
     table: str = ""
     """The first of `files` that is a table."""
 
@@ -68,10 +66,11 @@ def read_prompt(folder: Path) -> Prompt:
             raise InputError(f"{PROMPT} names {mention}, which is not inside {TARGET}/.")
     paths = [mention for mention in mentions if "/" in mention and mention not in outputs]
     named = _folders(folder, paths, text) or ({} if places else _folders(folder, mentions, text))
-    missing = [path for path in paths if path.endswith("/") and path not in named]
+    _require_folders(folder, [mention for mention in mentions if mention not in outputs])
     if not (places := places | named):
-        problem = f"names {', '.join(missing)}, which is not there" if missing else "names no folder that exists"
-        raise InputError(f"{folder / PROMPT} {problem}. Say where the data is, as in `docs/`, or give a Drive link.")
+        raise InputError(
+            f"{folder / PROMPT} names no folder that exists. Name one, as in `docs/`, or give a Drive link."
+        )
 
     subfolder = next((path.removeprefix(f"{TARGET}/") for path in outputs if path.endswith("/")), "")
     patterns, files = _namings([mention for mention in mentions if mention not in places], subfolder)
@@ -84,7 +83,7 @@ def read_prompt(folder: Path) -> Prompt:
         if file.lower().endswith(TABLES) and (f"{TARGET}/{file}" in outputs or _is_written(file, text))
     ]
     files = [file for file in files if file in tables or not file.lower().endswith(_BINARY)]
-    return Prompt(text, places, patterns, files, subfolder, missing, tables[0] if tables else "")
+    return Prompt(text, places, patterns, files, subfolder, tables[0] if tables else "")
 
 
 def _is_written(file: str, text: str) -> bool:
@@ -141,13 +140,37 @@ def _mentions(text: str, values: list[str]) -> list[str]:
 def _folders(folder: Path, mentions: list[str], text: str) -> dict[str, Place]:
     places = {}
     for mention in mentions:
-        parent, _, last = mention.rpartition("/")
-        location = parent.removesuffix("/**") if "*" in last else mention
-        if location in ("", "/") or (location := os.path.normpath(location)) in (TARGET, STATE):
-            continue
-        if os.path.isdir(folder / os.path.expanduser(location)):
+        last = mention.rpartition("/")[2]
+        location = _location(mention)
+        if location and os.path.isdir(folder / os.path.expanduser(location)):
             places[mention] = Place(location=location, only=(last,) if "*" in last else _kinds(mention, text))
     return places
+
+
+def _location(mention: str) -> str:
+    """The folder that it would stand for. Empty if that cannot be a source."""
+    parent, _, last = mention.rpartition("/")
+    written = parent.removesuffix("/**") if "*" in last else mention
+    location = os.path.normpath(written)
+    return "" if written in ("", "/") or location in (TARGET, STATE) else location
+
+
+def _require_folders(folder: Path, mentions: list[str]) -> None:
+    """Without a folder that is only away, its files would count as deleted. A slash or the last plan shows one."""
+    try:
+        earlier = {
+            place.location for place in Plan.model_validate_json((folder / STATE / STORED_PLAN).read_bytes()).sources
+        }
+    except (OSError, ValueError):
+        earlier = set()
+    for mention in mentions:
+        location = _location(mention)
+        is_folder = location in earlier or mention.endswith("/")
+        if location and is_folder and not os.path.isdir(folder / os.path.expanduser(location)):
+            raise InputError(
+                f"{folder / PROMPT} names {mention}, which is not there, so nothing was done. "
+                f"Bring the folder back, or take it out of the prompt. A folder for outputs starts with {TARGET}/."
+            )
 
 
 def _kinds(mention: str, text: str) -> tuple[str, ...]:

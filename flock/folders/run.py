@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
+from flock.common.private import PRIVATE, create_private_folder
 from flock.common.threads import run_blocking
 from flock.core import Flock
 from flock.core.runs.prepared import new_id
@@ -23,7 +24,7 @@ from flock.extend import AnyAgent
 from flock.folders.compiler import mapping, recipe_of, reduction
 from flock.folders.content import Reading
 from flock.folders.ledger import Ledger, Origin, why_outdated
-from flock.folders.plan import PROMPT, STATE, TARGET, Plan
+from flock.folders.plan import STATE, STORED_PLAN, TARGET, Plan
 from flock.folders.prompt import Prompt, read_prompt
 from flock.folders.result import FlowResult
 from flock.folders.roles.base import Workspace
@@ -81,8 +82,11 @@ def _state_of(root: Path) -> Iterator[Ledger]:
         if (root / name).is_symlink():
             raise InputError(f"{root / name} is a link. A flow writes only inside its own folder.")
     try:
-        (root / STATE).mkdir(exist_ok=True)
-        with FileLock(root / STATE / "lock", timeout=0), closing(Ledger(root / STATE / "outputs.db")) as ledger:
+        create_private_folder(root / STATE)
+        with (
+            FileLock(root / STATE / "lock", timeout=0, mode=PRIVATE),
+            closing(Ledger(root / STATE / "outputs.db")) as ledger,
+        ):
             yield ledger
     except Timeout:
         raise FlockError(f"The flow in {root} is already running.") from None
@@ -111,9 +115,6 @@ class _Flow:
     def run(self, prompt: Prompt, reads: Sight | None, encoding: str) -> None:
         workspace = self.workspace
         result = self.workspace.result
-        result.warnings += [
-            f"{PROMPT} names {path}, which is not there; outputs go to {TARGET}/." for path in prompt.missing
-        ]
         plan = plan_of(self._run([Orchestrator()], prompt=prompt.text, choices=choices_in(prompt))["choice"], prompt)
         workspace.sources = Sources(self.root, plan.sources, result)
         result.files = len(workspace.sources.digests)
@@ -214,10 +215,10 @@ class _Flow:
         return done
 
     def _store(self, plan: Plan) -> None:
-        path = self.root / STATE / "plan.json"
+        path = self.root / STATE / STORED_PLAN
         data = f"{plan.model_dump_json(indent=2)}\n".encode()
         if not path.is_file() or path.read_bytes() != data:
-            write_atomically(path, data)
+            write_atomically(path, data, PRIVATE)
 
     def _status(self, plan: Plan) -> str:
         result = self.workspace.result

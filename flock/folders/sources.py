@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from flock.common.credentials import CredentialFileError
 from flock.documents.reading import is_converted
 from flock.documents.sources.base import Source, digest_of_bytes, read_bytes
 from flock.documents.sources.drive import DriveFolder
@@ -71,7 +72,8 @@ class Sources:
             try:
                 data = file.read()
             except InputError as error:
-                self.fail(name, str(error))
+                remark = self.warn if isinstance(error, CredentialFileError) else self.fail
+                remark(name, str(error))
                 continue
             if data:
                 name = self._prefix + name

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from flock.common.files import refuse_empty
 from flock.common.redaction import digest
 from flock.common.threads import in_thread, run_blocking
 from flock.common.values import as_list
@@ -54,6 +55,9 @@ class Knowledge(Tool):
     ) -> None:
         super().__init__(name, description, Signature.of("query: str | what to look for"), read_only=True)
         self.limit = require_count("limit", limit)
+        if not os.fspath(path).strip():
+            raise WiringError("Knowledge's path is empty. Give a folder.")
+        refuse_empty("Knowledge's index", index)
         link = LINK.fullmatch(os.fspath(path))
         self._drive = link and folder_in(link)
         self._path = Path(path).expanduser().resolve()
@@ -102,7 +106,7 @@ class Knowledge(Tool):
 
     @property
     def problems(self) -> dict[str, str]:
-        """The files that could not be read, or not wholly, each with the reason."""
+        """The files that could not be read, or not wholly, or that hold keys, each with the reason."""
         return {name: why for folder in list(self._folders.values()) for name, why in folder.problems.items()}
 
     def quoted(self, field: str | None = None) -> Callable[..., str | None]:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import asyncio
 import json
 import os
+from pathlib import Path
 from urllib.parse import quote
 
 import fsspec
 
+from flock.common.private import create_private_file
 from flock.common.redaction import redact
 from flock.errors import StorageError
 from flock.journal.format.codec import dumps
@@ -49,6 +51,9 @@ class SharedStore:
 
     def _write(self, name: str, log: Log) -> None:
         try:
+            system, path = fsspec.core.url_to_fs(self._path(name))
+            if isinstance(system, fsspec.get_filesystem_class("file")):
+                create_private_file(Path(path))
             with fsspec.open(self._path(name), "w", encoding="utf-8", expand=False) as file:
                 file.write(dumps(log))
         except Exception as error:  # Each file system has errors of its own.

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple, Protocol
 
+from flock.common.credentials import refuse_credentials
 from flock.common.files import file_errors
 from flock.errors import InputError
 from flock.media import MAX_BYTES
@@ -28,10 +29,12 @@ class File(NamedTuple):
     """Where its bytes are on this machine. The suffix gives their format."""
 
     def read(self) -> bytes:
-        """Raises `InputError` with the cause."""
+        """Raises `InputError` with the cause, also for a file that holds a key."""
         if not self.name.isascii() and _UNDECODABLE.search(self.name):
             raise InputError("Its name is not valid UTF-8. Rename it.")
-        return read_bytes(self.path)
+        data = read_bytes(self.path)
+        refuse_credentials(self.name, data)
+        return data
 
 
 class Remarks(Protocol):

@@ -6,6 +6,7 @@ import os
 import re
 from typing import Any
 
+from flock.common.files import refuse_empty
 from flock.common.plugins import find_plugin
 from flock.errors import WiringError
 from flock.journal.storage.database import Database
@@ -26,6 +27,7 @@ def open_database(location: str | os.PathLike[str] | None, *, create: bool = Tru
 
     Another package adds a scheme by naming a `Database` class under the entry point group `flock.stores`.
     """
+    refuse_empty("The journal's path", location)
     if not (url := _SCHEME.match(location) if isinstance(location, str) else None):
         return SQLite(None if location is None else os.fspath(location), create)
     kind: type[Any] | None

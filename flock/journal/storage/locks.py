@@ -10,10 +10,13 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from flock.common.private import PRIVATE, lock_mode
+
 
 class ProcessLocks:
     def __init__(self, journal: Path) -> None:
         self._folder = journal.with_name(f"{journal.name}-owners")
+        self._mode = lock_mode(journal)
 
     def hold(self, name: str) -> None:
         """For as long as this object, or its process, lasts."""
@@ -35,11 +38,11 @@ class ProcessLocks:
         return [file.stem for file in self._folder.glob("[0-9]*.lock") if self.is_held(file.stem)]
 
     def file_of(self, name: str) -> Path:
-        self._folder.mkdir(exist_ok=True)
+        self._folder.mkdir(0o700 if self._mode == PRIVATE else 0o770, exist_ok=True)
         return self._folder / f"{name}.lock"
 
     def _lock(self, name: str) -> Any:
-        return FileLock(self.file_of(name), thread_local=False)
+        return FileLock(self.file_of(name), mode=self._mode, thread_local=False)
 
 
 def _release(lock: Any, holder: int) -> None:

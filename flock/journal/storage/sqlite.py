@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import shutil
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
+from flock.common.private import create_private_file
 from flock.common.sqlite import SQLiteFile
 from flock.errors import JournalError
 from flock.journal.format.rows import FORMAT
@@ -120,8 +120,8 @@ class SQLite(Database):
         """So that the older release can be gone back to. It has its name only once it is whole."""
         assert self.path
         partial = Path(f"{self.path}.partial")
-        partial.write_bytes(b"")
-        shutil.copymode(self.path, partial)
+        partial.unlink(missing_ok=True)
+        create_private_file(partial)
         with closing(sqlite3.connect(self.path)) as journal, closing(sqlite3.connect(partial)) as copy:
             journal.backup(copy)
         partial.replace(f"{self.path}.format-{format}")
