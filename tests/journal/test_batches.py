@@ -1,8 +1,10 @@
+import importlib
 import random
+import sys
 
 import pytest
 
-from flock import Flock, FlockAgent, LimitError, Limits
+from flock import Flock, FlockAgent, FlockError, LimitError, Limits
 from flock.journal import Journal
 from flock.testing import ScriptedModel, tool_call
 
@@ -66,3 +68,30 @@ def test_after_a_limit_the_rows_that_were_paid_for_can_be_had():
         batch.to_pandas()
     with pytest.warns(UserWarning, match="stopped after"):
         assert list(batch.to_pandas().status[:3]) == ["finished"] * 3
+
+
+def test_a_row_is_outdated_while_a_module_differs_from_the_one_that_it_ran_with(journal, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def frame(rate, numbers):
+        (tmp_path / "batch_rates.py").write_text(f"RATE = {rate}")
+        sys.modules.pop("batch_rates", None)
+        importlib.import_module("batch_rates")
+        return payer(journal, paid).run_batch(inputs=as_rows(numbers), batch_id="b").to_pandas()
+
+    paid = []
+    assert list(frame(1, [1]).notes) == [[]]
+    note = "outdated: This row ran before a change to the module batch_rates."
+    with pytest.warns(UserWarning, match="batch_rates"):
+        assert list(frame(2, [1, 2]).notes) == [[note], []]
+        assert list(frame(2, [1, 2]).notes) == [[note], []]
+        assert list(frame(1, [1, 2]).notes) == [[], [note]]
+    assert len(paid) == 2
+
+
+def test_a_batch_id_that_could_keep_nothing_is_refused(journal):
+    with pytest.raises(FlockError, match="needs a journal"):
+        payer(None, []).run_batch(inputs=as_rows([1]), batch_id="b")
+    with pytest.raises(FlockError, match="named by text"):
+        payer(journal, []).run_batch(inputs=as_rows([1]), batch_id="")

@@ -62,6 +62,7 @@ def frame_of(read: Callable[[], Sequence[Outcome]], given: Any) -> pandas.DataFr
     taken = set(facts.columns)
     outputs.columns = _claimed(outputs.columns, "output", taken)
     inputs.columns = _claimed(inputs.columns, "input", taken)
+    facts[_claimed(["notes"], "run", taken)[0]] = pandas.Series(map(notes_of, outcomes), dtype=object)
     frame = pandas.concat([inputs, outputs, facts], axis="columns")
     return frame if given is None else frame.set_axis(given.index[: len(outcomes)])
 
@@ -70,6 +71,11 @@ def run_of(outcome: Outcome) -> Run | None:
     if outcome.result is not None:
         return outcome.result.run
     return outcome.error.run if outcome.error else None
+
+
+def notes_of(outcome: Outcome) -> list[str]:
+    run = run_of(outcome)
+    return list(dict.fromkeys(f"{note.kind}: {note.text}" for note in run.notes)) if run else []
 
 
 def _facts(outcome: Outcome) -> tuple[Any, ...]:

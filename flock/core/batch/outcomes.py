@@ -51,7 +51,7 @@ class Outcome:
 
     @property
     def outdated(self) -> bool:
-        """Whether an earlier pass finished it, under another definition of the flock."""
+        """Whether an earlier pass ran it under another definition of the flock, or before a module was edited."""
         steps = () if self.result is None else self.result.run.steps[-1:]
         return any(note.kind == OUTDATED for step in steps for note in step.notes)
 

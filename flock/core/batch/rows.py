@@ -13,6 +13,7 @@ from flock.limits import Budget, Limits, require_prices
 from flock.results import Note, Result
 
 if TYPE_CHECKING:
+    from flock.core.batch.sources import SourceHistory
     from flock.journal.write.batches import BatchRows
 
 
@@ -43,8 +44,10 @@ def batch_of(
         service.analyse(start, [need.name for need in service.analyse(start).needs]).report.raise_problems()
     if budget.limits.max_cost is not None:
         require_prices(service.analyse(start).models())
-    known = _known_rows(service, batch_id, owner) if batch_id and flock.journal else None
-    budget.usage, outdated = known.usage if known else budget.usage, list[int]()
+    known, sources = (None, None) if batch_id is None else _earlier_passes(service, batch_id, owner)
+    if known:
+        budget.usage = known.usage
+    has_warned = False
 
     async def run_row(index: int, row: Input) -> Result:
         line = row.line if isinstance(row, FileRow) else index + 1
@@ -59,28 +62,43 @@ def batch_of(
             if known and not error.affects_all:
                 await known.refuse(flock.name, start.name, line, row, error)
             raise
-        prepared.batch, prepared.batch_id, prepared.line = budget, batch_id if known else None, line
-        if not (run_id and service.store().row(run_id)):
-            return await prepared.begin(run_id)
-        before, now = await service.find(run_id), service.store().about(prepared.definition).digest
-        result = await service.resume(run_id, deps=deps, limits=row_limits, batch=budget)
+        prepared.batch, prepared.batch_id, prepared.line = budget, batch_id, line
+        if not (run_id and sources):
+            return await prepared.begin()
+        await sources.record()
+        try:
+            if not service.store().row(run_id):
+                return await prepared.begin(run_id)
+            before = await service.find(run_id)
+            result = await service.resume(run_id, deps=deps, limits=row_limits, batch=budget)
+        finally:
+            await sources.record()
+        now = service.store().about(prepared.definition).digest
         if before.status == result.run.status != "paused" and before.definition not in (None, now):
-            last, text = result.run.steps[-1], "This row was finished under another definition of the flock."
-            last.notes = [*last.notes, Note(OUTDATED, text)]
-            if not outdated:
-                outdated.append(line)
-                fix = "They are kept, with `outdated` set. To run them again, give the batch a new id."
-                warnings.warn(
-                    f"Batch {batch_id!r} has rows that another definition of the flock finished. {fix}", stacklevel=1
-                )
+            mark_outdated(result, "under another definition of the flock")
+        elif edited := await sources.edited_since(result.run):
+            mark_outdated(result, f"before a change to the module {', '.join(edited)}")
         return result
+
+    def mark_outdated(result: Result, when: str) -> None:
+        nonlocal has_warned
+        last = result.run.steps[-1]
+        last.notes = [*last.notes, Note(OUTDATED, f"This row ran {when}.")]
+        if not has_warned:
+            has_warned = True
+            fix = "They are kept, and marked `outdated`. To run them again, give the batch a new id."
+            warnings.warn(f"Batch {batch_id!r} has rows that ran {when}. {fix}", stacklevel=1)
 
     return Batch(run_rows(inputs, run_row, concurrency, budget), inputs)
 
 
-def _known_rows(service: RunService, batch_id: Any, owner: str | None) -> BatchRows:
+def _earlier_passes(service: RunService, batch_id: Any, owner: str | None) -> tuple[BatchRows, SourceHistory]:
+    from flock.core.batch.sources import SourceHistory
     from flock.journal.format.rows import require_name
     from flock.journal.write.batches import BatchRows
 
     require_name("A batch", name := str(batch_id))
-    return BatchRows(service.store().database, name, owner or "")
+    if not service.flock.journal:
+        raise WiringError("batch_id needs a journal to keep the finished rows in. Give the flock one, or leave it out.")
+    store = service.store()
+    return BatchRows(store.database, name, owner or ""), SourceHistory(store.values, name, owner)
