@@ -11,9 +11,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from flock.cli.exits import exit_for_statuses, failures_in
+from flock.cli.exits import NOT_ACCEPTED, SUCCESS, exit_for_statuses, failures_in
 from flock.cli.loading import is_definition, kept, split_spec
 from flock.cli.options import Target
+from flock.cli.out_file import OutFile, digest_of_file
 from flock.cli.output import reserve_output, tell
 from flock.cli.progress import ProgressBar
 from flock.cli.questions import ask_until_done, explain_pause
@@ -53,7 +54,7 @@ class InputRows:
         self._limit = limit
         self.columns = list(dict.fromkeys([*self._rows.columns, *sets]))
         self.replaced = [name for name in sets if name in self._rows.columns]
-        self.identity = [_digest(path), encoding, sorted(sets.items()), len(self), *([sheet] if sheet else [])]
+        self.identity = [digest_of_file(path), encoding, sorted(sets.items()), len(self), *([sheet] if sheet else [])]
 
     def __len__(self) -> int:
         return min(len(self._rows), self._limit or len(self._rows))
@@ -71,15 +72,16 @@ class BatchJob:
     start: str
     rows: InputRows
     layout: Layout
-    out: Path | None
+    out: OutFile | None
     concurrency: int
+    _outdated_rows: int = 0
 
     def run(self, named_id: str | None) -> int:
         """Gives the exit status. The same command finds an unfinished batch again by its key."""
         flock = self.target.flock
         batch_id = named_id
         key = None
-        if flock.journal and not named_id:
+        if flock.journal and named_id is None:
             key, *earlier = map(self._key, self._model_names())
             fresh = new_id()[:8]
             batch_id = flock.run_service.journal().open_batch(key, fresh, *earlier)
@@ -91,15 +93,19 @@ class BatchJob:
             flock.run_service.journal().close_batch(key)
         if batch_id and (failures_in(statuses) or statuses["paused"]):
             tell(f"To go on with the unfinished rows and keep the others, run it again with --batch {batch_id}")
-        return exit_for_statuses(+statuses)
+        if self._outdated_rows:
+            tell(f"{self._outdated_rows:,} row(s) are outdated. Without --batch, this command now runs every row anew.")
+        return exit_for_statuses(+statuses) or (NOT_ACCEPTED if self._outdated_rows else SUCCESS)
 
     def _write(self, batch: Batch) -> Counter[str]:
         statuses = Counter[str]()
         usage = Usage()
+        count = len(self.rows)
         on_screen = not self.out and reserve_output().is_terminal
-        with closing(batch), row_writer(self.layout, self.out) as write, ProgressBar(len(self.rows)) as bar:
+        with closing(batch), row_writer(self.layout, self.out, count) as write, ProgressBar(count) as bar:
             try:
                 for outcome in batch:
+                    self._outdated_rows += outcome.outdated
                     if outcome.status == "paused":
                         bar.hide()
                         outcome = self._answered(outcome)
@@ -114,10 +120,10 @@ class BatchJob:
                     bar.advance(failures_in(statuses))
             except (KeyboardInterrupt, FlockError) as stop:
                 again = " Run the same command again to continue." if self.target.flock.journal else ""
-                stop.add_note(f"Stopped after {statuses.total():,} of {len(self.rows):,} rows.{again}")
+                stop.add_note(f"Stopped after {statuses.total():,} of {count:,} rows.{again}")
                 raise
-        counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
-        tell(f"{counts}; {usage_text(usage)}.{f' Results are in {self.out}.' if self.out else ''}")
+        counts = ", ".join(f"{rows:,} {status}" for status, rows in statuses.items())
+        tell(f"{counts}; {usage_text(usage)}.")
         return statuses
 
     def _answered(self, outcome: Outcome) -> Outcome:
@@ -136,13 +142,8 @@ class BatchJob:
 
     def _key(self, model: str | None) -> str:
         file, name = split_spec(self.target.spec)
-        parts = {"flock": [_digest(file), name, self.start, model], "rows": self.rows.identity}
+        parts = {"flock": [digest_of_file(file), name, self.start, model], "rows": self.rows.identity}
         if is_definition(file) and (spec := kept("--parts")):
             code, dict_name = split_spec(spec)
-            parts["parts"] = [_digest(code), dict_name]
+            parts["parts"] = [digest_of_file(code), dict_name]
         return hashlib.sha256(json_line(parts).encode()).hexdigest()
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -12,12 +12,18 @@ SUCCESS = 0
 FAILED = 1
 BAD_USAGE = 2
 PAUSED = 3
+NOT_ACCEPTED = 4
 INTERRUPTED = 130
 
 
 def exit_for_statuses(statuses: Collection[str]) -> int:
-    """`unsure` and `exhausted` are answers, not failures."""
-    return FAILED if {*results.FAILED, "cancelled"} & {*statuses} else PAUSED if "paused" in statuses else SUCCESS
+    """It is a success only if all have `finished`."""
+    others = {*statuses} - {"finished"}
+    if others & {*results.FAILED, "cancelled"}:
+        return FAILED
+    if "paused" in others:
+        return PAUSED
+    return NOT_ACCEPTED if others else SUCCESS
 
 
 def exit_for_error(error: FlockError) -> int:

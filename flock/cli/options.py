@@ -12,7 +12,8 @@ from typing import Any
 import click
 
 from flock.cli.loading import kept, load_flock
-from flock.cli.output import reserve_output, tell
+from flock.cli.output import reserve_output
+from flock.common.files import refuse_empty
 from flock.common.log import log
 from flock.common.redaction import public_url
 from flock.common.values import without_empty
@@ -28,15 +29,13 @@ start_option = click.option("--start", metavar="AGENT", help="The agent to start
 journal_option = click.option(
     "--journal",
     metavar="PATH",
-    envvar="FLOCK_JOURNAL",
-    default=DEFAULT_JOURNAL,
+    callback=lambda _context, _option, given: journal_for(None, given),
     help=f"The journal. By default $FLOCK_JOURNAL, else {DEFAULT_JOURNAL}.",
 )
-
-
 own_journal_option = click.option(
     "--journal", metavar="PATH", help=f"By default the flock's own, else $FLOCK_JOURNAL, else {DEFAULT_JOURNAL}."
 )
+overwrite_option = click.option("--overwrite", is_flag=True, help="Let --out replace whatever file is there.")
 cache_option = click.option("--cache", is_flag=True, help="Reuse the steps that have not changed.")
 concurrency_option = click.option(
     "--concurrency", type=click.IntRange(1), metavar="N", default=8, help="Rows at once; 8 by default."
@@ -120,7 +119,7 @@ def runs_a_flock(command: Callable[..., Any]) -> Callable[..., Any]:
     def load(
         spec: str, model: str | None, journal: str | None, no_journal: bool, cache: bool, verbose: bool, **rest: Any
     ) -> Any:
-        if journal and no_journal:
+        if journal is not None and no_journal:
             raise click.UsageError("Give --journal or --no-journal, not both.")
         reserve_output()
         flock = load_flock(spec)
@@ -131,7 +130,7 @@ def runs_a_flock(command: Callable[..., Any]) -> Callable[..., Any]:
         cluster = {name: given for name in ("temporal", "namespace", "queue", "store") if (given := rest.pop(name))}
         _choose_cluster(flock, **cluster)
         if model and flock.temporal and click.get_current_context().info_name != "worker":
-            tell("Warning: on Temporal the workers' model answers. Give --model to `flockctl worker`.")
+            raise click.UsageError("On Temporal the workers' model answers. Give --model to `flockctl worker`.")
         given = {"parts": kept("--parts"), "model": model, "journal": journal and journal_name(journal), **cluster}
         given |= {"trust": kept("--trust"), "cache": cache}
         return command(Target(flock, spec, without_empty(given)), **rest)
@@ -140,8 +139,11 @@ def runs_a_flock(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def journal_for(flock: Flock | None, given: str | None) -> str | os.PathLike[str]:
-    """The journal that `own_journal_option` stands for."""
-    return given or (flock and flock.journal) or os.environ.get("FLOCK_JOURNAL") or DEFAULT_JOURNAL
+    """The one that is given, else the flock's own, else the environment's, else the default."""
+    refuse_empty("--journal", given)
+    chosen = given or (flock and flock.journal) or os.environ.get("FLOCK_JOURNAL", DEFAULT_JOURNAL)
+    refuse_empty("$FLOCK_JOURNAL", chosen)
+    return chosen
 
 
 def journal_name(location: str | os.PathLike[str]) -> str:

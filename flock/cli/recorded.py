@@ -18,8 +18,6 @@ def open_journal(path: str | os.PathLike[str] | None, *run_ids: str) -> Journal:
     """An existing journal that holds these runs."""
     if path is None:
         raise click.UsageError("This command needs the journal.")
-    if path == "":
-        raise click.UsageError("--journal is empty. Give a file or a postgresql:// URL.")
     with refusing():
         journal = Journal(path)
         for run_id in run_ids:

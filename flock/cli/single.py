@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import fields
 from functools import partial
-from pathlib import Path
 from typing import Any, NoReturn
 
 import click
@@ -16,7 +15,8 @@ from flock import results
 from flock.cli.exits import FAILED, exit_for_error, exit_for_statuses
 from flock.cli.loading import kept
 from flock.cli.options import Target
-from flock.cli.output import Output, reserve_output
+from flock.cli.out_file import OutFile
+from flock.cli.output import Output, reserve_output, tell
 from flock.cli.questions import ask_until_done, explain_pause
 from flock.cli.results import Layout, row_writer
 from flock.core.batch.outcomes import Outcome
@@ -32,7 +32,7 @@ def see_through(
     run_id: str | None = None,
     inputs: Mapping[str, Any] | None = None,
     layout: Layout | None = None,
-    out: Path | None = None,
+    out: OutFile | None = None,
 ) -> NoReturn:
     """`run_id`, if it is known beforehand, lets Ctrl-C say how to continue."""
     with ExitStack() as stack:
@@ -61,6 +61,8 @@ def see_through(
             raise
         write(Outcome(inputs or {}, result))
     explain_pause(target, result.run)
+    if result.run.status in ("unsure", "exhausted"):
+        tell(f"The run ended as {result.run.status}, so it has no accepted answer.")
     click.get_current_context().exit(exit_for_statuses([result.run.status]))
 
 

@@ -88,6 +88,11 @@ if __name__ == "__main__":
         (ECHO, ["--start", "eco"], "Did you mean 'echo'"),
         (ECHO, ["--inputs", "absent.csv"], "absent.csv"),
         (ECHO, ["--inputs", "wrong.csv"], "The column 'text' is missing"),
+        (ECHO, ["--set", "text=a"], "--overwrite"),
+        (ECHO, ["--set", "text=a", "--journal", ""], "--journal is empty"),
+        (ECHO + "\nflock.journal = ''", ["--set", "text=a"], "path is empty"),
+        (ECHO, ["--inputs", "wrong.csv", "--stream"], "single run"),
+        (ECHO + "\nflock.temporal = 'localhost:0'", ["--model", "openai/other"], "workers' model"),
         (ECHO, ["--inputs", "kept.csv"], "would overwrite the inputs"),
         (ECHO, ["--inputs", "wrong.csv", "--encoding", "nope"], "nope"),
         (ECHO + "\nflock.agents['echo'].handoff_router = DefaultRouter(hand_off='x')", ["--set", "text=a"], "'x'"),
@@ -140,7 +145,7 @@ def test_clashing_and_undeclared_names_lose_nothing_in_csv(flockctl):
         flock = Flock(agents=[edit])
     """)
     Path("in.csv").write_text("text,status\n1+1,theirs\n")
-    assert flockctl("run", "app.py", "--inputs", "in.csv", "--set", "sign==", "--out", "out.csv").exit_code == 0
+    assert flockctl("run", "app.py", "--inputs", "in.csv", "--set", "sign==", "--out", "out.csv").exit_code == 4
     (row,) = csv.DictReader(Path("out.csv").read_text("utf-8-sig").splitlines())
     assert (row["input.text"], row["text"]) == ("1+1", "'=1+1")
     assert (row["input.status"], row["output.status"], row["status"]) == ("theirs", "mine", "unsure")

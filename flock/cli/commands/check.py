@@ -9,6 +9,7 @@ from flock.cli.loading import load_flock
 from flock.cli.options import FLOCK_FILE, parts_option, start_option, trust_option
 from flock.cli.output import reserve_output
 from flock.cli.recorded import open_journal
+from flock.common.files import refuse_empty
 from flock.display import harmless
 
 
@@ -35,6 +36,7 @@ def command(spec: str, start: str | None, fields: tuple[str, ...], journal: str 
     report = flock.check(start, names if fields else None)
     stuck = []
     if journal is not None:
+        refuse_empty("--journal", journal)
         from flock.core.runs.deploys import stuck_runs
 
         open_journal(journal)

@@ -9,8 +9,17 @@ import click
 
 from flock.cli.exits import exit_for_statuses, failures_in
 from flock.cli.loading import load_flock, names_in, split_spec
-from flock.cli.options import Target, concurrency_option, encoding_option, runs_a_flock, sheet_option, start_option
-from flock.cli.output import reserve_output, tell
+from flock.cli.options import (
+    Target,
+    concurrency_option,
+    encoding_option,
+    overwrite_option,
+    runs_a_flock,
+    sheet_option,
+    start_option,
+)
+from flock.cli.out_file import OutFile
+from flock.cli.output import reserve_output
 from flock.cli.progress import ProgressBar
 from flock.core import Flock
 from flock.errors import FlockError, InputError, nearest
@@ -22,6 +31,7 @@ from flock.evaluation.metrics import Metric
 from flock.evaluation.report import checked_suffix
 from flock.evaluation.scorer import Scorer
 from flock.evaluation.views import as_plain
+from flock.results import ENDED
 
 _BUILT_IN = {metric.__name__: metric for metric in (exact, contains, overlap, close)}
 
@@ -42,6 +52,7 @@ _BUILT_IN = {metric.__name__: metric for metric in (exact, contains, overlap, cl
 @click.option("--against", metavar="FILE.py[:name]", help="Compare with this flock, row by row.")
 @click.option("--against-model", metavar="MODEL", help="Compare with the flock on this model.")
 @click.option("--out", type=Path, metavar="FILE", help="Also save as .html, .json, .svg, .csv, .xlsx or .parquet.")
+@overwrite_option
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Score only the first N rows.")
 @concurrency_option
 @encoding_option
@@ -56,6 +67,7 @@ def command(
     against: str | None,
     against_model: str | None,
     out: Path | None,
+    overwrite: bool,
     limit: int | None,
     concurrency: int,
     encoding: str,
@@ -63,8 +75,7 @@ def command(
     no_cache: bool,
 ) -> None:
     """Score a flock on a labelled file, or compare two variants."""
-    if out:
-        _check_out(out, inputs, prompts)
+    out_file = _claim_out(out, overwrite, inputs, prompts) if out else None
     variants = [Prompts.load(prompts).apply(target.flock) if prompts else target.flock]
     if against or against_model:
         baseline = load_flock(against or target.spec)
@@ -82,10 +93,12 @@ def command(
         output.text(as_plain(found._tables(), shutil.get_terminal_size().columns))
     else:
         output.json(found.to_dict())
-    if out:
-        found.save(out)
-        tell(f"The report is in {out}.")
-    click.get_current_context().exit(exit_for_statuses(reports[-1].statuses))
+    # How often a flock is unsure or exhausted is one of the findings, and no fault of the evaluation.
+    faults = reports[-1].statuses.keys() - {*ENDED}
+    if out_file:
+        found.save(out_file.draft)
+        out_file.publish(faults != reports[-1].statuses.keys())
+    click.get_current_context().exit(exit_for_statuses(faults))
 
 
 def _sit(flock: Flock, scorer: Scorer, rows: Sequence[LabelledRow], concurrency: int) -> Report:
@@ -104,12 +117,13 @@ def _sit(flock: Flock, scorer: Scorer, rows: Sequence[LabelledRow], concurrency:
             raise
 
 
-def _check_out(out: Path, *read: Path | None) -> None:
+def _claim_out(out: Path, overwrite: bool, *read: Path | None) -> OutFile:
     checked_suffix(out)
-    if not out.parent.is_dir():
-        raise InputError(f"--out {out}: the folder {out.parent} does not exist.")
     if out.exists() and any(path and path.exists() and out.samefile(path) for path in read):
         raise InputError(f"--out {out} would overwrite a file that is read. Choose another.")
+    out_file = OutFile(out, overwrite)
+    click.get_current_context().with_resource(out_file.claimed())
+    return out_file
 
 
 def _metric(spec: str) -> Metric:

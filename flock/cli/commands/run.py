@@ -7,22 +7,26 @@ import click
 
 from flock.cli.batch import BatchJob, InputRows
 from flock.cli.inputs import declared_types, read_sets
+from flock.cli.loading import kept
 from flock.cli.options import (
     Target,
     concurrency_option,
     encoding_option,
     events_option,
+    overwrite_option,
     runs_a_flock,
     set_option,
     sheet_option,
     start_option,
 )
+from flock.cli.out_file import OutFile
 from flock.cli.output import tell
 from flock.cli.results import Layout, possible_outputs
 from flock.cli.single import see_through
 from flock.core.nested import inputs_of
 from flock.core.runs.prepared import new_id
 from flock.errors import InputError
+from flock.tables.writing import checked_format
 
 
 @click.command("run")
@@ -33,6 +37,7 @@ from flock.errors import InputError
 @click.option(
     "--out", type=Path, metavar="FILE", help="Write the results to a .jsonl, .csv, .tsv, .xlsx or .parquet file."
 )
+@overwrite_option
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Run only the first N rows.")
 @concurrency_option
 @encoding_option
@@ -45,6 +50,7 @@ def command(
     sets: dict[str, str],
     inputs: Path | None,
     out: Path | None,
+    overwrite: bool,
     limit: int | None,
     concurrency: int,
     encoding: str,
@@ -55,6 +61,8 @@ def command(
     flock = target.flock
     if not inputs and (limit or batch or sheet):
         raise click.UsageError("--sheet, --limit and --batch apply to the rows of --inputs.")
+    if inputs and kept("--stream"):
+        raise click.UsageError("--stream applies to a single run, not to the rows of --inputs.")
     if batch and not flock.journal:
         raise click.UsageError("--batch needs the journal.")
     if inputs and out and inputs.exists() and out.exists() and out.samefile(inputs):
@@ -69,13 +77,18 @@ def command(
     if missing := [name for name, field in wanted.fields.items() if field.required and name not in given]:
         words = shlex.join(word for name in missing for word in ("--set", f"{name}=..."))
         raise InputError(f"The flock needs {', '.join(map(repr, missing))}. Give {words}, or --inputs FILE.")
-    # Whatever can be refused is refused before --out is emptied.
+    # Whatever can be refused is refused before --out is touched.
     flock.run_service.prepare(start, dict.fromkeys(given))
     layout = Layout(given, possible_outputs(analysis))
+    out_file = None
+    if out:
+        checked_format(out)
+        out_file = OutFile(out, overwrite, layout.is_layout_of)
+        click.get_current_context().with_resource(out_file.claimed())
 
     if rows is None:
         run_id = new_id()
-        see_through(target, lambda: flock.run(start, values, run_id=run_id), run_id, values, layout, out)
+        see_through(target, lambda: flock.run(start, values, run_id=run_id), run_id, values, layout, out_file)
     for name in rows.replaced:
         tell(f"Warning: --set {name} replaces the column of that name.")
-    click.get_current_context().exit(BatchJob(target, start, rows, layout, out, concurrency).run(batch))
+    click.get_current_context().exit(BatchJob(target, start, rows, layout, out_file, concurrency).run(batch))
