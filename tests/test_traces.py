@@ -244,6 +244,6 @@ def test_content_uses_up_no_iterator(traces, monkeypatch):
 def test_a_steps_notes_are_on_its_span_and_its_page(traces):
     flock = asker(ScriptedModel([{"answer": "a"}]))
     flock.model.context_tokens = lambda: 1000
-    with pytest.warns(UserWarning, match="too long"):
-        result = flock.run(input={"question": "word " * 9000})
+    flock.agents["ask"].cut_inputs = True
+    result = flock.run(input={"question": "word " * 9000})
     assert "shortened" in traces.spans[1].attributes["flock.note.left_out"] and "shortened" in result._repr_html_()

@@ -59,12 +59,12 @@ def test_a_long_tool_loop_fits_keeps_its_task_and_can_read_back_an_early_fact(jo
     assert sum(new.messages[: len(old.messages)] != old.messages for old, new in pairs) < 120 / 2
 
 
-def test_a_refused_prompt_is_shrunk_and_the_size_is_remembered():
+def test_a_refused_prompt_is_shrunk_and_a_guessed_size_is_not_remembered():
     model, reader = reading(30, claims=200_000)
     flock = Flock(model=model, agents=[reader])
     assert "7391" in flock.run(input={"message": "Find the code."}).reply and 1 <= (refused := model.refused) <= 2
     model.requests.clear()
-    assert "7391" in flock.run(input={"message": "Again."}).reply and model.refused == refused
+    assert "7391" in flock.run(input={"message": "Again."}).reply and model.refused == 2 * refused
 
 
 def test_one_large_turn_does_not_push_out_the_users_earlier_words():
@@ -75,7 +75,6 @@ def test_one_large_turn_does_not_push_out_the_users_earlier_words():
     assert "Ada" in prompt_of(model.requests[-1]) and model.refused == 0
 
 
-@pytest.mark.filterwarnings("ignore:.*(too long|max_turns)")
 @pytest.mark.parametrize("seed", range(12))
 def test_requests_always_fit_and_are_well_formed(seed):
     rng = random.Random(seed)
@@ -92,8 +91,12 @@ def test_requests_always_fit_and_are_well_formed(seed):
         return {"reply": text()}
 
     model = Strict(reply, rng.choice([3000, 8000, 32_000]))
-    flock = Flock(model=model, agents=[FlockAgent("bot", input="message", output="reply", tools=[fetch])])
-    assert [flock.run(input={"message": text()}, session="s").run.status for _ in range(12)] == ["finished"] * 12
+    flock = Flock(
+        model=model, agents=[FlockAgent("bot", input="message", output="reply", tools=[fetch], cut_inputs=True)]
+    )
+    for _ in range(12):
+        run = flock.run(input={"message": text()}, session="s").run
+        assert run.status == ("exhausted" if "max_turns" in [note.kind for note in run.notes] else "finished")
 
 
 def test_what_falls_out_is_summarised_once_in_a_session(journal):
@@ -112,11 +115,10 @@ def test_what_falls_out_is_summarised_once_in_a_session(journal):
     assert sum(run.usage.calls for run in Journal(journal).runs()) == 40 + len(clerk.requests)
 
 
-def test_running_out_of_turns_shows_on_the_step_and_warns():
+def test_running_out_of_turns_shows_on_the_step():
     def look() -> str:
         return "nothing"
 
     model = ScriptedModel(lambda request: tool_call("look") if request.tools else "I gave up.")
-    with pytest.warns(UserWarning, match="max_turns=2"):
-        run = Flock(model=model, agents=[TextAgent("bot", tools=[look], max_turns=2)]).run(input={"message": "Go"}).run
-    assert [note.kind for note in run.steps[0].notes] == ["max_turns"]
+    run = Flock(model=model, agents=[TextAgent("bot", tools=[look], max_turns=2)]).run(input={"message": "Go"}).run
+    assert [note.kind for note in run.steps[0].notes] == ["max_turns", "incomplete"]
