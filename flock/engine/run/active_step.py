@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Coroutine, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -43,7 +44,7 @@ class ActiveStep:
     shortlist: Shortlist | None = None
     modules: Sequence[tuple[str, FlockModule]] = ()
     """Outermost first, each after the name that its effects are counted under."""
-    failures: tuple[tuple[Address, Failure, object], ...] = ()
+    failures: tuple[tuple[Address, Failure, asyncio.Task[Any] | None], ...] = ()
     """Calls that have failed, each with its task, until the step shows that it has survived them."""
     degraded = False
     """True once a call inside it has failed or fallen back, which makes its result unfit for the cache."""
@@ -125,10 +126,11 @@ class ActiveStep:
 
     def record_failures(self) -> None:
         """The step goes on after them, so a resume must meet them again. One task cannot go on after another's."""
-        task, failures = acting_task(), self.failures
-        self.failures = tuple(failed for failed in failures if task not in (failed[2], self.task))
+        task, failures, self.failures = acting_task(), self.failures, ()
         for address, failure, its_task in failures:
-            if (recorder := self.scope.run.recorder) and task in (its_task, self.task):
+            if task not in (its_task, self.task) and not _has_ended_well(its_task):
+                self.failures += ((address, failure, its_task),)
+            elif recorder := self.scope.run.recorder:
                 recorder.add_failure(address, failure)
 
     async def keep_replies(self) -> None:
@@ -207,3 +209,7 @@ class ActiveStep:
     def stop_tasks(self) -> None:
         if self._calls:
             self._calls.cancel()
+
+
+def _has_ended_well(task: asyncio.Task[Any] | None) -> bool:
+    return bool(task and task.done() and not task.cancelled() and task.exception() is None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -81,10 +82,11 @@ class Accounts:
 
     async def _still(self, maker: Maker, find: Callable[[], Iterator[tuple[Address, Record]]]) -> Record | None:
         """The first that `find` gives, once the maker's other tasks have had the time to come to their calls."""
+        at_least = time.monotonic() + PATIENCE_SECONDS
         while found := next(find(), None):
             call, record = found
             is_in_task = maker.id in self._have_tasks or "." in call.rpartition("/")[2]
-            if not (is_in_task and self._seconds_left(maker, call) > 0):
+            if not (is_in_task and (self._seconds_left(maker, call) > 0 or time.monotonic() < at_least)):
                 return record
             await asyncio.sleep(_LOOK_SECONDS)
         return None
