@@ -70,9 +70,9 @@ def _values(instance: Any) -> list[Any]:
 
 def body_of(record: Record) -> Body:
     """Without the fields that have their defaults."""
-    body = {}
+    body, values = {}, vars(record)
     for name, key, default in _FIELDS[type(record)]:
-        if (value := getattr(record, name)) != default:
+        if (value := values[name]) is not default and value != default:
             body[key] = _NESTED[name][0](value) if name in _NESTED else value
     return body[key] if key in _WHOLE_BODY else body
 
