@@ -35,7 +35,7 @@ def refund_order(number: int, context: FlockContext) -> str:
 
 
 policies = Knowledge(Path(__file__).with_name("policies"), name="search_policies", limit=2)
-memory = Memory()
+memory = Memory(shared=True)  # So that you can chat with no --owner. Leave it out where there are real customers.
 
 refunds = TextAgent(
     name="refunds",

@@ -74,6 +74,7 @@ class BatchJob:
     layout: Layout
     out: OutFile | None
     concurrency: int
+    owner: str | None = None
     _outdated_rows: int = 0
 
     def run(self, named_id: str | None) -> int:
@@ -87,7 +88,9 @@ class BatchJob:
             batch_id = flock.run_service.journal().open_batch(key, fresh, *earlier)
             if batch_id != fresh:
                 tell(f"Continuing batch {batch_id}.")
-        batch = flock.run_batch(self.start, self.rows, concurrency=self.concurrency, batch_id=batch_id)
+        batch = flock.run_batch(
+            self.start, self.rows, concurrency=self.concurrency, batch_id=batch_id, owner=self.owner
+        )
         statuses = self._write(batch)
         if key:
             flock.run_service.journal().close_batch(key)

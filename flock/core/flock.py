@@ -31,6 +31,7 @@ from flock.messages import Message, ModelChoice
 from flock.results import Drawn, Output, Question, Result
 
 if TYPE_CHECKING:
+    from flock.journal import Removed
     from flock.temporal import Temporal
 
 
@@ -75,6 +76,8 @@ class Flock(Drawn):
     """What checks each run's input and final outputs."""
     deps_for: Callable[[str | None, Mapping[str, Any]], Any] | None = None
     """Makes `deps` from a run's owner and input wherever none are given: on a resume, a restart or a worker."""
+    shares_with: Sequence[str] = ()
+    """The names of other flocks on its journal whose sessions and batches it may read and continue."""
 
     def __init__(
         self,
@@ -93,6 +96,7 @@ class Flock(Drawn):
         guards: Iterable[RunGuard] | None = None,
         deps_for: Callable[[str | None, Mapping[str, Any]], Any] | None = None,
         description: str | None = None,
+        shares_with: Sequence[str] | None = None,
     ) -> None:
         self.name = name
         self.model = model
@@ -100,6 +104,7 @@ class Flock(Drawn):
         given = {"description": description, "modules": modules, "guards": guards, "deps_for": deps_for}
         for setting, value in given.items():  # A subclass may have set them.
             setattr(self, setting, getattr(self, setting) if value is None else value)
+        self.shares_with = shares_with or self.shares_with
         self.deps = deps
         self.callables = dict(callables or {})
         self.checks_first = check
@@ -120,6 +125,8 @@ class Flock(Drawn):
             value = _listed(value, "module", "around_model")
         elif name == "guards":
             value = _listed(value, "guard", "check_input")
+        elif name == "shares_with":
+            value = _names(value)
         elif name == "limits":
             value = checked_limits(value)
         elif name == "journal" and value and not isinstance(value, str | os.PathLike):
@@ -312,15 +319,20 @@ class Flock(Drawn):
 
     def messages(self, session: str, *, owner: str | None = None) -> list[Message]:
         """A conversation's messages, oldest first, tool calls and their results included."""
+        self.run_service.require_own_session(session, owner)
         return self.run_service.journal().messages(session, owner=owner)
 
-    def forget_session(self, session: str, *, owner: str | None = None) -> None:
-        """Delete a conversation, with its runs and what they left in the step cache."""
-        self.run_service.forget_session(session, owner)
+    def forget_session(self, session: str, *, owner: str | None = None) -> Removed:
+        """Delete a conversation, its runs and all that they stored, and say how much. A turn in flight is cancelled."""
+        from flock.core.runs.forgetting import forget_session
 
-    def forget_owner(self, owner: str) -> None:
-        """Delete all that is stored for an owner: runs, sessions, cached steps, memories and examples."""
-        self.run_service.forget_owner(owner)
+        return forget_session(self.run_service, session, owner)
+
+    def forget_owner(self, owner: str) -> Removed:
+        """Delete all that any flock has stored for an owner, and say how much. Their runs in flight are cancelled."""
+        from flock.core.runs.forgetting import forget_owner
+
+        return forget_owner(self.run_service, owner)
 
     def with_agents(self, agents: Iterable[AnyAgent]) -> Self:
         """A copy that has these agents in place of its own. It shares the journal, even one in memory."""
@@ -339,3 +351,10 @@ def _listed(given: Any, kind: str, method: str) -> tuple[Any, ...]:
         if isinstance(part, type) or not hasattr(part, method):
             raise WiringError(f"Expected a {kind}, not {part!r}.")
     return parts
+
+
+def _names(given: Any) -> tuple[str, ...]:
+    names = tuple(given) if isinstance(given, list | tuple | set) else (given,)
+    if not all(isinstance(name, str) for name in names):
+        raise WiringError(f"shares_with takes the names of flocks, not {shorten(repr(given))}.")
+    return names

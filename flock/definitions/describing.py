@@ -59,6 +59,7 @@ class Describer:
             "check": None if flock.checks_first else False,
             "cache": flock.cache or None,
             "journal": flock.journal or None,
+            "shares_with": list(flock.shares_with) or None,
             "temporal": flock.temporal,
             "deps": flock.deps,
             **{

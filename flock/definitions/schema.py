@@ -213,6 +213,7 @@ def _file() -> Schema:
         "check": _of("boolean", "Whether the flock is checked before it runs.", default=True),
         "cache": _of("boolean", "Whether unchanged steps are reused.", default=False),
         "journal": _of("string", "The journal's path, from the current folder, or its URL without a password."),
+        "shares_with": _of("array", "Other flocks whose sessions and batches it may continue.", items=_NAME),
         "temporal": _of("string object", "A Temporal server, as HOST:PORT.") | _entry({"part": _NAME}, ["part"]),
         "description": _of("string", "What it is for, where it is offered as a tool."),
         "deps": _ref("part"),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import os
-import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -18,12 +17,14 @@ from flock.journal.read.log import RunLog
 from flock.journal.read.outline import UnfinishedLoader
 from flock.journal.read.playback import export_run
 from flock.journal.reports.decisions import Decision, add_correction, decisions_of
-from flock.journal.storage import Database, batches, forgetting, is_url, open_database
+from flock.journal.storage import Database, batches, is_url, open_database
 from flock.journal.storage.copying import copy_journal
+from flock.journal.storage.forgetting import Removed
 from flock.journal.storage.records import count_steps, usage_of
-from flock.journal.storage.runs import delete_runs, find_run, select_runs, status_of
+from flock.journal.storage.runs import find_run, rename_flock, select_runs, status_of
 from flock.journal.storage.values import StoredValues
 from flock.journal.write import sessions
+from flock.journal.write.eraser import Cluster, Eraser
 from flock.messages import Message, Usage
 from flock.models.cascade.report import Savings, read_savings
 from flock.results import ENDED, FAILED, Run, Status
@@ -50,10 +51,14 @@ class RunSummary:
 
 
 class Journal:
-    """Reads and tidies a journal without its flock. `Flock(journal=path)` does the writing."""
+    """Reads and tidies a journal without its flock. `Flock(journal=path)` does the writing.
 
-    def __init__(self, path: str | os.PathLike[str] | Database) -> None:
+    With `temporal=Temporal(...)`, the runs that it deletes are also deleted from that server and its store.
+    """
+
+    def __init__(self, path: str | os.PathLike[str] | Database, *, temporal: Cluster | None = None) -> None:
         self._database = path if isinstance(path, Database) else open_database(path, create=False)
+        self._eraser = Eraser(self._database, temporal)
         self.store = StoredValues(self._database)
         """The lasting values of the flocks' models, modules and tools, as `context.store` has them."""
 
@@ -102,35 +107,35 @@ class Journal:
         session = sessions.session_of(self._database, log.row)
         return export_run(self._database, log, session.conversation if session else log.conversation)
 
-    def delete(self, *run_ids: str) -> None:
-        """Delete these runs, unless one of them is running."""
-        forgetting.delete_idle_runs(self._database, list(run_ids))
-        forgetting.reclaim_space(self._database)
+    def delete(self, *run_ids: str) -> Removed:
+        """Delete these runs, with their turns, cached steps and stored values. Raises if one of them is running."""
+        return self._eraser.runs(run_ids)
 
     def prune(self, *, older_than: timedelta | None = None, keep: int = 0, unfinished: bool = False) -> int:
-        """Delete ended runs, except the newest `keep`, and say how many went. The step cache stays.
+        """Delete ended runs, except the newest `keep`, and say how many went.
 
-        Paused and failed runs can still be resumed, so they go only with `unfinished=True`.
+        With `older_than`, conversations that have been idle for that long go too. Paused and failed runs and
+        unfinished batches can still go on, so they go only with `unfinished=True`. Memories, what cascades have
+        learnt and the step cache of runs outside a conversation stay.
         """
-        database = self._database
-        before = time.time() - (older_than or timedelta()).total_seconds()
-        over = (*ENDED, "cancelled", *(("paused", *FAILED) if unfinished else ()))
-        with database.transaction():
-            old = (row for row in islice(select_runs(database), keep, None) if row.updated <= before)
-            doomed = [row.number for row in old if status_of(database, row) in over]
-            delete_runs(database, doomed)
-        forgetting.reclaim_space(database)
-        return len(doomed)
+        return self.delete_old(older_than=older_than, keep=keep, unfinished=unfinished).runs
 
-    def forget_session(self, session: str, *, owner: str | None = None) -> bool:
-        """Delete a conversation, with its runs and what they left in the step cache, and say whether there was one."""
-        require_name("A session", session)
-        return self._forget(owner or "", session)
+    def delete_old(self, *, older_than: timedelta | None = None, keep: int = 0, unfinished: bool = False) -> Removed:
+        """`prune`, which here counts turns, cached steps and values too."""
+        return self._eraser.old(older_than, keep, unfinished)
 
-    def forget_owner(self, owner: str) -> bool:
-        """Delete an owner's runs, sessions, cached steps, memories and examples, and say whether there were any."""
-        require_name("An owner", owner)
-        return self._forget(owner, None)
+    def forget_session(self, session: str, *, owner: str | None = None) -> Removed:
+        """Delete a conversation, its runs and all that they stored, and say how much. A turn in flight is cancelled."""
+        return self._eraser.session(session, owner)
+
+    def forget_owner(self, owner: str) -> Removed:
+        """Delete all that is stored for an owner, and say how much. Their runs in flight are cancelled."""
+        return self._eraser.owner(owner)
+
+    def rename_flock(self, old: str, new: str) -> int:
+        """Give a flock's runs, open questions, sessions and batches to its new name, and say how many runs it has."""
+        require_name("A flock", new)
+        return rename_flock(self._database, old, new)
 
     def copy_to(self, url: str) -> dict[str, int]:
         """Copy all of a SQLite journal into an empty PostgreSQL one, and give the number of rows of each table."""
@@ -148,8 +153,7 @@ class Journal:
 
     def clear_cache(self) -> None:
         """Empty the step cache."""
-        forgetting.clear_cache(self._database)
-        forgetting.reclaim_space(self._database)
+        self._eraser.cache()
 
     def upgrade(self) -> None:
         """Bring it to this release's format now, which otherwise its first write does.
@@ -158,12 +162,6 @@ class Journal:
         a process of an older release is at work on it.
         """
         self._database.upgrade()
-
-    def _forget(self, owner: str, session: str | None) -> bool:
-        found = forgetting.forget(self._database, owner, session)
-        sessions.forget_remembered(owner, session)
-        forgetting.reclaim_space(self._database)
-        return found
 
     def _summarise(self, row: RunRow) -> RunSummary:
         database = self._database

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,8 +18,6 @@ from flock.search.words import MAX_QUERY, spelled_out, storable
 MAX_USES = 30
 _KEYWORD_WEIGHT = 1 / 3
 """Less than for documents, since a request seldom has the words of a description."""
-_REREAD_SECONDS = 60
-"""Reading on from the last use does not show those that were deleted with their owner."""
 
 
 class Catalogue:
@@ -39,7 +36,7 @@ class Catalogue:
         """For each name, its latest requests with their vectors, by their keys in the store."""
         self._outdated = set(descriptions)
         self._lock = Gate(1)
-        self._read: tuple[Any, int, float] = None, 0, 0.0
+        self._read: tuple[Any, int] = None, 0
 
     async def search(
         self, text: str, limit: int, context: FlockContext | None, store: Store | None = None
@@ -59,15 +56,19 @@ class Catalogue:
         return {"name": name, "request": request, "vector": vector and base64.b64encode(vector).decode()}
 
     async def learn(self, use: dict[str, Any], store: Store, owner: str | None) -> None:
-        await store.put(self._space, digest(ascii([use["name"], use["request"], owner])), use, owner=owner)
+        await store.put(
+            self._space, digest(ascii([use["name"], use["request"], owner])), use, owner=owner, expires=True
+        )
 
     async def _read_uses(self, store: Store | None) -> None:
         if store is None:
             return
-        source, last, since = self._read
+        source, last = self._read
         before = {name: list(uses) for name, uses in self._uses.items()}
-        if source is not store or time.monotonic() - since > _REREAD_SECONDS:
-            self._uses, last, since = {name: {} for name in self._uses}, 0, time.monotonic()
+        current = store, await store.revision()
+        if source != current:
+            self._uses = {name: {} for name in self._uses}
+            last = 0
         oldest = []
         for last, key, use in await store.read(self._space, last):  # noqa: B007, B020
             if (uses := self._uses.get(use["name"])) is not None:
@@ -79,7 +80,7 @@ class Catalogue:
                 del uses[key]
             if list(uses) != before[name]:
                 self._outdated.add(name)
-        self._read = store, last, since
+        self._read = current, last
         if oldest:
             await store.delete(self._space, *oldest)
 

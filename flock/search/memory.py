@@ -74,8 +74,8 @@ class Facts:
 class Memory(Tool):
     """The tools `remember`, `recall` and `forget`. The `limit` facts that fit a request come with it unasked.
 
-    Agents share their facts if their memories have the same `name`. Runs with no owner share theirs too, so a served
-    flock with a memory needs `FlockApp(owner=)`, unless `shared` says that its callers are meant to.
+    Agents share their facts if their memories have the same `name`. Facts are an owner's, so a run needs an `owner`.
+    With `shared=True`, the runs that have none share one set of facts, as suits an assistant with a single user.
     """
 
     def __init__(
@@ -101,10 +101,11 @@ class Memory(Tool):
 
     async def prepare(self, context: FlockContext) -> str | None:
         """It is recorded, so a resume sees the facts as they were."""
+        kept = self._in(context)
         request = request_in(context.inputs)
 
         async def recall() -> str:
-            return _lines(await self._in(context).search(request, self.limit, fill=True))
+            return _lines(await kept.search(request, self.limit, fill=True))
 
         facts = await context.recorded(self.name, {"query": request}, recall, read_only=True)
         return f"{_HEADING}\n{facts}" if facts else None
@@ -149,6 +150,13 @@ class _Kept:
     """One owner's facts in a store."""
 
     def __init__(self, memory: Memory, store: Store, owner: str | None, context: FlockContext | None) -> None:
+        if not (owner or memory._is_shared):
+            error = WiringError(
+                "A Memory needs to know whose facts these are. Give an `owner=`, or --owner on the command line, "
+                "or use Memory(shared=True) if all runs that have no owner are meant to share their facts."
+            )
+            error.affects_all = True
+            raise error
         self._embedding = memory._embedding
         self._store = store
         self._owner = owner
@@ -204,7 +212,7 @@ class _Kept:
             is_unchanged = await self._store.get(self._space, id) == known[id]
             known[id] |= self._embedded(vector)
             if is_unchanged:
-                await self._store.put(self._space, id, known[id], owner=self._owner)
+                await self._store.update(self._space, id, known[id])
 
     def _embedded(self, vector: bytes | None) -> dict[str, Any]:
         return {"embedder": self._embedding.name, "vector": vector and base64.b64encode(vector).decode()}

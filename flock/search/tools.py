@@ -13,9 +13,10 @@ from typing import Any
 from flock.common.steps import walk
 from flock.common.threads import run_blocking
 from flock.errors import FlockError, InputError, WiringError, nearest, shorten
-from flock.extend import Declaration, Definition, FlockContext, Signature, Store, Tool, as_tool
+from flock.extend import Declaration, Definition, FlockContext, Signature, Tool, as_tool
 from flock.journal import Journal
 from flock.journal.storage import open_database
+from flock.journal.storage.custody import Custody
 from flock.journal.storage.values import StoredValues
 from flock.messages import Schema
 from flock.search.catalogue import Catalogue
@@ -58,7 +59,7 @@ class ToolSearch(Tool):
         self._catalogue = Catalogue({tool.name: tool.description for tool in self.tools}, self._embedding)
         self._by_name = {tool.name: tool for tool in self.tools}
         self._members = {tool.name: _Learning(tool, self._catalogue) if learn else tool for tool in self.tools}
-        self._last_store: Store | None = None
+        self._last_store: StoredValues | None = None
         self._offered = f"offered.{name}"
 
     def search(self, text: str, limit: int | None = None) -> list[Tool]:
@@ -76,8 +77,11 @@ class ToolSearch(Tool):
         """Note that a tool served a request, as a run does by itself."""
         if tool not in self._by_name:
             raise InputError(f"There is no tool {tool!r}. {nearest(tool, self._by_name)}")
+        self._learn(request, tool, Custody(owner=owner))
+
+    def _learn(self, request: str, tool: str, custody: Custody) -> None:
         use = run_blocking(self._catalogue.use_of(tool, request_in(request), None))
-        run_blocking(self._catalogue.learn(use, self._store, owner))
+        run_blocking(self._catalogue.learn(use, StoredValues(self._store.database, custody), custody.owner))
 
     def learn_from(self, journal: str | os.PathLike[str], runs: int | None = 10_000) -> None:
         """Learn from a journal's latest runs, such as those from before there was a `ToolSearch`."""
@@ -87,7 +91,7 @@ class ToolSearch(Tool):
                 for call in step.effects:
                     has_served = call.kind == "tool" and not call.is_error and call.name in self._by_name
                     if has_served and (request := request_in(step.inputs)):
-                        self.learn(request, call.name, owner=summary.owner)
+                        self._learn(request, call.name, Custody(summary.id, summary.owner, summary.session))
 
     @property
     def acts(self) -> bool:
@@ -122,15 +126,17 @@ class ToolSearch(Tool):
         context.set_session_value(self._offered, names if len(names) <= _MOST_OFFERED else found)
 
     async def _names(self, text: str, context: FlockContext) -> list[str]:
-        self._last_store = store = context.store
+        store = context.store
+        if isinstance(store, StoredValues):
+            self._last_store = StoredValues(store.database)
         return await self._catalogue.search(text, self.limit, context, store)
 
     @property
-    def _store(self) -> Store:
+    def _store(self) -> StoredValues:
         return self._last_store if self._last_store and not self._journal else self._own_store
 
     @cached_property
-    def _own_store(self) -> Store:
+    def _own_store(self) -> StoredValues:
         return StoredValues(open_database(self._journal))
 
 

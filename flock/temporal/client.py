@@ -23,6 +23,7 @@ from flock.journal.format.codec import Encoder, dumps
 from flock.journal.format.records import ConversationRecord, EndRecord, InputRecord, LimitsRecord
 from flock.journal.format.spelling import to_row
 from flock.journal.read.events import events_of
+from flock.journal.storage.custody import was_deleted
 from flock.journal.storage.runs import add_run
 from flock.journal.write.exchange import Exchange, Row, blob_rows
 from flock.journal.write.failures import kept_failure
@@ -49,7 +50,7 @@ async def catch_up(cluster: Temporal, run_id: str, journal: RunStore) -> None:
     known = journal.row(run_id)
     if known and known.status in (*ENDED, "cancelled"):
         return
-    if (handle := await cluster.find(run_id)) is None:
+    if was_deleted(journal.database, run_id) or (handle := await cluster.find(run_id)) is None:
         if not known:
             raise UnknownRunError(f"Temporal at {cluster.address} has no run {run_id!r}.")
         return

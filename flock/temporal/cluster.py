@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,6 +22,7 @@ from flock.common.redaction import redact
 from flock.common.threads import run_blocking
 from flock.errors import FlockError, UnknownRunError, WiringError
 from flock.temporal.messages import Progress
+from flock.temporal.store import SharedStore
 from flock.temporal.waiting import GRACE_SECONDS, ask_worker, stopping_all
 from flock.temporal.workflow import FlockWorkflow
 
@@ -92,21 +94,19 @@ class Temporal:
                 await handle.cancel()
 
     async def delete(self, run_ids: Sequence[str]) -> None:
-        """End the runs' workflows, and have Temporal delete their histories. Those that it lacks are no error."""
-        client = await self.connect()
+        """End the runs' workflows, and delete their histories and stored files. Unknown runs are no error."""
         for run_id in run_ids:
-            execution = WorkflowExecution(workflow_id=run_id)
-            request = DeleteWorkflowExecutionRequest(namespace=client.namespace, workflow_execution=execution)
             try:
-                await client.workflow_service.delete_workflow_execution(request)
+                await self._delete_histories(run_id)
             except RPCError as error:
-                if error.status != RPCStatusCode.NOT_FOUND:
-                    raise self.unreachable(error) from None
+                raise self.unreachable(error) from None
         with suppress(TimeoutError):  # It deletes them in its own time, and until then they can still be read.
             async with asyncio.timeout(GRACE_SECONDS):
                 for run_id in run_ids:
                     while await self.find(run_id):
                         await asyncio.sleep(0.1)
+        for run_id in run_ids:
+            await SharedStore(self.store, run_id).delete()
 
     async def connect(self) -> Client:
         """The SDK's client, which is made once."""
@@ -139,6 +139,21 @@ class Temporal:
         fix = "Check its address and credentials, or start one with: temporal server start-dev"
         cause = "the connection was refused" if "refused" in str(error) else str(error) or "it does not answer"
         return stopping_all(self._hidden(f"Temporal at {self.address} cannot be used: {cause}. {fix}"))
+
+    async def _delete_histories(self, run_id: str) -> None:
+        """A run that was restarted, or has continued as new, has several. Their list may lag behind the latest."""
+        client = await self.connect()
+        query = f"WorkflowType = 'FlockRun' AND WorkflowId = {json.dumps(run_id, ensure_ascii=False)}"
+        listed = [found.run_id async for found in client.list_workflows(query)]
+        latest = [""] if await self.find(run_id) else []
+        for history in [*latest, *listed]:
+            execution = WorkflowExecution(workflow_id=run_id, run_id=history)
+            request = DeleteWorkflowExecutionRequest(namespace=client.namespace, workflow_execution=execution)
+            try:
+                await client.workflow_service.delete_workflow_execution(request)
+            except RPCError as error:
+                if error.status != RPCStatusCode.NOT_FOUND:
+                    raise
 
     async def _existing(self, run_id: str) -> Handle:
         if handle := await self.find(run_id):

@@ -24,6 +24,7 @@ from flock.journal.format.records import EndRecord
 from flock.journal.read.calls import CallIndex
 from flock.journal.read.replay import Replay
 from flock.journal.read.resumable import cannot_go_on
+from flock.journal.storage.custody import was_deleted
 from flock.journal.write.exchange import records_among
 from flock.journal.write.runs import RunStore
 from flock.limits import Budget, Limits
@@ -107,6 +108,8 @@ class RunningJob:
             # Every job carries the run's log, so a long run's is cut short even while it is small.
             log = await (self._store.stored if len(job.log) > _ROWS_INLINE else self._store.fitted)(job.log)
             report.run_log = None if log is job.log else log
+        if self._store.has_written and was_deleted(self._host.open_journal().database, self._run_id):
+            await self._store.delete()
         return report
 
     async def _pack_for_shares(self, report: JobResult) -> None:
@@ -174,7 +177,7 @@ class RunningJob:
         run = RunState(self._run_id, placement, await _deps(host, job.terms.owner, input), recorder, replay)
         run.answers, run.conversation, run.owner = answers, past.conversation, job.terms.owner
         run.answered_by, run.also_returned = job.by, job.terms.also_returned
-        run.open_store = lambda: host.open_journal().values
+        run.open_store = lambda: host.open_journal().values_of(self._run_id, job.terms.owner, job.terms.session)
         attach_tracer(run, redact)
         if job.terms.cache or host.always_caches:
             run.cache = cache = host.open_journal().step_cache(host.definition, job.terms.owner, job.terms.session)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -13,9 +14,11 @@ import fsspec
 from flock.common.private import create_private_file
 from flock.common.redaction import redact
 from flock.errors import StorageError
-from flock.journal.format.codec import dumps
+from flock.journal.format.codec import digest, dumps
 from flock.journal.write.exchange import Row
 from flock.temporal.messages import ROOM, Log
+
+_LONGEST_NAME = 200
 
 
 class SharedStore:
@@ -23,7 +26,11 @@ class SharedStore:
 
     def __init__(self, url: str, run_id: str) -> None:
         self._url = url
-        self._folder = "run-" + quote(run_id, safe="")[:200]
+        quoted = quote(run_id, safe="")
+        self._folder = f"{url.rstrip('/')}/run-{quoted[:_LONGEST_NAME]}"
+        # Runs whose long ids start alike share a folder, so their files' names tell them apart.
+        self._prefix = digest(run_id) if len(quoted) >= _LONGEST_NAME else ""
+        self.has_written = False
 
     async def fitted(self, log: Log, room: int = ROOM) -> Log:
         """The log itself, or one row that stands for it."""
@@ -32,7 +39,8 @@ class SharedStore:
         return log if size_of(log) <= room else await self.stored(log)
 
     async def stored(self, log: Log) -> Log:
-        name = os.urandom(16).hex()
+        name = self._prefix + os.urandom(16).hex()
+        self.has_written = True
         await asyncio.to_thread(self._write, name, log)
         return [["stored", name, count_of(log), ""]]
 
@@ -48,6 +56,20 @@ class SharedStore:
             else:
                 rows.append(row)
         return rows
+
+    async def delete(self) -> None:
+        """Remove the run's files. It is no error if it has none."""
+        await asyncio.to_thread(self._delete)
+
+    def _delete(self) -> None:
+        try:
+            files, folder = fsspec.url_to_fs(self._folder)
+            files.invalidate_cache()
+            with suppress(FileNotFoundError):
+                for path in files.glob(f"{folder}/{self._prefix}*") if self._prefix else [folder]:
+                    files.rm(path, recursive=True)
+        except Exception as error:
+            raise self._failure("cannot be deleted from", error) from None
 
     def _write(self, name: str, log: Log) -> None:
         try:
@@ -67,7 +89,7 @@ class SharedStore:
             raise self._failure("lacks a part of this run", error) from None
 
     def _path(self, name: str) -> str:
-        return f"{self._url.rstrip('/')}/{self._folder}/{quote(name, safe='')}.json"
+        return f"{self._folder}/{quote(name, safe='')}.json"
 
     def _failure(self, what: str, error: Exception) -> StorageError:
         fix = "Give the client and every worker one that they all reach: Temporal(store=...), or --store."

@@ -1,4 +1,5 @@
 import shlex
+from pathlib import Path
 
 import pytest
 from support.postgres import PASSWORD
@@ -144,7 +145,7 @@ def test_prune_says_that_it_deleted_only_when_it_did(flockctl, two_sessions):
         (["--session", "7"], "add --owner", 2),
         (["--owner", "acme", "--session", "9"], "has no session '9'", 2),
         (["--owner", "acne"], "Nothing is stored for 'acne'", 2),
-        (["--owner", "acme", "--session", "7"], "Deleted the session '7'", 1),
+        (["--owner", "acme", "--session", "7"], "Deleted the session '7': 1 run(s), 1 turn(s).", 1),
         (["--owner", "acme"], "Deleted all that was stored for 'acme'", 0),
     ]:
         result = flockctl("prune", "--journal", "runs.db", *options)
@@ -203,3 +204,12 @@ def test_a_deploy_is_checked_against_the_unfinished_runs_which_are_streamed_rest
     assert flockctl("check", "renamed.py", *journal).exit_code == 0
     assert [row["status"] for row in flockctl("runs", *journal).rows] == ["cancelled", "paused", "finished"]
     assert flockctl("prune", "--keep", "0", *journal).stderr.startswith("Deleted 2 ")
+
+
+def test_the_command_line_says_whose_its_runs_are(flockctl):
+    flockctl.write("@agent(output='y')\ndef echo(x: str) -> str:\n    return x\nflock = Flock(agents=[echo])\n")
+    Path("rows.csv").write_text("x\none\n")
+    flockctl("run", "app.py", "--set", "x=1", "--owner", "ada")
+    flockctl("run", "app.py", "--inputs", "rows.csv", "--owner", "ada")
+    flockctl("chat", "app.py", "--owner", "ada", stdin="Hello\n")
+    assert "3 run(s), 1 turn(s)" in flockctl("prune", "--owner", "ada").stderr

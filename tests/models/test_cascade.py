@@ -200,6 +200,7 @@ async def test_corrected_outputs_change_the_answer_to_like_messages_and_go_with_
         {"colour": "blue"}
     ]
     Journal(journal).forget_owner("ann")
+    assert (await flock.run_async("paint", {"text": text}))["colour"] == "red"
     restarted = painter(Cascade([Learned(embed), reference()]), journal=journal)
     assert (await restarted.run_async("paint", {"text": text}))["colour"] == "red"
 

@@ -1,5 +1,5 @@
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from fastapi import Header
@@ -37,7 +37,7 @@ def test_a_fact_comes_unasked_in_a_new_session_of_its_owner_alone(embed, either_
     first = chat(Memory(embedder=embed), tool_call("remember", fact="Lives in Oslo."), "Noted.", journal=either_store)
     run = say(first, "I live in Oslo.", owner="ada", session="1")
     flock = chat(memory := Memory(embedder=embed), *["Hi."] * 4, journal=either_store)
-    for owner in ("ada", "bob", None):
+    for owner in ("ada", "bob"):
         say(flock, "Hello.", owner=owner, session="2")
         assert ("Oslo" in seen(flock)) == (owner == "ada")
     assert "Oslo" not in str(flock.messages("2", owner="ada"))
@@ -50,7 +50,7 @@ def test_a_fact_comes_unasked_in_a_new_session_of_its_owner_alone(embed, either_
 
 def test_an_agent_corrects_finds_and_forgets(embed):
     flock = chat(
-        memory := Memory(embedder=embed),
+        memory := Memory(embedder=embed, shared=True),
         lambda request: tool_call("remember", fact="Lives in Bergen.", replaces=id_in(request)),
         tool_call("recall", query="lives"),
         "Noted.",
@@ -67,7 +67,7 @@ def test_an_agent_corrects_finds_and_forgets(embed):
 
 
 def test_only_the_facts_that_fit_are_offered(embed):
-    facts = (memory := Memory(limit=2, embedder=embed)).of(flock := chat(memory, "Hi."))
+    facts = (memory := Memory(limit=2, embedder=embed, shared=True)).of(flock := chat(memory, "Hi."))
     for text in ["Drives a red car.", *(f"Likes w{number}." for number in range(20))]:
         facts.add(text)
     say(flock, "automobile")
@@ -87,10 +87,10 @@ def test_the_application_lists_edits_and_deletes(journal):
 
 
 def test_facts_are_embedded_again_once_for_another_embedder(embed, journal):
-    Memory(embedder=type(embed)(dimensions=8)).of(journal).add("Drives a car.")
-    Memory(embedder=False).of(journal).add("Likes tea.")
+    Memory(embedder=type(embed)(dimensions=8)).of(journal, "ada").add("Drives a car.")
+    Memory(embedder=False).of(journal, "ada").add("Likes tea.")
     for _ in range(2):
-        assert texts(Memory(embedder=embed).of(journal).search("automobile", 1)) == ["Drives a car."]
+        assert texts(Memory(embedder=embed).of(journal, "ada").search("automobile", 1)) == ["Drives a car."]
     assert len(embed.texts) == 4
 
 
@@ -108,6 +108,41 @@ def test_a_change_during_a_pause_does_not_stop_the_resume(embed, journal):
     facts.add("Lives in Rome.")
     assert flock.resume(run.id, True).reply == "Done." and "Oslo" in seen(flock)
     assert texts(facts.list()) == ["Lives in Rome."]
+
+
+def test_nothing_without_an_owner_reaches_a_memory_that_is_not_shared(either_store):
+    flock = chat(memory := Memory(embedder=False), journal=either_store)
+    for ownerless in (
+        lambda: say(flock, "Hello."),
+        lambda: say(flock, "Hello.", session="1"),
+        lambda: list(flock.run_batch("chat", [{"message": "Hello."}])),
+        lambda: memory.of(flock),
+    ):
+        with pytest.raises(WiringError, match="shared=True"):
+            ownerless()
+    assert flock.model.requests == []
+
+
+def test_a_fact_goes_with_the_session_that_told_it_even_after_another_has_embedded_it_again(embed, either_store):
+    first = chat(Memory(embedder=False), tool_call("remember", fact="Lives in Oslo."), "Noted.", journal=either_store)
+    say(first, "I live in Oslo.", owner="ada", session="told")
+    flock = chat(memory := Memory(limit=1, embedder=embed), "Hi.", "Hi.", journal=either_store)
+    (facts := memory.of(flock, "ada")).add("Has a cat.")
+    say(flock, "Hello.", owner="ada", session="other")
+    assert "Lives in Oslo." in embed.texts
+    flock.forget_session("other", owner="ada")
+    assert len(facts.list()) == 2
+    assert flock.forget_session("told", owner="ada").values == 1
+    assert texts(facts.list()) == ["Has a cat."]
+
+
+def test_retention_by_age_spares_facts(either_store):
+    memory = Memory(embedder=False)
+    flock = chat(memory, tool_call("remember", fact="Lives in Oslo."), "Noted.", journal=either_store)
+    say(flock, "I live in Oslo.", owner="ada", session="1")
+    Journal(either_store).prune(older_than=timedelta(0))
+    assert flock.messages("1", owner="ada") == []
+    assert texts(memory.of(flock, "ada").list()) == ["Lives in Oslo."]
 
 
 def test_served_callers_need_an_owner(embed, journal):

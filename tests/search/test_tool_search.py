@@ -1,9 +1,12 @@
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from support.stores import holds
 
 from flock import Flock, FlockAgent, WiringError, tool
+from flock.journal import Journal
 from flock.routers import LLMRouter
 from flock.search import Memory, ToolSearch
 from flock.testing import ScriptedModel, tool_call
@@ -91,7 +94,24 @@ def test_it_learns_which_tool_served_and_forgets_with_the_owner(tools, embed, ei
     flock.run("desk", {"question": "I need a bed tonight"}, owner="ada")
     assert best(search, "bed tonight") == best(fresh(), "bed tonight") == ["hotel_desk"]
     flock.forget_owner("ada")
-    assert best(fresh(), "bed tonight") != ["hotel_desk"]
+    assert best(search, "bed tonight") == best(fresh(), "bed tonight") != ["hotel_desk"]
+
+
+@pytest.mark.parametrize("way", ["run", "session", "age"])
+def test_a_request_goes_with_its_run_its_session_and_its_age(tools, embed, either_store, way):
+    search = ToolSearch(tools, embedder=embed)
+    flock = desk([search], tool_call("hotel_desk"), DONE, journal=either_store)
+    flock.run("desk", {"question": "I need a bed tonight"}, session="s", run_id="r")
+    assert best(search, "bed tonight") == ["hotel_desk"]
+    journal = Journal(either_store)
+    if way == "run":
+        journal.delete("r")
+    elif way == "session":
+        journal.forget_session("s")
+    else:
+        journal.prune(older_than=timedelta(0))
+    assert best(search, "bed tonight") != ["hotel_desk"]
+    assert not holds(either_store, "tonight")
 
 
 def test_a_call_that_fails_teaches_nothing(embed):

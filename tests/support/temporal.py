@@ -23,6 +23,8 @@ class TemporalServer:
         self._options = ["--db-filename", folder / "temporal.db"] if keeps else []
         # By default a shard looks for new tasks 20 times a second, which holds one run to 10 steps a second.
         self._options += ["--dynamic-config-value", "history.transferProcessorMaxPollRPS=1000"]
+        # It deletes a closed workflow only once the closing is acknowledged, by default after 30 seconds.
+        self._options += ["--dynamic-config-value", 'history.transferProcessorUpdateAckInterval="1s"']
 
     def start(self):
         command = ["temporal", "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(self.port)]

@@ -2,11 +2,24 @@
 
 import asyncio
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from support.agents import constant, prompt_of
+from temporalio.service import RPCError
 
-from flock import Flock, FlockContext, FlockModule, Guard, GuardError, JournalError, ResumeError, tool
+from flock import (
+    Flock,
+    FlockContext,
+    FlockModule,
+    Guard,
+    GuardError,
+    JournalError,
+    ResumeError,
+    RunCancelledError,
+    agent,
+    tool,
+)
 from flock.agents import MapAgent, TextAgent
 from flock.journal import Journal
 from flock.testing import ScriptedModel, tool_call
@@ -66,6 +79,66 @@ async def test_a_forgotten_owners_run_cannot_go_on(on_temporal, journal):
         assert (await flock.resume_async(bob, True)).reply == "Done."
     assert paid == ["look", "look", (5, "bob", None)]
     assert [run.id for run in Journal(journal).runs()] == [bob]
+
+
+@pytest.mark.parametrize("through", ["flock", "journal"])
+async def test_forgetting_takes_a_runs_files_from_the_store(on_temporal, temporal, journal, through):
+    def stored():
+        return "".join(file.read_text() for file in Path(temporal.store).rglob("*.json"))
+
+    async with on_temporal(desk([], PAUSING * 2, journal=journal)) as flock:
+        for name in ("ada", "bob"):  # Such long ids share a folder.
+            await flock.run_async(input={"message": f"I am {name}. " * 20_000}, owner=name, run_id="r" * 200 + name)
+        before = len(stored())
+        forgetting = flock if through == "flock" else Journal(journal, temporal=temporal)
+        assert (await asyncio.to_thread(forgetting.forget_owner, "ada")).runs == 1
+        assert 0.4 < len(stored()) / before < 0.6
+        assert await temporal.find("r" * 200 + "ada") is None
+        await asyncio.to_thread(forgetting.forget_owner, "bob")
+        assert not stored()
+
+
+async def test_forgetting_takes_the_history_from_before_a_restart(on_temporal, temporal, journal):
+    run_id = "Åsa's run"
+    async with on_temporal(desk([], [*PAUSING, "Done."], journal=journal)) as flock:
+        await flock.run_async(input={"message": "Hi"}, owner="ada", run_id=run_id)
+        handle = await temporal.find(run_id)
+        first = (await temporal.connect()).get_workflow_handle(run_id, run_id=(await handle.describe()).run_id)
+        await flock.resume_async(run_id, restart_at=next(iter(flock.agents)))
+        await asyncio.to_thread(flock.forget_owner, "ada")
+    with pytest.raises(RPCError, match="not found"):
+        async with asyncio.timeout(30):
+            while await first.describe():
+                await asyncio.sleep(0.1)
+
+
+async def test_forgetting_cancels_a_run_on_a_worker(on_temporal, temporal, journal):
+    began = asyncio.Event()
+
+    @agent(output="length")
+    async def wait(text: str) -> int:
+        began.set()
+        await asyncio.sleep(60)
+        return len(text)
+
+    async with on_temporal(Flock(agents=[wait], journal=journal)) as flock:
+        running = asyncio.create_task(flock.run_async(input={"text": "secret " * 50_000}, owner="ada"))
+        await began.wait()
+        assert list(Path(temporal.store).iterdir())
+        await asyncio.to_thread(flock.forget_owner, "ada")
+        with pytest.raises(RunCancelledError):
+            await running
+    assert not list(Path(temporal.store).iterdir())
+    assert Journal(journal).runs() == []
+
+
+async def test_a_run_that_was_deleted_from_the_journal_alone_does_not_come_back(on_temporal, journal):
+    async with on_temporal(desk([], PAUSING, journal=journal)) as flock:
+        run = (await flock.run_async(input={"message": "Hi"}, owner="ada")).run
+        await asyncio.to_thread(Journal(journal).forget_owner, "ada")
+        with pytest.raises(JournalError, match="has no run"):
+            await flock.resume_async(run.id, True)
+    assert Journal(journal).runs() == []
 
 
 class Shout(FlockModule):

@@ -27,8 +27,9 @@ from flock.results import Result, outputs_of
 @runs_a_flock
 @start_option
 @click.option("--session", metavar="NAME", help="The conversation to continue. By default, a new one.")
+@click.option("--owner", metavar="NAME", help="Whose conversation it is. A flock with a Memory needs it.")
 @set_option("An input that goes with every message.")
-def command(target: Target, start: str | None, session: str | None, sets: dict[str, str]) -> None:
+def command(target: Target, start: str | None, session: str | None, owner: str | None, sets: dict[str, str]) -> None:
     """Talk to a flock, one line a message. Ctrl-D ends it."""
     analysis = target.flock.run_service.analyse(start)
     agent = analysis.graph.nodes[analysis.graph.start].agent
@@ -43,11 +44,12 @@ def command(target: Target, start: str | None, session: str | None, sets: dict[s
     session = session or new_id()
     statuses = set[str]()
     if target.flock.journal:
-        tell(f"To continue later: {target.command('chat', '--session', session)}")
+        whose = ["--owner", owner] if owner else []
+        tell(f"To continue later: {target.command('chat', '--session', session, *whose)}")
     while "paused" not in statuses and (message := _read_message()) is not None:
         typing = _Typing(target.flock)
         with watching(typing.hear, text=True) if reserve_output().is_terminal else nullcontext():
-            outcome = _take_turn(target, agent.name, fixed | {open_inputs[0]: message}, session)
+            outcome = _take_turn(target, agent.name, fixed | {open_inputs[0]: message}, session, owner)
         statuses.add(outcome.status)
         typing.end_line()
         if outcome.result is None or list(outputs_of(outcome.result).values()) != [typing.text]:
@@ -89,9 +91,9 @@ def _read_message() -> str | None:
             return line.strip() or None
 
 
-def _take_turn(target: Target, start: str, inputs: dict[str, Any], session: str) -> Outcome:
+def _take_turn(target: Target, start: str, inputs: dict[str, Any], session: str, owner: str | None) -> Outcome:
     try:
-        return Outcome(inputs, ask_until_done(target, target.flock.run(start, inputs, session=session)))
+        return Outcome(inputs, ask_until_done(target, target.flock.run(start, inputs, session=session, owner=owner)))
     except FlockError as error:
         if error.affects_all:
             raise
@@ -104,7 +106,7 @@ def _take_turn(target: Target, start: str, inputs: dict[str, Any], session: str)
             return Outcome({}, earlier)
         if not (reserve_output().is_terminal and isinstance(target.flock.agents.get(earlier.run.path[-1]), TextAgent)):
             _show(Outcome({}, earlier))
-        return _take_turn(target, start, inputs, session)
+        return _take_turn(target, start, inputs, session, owner)
 
 
 def _show(outcome: Outcome) -> None:

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import re
 from datetime import timedelta
+from typing import Any
 
 import click
 
@@ -21,26 +22,43 @@ def _age(text: str) -> timedelta:
 
 def _forget(records: Journal, session: str | None, owner: str | None) -> str:
     if session is None:
-        found = records.forget_owner(owner or "")
-        return f"Deleted all that was stored for {owner!r}." if found else f"Nothing is stored for {owner!r}."
-    if records.forget_session(session, owner=owner):
-        return f"Deleted the session {session!r}."
+        removed = records.forget_owner(owner or "")
+        return (
+            f"Deleted all that was stored for {owner!r}: {removed}." if removed else f"Nothing is stored for {owner!r}."
+        )
+    if removed := records.forget_session(session, owner=owner):
+        return f"Deleted the session {session!r}: {removed}."
     if owner:
         return f"{owner!r} has no session {session!r}."
     return f"There is no session {session!r} without an owner. If it has one, add --owner NAME."
 
 
+def _open(journal: str, run_ids: tuple[str, ...], temporal: str | None, **settings: Any) -> Journal:
+    records = open_journal(journal, *run_ids)
+    given = {name: value for name, value in settings.items() if value is not None}
+    if temporal is None:
+        if given:
+            raise click.UsageError(f"--{next(iter(given))} needs --temporal.")
+        return records
+    from flock.temporal import Temporal
+
+    return Journal(journal, temporal=Temporal(temporal, **given))
+
+
 @click.command("prune")
 @click.argument("run_ids", metavar="[RUN]...", nargs=-1)
 @journal_option
-@click.option("--older-than", type=_age, metavar="AGE", help="Delete the runs older than this: 12h, 30d, 2w.")
+@click.option("--older-than", type=_age, metavar="AGE", help="Delete runs and conversations this old: 12h, 30d, 2w.")
 @click.option("--keep", type=click.IntRange(0, MOST_RUNS), metavar="N", help="Spare the newest N runs.")
-@click.option("--unfinished", is_flag=True, help="Delete paused and failed runs too.")
+@click.option("--unfinished", is_flag=True, help="Delete paused and failed runs and unfinished batches too.")
 @click.option("--session", metavar="NAME", help="Delete this conversation, with its runs.")
 @click.option(
     "--owner", metavar="NAME", help="Delete all that is stored for this owner, or with --session, whose it is."
 )
 @click.option("--cache", is_flag=True, help="Empty the step cache.")
+@click.option("--temporal", metavar="HOST:PORT", help="Delete the runs from this Temporal server and its store too.")
+@click.option("--namespace", metavar="NAME", help="Temporal's. By default $TEMPORAL_NAMESPACE, else default.")
+@click.option("--store", metavar="URL", help="Where Temporal's large values are. By default $FLOCK_STORE.")
 def command(
     run_ids: tuple[str, ...],
     journal: str,
@@ -50,26 +68,26 @@ def command(
     session: str | None,
     owner: str | None,
     cache: bool,
+    **cluster: Any,
 ) -> None:
-    """Delete runs, by id or by age. The step cache stays unless --cache is given."""
+    """Delete runs, a session or an owner, or what is older than an age."""
     by_age = older_than is not None or keep is not None
     if "" in (session, owner):  # As from an unset shell variable. Left out, the option would delete something else.
         raise click.UsageError("--session and --owner each need a name, which is not empty.")
     if session or owner:
         if run_ids or by_age or unfinished or cache:
             raise click.UsageError("--session and --owner go with no other choice of what to delete.")
-        tell(_forget(open_journal(journal), session, owner))
+        tell(_forget(_open(journal, (), **cluster), session, owner))
         return
     if run_ids and by_age:
         raise click.UsageError("Give run ids, or --older-than and --keep, not both.")
     if not (run_ids or by_age) and (unfinished or not cache):
         raise click.UsageError("Say what to delete: run ids, --older-than, --keep (0 for all) or --cache.")
-    records = open_journal(journal, *run_ids)
+    records = _open(journal, run_ids, **cluster)
     if run_ids:
-        records.delete(*set(run_ids))
-        tell(f"Deleted {len(set(run_ids)):,} run(s).")
+        tell(f"Deleted {records.delete(*run_ids)}.")
     elif by_age:
-        tell(f"Deleted {records.prune(older_than=older_than, keep=keep or 0, unfinished=unfinished):,} run(s).")
+        tell(f"Deleted {records.delete_old(older_than=older_than, keep=keep or 0, unfinished=unfinished)}.")
     if cache:
         records.clear_cache()
         tell("Emptied the step cache.")

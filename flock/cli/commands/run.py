@@ -43,6 +43,7 @@ from flock.tables.writing import checked_format
 @encoding_option
 @sheet_option
 @click.option("--batch", metavar="ID", help="Name the batch. Its finished rows are never run again.")
+@click.option("--owner", metavar="NAME", help="Whose runs they are. A flock with a Memory needs it.")
 @events_option
 def command(
     target: Target,
@@ -56,6 +57,7 @@ def command(
     encoding: str,
     sheet: str | None,
     batch: str | None,
+    owner: str | None,
 ) -> None:
     """Run a flock once, or on every row of a file."""
     flock = target.flock
@@ -78,7 +80,7 @@ def command(
         words = shlex.join(word for name in missing for word in ("--set", f"{name}=..."))
         raise InputError(f"The flock needs {', '.join(map(repr, missing))}. Give {words}, or --inputs FILE.")
     # Whatever can be refused is refused before --out is touched.
-    flock.run_service.prepare(start, dict.fromkeys(given))
+    flock.run_service.prepare(start, dict.fromkeys(given), owner=owner)
     layout = Layout(given, possible_outputs(analysis))
     out_file = None
     if out:
@@ -88,7 +90,9 @@ def command(
 
     if rows is None:
         run_id = new_id()
-        see_through(target, lambda: flock.run(start, values, run_id=run_id), run_id, values, layout, out_file)
+        see_through(
+            target, lambda: flock.run(start, values, run_id=run_id, owner=owner), run_id, values, layout, out_file
+        )
     for name in rows.replaced:
         tell(f"Warning: --set {name} replaces the column of that name.")
-    click.get_current_context().exit(BatchJob(target, start, rows, layout, out_file, concurrency).run(batch))
+    click.get_current_context().exit(BatchJob(target, start, rows, layout, out_file, concurrency, owner).run(batch))

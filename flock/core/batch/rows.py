@@ -89,7 +89,8 @@ def batch_of(
             fix = "They are kept, and marked `outdated`. To run them again, give the batch a new id."
             warnings.warn(f"Batch {batch_id!r} has rows that ran {when}. {fix}", stacklevel=1)
 
-    return Batch(run_rows(inputs, run_row, concurrency, budget), inputs)
+    outcomes = run_rows(inputs, run_row, concurrency, budget)
+    return Batch(known.kept_open(outcomes, inputs) if known else outcomes, inputs)
 
 
 def _earlier_passes(service: RunService, batch_id: Any, owner: str | None) -> tuple[BatchRows, SourceHistory]:
@@ -101,4 +102,4 @@ def _earlier_passes(service: RunService, batch_id: Any, owner: str | None) -> tu
     if not service.flock.journal:
         raise WiringError("batch_id needs a journal to keep the finished rows in. Give the flock one, or leave it out.")
     store = service.store()
-    return BatchRows(store.database, name, owner or ""), SourceHistory(store.values, name, owner)
+    return BatchRows(store.database, name, owner or "", service.names), SourceHistory(store.values, name, owner)

@@ -104,7 +104,8 @@ class PreparedRun:
         run = RunState(
             run_id, LocalRuntime(), deps, answered_by=self.answered_by, answers=dict(self.answers), owner=self.owner
         )
-        run.listeners, run.streams_text, run.open_store = self.listeners, bool(self.listeners), self.service.values
+        run.listeners, run.streams_text = self.listeners, bool(self.listeners)
+        run.open_store = lambda: self.service.store().values_of(run_id, self.owner, self.session)
         run.also_returned = self.also_returned
         for listener, wants_text in watchers.get():
             run.listeners, run.streams_text = (*run.listeners, listener), run.streams_text or wants_text

@@ -6,7 +6,7 @@ import asyncio
 import os
 import time
 import warnings
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pydantic import BaseModel
 
 from flock.address import ROOT
-from flock.common.threads import invoke, run_blocking
+from flock.common.threads import invoke
 from flock.common.values import as_dict
 from flock.core.registry import AgentRegistry
 from flock.core.runs.answers import What, bound_answers, require_open, run_id_of
@@ -38,7 +38,7 @@ from flock.results import ENDED, Question, Result
 if TYPE_CHECKING:
     from flock.core.flock import Flock
     from flock.core.runs.sessions import OnAbandoned
-    from flock.journal import Journal, RunSummary
+    from flock.journal import Journal
     from flock.journal.format.rows import RunRow
     from flock.journal.read.log import RunLog
     from flock.journal.read.resumable import ResumableLog
@@ -348,20 +348,15 @@ class RunService:
         found = open_questions(store.database, self.flock.name, owner, store.decoder(self.definition()))
         return [question for question in found if to in (None, question.to)]
 
-    def forget_session(self, session: str, owner: str | None) -> None:
-        """Delete a conversation from the journal, and its runs from Temporal."""
-        self._delete_workflows(owner or None, lambda run: run.session is not None and run.session == session)
-        self.journal().forget_session(session, owner=owner)
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of the flocks whose sessions and batches it may read. Its own comes first."""
+        return self.flock.name, *self.flock.shares_with
 
-    def forget_owner(self, owner: str) -> None:
-        """The same for all of an owner."""
-        self._delete_workflows(owner, lambda run: run.owner is not None)
-        self.journal().forget_owner(owner)
+    def require_own_session(self, session: str, owner: str | None) -> None:
+        from flock.journal.write.sessions import require_own
 
-    def _delete_workflows(self, owner: str | None, is_meant: Callable[[RunSummary], bool]) -> None:
-        if cluster := self.cluster():
-            runs = self.journal().runs(owner=owner, limit=None)
-            run_blocking(cluster.delete([run.id for run in runs if run.owner == owner and is_meant(run)]))
+        require_own(self.store().database, owner or "", session, self.names)
 
     async def find(self, run_id: str, owner: str | None = None) -> RunRow:
         """A run's row, after the journal has learnt what Temporal knows. With an `owner`, only that owner's."""

@@ -46,6 +46,8 @@ async def take_turn(
         while True:
             if queue[0] is ticket and await _is_free(first, withdraw, on_abandoned):
                 chat = await journal.database.read(partial(sessions.read_session, journal.database, owner, name))
+                # After the reading: a turn that comes later than this keeps the run from beginning.
+                await journal.database.read(partial(first.service.require_own_session, name, owner))
                 agents = with_first_agent(chat.conversation.active_agents, first.definition, first.start)
                 chat.conversation = replace(chat.conversation, active_agents=agents)
                 with suppress(SessionBusy):
@@ -66,6 +68,7 @@ async def _is_free(run: PreparedRun, withdraw: bool, on_abandoned: OnAbandoned |
     journal, owner = run.service.store(), run.owner or ""
     database = journal.database
     for row in await database.read(partial(sessions.open_runs, database, owner, run.session)):
+        sessions.require_among(run.service.names, row.flock, f"The session {run.session!r}")
         if is_held(database, row):
             return False
         if row.status == "paused":

@@ -80,8 +80,23 @@ class StepCache(Protocol):
 class Store(Protocol):
     """Lasting values of a model, module or tool: JSON under a key, in a named space. It is part of the journal."""
 
-    async def put(self, space: str, key: str, value: Any, *, owner: str | None = None) -> None:
-        """Keep a value, in place of any under that key. It is deleted with all else of its `owner`."""
+    async def put(
+        self, space: str, key: str, value: Any, *, owner: str | None = None, shared: bool = False, expires: bool = False
+    ) -> None:
+        """Keep a value, in place of any under that key. It is deleted with its run, its session or its owner.
+
+        `owner` names another owner than the run's. A `shared` value belongs to no run, so it must hold nobody's text.
+        Pruning spares a value unless it `expires`. Raises `RunCancelledError` if the run has been deleted.
+        """
+
+    async def update(self, space: str, key: str, value: Any) -> None:
+        """Change a value if it is still there. It keeps its number, and belongs to whom it did."""
+
+    async def revision(self) -> str:
+        """A text that changes whenever values are deleted with their run, session or owner, or by age.
+
+        Whoever keeps values in memory reads them anew then.
+        """
 
     async def get(self, space: str, key: str) -> Any:
         """The value, or None."""

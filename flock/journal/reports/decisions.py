@@ -14,6 +14,7 @@ from flock.journal.format.records import CorrectionRecord, StepRecord
 from flock.journal.format.spelling import spelling_of, to_row
 from flock.journal.read.log import RunLog
 from flock.journal.storage import Database
+from flock.journal.storage.custody import Custody
 from flock.journal.storage.records import add_rows, runs_with
 from flock.journal.storage.values import StoredValues
 from flock.models.cascade.log import teach
@@ -41,7 +42,8 @@ def add_correction(
     named = [logged for logged in log.steps.values() if str(step) in (logged.address, logged.agent)]
     if len(named) != 1:
         raise JournalError(f"{step!r} names {len(named)} steps of run {run_id}. Give one step's number or address.")
-    is_learnt = run_blocking(teach(StoredValues(database), named, right, log.row.owner or None))
+    store = StoredValues(database, Custody(run_id, log.row.owner, log.row.session))
+    is_learnt = run_blocking(teach(store, named, right, log.row.owner or None))
     if must_teach and not (is_learnt or isinstance(right, str)):
         fields = ", ".join(map(str, right)) or "nothing"
         raise JournalError(f"In step {step!r} of run {run_id}, no cascade with Learned() was asked for {fields}.")

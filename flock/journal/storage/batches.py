@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from flock.journal.storage.database import Database
 
@@ -23,6 +23,21 @@ def open_batch(database: Database, keys: Sequence[str], new_id: str) -> str:
 def close_batch(database: Database, key: str) -> None:
     """With any earlier key that stands for the same batch."""
     database.query("DELETE FROM open_batches WHERE batch IN (SELECT batch FROM open_batches WHERE key = ?)", key)
+
+
+def close_key(database: Database, key: str) -> None:
+    """Other keys of the same batch stay open."""
+    database.query("DELETE FROM open_batches WHERE key = ?", key)
+
+
+def open_batch_ids(database: Database) -> set[str]:
+    return {batch for (batch,) in database.query("SELECT batch FROM open_batches")}
+
+
+def close_empty_batches(database: Database, batch_ids: Iterable[str]) -> None:
+    empty = "DELETE FROM open_batches WHERE batch = ? AND NOT EXISTS (SELECT 1 FROM runs WHERE batch = ?)"
+    for batch_id in batch_ids:
+        database.query(empty, batch_id, batch_id)
 
 
 class Repeats:

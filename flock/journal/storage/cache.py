@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from flock.journal.format.codec import dumps
+from flock.journal.storage.custody import require_not_deleted
 from flock.journal.storage.database import Database
 
 
@@ -21,6 +22,7 @@ class CachePlace(NamedTuple):
     parts: str
     owner: str
     session: str | None
+    run: str
 
 
 def occurrences_of(database: Database, key: str) -> dict[str, int]:
@@ -39,6 +41,8 @@ def delete_entries(database: Database, places: Iterable[tuple[str, int]]) -> Non
 
 
 def replace_entries(database: Database, entries: Mapping[CachePlace, str]) -> None:
+    for run_id in {place.run for place in entries}:
+        require_not_deleted(database, run_id)
     delete_entries(database, (place[:2] for place in entries))
     for place, value in entries.items():
         database.insert(f"cache({', '.join(place._fields)}, value)", [(*place, value)], "ON CONFLICT DO NOTHING")

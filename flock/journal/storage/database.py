@@ -185,7 +185,7 @@ class Database(ABC):
         """Within a transaction, keep others from adding large values until it ends."""
 
     def shrink(self) -> None:  # noqa: B027
-        """Give back the space of deleted rows, where the store does not by itself."""
+        """Wipe deleted rows from its files and give back their space, where the store does not by itself."""
 
     @abstractmethod
     def version(self) -> str:

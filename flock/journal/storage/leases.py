@@ -21,6 +21,12 @@ _LOOK_SECONDS = 0.5
 _RUNS_AT_ONCE = 5000
 
 
+def deleted_error(run_id: str) -> RunCancelledError:
+    error = RunCancelledError(f"Run {run_id} was cancelled and deleted.")
+    error.affects_all = True  # The batch of an owner who was forgotten must start no more rows.
+    return error
+
+
 @dataclass(eq=False, slots=True)
 class Lease:
     run_id: str
@@ -34,11 +40,14 @@ class Lease:
     """Until when its run is taken to be the only task on its loop."""
 
     def lose(self, status: str | None) -> FlockError:
+        """`status` is the run's now, or None if it is gone."""
         if self.lost is None:
-            if status == "cancelled":
+            if status is None:
+                self.lost = deleted_error(self.run_id)
+            elif status == "cancelled":
                 self.lost = RunCancelledError(f"Run {self.run_id} was cancelled.")
             else:
-                self.lost = ConflictError(f"Run {self.run_id} was taken over by another process, or deleted.")
+                self.lost = ConflictError(f"Run {self.run_id} was taken over by another process.")
             if self.on_lost:
                 self.on_lost(self.lost)
         return self.lost

@@ -137,8 +137,15 @@ def update_run(database: Database, number: int, **values: Any) -> None:
     database.query(f"UPDATE runs SET {' = ?, '.join(values)} = ? WHERE number = ?", *values.values(), number)
 
 
+def rename_flock(database: Database, old: str, new: str) -> int:
+    """Gives the number of its runs."""
+    with database.transaction():
+        database.query("UPDATE turns SET flock = ? WHERE flock = ?", new, old)
+        return len(database.query("UPDATE runs SET flock = ? WHERE flock = ? RETURNING 1", new, old))
+
+
 def delete_runs(database: Database, numbers: Iterable[int]) -> None:
     with database.transaction():
         for number in numbers:
+            database.query("DELETE FROM runs WHERE number = ?", number)  # First, so that no record can follow.
             database.query("DELETE FROM records WHERE run = ?", number)
-            database.query("DELETE FROM runs WHERE number = ?", number)

@@ -1,5 +1,7 @@
 """The journal's tables. A change is a new migration for each store; the old ones never change."""
 
+import time
+
 APPLICATION_ID = int.from_bytes(b"FLCK")
 
 LEASE_MARK = "-f3"
@@ -43,7 +45,20 @@ _TO_3 = [
     f"""UPDATE runs SET unreadable = CASE status WHEN 'unreadable' THEN 1 ELSE 0 END, status = {_STATUS_IN_2}
         WHERE status IN ('interrupted', 'unreadable')""",
     "CREATE INDEX runs_running ON runs(status, number) WHERE status = 'running'",
+    "ALTER TABLE cache ADD COLUMN run TEXT",
+    *(
+        f"ALTER TABLE state ADD COLUMN {column}"
+        for column in ("run TEXT", "session TEXT", "ages_from DOUBLE PRECISION")
+    ),
+    *(f"ALTER TABLE turns ADD COLUMN {column}" for column in ("flock TEXT", "created DOUBLE PRECISION")),
 ]
+# A turn whose run is gone belongs to the flock that next continues its session, and is as old as the upgrade.
+_OF_ITS_RUN = """coalesce((SELECT runs.{0} FROM runs WHERE runs.number = turns.run), (
+    SELECT max(runs.{0}) FROM runs WHERE turns.run IS NULL AND runs.session = turns.session AND runs.owner = turns.owner
+))"""
+_FLOCK_OF_TURN = _OF_ITS_RUN.format("flock")
+_TIME_OF_TURN = f"coalesce({_OF_ITS_RUN.format('updated')}, {time.time()})"
+_TURNS_TO_3 = f"UPDATE turns SET flock = {_FLOCK_OF_TURN}, created = {_TIME_OF_TURN}"
 
 AS_THE_NEXT_FORMAT = {
     1: {
@@ -64,6 +79,10 @@ AS_THE_NEXT_FORMAT = {
             lease, owner, epoch, expires, format, definition, line, error, steps, calls, input_tokens, output_tokens,
             cached_tokens, cost, seconds, {_STATUS_IN_2} AS status, CAST(NULL AS TEXT) AS cause, 0 AS has_deps,
             CASE status WHEN 'unreadable' THEN 1 ELSE 0 END AS unreadable FROM runs""",
+        "turns": f"SELECT *, {_FLOCK_OF_TURN} AS flock, {_TIME_OF_TURN} AS created FROM turns",
+        "cache": """SELECT rowid, key, occurrence, address, maker, inputs, parts, value, owner, session, NULL AS run
+            FROM cache""",
+        "state": "SELECT *, NULL AS run, NULL AS session, NULL AS ages_from FROM state",
     },
 }
 """For each older format, its tables as its migration would leave them, so that reading needs no migration."""
@@ -132,7 +151,7 @@ SQLITE_MIGRATIONS: list[list[str]] = [
         f"CREATE TABLE state(number INTEGER PRIMARY KEY AUTOINCREMENT, {_STATE})",
         *_INDEXES_OF_2,
     ],
-    [*_TO_3, "DROP INDEX runs_unended"],
+    [*_TO_3, _TURNS_TO_3, "DROP INDEX runs_unended"],
 ]
 
 POSTGRES_MIGRATIONS: dict[int, list[str]] = {
@@ -190,5 +209,5 @@ POSTGRES_MIGRATIONS: dict[int, list[str]] = {
         f"CREATE TABLE state(number BIGSERIAL PRIMARY KEY, {_STATE})",
         *_INDEXES_OF_2,
     ],
-    3: [*_TO_3, "DROP INDEX flock.runs_unended"],
+    3: [*_TO_3, _TURNS_TO_3, "DROP INDEX flock.runs_unended"],
 }

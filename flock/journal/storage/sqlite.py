@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import sqlite3
+import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 from flock.common.private import create_private_file
-from flock.common.sqlite import SQLiteFile
-from flock.errors import JournalError
+from flock.common.sqlite import BUSY_SECONDS, SQLiteFile
+from flock.errors import JournalError, StorageError
 from flock.journal.format.rows import FORMAT
 from flock.journal.storage.database import Database
 from flock.journal.storage.locks import ProcessLocks
+from flock.journal.storage.older_copy import COPIES, trim_copy
 from flock.journal.storage.schema import APPLICATION_ID, LEASE_MARK, SQLITE_MIGRATIONS
 from flock.journal.storage.writer import Write
 
@@ -21,6 +23,11 @@ _ADD = """INSERT INTO records(kind, address, copied, body, run)
     SELECT ?, ?, ?, ?, number FROM runs WHERE number = ? AND epoch = ?"""
 # Syncing a file that grows costs more than one that is overwritten, so the log starts over early.
 _PRAGMAS = ("synchronous = FULL", "wal_autocheckpoint = 250")
+
+
+def _not_wiped(file: object, cause: object) -> StorageError:
+    fix = "Any later deletion, such as `flockctl prune --older-than 9999d`, wipes it"
+    return StorageError(f"It was deleted from the journal, but its text may still be in {file}: {cause}. {fix}.")
 
 
 class SQLite(Database):
@@ -54,7 +61,18 @@ class SQLite(Database):
 
     def shrink(self) -> None:
         self.query("VACUUM")
-        self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+        deadline = time.monotonic() + BUSY_SECONDS
+        while self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:  # It does not wait for another's checkpoint.
+            if time.monotonic() > deadline:
+                raise _not_wiped(f"{self.path}-wal", "another program keeps reading the journal")
+            time.sleep(0.05)
+        for (format,) in self.query("SELECT key FROM state WHERE space = ?", COPIES):
+            copy = Path(f"{self.path}.format-{format}")
+            try:
+                if self.path and copy.exists():
+                    trim_copy(self.path, copy)
+            except sqlite3.Error as error:
+                raise _not_wiped(copy, error) from None
 
     def version(self) -> str:
         return str(self.query("SELECT * FROM pragma_data_version")[0][0])
@@ -105,6 +123,8 @@ class SQLite(Database):
                 for migration in SQLITE_MIGRATIONS[found:]:
                     for statement in migration:
                         self.query(statement)
+                if 0 < found < FORMAT:
+                    self.insert("state(space, key, owner, value)", [(COPIES, str(found), "", "true")])
                 self.query(f"PRAGMA application_id = {APPLICATION_ID}")
                 self.query(f"PRAGMA user_version = {FORMAT}")
         except (sqlite3.Error, OSError) as error:

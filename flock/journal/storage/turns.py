@@ -1,6 +1,8 @@
-"""The table `turns`. A turn is kept apart from its run, so pruning runs forgets no conversation."""
+"""The table `turns`. A turn is kept apart from its run, so a conversation in use outlasts its runs."""
 
 from __future__ import annotations
+
+import time
 
 from flock.journal.format.rows import RunRow
 from flock.journal.storage.database import Database
@@ -12,6 +14,17 @@ def last_turn(database: Database, owner: str, session: str) -> int:
     """Its number, or 0."""
     latest = database.query(f"SELECT number {_OF_SESSION} ORDER BY number DESC LIMIT 1", owner, session)
     return latest[0][0] if latest else 0
+
+
+def last_flock(database: Database, owner: str, session: str) -> str | None:
+    """The name of the flock that took its latest turn."""
+    latest = database.query(f"SELECT flock {_OF_SESSION} ORDER BY number DESC LIMIT 1", owner, session)
+    return latest[0][0] if latest else None
+
+
+def sessions_idle_since(database: Database, since: float) -> list[tuple[str, str]]:
+    """Each as its owner and its name."""
+    return database.query("SELECT owner, session FROM turns GROUP BY owner, session HAVING max(created) <= ?", since)
 
 
 def read_turns(
@@ -31,4 +44,5 @@ def add_turn(database: Database, row: RunRow, body: str) -> None:
     assert row.session
     if (last := last_turn(database, row.owner, row.session)) != (row.last_turn or 0):
         database.query("DELETE FROM turns WHERE number = ? AND run = ?", last, row.number)
-    database.insert("turns(owner, session, run, body)", [(row.owner, row.session, row.number, body)])
+    turn = row.owner, row.session, row.number, row.flock, time.time(), body
+    database.insert("turns(owner, session, run, flock, created, body)", [turn])

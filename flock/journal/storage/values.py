@@ -3,34 +3,54 @@
 from __future__ import annotations
 
 import json
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from flock.errors import JournalError
 from flock.journal.format.codec import dumps
+from flock.journal.storage.custody import Custody, require_not_deleted, revision_of
 from flock.journal.storage.database import Database
 from flock.journal.storage.records import like
 from flock.journal.storage.writer import Write
 
 
+@dataclass(frozen=True)
 class StoredValues:
-    """JSON values under a key, in named spaces."""
+    """JSON values under a key, in named spaces. Those of one journal are equal, whichever run writes through them."""
 
-    def __init__(self, database: Database) -> None:
-        self.database = database
+    database: Database
+    custody: Custody = field(default=Custody(), compare=False)
 
-    async def put(self, space: str, key: str, value: Any, *, owner: str | None = None) -> None:
-        """Keep a value, in place of any under that key. It is deleted with all else of its `owner`."""
-        try:
-            row = (space, key, owner or "", dumps(value))
-        except (TypeError, ValueError, RecursionError) as error:
-            raise JournalError(f"The value for {key!r} in {space!r} is not JSON: {error}") from None
+    async def put(
+        self, space: str, key: str, value: Any, *, owner: str | None = None, shared: bool = False, expires: bool = False
+    ) -> None:
+        """Keep a value, in place of any under that key. See `Store.put`."""
+        custody = Custody() if shared else self.custody
+        belongs = owner or custody.owner or "", custody.session, custody.run, time.time() if expires else None
+        row = space, key, _as_json(space, key, value), *belongs
 
         def work() -> None:
+            require_not_deleted(self.database, self.custody.run)
             self.database.query("DELETE FROM state WHERE space = ? AND key = ?", space, key)
-            self.database.insert("state(space, key, owner, value)", [row])
+            self.database.insert("state(space, key, value, owner, session, run, ages_from)", [row])
 
-        # The lock keeps a space's numbers in the order of their commits, so that `read` misses none.
-        await self.database.writer.write(Write(work=work, locks=[f"state {space}"]))
+        await self._write(space, work)
+
+    async def update(self, space: str, key: str, value: Any) -> None:
+        """Change a value if it is still there. It keeps its number, and belongs to whom it did."""
+        text = _as_json(space, key, value)
+
+        def work() -> None:
+            require_not_deleted(self.database, self.custody.run)
+            self.database.query("UPDATE state SET value = ? WHERE space = ? AND key = ?", text, space, key)
+
+        await self._write(space, work)
+
+    async def revision(self) -> str:
+        """A text that changes whenever values are deleted with their run, session or owner, or by age."""
+        return await self.database.read(lambda: revision_of(self.database, "state"))
 
     async def get(self, space: str, key: str) -> Any:
         """The value, or None."""
@@ -64,4 +84,15 @@ class StoredValues:
             for key in keys:
                 self.database.query("DELETE FROM state WHERE space = ? AND key = ?", space, key)
 
+        await self._write(space, work)
+
+    async def _write(self, space: str, work: Callable[[], None]) -> None:
+        # The lock keeps a space's numbers in the order of their commits, so that `read` misses none.
         await self.database.writer.write(Write(work=work, locks=[f"state {space}"]))
+
+
+def _as_json(space: str, key: str, value: Any) -> str:
+    try:
+        return dumps(value)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise JournalError(f"The value for {key!r} in {space!r} is not JSON: {error}") from None

@@ -66,7 +66,15 @@ class RunCache:
                     cache.change_key(database, old_key, whole, parts)
         occurrence = (await database.read(partial(self._occurrences, whole))).take(active.address)
         place = cache.CachePlace(
-            whole, occurrence, active.address, maker, inputs, dumps(parts), self._owner, self._session
+            whole,
+            occurrence,
+            active.address,
+            maker,
+            inputs,
+            dumps(parts),
+            self._owner,
+            self._session,
+            active.scope.run.id,
         )
         classes = with_classes_of([active.agent], self._classes)
         entry = CacheEntry(Reuse(part, whole, occurrence, False), place=(place, classes))

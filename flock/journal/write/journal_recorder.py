@@ -12,7 +12,7 @@ from flock.common.threads import in_thread
 from flock.engine.run.scope import Scope
 from flock.errors import ConflictError, JournalError, ResumeError, StorageError
 from flock.journal.format.classes import Classes
-from flock.journal.format.codec import Encoder, dumps, is_bulky
+from flock.journal.format.codec import Encoder, is_bulky
 from flock.journal.format.digests import code_digest
 from flock.journal.format.records import AnswerRecord, EndRecord, Record
 from flock.journal.format.rows import RunRow, storable
@@ -25,6 +25,7 @@ from flock.journal.storage.runs import update_run
 from flock.journal.storage.writer import Write
 from flock.journal.write.failures import add_causes, cause_of, kept_failure
 from flock.journal.write.recorder import Recorder
+from flock.journal.write.sessions import lock_of
 from flock.results import ENDED, FAILED, Run, Status, Step
 
 Closing = Callable[["JournalRecorder", Run, Status], Callable[[], None]]
@@ -180,4 +181,4 @@ class JournalRecorder(Recorder):
 
 
 def session_lock(row: RunRow) -> list[str]:
-    return [dumps([row.owner, row.session])] if row.session else []
+    return [lock_of(row.owner, row.session)] if row.session else []

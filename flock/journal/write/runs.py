@@ -32,6 +32,7 @@ from flock.journal.read.replay import Replay
 from flock.journal.read.resumable import ResumableLog
 from flock.journal.read.unfinished import tool_writes, unfinished_step, unfinished_turn
 from flock.journal.storage import blobs, open_database, records, runs, turns
+from flock.journal.storage.custody import Custody
 from flock.journal.storage.leases import Lease
 from flock.journal.storage.values import StoredValues
 from flock.journal.storage.writer import Write
@@ -65,6 +66,10 @@ class RunStore:
         self._logs: dict[str, ResumableLog] = {}
         """Of the runs that have paused here lately, so that a resume reads only the records that are new."""
         self._blobs_in_use = 0
+
+    def values_of(self, run_id: str, owner: str | None, session: str | None) -> StoredValues:
+        """As that run has them: what is put there is in its custody."""
+        return StoredValues(self.database, Custody(run_id, owner, session))
 
     def about(self, definition: Definition) -> About:
         """Worked out again only after an edit, which gives the flock a new mapping of agents."""
@@ -155,6 +160,9 @@ class RunStore:
             log = ResumableLog(row, self.decoder(definition), definition)
         log.read_on(self.database, row)
         return log
+
+    def drop_logs(self) -> None:
+        self._logs.clear()
 
     def _keep(self, log: ResumableLog) -> None:
         """Only while no resume uses it, since the next reader adds to it."""

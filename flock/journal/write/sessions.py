@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from flock.engine.llm.conversation import Conversation
-from flock.journal.format.codec import Decoder
+from flock.errors import ConflictError
+from flock.journal.format.codec import Decoder, dumps
 from flock.journal.format.deltas import PromptChains
 from flock.journal.format.entries import read_turn
 from flock.journal.format.rows import RunRow
 from flock.journal.storage import Database
+from flock.journal.storage.custody import revision_of
 from flock.journal.storage.runs import is_held, select_runs
-from flock.journal.storage.turns import count_turns, last_turn, read_turns
+from flock.journal.storage.turns import count_turns, last_flock, last_turn, read_turns
 
 MAX_TURNS = 5000
 """How many of a session's latest turns a run reads."""
@@ -28,6 +31,8 @@ class Session:
     last_turn: int = 0
     last_body: str = ""
     characters: int = 0
+    revision: str = ""
+    """That of the turns when it was read."""
     chains: PromptChains = field(default_factory=PromptChains)
     """The prompts of its last run, whose stored links its turns keep from being pruned."""
     next_chains: tuple[str, PromptChains] | None = None
@@ -39,6 +44,7 @@ class _Remembered:
 
     def __init__(self) -> None:
         self.sessions: dict[Any, Session] = {}
+        self.revisions: dict[str, str] = {}
         self._characters = 0
         self._lock = threading.Lock()
 
@@ -62,16 +68,17 @@ _remembered = _Remembered()
 def read_session(database: Database, owner: str, name: str, last: int | None = None) -> Session:
     """The session up to that turn, or whole."""
     last = last_turn(database, owner, name) if last is None else last
-    key = database.name if database.is_durable else database.leases.token, owner, name
+    revision = drop_outdated(database)
+    key = _name_of(database), owner, name
     rows, known = [], _remembered.take(key)
-    if known and known.last_turn and len(known.conversation.turns) < 2 * MAX_TURNS:
+    if known and known.revision == revision and known.last_turn and len(known.conversation.turns) < 2 * MAX_TURNS:
         rows = read_turns(database, owner, name, known.last_turn, last, MAX_TURNS)
     if known and rows and tuple(rows[0]) == (known.last_turn, known.last_body):
         session, rows = replace(known), rows[1:]
     else:
         rows = read_turns(database, owner, name, 0, last, MAX_TURNS)
         earlier = count_turns(database, owner, name, last) - MAX_TURNS if len(rows) == MAX_TURNS else 0
-        session = Session(Conversation(first=earlier))
+        session = Session(Conversation(first=earlier), revision=revision)
     decoder = Decoder(database.blob, None)
     for session.last_turn, session.last_body in rows:
         finished = database.parsed(read_turn, session.last_body, decoder)
@@ -104,8 +111,36 @@ def is_free(database: Database, row: RunRow) -> bool:
     return last_turn(database, row.owner, row.session) == row.last_turn
 
 
-def forget_remembered(owner: str, name: str | None) -> None:
-    """Drop this process's copy of one of an owner's sessions, or of all."""
-    for key in list(_remembered.sessions):
-        if key[1] == owner and name in (None, key[2]):
-            _remembered.take(key)
+def lock_of(owner: str, name: str) -> str:
+    return dumps([owner, name])
+
+
+def require_own(database: Database, owner: str, name: str, flocks: Sequence[str]) -> None:
+    """Raise unless the session is new, or was last continued by one of these flocks."""
+    for flock in (last_flock(database, owner, name), *(row.flock for row in open_runs(database, owner, name))):
+        require_among(flocks, flock, f"The session {name!r}")
+
+
+def require_among(flocks: Sequence[str], flock: str | None, what: str) -> None:
+    """`flocks` are the name of the one that asks, and then those that it shares with."""
+    if flock is not None and flock not in flocks:
+        fix = (
+            f"Choose another name for it. If this flock is meant to read it, give it shares_with=[{flock!r}]. "
+            f"If it was renamed, call Journal(...).rename_flock({flock!r}, {flocks[0]!r}) once."
+        )
+        raise ConflictError(f"{what} belongs to the flock {flock!r}, not to {flocks[0]!r}. {fix}")
+
+
+def drop_outdated(database: Database) -> str:
+    """Drop this process's copies of a journal's sessions if any process has deleted turns. Gives their revision."""
+    journal, revision = _name_of(database), revision_of(database, "turns")
+    if _remembered.revisions.get(journal, "") != revision:
+        _remembered.revisions[journal] = revision
+        for key in list(_remembered.sessions):
+            if key[0] == journal:
+                _remembered.take(key)
+    return revision
+
+
+def _name_of(database: Database) -> str:
+    return database.name if database.is_durable else database.leases.token

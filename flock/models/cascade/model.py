@@ -101,6 +101,7 @@ class Cascade(CompositeModel):
         self._marks = weakref.WeakKeyDictionary[Store, str]()
         self._stores: dict[str, Store] = {}
         self._tasks: dict[str, Task] = {}
+        self._revisions: dict[str, str] = {}
         self._warned: set[int] = set()
 
     def __repr__(self) -> str:
@@ -172,6 +173,7 @@ class Cascade(CompositeModel):
         instructions = rendered(request, context)
         id = digest([name, cascade, request.template, instructions, *form])
         mark = self._marks.get(store) or await self._mark(store)
+        self._drop_deleted(mark, await store.revision())
         if not (task := self._tasks.get(mark + id)):
             # Release 0.2 kept one log for all the renderings of a template. It goes on only if there was just one.
             older_id = digest([name, cascade, template, *form])
@@ -179,7 +181,7 @@ class Cascade(CompositeModel):
             goes_on = older and older.get("id", id) == id and follows_from_template(instructions, request, context)
             task = Task(self, older_id if goes_on else id, name, shape_of(schema))
             about = {"name": name, "cascade": cascade, "stages": self.stage_names, "agreement": self.agreement}
-            await store.put(TASKS, task.id, about | {"values": task.shape.values, "id": id})
+            await store.put(TASKS, task.id, about | {"values": task.shape.values, "id": id}, shared=True)
         with self._lock:
             _hold(self._stores, mark, store, _JOURNALS_HELD)
             return _hold(self._tasks, mark + id, self._tasks.get(mark + id, task), _TASKS_HELD)
@@ -188,11 +190,19 @@ class Cascade(CompositeModel):
         with self._lock:
             return any(other.name == task.name and other.id != task.id for other in self._tasks.values())
 
+    def _drop_deleted(self, mark: str, revision: str) -> None:
+        """After a deletion, a journal's tasks are learnt anew from what is left."""
+        with self._lock:
+            if self._revisions.get(mark, "") != revision:
+                self._revisions[mark] = revision
+                self._tasks = {key: task for key, task in self._tasks.items() if not key.startswith(mark)}
+
     async def _mark(self, store: Store) -> str:
         """What tells one journal from another, so that flocks which share one also share what is in memory."""
-        if not await store.get("cascade", "journal"):
-            await store.put("cascade", "journal", uuid.uuid4().hex)
-        return self._marks.setdefault(store, await store.get("cascade", "journal"))
+        if not await store.read("cascade", limit=1):
+            await store.put("cascade", uuid.uuid4().hex, uuid.uuid4().hex, shared=True)
+        ((_, _, first),) = await store.read("cascade", limit=1)  # Runs that begin together each put one.
+        return self._marks.setdefault(store, first)
 
 
 def _hold(held: dict[str, T], key: str, value: T, most: int) -> T:

@@ -1,6 +1,7 @@
 """What release 0.2 (commit f3fe47a) stored keeps working. Never edit `stored/`; `store.py` says how it came about."""
 
 import shutil
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -8,8 +9,9 @@ from released import checks
 from released.dumps import restore_postgres, restore_sqlite, restore_workflow
 from released.programs import FLOWS, embed
 from released.v0_2.programs import CARD, GUARDS, ROWS, VALUES, Library, Shop, Triage, page_of, ticket
+from support.stores import rows
 
-from flock import GuardError, InputError, JournalError, LimitError, Limits
+from flock import Flock, GuardError, InputError, JournalError, LimitError, Limits
 from flock.journal import Journal
 from flock.routers import LearnedRouter
 from flock.temporal import Temporal, Worker
@@ -309,6 +311,40 @@ def test_forgetting_an_owner_deletes_theirs_alone(shop, stored):
     assert shop.flock.run("title", {"message": "Ada's secret."}, owner="ada").title == "now model title"
     assert len(shop.flock.messages("chat", owner="bo")) == 2
     assert len(shop.memory.of(stored, owner="bo").list()) == 1
+
+
+def test_forgetting_reaches_the_copy_that_the_upgrade_left(journal):
+    shop = Shop(journal=restore("journal", journal))
+    Journal(journal).upgrade()
+    copy = Path(f"{journal}.format-2")
+    assert b"Ada's secret" in copy.read_bytes()
+    shop.flock.forget_owner("ada")
+    assert not [
+        file for file in journal.parent.glob("*.db*") if file.is_file() and b"Ada's secret" in file.read_bytes()
+    ]
+    older = Journal(copy)
+    assert [older.read(run.id).id for run in older.runs(limit=None)] == [
+        r.id for r in Journal(journal).runs(limit=None)
+    ]
+    assert len(older.messages("chat", owner="bo")) == 2
+    assert shop.memory.of(copy, owner="ada").list() == []
+    assert rows(copy, "PRAGMA user_version") == [(2,)]
+
+
+def test_a_new_journal_leaves_an_earlier_journals_copy_alone(journal):
+    copy = restore("journal", Path(f"{journal}.format-2"))
+    Shop(journal=journal).flock.forget_owner("ada")
+    assert Journal(copy).runs(owner="ada")
+
+
+def test_its_conversations_belong_to_their_flock_and_age(stored):
+    with pytest.raises(JournalError, match="belongs to the flock"):
+        Flock("another", journal=stored).messages("chat", owner="bo")
+    journal = Journal(stored)
+    journal.prune(older_than=timedelta(days=9999))
+    assert journal.messages("chat", owner="bo")
+    journal.prune(older_than=timedelta(0))
+    assert not journal.messages("chat", owner="bo")
 
 
 # Batches and the step cache
