@@ -159,7 +159,12 @@ def a_question_takes_one_answer(case):
 def only_an_accepted_answer_is_finished(case):
     first, *_, last = case.programs[0].steps * 2
     is_rejected = last.retry in ("always", "for good") or getattr(first, "is_short", False)
-    if case.ending and (case.job.is_forbidden or is_rejected != (case.ending.status == "exhausted")):
+    may_be_mended = case.is_redone and case.job.session and last.retry not in ("always", "for good")
+    if (
+        case.ending
+        and not may_be_mended
+        and (case.job.is_forbidden or is_rejected != (case.ending.status == "exhausted"))
+    ):
         yield f"It ended as {case.ending.status}."
 
 

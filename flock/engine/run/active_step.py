@@ -14,7 +14,7 @@ from flock.engine.run.makers import Maker, named, part_name
 from flock.engine.run.pause import Paused
 from flock.engine.run.state import State, WatchedState
 from flock.engine.run.tasks import CallsUnderWay
-from flock.errors import Failure
+from flock.errors import Failure, stops_the_run
 from flock.handoff import HandOffRequest
 from flock.results import Change, Effect, Note, Reuse, Step, in_order
 
@@ -206,9 +206,17 @@ class ActiveStep:
             raise
         self.raise_pause()
 
-    def stop_tasks(self) -> None:
+    async def give_up(self, error: BaseException) -> None:
+        """It has failed. Afterwards it lists all that it has done, also what a resume had not yet come back to."""
         if self._calls:
-            self._calls.cancel()
+            await self._calls.stop()
+        if (replay := self.scope.run.replay) and not stops_the_run(error):
+            effects, children = replay.work_under(self.address)
+            steps, calls = {step.address for step in self.children}, {effect.address.call for effect in self.effects}
+            self.adopt(
+                [e for e in effects if e.address.call not in calls and steps.isdisjoint(e.address.ancestors())],
+                [step for step in children if steps.isdisjoint((step.address, *step.address.ancestors()))],
+            )
 
 
 def _has_ended_well(task: asyncio.Task[Any] | None) -> bool:

@@ -94,12 +94,15 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
         if scope.run.cache and hand_off.outcome == "exhausted":  # A new run must get the chance to do better.
             steps = [*filter(is_turned_down, scope.steps), active.finish(hand_off, None)]
             await scope.run.cache.drop([*cached_in(steps)])
+    except GeneratorExit:  # Its loop is gone, so there is nothing to await with.
+        raise
     except BaseException as stop:
-        active.stop_tasks()
         if isinstance(stop, Paused) or (isinstance(stop, BaseExceptionGroup) and stop.subgroup(Paused)):
             await active.keep_replies()
             active.raise_pause()
-        elif scope.caller:
+            raise
+        await active.give_up(stop)
+        if scope.caller:
             scope.caller.adopt(active.effects, active.children)
         if isinstance(stop, GuardError) and scope.run.cache:  # What was refused may have come from any step.
             await scope.run.cache.drop([*cached_in([*scope.steps, active.finish(_NO_ROUTER, None)])])
@@ -262,7 +265,7 @@ async def _route(agent: AnyAgent, result: dict[str, Any] | HandOffRequest, activ
 async def _route_error(agent: AnyAgent, error: Exception, active: ActiveStep) -> HandOffRequest:
     if stops_the_run(error):
         raise error
-    active.stop_tasks()
+    await active.give_up(error)
     active.to_cache = ()
     active.variables = State({}, active.scope.variables)  # The failed work's writes are dropped, but not its tools'.
     active.variables.write(*active.tool_writes)

@@ -49,12 +49,17 @@ class CallsUnderWay:
             if self._idle and not self._working:
                 self._idle.set()
         await asyncio.sleep(0)  # Tasks that were started with this one come to their calls.
-        while self._working:
-            self._idle = self._idle if self._idle and not self._idle.is_set() else asyncio.Event()
-            await self._idle.wait()
+        await self._until_idle()
         self._has_paused = True
         raise Paused.joined(self.pauses)
 
-    def cancel(self) -> None:
+    async def _until_idle(self) -> None:
+        while self._working:
+            self._idle = self._idle if self._idle and not self._idle.is_set() else asyncio.Event()
+            await self._idle.wait()
+
+    async def stop(self) -> None:
+        """Cancel them, and wait until each has noted how far it got."""
         for task in self.tasks:
             task.cancel()
+        await self._until_idle()
