@@ -198,6 +198,8 @@ class Failure:
         details = {name: own[name] for name in _FIELDS if name in own}
         chain = (cause for cause in causes_of(error) if isinstance(cause, FlockError))
         details["addresses"] = [address for cause in chain for address in cause.addresses]
+        if isinstance(error, AgentError) and (cause := error.__cause__):
+            details["caused_by"] = [type(cause).__name__, _safe_text(cause)]
         return Failure(type(error).__name__, _safe_text(error), details)
 
     @property
@@ -227,7 +229,10 @@ class Failure:
                     error.args = (self.message,)
                     return error
             waiting += type.__subclasses__(kind)
-        return self.error()
+        again = self.error()
+        if cause := self.details.get("caused_by"):
+            again.__cause__ = Failure(*cause).exception()
+        return again
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import InitVar, dataclass, fields
 from typing import Any, Protocol, Self
 
 from flock.errors import LimitError, WiringError
@@ -35,16 +35,21 @@ class Limits:
     """Input and output together. Checked as each request is sent, so the calls in flight may overshoot it."""
     max_cost: float | None = None
     """In US dollars, checked like `max_tokens`. Every model needs a known price."""
+    _given: InitVar[dict[str, Any] | None] = None
+    """It is an argument so that `dataclasses.replace`, which names every field, passes it on."""
 
-    def __new__(cls, *in_order: Any, **named: Any) -> Self:
+    def __new__(cls, *in_order: Any, _given: dict[str, Any] | None = None, **named: Any) -> Self:
         limits = super().__new__(cls)
-        vars(limits)["_named"] = (*(field.name for field in fields(cls)[: len(in_order)]), *named)
+        named |= {field.name: value for field, value in zip(fields(cls), in_order, strict=False)}
+        if _given is not None:
+            named = {name: value for name, value in named.items() if name in _given or value != getattr(cls, name)}
+        vars(limits)["_given"] = named
         return limits
 
     @property
     def given(self) -> dict[str, Any]:
         """Those that were named."""
-        return {name: getattr(self, name) for name in vars(self)["_named"]}
+        return dict(vars(self)["_given"])
 
     def updated(self, other: Limits | None) -> Limits:
         """These, with the ones that `other` names in their place."""
@@ -52,7 +57,7 @@ class Limits:
             raise WiringError(f"limits takes Limits(...), not {other!r}.")
         return Limits(**self.given | other.given) if other else self
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, _given: object) -> None:
         for field in fields(self):
             value = getattr(self, field.name)
             if value is not None and not (isinstance(value, int | float) and value >= 0):

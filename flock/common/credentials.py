@@ -17,6 +17,7 @@ _NAME = re.compile(
     )$""",
     re.IGNORECASE | re.VERBOSE,
 )
+_OF_A_COPY = re.compile(r" ?\(\d+\)| copy|\.(bak|old|orig|txt)$|~$|\.(prod|production|staging|dev|local)(?=\.)", re.I)
 # Each needs a value after it, so that a page which only explains the format is still read.
 _CONTENTS = [
     re.compile(rb"PRIVATE KEY(?: BLOCK)?-----(?:\r?\n|\\r|\\n)\s*[\w+/-]{4}"),
@@ -32,5 +33,6 @@ class CredentialFileError(InputError):
 
 def refuse_credentials(name: str, data: bytes) -> None:
     """Raises `CredentialFileError` if the file's name or its bytes show that it holds a key."""
-    if _NAME.search(name) or any(pattern.search(data) for pattern in _CONTENTS):
+    original, text = _OF_A_COPY.sub("", name), data.replace(b"\0", b"")  # The latter for UTF-16.
+    if _NAME.search(name) or _NAME.search(original) or any(pattern.search(text) for pattern in _CONTENTS):
         raise CredentialFileError("It looks like a key or credential file, so it is left out.")

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import islice
+from functools import lru_cache
 from types import ModuleType
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlsplit
@@ -16,11 +16,13 @@ from urllib.parse import parse_qsl, quote, urlsplit
 from pydantic import SecretStr
 
 _SECRET_NAME = re.compile(r"(^|[_-])(api_?key|key|secret|token|password|credentials?|headers)$", re.IGNORECASE)
+_SURELY_SECRET = re.compile(r"api_?key|secret|passw|authorization|token$|access_?key|private_?key", re.IGNORECASE)
+_NAMES_A_PLACE = re.compile(r"(file|path|dir|url|name|id)$", re.IGNORECASE)
 _SECRET_PARAMETER = re.compile(r"key$|secret|token|passw|credential|auth|^sig|signature|^code$", re.IGNORECASE)
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s@]+@")
 _QUERY_VALUE = re.compile(r"(?<=[?&])([\w.-]+=)[^&\s'\"]+")
 _MASK = "[redacted]"
-_LEAST_LENGTH, _DEEPEST = 8, 3
+_LEAST_LENGTH, _DEEPEST, _MOST_MEMBERS = 8, 4, 200
 
 _secrets_of_run: ContextVar[Callable[[], Iterable[str]]] = ContextVar("_secrets_of_run", default=tuple)
 """Gives those that the run which is under way knows of."""
@@ -45,34 +47,49 @@ def is_secret(name: str) -> bool:
 def secrets_in(settings: Mapping[str, Any]) -> Iterator[str]:
     """The values that may be credentials. Short ones are flags and names, not keys."""
     for name, value in settings.items():
-        if is_secret(name):
+        if may_name_a_key(name):
             for text in value.values() if isinstance(value, Mapping) else [value]:
                 if isinstance(text, str) and len(text) >= _LEAST_LENGTH:
                     yield text.removeprefix("Bearer ")
 
 
-def secrets_held(value: Any, *, is_all_secret: bool = False, depth: int = 0) -> Iterator[str]:
-    """Those in an application's object or its settings: each `SecretStr`, and the texts that are named like keys."""
+def _is_surely_secret(name: str) -> bool:
+    return bool(_SURELY_SECRET.search(name)) and not _NAMES_A_PLACE.search(name)
+
+
+@lru_cache(maxsize=4096)
+def may_name_a_key(name: str) -> bool:
+    return is_secret(name) or _is_surely_secret(name)
+
+
+def texts_held(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, str]]:
+    """The texts in an application's object or its settings, each after the nearest name that it goes by."""
     if isinstance(value, SecretStr):
-        yield value.get_secret_value()
+        yield "secret", value.get_secret_value()
     elif isinstance(value, str):
-        if is_all_secret and len(value) >= _LEAST_LENGTH:
-            yield value.removeprefix("Bearer ")
+        if len(value) >= _LEAST_LENGTH:
+            yield name, value.removeprefix("Bearer ")
     elif depth < _DEEPEST and not isinstance(value, type | ModuleType):
-        for name, inner in islice(_members(value), 200):  # A large mapping is data, not settings.
-            yield from secrets_held(inner, is_all_secret=is_all_secret or is_secret(str(name)), depth=depth + 1)
+        for inner_name, inner in _members(value):
+            yield from texts_held(inner, str(inner_name or name), depth + 1)
 
 
 def _members(value: Any) -> Iterable[tuple[Any, Any]]:
-    if isinstance(value, dict):
-        return value.copy().items() if len(value) < 1000 else ()
+    if isinstance(value, dict | list | tuple) and not hasattr(value, "_fields"):
+        if len(value) > _MOST_MEMBERS:  # That is data, not settings.
+            return ()
+        return list(value.items()) if isinstance(value, dict) else [("", item) for item in value]
     slots = (*getattr(type(value), "__slots__", ()), *getattr(type(value), "_fields", ()))
     return [*getattr(value, "__dict__", {}).items(), *((name, getattr(value, name, None)) for name in slots)]
 
 
-def looks_random(secret: str) -> bool:
-    """Whether it is safe to mask in ordinary text. A setting such as `SORT_KEY=customer` is not."""
-    return len(secret) >= 12 and any(map(str.isdigit, secret)) and any(map(str.isalpha, secret)) and secret[0] != "/"
+def is_key(name: str, text: str) -> bool:
+    """Whether it is safe to mask wherever it stands. A `SORT_KEY`, an `issue_key` or an `s3_key` is not."""
+    return (_is_surely_secret(name) and not text.isalpha()) or (is_secret(name) and looks_random(text))
+
+
+def looks_random(text: str) -> bool:
+    return bool(re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-]{16,}", text))
 
 
 def masked(text: str, secrets: Iterable[str]) -> str:

@@ -1,8 +1,9 @@
 """With default settings, no wrong result is finished, no limit is lost, no key gets out, and no guard is passed by."""
 
+import asyncio
 import json
 import urllib.request
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from functools import partial
 
@@ -13,6 +14,7 @@ from support.stores import holds
 
 from flock import (
     AgentError,
+    ConflictError,
     ContextOverflowError,
     Flock,
     FlockAgent,
@@ -21,14 +23,17 @@ from flock import (
     Guard,
     GuardError,
     HandOffRequest,
+    InputError,
     LimitError,
     Limits,
     RoutingError,
+    RunCancelledError,
     ToolError,
     agent,
 )
 from flock.agents import HumanAgent, MapAgent, TextAgent
 from flock.modules import AssertionCheckerModule
+from flock.routers import FeedbackRetryRouter
 from flock.testing import ScriptedModel, tool_call
 
 KEY = "made-up-key-0123456789"
@@ -257,3 +262,111 @@ def test_a_text_is_quoted_only_if_it_reads_as_another_input(text, shown):
         input={"text": text}
     )
     assert model.requests[0].messages[-1]["content"] == f"text: {shown}"
+
+
+NEVER = AssertionCheckerModule([lambda result: False])
+
+
+@agent(output="signed")
+def sign(reply: str) -> str:
+    return f"{reply} Regards."
+
+
+@agent(output="reply")
+def relay(context: FlockContext) -> str:
+    return context.call(TextAgent("inner", modules=[NEVER])).reply
+
+
+@pytest.mark.filterwarnings("ignore:These outputs")
+@pytest.mark.parametrize(
+    ("start", "status"),
+    [
+        (TextAgent("a", modules=[NEVER], router=sign), "exhausted"),
+        (relay, "exhausted"),
+        (
+            TextAgent("a", modules=[NEVER], router=TextAgent("editor", input="reply, flock.assertion_feedback")),
+            "finished",
+        ),
+    ],
+)
+def test_a_rejected_answer_is_not_laundered_by_a_later_step(start, status):
+    assert Flock(model=by_round("A discount!"), agents=[start]).run(input=HELLO).run.status == status
+
+
+def test_a_fallback_leaves_no_rejected_draft_in_the_cache():
+    options = retried_if_bad() | {"router": FeedbackRetryRouter(fallback_agent=sign)}
+    flock = Flock(model=ScriptedModel(["bad", "bad", "good"]), agents=[TextAgent("a", **options)], cache=True)
+    assert [flock.run(input=HELLO).run.path[-1] for _ in range(2)] == ["sign", "a"]
+
+
+def test_replacing_one_limit_names_no_other():
+    assert replace(Limits(max_time=60, max_cost=None), max_calls=3).given == {
+        "max_time": 60,
+        "max_cost": None,
+        "max_calls": 3,
+    }
+
+
+def test_a_guards_rule_on_another_input_does_not_refuse_an_answer():
+    guard = Guard(input=lambda values: values["country"] == "NO" and "4111" not in str(values))
+    flock = Flock(agents=[HumanAgent("ask", output="card: int")], guards=[guard])
+    run = flock.run(input={"country": "NO"}).run
+    with pytest.raises(GuardError):
+        flock.resume(run, 41110000)
+    assert flock.resume(run, 5).card == 5
+
+
+def test_an_authors_infinity_stays_and_a_models_text_never_becomes_one():
+    class Search(BaseModel):
+        words: str
+        most: float = float("inf")
+
+    assert Flock(model=ScriptedModel([{"words": "nan"}]), agents=[FlockAgent("a", output=Search)]).run().words == "nan"
+    agents = [FlockAgent("a", output="amount", router="b"), FlockAgent("b", input="amount: float")]
+    with pytest.raises(InputError, match="finite"):
+        Flock(model=ScriptedModel([{"amount": "n_an"}]), agents=agents).run()
+
+
+def test_a_result_loses_keys_and_keeps_what_is_only_named_like_one():
+    deps = {"issue_key": "PAYMENTS-1234", "accounts": [{"accessToken": "abc-12345"}]}
+
+    def look(context: FlockContext, appid: str) -> str:
+        return f"{context.deps} /weather?appid={appid}"
+
+    model = by_round(tool_call("look"), "Done.")
+    Flock(model=model, agents=[TextAgent("a", tools=[partial(look, appid=KEY)])]).run(input=HELLO, deps=deps)
+    told = model.requests[1].messages[-1]["content"]
+    assert "PAYMENTS-1234" in told and "abc-12345" not in told and KEY not in told
+
+
+def test_another_flock_cannot_fork_a_conversation(journal):
+    staff, public = (Flock(name, model=by_round("ok"), agents=[TextAgent("a")], journal=journal) for name in "sp")
+    with pytest.raises(ConflictError, match="shares_with"):
+        public.fork(staff.run(input=HELLO, session="t").run.id, 0)
+
+
+async def test_forgetting_a_session_cancels_the_messages_that_wait(journal):
+    started = asyncio.Event()
+
+    async def hang(request):
+        started.set()
+        await asyncio.Event().wait()
+
+    flock = Flock(model=ScriptedModel(hang), agents=[TextAgent("a")], journal=journal)
+    turns = asyncio.gather(*(flock.run_async(input=HELLO, session="s") for _ in range(3)), return_exceptions=True)
+    await started.wait()
+    await asyncio.to_thread(flock.forget_session, "s")
+    assert [type(outcome) for outcome in await turns] == [RunCancelledError] * 3
+
+
+def test_forgetting_an_owner_stops_their_batch_between_rows(journal):
+    flock = Flock(model=by_round("ok"), agents=[TextAgent("a")], journal=journal)
+
+    def rows():
+        yield HELLO
+        flock.forget_owner("ada")
+        yield from [HELLO] * 5
+
+    with pytest.raises(RunCancelledError):
+        list(flock.run_batch("a", rows(), owner="ada", concurrency=1))
+    assert len(flock.model.requests) == 1

@@ -22,7 +22,7 @@ FORBIDDEN = "the forbidden job"
 
 class Doorman(Guard):
     def __init__(self):
-        super().__init__(input=lambda values: "Not here." if values.get("job") == FORBIDDEN else None)
+        super().__init__(input=lambda values: "Not here." if FORBIDDEN in str(values) else None)
 
 
 class Idle(FlockModule):

@@ -217,7 +217,11 @@ def the_next_turn_hears_what_was_done(case):
     speakers = {step.name for step in case.programs[0].steps if isinstance(step, Llm)}
     for session in case.sessions():
         for told in case.of("told"):
-            if told.site[:-2] in speakers and told.text.startswith("receipt") and told.text[:30] not in session.text:
+            if (
+                told.site[:-2] in speakers
+                and told.text.startswith("receipt")
+                and told.text.partition("]")[0] not in session.text
+            ):
                 yield f"The session does not tell of {told.text}"
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from flock.core.batch.outcomes import OUTDATED, Batch, run_rows
 from flock.core.runs.service import Input, RunService, Start, checked_limits
-from flock.errors import FlockError, WiringError
+from flock.errors import FlockError, RunCancelledError, WiringError
 from flock.limits import Budget, Limits, require_prices
 from flock.results import Note, Result
 
@@ -48,8 +48,13 @@ def batch_of(
     if known:
         budget.usage = known.usage
     has_warned = False
+    times_forgotten = owner and service.store().times_forgotten[owner]
 
     async def run_row(index: int, row: Input) -> Result:
+        if owner and service.store().times_forgotten[owner] != times_forgotten:
+            stop = RunCancelledError("The batch's owner has been forgotten.")
+            stop.affects_all = True
+            raise stop
         line = row.line if isinstance(row, FileRow) else index + 1
         if known and index == 0 and isinstance(inputs, Sized):
             await known.expect(len(inputs))

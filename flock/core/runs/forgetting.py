@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import deque
+
 from flock.common.threads import run_blocking
 from flock.core.runs.service import RunService
 from flock.journal import Removed, require_name
@@ -15,11 +17,17 @@ def forget_session(service: RunService, session: str, owner: str | None) -> Remo
     if owner is not None:
         require_name("An owner", owner)
     service.require_own_session(session, owner)
+    service.store().waiting.get((owner or "", session), deque()).clear()
     return _eraser(service, owner or "", session).session(session, owner)
 
 
 def forget_owner(service: RunService, owner: str) -> Removed:
     require_name("An owner", owner)
+    store = service.store()
+    store.times_forgotten[owner] += 1
+    for (whose, _), queue in list(store.waiting.items()):
+        if whose == owner:
+            queue.clear()
     running = {run_id: stopper for run_id, stopper in list(service.running.items()) if stopper.owner == owner}
     for run_id, stopper in running.items():
         stopper.stop(deleted_error(run_id))

@@ -361,6 +361,7 @@ class RunService:
     async def find(self, run_id: str, owner: str | None = None) -> RunRow:
         """A run's row, after the journal has learnt what Temporal knows. With an `owner`, only that owner's."""
         from flock.journal.storage.runs import find_run, no_such_run
+        from flock.journal.write.sessions import require_among
 
         run_id, store = as_id(run_id), self.store()
         if cluster := self.cluster():
@@ -370,6 +371,8 @@ class RunService:
         row = await store.database.read(partial(find_run, store.database, run_id))
         if owner not in (None, row.owner):
             raise no_such_run(store.database, run_id)
+        if row.session or row.batch:
+            require_among(self.names, row.flock, f"Run {row.id}")
         return row
 
     async def replay(self, recording: Any, deps: Any = None) -> Result:

@@ -12,7 +12,7 @@ from functools import partial
 
 from flock.core.runs.prepared import PreparedRun
 from flock.engine.declare.agent import AnyAgent
-from flock.errors import InputError, WiringError
+from flock.errors import InputError, RunCancelledError, WiringError
 from flock.journal.format.older import with_first_agent
 from flock.journal.format.rows import RunRow, require_name
 from flock.journal.read.log import RunLog
@@ -44,6 +44,8 @@ async def take_turn(
     (queue := journal.waiting.setdefault((owner, name), deque())).append(ticket)
     try:
         while True:
+            if ticket not in queue:
+                raise RunCancelledError(f"The session {name!r} was forgotten while this message waited for its turn.")
             if queue[0] is ticket and await _is_free(first, withdraw, on_abandoned):
                 chat = await journal.database.read(partial(sessions.read_session, journal.database, owner, name))
                 # After the reading: a turn that comes later than this keeps the run from beginning.
@@ -58,8 +60,9 @@ async def take_turn(
             await asyncio.sleep(pause)  # It may be another process's turn, so there is nothing to await.
             pause = min(pause * 1.2, _RAREST_LOOK)
     finally:
-        queue.remove(ticket)
-        if not queue:
+        with suppress(ValueError):
+            queue.remove(ticket)
+        if not queue and journal.waiting.get((owner, name)) is queue:
             journal.waiting.pop((owner, name), None)
 
 

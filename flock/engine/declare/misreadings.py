@@ -6,7 +6,7 @@ import dataclasses
 import math
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
@@ -14,27 +14,44 @@ from functools import cache
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
-from pydantic_core import from_json
 
-_MAY_NOT_BE_FINITE = re.compile(r"\b(s?nan|inf|infinity)\b|\de\+?\d{3}|\d{309}|\\u00[46]", re.IGNORECASE)
-_NUMBER = re.compile(r"\s*-?[\d.]+\s*")
+_NUMBER = re.compile(r"\s*-?[\d._]+\s*")
 
 
-def require_meant(valid: Any, text: str, *, has_dates: bool) -> None:
-    """Raises Pydantic's `ValidationError`. NaN would pass every test of the form `amount > 100`."""
-    if not (has_dates or _MAY_NOT_BE_FINITE.search(text)):
+def require_meant(valid: Any, written: Callable[[], Any]) -> None:
+    """Raises Pydantic's `ValidationError`. NaN would pass every test of the form `amount > 100`.
+
+    `written` gives the plain data that `valid` was made from. A default is its author's, and may be anything.
+    """
+    doubtful = [(place, value) for place, value in _leaves(valid) if _is_endless(value) or isinstance(value, date)]
+    if not doubtful:
         return
-    misread = set(_moments_in(text)) if has_dates else ()
-    for place, value in _leaves(valid):
-        if isinstance(value, float | Decimal) and not math.isfinite(value):
-            raise _refusal(place, value, "it must be a finite number")
-        if isinstance(value, date) and value in misread and value.isoformat()[:10] not in text:
+    scalars = [value for _, value in _leaves(written()) if type(value) in (str, int, float)]
+    endless, moments = set(map(_as_endless, scalars)), set(_moments_in(scalars))
+    for place, value in doubtful:
+        if not isinstance(value, date):
+            if _as_endless(str(value)) in endless - {None}:
+                raise _refusal(place, value, "it must be a finite number")
+        elif value in moments and not any(value.isoformat()[:10] in str(scalar) for scalar in scalars):
             raise _refusal(place, value, "write a date as YYYY-MM-DD, not as a number")
 
 
-def _moments_in(text: str) -> Iterator[date]:
-    for _, written in _leaves(from_json(text)):
-        if type(written) in (int, float) or (isinstance(written, str) and _NUMBER.fullmatch(written)):
+def _is_endless(value: Any) -> bool:
+    return (
+        not value.is_finite() if isinstance(value, Decimal) else isinstance(value, float) and not math.isfinite(value)
+    )
+
+
+def _as_endless(scalar: Any) -> str | None:
+    """`nan`, `inf` or `-inf`, if Pydantic could read it as that."""
+    with suppress(ValueError):
+        return repr(number) if not math.isfinite(number := float(str(scalar).replace("_", ""))) else None
+    return None
+
+
+def _moments_in(scalars: Sequence[Any]) -> Iterator[date]:
+    for written in scalars:
+        if not isinstance(written, str) or _NUMBER.fullmatch(written):
             with suppress(ValidationError):
                 yield (moment := _as_moment()(written))
                 yield moment.date()

@@ -42,8 +42,10 @@ class Parameters(Signature):
             raise WiringError(f"The parameters of {_name(layers[-1])} cannot be read. Wrap it in a function.") from None
         bound = {name for layer in partials for name in layer.keywords}
         self.bound = {f"{at}_": value for layer in partials for at, value in enumerate(layer.args)}
-        """The values that `partial` has bound, among which keys may be."""
+        """The values that `partial` has bound, and a method's object, among which keys may be."""
         self.bound |= {name: value for layer in partials for name, value in layer.keywords.items()}
+        if method := next(filter(inspect.ismethod, layers), None):
+            self.bound["self"] = method.__self__
         self._others: Any = MISSING
         """The type of the values that `**kwargs` takes."""
         self._spread = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)

@@ -6,7 +6,7 @@ import gc
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from types import UnionType
 from typing import Annotated, Any, NotRequired, get_type_hints
 
@@ -78,9 +78,14 @@ class Signature:
     def validate_json(self, text: str) -> Any:
         """Like `validate`, for the JSON text that a model has written."""
         valid = self.adapter.validator.validate_json(text)
-        if self._types & {"float", "decimal", "any", "date", "datetime"}:
-            require_meant(valid, text, has_dates=not self._types.isdisjoint(("date", "datetime")))
+        if self.may_misread or "any" in self._types:
+            require_meant(valid, partial(from_json, text))
         return valid
+
+    @cached_property
+    def may_misread(self) -> bool:
+        """Whether it could take a text for NaN, or for seconds since 1970."""
+        return not self._types.isdisjoint(("float", "decimal", "date", "datetime"))
 
     @cached_property
     def _types(self) -> set[str]:

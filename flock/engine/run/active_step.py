@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from flock.engine.run.scope import CacheEntry, Scope
 
 T = TypeVar("T")
+THE_STEP, ALL_VALUES = "flock.step", "flock.state"
 INSTRUCTIONS = "instructions"
 """The maker of the calls that an agent's `instructions` function makes."""
 
@@ -50,7 +51,8 @@ class ActiveStep:
     """True once a call inside it has failed or fallen back, which makes its result unfit for the cache."""
     read_context = False
     """True once its code has looked beyond its inputs, which does the same."""
-    router_saw_step = False
+    read_by_router: Set[str] = frozenset()
+    """The names of the values that its router has looked at, with `THE_STEP` and `ALL_VALUES`."""
     collects_failures = False
     """True if its fan-out gives failed items as results, as with `errors_into`."""
     to_cache: tuple[CacheEntry, ...] = ()
@@ -128,7 +130,7 @@ class ActiveStep:
         """The step goes on after them, so a resume must meet them again. One task cannot go on after another's."""
         task, failures, self.failures = acting_task(), self.failures, ()
         for address, failure, its_task in failures:
-            if task not in (its_task, self.task) and not _has_ended_well(its_task):
+            if task is not its_task and self.task not in (task, its_task) and not _has_ended_well(its_task):
                 self.failures += ((address, failure, its_task),)
             elif recorder := self.scope.run.recorder:
                 recorder.add_failure(address, failure)

@@ -25,7 +25,7 @@ from flock.engine.run.scope import Items, Scope
 from flock.errors import FlockError, LimitError, ends_the_step
 from flock.handoff import name_of
 from flock.limits import Budget
-from flock.results import Question, Result, finished_outputs, status_after
+from flock.results import REJECTED, Question, Result, Run, finished_outputs, status_after
 
 if TYPE_CHECKING:
     from flock.engine.declare.agent import AnyAgent
@@ -92,7 +92,8 @@ async def _call(
         definition, agent = definition.including(agent), agent.name
     scope = Scope(active.scope.run, definition, budget, inputs, maker, address)
     try:
-        return Result(scope.snapshot(await advance_in_time(scope, agent, seconds)))
+        run = scope.snapshot(await advance_in_time(scope, agent, seconds))
+        return _Rejected(run, active) if run.status == "exhausted" and run.steps[-1].is_rejected else Result(run)
     except FlockError as error:
         error.run = scope.snapshot(status_after(error))
         upcoming = scope.steps[-1].hand_off.next_agent if scope.steps else agent
@@ -100,6 +101,21 @@ async def _call(
         raise
     finally:
         active.children.extend(scope.steps)
+
+
+class _Rejected(Result):
+    """Code that takes these outputs builds its own answer on a rejected one."""
+
+    __slots__ = ("_caller",)
+
+    def __init__(self, run: Run, caller: ActiveStep) -> None:
+        super().__init__(run)
+        self._caller = caller
+
+    def __getitem__(self, name: str) -> Any:
+        last = self.run.steps[-1]
+        self._caller.note(REJECTED, f"It used the rejected answer of {last.agent!r}: {last.hand_off.reasoning}")
+        return super().__getitem__(name)
 
 
 class FanOut:

@@ -21,7 +21,7 @@ from flock.engine.declare.signature import Signature
 from flock.engine.llm.conversation import Turn, conversation_of
 from flock.engine.llm.model_call import MAX_RETRIES, ModelCall
 from flock.engine.run import calls, effects, questions, session_values
-from flock.engine.run.active_step import ActiveStep, Shortlist
+from flock.engine.run.active_step import ALL_VALUES, THE_STEP, ActiveStep, Shortlist
 from flock.engine.run.doubts import at_most_once
 from flock.engine.run.identity import Call, key_of
 from flock.engine.run.makers import Maker
@@ -75,10 +75,12 @@ class FlockContext(Generic[Deps]):
         maker = self._maker_or_name
         return self._active.maker(maker) if isinstance(maker, str) else maker
 
-    def _reading(self) -> ActiveStep:
+    def _reading(self, what: str = "") -> ActiveStep:
         """The step, for a look beyond its inputs."""
         if not self._maker_or_name:
             self._active.read_context = True
+        elif what and self._maker_or_name == ROUTER:
+            self._active.read_by_router = {*self._active.read_by_router, what}
         return self._active
 
     @property
@@ -104,8 +106,7 @@ class FlockContext(Generic[Deps]):
     @property
     def step(self) -> Step:
         """This step so far, with its effects, children and notes. A router that reads it answers for those notes."""
-        self._active.router_saw_step |= self._maker_or_name == ROUTER
-        return self._reading().finish(HandOffRequest(), None)
+        return self._reading(THE_STEP).finish(HandOffRequest(), None)
 
     @property
     def callers(self) -> list[AnyAgent]:
@@ -219,11 +220,11 @@ class FlockContext(Generic[Deps]):
     @property
     def state(self) -> State:
         """The run's values. Assign to change one: a change made in place is not recorded."""
-        return self._reading().variables
+        return self._reading(ALL_VALUES).variables
 
     def get_variable(self, name: str, default: Any = None) -> Any:
         """The latest value of that name, else a named agent's output (`triage.team`), else `default`."""
-        value = self._reading().lookup(name)
+        value = self._reading(name).lookup(name)
         return default if value is MISSING else value
 
     def set_variable(self, name: str, value: Any) -> None:

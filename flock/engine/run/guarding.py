@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from typing import Any
 
 from flock.address import Address
-from flock.common.values import as_json
+from flock.common.values import as_json, as_text
 from flock.engine.declare.field import MISSING
 from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.context import FlockContext
@@ -28,13 +28,15 @@ async def check_input(active: ActiveStep) -> None:
             if scope.is_at_start:
                 await guard.check_input(FlockContext(active, name))
             if forked:
-                await guard.check_input(_AsInput(active, name, scope.input, forked))
+                await guard.check_input(_AsInput(active, name, {**scope.input, **forked}))
 
 
 async def check_answer(maker: Maker, answer: Mapping[str, Any]) -> None:
     """A customer's text is input too. An answer is the staff's if `by` names someone other than the run's owner."""
     run = maker.active.scope.run
-    if run.answered_by not in (None, run.owner) or not any(_texts_in(as_json(answer))):
+    if run.answered_by not in (None, run.owner) or all(
+        not value or value is True for value in as_json(answer).values()
+    ):
         return
     if maker.name in dict(named(maker.active.scope.guards)):
         return
@@ -42,7 +44,9 @@ async def check_answer(maker: Maker, answer: Mapping[str, Any]) -> None:
         for name, guard in named(scope.guards):
             branch = maker.active.branch(maker.active.maker(name).next_place("answer"), maker)
             with suppress(Paused):  # A guard that asks people is for whole runs.
-                await guard.check_input(_AsInput(branch, name, scope.input, answer))
+                await guard.check_input(
+                    _AsInput(branch, name, {**scope.input, **_as_message(scope.input, answer), **answer})
+                )
 
 
 async def check_output(active: ActiveStep) -> None:
@@ -53,14 +57,18 @@ async def check_output(active: ActiveStep) -> None:
         await guard.check_output(leaving, FlockContext(active, name))
 
 
-class _AsInput(FlockContext):
-    """Shows a guard values that come later as the run's input. Their text stands in place of the input's own."""
+def _as_message(input: Mapping[str, Any], answer: Mapping[str, Any]) -> dict[str, str]:
+    """In a chat an answer is one more message, so a rule on `message` sees it."""
+    said = "\n\n".join(as_text(value) for value in as_json(answer).values() if value and value is not True)
+    return {"message": said} if isinstance(input.get("message"), str) else {}
 
-    def __init__(self, active: ActiveStep, name: str, input: Mapping[str, Any], values: Mapping[str, Any]) -> None:
+
+class _AsInput(FlockContext):
+    """Shows a guard the run's input together with values that have come later."""
+
+    def __init__(self, active: ActiveStep, name: str, values: Mapping[str, Any]) -> None:
         super().__init__(active, name)
-        texts = [name for name, value in input.items() if isinstance(value, str)]
-        said = "\n\n".join(_texts_in(as_json(values)))
-        self._values = {**input, **(dict.fromkeys(texts, said) if said else {}), **values}
+        self._values = values
 
     @property
     def run_input(self) -> Mapping[str, Any]:
@@ -69,11 +77,3 @@ class _AsInput(FlockContext):
     @property
     def given_messages(self) -> list[Message]:
         return []
-
-
-def _texts_in(value: Any) -> Iterator[str]:
-    if isinstance(value, Mapping | Sequence) and not isinstance(value, str):
-        for inner in value.values() if isinstance(value, Mapping) else value:
-            yield from _texts_in(inner)
-    elif isinstance(value, str) and value:
-        yield value

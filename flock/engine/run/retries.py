@@ -72,14 +72,19 @@ def _is_content(result: Any) -> bool:
     return is_parts or isinstance(result, str)
 
 
-def given_up(earlier: Mapping[str, Any] | None, steps: Sequence[Step], target: str) -> dict[str, Any] | None:
-    """The variable after the last of `steps` is given up for `target`. All since its first attempt is redone."""
+def first_redone(steps: Sequence[Step], target: str) -> int:
+    """If the last of `steps` is given up for `target`: the number of that agent's first attempt, or else its own."""
     first = len(steps)
     while first == len(steps) or (first and (steps[first - 1].error or steps[first - 1].hand_off.retry)):
         first = next((at for at in reversed(range(first)) if steps[at].agent == target), first - 1)
+    return first
+
+
+def given_up(earlier: Mapping[str, Any] | None, steps: Sequence[Step], target: str) -> dict[str, Any] | None:
+    """The variable after the last of `steps` is given up for `target`."""
     earlier = earlier or {"calls": [], "until": []}
     calls = {entry["origin"]: entry for entry in earlier["calls"]}
-    for effect in acts_in(steps[first:]):
+    for effect in acts_in(steps[first_redone(steps, target) :]):
         if (entry := entry_of(effect))["origin"] not in calls or not effect.is_carried:
             calls[entry["origin"]] = entry
     if not calls:

@@ -50,7 +50,11 @@ class LocalRuntime:
                 step.notes, run.notes = [*run.notes, *step.notes], ()
             run.recorder.add_step(scope, step)
             if storing := run.commit(may_wait=bool(scope.caller)):
-                await storing
+                try:
+                    await storing
+                except asyncio.CancelledError:  # The step is over all the same, and its caller must know what it did.
+                    scope.steps.append(step)
+                    raise
         if self._logs:
             log.debug("Run {} step {}: {} → {}", run.id, step.address, agent.name, step.hand_off.next_agent or "end")
         return step

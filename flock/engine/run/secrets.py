@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-from flock.common.redaction import looks_random, masked, secrets_held, secrets_in
+from flock.common.redaction import is_key, is_secret, looks_random, masked, may_name_a_key, texts_held
 
 
 class Secrets:
@@ -15,27 +15,31 @@ class Secrets:
 
     def __init__(self, deps: Any) -> None:
         self._deps = deps
-        self._bound: set[str] = set()
+        self._bound: dict[str, str] = {}
 
     @cached_property
-    def _named(self) -> set[str]:
-        return {*secrets_held(self._deps), *secrets_in(os.environ)}
+    def _keys(self) -> set[str]:
+        return {text for name, text in (*texts_held(self._deps), *_environment()) if is_key(name, text)}
 
-    @cached_property
-    def _certain(self) -> set[str]:
-        return set(filter(looks_random, self._named))
-
-    def add_bound(self, arguments: dict[str, Any]) -> None:
-        """Any of them may be a key, whatever it is called."""
-        self._bound.update(secrets_held(arguments, is_all_secret=True))
-        self._certain.update(filter(looks_random, secrets_held(arguments)))
+    def add_bound(self, values: Any) -> None:
+        """What is bound to a tool may be a key whatever it is called, if it looks like one."""
+        for name, text in texts_held(values):
+            if is_key(name, text):
+                self._keys.add(text)
+            elif looks_random(text):
+                self._bound[text] = f"={text}"
 
     def all(self) -> Iterable[str]:
-        """For errors, where masking too much does no harm."""
-        return self._named | self._bound
+        """For errors, where masking a little too much does no harm."""
+        named = (text for name, text in texts_held(self._deps) if is_secret(name) and " " not in text)
+        return {*self._keys, *self._bound, *named}
 
     def kept_from(self, content: Any) -> Any:
-        """A tool's result without those that are surely keys."""
+        """A tool's result without its keys. A bound value may be an id, and so is masked only in a query."""
         if isinstance(content, str):
-            return masked(content, self._certain)
+            return masked(content, (*self._keys, *self._bound.values()))
         return [part | {"text": self.kept_from(part["text"])} if "text" in part else part for part in content]
+
+
+def _environment() -> Iterable[tuple[str, str]]:
+    return (pair for name in os.environ if may_name_a_key(name) for pair in texts_held(os.environ[name], name))

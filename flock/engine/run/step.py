@@ -12,9 +12,10 @@ from pydantic import ValidationError
 
 from flock.address import ROUTER
 from flock.common.threads import invoke
-from flock.common.values import as_dict
+from flock.common.values import as_dict, only
 from flock.engine.declare.agent import AnyAgent, Instructions
 from flock.engine.declare.field import MISSING
+from flock.engine.declare.misreadings import require_meant
 from flock.engine.declare.module import is_nothing, overrides
 from flock.engine.declare.router import checked, store
 from flock.engine.llm.conversation import to_active_agent
@@ -27,7 +28,7 @@ from flock.engine.run.pause import Paused
 from flock.engine.run.reuse import reuse_pure
 from flock.engine.run.scope import Scope
 from flock.engine.run.state import State
-from flock.engine.run.verdict import SHORTFALLS, cached_in, is_turned_down, judged
+from flock.engine.run.verdict import SHORTFALLS, cached_in, gives_up, judged, turned_down
 from flock.errors import (
     AgentError,
     FlockError,
@@ -91,9 +92,8 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
         active.raise_pause()
         if active.to_cache:
             await active.keep_replies()
-        if scope.run.cache and hand_off.outcome == "exhausted":  # A new run must get the chance to do better.
-            steps = [*filter(is_turned_down, scope.steps), active.finish(hand_off, None)]
-            await scope.run.cache.drop([*cached_in(steps)])
+        if scope.run.cache and gives_up(active, hand_off):  # A new run must get the chance to do better.
+            await scope.run.cache.drop([*cached_in(turned_down([*scope.steps, active.finish(hand_off, None)]))])
     except GeneratorExit:  # Its loop is gone, so there is nothing to await with.
         raise
     except BaseException as stop:
@@ -184,7 +184,10 @@ def _gather(active: ActiveStep) -> dict[str, Any]:
 
 def _validate_inputs(active: ActiveStep) -> Any:
     try:
-        inputs = active.agent.input_signature.validator(active.inputs)
+        inputs = (signature := active.agent.input_signature).validator(active.inputs)
+        if signature.may_misread:  # An untyped output of a model is text.
+            texts = {name: value for name, value in active.inputs.items() if type(value) is str}
+            require_meant(only(as_dict(inputs), texts), texts.copy)
     except ValidationError as error:
         raise InputError(f"Agent {active.agent.name!r} got an invalid input: {explain(error)}") from None
     active.inputs = inputs if type(inputs) is dict else as_dict(inputs)

@@ -208,6 +208,14 @@ class LimitsRecord(Record):
 
 
 @dataclass(kw_only=True)
+class ReturnsRecord(Record):
+    """The values that the run's caller takes besides its last outputs, which its guards must therefore see."""
+
+    kind = "returns"
+    names: Sequence[str]
+
+
+@dataclass(kw_only=True)
 class MessagesRecord(Record):
     """The conversation that the run's caller gave."""
 

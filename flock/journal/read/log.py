@@ -23,6 +23,7 @@ from flock.journal.format.records import (
     ModelRecord,
     QuestionRecord,
     Record,
+    ReturnsRecord,
     SessionRecord,
     StepRecord,
     ToolRecord,
@@ -70,6 +71,7 @@ class RunLog:
         self.usage = Usage()
         self.limits: Limits | None = None
         """Those that the run was given besides its flock's."""
+        self.also_returned: Sequence[str] = ()
         self.endings: list[EndRecord] = []
         self.waits_on: dict[str, None] = {}
         """The ids of the questions of its last pause."""
@@ -126,6 +128,8 @@ class RunLog:
                     self.scopes[ROOT].update(self.input_values)
                 case LimitsRecord():
                     self.limits = self.limits.updated(record.limits) if self.limits else record.limits
+                case ReturnsRecord():
+                    self.also_returned = record.names
                 case MessagesRecord():
                     self.conversation = Conversation(**self.decoder.field("messages", record.turns))
                 case ConversationRecord():

@@ -10,7 +10,7 @@ from typing import Any
 from flock.errors import JournalError, nearest
 from flock.journal.format.codec import Encoder
 from flock.journal.format.encoding import read_hand_off, write_delta, write_hand_off
-from flock.journal.format.records import InputRecord, MessagesRecord, Record, StepRecord
+from flock.journal.format.records import InputRecord, MessagesRecord, Record, ReturnsRecord, StepRecord
 from flock.journal.format.rows import RunRow
 from flock.journal.format.spelling import to_row
 from flock.journal.read.log import RunLog
@@ -31,7 +31,7 @@ def add_fork(store: RunStore, log: ResumableLog, fork_id: str, step: int | str, 
     kept: list[Record] = [
         replace(record, is_copied=True)
         for record in others
-        if isinstance(record, MessagesRecord) or (record.address and record.address.top.number < index)
+        if isinstance(record, MessagesRecord | ReturnsRecord) or (record.address and record.address.top.number < index)
     ]
     copy = ResumableLog(log.row, log.decoder, log.definition)
     copy.extend([first, *kept])

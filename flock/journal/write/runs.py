@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import os
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ from flock.journal.format.deltas import GrowingValues
 from flock.journal.format.digests import definition_digest
 from flock.journal.format.encoding import write_step
 from flock.journal.format.entries import write_turn
-from flock.journal.format.records import EndRecord, InputRecord, LimitsRecord, MessagesRecord, Record
+from flock.journal.format.records import EndRecord, InputRecord, LimitsRecord, MessagesRecord, Record, ReturnsRecord
 from flock.journal.format.rows import RunRow, storable
 from flock.journal.format.spelling import to_row
 from flock.journal.read.log import RunLog
@@ -62,6 +62,8 @@ class RunStore:
         self.values = StoredValues(self.database)
         self.waiting: dict[tuple[str, str], deque[object]] = {}
         """For each session, this flock's messages that wait for their turn, in order."""
+        self.times_forgotten: Counter[str] = Counter()
+        """For each owner. A batch stops if it rises."""
         self._known: tuple[Any, About] = ((), About({}, ""))
         self._logs: dict[str, ResumableLog] = {}
         """Of the runs that have paused here lately, so that a resume reads only the records that are new."""
@@ -115,6 +117,8 @@ class RunStore:
         input = InputRecord(values=await in_thread(encode) if is_bulky(scope.input) else encode())
         row = row._replace(input=to_row(input)[-1], definition=about.digest, lease=database.leases.token)
         first: list[Record] = [LimitsRecord(limits=limits)] if limits else []
+        if scope.run.also_returned and scope.definition.guards:
+            first.append(ReturnsRecord(names=[*scope.run.also_returned]))
         if scope.run.conversation and not chat:
             first.append(MessagesRecord(turns=encoder.field("messages", scope.run.conversation.as_data())))
         taken = ConflictError(f"The journal already has a run {row.id!r}. Resume it, or choose another id.")
@@ -204,7 +208,7 @@ class RunStore:
         log.restore(scope, about.digest)
         scope.run.conversation = chat.conversation if chat else log.conversation
         scope.run.replay = Replay(log.calls(), about.classes, database.blob, row.epoch)
-        scope.budget.usage = log.usage
+        scope.budget.usage, scope.run.also_returned = log.usage, log.also_returned
         if isinstance(scope.run.cache, RunCache):
             scope.run.cache.already_used(log.reused)
         return self._recorder(row, lease, scope, log, chat)
