@@ -338,3 +338,43 @@ def test_a_recording_plays_session_values_back(journal, tmp_path):
     flock = Flock(model=by_round(tool_call("count"), "Done."), agents=[desk], journal=journal)
     save_run(journal, flock.run(input=HELLO, session="s").run.id, tmp_path / "run.json")
     assert replay(flock, tmp_path / "run.json")["count"] == 1
+
+
+def test_equal_calls_take_their_records_in_order_wherever_they_now_stand(journal):
+    paid, looks = [], []
+
+    @tool(approval=True)
+    def pay() -> None:
+        paid.append(1)
+
+    @agent(output="ok: bool")
+    def clerk(context: FlockContext) -> bool:
+        for _ in looks:
+            context.recorded("look", {}, list, read_only=True)
+        for _ in range(2):
+            context.call_tool(pay, "{}")
+        return True
+
+    flock = Flock(agents=[clerk], journal=journal)
+    run = flock.resume(flock.run().run, True).run
+    looks.append(1)
+    assert flock.resume(run, True).ok and paid == [1, 1]
+
+
+def test_a_retry_knows_what_a_branch_did_that_had_paused_when_another_failed():
+    paid, outages = [], [OSError()]
+
+    @agent(output="a")
+    async def asking(context: FlockContext) -> str:
+        await context.recorded("pay", {}, lambda: paid.append(1))
+        return (await context.ask("Sure?"))["answer"]
+
+    @agent(output="b")
+    async def failing() -> str:
+        await asyncio.sleep(0.05)
+        if outages:
+            raise outages.pop()
+        return "b"
+
+    flock = Flock(agents=[ParallelAgent("both", agents=[asking, failing], router=AgainOnError())])
+    assert flock.resume(flock.run().run, "yes").a == "yes" and paid == [1]

@@ -83,6 +83,8 @@ class People:
 
     def _ask(self, case, command, trouble=None, **arguments):
         seed = self.random.getrandbits(32)
+        if case.is_open:
+            self.ledger.add("program", case.job, program=self.program)
         return self.server.ask(command, case.job, self.program, self.clock, trouble, seed, **arguments)
 
     def _call(self, case, method, *arguments, **options):
@@ -136,7 +138,6 @@ class People:
         return self._go(case, "resume", self._trouble(), **options)
 
     def _go(self, case, command, trouble, **arguments):
-        self.ledger.add("program", case.job, program=self.program)
         began = self.ledger.add(command, case.job, attempts=[answer for _, answer in arguments.get("attempts", ())])
         outcomes = self._ask(case, command, trouble, streams=self.random.random() < 0.25, **arguments)
         is_troubled = any(entry.at > began.at for entry in self.ledger.of(case.job, "trouble"))

@@ -69,7 +69,7 @@ class Replay(Protocol):
     def has_calls(self, maker: Maker) -> bool: ...
 
     def claim(self, maker: Maker, call: Call, address: Address, *, only_there: bool = False) -> Address | None:
-        """Where an equal call of this maker's is on record that has not been claimed yet; by choice, at `address`."""
+        """Where the first equal call of this maker's is on record that has not been claimed yet."""
 
     def claim_again(self, items: Items, entered: Iterable[Address]) -> None:
         """A fan-out is known to have the same calls as on record. Only some of them are gone into."""

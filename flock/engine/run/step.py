@@ -97,13 +97,12 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
     except GeneratorExit:  # Its loop is gone, so there is nothing to await with.
         raise
     except BaseException as stop:
-        if isinstance(stop, Paused) or (isinstance(stop, BaseExceptionGroup) and stop.subgroup(Paused)):
-            await active.keep_replies()
-            active.raise_pause()
-            raise
-        await active.give_up(stop)
-        if scope.caller:
+        has_paused = isinstance(stop, Paused) or (isinstance(stop, BaseExceptionGroup) and stop.subgroup(Paused))
+        await (active.keep_replies() if has_paused else active.give_up(stop))
+        if scope.caller:  # Also on a pause, since another of its calls may yet fail.
             scope.caller.adopt(active.effects, active.children)
+        if has_paused:
+            active.raise_pause()
         if isinstance(stop, GuardError) and scope.run.cache:  # What was refused may have come from any step.
             await scope.run.cache.drop([*cached_in([*scope.steps, active.finish(_NO_ROUTER, None)])])
         raise

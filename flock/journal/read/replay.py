@@ -56,7 +56,7 @@ class Replay(Accounts):
             found = self._first((address.parent, ""), lambda: self._replies(maker, address.parent))
             if self._older and not found:
                 self._older.has_new_reply.add(maker.home)
-        elif there and (there.maker, there.key) == (maker.id, call.key) and address not in self.claimed:
+        elif only_there and there and (there.maker, there.key) == (maker.id, call.key) and address not in self.claimed:
             found = address
         else:
             keys = () if only_there else [(maker.id, key) for key in (call.key, call.written_key) if key]
