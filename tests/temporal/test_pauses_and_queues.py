@@ -96,7 +96,7 @@ async def test_a_failed_run_resumes_and_forks_without_paying_again(on_temporal, 
         with pytest.raises(LimitError, match="max_steps=1"):
             await other.resume_async(run_id)
         with pytest.raises(AgentError, match="not yet"):
-            await other.resume_async(run_id, limits=Limits())
+            await other.resume_async(run_id, limits=Limits(max_steps=None))
         result = await flock.resume_async(run_id)
         fork = await other.fork_async(run_id, "use", {"draft": "two"})
     assert (result.said, result.run.usage.calls, fork.said, fork.run.usage.calls) == ("heard one", 2, "heard two", 1)

@@ -50,7 +50,7 @@ def test_the_queue_is_worked_from_the_keyboard_and_exported_for_an_evaluation(pa
     download(page, "Export sort's route (2)").save_as(tmp_path / "routes.jsonl")
     assert evaluate(flock, tmp_path / "routes.jsonl", route(at="sort"), start_agent="sort").scores["route"].mean == 0.5
 
-    page.get_by_text("Open the step").click()
+    page.locator(f"a[href*='{ids['60%']}']", has_text="Open the step").click()
     page.get_by_role("button", name="angry").click()
     expect(page.get_by_role("button", name="angry")).to_have_attribute("aria-pressed", "true")
     download(page, "Save as a test").save_as(tmp_path / "recording.json")
