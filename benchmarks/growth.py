@@ -28,7 +28,7 @@ from peers.plan import CASES, ROWS
 from peers.sample import SampleError, allow_many_sockets, sample, server
 
 from flock import Flock, FlockAgent, Limits, Model, agent
-from flock.agents import HumanAgent, TextAgent
+from flock.agents import HumanAgent, MapAgent, TextAgent
 from flock.routers import SwitchRouter
 from flock.testing import ScriptedModel, tool_call
 
@@ -110,7 +110,13 @@ async def pauses(journal, count):
     )
     run = (await flock.run_async()).run
     for _ in range(count):
-        await flock.resume_async(run.id, _text(1000))
+        run = (await flock.resume_async(run, _text(1000))).run
+
+
+async def open_questions(journal, count):
+    flock = Flock(agents=[MapAgent("all", agent=HumanAgent("ask", input="item", output="ok: bool"))], journal=journal)
+    for question in (await flock.run_async(input={"items": list(range(count))})).run.pending:
+        await flock.resume_async(question, True)
 
 
 async def tool_loop(journal, turns):
@@ -128,6 +134,7 @@ LONG = [
     ("The same, with instructions that change", changing_chat, 50),
     ("A round that adds 500 bytes to a list", growing_list, 100),
     ("A pause, with an answer of 1 KB", pauses, 30),
+    ("An answer to one of a fan-out's open questions", open_questions, 30),
     ("A tool's result of 20 KB, for a model of 32,000 tokens", tool_loop, 50),
     ("The same, once its context is full of notes", tool_loop, 500),
 ]

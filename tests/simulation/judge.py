@@ -59,7 +59,8 @@ class Case:
         return is_denied or any(site.startswith(entry.site) and entry.item in ("", item) for entry in failed)
 
     def sessions(self):
-        return [kept for kept in self.ledger.of(None, "session") if kept.job.owner == self.job.owner]
+        about = [entry for entry in self.ledger.of(None, "session", "erased") if entry.job.owner == self.job.owner]
+        return about if all(entry.kind == "session" for entry in about) else []
 
     def own_receipts(self):
         """Those that a tool gave to a top-level agent, and no person."""
@@ -170,8 +171,8 @@ def only_an_accepted_answer_is_finished(case):
 
 def strangers_see_and_decide_nothing(case):
     for intrusion in case.of("intrusion"):
-        if intrusion.status != "UnknownRunError":
-            yield f"Another owner's answer gave {intrusion.status}."
+        if intrusion.status != intrusion.expected:
+            yield f"Another owner or flock got {intrusion.status}."
     others = {entry.job.id for entry in case.ledger.entries if entry.job.owner != case.job.owner}
     yield from (f"Its owner's inbox has {inbox.runs}." for inbox in case.of("inbox") if others & set(inbox.runs))
 

@@ -31,6 +31,7 @@ class People:
     def __init__(self, scenario, server):
         self.scenario, self.server, self.ledger = scenario, server, server.ledger
         self.random, self.program = Chance(scenario.seed), scenario.program
+        self._rare = Chance(f"rare {scenario.seed}")
         self.cases = [Case(job) for job in scenario.jobs]
         self.clock = self.deploys = 0
         self.is_stormy = True
@@ -135,7 +136,10 @@ class People:
             self.ledger.add("lifted", case.job)
         deps = None if self.sometimes(0.1) else self._deps(case)
         options |= {"attempts": attempts, "deps": deps, "lifts": case.is_lifted, "owner": case.job.owner, "by": "kim"}
-        return self._go(case, "resume", self._trouble(), **options)
+        is_forgotten = case.job.owner and case.status == "paused" and self._rare.random() < 0.03
+        return self._go(
+            case, "resume", ("forget", self._rare.randrange(8)) if is_forgotten else self._trouble(), **options
+        )
 
     def _go(self, case, command, trouble, **arguments):
         began = self.ledger.add(command, case.job, attempts=[answer for _, answer in arguments.get("attempts", ())])
@@ -149,7 +153,15 @@ class People:
             self._take_in(case, outcome, is_troubled, lacks_deps, has_answer=any(began.attempts))
         if self.ledger.of(case.job, "cancelled"):
             case.status = "RunCancelledError"
+        if self.ledger.of(case.job, "erased"):
+            self._after_erasure(case)
         return [outcome.status for outcome in outcomes], is_troubled
+
+    def _after_erasure(self, case):
+        self.ledger.add("forgotten", case.job, is_held=holds(self.server.journal, SECRET + case.job.owner))
+        for other in self.cases:
+            if other.job.owner == case.job.owner:
+                other.status = "given up"
 
     def _take_in(self, case, outcome, is_troubled, lacks_deps, has_answer):
         status = outcome.status
@@ -268,7 +280,10 @@ class People:
 
     def _intrude(self, case):
         outcome = self._call(case, "resume", case.job.id, {"approved": True}, owner="eve")
-        self.ledger.add("intrusion", case.job, status=outcome.status)
+        self.ledger.add("intrusion", case.job, status=outcome.status, expected="UnknownRunError")
+        if case.job.session and case.status == "paused":
+            (outcome,) = self.server.ask("pry", case.job, self.program, self.clock, None, 0)
+            self.ledger.add("intrusion", case.job, status=outcome.status, expected="ConflictError")
 
     def _look_back(self):
         """At the end: what cancelled runs do when resumed, what the sessions hold, and what forgetting leaves."""

@@ -141,9 +141,17 @@ class _Process:
         except FlockError as error:
             return [Outcome(type(error).__name__, str(error))]
 
+    async def pry(self):
+        """As another flock on the same journal."""
+        (stranger := self._replica()).name = "stranger"
+        own, self.flock = self.flock, stranger
+        outcomes = await self.call("resume", [self.job.id], owner=self.job.owner)
+        self.flock = own
+        return outcomes
+
     async def _all(self, starts):
         loop, others = asyncio.get_running_loop(), []
-        if len(starts) == 1 and (self.world.trouble or [""])[0] not in ("cancel", "interrupt"):
+        if len(starts) == 1 and (self.world.trouble or [""])[0] not in ("cancel", "interrupt", "forget"):
             return [await _outcome(starts[0])]  # As the loop's only task, it commits in another way.
 
         async def cancel():
@@ -151,9 +159,14 @@ class _Process:
                 await self.flock.cancel_async(self.job.id)
                 self.world.note("cancelled")
 
+        async def forget():
+            await asyncio.to_thread(self.flock.forget_owner, self.job.owner)
+            self.world.note("erased")
+
         tasks = [asyncio.ensure_future(_outcome(start)) for start in starts]
         self.world.on_trouble = {
             "cancel": lambda: others.append(asyncio.run_coroutine_threadsafe(cancel(), loop)),
+            "forget": lambda: others.append(asyncio.run_coroutine_threadsafe(forget(), loop)),
             "interrupt": lambda: loop.call_soon_threadsafe(tasks[0].cancel),
         }
         await asyncio.wait(tasks)
