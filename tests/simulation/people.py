@@ -10,6 +10,8 @@ from simulation.world import KEY, RECEIPT, SECRET
 
 STORMY_ROUNDS, MOST_ROUNDS = 14, 400
 TROUBLES = ["kill"] * 6 + ["tool", "tool", "model", "model", "store", "store", "interrupt", "interrupt", "cancel"]
+REFUSALS = ("ResumeError", "OutputError")
+"""After a risky deploy. The latter is for a finished call that lacks an output which is now required."""
 ENDINGS = ("finished", "exhausted", "unsure", "GuardError", "RunCancelledError")
 
 
@@ -94,7 +96,7 @@ class People:
     def _advance(self, case):
         if case.status == "new":
             self._start(case)
-        elif case.status == "ResumeError":
+        elif case.status in REFUSALS:
             self._mend(case)
         elif self.sometimes(0.02):
             self._cancel(case)
@@ -182,7 +184,7 @@ class People:
 
     def _is_expected(self, case, status, is_troubled):
         match status:
-            case "ResumeError":
+            case "ResumeError" | "OutputError":
                 return self._has_risky_deploy(case)
             case "LimitError":
                 return case.job.max_calls is not None
