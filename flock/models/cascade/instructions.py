@@ -20,7 +20,7 @@ _MOMENT = re.compile(
     re.IGNORECASE,
 )
 _NAMES_THE_PRESENT = re.compile(
-    r"(?:\b(?:today(?:'s date)?|now|it|currently|current[a-z ]{0,20}(?:date|time|timestamp))"
+    r"(?:\b(?:today(?:'s date)?|now|currently|current[a-z ]{0,20}(?:date|time|timestamp))"
     r"|(?:^|[.\n] *|\bthe )(?:date|time|date and time))(?: is|'s)?[\s:,(=]*\Z",
     re.IGNORECASE,
 )
@@ -61,13 +61,9 @@ def _undated(text: str) -> str:
 
     def replacement(found: re.Match[str]) -> str:
         is_named = _NAMES_THE_PRESENT.search(text, max(found.start() - _LOOKBACK, 0), found.start())
-        return "<now>" if (is_named and not _is_another_year(found[0])) or _is_now(found[0]) else found[0]
+        return "<now>" if is_named or _is_now(found[0]) else found[0]
 
     return _MOMENT.sub(replacement, text)
-
-
-def _is_another_year(moment: str) -> bool:
-    return any(abs(int(year) - datetime.now(UTC).year) > 1 for year in re.findall(r"(?<![\d.:+])\d{4}(?!\d)", moment))
 
 
 def _is_now(moment: str) -> bool:
