@@ -258,6 +258,8 @@ class RunService:
                 for listener in listeners:
                     listener(RunFinished(row.id, ROOT, result.run.path[-1], result))
                 return result
+            if not (log.upcoming or log.misfit):  # It has taken its last step, so there is none to give up.
+                restart = None
             prepared = self.continuation(log, deps, limits, restart)
             prepared.answers, prepared.answered_by = answers, by
             prepared.listeners, prepared.batch = listeners, batch
