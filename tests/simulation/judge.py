@@ -7,7 +7,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from simulation.building import FORBIDDEN
-from simulation.program import Code, Llm, intended, parts_of
+from simulation.program import AMENDED, Code, Llm, intended, parts_of
 from simulation.world import ANSWER, KEY, RECEIPT, SECRET
 
 _NO_RESULT = re.compile("Error|The call was interrupted")
@@ -70,8 +70,9 @@ class Case:
 
 def nothing_is_done_twice(case):
     most = reduce(operator.or_, map(intended, case.programs))
-    # A later attempt that asks for another sum asks for something else.
-    done = Counter((act.item, act.site, act.euros if case.is_redone else None) for act in case.acts)
+    # A later attempt that asks for another sum asks for something else, even if a person amends both alike.
+    acts = [act for act in case.acts if not (case.is_redone and case.is_edited and act.euros == AMENDED)]
+    done = Counter((act.item, act.site, act.euros if case.is_redone else None) for act in acts)
     for (item, site, _), times in done.items():
         if times > most[item, site]:
             yield f"{site} on {item!r} was done {times} times, not {most[item, site]}."
@@ -198,8 +199,9 @@ def tools_get_the_runs_own_deps(case):
 
 def the_limit_holds(case):
     lifted = next((entry.at for entry in case.of("lifted")), len(case.ledger.entries))
-    # What was in flight when something went wrong is lost, and so cannot be counted.
-    calm = max((entry.at for entry in case.of("trouble") if entry.at < lifted), default=-1)
+    # What was in flight when something went wrong is lost, and so is what a refused resume had asked.
+    refusals = (outcome for outcome in case.of("outcome") if outcome.status == "ResumeError")
+    calm = max((entry.at for entry in (*case.of("trouble"), *refusals) if entry.at < lifted), default=-1)
     replies = sum(calm < reply.at < lifted for reply in case.of("reply"))
     if case.job.max_calls is not None and replies > case.job.max_calls:
         yield f"It made {replies} model calls, with a limit of {case.job.max_calls}."

@@ -5,7 +5,7 @@ from support.stores import holds
 from simulation import edits
 from simulation.building import FORBIDDEN
 from simulation.chance import Chance
-from simulation.program import ITEMS
+from simulation.program import AMENDED, ITEMS
 from simulation.world import KEY, RECEIPT, SECRET
 
 STORMY_ROUNDS, MOST_ROUNDS = 14, 400
@@ -222,7 +222,7 @@ class People:
             return self._look_at_the_world(case, question.inputs["item"], question.inputs["site"])
         answers = [{"approved": True}] * 5 + [{"approved": False}]
         if question.kind == "approval" and self.is_stormy and not is_careful:
-            answers += [{"approved": True, "arguments": {"euros": 7}}, {"approved": True, "euros": 7}]
+            answers += [{"approved": True, "arguments": {"euros": AMENDED}}, {"approved": True, "euros": AMENDED}]
         return self.random.choice(answers)
 
     def _look_at_the_world(self, case, item, site):

@@ -141,6 +141,8 @@ class Scenario(Part):
 
 
 ITEMS = ["x", "y"]
+AMENDED = 7
+"""The euros that an approver may put in place of those that were asked for."""
 MODELS = ["plain", "other", "cascade", "long cascade"]
 
 

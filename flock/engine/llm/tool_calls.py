@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import itertools
 import json
 from collections.abc import Coroutine, Mapping, Sequence
@@ -202,7 +203,11 @@ class _ToolUse:
                 effect.is_error = True
                 return _with_remark(told_of(error, tool, effect), account_of(inner))
 
-        done = await once(self._maker, identity, effect, work, inner)
+        try:
+            done = await once(self._maker, identity, effect, work, inner)
+        except asyncio.CancelledError:  # If that came while its record was being stored, its writes stand too.
+            self.branch.variables.write(*effect.delta)
+            raise
         self.branch.variables.write(*done.delta)
         self._is_error = done.is_error
         return done.result
