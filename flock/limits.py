@@ -53,15 +53,21 @@ class Limits:
 
     def updated(self, other: Limits | None) -> Limits:
         """These, with the ones that `other` names in their place."""
-        if not isinstance(other, Limits | None):
-            raise WiringError(f"limits takes Limits(...), not {other!r}.")
-        return Limits(**self.given | other.given) if other else self
+        return self if other is None else Limits(**self.given | checked_limits(other).given)
 
     def __post_init__(self, _given: object) -> None:
         for field in fields(self):
             value = getattr(self, field.name)
             if value is not None and not (isinstance(value, int | float) and value >= 0):
                 raise WiringError(f"{field.name} is a number that is not negative, or None; got {value!r}.")
+
+
+def checked_limits(limits: Limits | None) -> Limits:
+    if limits is None:
+        return Limits()
+    if not isinstance(limits, Limits):
+        raise WiringError(f"limits takes Limits(...), not {limits!r}.")
+    return limits
 
 
 class Budget:

@@ -15,7 +15,7 @@ from flock.core.batch.rows import batch_of
 from flock.core.nested import NestedFlock
 from flock.core.registry import AgentRegistry
 from flock.core.runs.answers import What
-from flock.core.runs.service import Chat, Input, RunService, Start, checked_limits
+from flock.core.runs.service import Chat, Input, RunService, Start
 from flock.core.runs.streams import Stream, events_of
 from flock.engine.check.report import CheckReport
 from flock.engine.declare.agent import AnyAgent, FlockAgent
@@ -26,7 +26,7 @@ from flock.engine.declare.tool import Tool
 from flock.engine.run.scope import Store
 from flock.errors import WiringError, shorten
 from flock.events import Event, Listener
-from flock.limits import Limits
+from flock.limits import Limits, checked_limits
 from flock.messages import Message, ModelChoice
 from flock.results import Drawn, Output, Question, Result
 

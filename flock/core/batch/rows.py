@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sized
 from typing import TYPE_CHECKING, Any
 
 from flock.core.batch.outcomes import OUTDATED, Batch, run_rows
-from flock.core.runs.service import Input, RunService, Start, checked_limits
+from flock.core.runs.service import Input, RunService, Start
 from flock.errors import FlockError, RunCancelledError, WiringError
-from flock.limits import Budget, Limits, require_prices
+from flock.limits import Budget, Limits, checked_limits, require_prices
 from flock.results import Note, Result
 
 if TYPE_CHECKING:

@@ -396,11 +396,3 @@ class RunService:
         from flock.temporal import Temporal
 
         return Temporal.of(self.flock.temporal)
-
-
-def checked_limits(limits: Limits | None) -> Limits:
-    if limits is None:
-        return Limits()
-    if not isinstance(limits, Limits):
-        raise WiringError(f"limits takes Limits(...), not {limits!r}.")
-    return limits

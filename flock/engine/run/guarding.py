@@ -34,19 +34,19 @@ async def check_input(active: ActiveStep) -> None:
 async def check_answer(maker: Maker, answer: Mapping[str, Any]) -> None:
     """A customer's text is input too. An answer is the staff's if `by` names someone other than the run's owner."""
     run = maker.active.scope.run
-    if run.answered_by not in (None, run.owner) or all(
-        not value or value is True for value in as_json(answer).values()
-    ):
-        return
-    if maker.name in dict(named(maker.active.scope.guards)):
+    is_staffs = run.answered_by not in (None, run.owner)
+    is_for_a_guard = maker.name in dict(named(maker.active.scope.guards))
+    said = [as_text(value) for value in as_json(answer).values() if value and value is not True]
+    if is_staffs or is_for_a_guard or not said:
         return
     for scope in dict.fromkeys(outer.active.scope for outer in maker.outwards()):
+        values = dict(scope.input)
+        if isinstance(values.get("message"), str):  # In a chat an answer is one more message.
+            values["message"] = "\n\n".join(said)
         for name, guard in named(scope.guards):
             branch = maker.active.branch(maker.active.maker(name).next_place("answer"), maker)
             with suppress(Paused):  # A guard that asks people is for whole runs.
-                await guard.check_input(
-                    _AsInput(branch, name, {**scope.input, **_as_message(scope.input, answer), **answer})
-                )
+                await guard.check_input(_AsInput(branch, name, {**values, **answer}))
 
 
 async def check_output(active: ActiveStep) -> None:
@@ -55,12 +55,6 @@ async def check_output(active: ActiveStep) -> None:
     leaving = {name: value for name, value in others.items() if value is not MISSING} | outputs
     for name, guard in named(scope.guards):
         await guard.check_output(leaving, FlockContext(active, name))
-
-
-def _as_message(input: Mapping[str, Any], answer: Mapping[str, Any]) -> dict[str, str]:
-    """In a chat an answer is one more message, so a rule on `message` sees it."""
-    said = "\n\n".join(as_text(value) for value in as_json(answer).values() if value and value is not True)
-    return {"message": said} if isinstance(input.get("message"), str) else {}
 
 
 class _AsInput(FlockContext):

@@ -15,7 +15,7 @@ class Secrets:
 
     def __init__(self, deps: Any) -> None:
         self._deps = deps
-        self._bound: dict[str, str] = {}
+        self._bound: set[str] = set()
 
     @cached_property
     def _keys(self) -> set[str]:
@@ -27,7 +27,7 @@ class Secrets:
             if is_key(name, text):
                 self._keys.add(text)
             elif looks_random(text):
-                self._bound[text] = f"={text}"
+                self._bound.add(text)
 
     def all(self) -> Iterable[str]:
         """For errors, where masking a little too much does no harm."""
@@ -37,7 +37,7 @@ class Secrets:
     def kept_from(self, content: Any) -> Any:
         """A tool's result without its keys. A bound value may be an id, and so is masked only in a query."""
         if isinstance(content, str):
-            return masked(content, (*self._keys, *self._bound.values()))
+            return masked(content, (*self._keys, *(f"={text}" for text in self._bound)))
         return [part | {"text": self.kept_from(part["text"])} if "text" in part else part for part in content]
 
 
