@@ -114,9 +114,9 @@ class Journal:
     def prune(self, *, older_than: timedelta | None = None, keep: int = 0, unfinished: bool = False) -> int:
         """Delete ended runs, except the newest `keep`, and say how many went.
 
-        With `older_than`, conversations that have been idle for that long go too. Paused and failed runs and
-        unfinished batches can still go on, so they go only with `unfinished=True`. Memories, what cascades have
-        learnt and the step cache of runs outside a conversation stay.
+        With `older_than`, their cached steps go too, and conversations that have been idle for that long. Paused and
+        failed runs and unfinished batches can still go on, so they go only with `unfinished=True`. Memories and what
+        cascades have learnt stay.
         """
         return self.delete_old(older_than=older_than, keep=keep, unfinished=unfinished).runs
 

@@ -191,6 +191,16 @@ def test_retention_takes_idle_conversations_whole_and_spares_those_in_use(journa
     assert not is_stored(journal, "shingles")
 
 
+@pytest.mark.parametrize(("options", "stays"), [({"older_than": NOW}, False), ({"keep": 0}, True)])
+def test_retention_by_age_takes_what_a_run_cached(journal, options, stays):
+    flock = Flock(
+        model=ScriptedModel(lambda r: "It is shingles."), agents=[TextAgent("bot")], journal=journal, cache=True
+    )
+    flock.run(input={"message": "What is this rash?"})
+    assert Journal(journal).prune(**options) == 1
+    assert is_stored(journal, "shingles") == stays
+
+
 class Mailing:
     def __init__(self, journal):
         self.sent = []

@@ -49,7 +49,7 @@ class Selection:
     unrecorded: Sequence[str] = ()
     """The ids of runs in flight that have no row."""
     is_pruning: bool = False
-    """Pruning spares what outlasts a run on purpose: its turn, its cached steps and its values."""
+    """Pruning spares what outlasts a run on purpose: its turn, its values and, unless by age, its cached steps."""
     expired_before: float | None = None
 
 
@@ -118,6 +118,7 @@ def remove(database: Database, chosen: Selection) -> Removed:
     if chosen.sessions and counts["turns"] + len(numbers):
         delete("cache", "owner IS NULL")  # An entry from before there were owners does not say whose text it holds.
     if chosen.expired_before is not None:
+        delete_of_runs("cache", [row.id for row in chosen.runs])
         delete("state", "ages_from <= ?", chosen.expired_before)
     for table in filter(counts.get, counts):
         revise(database, table)
