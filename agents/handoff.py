@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import dropwhile
 from typing import Annotated, Any, Literal
 
 import pydantic
@@ -53,6 +54,10 @@ def facts_after(
     history = [step.agent for step in earlier[-_HISTORY_SHOWN:]]
     if history and not agent.output_signature:  # A supervisor that only routes judges its worker's result.
         result = earlier[-1].outputs
+    since_its_first = dropwhile(lambda step: step.agent != agent.name, earlier)
+    findings = [{step.agent: step.outputs} for step in since_its_first if step.outputs and step.agent != agent.name]
+    if findings := [found for found in findings if result is not next(iter(found.values()))]:
+        result = {"Earlier findings": findings, **result}
     return {"current_agent": agent.name, "inputs": dict(inputs), "result": dict(result), "history": history}
 
 
@@ -142,7 +147,7 @@ def _exchange(content: Any, decision: Mapping[str, Any]) -> Iterator[Message]:
 
 class _Decider(DeclarativeEvaluator):
     async def evaluate(self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext) -> Any:
-        return await decide(context, agent.description, inputs, None, self.settings, self.examples)
+        return await decide(context, agent.description, inputs, None, self.settings | agent.sampling, self.examples)
 
     def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
         return Declaration(1 + MAX_RETRIES, [agent.model])

@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from types import GenericAlias
 from typing import Any
 
-from flock.common.types import converts_by_hand
-from flock.errors import FlockError, LimitError, WiringError, described, nearest
-from flock.extend import AnyAgent, Declaration, Definition, Field, FlockAgent, Signature
+from typing_extensions import TypedDict
+
+from flock.agents.group import as_child
+from flock.common.types import converts_by_hand, union
+from flock.errors import FlockError, LimitError, OutputError, WiringError, described, nearest
+from flock.extend import (
+    Analysis,
+    ChildCall,
+    Declaration,
+    Definition,
+    Field,
+    FlockAgent,
+    Signature,
+    takes_class_settings,
+)
 from flock.results import Result, outputs_of
 
 __all__ = ["MapAgent"]
@@ -18,38 +31,52 @@ class MapAgent(FlockAgent):
 
     It gives each item of the input `over` to `agent` as its input `item`, in a scope of its own.
 
-    The output `into` lists the children's outputs in input order. A failed item raises, unless
-    `errors_into` names an output for `{"index", "item", "error"}`; it is then left out of `into`.
+    The output `into` lists the children's outputs in input order, or with `collect`, that one value of each. A failed
+    item raises, unless `errors_into` names an output for `{"index", "item", "error"}`; it is then left out of `into`.
     """
 
     description = ""
     only_delegates = True
-    fixed_settings = ("over", "into", "errors_into")
+    own_settings = ("agent", "over", "item", "into", "collect", "errors_into", "concurrency", "max_items")
+    fixed_settings = ("input", "output")
 
+    @takes_class_settings
     def __init__(
         self,
         name: str | None = None,
         *,
-        agent: Any,
+        agent: Any = None,
         over: str = "items",
         item: str | None = None,
         into: str = "results",
+        collect: str | None = None,
         errors_into: str | None = None,
         concurrency: int = 16,
         max_items: int | None = None,
         **options: Any,
     ) -> None:
-        self.agent = as_child(agent)
+        self.agent = agent
+        self.over = over
+        self.item = item
+        self.into = into
+        self.collect = collect
+        self.errors_into = errors_into
+        self.concurrency = concurrency
+        self.max_items = max_items
+        super().__init__(name, input=None, output=None, **options)
+
+    def signatures(self) -> tuple[Signature, Signature]:
+        vars(self)["agent"] = as_child(self.agent)
+        self.require_count("concurrency")
+        if self.max_items is not None:
+            self.require_count("max_items", least=0)
         needed = [] if isinstance(self.agent, str) else self.agent.required_inputs
-        if not item and len(needed) > 1 and "item" not in needed:
-            raise WiringError(f"MapAgent {name!r}: say with item= which of {', '.join(needed)} gets the items.")
-        self.item = item or ("item" if "item" in needed or not needed else needed[0])
-        self.over, self.into, self.errors_into = over, into, errors_into
-        self.concurrency, self.max_items = concurrency, max_items
-        if concurrency < 1 or (max_items or 0) < 0:
-            raise WiringError(f"MapAgent {name!r}: concurrency is at least 1, and max_items at least 0.")
-        outputs = [Field(output, list[dict[str, Any]]) for output in (into, errors_into) if output]
-        super().__init__(name, input=Signature([Field(over, list[Any])]), output=Signature(outputs), **options)
+        if not self.item and len(needed) > 1 and "item" not in needed:
+            raise WiringError(f"say with item= which of {', '.join(needed)} gets the items.")
+        self._item: str = self.item or ("item" if "item" in needed or not needed else needed[0])
+        outputs = [Field(self.into, list[Any] if self.collect else list[dict[str, Any]])]
+        outputs += [Field(self.errors_into, list[dict[str, Any]])] if self.errors_into else []
+        return Signature([Field(self.over, list[Any])]), Signature(outputs)
 
     async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
         items = inputs[self.over]
@@ -57,12 +84,12 @@ class MapAgent(FlockAgent):
             message = f"{self.name!r} got {len(items):,} items in {self.over!r}, above max_items={self.max_items}."
             raise LimitError(message, limit="max_items")
         outcomes = await self.context.call_all(
-            [(self.agent, {self.item: item}) for item in items],
+            [(self.agent, {self._item: item}) for item in items],
             concurrency=self.concurrency,
             keep_going=bool(self.errors_into),
             place=lambda index: f"In {self.name!r}, item {index} of {self.over!r}",
         )
-        outputs: dict[str, Any] = {self.into: [outputs_of(done) for done in outcomes if isinstance(done, Result)]}
+        outputs: dict[str, Any] = {self.into: [self._kept(done) for done in outcomes if isinstance(done, Result)]}
         if self.errors_into:
             outputs[self.errors_into] = [
                 {"index": index, "item": items[index], "error": described(error)}
@@ -71,22 +98,42 @@ class MapAgent(FlockAgent):
             ]
         return outputs
 
+    def _kept(self, done: Result) -> Any:
+        if not self.collect:
+            return outputs_of(done)
+        written = {name: value for step in done.run.steps for name, value in step.outputs.items()}
+        written |= {name: done.run.state.get(name) for step in done.run.steps for _, name, _ in step.delta}
+        if self.collect not in written:
+            raise OutputError(f"In {self.name!r}, an item gave no {self.collect!r}. {nearest(self.collect, written)}")
+        return done.run.state.get(self.collect)
+
     def declare_work(self, definition: Definition) -> Declaration:
-        declared = Declaration.of_call(definition, self.agent, {self.item: Any}, self.max_items)
-        for child in (called.start for called in declared.children):
-            fields = child.input_signature.fields
-            if self.item in fields and not (self.errors_into or converts_by_hand(child.input_signature.model)):
-                declared.expects = {self.over: GenericAlias(list, fields[self.item].annotation)}
-            elif self.item not in fields and fields and child.model_backed and not (child.router or child.tools):
-                declared.faults.append(
-                    f"{child.name!r} never reads the item {self.item!r}. {nearest(self.item, fields)}"
-                )
-        return declared
+        declared = Declaration.of_call(definition, self.agent, {self._item: Any}, self.max_items)
+        for call in declared.children:
+            child, fields = call.start, call.start.input_signature.fields
+            if self._item in fields and not (self.errors_into or converts_by_hand(child.input_signature.model)):
+                declared.expects = {self.over: GenericAlias(list, fields[self._item].annotation)}
+            elif self._item not in fields and fields and child.model_backed and not (child.router or child.tools):
+                hint = nearest(self._item, fields)
+                declared.faults.append(f"{child.name!r} never reads the item {self._item!r}. {hint}")
 
+        def infer(checked: Mapping[ChildCall, Analysis]) -> Declaration:
+            return sum((self._gives(checked[call]) for call in declared.children if call in checked), Declaration())
 
-def as_child(given: Any) -> str | AnyAgent:
-    """An agent, its name, or a flock, which starts at its first agent."""
-    child = given.as_agent() if hasattr(given, "as_agent") else given
-    if not isinstance(child, str | FlockAgent):
-        raise WiringError(f"Expected an agent, its name or a flock, not {given!r}.")
-    return child
+        return declared + Declaration(inferred=[infer])
+
+    def _gives(self, each: Analysis) -> Declaration:
+        outputs, nodes = each.outputs.fields, each.graph.nodes.values()
+        if not self.collect:
+            if each.may_give_more or any(field.optional for field in outputs.values()):
+                return Declaration()
+            shape = TypedDict("Outputs", {name: field.annotation for name, field in outputs.items()})  # type: ignore[misc]
+            return Declaration(writes={self.into: list[shape]})
+        writers = [written for node in nodes for written in (node.gives, *(r.writes for r in node.routing.routes))]
+        parts = [part for node in nodes for part in (node.work, node.routing)]
+        if any(part.writes_anything or self.collect in part.may_write for part in parts):
+            return Declaration()
+        if types := [written[self.collect] for written in writers if self.collect in written]:
+            return Declaration(writes={self.into: GenericAlias(list, union(*types))})
+        hint = nearest(self.collect, {name: None for written in writers for name in written})
+        return Declaration(faults=[f"it collects {self.collect!r}, which no item gives. {hint}"])

@@ -2,75 +2,132 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
-from flock.agents.map import as_child
+from flock.agents.group import GroupAgent
+from flock.common.threads import invoke
 from flock.errors import OutputError, WiringError
-from flock.extend import MISSING, AnyAgent, Declaration, Definition, Field, FlockAgent, Signature
+from flock.extend import MISSING, Analysis, Declaration, Definition, Field, Signature, key_of, takes_class_settings
+from flock.handoff import name_of
 from flock.results import Result, outputs_of
 
 __all__ = ["ParallelAgent"]
 
+Merge = Callable[..., Any]
 
-class ParallelAgent(FlockAgent):
-    """Runs several agents side by side, and joins their outputs, which must differ.
 
-    Each reads the same state in a scope of its own.
+class ParallelAgent(GroupAgent):
+    """Runs several agents side by side, and joins their outputs and what they write to the context.
+
+    Each reads the same state in a scope of its own. Items that they append to a list are all kept. Two that give or
+    set the same name are refused, unless `merge` says how to join them. It is a function for each such name, or one
+    for all, which takes the list of values, as `sum` does, or two at a time, as `operator.add` does.
     """
 
-    description = ""
     only_delegates = True
-    fixed_settings = ("agents",)
-    open_outputs = True
+    own_settings = ("agents", "merge")
 
-    def __init__(self, name: str | None = None, *, agents: Iterable[Any], **options: Any) -> None:
-        self.agents = [as_child(agent) for agent in agents]
-        known = [agent for agent in self.agents if not isinstance(agent, str)]
-        inputs = {needed: Field(needed, typed=False) for agent in known for needed in agent.required_inputs}
-        if collision := _declared_collision(name, known):
-            raise WiringError(collision)
-        outputs = [
-            replace(field, optional=output not in agent.output_signature.always_present, default=MISSING)
-            for agent in filter(_ends_its_branch, known)
-            for output, field in agent.output_signature.fields.items()
-        ]
-        super().__init__(name, input=Signature(inputs.values()), output=Signature(outputs), **options)
+    @takes_class_settings
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        agents: Iterable[Any] = (),
+        merge: Mapping[str, Merge] | Merge | None = None,
+        **options: Any,
+    ) -> None:
+        self.agents = agents  # type: ignore[assignment]
+        self.merge = merge
+        super().__init__(name, input=None, output=None, **options)
+
+    def joined(self, outputs: Sequence[Signature]) -> Signature:
+        merges = self.merge.values() if isinstance(self.merge, Mapping) else filter(None, [self.merge])
+        if not all(map(callable, merges)):
+            raise WiringError(f"merge is a function, or a dict with one for each name, not {self.merge!r}.")
+        fields: dict[str, Field] = {}
+        givers: dict[str, str] = {}
+        for agent, own in zip(map(name_of, self.agents), outputs, strict=False):
+            for name, field in own.fields.items():
+                earlier = fields.get(name)
+                if self._merge_of(name):
+                    field = Field(name, optional=field.optional and (not earlier or earlier.optional))
+                elif earlier and not (earlier.optional or field.optional):
+                    raise WiringError(_collision(name, givers[name], agent))
+                elif earlier:  # Whether both give it shows only once they have run.
+                    field = replace(field, annotation=Any, optional=earlier.optional and field.optional)
+                fields[name], givers[name] = field, agent
+        return Signature(fields.values())
 
     async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        results = await self.context.call_all([(agent, inputs) for agent in self.agents])
-        branches = [(done.run.path[-1], outputs_of(done)) for done in results if isinstance(done, Result)]
-        if collision := _collision(self.name, branches):
-            raise OutputError(collision)
-        return {output: value for _, outputs in branches for output, value in outputs.items()}
+        context = self.context
+        outputs: defaultdict[str, list[tuple[str, Any]]] = defaultdict(list)
+        writes: defaultdict[str, list[tuple[str, Any]]] = defaultdict(list)
+        appended: list[tuple[str, Any]] = []
+        for done in await context.call_all([(agent, inputs) for agent in self.agents]):
+            assert isinstance(done, Result)
+            for name, value in outputs_of(done).items():
+                outputs[name].append((done.run.path[-1], value))
+            for name, changes in _changes(done).items():
+                if all(operation == "append" for operation, _ in changes):
+                    appended += [(name, item) for _, item in changes]
+                elif (value := done.run.state.get(name, MISSING)) is not MISSING:
+                    writes[name].append((done.run.path[0], value))
+        for name in writes.keys() & outputs.keys():
+            outputs[name] += writes.pop(name)
+        for name, written in writes.items():
+            is_agreed = not self._merge_of(name) and len({key_of(value) for _, value in written}) == 1
+            context.set_variable(name, await self._merged(name, written[:1] if is_agreed else written))
+        for name, item in appended:
+            context.append_variable(name, item)
+        return {name: await self._merged(name, given) for name, given in outputs.items()}
+
+    def _merge_of(self, name: str) -> Merge | None:
+        return self.merge.get(name) if isinstance(self.merge, Mapping) else self.merge
+
+    async def _merged(self, name: str, given: list[tuple[str, Any]]) -> Any:
+        agents, values = zip(*given, strict=True)
+        merge = self._merge_of(name)
+        if len(values) == 1 and not (merge and isinstance(self.merge, Mapping)):
+            return values[0]
+        if merge is None:
+            raise OutputError(f"In {self.name!r}, {_collision(name, *agents[:2])}")
+        return await (invoke(reduce, merge, values) if _takes_two(merge) else invoke(merge, list(values)))
+
+    def infer(self, members: Sequence[Analysis]) -> Declaration:
+        parts = [
+            part for member in members for node in member.graph.nodes.values() for part in (node.work, node.routing)
+        ]
+        written = {name for part in parts for name in (*part.may_write, *part.writes)}
+        written |= {name for part in parts for route in part.routes for name in route.writes}
+        writes_anything = any(part.writes_anything for part in parts)
+        return super().infer(members) + Declaration(may_write=written, writes_anything=writes_anything)
 
     def declare_work(self, definition: Definition) -> Declaration:
-        declared = sum((Declaration.of_call(definition, agent, {}) for agent in self.agents), Declaration())
-        branches = [call.start for call in declared.children]
-        declared.faults += filter(None, [_declared_collision(self.name, branches)])
-        declared.writes_anything = any(
-            not _ends_its_branch(a) or a.open_outputs or a not in self.agents for a in branches
-        )
-        return declared
+        return self.declare_members(definition)
 
 
-def _ends_its_branch(agent: AnyAgent) -> bool:
-    """A branch that hands off gives another agent's outputs, which are compared when it has run."""
-    return not (agent.handoff_router or agent.handoffs)
+def _changes(done: Result) -> dict[str, list[tuple[str, Any]]]:
+    """What a branch has written to the context, without its outputs, and without its routers' own bookkeeping."""
+    left_out = {*outputs_of(done), *(f"{agent}_result" for agent in done.run.path)}
+    changes = defaultdict[str, list[tuple[str, Any]]](list)
+    for step in done.run.steps:
+        for operation, name, value in step.delta:
+            if name not in left_out and not name.startswith("flock."):
+                changes[name].append((operation, value))
+    return changes
 
 
-def _declared_collision(name: str | None, agents: Iterable[AnyAgent]) -> str | None:
-    branches = [(agent.name, agent.output_signature.fields) for agent in agents if _ends_its_branch(agent)]
-    return _collision(name, branches)
+def _takes_two(function: Merge) -> bool:
+    with suppress(ValueError):  # Built-ins such as `max` have no signature.
+        return sum(given.default is given.empty for given in inspect.signature(function).parameters.values()) == 2
+    return False
 
 
-def _collision(name: str | None, branches: Iterable[tuple[str, Iterable[str]]]) -> str | None:
-    """The fault, if two branches share an output. Each is an agent's name and the names of its outputs."""
-    owners: dict[str, str] = {}
-    for agent, outputs in branches:
-        for output in outputs:
-            if output in owners:
-                return f"In {name!r}, both {owners[output]!r} and {agent!r} give {output!r}. Rename one of the outputs."
-            owners[output] = agent
-    return None
+def _collision(name: str, first: str, second: str) -> str:
+    return f"both {first!r} and {second!r} give {name!r}. Rename one, or say with merge= how to join them."

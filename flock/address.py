@@ -22,9 +22,9 @@ class Address(str):
 
     `3` is the run's fourth step, `3/1` its agent's second call, and `3/1/0` the first step or tool call of that. The
     router and each part count their own calls (`3/router:0`, `3/Audit:0`), so adding one moves nobody else's.
-    A suffix marks what belongs to a call: `#1` its second attempt, `~1` a hook's second call for it, `?` its approval
-    and `!0` its start. An address only says where a record stands: a resumed run finds it by what the call is. If
-    another call has taken its place by then, a new one gets `+` and a digest.
+    A suffix marks what belongs to a call: `#1` its second attempt, `~1` a hook's second call for it, `?` its approval,
+    `!0` its start and `!cut` its cancellation. An address only says where a record stands: a resumed run finds it by
+    what the call is. If another call has taken its place by then, a new one gets `+` and a digest.
     """
 
     __slots__ = ()
@@ -72,6 +72,11 @@ class Address(str):
     def base(self) -> Address:
         """The call itself, without the suffix of any attempt, approval or mark."""
         return Address(_SUFFIXES.sub("", self))
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether it is that of a model call which was cancelled, and so has a cost but no reply."""
+        return "!cut" in self.rpartition("/")[2]
 
     def enclosing(self) -> Iterator[Address]:
         """Every call and step that it is a part of, innermost first."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, get_args
 
@@ -79,6 +79,11 @@ class HandOffRequest:
             raise WiringError("The outcome 'next' needs a next_agent.")
         if output_to_input_merge_strategy not in ("match", "add"):
             raise WiringError(f"The merge strategy is 'match' or 'add', not {output_to_input_merge_strategy!r}.")
+
+    def __await__(self) -> Generator[Any, None, HandOffRequest]:
+        """So that a router may await another's `route`, whether that is a `def` or an `async def`."""
+        yield from ()
+        return self
 
 
 def name_of(agent: str | Named) -> str:

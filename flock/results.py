@@ -10,7 +10,8 @@ from typing import Any, ClassVar, Literal, TypeVar, get_args, overload
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from flock.address import Address
-from flock.common.values import field_name
+from flock.common.types import as_twins, classes_within
+from flock.common.values import field_name, without
 from flock.errors import FlockError, GuardError, OutputError, RoutingError, RunCancelledError, explain, nearest
 from flock.handoff import HandOffRequest
 from flock.messages import JsonSchema, Usage
@@ -30,6 +31,8 @@ REJECTED, MAX_TURNS, CUT_OFF = "rejected", "max_turns", "cut_off"
 """The kinds of note that keep a run from finishing."""
 INCOMPLETE = "incomplete"
 """The note of a last step whose answer has passed its rules, but rests on work that was not whole."""
+KIND = "kind"
+"""The output that names the class, where those of a union have the same fields."""
 Output = TypeVar("Output", bound=BaseModel)
 
 
@@ -316,12 +319,16 @@ def filled(output: Any, run: Run) -> Any:
     values = {f"{step.agent}.{name}": value for step in run.steps for name, value in step.outputs.items()} | run.state
     try:
         if classes := get_args(output):  # The last outputs alone say which class it was.
-            return TypeAdapter(output).validate_python(run.steps[-1].outputs)
+            outputs = run.steps[-1].outputs
+            for named in (k for k in classes if k.__name__ == outputs.get(KIND) and KIND not in k.model_fields):
+                return named.model_validate(without(outputs, KIND))
+            return TypeAdapter(output).validate_python(as_twins(outputs, classes_within(output)))
         known = {}
         for attribute, info in output.model_fields.items():
             name = field_name(attribute, info)
             if name in values or (info.is_required() and type(None) in get_args(info.annotation)):
                 known[name] = values.get(name)
+        known = as_twins(known, classes_within(output))
         return output.model_validate(known.get("root") if output.__pydantic_root_model__ else known, by_name=True)
     except ValidationError as error:
         wanted = " | ".join(kind.__name__ for kind in classes or [output])

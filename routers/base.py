@@ -2,16 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any, Generic, TypeVar, get_args
+import copy
+from collections.abc import Iterable, Mapping
+from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from flock.common.values import without_none
 from flock.errors import WiringError, explain, nearest
-from flock.extend import AnyAgent, Edits, FlockAgent, FlockContext, FlockRouter, Route, RouterChain
+from flock.extend import (
+    AnyAgent,
+    Edits,
+    FlockAgent,
+    FlockContext,
+    FlockRouter,
+    Route,
+    RouterChain,
+    class_settings,
+    decision_of,
+    instances_in,
+    type_arguments,
+)
 from flock.handoff import HandOffRequest, Outcome, name_of
 
 AgentRef = str | FlockAgent
+Target = AgentRef | FlockRouter
+"""Where a router sends the run: to an agent, or to another router, which then decides."""
 
 
 class RouterConfig(BaseModel):
@@ -32,37 +48,41 @@ class RouterConfig(BaseModel):
         Edits.count += 1
 
 
+Routed = tuple[AnyAgent, dict[str, Any], FlockContext]
+"""The arguments of `route`."""
 Config = TypeVar("Config", bound=RouterConfig)
 
 
 class ConfiguredRouter(FlockRouter, Generic[Config]):
-    """Takes `config=`, or the same fields as keywords, or both."""
+    """Takes its settings as keywords, as `config=`, or as a subclass's attributes."""
 
     _config_type: type[Config]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        for base in vars(cls).get("__orig_bases__", ()):
-            cls._config_type = next(iter(get_args(base)), getattr(cls, "_config_type", None))  # type: ignore[assignment]
+        (cls._config_type,) = type_arguments(cls, ConfiguredRouter)
 
     def __init__(self, config: Config | None = None, **fields: Any) -> None:
         if config is not None and not isinstance(config, self._config_type):
             expected = self._config_type.__name__
             raise WiringError(f"{type(self).__name__} takes a {expected} or its fields as keywords, not {config!r}.")
         given = {name: getattr(config, name) for name in config.model_fields_set} if config else {}
-        self.config = config if config and not fields else self._config_type(**given | fields)
+        defaults = class_settings(self, ConfiguredRouter, self._config_type.model_fields)
+        self.config = config if config and not (fields or defaults) else self._config_type(**defaults | given | fields)
 
     def __setattr__(self, name: str, value: Any) -> None:
         """A setting that is assigned to the router is its config's, which other routers may share."""
-        if name in self._config_type.model_fields and "config" in vars(self) and not hasattr(type(self), name):
+        if name in self._config_type.model_fields and "config" in vars(self):
             given = {field: getattr(self.config, field) for field in self.config.model_fields_set}
             self.config = self._config_type(**given | {name: value})
             Edits.count += 1
         super().__setattr__(name, value)
 
     def successors(self) -> Iterable[AnyAgent]:
-        values = [item for _, value in self.config for item in (value if isinstance(value, list) else [value])]
-        return [value for value in values if isinstance(value, FlockAgent)]
+        return instances_in(dict(self.config).values(), FlockAgent)
+
+    def held(self) -> list[Any]:
+        return [*super().held(), *dict(self.config).values()]
 
     def __repr__(self) -> str:
         given = (f"{name}={value!r}" for name, value in self.config if name in self.config.model_fields_set)
@@ -76,13 +96,25 @@ def links(router: FlockRouter | None) -> list[FlockRouter]:
     return [router] if router else []
 
 
-def route_to(target: AgentRef | None, otherwise: Outcome, **details: Any) -> Route:
+def route_to(target: Target | None, otherwise: Outcome, **details: Any) -> Route:
+    """What `hand_to` may decide, for the check."""
+    if isinstance(target, FlockRouter):
+        return Route(outcome=otherwise, via=target, **details)
     return Route(name_of(target), **details) if target else Route(outcome=otherwise, **details)
 
 
-def unsure(fallback: AgentRef | None, confidence: float | None, why: str) -> HandOffRequest:
-    """To the fallback agent. Without one, the run ends as `unsure`."""
-    return HandOffRequest(fallback, confidence=confidence, reasoning=why, outcome=None if fallback else "unsure")
+async def hand_to(target: Target | None, otherwise: Outcome, step: Routed, **details: Any) -> HandOffRequest:
+    """A hand-off to an agent, or a router's decision with these details. With neither, the outcome is `otherwise`."""
+    if not isinstance(target, FlockRouter):
+        return HandOffRequest(target, outcome=None if target else otherwise, **details)
+    decision = copy.copy(await decision_of(target, *step))
+    for name, value in without_none(details).items():
+        if (own := getattr(decision, name)) and isinstance(own, Mapping):
+            own = {**value, **own}
+        setattr(decision, name, own or value)
+    if decision.outcome == "abstain":
+        decision.outcome = otherwise
+    return decision
 
 
 class Counter:

@@ -12,14 +12,14 @@ from flock.common.values import as_text
 from flock.errors import RoutingError, shorten
 from flock.extend import MISSING, AnyAgent, Declaration, Definition, FlockContext, Route, purpose_of
 from flock.handoff import HandOffRequest, name_of
-from flock.routers.base import AgentRef, ConfiguredRouter, RouterConfig, route_to, unsure
+from flock.routers.base import AgentRef, ConfiguredRouter, RouterConfig, Target, hand_to, route_to
 
 
 class ChoosingConfig(RouterConfig):
     candidates: list[AgentRef] | None = None
     """By default, every other agent whose inputs the run can meet."""
     confidence_threshold: float = Field(default=0.5, ge=0, le=1)
-    fallback_agent: AgentRef | None = None
+    fallback_agent: Target | None = None
     """Takes the run below the threshold. Without one, the run ends as `unsure`."""
     allow_finish: bool = True
 
@@ -32,7 +32,15 @@ class ChoosingRouter(ConfiguredRouter[Config]):
         offer = self.offer(current_agent, context)
         if list(offer) == [FINISH] and self.config.allow_finish:
             return HandOffRequest(outcome="finish", reasoning="No other agent's inputs can be met.")
-        return self.follow(await self.choose(current_agent, situation(current_agent, result, offer, context), context))
+        decision = await self.choose(current_agent, situation(current_agent, result, offer, context), context)
+        name, confidence, reasoning = decision["next_agent"], decision["confidence"], decision.get("reasoning")
+        if confidence < self.config.confidence_threshold:
+            doubt = f"Only {confidence:.2f} sure of {name!r}. {reasoning or ''}".strip()
+            step = current_agent, result, context
+            return await hand_to(self.config.fallback_agent, "unsure", step, confidence=confidence, reasoning=doubt)
+        if name == FINISH and self.config.allow_finish:
+            return HandOffRequest(confidence=confidence, reasoning=reasoning, outcome="finish")
+        return HandOffRequest(name, confidence=confidence, reasoning=reasoning, decided_by="model")
 
     async def choose(self, agent: AnyAgent, facts: dict[str, Any], context: FlockContext) -> Mapping[str, Any]:
         """A valid decision among `facts["candidates"]`."""
@@ -62,17 +70,6 @@ class ChoosingRouter(ConfiguredRouter[Config]):
             offer | {FINISH: "The work is done, and no other agent is needed."} if self.config.allow_finish else offer
         )
 
-    def follow(self, decision: Mapping[str, Any]) -> HandOffRequest:
-        name = decision["next_agent"]
-        confidence = decision["confidence"]
-        reasoning = decision.get("reasoning")
-        if confidence < self.config.confidence_threshold:
-            doubt = f"Only {confidence:.2f} sure of {name!r}. {reasoning or ''}".strip()
-            return unsure(self.config.fallback_agent, confidence, doubt)
-        if name == FINISH and self.config.allow_finish:
-            return HandOffRequest(confidence=confidence, reasoning=reasoning, outcome="finish")
-        return HandOffRequest(name, confidence=confidence, reasoning=reasoning, decided_by="model")
-
     def declare_choices(self, agent: AnyAgent, definition: Definition) -> Declaration:
         if self.config.candidates is not None:
             routes = [Route(name_of(candidate)) for candidate in self.config.candidates]
@@ -82,7 +79,8 @@ class ChoosingRouter(ConfiguredRouter[Config]):
         return Declaration(routes=[*routes, Route(outcome="finish")] if self.config.allow_finish else routes)
 
     def _others(self, agent: AnyAgent, definition: Definition) -> list[AnyAgent]:
-        return [other for name, other in definition.agents.items() if name != agent.name]
+        left_out = {agent.name, *definition.called_only}
+        return [other for name, other in definition.agents.items() if name not in left_out]
 
 
 def _summary(agent: AnyAgent, examples: Sequence[str]) -> str:

@@ -12,8 +12,8 @@ from pydantic import NonNegativeInt
 from flock.common.threads import invoke
 from flock.errors import RoutingError, nearest, shorten
 from flock.extend import MISSING, AnyAgent, Condition, Declaration, Definition, Edits, FlockContext
-from flock.handoff import FEEDBACK_KEY, HandOffRequest, name_of
-from flock.routers.base import AgentRef, ConfiguredRouter, Counter, route_to
+from flock.handoff import FEEDBACK_KEY, HandOffRequest, Outcome
+from flock.routers.base import ConfiguredRouter, Counter, Target, hand_to, route_to
 from flock.routers.conditions import ConditionConfig, Test, build_test, never_holds, passes
 from flock.routers.feedback import feedback_field
 
@@ -27,12 +27,12 @@ __all__ = ["ConditionalRouter", "ConditionalRouterConfig"]
 class ConditionalRouterConfig(ConditionConfig):
     """The settings of a `ConditionalRouter`."""
 
-    success_agent: AgentRef | None = None
+    success_agent: Target | None = None
     """Without one, success abstains."""
-    failure_agent: AgentRef | None = None
+    failure_agent: Target | None = None
     """Without one, failure abstains, or after retries ends the run as `exhausted`."""
     retry_on_failure: bool = False
-    retry_agent: AgentRef | None = None
+    retry_agent: Target | None = None
     """By default, the router's own agent."""
     max_retries: NonNegativeInt = 1
     feedback_context_key: str | None = FEEDBACK_KEY
@@ -55,33 +55,31 @@ class ConditionalRouter(ConfiguredRouter[ConditionalRouterConfig]):
     async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
         config = self.config
         holds, message = await self._evaluate(context)
+        step = current_agent, result, context
         if holds and not config.retry_on_failure:
-            return HandOffRequest(config.success_agent)
+            return await hand_to(config.success_agent, "abstain", step)
         why = message or config.feedback_on_failure or f"This must hold, and does not: {self._wants()}."
         key, variables = config.feedback_context_key, context.state
         # An agent that gives its own feedback, as an output, has the last word.
         feedback = {key: why} if key and not result.get(key) else {}
+        shown = feedback_field(key) if key and config.retry_on_failure else None
         if config.retry_on_failure:
+            again = config.retry_agent or current_agent.name
             retries = Counter(context, self._counter)
-            if not holds and name_of(config.retry_agent or current_agent) == current_agent.name:
+            if not holds and getattr(again, "name", again) == current_agent.name:
                 context.reject(why)
             if not holds and retries.count < config.max_retries:
                 retries.increase()
-                return HandOffRequest(
-                    config.retry_agent or current_agent.name,
-                    add_input_fields=key and feedback_field(key),
-                    override_context=feedback,
-                    reasoning=why,
-                    retry=True,
-                )
+                details = {"add_input_fields": shown, "override_context": feedback, "reasoning": why}
+                return await hand_to(again, "exhausted", step, **details, retry=True)
             retries.reset()
             if key and retries.count and key not in result and not variables.wrote(key):
                 variables.discard(key)
         if holds:
-            return HandOffRequest(config.success_agent)
-        if config.failure_agent:
-            return HandOffRequest(config.failure_agent, reasoning=why, add_values=feedback)
-        return HandOffRequest(outcome="exhausted" if config.retry_on_failure else "abstain", reasoning=why)
+            return await hand_to(config.success_agent, "abstain", step)
+        told = {"add_input_fields": shown, "add_values": feedback} if config.failure_agent else {}
+        otherwise: Outcome = "exhausted" if config.retry_on_failure else "abstain"
+        return await hand_to(config.failure_agent, otherwise, step, reasoning=why, **told)
 
     @property
     def _counter(self) -> str:
@@ -155,7 +153,7 @@ class ConditionalRouter(ConfiguredRouter[ConditionalRouterConfig]):
             routes.append(
                 route_to(
                     retry,
-                    "next",
+                    "exhausted",
                     label="retry",
                     writes=feedback,
                     max_times=config.max_retries,

@@ -10,23 +10,23 @@ from pydantic import field_validator
 
 from flock.common.threads import invoke
 from flock.errors import RoutingError
-from flock.extend import AnyAgent, Declaration, Definition, FlockAgent, FlockContext, Route
-from flock.handoff import HandOffRequest, name_of
-from flock.routers.base import AgentRef, ConfiguredRouter, RouterConfig
+from flock.extend import AnyAgent, Declaration, Definition, FlockContext, FlockRouter, Route
+from flock.handoff import HandOffRequest
+from flock.routers.base import ConfiguredRouter, RouterConfig, Target, hand_to, route_to
 
 if TYPE_CHECKING:
     from flock.routers.keywords import DefaultKeywords
 
 
-_FIXED = str | FlockAgent | HandOffRequest | None
+_FIXED = Target | HandOffRequest | None
 
 
 class DefaultRouterConfig(RouterConfig):
     """The settings of a `DefaultRouter`."""
 
     hand_off: Any = None
-    """A name, an agent, a request, or a function `(context, result)` that returns one. None abstains."""
-    targets: list[AgentRef] | None = None
+    """A name, an agent, a router, a request, or a function `(context, result)` that returns one. None abstains."""
+    targets: list[Target] | None = None
     """The agents that a function may name, for the check and the diagram."""
 
     @field_validator("hand_off")
@@ -51,12 +51,16 @@ class DefaultRouter(ConfiguredRouter[DefaultRouterConfig]):
             target = await invoke(target, context, result)
             if not isinstance(target, _FIXED):
                 raise RoutingError(f"The hand_off function of {current_agent.name!r} returned {target!r}.")
-        return target if isinstance(target, HandOffRequest) else HandOffRequest(target)
+        if isinstance(target, HandOffRequest):
+            return target
+        return await hand_to(target, "abstain", (current_agent, result, context))
 
     def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
         target = self.config.hand_off
         if not isinstance(target, _FIXED):
             return self._declare_function(target)
+        if isinstance(target, FlockRouter):
+            return Declaration(routes=[route_to(target, "abstain")])
         request = target if isinstance(target, HandOffRequest) else HandOffRequest(target)
         returns = dict.fromkeys(request.result_updates or (), Any)
         writes = returns | dict.fromkeys(request.override_context or (), Any)
@@ -75,5 +79,5 @@ class DefaultRouter(ConfiguredRouter[DefaultRouterConfig]):
 
     def _declare_function(self, function: Callable[..., Any]) -> Declaration:
         targets = self.config.targets
-        routes = [*(Route(name_of(target)) for target in targets or ()), Route(outcome="abstain")]
+        routes = [route_to(target, "abstain") for target in (*(targets or ()), None)]
         return replace(Declaration.of_code(function), routes=routes, routes_known=targets is not None)

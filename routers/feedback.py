@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from pydantic import NonNegativeInt
 
-from flock.extend import AnyAgent, Declaration, Definition, FlockContext, Route, quote
-from flock.handoff import FEEDBACK_KEY, HandOffRequest
-from flock.routers.base import AgentRef, ConfiguredRouter, Counter, RouterConfig, route_to
+from flock.extend import AnyAgent, Condition, Declaration, Definition, FlockContext, Route, quote
+from flock.handoff import FEEDBACK_KEY, HandOffRequest, name_of
+from flock.routers.base import AgentRef, ConfiguredRouter, Counter, RouterConfig, Target, hand_to, route_to
 
 if TYPE_CHECKING:
     from flock.routers.keywords import FeedbackRetryKeywords
@@ -23,8 +23,10 @@ class FeedbackRetryRouterConfig(RouterConfig):
 
     max_retries: NonNegativeInt = 1
     feedback_context_key: str = FEEDBACK_KEY
-    fallback_agent: AgentRef | None = None
-    """Takes over, and sees the last feedback, when the retries are spent. Without one the run is `exhausted`."""
+    retry_agent: AgentRef | None = None
+    """On a critic: the agent that tries again. By default it is told the critic's output `feedback`."""
+    fallback_agent: Target | None = None
+    """Takes over when the retries are spent, and sees what a retry does. Without one the run is `exhausted`."""
 
 
 class FeedbackRetryRouter(ConfiguredRouter[FeedbackRetryRouterConfig]):
@@ -40,37 +42,59 @@ class FeedbackRetryRouter(ConfiguredRouter[FeedbackRetryRouterConfig]):
         ) -> None: ...
 
     async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
-        key, name, variables = self.config.feedback_context_key, current_agent.name, context.state
+        key, variables = self._key(current_agent), context.state
         feedback, retries = variables.own(key), Counter(context, f"retries.{key}")
+        author = name_of(self.config.retry_agent or current_agent)
+        is_critic = author != current_agent.name
+        attempt = next(reversed(context.outputs(author)), {}) if is_critic else result
+        # A critic's step also gives the work that it has judged, so that a run which ends here has that.
+        judged = {name: variables.get(name, value) for name, value in attempt.items() if name not in result} or None
         if context.history and not retries.count and key not in result and not variables.wrote(key):
-            return HandOffRequest()  # Feedback from an earlier agent was advice for this answer, not a verdict on it.
+            # Feedback from an earlier agent was advice for this answer, not a verdict on it.
+            return HandOffRequest(result_updates=judged)
+        shown = f"{quote(author + '_result')} | your rejected answer, {feedback_field(key)}"
+        lent = {key: feedback, f"{author}_result": dict(attempt)}
         if feedback and retries.count < self.config.max_retries:
             retries.increase()
-            added = [f"{quote(name + '_result')} | your rejected answer", feedback_field(key)]
-            carried = context.inputs.keys() - current_agent.input_signature.fields.keys() - {f"{name}_result", key}
-            added[:0] = [quote(field) for field in sorted(carried) if field in variables]
-            return HandOffRequest(name, "add", added, reasoning=str(feedback), retry=True)
+            if is_critic:
+                variables.discard(key)
+                return HandOffRequest(author, "match", shown, reasoning=str(feedback), add_values=lent, retry=True)
+            carried = context.inputs.keys() - current_agent.input_signature.fields.keys() - lent.keys()
+            added = [*(quote(field) for field in sorted(carried) if field in variables), shown]
+            return HandOffRequest(author, "add", added, reasoning=str(feedback), retry=True)
         retries.reset()
         if feedback and not self.config.fallback_agent:
-            return HandOffRequest(outcome="exhausted", reasoning=str(feedback))
+            return HandOffRequest(outcome="exhausted", reasoning=str(feedback), result_updates=judged)
         variables.discard(key)
         if not feedback:
-            return HandOffRequest()
-        return HandOffRequest(
-            self.config.fallback_agent, reasoning=str(feedback), add_values={key: feedback}, retry=True
-        )
+            return HandOffRequest(result_updates=judged)
+        details = {"reasoning": str(feedback), "add_input_fields": shown, "add_values": lent, "retry": True}
+        return await hand_to(self.config.fallback_agent, "exhausted", (current_agent, result, context), **details)
+
+    def _key(self, agent: AnyAgent) -> str:
+        config = self.config
+        has_output = config.retry_agent and "feedback" in agent.output_signature.fields
+        return "feedback" if has_output and config.feedback_context_key == FEEDBACK_KEY else config.feedback_context_key
 
     def starting_inputs(self) -> Mapping[str, Any]:
         return {self.config.feedback_context_key: None}
 
     def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
-        key, retries = self.config.feedback_context_key, self.config.max_retries
-        writes = {key: Any, f"{agent.name}_result": Any}
-        retry = Route(agent.name, label="retry", writes=writes, max_times=retries, counter=f"retries.{key}")
-        spent = route_to(
-            self.config.fallback_agent, "exhausted", label="retries spent", lends={key: Any}, clears=(key,)
-        )
-        return Declaration(routes=[Route(outcome="abstain", clears=(key,)), *([retry] if retries else []), spent])
+        key, retries = self._key(agent), self.config.max_retries
+        author = name_of(self.config.retry_agent or agent)
+        shown = {key: Any, f"{author}_result": Any}
+        counted: dict[str, Any] = {"label": "retry", "max_times": retries, "counter": f"retries.{key}"}
+        retry, judged = Route(author, writes=shown, **counted), {}
+        if author != agent.name and author in definition.agents:
+            retry = Route(author, lends=shown, clears=(key,), **counted)
+            outputs = definition.agents[author].output_signature
+            judged = {
+                n: outputs.fields[n].annotation for n in outputs.always_present - agent.output_signature.fields.keys()
+            }
+        accepted = Route(outcome="abstain", clears=(key,), returns=judged)
+        spent = route_to(self.config.fallback_agent, "exhausted", label="retries spent", lends=shown, clears=(key,))
+        routes = [accepted, *([retry] if retries else []), spent]
+        return Declaration(routes=routes, conditions=[Condition(key, required=False)])
 
 
 def feedback_field(key: str) -> str:

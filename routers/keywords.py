@@ -6,20 +6,20 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
 from flock.agents.handoff import Example
-from flock.routers.base import AgentRef
+from flock.routers.base import AgentRef, Target
 from flock.routers.conditions import NumberMode, StringMode
 
 
 class SwitchKeywords(TypedDict, total=False):
     on: str
-    cases: Mapping[Any, AgentRef | None]
-    default: AgentRef | None
+    cases: Mapping[Any, Target | None]
+    default: Target | None
 
 
 class ChoosingKeywords(TypedDict, total=False):
     candidates: Sequence[AgentRef] | None
     confidence_threshold: float
-    fallback_agent: AgentRef | None
+    fallback_agent: Target | None
     allow_finish: bool
 
 
@@ -45,10 +45,10 @@ class ConditionKeywords(TypedDict, total=False):
 
 
 class ConditionalKeywords(ConditionKeywords, total=False):
-    success_agent: AgentRef | None
-    failure_agent: AgentRef | None
+    success_agent: Target | None
+    failure_agent: Target | None
     retry_on_failure: bool
-    retry_agent: AgentRef | None
+    retry_agent: Target | None
     max_retries: int
     feedback_context_key: str | None
     feedback_on_failure: str | None
@@ -56,13 +56,14 @@ class ConditionalKeywords(ConditionKeywords, total=False):
 
 class DefaultKeywords(TypedDict, total=False):
     hand_off: Any
-    targets: Sequence[AgentRef] | None
+    targets: Sequence[Target] | None
 
 
 class FeedbackRetryKeywords(TypedDict, total=False):
     max_retries: int
     feedback_context_key: str
-    fallback_agent: AgentRef | None
+    retry_agent: AgentRef | None
+    fallback_agent: Target | None
 
 
 class IterativeListGeneratorKeywords(TypedDict, total=False):
@@ -71,7 +72,7 @@ class IterativeListGeneratorKeywords(TypedDict, total=False):
     context_input_field: str
     max_iterations: int
     until: Callable[[list[Any]], Any] | str | None
-    next_agent: AgentRef | None
+    next_agent: Target | None
 
 
 class LLMKeywords(ChoosingKeywords, total=False):
@@ -91,4 +92,4 @@ class LearnedKeywords(TypedDict, total=False):
     confidence: float
     embedder: Any
     shortlist: int
-    fallback_agent: AgentRef | None
+    fallback_agent: Target | None

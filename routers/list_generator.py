@@ -9,9 +9,9 @@ from pydantic import PositiveInt
 
 from flock.common.threads import invoke
 from flock.errors import RoutingError, nearest
-from flock.extend import AnyAgent, Declaration, Definition, FlockContext, Route, quote
+from flock.extend import AnyAgent, Declaration, Definition, FlockContext, FlockRouter, Route, quote
 from flock.handoff import HandOffRequest
-from flock.routers.base import AgentRef, ConfiguredRouter, Counter, RouterConfig, route_to
+from flock.routers.base import ConfiguredRouter, Counter, RouterConfig, Target, hand_to, route_to
 
 if TYPE_CHECKING:
     from flock.routers.keywords import IterativeListGeneratorKeywords
@@ -28,7 +28,7 @@ class IterativeListGeneratorRouterConfig(RouterConfig):
     max_iterations: PositiveInt = 10
     until: Callable[[list[Any]], Any] | str | None = None
     """Stops early: a function of the list so far, or the name of an output that becomes true."""
-    next_agent: AgentRef | None = None
+    next_agent: Target | None = None
 
 
 class IterativeListGeneratorRouter(ConfiguredRouter[IterativeListGeneratorRouterConfig]):
@@ -58,7 +58,10 @@ class IterativeListGeneratorRouter(ConfiguredRouter[IterativeListGeneratorRouter
             return HandOffRequest(current_agent.name, add_input_fields=f"{quote(so_far)} | the items so far")
         rounds.reset()
         variables.discard(so_far)
-        return HandOffRequest(config.next_agent, result_updates={config.target_list_field: items})
+        finished = {config.target_list_field: items}
+        if isinstance(config.next_agent, FlockRouter):  # It may decide by the list.
+            variables.update(finished)
+        return await hand_to(config.next_agent, "abstain", (current_agent, result, context), result_updates=finished)
 
     async def _is_complete(self, items: list[Any], result: dict[str, Any]) -> bool:
         until = self.config.until

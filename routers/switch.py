@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -11,9 +10,9 @@ from pydantic import Field
 
 from flock.common.types import possible_values, show_type
 from flock.errors import RoutingError, nearest, shorten
-from flock.extend import MISSING, AnyAgent, Condition, Declaration, Definition, FlockAgent, FlockContext, FlockRouter
+from flock.extend import MISSING, AnyAgent, Condition, Declaration, Definition, FlockContext, FlockRouter
 from flock.handoff import HandOffRequest
-from flock.routers.base import AgentRef, ConfiguredRouter, RouterConfig, route_to
+from flock.routers.base import ConfiguredRouter, RouterConfig, Target, hand_to, route_to
 
 if TYPE_CHECKING:
     from flock.routers.keywords import SwitchKeywords
@@ -24,9 +23,9 @@ class SwitchRouterConfig(RouterConfig):
 
     on: str = Field(min_length=1)
     """The name of the value, such as one of the agent's outputs."""
-    cases: dict[Any, AgentRef | None] = Field(min_length=1)
+    cases: dict[Any, Target | None] = Field(min_length=1)
     """The next agent for each value. None ends the run."""
-    default: AgentRef | None = None
+    default: Target | None = None
     """Takes every other value."""
 
 
@@ -51,10 +50,7 @@ class SwitchRouter(ConfiguredRouter[SwitchRouterConfig]):
             raise RoutingError(f"{router} reads {config.on!r}, which is not in the context. {hint}")
         if spelled(value) not in cases and not self._takes_the_rest:
             raise RoutingError(f"{router} has no case for {config.on} = {shorten(repr(value), 80)}, and no default.")
-        return HandOffRequest(cases.get(spelled(value), config.default))
-
-    def successors(self) -> Iterable[AnyAgent]:
-        return [to for to in (*self.config.cases.values(), self.config.default) if isinstance(to, FlockAgent)]
+        return await hand_to(cases.get(spelled(value), config.default), "abstain", (current_agent, result, context))
 
     def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
         on = self.config.on
@@ -64,7 +60,7 @@ class SwitchRouter(ConfiguredRouter[SwitchRouterConfig]):
         condition = Condition(on, True, self._stray_case, None if self._takes_the_rest else self._uncovered)
         return Declaration(routes=routes, conditions=[condition])
 
-    def __or__(self, other: FlockRouter) -> FlockRouter:
+    def __or__(self, other: Target) -> FlockRouter:
         (followed := copy.copy(self))._is_followed = True
         return FlockRouter.__or__(followed, other)
 
@@ -72,7 +68,7 @@ class SwitchRouter(ConfiguredRouter[SwitchRouterConfig]):
     def _takes_the_rest(self) -> bool:
         return self._is_followed or self.config.default is not None
 
-    def _cases(self) -> dict[str, AgentRef | None]:
+    def _cases(self) -> dict[str, Target | None]:
         return {spelled(case): to for case, to in self.config.cases.items()}
 
     def _uncovered(self, annotation: Any) -> str | None:

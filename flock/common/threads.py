@@ -7,11 +7,12 @@ import atexit
 import concurrent.futures
 import contextlib
 import contextvars
+import functools
 import inspect
 import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
-from types import CoroutineType
+from types import CoroutineType, MethodType
 from typing import Any, TypeVar, TypeVarTuple
 
 T = TypeVar("T")
@@ -162,12 +163,32 @@ def acting_task() -> asyncio.Task[Any] | None:
 
 def is_in_thread() -> bool:
     """Whether this is a plain `def` that an event loop is waiting for."""
-    with contextlib.suppress(RuntimeError):
-        asyncio.get_running_loop()
+    if "callbacks" not in _thread.__dict__:
         return False
-    return hasattr(_thread, "callbacks")
+    with contextlib.suppress(RuntimeError):
+        return not asyncio.get_running_loop()
+    return True
 
 
 def for_caller(work: Coroutine[Any, Any, Any]) -> Any:
     """`work` itself for async code to await, or its result for a plain `def` in its thread."""
     return _thread.callbacks.wait(work) if is_in_thread() else work
+
+
+class EitherWay:
+    """What `either_way` puts in a class."""
+
+    def __init__(self, method: Any) -> None:
+        self.__func__ = method
+        self._blocking = functools.wraps(method)(lambda *args, **named: for_caller(method(*args, **named)))
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is None:
+            return self.__func__
+        is_blocking = "callbacks" in _thread.__dict__ and is_in_thread()  # The first test saves each step a call.
+        return MethodType(self._blocking if is_blocking else self.__func__, instance)
+
+
+def either_way(method: T) -> T:
+    """Marks an `async` method that a plain `def` may call too, and then gets its result."""
+    return EitherWay(method)  # type: ignore[return-value]

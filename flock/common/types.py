@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from enum import Enum
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -72,3 +73,42 @@ def possible_values(annotation: Any) -> list[Any] | None:
         else:
             return None
     return values
+
+
+def is_twin(kind: Any, other: Any) -> bool:
+    """Whether these are one Pydantic class or enum that was defined twice, as when a notebook's cell is run again."""
+    return _shape(kind) is not None and _shape(kind) == _shape(other)
+
+
+def _shape(kind: Any) -> tuple[str, dict[str, Any]] | None:
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        return kind.__name__, {name: show_type(field.annotation) for name, field in kind.model_fields.items()}
+    if isinstance(kind, type) and issubclass(kind, Enum):
+        return kind.__name__, {member.name: member.value for member in kind}
+    return None
+
+
+def as_twins(value: Any, classes: Iterable[type]) -> Any:
+    """The value, with each instance of a twin of one of these classes made anew as an instance of that class."""
+    if type(value) in (list, tuple, set, frozenset):
+        return type(value)(as_twins(item, classes) for item in value)
+    if type(value) is dict:
+        return {as_twins(key, classes): as_twins(item, classes) for key, item in value.items()}
+    is_foreign = isinstance(value, BaseModel | Enum) and type(value) not in classes
+    twin: Any = next((kind for kind in classes if is_twin(kind, type(value))), None) if is_foreign else None
+    if twin is None:
+        return value
+    if isinstance(value, Enum):
+        return twin(value.value)
+    fields = as_twins(dict(value), classes)
+    return twin.model_validate(fields["root"] if twin.__pydantic_root_model__ else fields, by_name=True)
+
+
+def classes_within(*annotations: Any) -> list[type]:
+    """The classes that these types name, and those that the fields of Pydantic classes do, at any depth."""
+    found = list(annotations)
+    for kind in found:
+        is_model = isinstance(kind, type) and issubclass(kind, BaseModel)
+        inner = [field.annotation for field in kind.model_fields.values()] if is_model else get_args(kind)
+        found += [one for one in inner if one not in found]
+    return [kind for kind in found if isinstance(kind, type)]

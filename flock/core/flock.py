@@ -15,7 +15,7 @@ from flock.core.batch.rows import batch_of
 from flock.core.nested import NestedFlock
 from flock.core.registry import AgentRegistry
 from flock.core.runs.answers import What
-from flock.core.runs.service import Chat, Input, RunService, Start
+from flock.core.runs.service import Chat, ForkPoint, Input, RunService, Start
 from flock.core.runs.streams import Stream, events_of
 from flock.engine.check.report import CheckReport
 from flock.engine.declare.agent import AnyAgent, FlockAgent
@@ -57,6 +57,7 @@ class RunOptions(ContinueOptions, total=False):
     session: str | None
     messages: Sequence[Message] | None
     withdraw: bool
+    cache: bool | None
 
 
 class Flock(Drawn):
@@ -141,7 +142,7 @@ class Flock(Drawn):
 
     @property
     def agents(self) -> Mapping[str, AnyAgent]:
-        """By name: those that were added, and those that they hand off to as objects."""
+        """By name: those that were added, and all that they hand off to or call as objects."""
         return MappingProxyType(self.run_service.registry.agents)
 
     @property
@@ -150,7 +151,7 @@ class Flock(Drawn):
         return self.run_service.values()
 
     def add_agent(self, agent: AnyAgent) -> AnyAgent:
-        """Add an agent, in place of any with the same name."""
+        """Add an agent, in place of any with the same name, also inside fan-outs, routers and lists of tools."""
         self.run_service.registry.add(agent)
         return agent
 
@@ -214,8 +215,9 @@ class Flock(Drawn):
         owner: str | None = None,
         deps: Any = None,
         limits: Limits | None = None,
+        cache: bool | None = None,
     ) -> Any:
-        """`output` fills that class from the run's state instead. `deps` and `limits` override the flock's.
+        """`output` fills that class from the run's state instead. `deps`, `limits` and `cache` override the flock's.
 
         `session` continues that conversation, after any turn of it that is under way; with `withdraw`, a question
         that it waits on is dropped. `messages` are the conversation so far, from a caller who keeps it. `owner` is
@@ -223,7 +225,9 @@ class Flock(Drawn):
         """
         service = self.run_service
         chat = None if session is None and messages is None else Chat(session, messages, withdraw)
-        result = await service.start(service.prepare(start_agent, input, deps, limits, owner, output), run_id, chat)
+        prepared = service.prepare(start_agent, input, deps, limits, owner, output)
+        prepared.uses_cache = cache
+        result = await service.start(prepared, run_id, chat)
         return result if output is None else result.run.read(output)
 
     def stream(
@@ -238,12 +242,13 @@ class Flock(Drawn):
         owner: str | None = None,
         deps: Any = None,
         limits: Limits | None = None,
+        cache: bool | None = None,
     ) -> Stream[Event]:
         """The run's events, for `for` or `async for`. The last is `RunFinished`, unless the run raises."""
 
         async def run(listener: Listener) -> Result:
             prepared = self.run_service.prepare(start_agent, input, deps, limits, owner)
-            prepared.listeners = [listener]
+            prepared.listeners, prepared.uses_cache = [listener], cache
             return await self.run_service.start(prepared, run_id, Chat(session, messages, withdraw))
 
         return Stream(events_of(run))
@@ -299,15 +304,19 @@ class Flock(Drawn):
         await self.run_service.cancel(run_id, owner=owner)
 
     def fork(
-        self, run_id: str, step: int | str, values: Mapping[str, Any] | None = None, **options: Unpack[ContinueOptions]
+        self, run_id: str, step: ForkPoint, values: Mapping[str, Any] | None = None, **options: Unpack[ContinueOptions]
     ) -> Result:
-        """A new run from just before `step` (an index into `run.steps`, or an agent's name), with `values` set."""
+        """A new run from just before `step`, with `values` set.
+
+        `step` is an index into `run.steps` or an agent's name. It may also be one of a step's `children` or `effects`,
+        or the address of one. So a fork can redo one item of a fan-out, or a tool loop from one of its model calls.
+        """
         return run_blocking(self.fork_async(run_id, step, values, **options))
 
     async def fork_async(
         self,
         run_id: str,
-        step: int | str,
+        step: ForkPoint,
         values: Mapping[str, Any] | None = None,
         *,
         limits: Limits | None = None,
@@ -337,7 +346,7 @@ class Flock(Drawn):
     def with_agents(self, agents: Iterable[AnyAgent]) -> Self:
         """A copy that has these agents in place of its own. It shares the journal, even one in memory."""
         other = copy.copy(self)
-        other.run_service.registry = AgentRegistry(agents)
+        other.run_service.registry = self.run_service.registry.with_agents(agents)
         return other
 
     def __repr__(self) -> str:

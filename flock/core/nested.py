@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from flock.common.types import union
 from flock.engine.check.analysis import Analysis
 from flock.engine.declare.agent import AnyAgent, FlockAgent
 from flock.engine.declare.definition import Declaration, Definition
@@ -26,10 +25,10 @@ class NestedFlock(FlockAgent):
     def __init__(self, define: Callable[[], Definition], start: AnyAgent, name: str, **options: Any) -> None:
         self._inner, self._start = define, start
         analysis = Analysis(define().including(start), start, {}, callers=(self,))
-        self._outputs_known = all(node.routing.routes_known for node in analysis.graph.nodes.values())
+        self._may_give_more = analysis.may_give_more
         options.setdefault("description", start.description)
         options.setdefault("input", inputs_of(analysis))
-        options.setdefault("output", _outputs_of(analysis, self._outputs_known))
+        options.setdefault("output", analysis.outputs)
         super().__init__(name, **options)
 
     async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
@@ -39,7 +38,7 @@ class NestedFlock(FlockAgent):
         signature = self.input_signature
         given = {name: signature.fields[name].annotation for name in signature.always_present}
         declared = Declaration.of_call(self._inner().inside(definition), self._start, given)
-        return replace(declared, writes_anything=not self._outputs_known)
+        return replace(declared, writes_anything=self._may_give_more)
 
 
 def inputs_of(analysis: Analysis) -> Signature:
@@ -53,29 +52,3 @@ def inputs_of(analysis: Analysis) -> Signature:
                 need.name, need.annotation, typed=need.annotation is not Any, optional=not required
             )
     return Signature(fields.values())
-
-
-def _outputs_of(analysis: Analysis, known: bool) -> Signature:
-    endings = list(endings_of(analysis))
-    return Signature(
-        Field(
-            name,
-            union(*(ending[name] for ending in endings if name in ending)),
-            optional=not known or any(name not in ending for ending in endings),
-        )
-        for name in dict.fromkeys(name for ending in endings for name in ending)
-    )
-
-
-def endings_of(analysis: Analysis) -> Iterator[Mapping[str, Any]]:
-    """The outputs, with their types, of each way in which a run can finish."""
-    for node in analysis.graph.nodes.values():
-        signature = node.agent.output_signature
-        for route in node.ends:
-            if route.outcome in ("abstain", "finish"):
-                yield {**{name: signature.fields[name].annotation for name in signature.fields}, **route.returns}
-                if len(signature.always_present) < len(signature.fields):
-                    yield {
-                        **{name: signature.fields[name].annotation for name in signature.always_present},
-                        **route.returns,
-                    }

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import copy
 import operator
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
+from itertools import count
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
+from flock.agents import HandoffAgent
 from flock.common.values import without
 from flock.core import Flock
 from flock.definitions.document import Document
@@ -53,6 +56,7 @@ class Builder:
         self._parts = parts
         self._trust = trust
         self._built: dict[Any, Any] = {}
+        self._by_name: dict[Any, Entry] = {entry.get("name"): entry for entry in document.data["agents"]}
 
     def flock(self) -> Flock:
         try:
@@ -77,7 +81,8 @@ class Builder:
             settings["temporal"] = self._instance(entry["temporal"], Temporal)
         settings["callables"] = {name: self.function(part) for name, part in entry.get("callables", {}).items()}
         settings["limits"] = Limits(**entry.get("limits", {}))
-        return Flock(**settings, agents=agents.values())
+        # An agent that the file lists also stands for any namesake that a Python part holds.
+        return Flock(**settings).with_agents(agents.values())
 
     # The shapes.
 
@@ -89,8 +94,18 @@ class Builder:
     def agents(self, entries: list[Any]) -> list[Any]:
         return [self.agent(entry) for entry in entries]
 
-    target = agent
-    targets = agents
+    def target(self, entry: Any) -> Any:
+        return self.router(entry["router"]) if list(entry) == ["router"] else self.agent(entry)
+
+    def targets(self, entries: list[Any]) -> list[Any]:
+        return [self.target(entry) for entry in entries]
+
+    def merge(self, entry: Entry) -> Any:
+        return self.function(entry) if "part" in entry else {name: self.function(part) for name, part in entry.items()}
+
+    def choose(self, entry: str | Entry) -> Any:
+        part = self._parts.get(entry.get("part", "")) if isinstance(entry, dict) else None
+        return part if callable(part) and not isinstance(part, FlockAgent) else self.agent(entry)
 
     def signature(self, entry: str | Entry) -> Any:
         if isinstance(entry, str):
@@ -121,8 +136,8 @@ class Builder:
     def hand_off(self, entry: str | Entry) -> Any:
         if isinstance(entry, str) or "part" in entry:
             return self.function(entry)
-        if "agent" in entry:
-            return self.agent(entry["agent"])
+        if "agent" in entry or "router" in entry:
+            return self.target(entry.get("agent", entry))
         for key in ("add_input_fields", "add_output_fields"):
             with self._at(entry, key):
                 Signature.of(entry.get(key))
@@ -171,10 +186,23 @@ class Builder:
         settings = self._settings(entry, "evaluator", "purpose")
         if "evaluator" in entry:  # A handoff agent has a kind of its own.
             settings["evaluator"] = self.evaluator(entry["evaluator"], type(kind.evaluator))
+        if (name := settings.get("name")) and self._by_name.setdefault(name, entry) != entry:
+            settings["name"] = self._renamed(name, entry)
         agent = kind(**settings)
         if "purpose" in entry:
             vars(agent)["_purpose"] = entry["purpose"]
         return agent
+
+    def _renamed(self, name: str, entry: Entry) -> str:
+        """The format lets agents that are written inside others share a name, which those of a flock cannot."""
+        if entry in self._document.data["agents"] or name == HandoffAgent.name:
+            return name
+        free = next(new for number in count(2) if self._by_name.setdefault(new := f"{name}_{number}", entry) == entry)
+        warnings.warn(
+            f"Two agents are named {name!r}. The one on line {self._document.line(entry)} is now {free!r}.",
+            stacklevel=1,
+        )
+        return free
 
     def _python_agent(self, entry: Entry) -> AnyAgent:
         part = self._part(

@@ -12,7 +12,7 @@ from typing import Any
 
 from flock.common.files import errors_at
 from flock.common.redaction import public_url
-from flock.common.values import without_empty, without_none
+from flock.common.values import without, without_empty, without_none
 from flock.core import Flock
 from flock.definitions.kinds import AGENT_SETTINGS, AGENTS, FORMAT, KEYWORDS, ROUTERS, SHAPES
 from flock.definitions.parts import PartNames
@@ -30,7 +30,7 @@ from flock.extend import (
     RouterChain,
     Tool,
 )
-from flock.handoff import FEEDBACK_KEY, HandOffRequest
+from flock.handoff import FEEDBACK_KEY, HandOffRequest, name_of
 from flock.journal import is_url
 from flock.limits import Limits
 from flock.models import Cascade, Learned, Model
@@ -45,6 +45,7 @@ _ROUTER_WORDS = {kind: word for word, kind in ROUTERS.items()}
 class Describer:
     def __init__(self, flock: Flock, names: PartNames) -> None:
         self._flock = flock
+        self._definition = flock.run_service.definition()
         self._names = names
         self._entries: dict[int, Entry] = {}
         """By an object's id. An entry that is used twice becomes an anchor and an alias."""
@@ -73,14 +74,14 @@ class Describer:
             for key, value in without_none(settings).items():
                 with _within(key):
                     entry[key] = writers[key](value) if key in writers else self._value(key, value)
-            return entry | {"agents": self.agents(flock.agents.values())}
+            return entry | {"agents": self.agents(without(flock.agents, *self._definition.called_only).values())}
 
     # The shapes.
 
     def agent(self, agent: str | AnyAgent) -> Any:
         if isinstance(agent, str):
             return agent
-        if agent in self._under_way:
+        if (agent := self._definition.current(agent)) in self._under_way:
             return agent.name
         if id(agent) not in self._entries:
             self._under_way.add(agent)
@@ -93,10 +94,19 @@ class Describer:
     def agents(self, agents: Iterable[str | AnyAgent]) -> list[Any]:
         return [self.agent(agent) for agent in agents]
 
-    def target(self, agent: str | AnyAgent) -> Any:
-        """One that only a fan-out's child hands off to is not in the flock, so its name would lead nowhere."""
-        in_flock = not isinstance(agent, str) and self._flock.agents.get(agent.name) is agent
-        return agent.name if in_flock else self.agent(agent)  # type: ignore[union-attr]
+    def target(self, target: str | AnyAgent | FlockRouter) -> Any:
+        """One that only a fan-out's child hands off to is not listed, so it is written out here."""
+        if isinstance(target, FlockRouter):
+            return {"router": self.router(target)}
+        return self.agent(target) if name_of(target) in self._definition.called_only else name_of(target)
+
+    def merge(self, merge: Any) -> Entry:
+        return (
+            {name: self._part(one) for name, one in merge.items()} if isinstance(merge, Mapping) else self._part(merge)
+        )
+
+    def choose(self, choose: Any) -> Any:
+        return self.agent(choose) if isinstance(choose, str | FlockAgent) else self._part(choose)
 
     def targets(self, agents: Iterable[str | AnyAgent]) -> list[Any]:
         return [self.target(agent) for agent in agents]
@@ -124,6 +134,8 @@ class Describer:
         return embedder is not False and self.function(embedder)
 
     def hand_off(self, hand_off: Any) -> Any:
+        if isinstance(hand_off, FlockRouter):
+            return self.target(hand_off)
         if isinstance(hand_off, FlockAgent):
             return name if isinstance(name := self.target(hand_off), str) else {"agent": name}
         if isinstance(hand_off, HandOffRequest):
@@ -292,11 +304,11 @@ def _word_for(agent: AnyAgent) -> str | None:
     """The built-in kind that it is, if its class and its attributes add nothing but settings."""
     base = next(kind for kind in type(agent).__mro__ if kind in AGENTS.values())
     word = next(word for word, kind in AGENTS.items() if kind is base)
-    added = vars(agent).keys() - {"asks_people", "_purpose"}
+    added = vars(agent).keys() - {"asks_people", "_purpose", "_item", "_chair", "agents"}
     for kind in type(agent).__mro__:
         if kind not in base.__mro__:
             added |= own_members(kind)
-    known = {*AGENT_SETTINGS[word], "handoff_router", "input", "output", *KEYWORDS, *_WORKED_OUT}
+    known = {*AGENT_SETTINGS[word], "handoff_router", "router", "input", "output", *KEYWORDS, *_WORKED_OUT}
     return word if added <= known else None
 
 

@@ -17,6 +17,9 @@ AGENTS: dict[str, type[AnyAgent]] = {
     "handoff": agents.HandoffAgent,
     "map": agents.MapAgent,
     "parallel": agents.ParallelAgent,
+    "vote": agents.VoteAgent,
+    "race": agents.RaceAgent,
+    "group_chat": agents.GroupChat,
 }
 ROUTERS: dict[str, type[ConfiguredRouter[Any]]] = {
     "default": routers.DefaultRouter,
@@ -35,7 +38,7 @@ SHAPES = {
         ("fallback_agent", "success_agent", "failure_agent", "retry_agent", "next_agent", "default"), "target"
     ),
     **dict.fromkeys(("handoffs", "candidates", "targets"), "targets"),
-    **dict.fromkeys(("condition_callable", "until", "instructions", "deps_for", "same"), "function"),
+    **dict.fromkeys(("condition_callable", "until", "instructions", "deps_for", "same", "accept"), "function"),
     **{
         key: key
         for key in (
@@ -49,23 +52,20 @@ SHAPES = {
             "modules",
             "cases",
             "guards",
+            "merge",
+            "choose",
         )
     },
     "embedder": "embedder",
+    "speaker": "router",
 }
 """The settings of agents and routers that are more than plain data. The schema, the `Builder` and the `Describer`
 each have a member named after the shape."""
 
 _COMMON = ("model", "evaluator", "tools", "max_turns", "modules", "pure", "task_queue", "handoffs", "router")
-KEYWORDS = ("instructions", "version", "cut_inputs")
+KEYWORDS = ("instructions", "version", "cut_inputs", "temperature", "max_tokens")
 """The settings that an agent takes only as keywords."""
-_TYPED = ("name", "description", "input", "output", *_COMMON)
-_MAPPING = ("agent", "over", "item", "into", "errors_into", "concurrency", "max_items")
 AGENT_SETTINGS = {
-    "model": _TYPED,
-    "text": _TYPED,
-    "human": _TYPED,
-    "handoff": _TYPED,
-    "map": ("name", "description", *_MAPPING, *_COMMON),
-    "parallel": ("name", "description", "agents", *_COMMON),
+    word: ("name", "description", *(kind.own_settings or ("input", "output")), *_COMMON)
+    for word, kind in AGENTS.items()
 }

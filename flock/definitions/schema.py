@@ -83,17 +83,20 @@ _AGENT_VALUES = {
     "item": _NAME | {"description": "The input under which the agent gets each item."},
     "into": _NAME | {"description": "The output that lists the results."},
     "errors_into": _NAME | {"description": "The output that collects the failed items."},
+    "collect": _NAME | {"description": "The one value of each item that is kept."},
     "concurrency": _POSITIVE,
+    "n": _POSITIVE | {"description": "How many answers are asked for."},
+    "rounds": _POSITIVE,
+    **_SAMPLING,
     "max_items": _COUNT,
 }
 
 
 def _agent() -> Schema:
-    required = {"handoff": [], "map": ["name", "agent"], "parallel": ["name", "agents"]}
+    required = {word: ["name", *list(kind.own_settings)[:1]] for word, kind in AGENTS.items()}
+    required["handoff"] = []
     entries = {
-        word: _entry(
-            {"type": {"enum": list(AGENTS)}} | _settings([*keys, *KEYWORDS, "purpose"]), required.get(word, ["name"])
-        )
+        word: _entry({"type": {"enum": list(AGENTS)}} | _settings([*keys, *KEYWORDS, "purpose"]), required[word])
         for word, keys in AGENT_SETTINGS.items()
     }
     written = _if_key("type", _by_type(entries), entries["model"])
@@ -170,19 +173,24 @@ def _shapes() -> dict[str, Schema]:
     evaluator = _entry({"max_retries": _COUNT, "examples": _EXAMPLES, **_SAMPLING})
     routers = _by_type({word: _router(word) for word in ROUTERS})
     held = _entry({"agent": _of("object", allOf=[_ref("entry")])})
-    request = _if_key("agent", held, _request())
+    asked = _entry({"router": _ref("router")})
+    request = _if_key("agent", held, _if_key("router", asked, _request()))
+    is_asked = _of("object", required=["router"], maxProperties=1)
     return {
         "part": _of("object") | part,
         "entry": _agent(),
         "agent": _of("string object", "The name of an agent, or the agent itself.", allOf=[_ref("entry")]),
         "agents": _list(_ref("agent")),
-        "target": _of("string object null", "An agent to hand off to.", allOf=[_ref("entry")]),
-        "targets": _list(_ref("agent"), "Agents to hand off to."),
+        "target": _of("string object null", "An agent to hand off to, or a router that decides.")
+        | {"if": is_asked, "then": asked, "else": _ref("entry")},
+        "targets": _list(_of("string object", allOf=[_ref("target")]), "Agents to hand off to."),
         "signature": _or_part("string object", 'Fields, as in "topic, n: int = 3 | how many", or a class.', record),
         "model": _or_part(
             "string object", "A name such as openai/gpt-4o-mini, that with settings, or a cascade.", model
         ),
         "function": text_or_part,
+        "merge": _or_part("object", "How equal names are joined.", {"additionalProperties": _ref("part")}),
+        "choose": _ref("agent"),
         "embedder": {"if": {"const": False}, "else": text_or_part},
         "hand_off": _or_part("string object null", "An agent's name, a request, or a function.", request),
         "evaluator": _or_part("object", "How the model is asked.", evaluator),

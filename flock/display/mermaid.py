@@ -14,15 +14,18 @@ _NOT_PLAIN = re.compile(r"[^\w .,'?!/=+-]")
 def mermaid(analysis: Analysis) -> str:
     """Solid arrows are hand-offs; a dotted one leads to a box of the agents that a step calls."""
     numbers = itertools.count()
-    start, lines = _draw(analysis, numbers, {})
+    start, _, lines = _draw(analysis, numbers, {})
     return "\n".join(["flowchart TD", *_indented([f'begin(["start"]) --> {start}', *lines])])
 
 
-def _draw(analysis: Analysis, numbers: Iterator[int], callers: dict[object, str]) -> tuple[str, list[str]]:
-    """The first agent's id, and the lines. Ids are numbers, so that no name can be read as syntax."""
+def _draw(
+    analysis: Analysis, numbers: Iterator[int], callers: dict[object, str], is_branch: bool = False
+) -> tuple[str, list[str], list[str]]:
+    """The first agent's id, those of a branch's last agents, and the lines. Ids are numbers, so no name is syntax."""
     graph = analysis.graph
     ids = {name: f"n{next(numbers)}" for name in graph.nodes}
     others: dict[str, str] = {}
+    lasts: list[str] = []
     lines = [f"{ids[name]}[{_quoted(name)}]" for name in graph.nodes]
 
     def other(label: str) -> str:
@@ -32,24 +35,35 @@ def _draw(analysis: Analysis, numbers: Iterator[int], callers: dict[object, str]
         return others[label]
 
     for name, node in graph.nodes.items():
-        for route in node.routing.routes:
-            if route.outcome == "next":
-                target = ids.get(route.target) or other(f"missing agent {route.target}")
-            else:
-                target = other("finished" if route.outcome in ("abstain", "finish") else route.outcome)
-            lines.append(f"{ids[name]} -->{f'|{_quoted(route.label)}|' if route.label else ''} {target}")
-        if not node.routing.routes_known:
-            unknown = other("undeclared targets")
-            lines.append(f"{ids[name]} -.-> {unknown}")
         above = callers | {node.agent: ids[name]}
+        joined: list[str] = []
         for call, child in analysis.children[node]:
             if child is None:
                 target = above[call.start]
+            elif child in analysis.branches(node):
+                target, ends, inner = _draw(child, numbers, above, is_branch=True)
+                lines += [*inner, f"{ids[name]} --> {target}"]
+                joined += ends
+                continue
             else:
-                target, inner = _draw(child, numbers, above)
+                target, _, inner = _draw(child, numbers, above)
                 lines += [f"subgraph n{next(numbers)} [{_quoted(f'inside {name}')}]", *_indented(inner), "end"]
             lines.append(f"{ids[name]} -.->|{_quoted(how_often(call))}| {target}")
-    return ids[graph.start], lines
+        for route in node.routing.routes:
+            finishes = route.outcome in ("abstain", "finish")
+            if is_branch and finishes:
+                lasts += joined or [ids[name]]
+                continue
+            if route.outcome == "next":
+                target = ids.get(route.target) or other(f"missing agent {route.target}")
+            else:
+                target = other("finished" if finishes else route.outcome)
+            arrow = f"-->|{_quoted(route.label)}|" if route.label else "-->"
+            lines += [f"{source} {arrow} {target}" for source in joined or [ids[name]]]
+        if not node.routing.routes_known:
+            unknown = other("undeclared targets")
+            lines.append(f"{ids[name]} -.-> {unknown}")
+    return ids[graph.start], list(dict.fromkeys(lasts)), lines
 
 
 def how_often(call: ChildCall) -> str:

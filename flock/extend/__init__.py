@@ -9,7 +9,8 @@ from flock.engine.declare.agent import AgentOptions, AgentTool, AnyAgent, FlockA
 from flock.engine.declare.definition import ChildCall, Condition, Declaration, Definition, Edits, Route, RunGuard
 from flock.engine.declare.field import MISSING, Field, quote
 from flock.engine.declare.module import AskModel, FlockModule, RunTool
-from flock.engine.declare.router import FlockRouter, RouterChain
+from flock.engine.declare.part import class_settings, instances_in, takes_class_settings, type_arguments
+from flock.engine.declare.router import FlockRouter, RouterChain, decision_of, declared_by, routers_in
 from flock.engine.declare.signature import Signature
 from flock.engine.declare.tool import FunctionTool, Tool, all_members, as_tool, tool
 from flock.engine.llm.composite import AskInner, CompositeModel
@@ -21,6 +22,7 @@ from flock.engine.llm.tool_calls import MAX_CALLS_PER_TURN
 from flock.engine.run.active_step import Shortlist
 from flock.engine.run.calls import fan_out
 from flock.engine.run.context import FlockContext, current_context
+from flock.engine.run.identity import key_of
 from flock.engine.run.scope import Store
 
 __all__ = [
@@ -59,12 +61,20 @@ __all__ = [
     "all_members",
     "answer_format",
     "as_tool",
+    "class_settings",
     "current_context",
+    "decision_of",
+    "declared_by",
     "fan_out",
     "fill",
+    "instances_in",
+    "key_of",
     "parse_reply",
     "purpose_of",
     "quote",
+    "routers_in",
+    "takes_class_settings",
     "tool",
+    "type_arguments",
     "user_content",
 ]

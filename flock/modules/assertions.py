@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from flock.common.values import without
-from flock.extend import AnyAgent, Declaration, FlockContext, FlockModule
+from flock.extend import AnyAgent, Declaration, FlockContext, FlockModule, takes_class_settings
 from flock.handoff import FEEDBACK_KEY
 from flock.messages import ModelChoice
 from flock.modules.rules import Rule, broken, declare_rules, listed, objection
@@ -20,6 +20,7 @@ class AssertionCheckerModule(FlockModule):
     True or None. It fails by returning False, a message or `(False, message)`, or by a failed `assert`.
     """
 
+    @takes_class_settings
     def __init__(
         self, rules: Iterable[Rule], *, model: ModelChoice = None, feedback_context_key: str = FEEDBACK_KEY
     ) -> None:

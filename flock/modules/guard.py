@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from flock.errors import AgentError, FlockError, GuardError, WiringError, described
-from flock.extend import Declaration, Edits, FlockContext
+from flock.extend import Declaration, Edits, FlockContext, takes_class_settings
 from flock.messages import ModelChoice, text_of
 from flock.modules.rules import Rule, broken, declare_rules, listed, objection
 
@@ -18,6 +18,7 @@ class Guard:
     that are sentences. A refusal raises `GuardError`, and what was refused never becomes a chat's history.
     """
 
+    @takes_class_settings
     def __init__(
         self, *, input: Rule | Iterable[Rule] = (), output: Rule | Iterable[Rule] = (), model: ModelChoice = None
     ) -> None:
@@ -54,7 +55,9 @@ class Guard:
 
     def declare(self) -> Declaration:
         """A sentence on the input is judged once more on the caller's messages, all together."""
-        return declare_rules([*self.input, *self.input, *self.output], self.model)
+        declared = declare_rules([*self.input, *self.input, *self.output], self.model)
+        has_own_checks = (type(self).check_input, type(self).check_output) != (Guard.check_input, Guard.check_output)
+        return declared + Declaration.of_code(self.check_input, self.check_output) if has_own_checks else declared
 
     async def _check(self, stage: str, rules: list[Rule], values: dict[str, Any], context: FlockContext) -> None:
         inputs: Mapping[str, Any] = context.run_input

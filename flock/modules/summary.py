@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from flock.common.values import as_text, batches
 from flock.errors import WiringError, shorten
-from flock.extend import AskModel, Declaration, FlockContext, FlockModule
+from flock.extend import AskModel, Declaration, FlockContext, FlockModule, takes_class_settings
 from flock.messages import Message, ModelChoice, Reply, Request, text_of
 
 _TASK = (
@@ -23,6 +23,7 @@ class SummaryModule(FlockModule):
     Each message is summarised once. The summary is kept with the session, so later turns pay nothing for it.
     """
 
+    @takes_class_settings
     def __init__(self, *, model: ModelChoice = None, max_words: int = 300) -> None:
         if max_words < 1:
             raise WiringError(f"max_words is at least 1, not {max_words}.")

@@ -168,6 +168,7 @@ class WorkflowClient:
                 row.session,
                 row.definition,
                 [*scope.run.also_returned],
+                scope.run.uses_cache is False,
             ),
             {name: agent.task_queue or self._queue for name, agent in definition.agents.items()},
             await self._store.fitted(log),

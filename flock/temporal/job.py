@@ -179,7 +179,7 @@ class RunningJob:
         run.answered_by, run.also_returned = job.by, job.terms.also_returned
         run.open_store = lambda: host.open_journal().values_of(self._run_id, job.terms.owner, job.terms.session)
         attach_tracer(run, redact)
-        if job.terms.cache or host.always_caches:
+        if job.terms.cache or (host.always_caches and not job.terms.skips_cache):
             run.cache = cache = host.open_journal().step_cache(host.definition, job.terms.owner, job.terms.session)
             cache.already_used(past.reused)
             cache.already_used(entry for step in replay.index.steps.values() for entry in step.cache)

@@ -56,6 +56,8 @@ class RunSettings:
     definition: str | None = None
     """A digest of the flock that began it."""
     also_returned: list[str] = field(default_factory=list)
+    skips_cache: bool = False
+    """True if its caller turned the cache off, which also holds for a worker whose flock has it on."""
 
 
 @dataclass

@@ -9,6 +9,7 @@ import threading
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
@@ -20,10 +21,20 @@ from flock.common.extras import needs
 from flock.common.threads import in_background, run_blocking
 from flock.common.values import batches
 from flock.errors import InputError, RoutingError, WiringError, nearest, shorten
-from flock.extend import MISSING, AnyAgent, Condition, Declaration, Definition, FlockContext, Route, Shortlist
+from flock.extend import (
+    MISSING,
+    AnyAgent,
+    Condition,
+    Declaration,
+    Definition,
+    FlockContext,
+    FlockRouter,
+    Route,
+    Shortlist,
+)
 from flock.handoff import HandOffRequest
 from flock.models.embeddings import Embedder, resolve_embedder
-from flock.routers.base import AgentRef, ConfiguredRouter, RouterConfig, route_to, unsure
+from flock.routers.base import ConfiguredRouter, RouterConfig, Target, hand_to, route_to
 from flock.routers.keywords import LearnedKeywords
 
 if TYPE_CHECKING:
@@ -50,7 +61,7 @@ class LearnedRouterConfig(RouterConfig):
     """A name, an `Embedder`, or a function from a list of texts to their vectors."""
     shortlist: PositiveInt = 5
     """How many of its agents the next router is offered when it is unsure."""
-    fallback_agent: AgentRef | None = None
+    fallback_agent: Target | None = None
 
     @field_validator("examples")
     @classmethod
@@ -141,6 +152,8 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
         learned = run_blocking(self._fitted()).learned
         config = self.config
         settings = config.model_dump(include={"input_field", "max_error", "confidence", "shortlist"})
+        if isinstance(config.fallback_agent, FlockRouter):
+            raise WiringError("A router cannot be saved as the fallback_agent. Join it with `|` after loading.")
         fallback = getattr(config.fallback_agent, "name", config.fallback_agent)
         name = None if callable(config.embedder) else self._embedder.name
         learned.save(Path(path), settings | {"embedder": name, "fallback_agent": fallback})
@@ -178,15 +191,16 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
             raise RoutingError(
                 f"The router of {current_agent.name!r} reads text from {config.input_field!r}, which {shorten(found)}"
             )
+        unsure = partial(hand_to, config.fallback_agent, "unsure", (current_agent, result, context))
         if config.max_error is not None and not self._has_examples():
-            return unsure(config.fallback_agent, None, "It has no examples of two agents yet.")
+            return await unsure(reasoning="It has no examples of two agents yet.")
         (guess,) = await self._predict([text], context)
         if guess.routed:
             return HandOffRequest(
                 guess.agent, confidence=guess.confidence, reasoning=guess.reasoning, decided_by="examples"
             )
         context.shortlist = Shortlist(guess.likeliest, config.examples.keys() - guess.likeliest.keys())
-        return unsure(config.fallback_agent, guess.confidence, guess.reasoning)
+        return await unsure(confidence=guess.confidence, reasoning=guess.reasoning)
 
     def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
         config = self.config

@@ -89,8 +89,11 @@ def test_colliding_outputs_are_refused():
     with pytest.raises(WiringError, match="both 'a' and 'b' give 'n'"):
         ParallelAgent("both", agents=[constant("a", n=1), constant("b", n=2)])
     roundabout = constant("b", router=DefaultRouter(hand_off=constant("c", n=2)))
+    both = ParallelAgent("both", agents=[constant("a", n=1), roundabout])
+    with pytest.raises(WiringError, match="both 'a' and 'b' give 'n'"):
+        Flock().run(both)
     with pytest.raises(OutputError, match="both 'a' and 'c' give 'n'"):
-        Flock().run(ParallelAgent("both", agents=[constant("a", n=1), roundabout]))
+        Flock(check=False).run(both)
 
 
 def test_a_flock_is_an_agent_with_its_own_names_and_limits_and_the_outer_model():

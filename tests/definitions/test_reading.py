@@ -212,7 +212,9 @@ def test_a_file_that_is_too_large_or_missing_is_refused(load):
 
 
 def test_agents_nested_as_deep_as_allowed_load(load):
-    assert "a" in load("format: 1\nagents: [" + "{name: a, type: map, agent: " * 46 + "b" + "}" * 46 + "]").agents
+    with pytest.warns(UserWarning, match="Two agents are named 'a'. The one on line 2 is now 'a_"):
+        flock = load("format: 1\nagents: [" + "{name: a, type: map, agent: " * 46 + "b" + "}" * 46 + "]")
+    assert len(flock.agents) == 46
 
 
 def places(value):

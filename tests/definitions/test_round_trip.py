@@ -22,7 +22,7 @@ from flock import (
     routers,
     tool,
 )
-from flock.agents import HandoffAgent, HumanAgent, MapAgent, ParallelAgent
+from flock.agents import HandoffAgent, HumanAgent, MapAgent, ParallelAgent, RaceAgent, VoteAgent
 from flock.definitions import load_flock, save_flock
 from flock.evaluation import Prompts
 from flock.evaluators import DeclarativeEvaluator
@@ -148,8 +148,18 @@ def random_flock(rng):
             [
                 *[lambda: writer(name, **options)] * 4,
                 lambda: agent(shout, name=name, output="text", **options),
-                lambda: MapAgent(name, agent=writer("each"), **some(errors_into="failed", max_items=3), **options),
-                lambda: ParallelAgent(name, agents=[writer("left"), FlockAgent("right", output="title")], **options),
+                lambda: MapAgent(
+                    name, agent=writer(f"{name} each"), **some(errors_into="failed", max_items=3), **options
+                ),
+                lambda: ParallelAgent(
+                    name, agents=[writer(f"{name} left"), FlockAgent("right", output="title")], **options
+                ),
+                lambda: RaceAgent(
+                    name, agents=[writer(f"{name} alone")], **some(accept=named(lambda _: True)), **options
+                ),
+                lambda: VoteAgent(
+                    name, agent=writer(f"{name} voter"), n=2, **some(choose=named(lambda a: a[0])), **options
+                ),
                 lambda: HumanAgent(name, description=text(), output="text", **options),
             ]
         )()
@@ -304,7 +314,7 @@ def test_an_agent_that_only_a_child_hands_off_to_is_kept(again):
     last = FlockAgent("last", input="text", output="title")
     first = FlockAgent("first", input="page", output="text", router=routers.DefaultRouter(hand_off=last))
     loaded = again(Flock(model=(model := ScriptedModel(answer)), agents=[MapAgent("all", agent=first)]), model=model)
-    assert list(loaded.agents) == ["all"]
+    assert list(loaded.agents) == ["all", "first", "last"]
     assert loaded.run(input={"items": ["a"]}).results == [{"title": "ok"}]
 
 

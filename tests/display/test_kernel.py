@@ -16,6 +16,7 @@ from flock.models.embeddings import Embedder
 
 NOTEBOOKS = Path(__file__).parents[2] / "examples/notebooks"
 LAST_SEEN = {
+    "5_patterns": "carry_out",
     "1_first_steps": "104 NaN NaN failed",
     "2_composing_routers": "reply Thank you. It is on its way.",
     "3_debugging_with_fork_and_cache": "True, []), ('add_up', False, ['code']), ('confirm', True, [])], 0",

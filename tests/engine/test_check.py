@@ -195,7 +195,7 @@ def test_the_check_reaches_into_fan_outs_and_nested_flocks():
         "inner", agents=[FlockAgent("x", input="item", output="n", router=to("y")), FlockAgent("y", input="tone")]
     )
     for outer in (MapAgent("a", agent=inner), ParallelAgent("a", agents=[inner]), inner.as_agent(name="a")):
-        assert [problem.field for problem in check(outer, given=["items", "item"]).problems] == ["tone"]
+        assert {problem.field for problem in check(outer, given=["items", "item"]).problems} == {"tone"}
         assert check(outer, given=["items", "item", "tone"]).problems == []
     broken = MapAgent("a", agent=constant("x", router=to("nowhere")))
     assert kinds(check(broken, given=["items"]).problems) == ["target"]

@@ -51,7 +51,7 @@ def test_a_routers_setting_can_be_assigned():
     [
         (Model("openai/gpt-4o"), "temperature", 0.9),
         (DeclarativeEvaluator(), "temperature", 0.9),
-        (MapAgent("each", agent=TextAgent("a")), "errors_into", "errors"),
+        (MapAgent("each", agent=TextAgent("a")), "output", "errors"),
         (Flock(agents=[TextAgent("a")]).as_agent(), "instructions", "In French."),
         (TextAgent("a"), "instructions", 5),
     ],

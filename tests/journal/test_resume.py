@@ -341,6 +341,7 @@ def test_a_tool_that_was_cut_off_by_a_call_of_its_own_is_in_doubt(journal):
         return context.complete("Write a receipt.").text
 
     def confirm(context: FlockContext) -> str:
+        paid.append(2)
         return context.ask("Sure?")["answer"]
 
     model = ScriptedModel([tool_call("pay"), ModelError("Bad key.", affects_all=True), tool_call("confirm")])

@@ -8,12 +8,27 @@ import uuid
 from dataclasses import replace
 
 from flock import Flock, FlockAgent, FlockError, FlockModule, FlockRouter, Guard, HandOffRequest, ModelError
-from flock.agents import MapAgent, ParallelAgent
+from flock.agents import GroupChat, MapAgent, ParallelAgent, RaceAgent, TextAgent, VoteAgent
 from flock.models import Cascade
 from flock.modules import AssertionCheckerModule
-from flock.routers import ConditionalRouter, DefaultRouter, FeedbackRetryRouter
+from flock.routers import ConditionalRouter, DefaultRouter, FeedbackRetryRouter, SwitchRouter
 from flock.testing import ScriptedModel
-from simulation.program import Both, Call, Code, Confirm, Each, Llm, Nested, Race, Stamp, Survive, Think, Together, Use
+from simulation.program import (
+    Both,
+    Call,
+    Code,
+    Confirm,
+    Each,
+    Llm,
+    Nested,
+    Panel,
+    Race,
+    Stamp,
+    Survive,
+    Think,
+    Together,
+    Use,
+)
 from simulation.world import Outage
 
 INPUT = "job: str, item: str"
@@ -64,6 +79,13 @@ class Judge(FlockModule):
         context.set_variable("is_good", is_retry(agent.name, context))
         if self.raises and not is_retry(agent.name, context):
             raise TurnedDown
+
+
+class Critic(FlockAgent):
+    output = "feedback: str"
+
+    async def evaluate(self, inputs):
+        return {"feedback": "" if is_retry(self.name, self.context) else "Again."}
 
 
 class TryAgain(FlockRouter):
@@ -138,7 +160,15 @@ class Builder:
                 options["modules"].insert(0, NoteFailures(self.world, part))
                 return MapAgent(name, agent=self.agent(part.agent), over="items", item="item", into=output, **options)
             case Both():
-                return ParallelAgent(name, agents=[self.agent(inner) for inner in part.agents], **options)
+                branches = [self.agent(inner) for inner in part.agents]
+                return ParallelAgent(name, agents=branches, merge={"is_good": all, "feedback": max}, **options)
+            case Panel(kind="vote"):
+                return VoteAgent(name, agent=self.agent(Llm(name=name + "a")), n=3, **options)
+            case Panel(kind="race"):
+                return RaceAgent(name, agents=[self.agent(Llm(name=name + letter)) for letter in "abc"], **options)
+            case Panel():
+                talkers = [TextAgent(name + x, description=f"You are {name + x}, on <>.") for x in "ab"]
+                return GroupChat(name, agents=talkers, rounds=2, **options)
             case Nested():
                 return Flock(name, agents=self.chain(part.steps)).as_agent(**options)
 
@@ -156,6 +186,14 @@ class Builder:
                 }
                 router = ConditionalRouter(condition_context_key="is_good", expected_bool=True, **settings)
                 return router, [Judge(raises=False)]
+            case "switch":
+                again = ConditionalRouter(condition_context_key="is_good", expected_bool=True, retry_on_failure=True)
+                return SwitchRouter(on="is_good", cases={False: again, True: again | onwards if onwards else again}), [
+                    Judge(raises=False)
+                ]
+            case "critic":
+                router = FeedbackRetryRouter(retry_agent=part.name)
+                return Critic(f"{part.name}_critic", router=router | upcoming if upcoming else router), []
             case "for good":
                 return None, [AssertionCheckerModule([lambda result: False])]
             case "feedback" | "always":

@@ -207,6 +207,13 @@ def the_limit_holds(case):
         yield f"It made {replies} model calls, with a limit of {case.job.max_calls}."
 
 
+def every_call_is_counted(case):
+    """Also one that was cancelled, as the losers of a race are."""
+    is_calm = not case.of("trouble") and not case.is_edited and not case.sessions()
+    if case.ending and is_calm and (sent := sum(p.at < case.ending.at for p in case.of("prompt"))) != case.ending.calls:
+        yield f"It sent {sent} requests, and counts {case.ending.calls}."
+
+
 def a_caller_hears_what_a_failed_agent_did(case):
     for told in () if case.is_redone else case.of("told"):
         if told.text.startswith("Error") and hasattr(told, "by_model"):
@@ -248,7 +255,7 @@ RULES = {
     "Verdict": [only_an_accepted_answer_is_finished],
     "Audience": [strangers_see_and_decide_nothing],
     "Custody": [text_stays_with_its_owner, keys_stay_in, tools_get_the_runs_own_deps],
-    "Budget": [the_limit_holds],
+    "Budget": [the_limit_holds, every_call_is_counted],
     "No silence": [a_caller_hears_what_a_failed_agent_did, the_next_turn_hears_what_was_done],
     "Progress": [nothing_surprises],
 }

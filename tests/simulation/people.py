@@ -128,7 +128,7 @@ class People:
         case.first_program = self.program
         for other in passed_over:
             self._cancelled(other)
-        input = {"job": FORBIDDEN if job.is_forbidden else "the job", "item": "", "items": ITEMS}
+        input = {"job": FORBIDDEN if job.is_forbidden else "the job", "item": "", "items": ITEMS, "message": "Talk."}
         options = {"run_id": job.id, "owner": job.owner, "session": job.session, "withdraw": bool(job.session)}
         trouble = None if passed_over else self._trouble()
         self._go(case, "run", trouble, input=input, max_calls=job.max_calls, deps=self._deps(case), **options)
@@ -151,7 +151,8 @@ class People:
             self.server.stop()  # Or else the run stays with the old flock for a moment.
         lacks_deps = arguments["deps"] != self._deps(case)
         for outcome in sorted(outcomes, key=lambda outcome: outcome.status in ENDINGS):
-            self.ledger.add("outcome", case.job, status=outcome.status, text=outcome.text, state=outcome.value)
+            facts = {"text": outcome.text, "state": outcome.value, "calls": outcome.run and outcome.run.usage.calls}
+            self.ledger.add("outcome", case.job, status=outcome.status, **facts)
             self._take_in(case, outcome, is_troubled, lacks_deps, has_answer=any(began.attempts))
         if self.ledger.of(case.job, "cancelled"):
             case.status = "RunCancelledError"

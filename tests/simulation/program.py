@@ -74,7 +74,10 @@ class Survive(Part):
 class Agent(Part):
     name: str
     retry: str = ""
-    """What turns its first attempt down: `feedback`, `condition` or `error`. `always` and `for good` pass none."""
+    """What turns its first attempt down: `feedback`, `critic`, `condition`, `switch` or `error`.
+
+    `always` and `for good` pass none.
+    """
     modules: tuple = ()
     """`audit` pays when the agent ends, `tag` gives each tool call a new reference, and `idle` does nothing."""
 
@@ -108,6 +111,13 @@ class Both(Agent):
 @part
 class Nested(Agent):
     steps: tuple = ()
+
+
+@part
+class Panel(Agent):
+    """Models with no tools, in a `vote`, a `race` or a `talk`."""
+
+    kind: str = "vote"
 
 
 @part
@@ -177,10 +187,14 @@ def _chain(random, name, depth, may_repeat):
 
 def new_agent(random, name, depth, may_repeat=False):
     """Only one agent on any path repeats over the items, so that an item and a site name one act."""
-    kind = random.favoured([Code, Code, Llm, Llm, *([Both, Nested, Each if may_repeat else Both] if depth else [])])
+    kind = random.favoured(
+        [Code, Code, Code, Llm, Llm, Llm, Panel, *([Both, Nested, Each if may_repeat else Both] if depth else [])]
+    )
     common = {
         "name": name,
-        "retry": random.choice(["feedback", "condition", "error"]) if random.random() < 0.15 else "",
+        "retry": random.choice(["feedback", "critic", "condition", "switch", "error"])
+        if random.random() < 0.15
+        else "",
         "modules": tuple(module for module in ("audit", "tag") if random.random() < 0.1),
     }
     if kind is Code:
@@ -192,6 +206,8 @@ def new_agent(random, name, depth, may_repeat=False):
             for turn in _names(random, name, 3)[1:]
         ]
         return Llm(_with_a_repeat(random, turns), random.choice(MODELS), **common)
+    if kind is Panel:
+        return Panel(random.choice(["vote", "race", "talk" if len(name) == 2 else "race"]), **common)
     if kind is Each:
         return Each(new_agent(random, name + "a", depth - 1), random.random() < 0.3, **common)
     agents = _chain(random, name, depth - 1, may_repeat)

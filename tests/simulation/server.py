@@ -56,7 +56,7 @@ class Server:
     def _start(self, program):
         if self._built[0] != (self.journal, program):  # Once here, and not in each process after a kill.
             self._built = (self.journal, program), Builder(WORLD, program).flock(self.journal)
-            self._built[1].check(input_fields=["job", "item", "items"])
+            self._built[1].check(input_fields=["job", "item", "items", "message"])
         self._pipe, theirs = Pipe()
         if pid := os.fork():
             self._pid = pid

@@ -13,7 +13,7 @@ from flock.cli.single import see_through
 @click.command("fork")
 @runs_a_flock
 @click.argument("run_id", metavar="RUN")
-@click.option("--step", required=True, metavar="N|AGENT", help="The first step to take again: its number or agent.")
+@click.option("--step", required=True, metavar="STEP", help="Where to start again: a number, an agent or an address.")
 @set_option("A value to change before that step.")
 def command(target: Target, run_id: str, step: str, sets: dict[str, str]) -> None:
     """Start a new run from the middle of an old one, which stays as it is."""

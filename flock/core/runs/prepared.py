@@ -47,7 +47,6 @@ class PreparedRun:
     """Those that were given for this run, if any."""
     is_recorded: bool
     """False if its records are made only in case it pauses."""
-    is_cached: bool
     is_screened: bool
     """Whether an output guard has to pass its text first."""
     own_limits: Limits | None = None
@@ -64,6 +63,12 @@ class PreparedRun:
     answers: dict[str, Any] = field(default_factory=dict)
     answered_by: str | None = None
     also_returned: Sequence[str] = ()
+    uses_cache: bool | None = None
+    """None leaves it to the flock."""
+
+    @property
+    def is_cached(self) -> bool:
+        return self.service.flock.cache if self.uses_cache is None else self.uses_cache
 
     async def begin(self, run_id: str | None = None, chat: Session | None = None, waited: float = 0.0) -> Result:
         """`chat` is its session so far, and `waited` how long that was busy."""
@@ -106,7 +111,7 @@ class PreparedRun:
         )
         run.listeners, run.streams_text = self.listeners, bool(self.listeners)
         run.open_store = lambda: self.service.store().values_of(run_id, self.owner, self.session)
-        run.also_returned = self.also_returned
+        run.also_returned, run.uses_cache = self.also_returned, self.uses_cache
         for listener, wants_text in watchers.get():
             run.listeners, run.streams_text = (*run.listeners, listener), run.streams_text or wants_text
         if self.is_screened and run.listeners:

@@ -15,13 +15,12 @@ from pydantic import BaseModel
 
 from flock.address import ROOT
 from flock.common.threads import invoke
-from flock.common.values import as_dict
 from flock.core.registry import AgentRegistry
 from flock.core.runs.answers import What, bound_answers, require_open, run_id_of
 from flock.core.runs.prepared import PreparedRun, as_id, new_id
 from flock.core.runs.stopping import Stopper
 from flock.engine.check.analysis import Analysis
-from flock.engine.declare.agent import AnyAgent
+from flock.engine.declare.agent import AnyAgent, FlockAgent
 from flock.engine.declare.definition import Definition
 from flock.engine.declare.signature import Signature, classes_in
 from flock.engine.llm.conversation import Conversation
@@ -33,7 +32,7 @@ from flock.events import Listener, RunFinished
 from flock.limits import Budget, Limits, require_prices
 from flock.messages import Message
 from flock.models import resolve_model
-from flock.results import ENDED, Question, Result
+from flock.results import ENDED, Effect, Question, Result, Step
 
 if TYPE_CHECKING:
     from flock.core.flock import Flock
@@ -48,6 +47,7 @@ if TYPE_CHECKING:
 _ANSWER_PATIENCE_SECONDS, _LOOK_SECONDS = 60, 0.02
 
 Start = str | AnyAgent | None
+ForkPoint = int | str | Step | Effect
 Input = Mapping[str, Any] | BaseModel | None
 
 
@@ -90,23 +90,22 @@ class RunService:
             and known.modules is flock.modules
             and known.guards is flock.guards
         ):
-            parts = tuple(flock.modules), tuple(flock.guards)
+            parts = tuple(flock.modules), tuple(flock.guards), self.registry.called_only, self.registry.replaced
             known = Definition(flock.name, agents, flock.model, limits, flock.callables, resolve_model, *parts)
             self._definition = known
         return known
 
     def start_agent(self, start: Start = None) -> AnyAgent:
         """The agent that a name stands for, or the first. An agent object joins the flock."""
-        agents = self.registry.agents
         if start is None:
-            if not agents:
+            if not (agents := self.registry.agents):
                 raise WiringError("The flock has no agents. Add one with add_agent.")
             return next(iter(agents.values()))
         if isinstance(start, str):
-            return agents.get(start) or self.definition().agent(start)
-        if agents.get(getattr(start, "name", "")) is not start:
+            return self.registry.agents.get(start) or self.definition().agent(start)
+        if not (isinstance(start, FlockAgent) and self.registry.has(start)):
             self.flock.add_agent(start)
-        return start
+        return self.registry.agents[start.name]
 
     def analyse(self, start: Start = None, given: Iterable[str] = ()) -> Analysis:
         """The check of runs that start there with inputs of these names."""
@@ -149,7 +148,8 @@ class RunService:
         also_given: Sequence[str] = (),
     ) -> PreparedRun:
         """Everything that can be refused before a run starts is refused here."""
-        flock, agent, values = self.flock, self.start_agent(start), {} if input is None else as_dict(input)
+        flock, agent = self.flock, self.start_agent(start)
+        values = {} if input is None else agent.input_signature.values_of(input)
         if not isinstance(values, dict) or not all(map(str.__instancecheck__, values)):
             raise InputError(f"A run's input is a dict of `{agent.input_signature}`, not {shorten(repr(input))}.")
         if owner is not None:
@@ -174,7 +174,6 @@ class RunService:
             dict(values),
             deps,
             is_recorded=bool(flock.journal or flock.temporal or analysis.expects_pause),
-            is_cached=flock.cache,
             is_screened=analysis.has_output_guard,
             own_limits=limits,
             temporal=self.cluster(),
@@ -293,12 +292,14 @@ class RunService:
             None,
             given,
         )
-        return replace(prepared, own_limits=limits, session=log.row.session, is_recorded=True)
+        return replace(
+            prepared, own_limits=limits, session=log.row.session, is_recorded=True, uses_cache=log.uses_cache
+        )
 
     async def fork(
         self,
         run_id: str,
-        step: int | str,
+        step: ForkPoint,
         values: Mapping[str, Any],
         *,
         owner: str | None = None,
@@ -306,8 +307,10 @@ class RunService:
         **options: Any,
     ) -> Result:
         """A new run from just before `step`. The options are `deps` and `limits`."""
-        if not isinstance(step, int | str):
-            raise InputError(f"A step is given by its index or its agent's name, not as a {type(step).__name__}.")
+        if not isinstance(step := getattr(step, "address", step), int | str):
+            raise InputError(
+                f"A step is given by its index, its agent's name or its address, not {shorten(repr(step))}."
+            )
         from flock.journal.write.forks import add_fork
 
         row, store, definition = await self.find(run_id, owner), self.store(), self.definition()

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from flock.agents import HumanAgent, MapAgent, ParallelAgent
+from flock.agents import GroupChat, HumanAgent, MapAgent, ParallelAgent, RaceAgent, VoteAgent
 from flock.core import Flock
 from flock.core.nested import NestedFlock
 from flock.display.mermaid import how_often
-from flock.extend import Analysis, AnyAgent, CheckReport, Definition, Route
+from flock.extend import Analysis, AnyAgent, CheckReport, Definition, Route, declared_by
 from flock.results import Run, Step
 from flock.routers.base import links
 
@@ -21,7 +21,15 @@ Key = tuple[str, ...]
 """An agent's name after those of its callers. A way of ending is the agent's key, an empty name and the outcome."""
 
 _START: Key = ("", "start")
-_KINDS = {HumanAgent: "person", MapAgent: "map", ParallelAgent: "parallel", NestedFlock: "flock"}
+_KINDS = {
+    HumanAgent: "person",
+    MapAgent: "map",
+    ParallelAgent: "parallel",
+    VoteAgent: "vote",
+    RaceAgent: "race",
+    GroupChat: "group chat",
+    NestedFlock: "flock",
+}
 
 
 @dataclass
@@ -52,6 +60,8 @@ class Diagram:
         self.has_run = False
         self.is_cut = False
         self._agents = 0
+        self._joins: dict[Key, list[Key]] = {}
+        """For an agent with parallel branches, the last agents of those. What follows it is drawn from them."""
 
     def add_flock(self, flock: Flock, start: str | None = None, *, whole: bool = True) -> None:
         """What can be reached from `start`, and with `whole`, the other agents too."""
@@ -72,7 +82,9 @@ class Diagram:
                 if node.kind == "agent" and node.name in named:
                     node.mark = mark
 
-    def _add_analysis(self, analysis: Analysis, within: Key, callers: dict[AnyAgent, Key]) -> Key:
+    def _add_analysis(
+        self, analysis: Analysis, within: Key, callers: dict[AnyAgent, Key], is_branch: bool = False
+    ) -> Key:
         graph = analysis.graph
         for name, reached in graph.nodes.items():
             if node := self._node((*within, name)):
@@ -82,29 +94,37 @@ class Diagram:
         for name, reached in graph.nodes.items():
             if (key := (*within, name)) not in self.nodes:
                 continue
+            above = callers | {reached.agent: key}
+            branches = analysis.branches(reached)
+            for call, child in analysis.children[reached]:
+                first = self._add_analysis(child, key, above, child in branches) if child else above[call.start]
+                if edge := self._edge(key, first):
+                    edge.calls = True
+                    edge.labels["" if child in branches else how_often(call)] = None
             routers = _routers_by_route(reached.agent, graph.definition)
             for route in reached.routing.routes:
                 if route.outcome == "next":
                     target = (*within, route.target)
                     if route.target not in graph.definition.agents and route.target not in graph.nodes:
                         self._node(target, "missing")
+                elif is_branch and route.outcome in ("abstain", "finish"):
+                    self._joins.setdefault(within, []).extend(self._sources(key))
+                    continue
                 elif within and not reached.agent.handoff_router:
                     continue
                 else:
                     self._node(target := _ending(key, route.outcome), "terminal")
-                if edge := self._edge(key, target):
+                for edge in filter(None, (self._edge(source, target) for source in self._sources(key))):
                     edge.routers[routers.get(_identity(route), "")] = edge.labels[route.label] = None
             if not reached.routing.routes_known:
                 self._node(unknown := (*key, "", "any agent"), "terminal")
                 if edge := self._edge(key, unknown):
                     edge.routers |= dict.fromkeys(routers.values())
                     edge.labels["no targets declared"] = None
-            above = callers | {reached.agent: key}
-            for call, child in analysis.children[reached]:
-                if edge := self._edge(key, self._add_analysis(child, key, above) if child else above[call.start]):
-                    edge.calls = True
-                    edge.labels[how_often(call)] = None
         return (*within, graph.start)
+
+    def _sources(self, key: Key) -> list[Key]:
+        return list(dict.fromkeys(self._joins.get(key, [key])))
 
     def add_run(self, run: Run) -> None:
         self.has_run = True
@@ -150,8 +170,13 @@ class Diagram:
     def _take(self, source: Key, target: Key, kind: Literal["agent", "terminal"] = "agent") -> Edge | None:
         if (kind == "agent" or source in self.nodes) and (node := self._node(target, kind)):
             node.visits += 1
-        if edge := self._edge(source, target):
-            edge.visits += 1
+        is_call = target[:-1] == source
+        edge = None
+        for start in [source] if is_call else self._sources(source):
+            if (start == source or (start in self.nodes and self.nodes[start].visits)) and (
+                edge := self._edge(start, target)
+            ):
+                edge.visits += 1
         return edge
 
     def _node(self, key: Key, kind: Literal["agent", "missing", "terminal"] = "agent") -> Node | None:
@@ -188,7 +213,7 @@ def _routers_by_route(agent: AnyAgent, definition: Definition) -> dict[tuple[str
     """In `a | b`, a route belongs to the first that declares it, and abstaining to the last."""
     found: dict[tuple[str, str, str], str] = {}
     for router in links(agent.handoff_router):
-        for route in router.declare(agent, definition).routes:
+        for route in declared_by(router, agent, definition).routes:
             if route.outcome == "abstain" or _identity(route) not in found:
                 found[_identity(route)] = type(router).__name__
     return found

@@ -12,7 +12,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from flock.common.types import converts_by_hand, possible_values, show_type
+from flock.common.types import converts_by_hand, possible_values, show_type, union
+from flock.common.values import only
 from flock.engine.check.calls import max_calls, times
 from flock.engine.check.flow import Arrival, Flow, can_be_taken
 from flock.engine.check.graph import Edge, Graph, Node
@@ -21,7 +22,7 @@ from flock.engine.check.report import CheckReport, Finding, Kind, show_path
 from flock.engine.check.types import fit
 from flock.engine.declare.agent import AnyAgent, FlockAgent
 from flock.engine.declare.definition import ChildCall, Condition, Declaration, Definition
-from flock.engine.declare.field import MISSING
+from flock.engine.declare.field import MISSING, Field
 from flock.engine.declare.signature import Signature
 from flock.engine.llm.composite import CompositeModel
 from flock.errors import nearest
@@ -66,6 +67,9 @@ class Analysis:
         self._outputs: dict[type[BaseModel], CheckReport] = {}
         self._reported: dict[Any, tuple[bool, Finding]] = {}
         self.children = {node: list(self._analyse_children(node)) for node in graph.nodes.values()}
+        for node, children in self.children.items():
+            for infer in node.work.inferred:
+                node.add_work(infer({call: child for call, child in children if child}))
         self._check_routes()
         self._check_names()
         if not callers:
@@ -86,6 +90,40 @@ class Analysis:
             yield self.graph.definition, node
             for _, child in children:
                 yield from child.walk() if child else ()
+
+    @cached_property
+    def outputs(self) -> Signature:
+        """What a finished run gives. An output is optional unless every way of finishing is sure to give it."""
+        endings = list(self._endings())
+        is_known = all(node.routing.routes_known for node in self.graph.nodes.values())
+        return Signature(
+            Field(
+                name,
+                union(*(ending[name] for ending in endings if name in ending)),
+                optional=not is_known or any(name not in ending for ending in endings),
+            )
+            for name in dict.fromkeys(name for ending in endings for name in ending)
+        )
+
+    def branches(self, node: Node) -> list[Analysis]:
+        """The checks of the agents that a step runs side by side, and whose results it only joins."""
+        children = [child for call, child in self.children[node] if child and call in node.work.children]
+        return children if node.agent.only_delegates and len(children) > 1 else []
+
+    @cached_property
+    def may_give_more(self) -> bool:
+        """Whether a run may finish with outputs that are not among `outputs`."""
+        return any(
+            not node.routing.routes_known or (node.ends and node.agent.open_outputs and node.work.writes_anything)
+            for node in self.graph.nodes.values()
+        )
+
+    def _endings(self) -> Iterator[Mapping[str, Any]]:
+        for node in self.graph.nodes.values():
+            for route in node.ends:
+                if route.outcome in ("abstain", "finish"):
+                    yield {**node.gives, **route.returns}
+                    yield {**only(node.gives, node.outputs), **route.returns}
 
     @cached_property
     def expects_pause(self) -> bool:
@@ -193,7 +231,7 @@ class Analysis:
         if all(node.routing.routes_known and not node.work.calls_unknown_agents for node in nodes):
             reached = {node.agent.name for node in nodes}
             for name in self.graph.definition.agents:
-                if name not in reached:
+                if name not in reached and name not in self.graph.definition.called_only:
                     text = f"{name!r} is unreachable from {self.graph.start!r}."
                     self._add(False, Finding(text, "unreachable", name), text)
 
@@ -287,9 +325,11 @@ class Analysis:
             )
         else:
             kind = "type"
+            wanted, found = show_type(need.annotation), show_type(value.annotation)
+            found += " (another class of that name, with other fields)" if found == wanted else ""
             text = (
-                f"{need.reader!r} takes {name!r} as {show_type(need.annotation)}, and on the path {show_path(path)} "
-                f"it is {show_type(value.annotation)}, which {'cannot' if proven else 'may not'} be accepted."
+                f"{need.reader!r} takes {name!r} as {wanted}, and on the path {show_path(path)} "
+                f"it is {found}, which {'cannot' if proven else 'may not'} be accepted."
             )
         self._add(proven, Finding(text, kind, need.reader, name, path), (kind, need.reader, name))
 

@@ -23,6 +23,16 @@ class Node:
     outgoing: list[Edge] = field(default_factory=list)
     outputs: dict[str, Any] = field(default_factory=dict)
     """The names that its outputs are sure to be found under, with their types."""
+    gives: dict[str, Any] = field(default_factory=dict)
+    """All the outputs that it may give, with their types."""
+
+    def add_work(self, more: Declaration) -> None:
+        """What is inferred to be written counts as its outputs."""
+        self.work += more
+        for name, annotation in more.writes.items():
+            self.outputs[name] = self.outputs[f"{self.agent.name}.{name}"] = self.gives[name] = annotation
+        self.gives = dict.fromkeys(more.may_write, Any) | self.gives
+        self.work.may_write |= {f"{self.agent.name}.{name}" for name in more.may_write}
 
     @property
     def ends(self) -> list[Route]:
@@ -66,6 +76,7 @@ class Graph:
     def _add(self, agent: AnyAgent, edge: Edge) -> Node:
         node = self.nodes[agent.name] = Node(agent, *agent.declare(self.definition), edge, [edge])
         for name, output in agent.output_signature.fields.items():
+            node.gives[name] = output.annotation
             if name in agent.output_signature.always_present:
                 node.outputs[name] = node.outputs[f"{agent.name}.{name}"] = output.annotation
             else:

@@ -12,7 +12,7 @@ from uuid import UUID
 from pydantic import BaseModel, ValidationError
 from typing_extensions import get_type_hints, is_typeddict
 
-from flock.common.types import converts_by_hand, members, validate_as
+from flock.common.types import converts_by_hand, is_twin, members, validate_as
 from flock.engine.declare.signature import Signature
 
 Fit = Literal["always", "sometimes", "never"]
@@ -51,7 +51,7 @@ def _best(verdicts: Iterable[Fit]) -> Fit:
 
 
 def _member_fit(given: Any, wanted: Any) -> Fit:
-    if given is Any or wanted in (Any, object) or given == wanted:
+    if given is Any or wanted in (Any, object) or given == wanted or is_twin(given, wanted):
         return "always"
     if get_origin(given) is Literal:
         return _value_fit(get_args(given)[0], wanted)

@@ -7,22 +7,24 @@ import inspect
 import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import is_dataclass, replace
 from functools import lru_cache
 from types import UnionType
-from typing import TYPE_CHECKING, Any, Generic, TypedDict, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Generic, TypedDict, get_args
 
 from pydantic import BaseModel
-from typing_extensions import TypeVar
+from typing_extensions import TypeVar, is_typeddict
 
-from flock.common.threads import invoke
+from flock.common.threads import either_way, invoke
 from flock.common.types import union
-from flock.common.values import as_dict
+from flock.common.values import as_dict, without, without_none
 from flock.engine.declare.code import names_in
 from flock.engine.declare.definition import Declaration, Definition, Edits, Route
 from flock.engine.declare.field import MISSING
 from flock.engine.declare.module import FlockModule
-from flock.engine.declare.router import FlockRouter
+from flock.engine.declare.part import Part, attributes_of, instances_in, type_arguments
+from flock.engine.declare.router import FlockRouter, declared_by, routers_in
 from flock.engine.declare.signature import Signature, classes_in
 from flock.engine.declare.tool import Tool, all_members, as_tool
 from flock.engine.llm.evaluator import DeclarativeEvaluator, Evaluator
@@ -40,7 +42,7 @@ Instructions = str | Callable[[FlockContext], str | Awaitable[str | None] | None
 
 _DEFINING = {
     *("name", "description", "instructions", "input", "output", "model", "handoff_router", "tools", "modules"),
-    *("evaluator", "max_turns", "pure", "version", "handoffs", "cut_inputs"),
+    *("evaluator", "max_turns", "pure", "version", "handoffs", "cut_inputs", "temperature", "max_tokens"),
 }
 _NOT_ITS_WORK = {
     *("handoff_router", "tools", "modules", "handoffs", "evaluator", "model", "task_queue", "instructions"),
@@ -64,9 +66,11 @@ class AgentOptions(TypedDict, total=False):
     handoffs: Iterable[str | AnyAgent] | None
     task_queue: str | None
     cut_inputs: bool | None
+    temperature: float | None
+    max_tokens: int | None
 
 
-class FlockAgent(Generic[In, Out]):
+class FlockAgent(Part, Generic[In, Out]):
     """An agent: typed inputs and outputs, work that turns one into the other, and a router for what follows.
 
     Without an `evaluate` of its own, a model answers. Each argument may also be a class attribute, or be assigned
@@ -83,6 +87,9 @@ class FlockAgent(Generic[In, Out]):
     tools: Sequence[Any] = ()
     modules: Sequence[FlockModule] = ()
     evaluator: Evaluator = DeclarativeEvaluator()
+    temperature: float | None = None
+    max_tokens: int | None = None
+    """This and `temperature` hold for the agent's own calls, in place of its model's."""
     max_turns: int = 10
     """How many rounds of tool calls the model gets before it must answer."""
     cut_inputs: bool = False
@@ -107,31 +114,49 @@ class FlockAgent(Generic[In, Out]):
     """Whether outputs that it does not declare are kept, as those of a nested flock are."""
     only_delegates = False
     """Whether `evaluate` does nothing but call other agents, so that many workers may each go through it."""
+    picks_among_calls = False
+    """Whether it may leave out the answers of agents that it calls, so that one which fell short does not count."""
+    own_settings: Collection[str] = ()
+    """The settings that this kind of agent adds. When one is assigned, `signatures` is asked again."""
     fixed_settings: Collection[str] = ()
-    """Those that its signature was made from, or that it has no use for, and that cannot be assigned."""
+    """Those that it works out by itself, or has no use for, and that cannot be assigned."""
+    work_methods = ("evaluate",)
+    declare_method = "declare_work"
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         own = vars(cls)
-        for base in own.get("__orig_bases__", ()):
-            if get_origin(base) is FlockAgent:
-                given, returned = (kind if classes_in(kind) else None for kind in get_args(base))
-                cls.input, cls.output = own.get("input", given), own.get("output", returned)
-                cls.takes_model = given is not None
-        if "evaluate" in own:
-            cls.only_delegates = own.get("only_delegates", False)
-            if "declare_work" not in own and cls.declare_work.__module__.startswith("flock.agents"):
-                cls.declare_work = _with_unknown_work(cls.declare_work)  # type: ignore[method-assign]
-        if "router" in own:
-            cls.handoff_router = own["router"]
-            delattr(cls, "router")
-        if inspect.isfunction(given := own.get("instructions")) and len(inspect.signature(given).parameters) == 1:
+        if any(map(get_args, own.get("__orig_bases__", ()))):
+            for name, value in _typed_settings(cls).items():
+                setattr(cls, name, own.get(name, value))
+        for mixin in cls.__mro__[cls.__mro__.index(FlockAgent) + 1 :]:  # The defaults would hide their settings.
+            for name in vars(mixin).keys() & {*_DEFINING, "router", "task_queue"}:
+                if getattr(cls, name) is getattr(FlockAgent, name):
+                    setattr(cls, name, vars(mixin)[name])
+        if not isinstance(router := inspect.getattr_static(cls, "router"), property):
+            cls.handoff_router, cls.router = router, FlockAgent.router  # type: ignore[method-assign]
+        if inspect.isfunction(given := cls.instructions) and len(inspect.signature(given).parameters) == 1:
             cls.instructions = staticmethod(given)  # It takes only the context, so it is no method.
+        worker = next(kind for kind in cls.__mro__ if not vars(kind).keys().isdisjoint(("evaluate", "only_delegates")))
+        if cls.only_delegates and "only_delegates" not in vars(worker):
+            cls.only_delegates = False
         cls.name = (
             own.get("name") or re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", cls.__name__).lower()
         )
         if cls.__doc__ and "description" not in own:
             cls.description = inspect.cleandoc(cls.__doc__)
+
+    @classmethod
+    def _declaring_other_work(cls) -> Any:
+        """Work that goes through `super().evaluate` may do what its parent's does, and more."""
+        inherited = cls.declare_work
+
+        def declare_work(agent: AnyAgent, definition: Definition) -> Declaration:
+            if "evaluate" not in names_in(agent.evaluate):
+                return FlockAgent.declare_work(agent, definition)
+            return replace(inherited(agent, definition), writes={}, inferred=[]) + Declaration.of_code(agent.evaluate)
+
+        return inherited if inherited is FlockAgent.declare_work else declare_work
 
     def __init__(
         self,
@@ -153,6 +178,8 @@ class FlockAgent(Generic[In, Out]):
         instructions: Instructions | None = None,
         version: str | int | None = None,
         cut_inputs: bool | None = None,
+        temperature: float | None = None,
+        max_tokens: int | None = None,
     ) -> None:
         if router and handoff_router:
             raise WiringError("Give `router` or `handoff_router`, not both; join two routers with `|`.")
@@ -173,8 +200,10 @@ class FlockAgent(Generic[In, Out]):
             "handoffs": handoffs,
             "task_queue": task_queue,
             "cut_inputs": cut_inputs,
+            "temperature": temperature,
+            "max_tokens": max_tokens,
         }
-        vars(self).update({key: value for key, value in settings.items() if value is not None})
+        vars(self).update(without_none(settings))
         self._define()
 
     if TYPE_CHECKING:
@@ -184,6 +213,7 @@ class FlockAgent(Generic[In, Out]):
 
     else:
 
+        @either_way
         async def evaluate(self, inputs):
             """Override it, as `def` or `async def`, to do the work in Python."""
             context = self.context
@@ -220,8 +250,14 @@ class FlockAgent(Generic[In, Out]):
         is_defined = "input_signature" in vars(self)
         if is_defined and name in self.fixed_settings:
             raise WiringError(f"Agent {self.name!r}: `{name}` cannot be assigned. Make a new {type(self).__name__}.")
-        before = dict(vars(self)) if is_defined and name in _DEFINING else None
-        super().__setattr__(name, value)
+        is_setting = (
+            name in _DEFINING or name in self.own_settings or (isinstance(value, FlockAgent) and name[0] != "_")
+        )
+        before = dict(vars(self)) if is_defined and (is_setting or name == "__orig_class__") else None
+        if name == "__orig_class__":  # Python tells an instance of `House[Topic, Draft]` so, once it is made.
+            self.__dict__ = _typed_settings(value) | vars(self)
+        else:
+            super().__setattr__(name, value)
         if before is not None:
             Edits.count += 1
             try:
@@ -230,7 +266,16 @@ class FlockAgent(Generic[In, Out]):
                 self.__dict__ = before
                 raise
 
+    def signatures(self) -> tuple[Fields, Fields]:
+        """Its inputs and outputs. Override it if they follow from other settings, or from the agents that it holds."""
+        return self.input, self.output
+
     # The rest serves the engine.
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        """The settings of its own model calls."""
+        return without_none({"temperature": self.temperature, "max_tokens": self.max_tokens})
 
     @property
     def model_backed(self) -> bool:
@@ -242,7 +287,8 @@ class FlockAgent(Generic[In, Out]):
             raise WiringError("An agent needs a name: FlockAgent(name=...).")
         try:
             self._check_parts()
-            inputs, outputs = Signature.of(self.input), Signature.of(self.output)
+            inputs, outputs = map(Signature.of, self.signatures())
+            outputs = outputs.for_model if self.model_backed else outputs
             tools = tuple(as_tool(source) for source in self.tools)
         except WiringError as error:
             raise WiringError(f"Agent {self.name!r}: {error}") from None
@@ -252,13 +298,14 @@ class FlockAgent(Generic[In, Out]):
             raise WiringError(f"Agent {self.name!r} has two tools of one name: {twice}.")
         vars(self)["tools"] = tools
         self.asks_people = type(self).asks_people or any(tool.approval for tool in all_members(tools))
-        self.starting_inputs = self.handoff_router.starting_inputs() if self.handoff_router else {}
+        routers = reversed(routers_in(self.handoff_router))
+        self.starting_inputs = {name: value for router in routers for name, value in router.starting_inputs().items()}
         self.input_signature = inputs.with_fields(
             replace(field, annotation=union(field.annotation, None))
             for name, field in inputs.fields.items()
             if field.typed and not field.nullable and self.starting_inputs.get(name, MISSING) is None
         )
-        self.output_signature = outputs.for_model if self.model_backed else outputs
+        self.output_signature = outputs
         self.required_inputs = [n for n, f in inputs.fields.items() if f.required and n not in self.starting_inputs]
 
     def _check_parts(self) -> None:
@@ -278,8 +325,16 @@ class FlockAgent(Generic[In, Out]):
             raise WiringError(f"instructions are text or a function of the context, not {self.instructions!r}.")
         if not isinstance(self.version, str | int | None):
             raise WiringError(f"version is text or a whole number, not {self.version!r}.")
-        if not isinstance(self.max_turns, int) or self.max_turns < 1:
-            raise WiringError(f"max_turns is at least 1, not {self.max_turns!r}.")
+        self.require_count("max_turns")
+        if self.max_tokens is not None:
+            self.require_count("max_tokens")
+        if self.temperature is not None and not (isinstance(self.temperature, int | float) and self.temperature >= 0):
+            raise WiringError(f"temperature is a number that is not negative, not {self.temperature!r}.")
+
+    def require_count(self, setting: str, least: int = 1) -> None:
+        """Raise unless that setting is a whole number, and large enough."""
+        if not isinstance(value := getattr(self, setting), int) or value < least:
+            raise WiringError(f"{setting} is at least {least}, not {value!r}.")
 
     def amended(self, arrival: HandOffRequest) -> AnyAgent:
         """A copy with what a hand-off adds, for one step."""
@@ -295,7 +350,46 @@ class FlockAgent(Generic[In, Out]):
     def successors(self) -> Iterable[AnyAgent]:
         """The agents that it hands off to as objects, not by name."""
         given = [target for target in self.handoffs if not isinstance(target, str)]
-        return [*given, *(self.handoff_router.successors() if self.handoff_router else ())]
+        return [*given, *(agent for router in routers_in(self.handoff_router) for agent in router.successors())]
+
+    def held(self) -> list[AnyAgent]:
+        """The agents that it has as objects: among its tools, in its attributes, and in its routers'."""
+        values = [*attributes_of(self, FlockAgent).values()]
+        values += [tool.agent for tool in all_members(self.tools) if isinstance(tool, AgentTool)]
+        values += [value for router in routers_in(self.handoff_router) for value in router.held()]
+        return [*instances_in(values, FlockAgent)]
+
+    def holding(self, current: Callable[[AnyAgent], AnyAgent]) -> AnyAgent:
+        """Itself, brought up to date with the agents that it holds. If `current` replaces one of them, a copy."""
+
+        def updated(value: Any) -> Any:
+            if isinstance(value, AgentTool):
+                return value.of(current(value.agent))
+            if not any(instances_in([value], FlockAgent | AgentTool)):  # type: ignore[arg-type]
+                return value
+            if isinstance(value, FlockAgent):
+                return current(value)
+            is_dict = type(value) is dict
+            new = {key: updated(item) for key, item in value.items()} if is_dict else type(value)(map(updated, value))
+            return value if new == value else new
+
+        attributes = without(attributes_of(self, FlockAgent), "handoffs")
+        changes = {name: new for name, value in attributes.items() if (new := updated(value)) is not value}
+        agent = copy.copy(self) if changes else self
+        vars(agent).update(changes)
+        agent._define()
+        return agent
+
+    def is_same_as(self, other: AnyAgent) -> bool:
+        """Whether it is that agent, or one that was made in just the same way."""
+
+        def state(agent: AnyAgent) -> list[Any]:
+            settings = without(vars(agent), "input_signature", "output_signature", "tools")
+            return [type(agent), settings, [(tool.name, tool.code(), tool.approval) for tool in agent.tools]]
+
+        with suppress(ValueError, TypeError):  # Arrays do not compare so.
+            return self is other or state(self) == state(other)
+        return False
 
     def declare_work(self, definition: Definition) -> Declaration:
         """What `evaluate` may do. Python code that never mentions the context cannot touch the run."""
@@ -319,7 +413,7 @@ class FlockAgent(Generic[In, Out]):
         transfers = [Route(name_of(to), label="transfer", skips_outputs=True) for to in self.handoffs]
         if self.handoff_router is None:
             return work, Declaration(routes=[*transfers, Route(outcome="finish")])
-        return work, Declaration(routes=transfers) + self.handoff_router.declare(self, definition)
+        return work, Declaration(routes=transfers) + declared_by(self.handoff_router, self, definition)
 
     def code(self) -> Callable[..., Any]:
         """The function that does its work."""
@@ -332,9 +426,11 @@ class FlockAgent(Generic[In, Out]):
 AnyAgent = FlockAgent[Any, Any]
 
 
-def _with_unknown_work(inherited: Callable[[Any, Definition], Declaration]) -> Any:
-    """What a ready-made agent declares is not all that a subclass with its own `evaluate` may do."""
-    return lambda agent, definition: inherited(agent, definition) + Declaration.of_code(agent.evaluate)
+def _typed_settings(kind: Any) -> dict[str, Any]:
+    """What the type arguments of a class say. A dict says nothing of the fields."""
+    given = dict(zip(("input", "output"), type_arguments(kind, FlockAgent), strict=True))
+    typed = {name: one for name, one in given.items() if classes_in(one) or is_dataclass(one) or is_typeddict(one)}
+    return typed | ({"takes_model": True} if classes_in(given["input"]) else {})
 
 
 @lru_cache(maxsize=1024)
@@ -342,15 +438,35 @@ def _with_added(signature: Signature, added: str | None) -> Signature:
     return signature.with_fields(f for f in Signature.of(added).fields.values() if f.name not in signature.fields)
 
 
+@lru_cache(maxsize=1024)
+def _closed(signature: Signature) -> Signature:
+    return Signature(signature.fields.values(), signature.model, closed=True)
+
+
 class AgentTool(Tool):
     """An agent, offered to a model as a tool."""
 
     def __init__(self, agent: AnyAgent) -> None:
-        parameters = Signature(agent.input_signature.fields.values(), agent.input_signature.model, closed=True)
+        self.agent = agent
+        self._derived = self._derive()
+        super().__init__(**self._derived, idempotent=True)
+
+    def _derive(self) -> dict[str, Any]:
+        agent = self.agent
         leads_on = agent.handoff_router or agent.handoffs
         only_reads = agent.model_backed and not leads_on and all(tool.read_only for tool in all_members(agent.tools))
-        super().__init__(agent.name, agent.description, parameters, idempotent=True, read_only=only_reads)
-        self.agent = agent
+        parameters = _closed(agent.input_signature)
+        return {"name": agent.name, "description": agent.description, "parameters": parameters, "read_only": only_reads}
+
+    def of(self, agent: AnyAgent) -> AgentTool:
+        """This tool for that agent as it is now. What was set on the tool itself stays."""
+        tool = self if agent is self.agent else copy.copy(self)
+        tool.agent = agent
+        before, tool._derived = tool._derived, tool._derive()
+        if before != tool._derived:
+            vars(tool).update({name: now for name, now in tool._derived.items() if getattr(tool, name) == before[name]})
+            vars(tool).pop("schema", None)
+        return tool
 
     @property
     def acts(self) -> bool:

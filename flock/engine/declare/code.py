@@ -6,10 +6,14 @@ import dis
 import functools
 import itertools
 from collections.abc import Iterator
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
-_LOADS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
+from flock.common.threads import EitherWay
+
+WAITS = frozenset(["ask"])
+"""The context's methods that pause a run."""
+LOADS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 _MUTATORS = {"append", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "discard", "clear"}
 
 
@@ -42,7 +46,7 @@ def read_code(code: CodeType) -> Bytecode:
         repr((code.co_code, code.co_names, constants, shape)),
         frozenset(code.co_names).union(*(other.names for other in inner.values())),
         frozenset(_globals(steps)).union(*(other.globals for other in inner.values())),
-        frozenset(_changed(steps)).union(*(other.changed for other in inner.values())),
+        frozenset(changed_at(steps).values()).union(*(other.changed for other in inner.values())),
         frozenset(imports).union(*(other.imports for other in inner.values())),
         any(itertools.starmap(_passes_self, itertools.pairwise(steps))) or any(o.passes_self for o in inner.values()),
     )
@@ -53,10 +57,12 @@ def names_in(*functions: Any) -> set[str]:
 
     `self` is among them if a method hands its object to other code.
     """
-    names, seen, waiting = set[str](), set[int](), [(function, None) for function in functions]
+    names, seen = set[str](), set[int]()
+    waiting: list[tuple[Any, Any]] = [(function, None) for function in functions]
     while waiting:
         function, holder = waiting.pop()
-        holder, function = getattr(function, "__self__", holder), getattr(function, "__func__", function)
+        holder = function.__self__ if isinstance(function, MethodType) else holder
+        function = function.__func__ if isinstance(function, MethodType | EitherWay) else function
         if id(function) in seen or not isinstance(function, FunctionType):
             continue
         seen.add(id(function))
@@ -73,34 +79,36 @@ def names_in(*functions: Any) -> set[str]:
 
 
 def _getter(member: Any) -> Any:
-    return member.fget if isinstance(member, property) else member if isinstance(member, FunctionType) else None
+    return member.fget if isinstance(member, property) else member
 
 
 def _globals(steps: list[dis.Instruction]) -> Iterator[tuple[str, ...]]:
     for at, step in enumerate(steps):
         if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            taken = itertools.takewhile(lambda later: later.opname in _LOADS_ATTRIBUTE, steps[at + 1 : at + 9])
+            taken = itertools.takewhile(lambda later: later.opname in LOADS_ATTRIBUTE, steps[at + 1 : at + 9])
             yield (step.argval, *(later.argval for later in taken))
 
 
-def _changed(steps: list[dis.Instruction]) -> Iterator[str]:
-    assigned_into = {_start(step) for step in steps if step.opname in ("STORE_SUBSCR", "DELETE_SUBSCR")}
+def changed_at(steps: list[dis.Instruction]) -> dict[int, str]:
+    """The names that are assigned to or into, by the offset of the instruction that names them."""
+    assigned_into = {start_of(step) for step in steps if step.opname in ("STORE_SUBSCR", "DELETE_SUBSCR")}
+    changed = {}
     for step, following in itertools.pairwise(steps):
-        if step.opname in ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR"):
-            yield step.argval
-        elif step.opname in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_DEREF"):
-            mutated = following.opname in _LOADS_ATTRIBUTE and following.argval in _MUTATORS
-            if mutated or _start(step) in assigned_into:
-                yield step.argval
+        is_mutated = following.opname in LOADS_ATTRIBUTE and following.argval in _MUTATORS
+        is_loaded = step.opname in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_DEREF")
+        is_stored = step.opname in ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
+        if is_stored or (is_loaded and (is_mutated or start_of(step) in assigned_into)):
+            changed[step.offset] = step.argval
+    return changed
 
 
 def _passes_self(step: dis.Instruction, following: dis.Instruction) -> bool:
     if not step.opname.startswith(("LOAD_FAST", "LOAD_DEREF")):
         return False
     *earlier, last = step.argval if isinstance(step.argval, tuple) else [step.argval]
-    takes_attribute = following.opname in (*_LOADS_ATTRIBUTE, "STORE_ATTR", "LOAD_SUPER_ATTR", "COPY")
+    takes_attribute = following.opname in (*LOADS_ATTRIBUTE, "STORE_ATTR", "LOAD_SUPER_ATTR", "COPY")
     return "self" in earlier or (last == "self" and not takes_attribute)
 
 
-def _start(step: dis.Instruction) -> Any:
+def start_of(step: dis.Instruction) -> Any:
     return step.positions and (step.positions.lineno, step.positions.col_offset)

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
-from flock.engine.declare.code import names_in
+from flock.engine.declare.code import WAITS, names_in
 from flock.errors import RoutingError, WiringError, nearest
 from flock.handoff import Outcome
 from flock.limits import Limits
 from flock.messages import ChatModel, ModelChoice
 
 if TYPE_CHECKING:
+    from flock.engine.check.analysis import Analysis
     from flock.engine.declare.agent import AnyAgent
     from flock.engine.declare.module import FlockModule
+    from flock.engine.declare.router import FlockRouter
     from flock.engine.run.context import FlockContext
 
 
@@ -31,6 +33,7 @@ class Definition:
 
     name: str
     agents: Mapping[str, AnyAgent]
+    """All that can be reached, by name."""
     model: ModelChoice
     limits: Limits
     callables: Mapping[str, Callable[..., Any]]
@@ -38,6 +41,10 @@ class Definition:
     modules: tuple[FlockModule, ...] = ()
     """Those of every agent, outside its own."""
     guards: tuple[RunGuard, ...] = ()
+    called_only: Set[str] = frozenset()
+    """The agents that it has only because others call them, as a fan-out or a tool does. No router offers these."""
+    replaced: Container[AnyAgent] = ()
+    """Agent objects whose names now stand for others."""
 
     def agent(self, name: str, sender: str | None = None) -> AnyAgent:
         """The agent of that name. The error for an unknown one names the `sender` that wanted it."""
@@ -53,11 +60,19 @@ class Definition:
         """The model of that name, or else the flock's."""
         return self.resolve_model(choice or self.model)
 
+    def current(self, agent: AnyAgent) -> AnyAgent:
+        """That agent, or the edit that has taken its place."""
+        return self.agents.get(agent.name, agent) if agent in self.replaced else agent
+
     def including(self, agent: AnyAgent) -> Definition:
-        """This flock with a visiting agent, and any that it hands off to as objects."""
-        if self.agents.get(agent.name) is agent:
+        """This flock as a call of that agent sees it. The agent may be a visitor, which only Python code knows of."""
+        agent = self.current(agent)
+        is_known = self.agents.get(agent.name) is agent
+        if is_known and agent.name not in self.called_only:
             return self
-        return replace(self, agents=ChainMap(with_successors(agent), self.agents))  # type: ignore[arg-type]
+        family = reachable([agent], lambda one: map(self.current, one.successors()))
+        agents: Any = self.agents if is_known else ChainMap(family, self.agents)  # type: ignore[arg-type]
+        return replace(self, agents=agents, called_only=self.called_only - family.keys())
 
     def inside(self, outer: Definition) -> Definition:
         """This flock nested in another, whose modules it gets, and whose model it uses if it has none."""
@@ -84,13 +99,17 @@ class RunGuard(Protocol):
         """What the check may assume about one run."""
 
 
-def with_successors(*agents: AnyAgent) -> dict[str, AnyAgent]:
-    found, waiting = {agent.name: agent for agent in agents}, list(agents)
-    while waiting:
-        for successor in waiting.pop().successors():
-            if successor.name not in found:
-                found[successor.name] = successor
-                waiting.append(successor)
+def reachable(first: Iterable[AnyAgent], neighbours: Callable[[AnyAgent], Iterable[AnyAgent]]) -> dict[str, AnyAgent]:
+    """By name. Two different agents of one name are refused, since a run knows an agent by its name alone."""
+    found: dict[str, AnyAgent] = {}
+    waiting, seen = list(first), set[int]()
+    for agent in waiting:
+        if id(agent) not in seen:
+            seen.add(id(agent))
+            waiting += neighbours(agent)
+            if not found.setdefault(agent.name, agent).is_same_as(agent):
+                fix = "Give each its own `name=`. If one is an edit of the other, pass it to `add_agent`."
+                raise WiringError(f"Two agents are named {agent.name!r}. {fix}")
     return found
 
 
@@ -123,6 +142,8 @@ class Route:
     """An unknown target is then a warning, and an error only if the run gets there."""
     counter: str = ""
     """What `max_times` is counted under. Two routers that share a counter have no bound."""
+    via: FlockRouter | None = None
+    """A router that decides in place of a `target`. If it abstains, `outcome` holds."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,7 +158,7 @@ class Condition:
     """Given the value's type, which of its values have no route, or None if all have one."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class ChildCall:
     """An agent that another one runs through `context.call`."""
 
@@ -175,6 +196,8 @@ class Declaration:
     warnings: list[str] = field(default_factory=list)
     needs_owner: bool = False
     """Whether it keeps things for a run's owner, which a server must then know."""
+    inferred: list[Callable[[Mapping[ChildCall, Analysis]], Declaration]] = field(default_factory=list)
+    """Each says more once its `children` have been checked, such as what it gives. A recursive call is left out."""
 
     @staticmethod
     def unknown() -> Declaration:
@@ -185,7 +208,9 @@ class Declaration:
     def of_code(*functions: Any) -> Declaration:
         """`unknown`, for these functions. If one seems to call agents, none is reported as unreachable."""
         names = names_in(*functions)
-        return replace(Declaration.unknown(), calls_unknown_agents="call" in names, may_pause="ask" in names)
+        return replace(
+            Declaration.unknown(), calls_unknown_agents="call" in names, may_pause=not WAITS.isdisjoint(names)
+        )
 
     @staticmethod
     def of_call(
@@ -193,7 +218,9 @@ class Declaration:
     ) -> Declaration:
         """Calling an agent up to `max_times`, with the `given` names and types."""
         if not isinstance(agent, str):
-            return Declaration(children=[ChildCall(definition.including(agent), agent, given, max_times)])
+            return Declaration(
+                children=[ChildCall(definition.including(agent), definition.current(agent), given, max_times)]
+            )
         if agent not in definition.agents:
             return Declaration(
                 faults=[f"it calls {agent!r}, which is not in the flock. {nearest(agent, definition.agents)}"]
@@ -218,6 +245,7 @@ class Declaration:
             self.writes | other.writes,
             self.warnings + other.warnings,
             self.needs_owner or other.needs_owner,
+            self.inferred + other.inferred,
         )
 
     def times(self, count: int) -> Declaration:

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from flock.engine.declare.definition import Declaration
+from flock.engine.declare.part import Part
 from flock.messages import Reply, Request, ToolRequest
 
 if TYPE_CHECKING:
@@ -18,14 +19,15 @@ RunTool = Callable[[ToolRequest], Awaitable[Any]]
 """The `proceed` of `around_tool`."""
 
 STEP_HOOKS = ("on_initialize", "on_pre_evaluate", "on_post_evaluate", "on_terminate", "on_error")
-_HOOKS = (*STEP_HOOKS, "around_model", "around_tool")
 
 
-class FlockModule:
+class FlockModule(Part):
     """Code that runs around an agent's work. Override the hooks that you need, each as `def` or `async def`.
 
     `inputs` and `result` are dicts. Every hook runs again on a resume and on a cache hit.
     """
+
+    work_methods = (*STEP_HOOKS, "around_model", "around_tool")
 
     def on_initialize(self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext) -> Any:
         """The step's inputs have been gathered."""
@@ -71,13 +73,7 @@ class FlockModule:
 
     def hooks(self) -> list[Any]:
         """Its hook methods."""
-        return [getattr(self, name) for name in _HOOKS]
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        # What a parent declared no longer holds for a subclass with hooks of its own.
-        if "declare" not in vars(cls) and not vars(cls).keys().isdisjoint(_HOOKS):
-            cls.declare = FlockModule.declare  # type: ignore[method-assign]
+        return [getattr(self, name) for name in self.work_methods]
 
 
 def overrides(module: FlockModule, hook: str) -> bool:

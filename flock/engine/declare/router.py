@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from types import CellType
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from flock.common.threads import invoke
+from flock.common.threads import either_way, invoke
 from flock.engine.declare.definition import Declaration, Definition, Edits, Route
+from flock.engine.declare.part import Part, attributes_of, instances_in
 from flock.engine.run.context import FlockContext
 from flock.errors import RoutingError, shorten
 from flock.handoff import HandOffRequest, name_of
@@ -16,10 +20,11 @@ if TYPE_CHECKING:
     from flock.engine.declare.agent import AnyAgent
 
 
-class FlockRouter:
+class FlockRouter(Part):
     """Decides what follows an agent. Subclass it and write `route`, as `def` or `async def`."""
 
-    targets: Sequence[str] | None = None
+    work_methods = ("route", "route_error")
+    targets: Sequence[str | AnyAgent] | None = None
     """The agents that `route` may name. Set it, and the check and the diagram can follow them."""
     leading_to: ClassVar[Callable[[Any], FlockRouter]]
     """Makes the router that an agent, or its name, stands for."""
@@ -35,6 +40,7 @@ class FlockRouter:
 
     else:
 
+        @either_way
         async def route_error(self, agent, error, context):
             """Return a `HandOffRequest` to go on after the agent failed, or raise. Limits never get here."""
             raise error
@@ -45,7 +51,11 @@ class FlockRouter:
 
     def successors(self) -> Iterable[AnyAgent]:
         """The agents that it was given as objects, which join the flock with it."""
-        return ()
+        return [target for target in self.targets or () if not isinstance(target, str)]
+
+    def held(self) -> list[Any]:
+        """The values among which are the agents that it calls, and the other routers that it asks."""
+        return [*attributes_of(self, FlockRouter).values()]
 
     def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
         """What the check may assume about this router."""
@@ -55,14 +65,8 @@ class FlockRouter:
         declared = Declaration.of_code(self.route, self.route_error)
         return replace(declared, routes=[*routes, Route(outcome="abstain")], routes_known=self.targets is not None)
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        # What a parent router declared no longer holds for a subclass that decides otherwise.
-        if "declare" not in vars(cls) and ("route" in vars(cls) or "route_error" in vars(cls)):
-            cls.declare = FlockRouter.declare  # type: ignore[method-assign]
-
-    def __or__(self, other: FlockRouter) -> FlockRouter:
-        return RouterChain(self, other) if isinstance(other, FlockRouter) else NotImplemented
+    def __or__(self, other: FlockRouter | str | AnyAgent) -> FlockRouter:
+        return RouterChain(self, other if isinstance(other, FlockRouter) else FlockRouter.leading_to(other))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("targets", "config") and name in self.__dict__:
@@ -77,11 +81,11 @@ class RouterChain(FlockRouter):
         self.first, self.second = first, second
 
     async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
-        first = checked(await invoke(self.first.route, current_agent, result, context), self.first)
+        first = await decision_of(self.first, current_agent, result, context)
         if first.outcome not in ("abstain", "unsure"):
             return first
         store(first, context)
-        second = checked(await invoke(self.second.route, current_agent, result, context), self.second)
+        second = await decision_of(self.second, current_agent, result, context)
         # Nobody has resolved the doubt, so it must not pass for a finished run.
         return first if first.outcome == "unsure" and second.outcome == "abstain" else second
 
@@ -93,16 +97,19 @@ class RouterChain(FlockRouter):
                 raise
         return await invoke(self.second.route_error, agent, error, context)
 
-    def starting_inputs(self) -> Mapping[str, Any]:
-        return {**self.second.starting_inputs(), **self.first.starting_inputs()}
-
-    def successors(self) -> Iterable[AnyAgent]:
-        return [*self.first.successors(), *self.second.successors()]
+    def __or__(self, other: FlockRouter | str | AnyAgent) -> FlockRouter:
+        return RouterChain(self.first, self.second | other)
 
     def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
-        first, second = self.first.declare(agent, definition), self.second.declare(agent, definition)
+        first = declared_by(self.first, agent, definition)
+        second = declared_by(self.second, agent, definition)
         passed_on = [route for route in first.routes if route.outcome in ("abstain", "unsure")]
         if not passed_on:
+            if on_error := [route for route in second.routes if route.skips_outputs]:
+                return first + replace(second, routes=on_error, conditions=[])
+            if type(self.second).route_error is FlockRouter.route_error or isinstance(self.second, RouterChain):
+                names = type(self.second).__name__, type(self.first).__name__
+                first.warnings.append("its {} is never asked, since the {} before it always decides.".format(*names))
             return first
         routes = [route for route in first.routes if route.outcome not in ("abstain", "unsure")]
         # Abstaining and doubting lead to the same routes; listing both would square their counts.
@@ -116,6 +123,33 @@ class RouterChain(FlockRouter):
         return replace(first + second, routes=routes, conditions=conditions)
 
 
+def declared_by(router: FlockRouter, agent: AnyAgent, definition: Definition) -> Declaration:
+    """Its declaration, with those of the routers that stand in place of its targets."""
+    declared = router.declare(agent, definition)
+    routes = []
+    for route in declared.routes:
+        if route.via is None:
+            routes.append(route)
+            continue
+        inner = declared_by(route.via, agent, definition)
+        conditions = [
+            condition for condition in inner.conditions if condition.key not in (route.if_present, *route.writes)
+        ]
+        declared += replace(inner, routes=[], conditions=conditions)
+        routes += [_through(route, taken) for taken in inner.routes if not taken.skips_outputs]
+    return replace(declared, routes=routes)
+
+
+def _through(outer: Route, inner: Route) -> Route:
+    return replace(
+        _after(outer, inner),
+        outcome=outer.outcome if inner.outcome == "abstain" else inner.outcome,
+        label=", ".join(filter(None, [outer.label, inner.label])),
+        lends={**outer.lends, **inner.lends},
+        max_times=inner.max_times or outer.max_times,
+    )
+
+
 def _after(earlier: Route, route: Route) -> Route:
     return replace(
         route,
@@ -125,6 +159,30 @@ def _after(earlier: Route, route: Route) -> Route:
         if_present=route.if_present or earlier.if_present,
         if_absent=route.if_absent or earlier.if_absent,
     )
+
+
+def routers_in(router: FlockRouter | None) -> list[FlockRouter]:
+    """That router and all that it holds, or that its `route` names, outermost first."""
+    found = [router] if router else []
+    for outer in found:
+        held = outer.held()
+        if inspect.isfunction(route := type(outer).route):
+            held += [route.__globals__.get(name) for name in route.__code__.co_names]
+            held += [*map(_contents, route.__closure__ or ())]
+        found += [inner for inner in instances_in(held, FlockRouter) if inner not in found]
+    return found
+
+
+def _contents(cell: CellType) -> Any:
+    with suppress(ValueError):  # Not assigned yet.
+        return cell.cell_contents
+
+
+async def decision_of(
+    router: FlockRouter, agent: AnyAgent, result: dict[str, Any], context: FlockContext
+) -> HandOffRequest:
+    """What a router decides, for one that asks others."""
+    return checked(await invoke(router.route, agent, result, context), router)
 
 
 def checked(decision: Any, router: FlockRouter) -> HandOffRequest:

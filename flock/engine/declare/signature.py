@@ -6,21 +6,24 @@ import gc
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from enum import Enum
 from functools import cached_property, lru_cache, partial
+from itertools import combinations
 from types import UnionType
-from typing import Annotated, Any, NotRequired, get_type_hints
+from typing import Annotated, Any, Literal, NotRequired, get_args, get_origin, get_type_hints
 
 import pydantic
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict
 
-from flock.common.types import members, show_type, union
-from flock.common.values import field_names
+from flock.common.types import as_twins, classes_within, members, possible_values, show_type, union
+from flock.common.values import as_dict, field_names
 from flock.engine.declare.field import MISSING, Field, parse_fields
 from flock.engine.declare.misreadings import require_meant
 from flock.errors import WiringError
 from flock.messages import Schema
+from flock.results import KIND
 
 _CHOICE = "one_of"
 
@@ -64,16 +67,30 @@ class Signature:
     def validator(self) -> Callable[[Any], Any]:
         """What `validate` calls."""
         is_flat = all(field.annotation in (str, int, float, bool) for field in self.fields.values())
-        return self.adapter.validator.validate_python if is_flat else self._validate_at_any_size
+        return self.adapter.validator.validate_python if is_flat else self._validate_nested
 
-    def _validate_at_any_size(self, values: Any) -> Any:
-        if list not in map(type, values.values() if type(values) is dict else ()) or not gc.isenabled():
-            return self.adapter.validator.validate_python(values)
-        gc.disable()  # Pydantic cannot be interrupted, and collections would triple its time on a large value.
+    def _validate_nested(self, values: Any) -> Any:
+        validate = self.adapter.validator.validate_python
+        pauses_collector = list in map(type, values.values() if type(values) is dict else ()) and gc.isenabled()
+        if pauses_collector:  # Pydantic cannot be interrupted, and collections would triple its time on a large value.
+            gc.disable()
         try:
-            return self.adapter.validator.validate_python(values)
+            return validate(values)
+        except pydantic.ValidationError as error:
+            if not any(isinstance(fault["input"], BaseModel | Enum) for fault in error.errors()):
+                raise
+            return validate(as_twins(values, self._inner_classes))
         finally:
-            gc.enable()
+            if pauses_collector:
+                gc.enable()
+
+    @cached_property
+    def _inner_classes(self) -> list[type]:
+        return classes_within(*self.classes, *(field.annotation for field in self.fields.values()))
+
+    def values_of(self, given: Any) -> Any:
+        """An instance of one of its classes as a dict of its fields. Anything else is left as it is."""
+        return as_dict(given)
 
     def validate_json(self, text: str) -> Any:
         """Like `validate`, for the JSON text that a model has written."""
@@ -119,6 +136,9 @@ class Signature:
     @cached_property
     def for_model(self) -> Signature:
         """These outputs as a model gives them, where untyped means text."""
+        for kind in filter(classes_in, self._inner_classes):
+            for field in _from_model(kind).fields.values():
+                _require_distinct(field.annotation)
         if all(field.typed for field in self.fields.values()):
             return self
         return Signature(f if f.typed else replace(f, annotation=str, typed=True) for f in self.fields.values())
@@ -159,6 +179,10 @@ class _Union(Signature):
     """One of several classes. Its fields are theirs, and optional unless all of them have one."""
 
     def __init__(self, classes: tuple[type[BaseModel], ...]) -> None:
+        self._is_tagged = _alike(classes) is not None and not any(KIND in kind.model_fields for kind in classes)
+        if self._is_tagged:
+            classes = tuple(map(_tagged, classes))
+        _require_distinct(union(*classes))
         each = [_from_model(kind).fields for kind in classes]
         fields = []
         for name in dict.fromkeys(name for own in each for name in own):
@@ -167,6 +191,13 @@ class _Union(Signature):
             fields.append(Field(name, annotation, having[0].description, optional=len(having) < len(each)))
         super().__init__(fields)
         self.classes = classes
+
+    def values_of(self, given: Any) -> Any:
+        if self._is_tagged and isinstance(given, BaseModel):
+            names = [kind.__name__ for kind in self.classes]
+            for name in (kind.__name__ for kind in type(given).__mro__ if kind.__name__ in names):
+                return as_dict(given) | {KIND: name}
+        return as_dict(given)
 
     def validate_json(self, text: str) -> Any:
         value = from_json(text)
@@ -204,6 +235,32 @@ class _Root(Signature):
     def adapter(self) -> TypeAdapter[Any]:
         hint: Any = Annotated[self.model, pydantic.BeforeValidator(_bare)]
         return TypeAdapter(hint)
+
+
+def _alike(classes: Iterable[type[BaseModel]]) -> tuple[str, str] | None:
+    """The names of two classes that the same reply could fit."""
+    for one, other in combinations(classes, 2):
+        first, second = _from_model(one).fields, _from_model(other).fields
+        shared = first.keys() & second.keys()
+        choices = ([possible_values(fields[name].annotation) for fields in (first, second)] for name in shared)
+        has_tag = any(mine and theirs and set(mine).isdisjoint(theirs) for mine, theirs in choices)
+        if not has_tag and all(field.optional or name in shared for name, field in (first | second).items()):
+            return one.__name__, other.__name__
+    return None
+
+
+def _tagged(kind: type[BaseModel]) -> type[BaseModel]:
+    tag: Any = {KIND: (Literal[kind.__name__], ...)}
+    return pydantic.create_model(kind.__name__, __base__=kind, __doc__=kind.__doc__, **tag)
+
+
+def _require_distinct(annotation: Any) -> None:
+    alternatives = members(annotation)
+    if pair := _alike([kind for kind in alternatives if classes_in(kind)]):
+        fix = f'Give each a field that tells them apart, such as `type: Literal["{pair[0].lower()}"]`.'
+        raise WiringError(f"A reply could not say whether it is a {pair[0]} or a {pair[1]}. {fix}")
+    for inner in (argument for kind in alternatives if get_origin(kind) is not Literal for argument in get_args(kind)):
+        _require_distinct(inner)
 
 
 def _bare(value: Any) -> Any:

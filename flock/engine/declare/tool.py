@@ -15,6 +15,7 @@ from typing_extensions import ParamSpec, TypeVar
 from flock.common.threads import in_thread, invoke
 from flock.engine.declare.definition import Declaration, Definition
 from flock.engine.declare.parameters import Parameters, docstring_of, source_of
+from flock.engine.declare.part import Part
 from flock.engine.declare.signature import Signature
 from flock.engine.run.context import FlockContext
 from flock.errors import WiringError, nearest
@@ -36,7 +37,7 @@ class ToolMarks(TypedDict, total=False):
     read_only: bool
 
 
-class Tool:
+class Tool(Part):
     """Something that a model can call: a name, typed parameters and `run`.
 
     `approval` is whether a person must agree to each call, or a function that says so. That function takes any of the
@@ -44,6 +45,7 @@ class Tool:
     promises that it changes nothing, and sends nothing to a place of the model's choosing: it then runs beside others.
     """
 
+    work_methods = ("run",)
     is_internal = False
     """True for the engine's own, which work on the step itself and so are never cached."""
     is_transfer = False
@@ -75,6 +77,16 @@ class Tool:
     def acts(self) -> bool:
         """Whether a call of it may change something by itself."""
         return not self.read_only
+
+    def why_it_cannot_pause(self) -> str | None:
+        """A tool that has paused its run starts again from the top, which must not repeat anything."""
+        from flock.engine.declare.restarts import used_before_a_pause
+
+        bound = getattr(self.parameters, "bound", ())
+        if self.idempotent or not (used := used_before_a_pause(source_of(self.code()), bound)):
+            return None
+        fix = "Put that work in `context.recorded`, or mark the tool idempotent=True if it is safe to repeat."
+        return f"tool {self.name} uses `{used}` before it pauses the run, and would again when that goes on. {fix}"
 
     @cached_property
     def schema(self) -> Schema:

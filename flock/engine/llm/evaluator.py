@@ -7,8 +7,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from flock.common.values import as_text
+from flock.common.values import as_text, without_none
 from flock.engine.declare.definition import Declaration, Definition
+from flock.engine.declare.part import Part, takes_class_settings
 from flock.engine.declare.signature import Signature
 from flock.engine.declare.tool import Tool, all_members
 from flock.engine.llm.conversation import TOOL_MESSAGES, conversation_of
@@ -30,9 +31,10 @@ if TYPE_CHECKING:
 _MOST_SHRINKS = 5
 
 
-class Evaluator:
+class Evaluator(Part):
     """What does a model-backed agent's work. Subclass it and write `evaluate`, as `def` or `async def`."""
 
+    work_methods = ("evaluate",)
     reusable = False
     """True lets the step cache answer its model calls, for an agent with no tools."""
 
@@ -52,35 +54,32 @@ class Evaluator:
         """Outputs as the assistant's message, in an example and in a chat's history."""
         return {"role": "assistant", "content": as_text(outputs)}
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        # What a parent declared no longer holds for a subclass that works otherwise.
-        if "evaluate" in vars(cls) and "declare" not in vars(cls):
-            cls.declare = Evaluator.declare  # type: ignore[method-assign]
-
 
 class DeclarativeEvaluator(Evaluator):
     """The default evaluator: one schema-constrained call, after a loop of tool calls if the agent has tools."""
 
     reusable = True
 
+    @takes_class_settings
     def __init__(
         self,
         *,
         max_retries: int = MAX_RETRIES,
         examples: Sequence[tuple[Mapping[str, Any], Mapping[str, Any]]] = (),
+        temperature: float | None = None,
+        max_tokens: int | None = None,
         **settings: Any,
     ) -> None:
         self.max_retries = max_retries
         """How often an invalid reply is asked for again."""
         self.examples = tuple(examples)
         """Pairs of inputs and outputs, shown to the model as earlier turns."""
-        self.settings = {name: value for name, value in settings.items() if value is not None}
+        self.settings = without_none({"temperature": temperature, "max_tokens": max_tokens, **settings})
         """Parameters such as `temperature`, for this agent's calls."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         if type(self) is DeclarativeEvaluator and name in ("temperature", "max_tokens"):
-            raise WiringError(f"`{name}` cannot be assigned. Give the agent a new DeclarativeEvaluator({name}=...).")
+            raise WiringError(f"`{name}` cannot be assigned. Set it on the agent.")
         super().__setattr__(name, value)
 
     async def evaluate(self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext) -> Any:
@@ -129,7 +128,9 @@ class DeclarativeEvaluator(Evaluator):
         asked = turns + bool(agent.output_signature)
         declared = Declaration(asked * (1 + self.max_retries), [agent.model] if asked else [])
         for tool in all_members(agent.tools):
-            declared += tool.declare(definition).times(turns * MAX_CALLS_PER_TURN)
+            declared += (one_call := tool.declare(definition)).times(turns * MAX_CALLS_PER_TURN)
+            if one_call.may_pause and one_call.max_calls is None and (why := tool.why_it_cannot_pause()):
+                declared.warnings.append(f"its {why}")
         return declared
 
 
@@ -186,7 +187,7 @@ class _Dialogue:
                 self._note_what_is_left_out()
             messages = [*transcript.messages, {"role": "user", "content": closing}] if closing else transcript.messages
             offered = self._offered() if with_tools else ()
-            request = Request(messages, None, offered, evaluator.settings, self._model)
+            request = Request(messages, None, offered, evaluator.settings | self._agent.sampling, self._model)
             request.template, request.left_out = template, transcript.left_out
             call = ModelCall(self._context._maker, request, shape, evaluator.max_retries)
             call.known_as, call.outputs = self._call, self.shape

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import replace
@@ -19,7 +20,7 @@ from flock.engine.llm.composite import CompositeModel
 from flock.engine.llm.parsing import parse_reply
 from flock.engine.llm.prompts import fill
 from flock.engine.llm.streaming import BudgetObserver, ReplyStream
-from flock.engine.run.effects import act, surviving
+from flock.engine.run.effects import act, record_cut_off, surviving
 from flock.engine.run.identity import REPLY, Call, key_of
 from flock.engine.run.makers import Maker
 from flock.errors import AgentError, ModelError, OutputError, ReplyError, explain, shorten
@@ -266,10 +267,16 @@ class ModelCall:
             return kept
         budget.reserve(model)
         reply: Reply | None = None
+        observer, started = stream or BudgetObserver(budget), time.time()
         try:
             sent = _as_sent(request)
-            sent.observer = stream or BudgetObserver(budget)
+            sent.observer = observer
             reply = await model.complete(sent, stream.text if stream else None)
+        except asyncio.CancelledError:  # The provider bills it all the same.
+            if observer.usage_if_cut_off.calls:
+                reply = Reply(usage=observer.usage_if_cut_off, model=model.name, truncated=True)
+                record_cut_off(active, Effect(address, "model", model.name, request, reply, started=started))
+            raise
         except Exception as error:
             run.note_failure(error, Effect(address, "model", model.name, request))
             if isinstance(error, ModelError):

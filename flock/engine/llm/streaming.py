@@ -12,22 +12,27 @@ from flock.common.values import as_dict
 from flock.engine.declare.signature import Signature
 from flock.events import Discarded, Partial, ReasoningDelta, TextDelta
 from flock.limits import Budget
-from flock.messages import CallObserver, Reply
+from flock.messages import CallObserver, Reply, Usage
 
 if TYPE_CHECKING:
     from flock.engine.run.active_step import ActiveStep
 
 # Each partial value is parsed from the start, so they come less often as the reply grows, which keeps the work linear.
 _GROWTH = 1.05
+_ONE_CALL = Usage(calls=1)
 
 
 class BudgetObserver(CallObserver):
     """Stops a request that has waited in a queue while others spent the budget."""
 
-    __slots__ = ("_budget",)
+    __slots__ = ("_budget", "usage_if_cut_off")
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
+        self.usage_if_cut_off = _ONE_CALL
+
+    def cut_off(self, usage: Usage) -> None:
+        self.usage_if_cut_off = usage
 
     def sending(self) -> None:
         self._budget.require_unspent()

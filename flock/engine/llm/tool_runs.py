@@ -40,12 +40,9 @@ async def _run(branch: ActiveStep, effect: Effect, tool: Tool, arguments: dict[s
         else:
             done = await run()
     except Paused:
-        if tool.idempotent or not (effect.acts and branch.scope.run.recorder):
-            raise
-        raise JournalError(
-            f"The tool {tool.name} pauses the run, and so would start again from its top. Mark it "
-            "@tool(idempotent=True) if that is safe, or ask beforehand with @tool(approval=True)."
-        ) from None
+        if effect.acts and branch.scope.run.recorder and (why := tool.why_it_cannot_pause()):
+            raise JournalError(f"The {why}") from None
+        raise
     except Exception:
         _keep_traces(branch, effect)
         raise

@@ -74,7 +74,8 @@ def _identity(
 
 
 def _read_by(active: ActiveStep, agent: str | AnyAgent, nested: Definition | None = None) -> dict[str, Any]:
-    start = (nested or active.scope.definition).agents.get(agent) if isinstance(agent, str) else agent
+    definition = nested or active.scope.definition
+    start = definition.agents.get(agent) if isinstance(agent, str) else definition.current(agent)
     return {name: active.lookup(name) for name in start.input_signature.fields} if start else {}
 
 

@@ -61,8 +61,8 @@ if TYPE_CHECKING:  # To a type checker, each is both the value and something tha
 class FlockContext(Generic[Deps]):
     """One step's view of its run. In `FlockContext[Shop]`, `deps` is a `Shop`.
 
-    Writes take effect when the step ends, and not at all if it fails; a tool's stand with its result. Await `call`,
-    `call_all`, `call_tool`, `complete`, `ask` and `recorded` in an `async def`. A plain `def` gets their results.
+    Writes take effect when the step ends, and not at all if it fails; a tool's stand with its result. Methods
+    that wait, such as `call`, `complete` and `ask`, are awaited in an `async def`. A plain `def` gets their results.
     """
 
     __slots__ = ("_active", "_maker_or_name")
@@ -333,6 +333,8 @@ class FlockContext(Generic[Deps]):
         elif not isinstance(schema, Signature | Schema | None):
             schema = Signature.of(schema).for_model
         offered = [given if isinstance(given, Schema) else as_tool(given).schema for given in tools or ()]
+        if not (self._maker.name or self._active.whole):
+            settings = self.agent.sampling | settings
         request = Request(list(messages), None, offered, settings, model, template=template)
         call = ModelCall(self._maker, request, schema, max_retries, keep_truncated, reusable)
         return self._do(call.reply(is_alone=True))
@@ -381,38 +383,43 @@ class FlockContext(Generic[Deps]):
         call = Call("value", name, key, arguments, key_for=lambda other: key_of(name, other))
         effect = Effect(maker.claim(call), "tool", name, arguments, key=key)
         effect.acts = not (read_only or effect.address.is_inside_model)
-
-        is_blocking = is_in_thread()
-
-        async def do() -> Any:
-            value = invoke(work) if is_blocking else work()
-            return await value if inspect.isawaitable(value) else value
+        guarded = partial(at_most_once, self._active, effect, _as_async(work))
 
         async def result() -> Any:
-            guarded = partial(at_most_once, self._active, effect, do)
             return (await effects.once(maker, call, effect, guarded, self._active)).result
 
         return self._do(maker.in_turn(effect.address, result))
 
-    async def paid(self, model: Priced, work: Callable[[], Awaitable[tuple[T, Usage]]]) -> T:
+    def paid(self, model: Priced, work: Callable[[], Awaitable[tuple[T, Usage]]]) -> Awaitable[T]:
         """Do `work` on a model that does not chat, such as an embedder, within the run's limits and on its usage.
 
         Only what it cost is recorded. Call it inside a tool or `recorded`, so that a resume does not pay again.
         """
-        return await effects.pay(self._active, model, work)
+        return for_caller(effects.pay(self._active, model, _as_async(work)))  # type: ignore[no-any-return]
 
-    async def cached(self, key: Mapping[str, Any], work: Callable[[], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+    def cached(self, key: Mapping[str, Any], work: Callable[[], Any]) -> Awaitable[dict[str, Any]]:
         """With the step cache on, the values that `work` gave for an equal `key`; otherwise it is done.
 
         The key must hold all that the values depend on, with `inputs` as one of its parts. `step.changed` names the
         parts that differ.
         """
-        return await reuse_keyed(self._maker, key, work)
+        return for_caller(reuse_keyed(self._maker, key, _as_async(work)))  # type: ignore[no-any-return]
 
     def _do(self, work: Coroutine[Any, Any, Any]) -> Any:
         watched = self._active.watching(work)
         weakref.finalize(watched, work.close)  # If it is cancelled before it starts, `work` never starts either.
         return for_caller(watched)
+
+
+def _as_async(work: Callable[[], Any]) -> Callable[[], Awaitable[Any]]:
+    """What a plain `def` hands over may block, and so stays in a thread."""
+    is_blocking = is_in_thread()
+
+    async def do() -> Any:
+        value = invoke(work) if is_blocking else work()
+        return await value if inspect.isawaitable(value) else value
+
+    return do
 
 
 current_context: ContextVar[FlockContext] = ContextVar("flock_context")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar, TypeVarTuple
 
@@ -13,7 +14,7 @@ from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.identity import Call
 from flock.engine.run.makers import Maker
 from flock.engine.run.retries import carried
-from flock.errors import Failure, FlockError, stops_the_run
+from flock.errors import ConflictError, Failure, FlockError, stops_the_run
 from flock.limits import Priced
 from flock.messages import Reply, Request, Usage
 from flock.results import Effect
@@ -52,6 +53,15 @@ def record(active: ActiveStep, effect: Effect) -> Awaitable[None] | None:
     if run.recorder:
         run.recorder.add_effect(effect)
     return run.commit(may_wait=not effect.acts or effect.is_carried)
+
+
+def record_cut_off(active: ActiveStep, call: Effect) -> None:
+    """A model call that was cancelled. It is on record for its cost alone, at an address that nothing looks for."""
+    call.address, call.seconds = call.address.suffixed(f"!cut{time.time_ns()}"), time.time() - call.started
+    active.effects.append(call)
+    with suppress(ConflictError):  # Its run has ended.
+        if recorder := active.scope.run.recorder:
+            recorder.add_effect(call)
 
 
 def start_mark(effect: Effect, attempt: int) -> Effect:

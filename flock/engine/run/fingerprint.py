@@ -19,6 +19,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from flock.common.log import log
+from flock.common.threads import EitherWay
 from flock.engine.declare.code import read_code
 
 MAX_VALUES = 20_000
@@ -112,7 +113,7 @@ class Fingerprint:
             yield from ((name, value.__func__), (name, value.__self__))
         elif kind is BuiltinFunctionType:
             yield from ((name, value.__qualname__), (name, value.__self__))
-        elif kind in (staticmethod, classmethod):
+        elif kind in (staticmethod, classmethod, EitherWay):
             yield name, value.__func__
         elif isinstance(value, property):
             yield name, (value.fget, value.fset)

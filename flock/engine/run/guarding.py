@@ -23,6 +23,8 @@ async def check_input(active: ActiveStep) -> None:
     askers = {Address(question).maker_in(active.address) for question in scope.run.answers}
     was_let_in = bool(askers - dict(guards).keys()) and not scope.caller
     forked = {} if scope.caller else {name: active.lookup(name) for name in scope.run.forked_in}
+    for values in scope.run.replay.forked.values() if scope.run.replay and not scope.caller else ():
+        forked |= values
     for name, guard in guards:
         with suppress(GuardError) if was_let_in else nullcontext():
             if scope.is_at_start:

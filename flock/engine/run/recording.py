@@ -57,6 +57,8 @@ class Replay(Protocol):
 
     may_cut_inputs: bool
     """False if its prompts were recorded whole, and must be asked for so again."""
+    forked: dict[str, dict[str, Any]]
+    """The values that a fork has set before steps of called agents, by their addresses."""
     waiting: dict[str, Any]
     """What its fan-outs knew when the run last paused, if that was in this process and with this flock."""
 

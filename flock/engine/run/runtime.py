@@ -38,8 +38,12 @@ class LocalRuntime:
             self._logs = log_start(run.id)
         if run.listeners:
             run.emit(StepStarted(run.id, scope.next_address, agent.name))
-        if scope.caller and run.replay and (recorded := run.replay.find_step(scope)):
-            return recorded
+        if scope.caller and run.replay:
+            if forked := run.replay.forked.get(scope.next_address):
+                scope.input = {**scope.input, **forked}
+                scope.variables.layer.update(forked)
+            if recorded := run.replay.find_step(scope):
+                return recorded
         work = take_step(scope, agent, arrival)
         step = await (run.tracer.step(scope, agent, work) if run.tracer else work)
         step.started, step.seconds = started, time.time() - started

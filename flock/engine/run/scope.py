@@ -132,6 +132,8 @@ class RunState:
     replay: Replay | None = None
     """None for a new run, of which nothing can be on record."""
     cache: StepCache | None = None
+    uses_cache: bool | None = None
+    """What its caller said, if that is not left to the flock."""
     listeners: Sequence[Listener] = ()
     streams_text: bool = False
     answers: dict[str, Any] = field(default_factory=dict)

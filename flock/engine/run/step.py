@@ -61,7 +61,9 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
     context, handled = FlockContext(active), None
     token = current_context.set(context)
     try:
-        if scope.guards and (scope.is_at_start or scope.run.forked_in):
+        if scope.guards and (
+            scope.is_at_start or scope.run.forked_in or (scope.run.replay and scope.run.replay.forked)
+        ):
             await guarding.check_input(active)
         try:
             try:
@@ -243,7 +245,7 @@ def _validate_outputs(agent: AnyAgent, returned: Any, keep_undeclared: bool = Fa
 
 def _as_outputs(agent: AnyAgent, returned: Any) -> dict[str, Any]:
     signature = agent.output_signature
-    values = {} if returned is None and not signature else as_dict(returned)
+    values = {} if returned is None and not signature else signature.values_of(returned)
     if not isinstance(values, dict):
         raise OutputError(f"Agent {agent.name!r} returned {shorten(repr(returned))}, not a dict of `{signature}`.")
     return values

@@ -14,7 +14,8 @@ from flock.journal.format.codec import any_digest
 
 def definition_digest(definition: Definition) -> str:
     """Changes with a flock's prompts, types, tools, routes and models, and with its agents' own functions."""
-    agents = {name: _described(agent, definition) for name, agent in sorted(definition.agents.items())}
+    names = sorted(definition.agents.keys() - definition.called_only)
+    agents = {name: _described(definition.agents[name], definition) for name in names}
     return any_digest([agents, _name(definition.model), [type(module).__name__ for module in definition.modules]])[:12]
 
 
@@ -29,7 +30,9 @@ def _described(agent: AnyAgent, definition: Definition) -> str:
             [type(part).__name__ for part in (evaluator, agent.handoff_router, *agent.modules)],
             [[route.target, route.outcome, route.label] for route in agent.declare(definition)[1].routes],
             getattr(evaluator, "examples", None),
-            getattr(evaluator, "settings", None),
+            {**getattr(evaluator, "settings", {}), **agent.sampling}
+            if agent.sampling
+            else getattr(evaluator, "settings", None),
             None if agent.model_backed else code_digest(agent.code()),
         ]
     )

@@ -208,11 +208,22 @@ class LimitsRecord(Record):
 
 
 @dataclass(kw_only=True)
-class ReturnsRecord(Record):
-    """The values that the run's caller takes besides its last outputs, which its guards must therefore see."""
+class OptionsRecord(Record):
+    """What the run's caller asked for that also holds when it is resumed."""
 
     kind = "returns"
     names: Sequence[str]
+    """The values that the caller takes besides its last outputs, which its guards must therefore see."""
+    uses_cache: bool | None = None
+    """None leaves it to the flock."""
+
+
+@dataclass(kw_only=True)
+class ForkRecord(Record):
+    """The values that a fork has set before the called agent's step at its address."""
+
+    kind = "fork"
+    values: Fields
 
 
 @dataclass(kw_only=True)

@@ -16,6 +16,7 @@ from flock.journal.format.records import (
     EndRecord,
     FailureRecord,
     Fields,
+    ForkRecord,
     MarkRecord,
     QuestionRecord,
     Record,
@@ -47,6 +48,7 @@ class CallIndex(RunLog):
         self.effects: dict[str, EffectRecord] = {}
         self.failures: dict[str, Failure] = {}
         self.defaults: dict[str, Fields] = {}
+        self.forked: dict[str, Fields] = {}
         self.session: defaultdict[tuple[str, str, bool], list[SessionRecord]] = defaultdict(list)
         self.acting: ByMaker = defaultdict(dict)
         self.asking: ByMaker = defaultdict(dict)
@@ -94,6 +96,8 @@ class CallIndex(RunLog):
                 self._end(address, position)
             case DefaultsRecord():
                 self.defaults[address] = record.values
+            case ForkRecord():
+                self.forked[address] = {**self.forked.get(address, {}), **record.values}
             case SessionRecord():
                 self.session[record.maker, record.name, record.is_write].append(record)
             case EndRecord(failure=Failure() as failure):

@@ -36,6 +36,8 @@ def events_of(log: RunLog, after: int) -> Iterator[Numbered]:
                     yield None, events.HandedOff(*where, around[0].hand_off)
             case records.ModelRecord(is_final=True) | records.ToolRecord(is_wrapped=True):
                 pass
+            case records.ModelRecord() if record.address.is_cut_off:
+                pass
             case records.ReturnedRecord():
                 told = log.decoder.lenient.fields(record.told)
                 yield None, events.ToolCalled(*where, told["tool"], told["arguments"])

@@ -21,9 +21,9 @@ from flock.journal.format.records import (
     LimitsRecord,
     MessagesRecord,
     ModelRecord,
+    OptionsRecord,
     QuestionRecord,
     Record,
-    ReturnsRecord,
     SessionRecord,
     StepRecord,
     ToolRecord,
@@ -72,6 +72,7 @@ class RunLog:
         self.limits: Limits | None = None
         """Those that the run was given besides its flock's."""
         self.also_returned: Sequence[str] = ()
+        self.uses_cache: bool | None = None
         self.endings: list[EndRecord] = []
         self.waits_on: dict[str, None] = {}
         """The ids of the questions of its last pause."""
@@ -128,8 +129,9 @@ class RunLog:
                     self.scopes[ROOT].update(self.input_values)
                 case LimitsRecord():
                     self.limits = self.limits.updated(record.limits) if self.limits else record.limits
-                case ReturnsRecord():
+                case OptionsRecord():
                     self.also_returned = record.names
+                    self.uses_cache = record.uses_cache
                 case MessagesRecord():
                     self.conversation = Conversation(**self.decoder.field("messages", record.turns))
                 case ConversationRecord():

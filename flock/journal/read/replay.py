@@ -43,6 +43,7 @@ class Replay(Accounts):
         self._classes, self._read_blob = classes, read_blob
         self._older = None if index.row.has_call_records else OlderCalls(index, self.claimed)
         self._unclaimed: dict[tuple[str, str], deque[Address]] = {}
+        self.forked = {address: index.decoder.fields(values) for address, values in index.forked.items()}
         self._session_uses: Counter[tuple[str, str, bool]] = Counter()
         self.waiting = index.waiting[1] if index.waiting[0] == epoch else {}
         index.waiting = epoch + 1, self.waiting

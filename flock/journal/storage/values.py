@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from flock.common.threads import either_way
 from flock.errors import JournalError
 from flock.journal.format.codec import dumps
 from flock.journal.storage.custody import Custody, require_not_deleted, revision_of
@@ -23,6 +24,7 @@ class StoredValues:
     database: Database
     custody: Custody = field(default=Custody(), compare=False)
 
+    @either_way
     async def put(
         self, space: str, key: str, value: Any, *, owner: str | None = None, shared: bool = False, expires: bool = False
     ) -> None:
@@ -38,6 +40,7 @@ class StoredValues:
 
         await self._write(space, work)
 
+    @either_way
     async def update(self, space: str, key: str, value: Any) -> None:
         """Change a value if it is still there. It keeps its number, and belongs to whom it did."""
         text = _as_json(space, key, value)
@@ -48,22 +51,26 @@ class StoredValues:
 
         await self._write(space, work)
 
+    @either_way
     async def revision(self) -> str:
         """A text that changes whenever values are deleted with their run, session or owner, or by age."""
         return await self.database.read(lambda: revision_of(self.database, "state"))
 
+    @either_way
     async def get(self, space: str, key: str) -> Any:
         """The value, or None."""
         stored = "SELECT value FROM state WHERE space = ? AND key = ?"
         found = await self.database.read(lambda: self.database.query(stored, space, key))
         return json.loads(found[0][0]) if found else None
 
+    @either_way
     async def owner_of(self, space: str, key: str) -> str | None:
         """Whose the value is: empty if it is nobody's, and None if there is no such value."""
         stored = "SELECT owner FROM state WHERE space = ? AND key = ?"
         found = await self.database.read(lambda: self.database.query(stored, space, key))
         return found[0][0] if found else None
 
+    @either_way
     async def read(self, space: str, after: int = 0, limit: int | None = None) -> list[tuple[int, str, Any]]:
         """A space's entries in the order of writing, each as a rising number, its key and its value."""
         later = "SELECT number, key, value FROM state WHERE space = ? AND number > ? ORDER BY number LIMIT ?"
@@ -77,6 +84,7 @@ class StoredValues:
         select = "SELECT value FROM state WHERE space LIKE ? AND value LIKE ? ESCAPE '!' ORDER BY number DESC LIMIT ?"
         return [json.loads(value) for (value,) in self.database.query(select, f"{spaces}%", like(containing), limit)]
 
+    @either_way
     async def delete(self, space: str, *keys: str) -> None:
         """Delete these entries."""
 

@@ -2,15 +2,30 @@
 
 from __future__ import annotations
 
+import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from flock.address import Address
 from flock.errors import JournalError, nearest
 from flock.journal.format.codec import Encoder
 from flock.journal.format.encoding import read_hand_off, write_delta, write_hand_off
-from flock.journal.format.records import InputRecord, MessagesRecord, Record, ReturnsRecord, StepRecord
+from flock.journal.format.records import (
+    AnswerRecord,
+    CallRecord,
+    DefaultsRecord,
+    ForkRecord,
+    InputRecord,
+    MessagesRecord,
+    ModelRecord,
+    OptionsRecord,
+    QuestionRecord,
+    Record,
+    StepRecord,
+    ToolRecord,
+)
 from flock.journal.format.rows import RunRow
 from flock.journal.format.spelling import to_row
 from flock.journal.read.log import RunLog
@@ -25,18 +40,23 @@ def add_fork(store: RunStore, log: ResumableLog, fork_id: str, step: int | str, 
     """Copy the steps before `step` into a new run, with `values` set. It is then ready to be reopened."""
     database, about = store.database, store.about(log.definition)
     encoder = Encoder(about.classes)
-    index = _index_of(log, step)
+    point = _address_of(log, step)
+    index = point.top.number
     first, *others = log.records
     assert isinstance(first, InputRecord)
     kept: list[Record] = [
         replace(record, is_copied=True)
         for record in others
-        if isinstance(record, MessagesRecord | ReturnsRecord) or (record.address and record.address.top.number < index)
+        if isinstance(record, MessagesRecord | OptionsRecord) or (record.address and record.address.top.number < index)
     ]
     copy = ResumableLog(log.row, log.decoder, log.definition)
     copy.extend([first, *kept])
     copy.require_fit()
-    if index == 0:
+    if not point.is_top:
+        kept += (replace(record, is_copied=True) for record in _inside_before(log, point))
+    if not (inner := _step_at(log, point)).is_top:
+        kept.append(ForkRecord(address=inner, values=encoder.fields(values)))
+    elif index == 0:
         first = InputRecord(values={**first.values, **encoder.fields(values)})
     else:
         _set_after(copy.top[-1].record, values, log, encoder)
@@ -60,6 +80,51 @@ def _set_after(step: StepRecord, values: Mapping[str, Any], log: RunLog, encoder
     if (hand_off := read_hand_off(step, log.decoder)).add_values:  # What it lends would hide them.
         hand_off.add_values = {name: value for name, value in hand_off.add_values.items() if name not in values}
         step.hand_off = write_hand_off(hand_off, encoder)
+
+
+def _inside_before(log: RunLog, point: Address) -> Iterator[Record]:
+    """What its step did before it came to that point, and in the other items of the fan-outs on the way there."""
+    records = log.under[point.top]
+    on_the_way = {point, *point.ancestors()}
+    places = {
+        r.address.parent for r in records if isinstance(r, CallRecord) and r.after is None and r.address in on_the_way
+    }
+    has_run = {record.address for record in records if type(record) is ToolRecord}
+    is_before = True
+    for record in records:
+        address, is_within = record.address, record.address.base.is_within(point)
+        is_before = is_before and not is_within
+        outer = next(outer for outer in address.enclosing() if outer in on_the_way)
+        if is_within or outer == address.base:
+            is_kept = isinstance(record, CallRecord | DefaultsRecord | ForkRecord) and not is_within
+        elif isinstance(record, QuestionRecord | AnswerRecord) and address.call != address:
+            is_kept = address.call in has_run and (is_before or outer in places)  # A yes is for one call alone.
+        else:
+            is_kept = is_before or outer in places
+        if is_kept:
+            yield record
+
+
+def _step_at(log: RunLog, point: Address) -> Address:
+    """The innermost step that is, or holds, that point. It need not have finished."""
+    kinds = {(record.address.base, record.kind) for record in log.under[point.top] if record.kind != StepRecord.kind}
+    others = {address for address, kind in kinds if kind in (CallRecord.kind, ModelRecord.kind)}
+    steps = (at for at in (point, *point.ancestors()) if (at.parent, CallRecord.kind) in kinds and at not in others)
+    return next(steps, point.top)
+
+
+def _address_of(log: RunLog, step: int | str) -> Address:
+    if isinstance(step, int) or not re.match(r"\d+(/|$)", step) or step in (taken.agent for taken in log.top):
+        return Address(_index_of(log, step))
+    point = Address(step).base
+    if point.is_top:
+        return Address(_index_of(log, point.number))
+    failed = {address for ending in log.endings for address, *_ in ending.failed_in}
+    if not log.row.has_call_records:
+        raise JournalError(f"Run {log.row.id} is from an earlier release, and can be forked only between its steps.")
+    if point not in failed and not any(record.address.base.is_within(point) for record in log.under[point.top]):
+        raise JournalError(f"Run {log.row.id} has no step or call at {step!r}.")
+    return point
 
 
 def _index_of(log: RunLog, step: int | str) -> int:

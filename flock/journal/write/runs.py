@@ -24,7 +24,7 @@ from flock.journal.format.deltas import GrowingValues
 from flock.journal.format.digests import definition_digest
 from flock.journal.format.encoding import write_step
 from flock.journal.format.entries import write_turn
-from flock.journal.format.records import EndRecord, InputRecord, LimitsRecord, MessagesRecord, Record, ReturnsRecord
+from flock.journal.format.records import EndRecord, InputRecord, LimitsRecord, MessagesRecord, OptionsRecord, Record
 from flock.journal.format.rows import RunRow, storable
 from flock.journal.format.spelling import to_row
 from flock.journal.read.log import RunLog
@@ -117,8 +117,8 @@ class RunStore:
         input = InputRecord(values=await in_thread(encode) if is_bulky(scope.input) else encode())
         row = row._replace(input=to_row(input)[-1], definition=about.digest, lease=database.leases.token)
         first: list[Record] = [LimitsRecord(limits=limits)] if limits else []
-        if scope.run.also_returned and scope.definition.guards:
-            first.append(ReturnsRecord(names=[*scope.run.also_returned]))
+        if (scope.run.also_returned and scope.definition.guards) or scope.run.uses_cache is not None:
+            first.append(OptionsRecord(names=[*scope.run.also_returned], uses_cache=scope.run.uses_cache))
         if scope.run.conversation and not chat:
             first.append(MessagesRecord(turns=encoder.field("messages", scope.run.conversation.as_data())))
         taken = ConflictError(f"The journal already has a run {row.id!r}. Resume it, or choose another id.")

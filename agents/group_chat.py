@@ -1,0 +1,94 @@
+"""Lets several agents talk a matter over."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from flock.agents.group import as_child
+from flock.common.threads import invoke
+from flock.common.values import as_text
+from flock.errors import RoutingError, WiringError
+from flock.extend import Declaration, Definition, FlockAgent, FlockRouter, takes_class_settings, user_content
+from flock.handoff import name_of
+from flock.limits import Limits
+from flock.results import finished_outputs
+
+__all__ = ["GroupChat"]
+
+Transcript = list[dict[str, str]]
+
+
+class GroupChat(FlockAgent):
+    """Gives a `message` to several `TextAgent`s, each of which hears all that the others have said.
+
+    They speak in turn, or as the router `speaker` chooses, which may also end the talk. There are at most `rounds`
+    turns for each of them. `until` is a function of the transcript that ends it early. The outputs are the last
+    `reply`, and the `transcript`, which is a list of `{"speaker", "text"}`.
+    """
+
+    description = ""
+    input = "message: str"
+    output = "reply: str, transcript: list[dict[str, str]]"
+    own_settings = ("agents", "rounds", "until", "speaker")
+    fixed_settings = ("input", "output")
+
+    @takes_class_settings
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        agents: Iterable[Any] = (),
+        rounds: int = 3,
+        until: Callable[[Transcript], Any] | None = None,
+        speaker: FlockRouter | None = None,
+        **options: Any,
+    ) -> None:
+        self.agents = list(agents)
+        self.rounds = rounds
+        self.until = until
+        self.speaker = speaker
+        super().__init__(name, input=None, output=None, **options)
+
+    def signatures(self) -> tuple[Any, Any]:
+        self.require_count("rounds")
+        vars(self)["agents"] = [as_child(agent) for agent in self.agents]
+        if not self.agents or not (self.until is None or callable(self.until)):
+            raise WiringError("a chat takes at least one of `agents`, and as `until` a function of the transcript.")
+        self._chair = self.speaker and FlockAgent(
+            f"{self.name}_speaker", input="message", model=self.model, router=self.speaker
+        )
+        return super().signatures()
+
+    async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        context = self.context
+        room = self._room(context.definition) if self._chair else None
+        transcript: Transcript = []
+        for agent in self.agents * self.rounds:
+            said = {f"{number}. {turn['speaker']} said": turn["text"] for number, turn in enumerate(transcript, 1)}
+            heard = user_content({"The matter": inputs["message"], **said}) if said else inputs["message"]
+            given = {"message": heard, "transcript": list(transcript)}
+            done = await context.call(self._chair or agent, given, within=room)
+            outputs = finished_outputs(done)
+            if not outputs:
+                break
+            text = outputs.get("reply", next(iter(outputs.values())))
+            transcript.append({"speaker": done.run.path[bool(self._chair)], "text": as_text(text)})
+            if self.until and await invoke(self.until, list(transcript)):
+                break
+        if not transcript:
+            raise RoutingError(f"Nobody spoke in {self.name!r}.")
+        return {"reply": transcript[-1]["text"], "transcript": transcript}
+
+    def _room(self, definition: Definition) -> Definition:
+        """The flock in which a router is offered only the members."""
+        others = definition.agents.keys() - set(map(name_of, self.agents))
+        return replace(definition, called_only=others, limits=Limits(definition.limits.max_steps))
+
+    def declare_work(self, definition: Definition) -> Declaration:
+        given = {"message": str, "transcript": Transcript}
+        if self._chair:
+            return Declaration.of_call(self._room(definition), self._chair, given, self.rounds * len(self.agents))
+        calls = (Declaration.of_call(definition, agent, given, self.rounds) for agent in self.agents)
+        return sum(calls, Declaration())
