@@ -17,6 +17,7 @@ EXAMPLES = sorted(path for path in ROOT.glob("examples/*.py") if "__main__" in p
 NEEDS = {
     "conversation-flows.md": "sandbox",
     "sandbox.md": "sandbox",
+    "workspace.md": "sandbox",
     "learned-router.md": "embedder",
     "search.md": "embedder",
     "support_desk.py": "embedder",

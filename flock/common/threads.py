@@ -127,14 +127,14 @@ class _Callbacks:
         self.task = acting_task()
         self._loop = loop
         self._waiting: concurrent.futures.Future[Any] | None = None
-        self._closed = False
+        self.closed = False
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
-        if self._closed:
+        if self.closed:
             work.close()
             raise asyncio.CancelledError
         self._waiting = waiting = asyncio.run_coroutine_threadsafe(self._standing_in(work), self._loop)
-        if self._closed:
+        if self.closed:
             waiting.cancel()
         with contextlib.suppress(concurrent.futures.CancelledError):
             return waiting.result()
@@ -145,7 +145,7 @@ class _Callbacks:
         return await work
 
     def close(self) -> None:
-        self._closed = True
+        self.closed = True
         if self._waiting:
             self._waiting.cancel()
 
@@ -168,6 +168,11 @@ def is_in_thread() -> bool:
     with contextlib.suppress(RuntimeError):
         return not asyncio.get_running_loop()
     return True
+
+
+def is_abandoned() -> bool:
+    """Whether this is a plain `def` whose caller was cancelled."""
+    return is_in_thread() and _thread.callbacks.closed
 
 
 def for_caller(work: Coroutine[Any, Any, Any]) -> Any:

@@ -234,6 +234,8 @@ class Builder:
             entry["part"], "a tool", lambda part: callable(part) or _is_a(Tool, FlockAgent, Flock)(part)
         )
         tool = copy.copy(as_tool(part))
+        if len(entry) > 1 and tool not in tool.members():
+            raise WiringError(f"{entry['part']!r} is several tools, whose options are set in Python.")
         if "name" in entry:
             if not isinstance(tool, FunctionTool):
                 raise WiringError(f"Only a function can be renamed, and {entry['part']!r} is none.")

@@ -9,13 +9,16 @@ if TYPE_CHECKING:
     from flock.tools.mcp import MCPError, mcp_tools
     from flock.tools.sandbox import run_python
     from flock.tools.web import Scrape, Search, Stock, WebError, http_tool, scrape, search, stock
+    from flock.tools.workspace import Skills, Workspace
 
 __all__ = [
     "MCPError",
     "Scrape",
     "Search",
+    "Skills",
     "Stock",
     "WebError",
+    "Workspace",
     "http_tool",
     "mcp_tools",
     "run_python",
@@ -30,4 +33,5 @@ if not TYPE_CHECKING:  # Type checkers go on refusing a misspelt name.
         mcp="MCPError mcp_tools",
         sandbox="run_python",
         web="Scrape Search Stock WebError http_tool scrape search stock",
+        workspace="Skills Workspace",
     )

@@ -90,8 +90,10 @@ def test_the_scratch_folder_has_a_size() -> None:
     assert "No space left" in Sandbox(scratch_mb=1).run(code).stderr
 
 
-def test_time_is_capped() -> None:
-    done = Sandbox(seconds=1).run("import os, time; print('so far'); os.close(1); os.close(2); time.sleep(8)")
+@pytest.mark.parametrize("isolated", [True, False])
+def test_time_is_capped(isolated: bool) -> None:
+    code = "import os, time; print('so far'); os.close(1); os.close(2); time.sleep(8)"
+    done = Sandbox(seconds=1, isolated=isolated).run(code)
     assert (done.exceeded, done.stdout) == ("time", "so far\n")
 
 

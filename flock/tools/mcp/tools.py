@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import BaseModel
 
 from flock.common.extras import importing
-from flock.common.values import as_list
-from flock.errors import WiringError, nearest
+from flock.errors import WiringError
 from flock.extend import Declaration, Definition, FlockContext, Signature, Tool
 from flock.messages import Schema
+from flock.tools.choosing import ToolNames, named
 from flock.tools.mcp.errors import MCPError
 from flock.tools.mcp.results import parsed, read_result
 
@@ -32,9 +32,9 @@ def mcp_tools(
     server: Command,
     *,
     only: Collection[str] | None = None,
-    approval: bool | Collection[str] = False,
-    idempotent: bool | Collection[str] = False,
-    read_only: bool | Collection[str] = False,
+    approval: ToolNames = False,
+    idempotent: ToolNames = False,
+    read_only: ToolNames = False,
     prefix: str = "",
     timeout: float = 60,
     env: Mapping[str, str] | None = None,
@@ -55,9 +55,9 @@ def mcp_tools(
     try:
         offered = shared.connection.submit(_list_tools, repeatable=True).result()
         names = [tool.name for tool in offered]
-        chosen = _named(True if only is None else only, names)
+        chosen = named(True if only is None else only, names)
         given = {"approval": approval, "idempotent": idempotent, "read_only": read_only}
-        marked = {mark: _named(tools, names) for mark, tools in given.items()}
+        marked = {mark: named(tools, names) for mark, tools in given.items()}
     except BaseException:
         shared.connection.close()
         raise
@@ -136,13 +136,3 @@ async def _list_tools(client: Client) -> list[types.Tool]:
         if not (cursor := page.next_cursor):
             return tools
     raise MCPError(f"its list of tools goes on for more than {_MOST_PAGES} pages.")
-
-
-def _named(given: bool | Collection[str], names: list[str]) -> Collection[str]:
-    if isinstance(given, bool):
-        return names if given else ()
-    wanted = as_list(given)
-    for name in wanted:
-        if name not in names:
-            raise WiringError(f"The MCP server has no tool {name!r}. {nearest(name, names)}")
-    return wanted

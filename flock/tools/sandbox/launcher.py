@@ -6,14 +6,13 @@ It is passed as text, and so may import the standard library only.
 import os
 import resource
 import sys
+from contextlib import suppress
 
-if __name__ == "__main__":
-    descriptor, *pairs = sys.argv[1:]
-    with open(int(descriptor), "rb") as source, open("main.py", "wb") as program:
+
+def launch(descriptor: int, **limits: int) -> None:
+    with open(descriptor, "rb") as source, open("main.py", "wb") as program:
         program.write(source.read())
-    for name, value in (pair.split("=") for pair in pairs):
-        kind = getattr(resource, f"RLIMIT_{name}")
-        ceiling = resource.getrlimit(kind)[1]
-        cap = int(value) if ceiling == resource.RLIM_INFINITY else min(int(value), ceiling)
-        resource.setrlimit(kind, (cap, cap))
+    for name, cap in limits.items():
+        with suppress(ValueError):  # A lower limit holds already.
+            resource.setrlimit(getattr(resource, f"RLIMIT_{name}"), (cap, cap))
     os.execve(sys.executable, [sys.executable, "-I", "-u", "-X", "utf8", "main.py"], {})

@@ -13,13 +13,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 from flock.errors import InputError, WiringError
-from flock.tools.sandbox.bubblewrap import PYTHON, isolating_command
+from flock.tools.sandbox.bubblewrap import PYTHON, Access, isolating_command
 from flock.tools.sandbox.watch import Cap, watch
 
 _MB = 1 << 20
 _OPEN_FILES = 64
 _BUBBLEWRAP_PROCESSES = 4
-_SHOWN_TO_A_MODEL = 10_000
 
 # More programs than cores would make one another miss their time limits.
 _cores = threading.BoundedSemaphore(max(2, os.cpu_count() or 2))
@@ -47,6 +46,11 @@ class Execution:
             return f"The program was stopped at its {self.exceeded} limit."
         return f"The program ended with exit code {self.exit_code}." if self.exit_code else ""
 
+    def __str__(self) -> str:
+        """What a model is told."""
+        parts = [clip(self.stdout), clip(self.stderr), self.failure]
+        return "\n".join(part.rstrip("\n") for part in parts if part) or "The program printed nothing."
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Sandbox:
@@ -66,24 +70,25 @@ class Sandbox:
             value = getattr(self, name)
             kinds = (int, float) if name == "seconds" else (int,)
             if type(value) not in kinds or not 0 < value < 1 << 40:
-                kind = "number" if name == "seconds" else "whole number"
-                raise WiringError(f"Sandbox: {name} must be a {kind} above 0, not {value!r}.")
+                raise WiringError(f"Sandbox: {name} must be above 0, and whole unless it is seconds, not {value!r}.")
         if not isinstance(self.isolated, bool):
             raise WiringError(f"Sandbox: isolated is True or False, not {self.isolated!r}.")
 
-    def run(self, code: str, stdin: str = "") -> Execution:
+    def run(self, code: str, stdin: str = "", *, access: Access | None = None) -> Execution:
         """Run a Python program. Its failures are in the result; `SandboxError` means that it never started."""
-        if not (isinstance(code, str) and isinstance(stdin, str)):
-            raise InputError(f"A program and its input are text, not {type(code).__name__} and {type(stdin).__name__}.")
-        isolation = isolating_command(self.scratch_mb * _MB) if self.isolated else []
+        for text in (code, stdin):
+            if not isinstance(text, str):
+                raise InputError(f"A program and its input are text, not {type(text).__name__}.")
+        isolation = isolating_command(self.scratch_mb * _MB, access) if self.isolated else []
         launcher = Path(__file__).with_name("launcher.py").read_text(encoding="utf-8")
+        limits = self._kernel_limits(is_command=bool(access))
         with (
             _cores,
             tempfile.TemporaryDirectory(prefix="flock-") as folder,
             _to_read(Path(folder, "code"), code) as source,
             _to_read(Path(folder, "input"), stdin) as given,
             subprocess.Popen(
-                [*isolation, PYTHON, "-I", "-S", "-c", launcher, str(source.fileno()), *self._kernel_limits()],
+                [*isolation, PYTHON, "-I", "-S", "-c", f"{launcher}\nlaunch({source.fileno()}, **{limits})"],
                 stdin=given,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -101,18 +106,18 @@ class Sandbox:
 
     def run_python(self, code: str) -> str:
         """Run a Python program and return what it prints. It has the standard library, no network and no files."""
-        done = self.run(code)
-        parts = [clip(done.stdout, _SHOWN_TO_A_MODEL), clip(done.stderr, _SHOWN_TO_A_MODEL), done.failure]
-        return "\n".join(part.rstrip("\n") for part in parts if part) or "The program printed nothing."
+        return str(self.run(code))
 
-    def _kernel_limits(self) -> list[str]:
-        limits = {"CORE": 0, "FSIZE": self.scratch_mb * _MB, "NOFILE": _OPEN_FILES}
+    def _kernel_limits(self, is_command: bool) -> dict[str, int]:
+        limits = {"CORE": 0, "FSIZE": self.scratch_mb * _MB}
         limits["CPU"] = math.ceil(self.seconds + 1) * self.processes  # In case nothing is left to watch it.
-        if sys.platform == "linux":
-            limits["AS"] = self.memory_mb * _MB
+        if not is_command:  # Compilers and runtimes open many files, and reserve memory that they never use.
+            limits["NOFILE"] = _OPEN_FILES
+            if sys.platform == "linux":
+                limits["AS"] = self.memory_mb * _MB
         if self.isolated:  # Elsewhere it would count all of the user's processes. One is bubblewrap's.
             limits["NPROC"] = self.processes + 1
-        return [f"{name}={value}" for name, value in limits.items()]
+        return limits
 
 
 def run_python(code: str) -> str:
@@ -120,7 +125,7 @@ def run_python(code: str) -> str:
     return Sandbox().run_python(code)
 
 
-def clip(text: str, limit: int) -> str:
+def clip(text: str, limit: int = 10_000) -> str:
     """Both ends of a long text, since a traceback's last line matters most."""
     if len(text) <= limit:
         return text

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import selectors
 import signal
 import subprocess
 import time
@@ -11,6 +10,8 @@ from contextlib import suppress
 from typing import Literal
 
 import psutil
+
+from flock.common.threads import is_abandoned
 
 Cap = Literal["time", "memory", "processes", "output"]
 
@@ -21,36 +22,32 @@ _DYING_SECONDS = 5
 def watch(
     process: subprocess.Popen[bytes], seconds: float, memory: int, processes: int, output: int
 ) -> tuple[bytes, bytes, Cap | None]:
-    """Standard output, standard error, and the cap that ended the program, if one did."""
-    assert process.stdout and process.stderr
-    stdout = bytearray()
-    stderr = bytearray()
+    """Standard output, standard error, and the cap that ended the program, if one did.
+
+    It is also ended if the run that waits for it is cancelled.
+    """
     root = psutil.Process(process.pid)
-    started = time.monotonic()
-    next_look = started + _POLL_SECONDS
+    deadline = time.monotonic() + seconds
     exceeded: Cap | None = None
     try:
-        with selectors.DefaultSelector() as selector:
-            selector.register(process.stdout, selectors.EVENT_READ, stdout)
-            selector.register(process.stderr, selectors.EVENT_READ, stderr)
-            while exceeded is None:
-                ended = process.poll() is not None
-                ready = selector.select(0 if ended else _POLL_SECONDS if selector.get_map() else 0.001)
-                if ended and not ready:
-                    break
-                for key, _ in ready:
-                    if chunk := os.read(key.fd, 1 << 16):
-                        key.data.extend(chunk)
-                    else:
-                        selector.unregister(key.fileobj)
-                if len(stdout) + len(stderr) > output:
-                    exceeded = "output"
-                elif (now := time.monotonic()) >= next_look:
-                    next_look = now + _POLL_SECONDS
-                    exceeded = "time" if now - started > seconds else _overgrown(root, memory, processes)
+        while not (exceeded or is_abandoned()):
+            if len(b"".join(_output(process))) > output or process.poll() is not None:
+                break
+            exceeded = "time" if time.monotonic() > deadline else _overgrown(root, memory, processes)
     finally:
         _end(process, root)
-    return bytes(stdout[:output]), bytes(stderr[: max(0, output - len(stdout))]), exceeded
+    stdout, stderr = _output(process)
+    if len(stdout + stderr) > output:
+        exceeded = "output"
+    return stdout[:output], stderr[: max(0, output - len(stdout))], exceeded
+
+
+def _output(process: subprocess.Popen[bytes]) -> tuple[bytes, bytes]:
+    """All that it has written, after a short wait for its end."""
+    try:
+        return process.communicate(timeout=_POLL_SECONDS)
+    except subprocess.TimeoutExpired as so_far:
+        return so_far.stdout or b"", so_far.stderr or b""
 
 
 def _overgrown(root: psutil.Process, memory: int, processes: int) -> Cap | None:
@@ -73,7 +70,7 @@ def _tree(root: psutil.Process) -> list[psutil.Process]:
 def _end(process: subprocess.Popen[bytes], root: psutil.Process) -> None:
     """In a sandbox, the death of its first process makes the kernel kill any that this misses."""
     tree = _tree(root)
-    with suppress(ProcessLookupError, PermissionError):
+    with suppress(OSError):
         os.killpg(process.pid, signal.SIGKILL)
     for member in tree:
         with suppress(psutil.Error):

@@ -1,0 +1,181 @@
+"""The tools that work on one folder."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from pydantic import PositiveInt
+
+from flock.common.private import create_private_folder
+from flock.common.values import as_list
+from flock.errors import ToolError, WiringError, shorten
+from flock.extend import FlockContext, FunctionTool, Signature, Tool, current_context, tool
+from flock.tools.choosing import ToolNames, named
+from flock.tools.sandbox import Sandbox
+from flock.tools.sandbox.bubblewrap import OPT_OUT, Access, SandboxError
+from flock.tools.workspace.folder import Folder, Place, page
+from flock.tools.workspace.skills import Skills
+
+_CAPS = Sandbox(seconds=120, memory_mb=4096, processes=256, scratch_mb=1024)
+# Flock's Python is the command's `python`. `subprocess` gives it back the signals that Python ignores.
+_SHELL = """
+import os, shutil, subprocess, sys
+os.mkdir("bin")
+for name in ("python", "python3"):
+    os.symlink(sys.executable, "bin/" + name)
+environment = dict(PATH="/tmp/bin:/usr/bin:/bin", HOME="/tmp", LANG="C.UTF-8")
+status = subprocess.call({!r}, cwd={!r}, shell=True, executable=shutil.which("bash"), env=environment)
+sys.exit(status if status >= 0 else 128 - status)
+"""
+
+
+class _Reading(FunctionTool):
+    """It leaves the world as it is, but notes in the session what it saw, which a `read_only` tool may not."""
+
+    acts = False
+
+
+class Workspace(Tool):
+    """A folder for a model to work in, with tools to read, write, edit, list and search, and a sandboxed shell.
+
+        FlockAgent("coder", input="task", output="summary", tools=[Workspace("repo", approval=["shell"])])
+
+    Args:
+        path: The folder, which is made if need be, or a function of the context that gives it.
+        only: The names of the tools to offer; by default all.
+        approval: The names of those whose calls need a person's yes, or True for all.
+        network: Whether the shell has this machine's network.
+        mounts: Other folders for the shell to read, such as a virtual environment.
+        caps: Those of a `Sandbox`, for each command: `seconds`, `output_bytes` and so on.
+    """
+
+    def __init__(
+        self,
+        path: Place | Callable[[FlockContext], Place],
+        *,
+        only: ToolNames = True,
+        approval: ToolNames = False,
+        network: bool = False,
+        mounts: Collection[Any] = (),
+        **caps: Any,
+    ) -> None:
+        super().__init__("workspace", "", Signature.of(None))
+        self._path: Any = path if callable(path) else Folder(path).root
+        if not isinstance(network, bool):
+            raise WiringError("A workspace's network is True or False.")
+        self.network = network
+        self._mounts = list(map(Folder, as_list(mounts)))
+        self._sandbox = replace(_CAPS, isolated=True, **caps)
+        members = [
+            _Reading(self.read_file, idempotent=True),
+            tool(self.write_file, idempotent=True),
+            tool(self.edit_file),
+            tool(self.list_files, read_only=True),
+            tool(self.search_files, read_only=True),
+            tool(self.shell),
+        ]
+        by_name = {member.name: member for member in members}
+        for name in named(approval, by_name):
+            by_name[name].approval = True
+        self._members = [by_name[name] for name in named(only, by_name)]
+
+    def members(self) -> Sequence[Tool]:
+        return self._members
+
+    def read_file(self, path: str, start: PositiveInt = 1, end: PositiveInt | None = None) -> str:
+        """Read a text file of the workspace, or its lines from `start` to `end`."""
+        folder = self._folder()
+        text = folder.read(path)
+        current_context.get().set_session_value(_seen(folder, path), _digest(text))
+        return page(text, start, end)
+
+    def write_file(self, path: str, text: str) -> str:
+        """Make a text file and any folders above it, or replace all of its text."""
+        return self._rewrite(path, lambda before: _with_endings(text, before))
+
+    def edit_file(self, path: str, old: str, new: str) -> str:
+        """Replace the text `old`, which must stand in the file exactly once, by `new`."""
+
+        self._folder().read(path)  # It must exist.
+
+        def edited(before: str) -> str:
+            around = re.split(re.escape(old).replace("\\\n", "\r?\n"), before)
+            if len(around) != 2:
+                raise ToolError(f"`old` must stand in {path} exactly once, not {len(around) - 1} times.")
+            return _with_endings(new, before).join(around)
+
+        return self._rewrite(path, edited)
+
+    def list_files(self, path: str = ".") -> str:
+        """List the files in a folder of the workspace, and in those below it."""
+        return page("\n".join(self._folder().walk(path)))
+
+    def search_files(self, text: str, path: str = ".") -> str:
+        """Find the lines that hold this exact text, which is no pattern, in the files at or below `path`."""
+        return page("\n".join(islice(_matches(self._folder(), text, path), 20_000)))
+
+    def shell(self, command: str) -> str:
+        """Run a shell command in the workspace. Each starts afresh, and only the workspace's files are kept."""
+        folders = [*self._mounts]
+        for given in current_context.get().agent.tools:
+            if isinstance(given, Skills):
+                folders += given.folders.values()
+        read_only = [str(folder.locate(".")) for folder in folders]  # A command may have put a link in one's place.
+        access = Access(str(self._folder().root), read_only, self.network)
+        try:
+            return str(self._sandbox.run(_SHELL.format(command, access.folder), access=access))
+        except SandboxError as error:  # The run can go on with the file tools.
+            raise ToolError(str(error).removesuffix(OPT_OUT)) from None
+
+    def _folder(self) -> Folder:
+        """Every tool gets the run's folder here."""
+        context = current_context.get()
+        names = (context.owner or "", context.run_id)  # To read these also keeps the call out of the step cache.
+        if callable(path := self._path):
+            path = path(context)
+            if ".." in Path(path).parts or any(Path(name).name != name for name in names):
+                raise ToolError("This run has no workspace: its owner or id is no plain name, or the path holds `..`.")
+        folder = Folder(path)
+        create_private_folder(folder.root)
+        return folder
+
+    def _rewrite(self, path: str, change: Callable[[str], str]) -> str:
+        context = current_context.get()
+        folder = self._folder()
+        seen = _seen(folder, path)
+
+        def unless_stale(before: str) -> str:
+            if before and context.get_session_value(seen) not in (None, _digest(before)):
+                raise ToolError(f"{path} has changed since you read it. Read it again.")
+            return change(before)
+
+        context.set_session_value(seen, _digest(folder.rewrite(path, unless_stale)))
+        return f"Wrote {path}."
+
+
+def _seen(folder: Folder, path: str) -> str:
+    return f"seen.{current_context.get().agent.name}.{folder.locate(path)}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _with_endings(text: str, like: str) -> str:
+    ending = re.search("\r?\n", like)
+    return re.sub("\r?\n", ending[0], text) if ending else text
+
+
+def _matches(folder: Folder, text: str, path: str) -> Iterator[str]:
+    for file in folder.walk(path):
+        with suppress(ToolError, UnicodeError):
+            for number, line in enumerate(folder.read(file).split("\n"), 1):
+                if text in line:
+                    yield f"{file}:{number}: {shorten(line)}"
