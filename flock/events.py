@@ -115,7 +115,7 @@ class ToolReturned(Event):
 
 @dataclass(frozen=True, slots=True)
 class Answered(Event):
-    """A person's answer has been taken. Its address is the question's id."""
+    """A person's answer or a signal has been taken, or a wait has run out. Its address is the question's id."""
 
     answer: Mapping[str, Any]
     by: str | None = None

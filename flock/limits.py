@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import InitVar, dataclass, fields
 from typing import Any, Protocol, Self
@@ -73,7 +75,7 @@ def checked_limits(limits: Limits | None) -> Limits:
 class Budget:
     """Spending against limits. A run's budget counts toward its batch's, a nested flock's toward its run's."""
 
-    __slots__ = ("_in_flight", "_outer", "limits", "subject", "usage")
+    __slots__ = ("_in_flight", "_outer", "_wakes", "limits", "slept", "subject", "timer", "usage")
 
     def __init__(self, limits: Limits, subject: str = "run", outer: Budget | None = None) -> None:
         self.limits = limits
@@ -81,6 +83,31 @@ class Budget:
         self.usage = _NOTHING
         self._outer = outer
         self._in_flight = 0
+        self.timer: asyncio.Timeout | None = None
+        """The one that keeps `max_time`."""
+        self.slept = self._wakes = 0.0
+
+    def allow_sleep(self, seconds: float) -> None:
+        """Leave a sleep that begins now out of `max_time`. Sleeps that overlap count once."""
+        now = time.monotonic()
+        added = max(0.0, now + seconds - max(now, self._wakes))
+        self._wakes, self.slept = max(self._wakes, now + seconds), self.slept + added
+        if self.timer and (deadline := self.timer.when()) and not self.timer.expired():
+            self.timer.reschedule(deadline + added)
+        if self._outer and self._outer.subject != "batch":
+            self._outer.allow_sleep(seconds)
+
+    def is_nearly_spent(self, last: Usage) -> bool:
+        """Whether only a tenth of a limit is left, or one call, or what two calls like the `last` would spend."""
+        limits, used = self.limits, self.usage
+        amounts = [
+            (limits.max_calls, used.calls, 1),
+            (limits.max_tokens, used.total_tokens, 2 * last.total_tokens),
+            (limits.max_cost, used.cost or 0, 2 * (last.cost or 0)),
+        ]
+        if any(limit is not None and limit - spent <= max(limit / 10, room) for limit, spent, room in amounts):
+            return True
+        return bool(self._outer and self._outer.subject != "batch" and self._outer.is_nearly_spent(last))
 
     def reserve(self, model: Priced) -> None:
         """Admit one call, which must then be settled, or raise `LimitError`."""

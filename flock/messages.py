@@ -30,6 +30,9 @@ Message = dict[str, Any]
 DIGEST_ONLY = "flock_digest_only"
 """Set on a text part, such as a whole document, that the journal should keep only a digest of."""
 
+CHANGING = "flock_changing"
+"""Set on a prompt's last message if that is no part of the conversation, and will not be in the next prompt."""
+
 JsonSchema = dict[str, Any]
 OnText = Callable[[str], None]
 Parsed = TypeVar("Parsed", default=Any)
@@ -122,6 +125,8 @@ class Request:
     """Set if older messages were shortened or dropped to make the prompt fit."""
     attempt: int = field(default=0, compare=False, repr=False)
     """How many invalid replies came before. The messages then end in the last one's correction."""
+    changing: int = field(default=0, compare=False, repr=False)
+    """How many of the last messages the next request will not have, so that a provider need not cache them."""
 
 
 @dataclass(frozen=True, slots=True)

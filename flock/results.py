@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, ClassVar, Literal, TypeVar, get_args, overload
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -12,7 +13,16 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from flock.address import Address
 from flock.common.types import as_twins, classes_within
 from flock.common.values import field_name, without
-from flock.errors import FlockError, GuardError, OutputError, RoutingError, RunCancelledError, explain, nearest
+from flock.errors import (
+    FlockError,
+    GuardError,
+    OutputError,
+    RoutingError,
+    RunCancelledError,
+    WiringError,
+    explain,
+    nearest,
+)
 from flock.handoff import HandOffRequest
 from flock.messages import JsonSchema, Usage
 
@@ -20,6 +30,7 @@ __all__ = ["Effect", "Note", "Question", "Result", "Run", "Status", "Step"]
 
 Change = tuple[Literal["set", "delete", "append", "pop"], str, Any]
 """A write to a run's state: the operation, the name that it acts on, and the value that it sets or appends."""
+Audience = Literal["staff", "customer"]
 Reusable = Literal["evaluation", "judging", "routing"]
 Status = Literal["running", "paused", "finished", "unsure", "exhausted", "failed", "refused", "cancelled"]
 """How a run stands, in Python, in its journal and over every protocol. `refused` means by a guard."""
@@ -75,7 +86,7 @@ class Effect:
     by: str | None = None
     """Who gave an answer, if `resume` was told. `started` says when."""
     is_error: bool = False
-    """True if a tool call failed or was not allowed, so that its result says why."""
+    """True if a tool call failed or was not allowed, so that its result says why, or if a question has expired."""
     error: str | None = None
     """The message of a tool's error, if the model was told only its class and this call's address."""
     is_transfer: bool = False
@@ -184,16 +195,32 @@ class Question:
     inputs: Mapping[str, Any] = field(default_factory=dict)
     """What the person needs to see: the agent's inputs, or a tool's arguments."""
     run_id: str = ""
-    kind: Literal["input", "approval", "in_doubt"] = "input"
-    """`in_doubt` asks whether to repeat a tool call that was interrupted."""
+    kind: Literal["input", "approval", "in_doubt", "timer", "signal"] = "input"
+    """`in_doubt` asks whether to repeat a tool call that was interrupted. No person answers the last two."""
     tool: str | None = None
     """The tool that an approval or a doubt is about."""
-    to: Literal["staff", "customer"] = "staff"
+    to: Audience = "staff"
     """Whom it asks."""
     replaces: str | None = None
     """The id of the question that was asked in its place before something changed. An answer to that does not count."""
     changed: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     """What differs from that one, each as it was and as it is: `question`, `tool`, `schema`, or `inputs.<name>`."""
+    due: datetime | None = None
+    """When the timer ends, or the question expires."""
+    signal: str | None = None
+    """The name of the signal that it waits for."""
+
+    @property
+    def is_for_people(self) -> bool:
+        """False if time or a signal answers it."""
+        return self.kind in ("input", "approval", "in_doubt")
+
+
+def audience(given: Any, setting: str) -> Audience:
+    """That value, if a question can be put to them."""
+    if given not in get_args(Audience):
+        raise WiringError(f"{setting} is 'staff' or 'customer', not {given!r}.")
+    return given  # type: ignore[no-any-return]
 
 
 class _Recorded(Drawn):
@@ -345,7 +372,8 @@ def _no_outputs(run: Run) -> FlockError:
     if run.status != "paused":
         return _about(run, FlockError(f"Run {run.id} is {run.status}, and has no outputs."))
     asked = "; ".join(question.question for question in run.pending)
-    return _about(run, FlockError(f"Run {run.id} is paused and has no outputs yet. Answer with `resume`: {asked}"))
+    how = "Answer with `resume`" if any(question.is_for_people for question in run.pending) else "`wake` continues it"
+    return _about(run, FlockError(f"Run {run.id} is paused and has no outputs yet. {how}: {asked}"))
 
 
 def _about(run: Run, error: FlockError) -> FlockError:

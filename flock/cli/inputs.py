@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
 from flock.cli.output import tell
 from flock.common.files import errors_at
-from flock.errors import nearest
+from flock.errors import InputError, nearest
 from flock.extend import Analysis
 from flock.tables import from_text
 from flock.tables.paths import as_written, with_paths
@@ -33,3 +34,10 @@ def read_sets(texts: Mapping[str, str], types: Mapping[str, Any]) -> dict[str, A
         with errors_at(f"--set {name}"):
             values[name] = with_paths(from_text(text, as_written(annotation)), annotation)
     return values
+
+
+def parsed_json(text: str, what: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{what} is not JSON ({error}). Use double quotes.") from None

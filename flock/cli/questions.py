@@ -55,8 +55,7 @@ def ask_until_done(
     target: Target, result: Result, showing: Callable[[], AbstractContextManager[None]] = nullcontext
 ) -> Result:
     """Prompt and go on for as long as the run pauses. At the end of input it stays paused."""
-    while result.run.pending and _can_ask():
-        question = result.run.pending[0]
+    while (question := next((asked for asked in result.run.pending if asked.is_for_people), None)) and _can_ask():
         try:
             answer = _prompt(question)
             with showing():
@@ -104,7 +103,9 @@ def _read(label: str) -> str:
 def explain_pause(target: Target, run: Run) -> None:
     for question in run.pending:
         Console(stderr=True).print(question_view(question))
-        if target.flock.journal:
+        if target.flock.journal and not question.is_for_people:
+            tell(f"A server continues it by itself. So does: {target.command('wake')}")
+        elif target.flock.journal:
             tell(f"Answer with: {target.command('resume', run.id, *_answer_words(question))}")
         else:
             tell("With no journal it cannot be answered later. Run it on a terminal, or without --no-journal.")

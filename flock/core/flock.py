@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
 from types import MappingProxyType, UnionType
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, overload
 
@@ -294,6 +295,51 @@ class Flock(Drawn):
     def questions(self, *, owner: str | None = None, to: str | None = None) -> list[Question]:
         """The questions that its paused runs wait on, oldest first: all, one owner's, or those put `to` the staff."""
         return self.run_service.questions(owner, to)
+
+    def signal(
+        self, run_id: str, name: str, value: Any = None, *, key: str | None = None, owner: str | None = None
+    ) -> None:
+        """Give a run what its `context.wait_for(name)` waits for, or will. A server or `wake` then continues it.
+
+        A repeated `key` counts once. Raises `InputError` if the value does not fit what the run is waiting for, and
+        `ConflictError` if the run has ended.
+        """
+        run_blocking(self.signal_async(run_id, name, value, key=key, owner=owner))
+
+    async def signal_async(
+        self, run_id: str, name: str, value: Any = None, *, key: str | None = None, owner: str | None = None
+    ) -> None:
+        """`signal`, to be awaited."""
+        from flock.core.runs.waking import send_signal
+
+        await send_signal(self.run_service, run_id, name, value, key, owner)
+
+    def wake(self, now: datetime | float | None = None) -> list[Result]:
+        """Continue the runs whose timer is due, whose signal has come or whose question has expired.
+
+        Gives their results. A server does this by itself.
+        A run that cannot go on is a warning. `now` stands for the clock, in tests.
+        """
+        return run_blocking(self.wake_async(now))
+
+    async def wake_async(self, now: datetime | float | None = None) -> list[Result]:
+        """`wake`, to be awaited."""
+        from flock.core.runs.waking import wake
+
+        return await wake(self.run_service, now)
+
+    def send(self, run_id: str, text: str, *, key: str | None = None, owner: str | None = None) -> None:
+        """Steer a run that is under way, from any process. Its model sees the message before its next call.
+
+        Raises `GuardError` if a guard refuses the text, and `ConflictError` if the run ends before a model has seen it.
+        """
+        run_blocking(self.send_async(run_id, text, key=key, owner=owner))
+
+    async def send_async(self, run_id: str, text: str, *, key: str | None = None, owner: str | None = None) -> None:
+        """`send`, to be awaited."""
+        from flock.core.runs.steering import send_message
+
+        await send_message(self.run_service, run_id, text, key, owner)
 
     def cancel(self, run_id: str, *, owner: str | None = None) -> None:
         """End a running or paused run for good, in whichever process it is. Its caller gets `RunCancelledError`."""

@@ -239,15 +239,15 @@ class Builder:
         if "name" in entry:
             if not isinstance(tool, FunctionTool):
                 raise WiringError(f"Only a function can be renamed, and {entry['part']!r} is none.")
-            tool = FunctionTool(tool.function, entry["name"], tool.approval, tool.idempotent, tool.read_only)
+            tool = FunctionTool(tool.function, entry["name"], **tool.marks)
         approval = entry.get("approval", tool.approval)
         if isinstance(approval, dict):
             approval = self.function(approval)
         if tool.approval and approval is not True and approval is not tool.approval:
             raise WiringError(f"The tool {tool.name!r} needs approval in Python, which a file cannot waive.")
-        tool.approval = approval
-        tool.read_only = entry.get("read_only", tool.read_only)
-        tool.idempotent = entry.get("idempotent", tool.idempotent) or tool.read_only
+        if tool.approval and entry.get("approver", tool.approver) not in ("staff", tool.approver):
+            raise WiringError(f"The staff approve the tool {tool.name!r} in Python, which a file cannot waive.")
+        tool.mark(**without(entry, "part", "name") | {"approval": approval})
         return tool
 
     def _guard(self, entry: Entry) -> Guard:

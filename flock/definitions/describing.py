@@ -8,6 +8,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
+from datetime import timedelta
 from typing import Any
 
 from flock.common.files import errors_at
@@ -239,8 +240,8 @@ class Describer:
         return entry
 
     def _tool(self, tool: Tool) -> Any:
-        marks = {"approval": tool.approval, "read_only" if tool.read_only else "idempotent": tool.idempotent}
-        if type(tool) is AgentTool and tool.idempotent and not tool.approval:
+        marks = without(tool.marks, "idempotent") if tool.read_only else tool.marks
+        if type(tool) is AgentTool and tool.idempotent and marks.keys() <= {"idempotent", "read_only"}:
             if isinstance(inner := self.agent(tool.agent), dict):
                 return {"agent": inner}
             raise WiringError(f"{inner!r} is a tool of itself, which cannot be written down.")
@@ -250,7 +251,7 @@ class Describer:
         whole = self._names.given(tool) or tool.description != FunctionTool(tool.function, tool.name).description
         entry = self._part(tool if whole else tool.function)
         entry |= {"name": tool.name} if tool.name != entry["part"] else {}
-        entry |= {mark: self._part(given) if callable(given) else True for mark, given in marks.items() if given}
+        entry |= {mark: self._part(given) if callable(given) else _plain(given) for mark, given in marks.items()}
         return entry if len(entry) > 1 else entry["part"]
 
     def _assertions(self, module: AssertionCheckerModule) -> Entry:
@@ -352,6 +353,8 @@ def _pairs(examples: Iterable[Any]) -> list[Any]:
 
 def _plain(value: Any) -> Any:
     """A copy of data that YAML gives back as it was."""
+    if isinstance(value, timedelta):
+        return value.total_seconds()
     if type(value) is list:
         return [_plain(item) for item in value]
     if isinstance(value, Mapping) and all(type(key) is str for key in value):

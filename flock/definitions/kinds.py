@@ -38,7 +38,9 @@ SHAPES = {
         ("fallback_agent", "success_agent", "failure_agent", "retry_agent", "next_agent", "default"), "target"
     ),
     **dict.fromkeys(("handoffs", "candidates", "targets"), "targets"),
-    **dict.fromkeys(("condition_callable", "until", "instructions", "deps_for", "same", "accept"), "function"),
+    **dict.fromkeys(
+        ("condition_callable", "until", "instructions", "deps_for", "same", "accept", "reminder"), "function"
+    ),
     **{
         key: key
         for key in (
@@ -63,7 +65,7 @@ SHAPES = {
 each have a member named after the shape."""
 
 _COMMON = ("model", "evaluator", "tools", "max_turns", "modules", "pure", "task_queue", "handoffs", "router")
-KEYWORDS = ("instructions", "version", "cut_inputs", "temperature", "max_tokens")
+KEYWORDS = ("instructions", "reminder", "version", "cut_inputs", "temperature", "max_tokens")
 """The settings that an agent takes only as keywords."""
 AGENT_SETTINGS = {
     word: ("name", "description", *(kind.own_settings or ("input", "output")), *_COMMON)

@@ -14,6 +14,7 @@ from pydantic.fields import FieldInfo
 from flock.definitions.kinds import AGENT_SETTINGS, AGENTS, FORMAT, KEYWORDS, ROUTERS, SHAPES
 from flock.handoff import Outcome
 from flock.models import Effort
+from flock.results import Audience
 
 Schema = dict[str, Any]
 MAX_CHAIN = 32
@@ -68,6 +69,8 @@ _COUNT = _of("integer", minimum=0)
 _POSITIVE = _of("integer", minimum=1)
 _AMOUNT = _of("number", minimum=0)
 _RATE = _of("number", exclusiveMinimum=0)
+_SECONDS = _of("number", "In seconds.", minimum=0)
+_AUDIENCE = {"enum": list(get_args(Audience))}
 _EXAMPLES = _list(_list(_of("object"), minItems=2, maxItems=2), "Pairs of what is shown and what is answered.")
 _SAMPLING = {"temperature": _AMOUNT, "max_tokens": _POSITIVE, "extra": _of("object", "Other request parameters.")}
 _AGENT_VALUES = {
@@ -87,6 +90,8 @@ _AGENT_VALUES = {
     "concurrency": _POSITIVE,
     "n": _POSITIVE | {"description": "How many answers are asked for."},
     "rounds": _POSITIVE,
+    "to": _AUDIENCE,
+    "expires": _SECONDS,
     **_SAMPLING,
     "max_items": _COUNT,
 }
@@ -94,7 +99,7 @@ _AGENT_VALUES = {
 
 def _agent() -> Schema:
     required = {word: ["name", *list(kind.own_settings)[:1]] for word, kind in AGENTS.items()}
-    required["handoff"] = []
+    required |= {"handoff": [], "human": ["name"]}
     entries = {
         word: _entry({"type": {"enum": list(AGENTS)}} | _settings([*keys, *KEYWORDS, "purpose"]), required[word])
         for word, keys in AGENT_SETTINGS.items()
@@ -165,6 +170,7 @@ def _shapes() -> dict[str, Schema]:
     text_or_part = _of("string object") | part
     record = _entry({"title": _NAME, "description": _TEXT, "fields": _TEXT}, ["title", "fields"])
     marks = {"approval": _of("boolean object") | part, "idempotent": _FLAG, "read_only": _FLAG}
+    marks |= {"approver": _AUDIENCE, "expires": _SECONDS, "timeout": _SECONDS}
     tool = _entry({"part": _NAME, "name": _NAME, **marks}, ["part"])
     model = _if_key("stages", _cascade(), _model())
     rules = _list(text_or_part, "Sentences that a model judges, or parts.")

@@ -73,7 +73,9 @@ def run_view(summary: RunSummary, run: Run) -> RenderableType:
 
 
 def question_view(question: Question) -> RenderableType:
-    asked = Text(harmless(f"\n{question.agent} asks (question {question.id}): {question.question}"), "yellow")
+    who = f"{question.agent} asks (question {question.id})" if question.is_for_people else question.agent
+    due = f" It is due at {question.due.astimezone():%Y-%m-%d %H:%M:%S %Z}." if question.due else ""
+    asked = Text(harmless(f"\n{who}: {question.question}{due}"), "yellow")
     changes = {f"changed {name}": f"{before!r} → {now!r}" for name, (before, now) in question.changed.items()}
     return Group(asked, Padding.indent(field_table({**question.inputs, **changes}), 2))
 

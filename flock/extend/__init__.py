@@ -19,6 +19,7 @@ from flock.engine.llm.model_call import MAX_RETRIES
 from flock.engine.llm.parsing import parse_reply
 from flock.engine.llm.prompts import answer_format, fill, user_content
 from flock.engine.llm.tool_calls import MAX_CALLS_PER_TURN
+from flock.engine.run import webhooks
 from flock.engine.run.active_step import Shortlist
 from flock.engine.run.calls import fan_out
 from flock.engine.run.context import FlockContext, current_context
@@ -77,4 +78,5 @@ __all__ = [
     "tool",
     "type_arguments",
     "user_content",
+    "webhooks",
 ]

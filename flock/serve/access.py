@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from flock.common.values import as_list
 from flock.errors import InputError, shorten
+from flock.extend import webhooks
 
 MAX_BODY = 10 * 2**20
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?")
@@ -36,6 +37,7 @@ class AccessControl:
         max_body: int = MAX_BODY,
         public: Iterable[str] = (),
         anonymous: bool = False,
+        has_webhooks: bool = False,
     ) -> None:
         if token is not None and not re.fullmatch(r"[!-~]+", token := token.strip()):
             raise InputError("A token is one or more ASCII letters, digits and signs, with no spaces.")
@@ -43,6 +45,7 @@ class AccessControl:
         self._token = token
         self._max_body = max_body
         self._anonymous = anonymous
+        self._has_webhooks = has_webhooks
         self._hosts = {_host_name(host) or host for host in as_list(hosts)}
         self._origins = [origin.lower().rstrip("/") for origin in as_list(origins)]
         self._public = as_list(public)
@@ -103,6 +106,8 @@ class AccessControl:
 
     def _is_public(self, scope: Scope) -> bool:
         path = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
+        if scope.get("method") == "POST" and self._has_webhooks and path.startswith(webhooks.PATH):
+            return True  # Its path holds a token of its own.
         if scope.get("method") not in ("GET", "HEAD") or ".." in path:
             return False
         return any(path == open or (open.endswith("/*") and path.startswith(open[:-1])) for open in self._public)

@@ -76,6 +76,7 @@ class FlockApp:
             api.include_router(mcp_routes(runs, caller, max_body))
         describe(api, runs.contract, token is not None)
         self._access: dict[str, Any] = {"token": token, "hosts": hosts, "origins": origins, "max_body": max_body}
+        self._access["has_webhooks"] = True
         self._guard = AccessControl(self._open, anonymous=anonymous, **self._access)
 
     def listen(self, **options: Any) -> None:

@@ -27,6 +27,7 @@ ANSWER: JsonSchema = {
     "required": ["question", "answer"],
     "additionalProperties": False,
 }
+MESSAGE: JsonSchema = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
 
 
 class Contract:

@@ -8,7 +8,7 @@ from typing import Any
 from fastapi import FastAPI
 
 from flock.messages import JsonSchema
-from flock.serve.contract import ANSWER, Contract
+from flock.serve.contract import ANSWER, MESSAGE, Contract
 
 Responses = dict[int | str, dict[str, Any]]
 _SCHEMAS = "#/components/schemas/"
@@ -54,11 +54,13 @@ def describe(api: FastAPI, contract: Contract, has_token: bool) -> None:
     """Add the flock's own types to the description that `api` keeps."""
     description = api.openapi()
     components = description["components"]
-    for name, schema in {"Input": contract.input, "Run": contract.run, "Answer": ANSWER, "Refusal": _REFUSAL}.items():
+    fixed = {"Answer": ANSWER, "Message": MESSAGE, "Signal": {"type": "object"}, "Refusal": _REFUSAL}
+    for name, schema in {"Input": contract.input, "Run": contract.run, **fixed}.items():
         components["schemas"] |= _as_components(name, schema)
     if contract.input.get("required"):
         description["paths"]["/runs"]["post"]["requestBody"]["required"] = True
-    description["paths"]["/runs/{run_id}/answer"]["post"]["requestBody"]["required"] = True
+    for route in ("answer", "messages"):
+        description["paths"][f"/runs/{{run_id}}/{route}"]["post"]["requestBody"]["required"] = True
     if has_token:
         components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         description["security"] = [{"token": []}]

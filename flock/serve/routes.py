@@ -10,12 +10,14 @@ from pydantic_core import from_json
 
 from flock.common.threads import in_thread
 from flock.core.runs.following import Follower
+from flock.extend import webhooks
+from flock.journal.format.rows import storable
 from flock.serve.checking import check
-from flock.serve.contract import ANSWER
+from flock.serve.contract import ANSWER, MESSAGE
 from flock.serve.json_text import json_text
 from flock.serve.openapi import EVENTS, RUN, STARTED, body, refusals
 from flock.serve.reading import as_sent
-from flock.serve.refusals import Invalid, fault
+from flock.serve.refusals import Invalid, Refusal, fault
 from flock.serve.runs import Caller, Runs
 
 Wait = Annotated[bool, Query(description="Whether to answer only once the run has ended or paused.")]
@@ -90,6 +92,24 @@ def routes(runs: Runs, caller: Callable[..., Any]) -> APIRouter:
         after = runs.last_event(run_id, who)
         await runs.resume(run_id, who, restart_at, follower := Follower() if stream else None)
         return events_after(run_id, who, after, follower) if stream else await reply(run_id, who, wait, is_new=True)
+
+    @router.post("/runs/{run_id}/signals/{name}", responses=refusals(404, 409, 413), openapi_extra=body("Signal"))
+    async def signal_run(request: Request, run_id: str, name: str, who: Who, idempotency_key: Key = None) -> None:
+        runs.find(run_id, who)
+        if who.owner:
+            raise Refusal(403, "Signals are for the operator, and for webhooks.")
+        await runs.signal(run_id, name, await read_body(request), idempotency_key)
+
+    @router.post(webhooks.PATH + "{token}/{run_id:path}", include_in_schema=False)
+    async def take_webhook(request: Request, token: str, run_id: str, idempotency_key: Key = None) -> None:
+        if not (name := await webhooks.signal_of(runs.service.values(), storable(run_id), token)):
+            raise Refusal(404, "There is no such webhook.")
+        await runs.signal(run_id, name, await read_body(request), idempotency_key)
+
+    @router.post("/runs/{run_id}/messages", responses=refusals(404, 409, 413), openapi_extra=body("Message"))
+    async def send_message(request: Request, run_id: str, who: Who, idempotency_key: Key = None) -> None:
+        await check(MESSAGE, sent := await read_body(request))
+        await runs.send(run_id, sent["text"], who, idempotency_key)
 
     @router.post("/runs/{run_id}/cancel", responses=RUN | refusals(404, 409))
     async def cancel_run(run_id: str, who: Who) -> Response:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
+import math
 import os
 import re
-from collections.abc import Awaitable, Callable, Sequence
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,6 +20,8 @@ from flock.core import Flock
 from flock.core.runs.background import BackgroundRun
 from flock.core.runs.following import POLL_SECONDS, Follower, Followers
 from flock.core.runs.service import Chat
+from flock.core.runs.steering import send_message
+from flock.core.runs.waking import send_signal
 from flock.errors import (
     ConflictError,
     Failure,
@@ -41,7 +46,7 @@ from flock.serve.reading import OwnedRun, RunReader, ServedRun
 from flock.serve.refusals import Invalid, Refusal, fault
 
 MAX_RUNS = 1000
-_SWEEP_SECONDS = 10
+_SWEEP_SECONDS, _WAKE_SECONDS, _PUT_OFF_SECONDS = 10, 0.5, 60
 _SERVED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{32}")
 
 
@@ -188,12 +193,19 @@ class Runs:
         if not run.began or (await run.ended(0.02) and isinstance(run.error, ResumeError)):
             raise _why_not_begun(run.error, otherwise=409)
 
+    async def signal(self, run_id: str, name: str, value: Any, key: str | None) -> None:
+        with _as_refusals():
+            await send_signal(self.service, run_id, name, value, key)
+
+    async def send(self, run_id: str, text: str, caller: Caller, key: str | None) -> None:
+        self.find(run_id, caller)
+        with _as_refusals():
+            await send_message(self.service, run_id, text, key, caller.owner)
+
     async def cancel(self, run_id: str, caller: Caller) -> None:
         self.find(run_id, caller)
-        try:
+        with _as_refusals():
             await self.service.cancel(run_id)
-        except ConflictError as error:
-            raise Refusal(409, str(error)) from None
         if run := self._running(run_id):
             await run.ended()
         self.followers.wake(run_id)
@@ -246,7 +258,11 @@ class Runs:
         if run.status != "paused" or self._running(run_id):
             status = "running" if run.status == "paused" else run.status
             raise Refusal(409, f"The run is {status}, so it has no open question.")
-        if not (asked := next((pending for pending in run.pending if pending.id == question), None)):
+        if not (
+            asked := next(
+                (pending for pending in run.pending if pending.id == question and pending.is_for_people), None
+            )
+        ):
             ids = ", ".join(pending.id for pending in run.pending[:20])
             raise Refusal(409, f"The question {shorten(question, 80)!r} is not open. These are: {ids}")
         return asked
@@ -276,15 +292,43 @@ class Runs:
         return run
 
     async def _sweep(self) -> None:
+        """Runs that are due are looked for often. That reads an index, which costs the same however many sleep."""
+        swept = -math.inf
         while True:
             try:
-                for row in self._store.abandoned():
-                    await self._continue(row.id)
+                if time.monotonic() - swept > min(_SWEEP_SECONDS, self._store.database.leases.seconds / 2):
+                    swept = time.monotonic()
+                    for row in self._store.abandoned():
+                        await self._continue(row.id)
+                await self._wake()
             except FlockError as error:
-                log.warning("Interrupted runs could not be listed: {}", error)
+                log.warning("Runs that are due or interrupted could not be listed: {}", error)
             finally:
                 self._swept.set()
-            await asyncio.sleep(min(_SWEEP_SECONDS, self._store.database.leases.seconds / 2))
+            await asyncio.sleep(_WAKE_SECONDS)
+
+    async def _wake(self) -> None:
+        room = max(self._max_runs - len(self._at_work), 0)
+        for row in await self._store.due(self.name, time.time(), room + len(self._at_work)) if room else ():
+            is_anothers = _SERVED_ID.fullmatch(row.id) and not row.id.startswith(self._prefix)
+            if not (self._running(row.id) or self.is_stopping or is_anothers or len(self._at_work) >= self._max_runs):
+                self._keep(row.id, partial(self._go_on_when_due, row))
+
+    async def _go_on_when_due(self, row: RunRow) -> None:
+        try:
+            await self.service.resume(row.id, deps=await self._deps_of(row), woken_at=time.time())
+        except ConflictError:  # Another replica was quicker.
+            pass
+        except Exception as error:
+            log.warning("Run {} was due, and could not go on: {}", row.id, type(error).__name__)
+            await self._store.put_off(row, _PUT_OFF_SECONDS)
+            raise
+
+    async def _deps_of(self, row: RunRow) -> Any:
+        """For a run that goes on without a request."""
+        if not self._restart_deps:
+            return None
+        return await invoke(self._restart_deps, OwnedRun(**vars(await self._reader.read(row)), owner=row.owner or None))
 
     async def _continue(self, run_id: str) -> bool:
         """Go on with an interrupted run. Says whether that can be done here."""
@@ -297,8 +341,7 @@ class Runs:
 
     async def _go_on(self, row: RunRow) -> None:
         try:
-            served = OwnedRun(**vars(await self._reader.read(row)), owner=row.owner or None)
-            deps = await invoke(self._restart_deps, served) if self._restart_deps else None
+            deps = await self._deps_of(row)
             if (now := self._store.row(row.id)) and self._store.is_abandoned(now):
                 await self.service.resume(row.id, deps=deps)
         except Exception as error:
@@ -306,6 +349,16 @@ class Runs:
             if not is_passing and (now := self._store.row(row.id)) and self._store.is_abandoned(now):
                 self._reader.stuck[row.id] = now.epoch, Failure.of(error)
             raise
+
+
+@contextmanager
+def _as_refusals() -> Iterator[None]:
+    try:
+        yield
+    except ConflictError as error:
+        raise Refusal(409, str(error)) from None
+    except (InputError, GuardError) as error:
+        raise Invalid([fault(str(error))]) from None
 
 
 def _why_not_begun(error: BaseException | None, otherwise: int = 422) -> Refusal:

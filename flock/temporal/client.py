@@ -25,6 +25,7 @@ from flock.journal.format.spelling import to_row
 from flock.journal.read.events import events_of
 from flock.journal.storage.custody import was_deleted
 from flock.journal.storage.runs import add_run
+from flock.journal.storage.signals import StoredInbox
 from flock.journal.write.exchange import Exchange, Row, blob_rows
 from flock.journal.write.failures import kept_failure
 from flock.journal.write.journal_recorder import JournalRecorder
@@ -73,7 +74,7 @@ class WorkflowClient:
     ) -> None:
         self._cluster, self._recorder, self._batch, self._cache = cluster, recorder, batch, cache
         self._scope = scope = recorder.scope
-        self._is_new = recorder.past is None
+        self._is_new, self._database = recorder.past is None, journal.database
         self._store = SharedStore(cluster.store, scope.run.id)
         self._exchange = Exchange(journal.database, scope.run.id, recorder.lease)
         self._log = SentLog(recorder.row, scope.definition, journal.about(scope.definition).classes)
@@ -105,6 +106,7 @@ class WorkflowClient:
         scope.budget.usage = self._seen
         if progress.status == "paused":
             self._log.take_in(rows)
+            self._recorder.taken |= self._log.taken
             questions = self._log.read_questions(progress.questions)
             for taken in [
                 id for id in scope.run.answers if id in self._log.answers or Address(id).top.number < len(scope.steps)
@@ -125,7 +127,12 @@ class WorkflowClient:
             if progress.status == "paused" and len(self._scope.steps) > progress.steps:  # It has been restarted.
                 await handle.terminate(reason="The run was restarted.")
             elif progress.status == "paused":
-                return await self._answer(handle)
+                try:
+                    return await self._answer(handle)
+                except ConflictError:
+                    if self._scope.run.answers:
+                        raise
+                    return progress.pauses  # It has just woken by itself.
             elif progress.status != "failed":
                 if self._scope.run.answers:
                     raise ConflictError(f"Run {handle.id} has ended on someone else's answer.")
@@ -158,6 +165,7 @@ class WorkflowClient:
         answers, blobs = self._answers()
         key, limits, lost_after = os.urandom(8).hex(), definition.limits, self._cluster.lost_after
         row = self._recorder.row
+        signals = StoredInbox(self._database, row.id, self._recorder.taken).left()
         terms = key, definition.name, start, self._queue, asdict(limits), self._cache, lost_after
         return Progress(
             RunSettings(
@@ -179,6 +187,9 @@ class WorkflowClient:
             (limits.max_time or 0) - seconds if seconds is not None and math.isfinite(seconds) else 0,
             answers=answers,
             by=scope.run.answered_by,
+            signals=signals,
+            known_signals=[*self._recorder.taken, *(signal.id for signal in signals)],
+            woken_at=scope.run.woken_at,
         )
 
     def _answers(self) -> tuple[dict[str, str], Log]:
@@ -195,7 +206,7 @@ class WorkflowClient:
         answers, blobs = self._answers()
         own_limits = [row for row in self._exchange.rows() if row[0] == LimitsRecord.kind][-1:]
         resume = Resume(answers, await self._store.fitted(blobs + own_limits), asdict(self._scope.definition.limits))
-        resume.by = self._scope.run.answered_by
+        resume.by, resume.woken_at = self._scope.run.answered_by, self._scope.run.woken_at
         try:
             async with asyncio.timeout(2 * GRACE_SECONDS):
                 try:

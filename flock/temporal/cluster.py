@@ -20,6 +20,7 @@ from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 
 from flock.common.redaction import redact
 from flock.common.threads import run_blocking
+from flock.engine.run.recording import Signal
 from flock.errors import FlockError, UnknownRunError, WiringError
 from flock.temporal.messages import Progress
 from flock.temporal.store import SharedStore
@@ -92,6 +93,14 @@ class Temporal:
         with suppress(RPCError):  # It has ended since.
             if handle := await self.find(run_id):
                 await handle.cancel()
+
+    async def signal(self, run_id: str, signal: Signal) -> None:
+        """A run that Temporal is not running gets it from the journal when it is resumed."""
+        try:
+            await (await self.connect()).get_workflow_handle(run_id).signal("deliver", signal)
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise self.unreachable(error) from None
 
     async def delete(self, run_ids: Sequence[str]) -> None:
         """End the runs' workflows, and delete their histories and stored files. Unknown runs are no error."""

@@ -12,9 +12,11 @@ from datetime import timedelta
 from temporalio import exceptions, workflow
 from temporalio.common import RetryPolicy
 
+from flock.common.values import without
 from flock.errors import AgentError, Failure, FlockError, JournalError
 from flock.messages import Usage
 from flock.temporal.messages import Checkpoint, Job, JobResult, Progress, StepPart
+from flock.temporal.signals import offers_in
 
 ACTIVITY = "flock_step"
 MAX_LOSSES = 5
@@ -113,10 +115,12 @@ class Dispatcher:
         answers = {} if part.shares else progress.answers  # A share's items have not begun, so have asked nothing.
         max_time = progress.terms.limits["max_time"]
         seconds = None if max_time is None else self._began + max_time - workflow.time()
+        job = Job(number, progress.terms, progress.log, part, answers, progress.usage, seconds, progress.by)
+        job.offers, job.woken_at = offers_in(progress), progress.woken_at
         self._running[number] = []
         activity = workflow.start_activity(
             ACTIVITY,
-            Job(number, progress.terms, progress.log, part, answers, progress.usage, seconds, progress.by),
+            job,
             result_type=JobResult,
             task_queue=part.queue,
             summary=progress.next_agent[:100],
@@ -156,6 +160,10 @@ class Dispatcher:
             del self._running[number]
         part.log, progress.usage = report.log, progress.usage + report.usage
         progress.log = report.run_log or progress.log
+        progress.waits = without(progress.waits, *(id for id, s in offers_in(progress).items() if s.id in report.taken))
+        progress.waits |= report.waits
+        progress.signals = [signal for signal in progress.signals if signal.id not in report.taken]
+        self._began, progress.seconds = self._began + report.slept, progress.seconds - report.slept
         return report
 
 

@@ -30,9 +30,10 @@ from flock.journal.write.runs import RunStore
 from flock.limits import Budget, Limits
 from flock.messages import Usage
 from flock.temporal.log import SentLog, row_of
-from flock.temporal.messages import ROOM, WIDTH, Job, JobResult, fault_of
+from flock.temporal.messages import ROOM, WIDTH, Job, JobResult, Wait, fault_of
 from flock.temporal.placement import Placement
 from flock.temporal.recorder import JobRecorder, Send
+from flock.temporal.signals import JobInbox, ReadMessages
 from flock.temporal.store import SharedStore, count_of
 from flock.temporal.tracing import within_trace
 from flock.traces import attach_tracer
@@ -67,8 +68,9 @@ class WorkerSetup:
 
 
 class RunningJob:
-    def __init__(self, host: WorkerSetup, run_id: str, job: Job, send: Send) -> None:
-        self._host, self._run_id, self._job, self._send = host, run_id, job, send
+    def __init__(self, host: WorkerSetup, run_id: str, job: Job, send: Send, read_messages: ReadMessages) -> None:
+        self._host, self._run_id, self._job = host, run_id, job
+        self._send, self._read_messages = send, read_messages
         self._store = SharedStore(host.store, run_id)
         self.recorder: JobRecorder | None = None
         self._task: asyncio.Task[Any] | None = None
@@ -133,6 +135,7 @@ class RunningJob:
         self.recorder = recorder = JobRecorder(job, past, earlier, self._store, self._send)
         index = CallIndex(past.row, Decoder(recorder.blobs.__getitem__, past.classes))
         index.extend(records_among(earlier))
+        recorder.taken |= index.taken
         replay = Replay(index, past.classes, recorder.blobs.__getitem__)
         placement = Placement(job, host.queues, index)
         scope = await self._scope(past, placement, recorder, replay)
@@ -150,11 +153,16 @@ class RunningJob:
                 ) from None
             recorder.add_questions(pause.questions, replay.index.questions)
             report.outcome, report.questions = "paused", [question.id for question in pause.questions]
+            waits = (asked for asked in pause.questions if asked.due or asked.signal)
+            report.waits = {
+                asked.id: Wait(asked.due.timestamp() if asked.due else None, asked.signal) for asked in waits
+            }
             report.fault, report.faults = fault_of(pause.rejected) if pause.rejected else None, placement.faults
             if not placement.faults or job.part.visits:
                 report.shares, report.lanes, report.visits = placement.shares, placement.lanes, placement.visits
         else:
             report.outcome, report.hand_off = "step", [step.hand_off.next_agent, step.hand_off.outcome]
+        report.taken, report.slept = list(recorder.taken - past.taken), scope.budget.slept
 
     async def _past(self) -> SentLog:
         host, job = self._host, self._job
@@ -177,6 +185,7 @@ class RunningJob:
         run = RunState(self._run_id, placement, await _deps(host, job.terms.owner, input), recorder, replay)
         run.answers, run.conversation, run.owner = answers, past.conversation, job.terms.owner
         run.answered_by, run.also_returned = job.by, job.terms.also_returned
+        run.inbox, run.woken_at = JobInbox(job.offers, self._read_messages, recorder.taken), job.woken_at
         run.open_store = lambda: host.open_journal().values_of(self._run_id, job.terms.owner, job.terms.session)
         attach_tracer(run, redact)
         if job.terms.cache or (host.always_caches and not job.terms.skips_cache):

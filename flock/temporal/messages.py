@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from flock.common.redaction import redact
+from flock.engine.run.recording import Signal
 from flock.errors import Failure, FlockError, RemoteError
 from flock.messages import Usage
 
@@ -61,6 +62,12 @@ class RunSettings:
 
 
 @dataclass
+class Wait:
+    due: float | None = None
+    signal: str | None = None
+
+
+@dataclass
 class Progress:
     """A run's whole state: the workflow's argument, its result, and what it continues as new with."""
 
@@ -87,6 +94,13 @@ class Progress:
     """Those that were open before the last resume, and are again if that is refused."""
     by: str | None = None
     """Who gave the `answers`."""
+    signals: list[Signal] = field(default_factory=list)
+    """Those that no step has taken yet."""
+    known_signals: list[str] = field(default_factory=list)
+    """The ids of all that have come, so that a repeat counts once."""
+    waits: dict[str, Wait] = field(default_factory=dict)
+    """What the workflow itself can answer of the step's questions, by their ids."""
+    woken_at: float = 0.0
 
 
 @dataclass
@@ -97,6 +111,7 @@ class Resume:
     """The large values that the answers refer to."""
     limits: dict[str, Any] | None = None
     by: str | None = None
+    woken_at: float = 0.0
 
 
 @dataclass
@@ -138,6 +153,9 @@ class Job:
     spent: Usage
     seconds: float | None
     by: str | None = None
+    offers: dict[str, Signal] = field(default_factory=dict)
+    """The signal for each question that waits for one. No other wait may take it, on whichever worker."""
+    woken_at: float = 0.0
 
 
 @dataclass
@@ -171,3 +189,7 @@ class JobResult:
     """How many of the shares may run at once."""
     visits: dict[str, list[str]] = field(default_factory=dict)
     """Nested steps, by the queue that they need."""
+    waits: dict[str, Wait] = field(default_factory=dict)
+    taken: list[str] = field(default_factory=list)
+    """The ids of the signals that it has taken."""
+    slept: float = 0.0

@@ -13,6 +13,7 @@ from temporalio.client import AsyncActivityCancelledError
 from temporalio.service import RPCError
 
 from flock.common.threads import on_own_loop
+from flock.engine.run.recording import Signal
 from flock.errors import JournalError, WiringError
 from flock.journal.format.classes import classes_of_flock
 from flock.journal.format.digests import definition_digest
@@ -125,7 +126,12 @@ class Worker:
             except RPCError as error:
                 raise JournalError(f"Temporal could not note that a tool starts, so it did not: {error}") from None
 
-        work = RunningJob(self._host, info.workflow_id, job, send)
+        async def read_messages() -> list[Signal]:
+            with suppress(RPCError):  # They are still there at the next look.
+                return await handle.query(FlockWorkflow.messages)
+            return []
+
+        work = RunningJob(self._host, info.workflow_id, job, send, read_messages)
         reporting = self._with_agents(work.report())
         while not reporting.done():
             try:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+from contextlib import suppress
 from dataclasses import asdict
 from types import SimpleNamespace
 from typing import Any
@@ -15,7 +16,9 @@ from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
 from flock.address import ROOT
+from flock.common.values import only
 from flock.engine.declare.definition import Definition
+from flock.engine.run.recording import MESSAGE, Signal
 from flock.engine.run.scheduler import advance
 from flock.engine.run.scope import RunState, Scope
 from flock.errors import FlockError, shorten
@@ -25,8 +28,10 @@ from flock.models import resolve_model
 from flock.results import Step, status_after
 from flock.temporal.dispatch import Dispatcher
 from flock.temporal.messages import Checkpoint, Progress, Resume, StepPart, fault_of
+from flock.temporal.signals import offers_in
 
 _RECENT_STEPS = 100
+_SHORTEST_TIMER = 0.01
 
 
 @workflow.defn(name="FlockRun", sandboxed=False)
@@ -46,9 +51,7 @@ class FlockWorkflow:
                 try:
                     progress.status = await advance(self._scope(), progress.next_agent)
                 except _Asked:
-                    progress.status, progress.pauses = "paused", progress.pauses + 1
-                    workflow.upsert_memo({"pauses": progress.pauses})  # Clients see this without a worker.
-                    await workflow.wait_condition(lambda: progress.status == "running")
+                    await self._wait()
         except FlockError as error:
             progress.status, progress.fault = "failed", fault_of(error)
             title = progress.fault.message.encode(errors="backslashreplace").decode()  # Temporal takes only UTF-8.
@@ -57,6 +60,24 @@ class FlockWorkflow:
             progress.status = "failed"
             raise
         return progress
+
+    async def _wait(self) -> None:
+        """For an answer, a signal or the earliest timer."""
+        progress = self._progress
+        progress.waits = only(progress.waits, progress.questions)
+        is_stuck = bool(progress.fault and progress.fault.kind == "ResumeError")  # Waking it would be refused again.
+        due = min((wait.due for wait in progress.waits.values() if wait.due and not is_stuck), default=None)
+        if is_stuck or not offers_in(progress):
+            progress.status, progress.pauses = "paused", progress.pauses + 1
+            workflow.upsert_memo({"pauses": progress.pauses})  # Clients see this without a worker.
+            with suppress(TimeoutError):
+                await workflow.wait_condition(
+                    lambda: progress.status == "running" or bool(offers_in(progress) and not is_stuck),
+                    timeout=due and max(due - workflow.time(), _SHORTEST_TIMER),
+                )
+            if progress.status == "running":
+                return
+        self._go_on(Resume(woken_at=workflow.time()))
 
     async def step(self, scope: Scope, agent: Any, arrival: HandOffRequest) -> Step:
         """This makes the workflow the loop's runtime."""
@@ -79,6 +100,7 @@ class FlockWorkflow:
             )
             raise _Asked
         progress.log, progress.step_log = progress.log + part.log, []
+        progress.waits, progress.woken_at = {}, 0.0
         progress.steps, progress.recent = progress.steps + 1, [*progress.recent[-_RECENT_STEPS:], agent.name]
         progress.next_agent, outcome = report.hand_off
         return _outline(agent.name, HandOffRequest(progress.next_agent, outcome=outcome))  # type: ignore[arg-type]
@@ -98,13 +120,16 @@ class FlockWorkflow:
     @workflow.update
     def resume(self, resume: Resume) -> int:
         """Gives the number of pauses so far. An answer that does not fit its type leads straight to the next."""
+        self._go_on(resume)
+        return self._progress.pauses
+
+    def _go_on(self, resume: Resume) -> None:
         progress = self._progress
         progress.last_questions = progress.questions
         progress.status, progress.questions, progress.fault = "running", [], None
         progress.answers, progress.step_log = resume.answers, progress.step_log + resume.log
-        progress.by = resume.by
+        progress.by, progress.woken_at = resume.by, resume.woken_at
         progress.terms.limits = resume.limits or progress.terms.limits
-        return progress.pauses
 
     @resume.validator
     def _check_resume(self, resume: Resume) -> None:
@@ -123,6 +148,18 @@ class FlockWorkflow:
         """Keep what an activity has recorded so far."""
         self._dispatcher.keep(checkpoint)
 
+    @workflow.signal
+    def deliver(self, signal: Signal) -> None:
+        """Keep a signal or a message until the run takes it."""
+        if signal.id not in self._progress.known_signals:
+            self._progress.known_signals.append(signal.id)
+            self._progress.signals.append(signal)
+
+    @workflow.query
+    def messages(self) -> list[Signal]:
+        """Those that no step has taken yet."""
+        return [signal for signal in self._progress.signals if signal.name == MESSAGE]
+
     @workflow.query
     def status(self) -> dict[str, Any]:
         """The run in a few figures."""
@@ -140,7 +177,7 @@ class FlockWorkflow:
 
 
 class _Asked(Exception):
-    """The step waits for a person."""
+    """The step waits for a person, a signal or a timer."""
 
 
 def _outline(agent: str, hand_off: HandOffRequest) -> Step:

@@ -1,7 +1,11 @@
 from __future__ import annotations
 
+import os
+import select
 import sys
-from contextlib import nullcontext
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import click
@@ -18,9 +22,11 @@ from flock.core import Flock
 from flock.core.batch.outcomes import Outcome
 from flock.core.runs.prepared import new_id
 from flock.display.text import harmless
-from flock.errors import FlockError, InputError
+from flock.errors import ConflictError, FlockError, InputError, UnknownRunError
 from flock.events import Event, ReasoningDelta, TextDelta, watching
 from flock.results import Result, outputs_of
+
+_LOOK_SECONDS = 0.1
 
 
 @click.command("chat")
@@ -30,7 +36,7 @@ from flock.results import Result, outputs_of
 @click.option("--owner", metavar="NAME", help="Whose conversation it is. A flock with a Memory needs it.")
 @set_option("An input that goes with every message.")
 def command(target: Target, start: str | None, session: str | None, owner: str | None, sets: dict[str, str]) -> None:
-    """Talk to a flock, one line a message. Ctrl-D ends it."""
+    """Talk to a flock, one line a message. A line that is typed while it works steers it. Ctrl-D ends it."""
     analysis = target.flock.run_service.analyse(start)
     agent = analysis.graph.nodes[analysis.graph.start].agent
     fixed = read_sets(sets, declared_types(analysis))
@@ -42,14 +48,14 @@ def command(target: Target, start: str | None, session: str | None, owner: str |
         )
     target.flock.check(agent, [*fixed, *open_inputs]).raise_problems()
     session = session or new_id()
-    statuses = set[str]()
+    statuses, unsent = set[str](), list[str]()
     if target.flock.journal:
         whose = ["--owner", owner] if owner else []
         tell(f"To continue later: {target.command('chat', '--session', session, *whose)}")
-    while "paused" not in statuses and (message := _read_message()) is not None:
+    while "paused" not in statuses and (message := unsent.pop(0) if unsent else _read_message()):
         typing = _Typing(target.flock)
         with watching(typing.hear, text=True) if reserve_output().is_terminal else nullcontext():
-            outcome = _take_turn(target, agent.name, fixed | {open_inputs[0]: message}, session, owner)
+            outcome = _take_turn(target, agent.name, fixed | {open_inputs[0]: message}, session, owner, unsent)
         statuses.add(outcome.status)
         typing.end_line()
         if outcome.result is None or list(outputs_of(outcome.result).values()) != [typing.text]:
@@ -91,9 +97,40 @@ def _read_message() -> str | None:
             return line.strip() or None
 
 
-def _take_turn(target: Target, start: str, inputs: dict[str, Any], session: str, owner: str | None) -> Outcome:
+@contextmanager
+def _steering(flock: Flock, run_id: str, unsent: list[str]) -> Iterator[None]:
+    """A line that is typed on a terminal meanwhile is sent to the run. One that comes too late is the next message."""
+    has_ended = threading.Event()
+
+    def listen() -> None:
+        while not has_ended.wait(_LOOK_SECONDS):
+            if select.select([sys.stdin], [], [], 0)[0]:
+                if not (line := sys.stdin.readline()):
+                    unsent.append("")  # Ctrl-D ends the chat after this turn.
+                    return
+                try:
+                    flock.send(run_id, line.strip())
+                except (ConflictError, UnknownRunError):
+                    unsent.append(line.strip())
+                except FlockError as error:
+                    tell(f"Not sent: {error}")
+
+    listener = threading.Thread(target=listen if sys.stdin.isatty() and os.name == "posix" else None, daemon=True)
+    listener.start()
     try:
-        return Outcome(inputs, ask_until_done(target, target.flock.run(start, inputs, session=session, owner=owner)))
+        yield
+    finally:
+        has_ended.set()
+        listener.join()
+
+
+def _take_turn(
+    target: Target, start: str, inputs: dict[str, Any], session: str, owner: str | None, unsent: list[str]
+) -> Outcome:
+    try:
+        with _steering(target.flock, run_id := new_id(), unsent):
+            result = target.flock.run(start, inputs, session=session, owner=owner, run_id=run_id)
+        return Outcome(inputs, ask_until_done(target, result))
     except FlockError as error:
         if error.affects_all:
             raise
@@ -106,7 +143,7 @@ def _take_turn(target: Target, start: str, inputs: dict[str, Any], session: str,
             return Outcome({}, earlier)
         if not (reserve_output().is_terminal and isinstance(target.flock.agents.get(earlier.run.path[-1]), TextAgent)):
             _show(Outcome({}, earlier))
-        return _take_turn(target, start, inputs, session, owner)
+        return _take_turn(target, start, inputs, session, owner, unsent)
 
 
 def _show(outcome: Outcome) -> None:

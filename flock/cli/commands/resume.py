@@ -1,12 +1,11 @@
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
 import click
 
-from flock.cli.inputs import read_sets
+from flock.cli.inputs import parsed_json, read_sets
 from flock.cli.options import Target, events_option, runs_a_flock, set_option
 from flock.cli.questions import answer_types
 from flock.cli.recorded import journal_with, refusing
@@ -30,20 +29,13 @@ def command(
     """Go on with a paused, failed or interrupted run."""
     if answer is not None and sets:
         raise click.UsageError("Give --answer or --set, not both.")
-    pending = journal_with(target.flock, run_id).read(run_id).pending
-    given = None if answer is None else _parsed(answer)
+    pending = [asked for asked in journal_with(target.flock, run_id).read(run_id).pending if asked.is_for_people]
+    given = None if answer is None else parsed_json(answer, "--answer")
     if sets:
         given = _fields(sets, _chosen(pending, question))
     what = _chosen(pending, question) if question else run_id
     with refusing():
         see_through(target, lambda: target.flock.resume(what, given, **options), run_id)
-
-
-def _parsed(answer: str) -> Any:
-    try:
-        return json.loads(answer)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"--answer is not JSON ({error}). Use double quotes, or --set KEY=VALUE.") from None
 
 
 def _chosen(pending: Sequence[Question], wanted: str | None) -> Question:

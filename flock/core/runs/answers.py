@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
+from flock.engine.run.questions import is_due
 from flock.errors import ConflictError, InputError, shorten
 from flock.results import Question, Run
 
@@ -33,13 +34,14 @@ def bound_answers(what: What, answer: Any, log: RunLog) -> dict[str, Any]:
         return dict(answer)
     if isinstance(what, Question):
         return {what.id: answer}
-    seen: Collection[str] = [asked.id for asked in what.pending] if isinstance(what, Run) else log.questions
+    shown = what.pending if isinstance(what, Run) else log.read_questions(log.questions)
+    seen = [asked.id for asked in shown if asked.is_for_people]
     if len(seen) == 1:
         return dict.fromkeys(seen, answer)
-    if not (seen and log.pending):
+    if not (seen and (pending := [asked for asked in log.pending if asked.is_for_people])):
         raise ConflictError(f"Run {log.row.id} has no open question, so there is nothing to answer.")
-    listed = "; ".join(f"{asked.id!r}: {shorten(asked.question, 100)}" for asked in log.pending[:20])
-    write = f"resume(question, answer), or resume({log.row.id!r}, {{{log.pending[0].id!r}: answer}})"
+    listed = "; ".join(f"{asked.id!r}: {shorten(asked.question, 100)}" for asked in pending[:20])
+    write = f"resume(question, answer), or resume({log.row.id!r}, {{{pending[0].id!r}: answer}})"
     raise InputError(
         f"Run {log.row.id} has asked {len(seen)} questions, so say which this answers: {write}. Open are {listed}"
     )
@@ -48,6 +50,12 @@ def bound_answers(what: What, answer: Any, log: RunLog) -> dict[str, Any]:
 def require_open(answers: Collection[str], log: RunLog) -> None:
     """They may be while the run works on another's answer."""
     for id in answers:
+        for asked in log.read_questions([id] if id in log.questions else []):
+            if not asked.is_for_people:
+                how = "Send it with `signal`." if asked.signal else "`wake` continues the run when it is due."
+                raise InputError(f"{id!r} of run {log.row.id} is no question for a person. {asked.question} {how}")
+            if log.answers[id].is_expired if id in log.answers else is_due(asked):
+                raise ConflictError(f"The question {id!r} of run {log.row.id} has expired.")
         if answered := log.answers.get(id):
             by = f" by {answered.by}" if answered.by else ""
             raise ConflictError(f"The question {id!r} of run {log.row.id} has been answered already{by}.")

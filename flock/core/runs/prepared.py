@@ -62,6 +62,7 @@ class PreparedRun:
     line: int | None = None
     answers: dict[str, Any] = field(default_factory=dict)
     answered_by: str | None = None
+    woken_at: float = 0.0
     also_returned: Sequence[str] = ()
     uses_cache: bool | None = None
     """None leaves it to the flock."""
@@ -110,6 +111,7 @@ class PreparedRun:
             run_id, LocalRuntime(), deps, answered_by=self.answered_by, answers=dict(self.answers), owner=self.owner
         )
         run.listeners, run.streams_text = self.listeners, bool(self.listeners)
+        run.woken_at = self.woken_at
         run.open_store = lambda: self.service.store().values_of(run_id, self.owner, self.session)
         run.also_returned, run.uses_cache = self.also_returned, self.uses_cache
         for listener, wants_text in watchers.get():

@@ -228,8 +228,12 @@ class RunService:
         restart_at: Start = None,
         listeners: Sequence[Listener] = (),
         batch: Budget | None = None,
+        woken_at: float = 0.0,
     ) -> Result:
-        """Go on with a recorded run. `batch` is the budget of the batch whose row it is."""
+        """Go on with a recorded run. `batch` is the budget of the batch whose row it is.
+
+        With `woken_at`, it raises `ConflictError` unless the run is due by then, so that only one process wakes it.
+        """
         row = await self.find(run_id_of(what), owner)
         restart = None if restart_at is None else self.start_agent(restart_at).name
         if restart and answer is not None:
@@ -245,6 +249,8 @@ class RunService:
                 refusal = ConflictError(f"Run {row.id} {why}, so it cannot go on. Start a new run, or fork this one.")
                 refusal.run = log.load()
                 raise refusal
+            if woken_at and (row.due is None or row.due > woken_at):
+                raise ConflictError(f"Run {row.id} is not due.")
             if answers is None:
                 answers = {} if restart else bound_answers(what, answer, log)
             if not (self.flock.temporal and row.status == "running"):  # Then only its workflow knows.
@@ -261,7 +267,7 @@ class RunService:
                 restart = None
             prepared = self.continuation(log, deps, limits, restart)
             prepared.answers, prepared.answered_by = answers, by
-            prepared.listeners, prepared.batch = listeners, batch
+            prepared.listeners, prepared.batch, prepared.woken_at = listeners, batch, woken_at
             if (resumed := await prepared.resume(log, row, restart)) is not None:
                 return resumed
 

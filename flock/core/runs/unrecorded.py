@@ -10,10 +10,11 @@ from flock.address import Address
 from flock.engine.declare.signature import Signature
 from flock.engine.run.identity import Call
 from flock.engine.run.makers import Maker
+from flock.engine.run.recording import Signal
 from flock.engine.run.scope import Scope
 from flock.errors import Failure, JournalError
 from flock.events import ToolReturned
-from flock.results import Effect, Run, Step
+from flock.results import Effect, Question, Run, Step
 
 if TYPE_CHECKING:
     from flock.journal.write.journal_recorder import JournalRecorder
@@ -45,6 +46,12 @@ class HeldRecords:
 
     def add_failure(self, address: Address, failure: Failure) -> None:
         self._held.append(methodcaller("add_failure", address, failure))
+
+    def add_wait(self, question: Question) -> None:
+        self._held.append(methodcaller("add_wait", question))
+
+    def add_receipt(self, address: Address, signal: Signal, text: str) -> None:
+        self._held.append(methodcaller("add_receipt", address, signal, text))
 
     def add_inputs(self, address: Address, signature: Signature, inputs: Any) -> None:
         self._held.append(methodcaller("add_inputs", address, signature, inputs))

@@ -38,14 +38,15 @@ from flock.results import finished_outputs
 In = TypeVar("In", default=Any)
 Out = TypeVar("Out", default=Any)
 Fields = str | type[BaseModel] | UnionType | Signature | None
-Instructions = str | Callable[[FlockContext], str | Awaitable[str | None] | None]
+Reminder = Callable[[FlockContext], str | Awaitable[str | None] | None]
+Instructions = str | Reminder
 
 _DEFINING = {
     *("name", "description", "instructions", "input", "output", "model", "handoff_router", "tools", "modules"),
-    *("evaluator", "max_turns", "pure", "version", "handoffs", "cut_inputs", "temperature", "max_tokens"),
+    *("evaluator", "max_turns", "pure", "version", "handoffs", "cut_inputs", "temperature", "max_tokens", "reminder"),
 }
 _NOT_ITS_WORK = {
-    *("handoff_router", "tools", "modules", "handoffs", "evaluator", "model", "task_queue", "instructions"),
+    *("handoff_router", "tools", "modules", "handoffs", "evaluator", "model", "task_queue", "instructions", "reminder"),
     *("input", "output", "input_signature", "output_signature", "starting_inputs", "required_inputs"),
 }
 
@@ -55,6 +56,7 @@ class AgentOptions(TypedDict, total=False):
 
     description: str | None
     instructions: Instructions | None
+    reminder: Reminder | None
     model: ModelChoice
     router: FlockRouter | str | AnyAgent | None
     handoff_router: FlockRouter | None
@@ -103,6 +105,8 @@ class FlockAgent(Part, Generic[In, Out]):
 
     instructions: Instructions | None = None
     """Text, or a function of the context that gives it, which is added to the description in each step."""
+    reminder: Reminder | None = None
+    """A function of the context for what changes during a loop. Its text ends the prompt of each model call."""
     version: str | int | None = None
     """Stands for a pure agent's code and data in the step cache. Change it when they change."""
 
@@ -135,8 +139,9 @@ class FlockAgent(Part, Generic[In, Out]):
                     setattr(cls, name, vars(mixin)[name])
         if not isinstance(router := inspect.getattr_static(cls, "router"), property):
             cls.handoff_router, cls.router = router, FlockAgent.router  # type: ignore[method-assign]
-        if inspect.isfunction(given := cls.instructions) and len(inspect.signature(given).parameters) == 1:
-            cls.instructions = staticmethod(given)  # It takes only the context, so it is no method.
+        for name in ("instructions", "reminder"):
+            if inspect.isfunction(given := getattr(cls, name)) and len(inspect.signature(given).parameters) == 1:
+                setattr(cls, name, staticmethod(given))  # It takes only the context, so it is no method.
         worker = next(kind for kind in cls.__mro__ if not vars(kind).keys().isdisjoint(("evaluate", "only_delegates")))
         if cls.only_delegates and "only_delegates" not in vars(worker):
             cls.only_delegates = False
@@ -176,6 +181,7 @@ class FlockAgent(Part, Generic[In, Out]):
         handoff_router: FlockRouter | None = None,
         task_queue: str | None = None,
         instructions: Instructions | None = None,
+        reminder: Reminder | None = None,
         version: str | int | None = None,
         cut_inputs: bool | None = None,
         temperature: float | None = None,
@@ -187,6 +193,7 @@ class FlockAgent(Part, Generic[In, Out]):
             "name": name,
             "description": description,
             "instructions": instructions,
+            "reminder": reminder,
             "input": input,
             "output": output,
             "model": model,
@@ -323,6 +330,8 @@ class FlockAgent(Part, Generic[In, Out]):
                 raise WiringError(f"expected an instance of {kind.__name__}, not {part!r}.")
         if not (isinstance(self.instructions, str | None) or callable(self.instructions)):
             raise WiringError(f"instructions are text or a function of the context, not {self.instructions!r}.")
+        if not (self.reminder is None or callable(self.reminder)):
+            raise WiringError(f"reminder is a function of the context, not {self.reminder!r}.")
         if not isinstance(self.version, str | int | None):
             raise WiringError(f"version is text or a whole number, not {self.version!r}.")
         self.require_count("max_turns")
@@ -408,7 +417,7 @@ class FlockAgent(Part, Generic[In, Out]):
         """What one step may do: in its work, modules included, and then in its routing."""
         modules = (*definition.modules, *self.modules)
         work = sum((module.declare() for module in modules), self.declare_work(definition))
-        if callable(self.instructions):
+        if callable(self.instructions) or self.reminder:
             work += Declaration(max_calls=None)
         transfers = [Route(name_of(to), label="transfer", skips_outputs=True) for to in self.handoffs]
         if self.handoff_router is None:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import dis
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from flock.common.threads import EitherWay
 
-WAITS = frozenset(["ask"])
+WAITS = ("ask", "sleep", "wait_for")
 """The context's methods that pause a run."""
+PAUSES = "<pauses>"
+"""It is among a function's names if that uses one of these, and not a module's function such as `time.sleep`."""
 LOADS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 _MUTATORS = {"append", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "discard", "clear"}
 
@@ -42,9 +44,10 @@ def read_code(code: CodeType) -> Bytecode:
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     shape = (code.co_argcount, code.co_kwonlyargcount, code.co_varnames, code.co_freevars, code.co_exceptiontable)
     imports = ("." * bool(steps[at - 2].argval) + s.argval for at, s in enumerate(steps) if s.opname == "IMPORT_NAME")
+    pauses = {PAUSES for before, step in itertools.pairwise(steps) if is_method_among(WAITS, before, step)}
     return Bytecode(
         repr((code.co_code, code.co_names, constants, shape)),
-        frozenset(code.co_names).union(*(other.names for other in inner.values())),
+        frozenset(code.co_names).union(pauses, *(other.names for other in inner.values())),
         frozenset(_globals(steps)).union(*(other.globals for other in inner.values())),
         frozenset(changed_at(steps).values()).union(*(other.changed for other in inner.values())),
         frozenset(imports).union(*(other.imports for other in inner.values())),
@@ -76,6 +79,12 @@ def names_in(*functions: Any) -> set[str]:
             waiting += [(_getter(space[name]), holder) for space in spaces if name in space]
             waiting += [(found, None)] if isinstance(found := function.__globals__.get(name), FunctionType) else []
     return names
+
+
+def is_method_among(names: Container[str], before: dis.Instruction, step: dis.Instruction) -> bool:
+    """Whether it takes such a method of a local object, as the context is."""
+    is_of_a_module = before.opname == "LOAD_GLOBAL" or before.argval in ("asyncio", "time")
+    return step.opname in LOADS_ATTRIBUTE and step.argval in names and not is_of_a_module
 
 
 def _getter(member: Any) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
-from flock.engine.declare.code import WAITS, names_in
+from flock.engine.declare.code import PAUSES, names_in
 from flock.errors import RoutingError, WiringError, nearest
 from flock.handoff import Outcome
 from flock.limits import Limits
@@ -183,7 +183,7 @@ class Declaration:
     may_write: set[str] = field(default_factory=set)
     writes_anything: bool = False
     may_pause: bool = False
-    """Whether it is expected to ask a person. Its run is then recorded from the start, even with no journal."""
+    """Whether it is expected to ask or to wait. Its run is then recorded from the start, even with no journal."""
     calls_unknown_agents: bool = False
     faults: list[str] = field(default_factory=list)
     expects: dict[str, Any] = field(default_factory=dict)
@@ -208,9 +208,7 @@ class Declaration:
     def of_code(*functions: Any) -> Declaration:
         """`unknown`, for these functions. If one seems to call agents, none is reported as unreachable."""
         names = names_in(*functions)
-        return replace(
-            Declaration.unknown(), calls_unknown_agents="call" in names, may_pause=not WAITS.isdisjoint(names)
-        )
+        return replace(Declaration.unknown(), calls_unknown_agents="call" in names, may_pause=PAUSES in names)
 
     @staticmethod
     def of_call(

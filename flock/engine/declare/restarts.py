@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from flock.engine.declare.code import LOADS_ATTRIBUTE, WAITS, changed_at, start_of
+from flock.engine.declare.code import LOADS_ATTRIBUTE, WAITS, changed_at, is_method_among, start_of
 from flock.engine.declare.part import Part
 
 _PAUSE = ""
@@ -52,7 +52,7 @@ def _uses(function: FunctionType, bound: set[str], seen: set[FunctionType]) -> l
             continue
         elif step.opname in LOADS_ATTRIBUTE and name == "recorded":
             recorded_until = used_at
-        elif step.opname in LOADS_ATTRIBUTE and name in _MAY_PAUSE and before.opname != "LOAD_GLOBAL":
+        elif is_method_among(_MAY_PAUSE, before, step):
             found.append((used_at, _PAUSE))
         elif name in _REACHES_OUT or name in bound or step.opname in ("IMPORT_NAME", "STORE_GLOBAL"):
             found.append((used_at, name))

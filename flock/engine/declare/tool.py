@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, TypedDict, Unpack, 
 from typing_extensions import ParamSpec, TypeVar
 
 from flock.common.threads import in_thread, invoke
+from flock.common.times import Duration, seconds_in
+from flock.common.values import without_empty
 from flock.engine.declare.definition import Declaration, Definition
 from flock.engine.declare.parameters import Parameters, docstring_of, source_of
 from flock.engine.declare.part import Part
@@ -20,6 +22,7 @@ from flock.engine.declare.signature import Signature
 from flock.engine.run.context import FlockContext
 from flock.errors import WiringError, nearest
 from flock.messages import Schema
+from flock.results import Audience, audience
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 MAX_YIELDED = 100_000
@@ -30,20 +33,34 @@ Approval = bool | Callable[..., Any]
 
 
 class ToolMarks(TypedDict, total=False):
-    """The keywords of `@tool`."""
+    """The keywords of `@tool`. Each is an attribute of `Tool`, which says what it means."""
 
     approval: Approval
+    approver: Audience
+    expires: Duration | None
     idempotent: bool
     read_only: bool
+    timeout: Duration | None
+
+
+_MARKS = list(ToolMarks.__annotations__)
 
 
 class Tool(Part):
-    """Something that a model can call: a name, typed parameters and `run`.
+    """Something that a model can call: a name, typed parameters and `run`."""
 
-    `approval` is whether a person must agree to each call, or a function that says so. That function takes any of the
-    tool's validated arguments, by name. `idempotent` marks the tool as safe to repeat after a crash. `read_only`
-    promises that it changes nothing, and sends nothing to a place of the model's choosing: it then runs beside others.
-    """
+    approval: Approval = False
+    """Whether a person must agree to each call, or a function of any of its validated arguments that says so."""
+    approver: Audience = "staff"
+    """Whom an approval asks."""
+    expires: Duration | None = None
+    """An approval that nobody has given after this long is denied."""
+    idempotent = False
+    """True if it is safe to repeat after a crash."""
+    read_only = False
+    """True promises that it changes nothing, and sends nothing to a place of the model's choosing."""
+    timeout: Duration | None = None
+    """A call is cut off after this long. Unless the tool is idempotent, a person is then asked what it has done."""
 
     work_methods = ("run",)
     is_internal = False
@@ -51,27 +68,32 @@ class Tool(Part):
     is_transfer = False
     """True if a call only passes the work on to another agent."""
 
-    def __init__(
-        self,
-        name: str,
-        description: str,
-        parameters: Signature,
-        *,
-        approval: Approval = False,
-        idempotent: bool = False,
-        read_only: bool = False,
-    ) -> None:
+    def __init__(self, name: str, description: str, parameters: Signature, **marks: Unpack[ToolMarks]) -> None:
         if not _NAME.fullmatch(name):
             fix = "Name it with tool(function, name=...)."
             raise WiringError(f"A tool's name is up to 64 letters, digits, _ and -, not {name!r}. {fix}")
         self.name = name
         self.description = description
         self.parameters = parameters
-        self.approval = approval
-        self.idempotent = idempotent or read_only
-        self.read_only = read_only
-        if callable(approval):
-            self._approval_names(approval)
+        self.mark(**marks)
+
+    def mark(self, **marks: Unpack[ToolMarks]) -> None:
+        """Set some of the options of `@tool`."""
+        for name, value in marks.items():
+            if name not in _MARKS:
+                raise WiringError(f"A tool has no option {name!r}. {nearest(name, _MARKS)}")
+            setattr(self, name, value)
+        self.idempotent = self.idempotent or self.read_only
+        audience(self.approver, "approver")
+        for name in ("expires", "timeout"):
+            seconds_in(getattr(self, name) or 0, name)
+        if callable(self.approval):
+            self._approval_names(self.approval)
+
+    @property
+    def marks(self) -> dict[str, Any]:
+        """The options of `@tool` that it does not leave at their defaults."""
+        return {name: getattr(self, name) for name in _MARKS if getattr(self, name) != getattr(Tool, name)}
 
     @property
     def acts(self) -> bool:
@@ -114,6 +136,9 @@ class Tool(Part):
     async def prepare(self, context: FlockContext) -> str | None:
         """Called before a step's first model call. Any text that it gives goes with that step's inputs."""
         return None
+
+    def remind(self, context: FlockContext) -> Any:
+        """Called before each model call, as `def` or `async def`. Any text that it gives ends the prompt."""
 
     def offered(self, context: FlockContext) -> Sequence[Tool]:
         """The members that the model is shown in its next request."""
@@ -159,21 +184,12 @@ class FunctionSchema(Schema):
 class FunctionTool(Tool, Generic[P, R]):
     """A function as a tool. It can still be called as that function."""
 
-    def __init__(
-        self,
-        function: Callable[P, R],
-        name: str | None = None,
-        approval: Approval = False,
-        idempotent: bool = False,
-        read_only: bool = False,
-    ) -> None:
+    def __init__(self, function: Callable[P, R], name: str | None = None, **marks: Any) -> None:
         source = source_of(function)
         update_wrapper(self, source, updated=())
         self.function = self.__wrapped__ = function
         self.parameters: Parameters = Parameters(function)
-        marks: ToolMarks = {"approval": approval, "idempotent": idempotent, "read_only": read_only}
-        if isinstance(source, Tool):
-            marks = {mark: given or getattr(source, mark) for mark, given in marks.items()}  # type: ignore[assignment]
+        marks = source.marks | without_empty(marks) if isinstance(source, Tool) else marks
         name = name or getattr(source, "__name__", type(source).__name__)
         super().__init__(name, docstring_of(function), self.parameters, **marks)
 
@@ -191,7 +207,7 @@ class FunctionTool(Tool, Generic[P, R]):
         asks_context = callable(self.approval) and "context" in self._approval_names(self.approval)
         if self.parameters.context_names or asks_context:
             return Declaration.of_code(self.function)
-        return Declaration(may_pause=bool(self.approval))
+        return Declaration(may_pause=bool(self.approval or (self.timeout and not self.idempotent)))
 
     def code(self) -> Callable[..., Any]:
         return self.function
@@ -215,7 +231,7 @@ class FunctionTool(Tool, Generic[P, R]):
         """As a method, it is bound like any other."""
         if instance is None:
             return self
-        return FunctionTool(self.function.__get__(instance), self.name, self.approval, self.idempotent, self.read_only)
+        return FunctionTool(self.function.__get__(instance), self.name, **self.marks)
 
 
 async def _drained(result: Any) -> Any:
@@ -240,10 +256,10 @@ def tool(function: Callable[P, R], /, *, name: str | None = None, **marks: Unpac
 @overload
 def tool(*, name: str | None = None, **marks: Unpack[ToolMarks]) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
 def tool(function: Callable[..., Any] | None = None, /, *, name: str | None = None, **marks: Any) -> Any:
-    """Make a function a tool that needs a person's yes (`approval`), is `idempotent`, or is `read_only`.
+    """Make a function a tool with options. The attributes of `Tool` say what each means.
 
-    `approval` may be a function of any of the validated arguments, such as `lambda amount: amount > 100`. An
-    idempotent tool is safe to repeat after a crash. One that is read-only changes nothing, and runs beside others.
+    @tool(approval=lambda euros: euros > 100, expires=timedelta(days=2))
+    def refund(euros: int) -> str: ...
     """
     mark: Callable[[Any], FunctionTool] = partial(FunctionTool, name=name, **marks)
     return mark(function) if function else mark

@@ -12,6 +12,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from flock.common.times import moment_of
 from flock.common.values import as_dict, as_plain, only
 from flock.engine.declare.signature import Signature
 from flock.engine.declare.tool import Tool
@@ -51,7 +52,12 @@ async def approved(
         is_as_shown = tool is None or as_plain(call.arguments) == shown
         arguments = call.arguments if is_as_shown else tool and _as_shown(tool, shown, written)
         amended = partial(_amended, tool, shown, written if is_as_shown else {}, arguments or {})
-        answer = await answer_to(branch.maker(), replace(question, replaces=earlier), schema, amended)
+        due = None if not tool or tool.expires is None else moment_of(tool.expires, "expires")
+        question = replace(question, replaces=earlier, due=due, to=tool.approver if tool else "staff")
+        try:
+            answer = await answer_to(branch.maker(), question, schema, amended)
+        except TimeoutError:
+            raise NotRun("Nobody approved this call in time, so it did not run.") from None
         if not answer["approved"]:
             raise NotRun(f"A person denied this call, so it did not run. {answer['reason']}".strip())
         if arguments is not None:

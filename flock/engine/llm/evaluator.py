@@ -7,22 +7,27 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from flock.common.values import as_text, without_none
+from flock.common.threads import invoke
+from flock.common.values import as_dict, as_text, without_none
 from flock.engine.declare.definition import Declaration, Definition
 from flock.engine.declare.part import Part, takes_class_settings
 from flock.engine.declare.signature import Signature
 from flock.engine.declare.tool import Tool, all_members
 from flock.engine.llm.conversation import TOOL_MESSAGES, conversation_of
+from flock.engine.llm.course import WRAP_UP, Course
 from flock.engine.llm.model_call import MAX_RETRIES, ModelCall
 from flock.engine.llm.prompts import answer_format, fill, user_content, with_background, with_instruction
+from flock.engine.llm.steering import new_messages
 from flock.engine.llm.tool_calls import MAX_CALLS_PER_TURN, answer_calls
 from flock.engine.llm.transcript import ResultReader, Transcript
+from flock.engine.run.active_step import INSTRUCTIONS
 from flock.engine.run.context import FlockContext
 from flock.engine.run.identity import REPLY, Call, key_of
 from flock.engine.run.makers import part_name
 from flock.errors import ContextOverflowError, WiringError
+from flock.events import Discarded
 from flock.handoff import HandOffRequest, name_of
-from flock.messages import Message, Reply, Request, Schema
+from flock.messages import CHANGING, Message, Reply, Request, Schema
 from flock.results import MAX_TURNS
 
 if TYPE_CHECKING:
@@ -83,29 +88,14 @@ class DeclarativeEvaluator(Evaluator):
         super().__setattr__(name, value)
 
     async def evaluate(self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext) -> Any:
-        """Turns with tools carry no schema, since some servers then never call a tool."""
+        """Ask the model, and run the tools that it calls, until it answers."""
         if not (agent.output_signature.fields or agent.tools or agent.handoffs):
             return {}
         dialogue = _Dialogue(self, agent, inputs, context, await _remarks(agent, context) if agent.tools else ())
-        shape = dialogue.shape
-        turns_left, closing = agent.max_turns if dialogue.tools else 0, None
-        while True:
-            if turns_left <= 0 and not agent.output_signature.fields:
-                return {}
-            reply = await (dialogue.ask(None, with_tools=True) if turns_left > 0 else dialogue.ask(shape, closing))
-            if reply.tool_calls and (turns_left > 0 or (reply.parsed is None and (shape or not reply.text))):
-                if transfer := await dialogue.use_tools(reply):
-                    return transfer
-                if (turns_left := turns_left - 1) == 0:
-                    closing = "No more tools can be called. Answer with what you have."
-                    dialogue.out_of_turns()
-            elif shape is None:
-                return dict.fromkeys(agent.output_signature.fields, reply.text)
-            elif reply.parsed is not None:
-                return reply.parsed
-            else:
-                dialogue.transcript.add([{"role": "assistant", "content": reply.text, **reply.extra}])
-                turns_left, closing = 0, "Now give that answer as the JSON object."
+        answer = await dialogue.answer()
+        while not isinstance(answer, HandOffRequest) and dialogue.listens and await dialogue.hears_more(answer):
+            answer = await dialogue.answer()
+        return answer
 
     def shape(self, agent: AnyAgent) -> Signature | None:
         """What the answer must fit. With None it is plain text, which fills the agent's output."""
@@ -168,6 +158,60 @@ class _Dialogue:
         replay = active.scope.run.replay
         may_cut = not replay or replay.may_cut_inputs
         self.transcript = Transcript(self._model, opening, self._earlier, this_turn, schemas, may_cut, agent.cut_inputs)
+        self.listens = bool(active.scope.run.inbox or replay) and not active.scope.caller and self._call is REPLY
+        """Whether it takes the messages that are sent to the run."""
+        self._turns_left = agent.max_turns if self.tools else 0
+        self._course = Course(agent.max_turns, active.scope.budget) if self.tools else None
+        self._replies = 0
+        self._heard_after = -1
+
+    async def answer(self) -> Any:
+        """The agent's outputs, or a transfer. Turns with tools carry no schema, since some servers then call none."""
+        outputs, shape = self._agent.output_signature.fields, self.shape
+        closing = None
+        while True:
+            offers_tools = self._turns_left > 0 and not closing
+            if not (offers_tools or outputs):
+                return {}
+            if self.listens:
+                await self.hears_more()
+            advice = self._course.advice if self._course and offers_tools else None
+            reply = await self.ask(None if offers_tools else shape, closing or advice, offers_tools)
+            self._replies += 1
+            if reply.tool_calls and (offers_tools or (reply.parsed is None and (shape or not reply.text))):
+                if transfer := await self.use_tools(reply):
+                    return transfer
+                self._turns_left -= 1
+                if self._turns_left == 0 or (self._course and self._course.is_stuck):
+                    self._run_out(
+                        f"used all its max_turns={self._agent.max_turns}"
+                        if self._turns_left == 0
+                        else "kept making the same calls"
+                    )
+                    closing = "No more tools can be called. Answer with what you have."
+                continue
+            if advice == WRAP_UP:
+                self._run_out("was near the end of its turns or its budget")
+            if shape is None:
+                return dict.fromkeys(outputs, reply.text)
+            if reply.parsed is not None:
+                return reply.parsed
+            self.transcript.add([{"role": "assistant", "content": reply.text, **reply.extra}])
+            closing = "Now give that answer as the JSON object."
+
+    async def hears_more(self, answer: Any = None) -> bool:
+        """Take in the messages that have been sent to the run. An `answer` that they overtake is no longer the last."""
+        if self._heard_after == self._replies:
+            return False
+        self._heard_after = self._replies
+        if not (messages := await new_messages(self._context._maker, self._replies)):
+            return False
+        if answer:
+            active = self._context._active
+            active.scope.run.emit(Discarded(active.scope.run.id, active.address, self._agent.name, "retry"))
+            messages.insert(0, self._evaluator.answer_message(as_dict(answer)))
+        self.transcript.add(messages)
+        return True
 
     async def ask(self, shape: Signature | None, closing: str | None = None, with_tools: bool = False) -> Reply:
         try:
@@ -182,10 +226,15 @@ class _Dialogue:
         evaluator, transcript, description = self._evaluator, self.transcript, self._agent.description
         template = [getattr(description, "template", description), evaluator.examples]
         template += getattr(description, "wording", ())
+        reminders = await self._reminders() if self._agent.reminder or self._agent.tools else []
+        ending: list[Message] = []
+        if reminders or closing:
+            ending = [{"role": "user", "content": "\n\n".join([*reminders, *filter(None, [closing])])}]
+            ending[0] |= {CHANGING: True} if with_tools or reminders else {}
         for shrinks_left in range(_MOST_SHRINKS, -1, -1):
             if not transcript.is_short:
                 self._note_what_is_left_out()
-            messages = [*transcript.messages, {"role": "user", "content": closing}] if closing else transcript.messages
+            messages = transcript.messages + ending
             offered = self._offered() if with_tools else ()
             request = Request(messages, None, offered, evaluator.settings | self._agent.sampling, self._model)
             request.template, request.left_out = template, transcript.left_out
@@ -200,7 +249,12 @@ class _Dialogue:
 
     async def use_tools(self, reply: Reply) -> HandOffRequest | None:
         """Gives the transfer that is among the calls, if any."""
+        effects = self._context._active.effects
+        before = len(effects)
         self.transcript.add(exchange := await answer_calls(self._context._maker, reply, self.tools))
+        if self._course:
+            has_waited = any(done.kind == "answer" and done.address == done.address.call for done in effects[before:])
+            self._course.add_turn(reply, exchange[1:], has_waited)
         for message in exchange if self._earlier else ():
             self._context.append_variable(TOOL_MESSAGES, message)
         called = (self.tools.get(call.name) for call in reply.tool_calls)
@@ -214,11 +268,17 @@ class _Dialogue:
         shown = [member for tool in varying for member in tool.offered(_context_of(tool, self._context))]
         return [tool.schema for tool in (*(t for t in self.tools.values() if t.name not in theirs), *shown)]
 
-    def out_of_turns(self) -> None:
-        text = (
-            f"Agent {self._agent.name!r} used all its max_turns={self._agent.max_turns}, and answered with what it had."
-        )
-        self._context.note(MAX_TURNS, text)
+    async def _reminders(self) -> list[str]:
+        sources = [
+            (tool.remind, part_name(tool.name)) for tool in self._agent.tools if type(tool).remind is not Tool.remind
+        ]
+        sources += [(self._agent.reminder, INSTRUCTIONS)] if self._agent.reminder else []
+        texts = [await invoke(remind, FlockContext(self._context._active, maker)) for remind, maker in sources]
+        return [as_text(text) for text in texts if text]
+
+    def _run_out(self, how: str) -> None:
+        self._turns_left = 0
+        self._context.note(MAX_TURNS, f"Agent {self._agent.name!r} {how}, and answered with what it had.")
 
     def _note_what_is_left_out(self) -> None:
         window = self.transcript.window

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from flock.address import INSIDE_MODEL, ROUTER, Address
 from flock.common.threads import for_caller, invoke
+from flock.common.values import without
 from flock.engine.declare.module import FlockModule, overrides
 from flock.engine.declare.signature import Signature
 from flock.engine.llm.composite import CompositeModel
@@ -25,7 +26,19 @@ from flock.engine.run.identity import REPLY, Call, key_of
 from flock.engine.run.makers import Maker
 from flock.errors import AgentError, ModelError, OutputError, ReplyError, explain, shorten
 from flock.events import ModelReplied
-from flock.messages import DIGEST_ONLY, ChatModel, Message, Reply, Request, Schema, Usage, reply_from, said_in, text_of
+from flock.messages import (
+    CHANGING,
+    DIGEST_ONLY,
+    ChatModel,
+    Message,
+    Reply,
+    Request,
+    Schema,
+    Usage,
+    reply_from,
+    said_in,
+    text_of,
+)
 from flock.results import Effect, Reusable
 
 if TYPE_CHECKING:
@@ -34,7 +47,7 @@ if TYPE_CHECKING:
     from flock.engine.run.scope import CacheEntry
 
 MAX_RETRIES = 2
-_content = methodcaller("get", "content")
+_content, _is_changing = methodcaller("get", "content"), methodcaller("get", CHANGING)
 
 
 def asks_only_the_model(agent: AnyAgent) -> bool:
@@ -338,6 +351,10 @@ def _parser(schema: Signature | Schema) -> Callable[[str], Any]:
 
 def _as_sent(request: Request) -> Request:
     """Without the marks that are meant for the journal."""
+    if any(map(_is_changing, request.messages)):
+        first = next(at for at, message in enumerate(request.messages) if CHANGING in message)
+        plain = [without(message, CHANGING) for message in request.messages]
+        request = replace(request, messages=plain, changing=len(plain) - first)
     if list not in map(type, map(_content, request.messages)):
         return request
     messages = [

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable
 from functools import partial
 from typing import Any
 
+from flock.common.times import seconds_in
 from flock.engine.declare.tool import Tool
 from flock.engine.llm.prompts import tool_content
 from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.context import FlockContext, current_context
-from flock.engine.run.doubts import at_most_once
+from flock.engine.run.doubts import CutOff, at_most_once
 from flock.engine.run.pause import Paused
 from flock.engine.run.retries import digests_of
 from flock.engine.run.reuse import reuse_pure
 from flock.engine.run.session_values import record_writes
-from flock.errors import AgentError, JournalError
+from flock.errors import AgentError, JournalError, ToolError
 from flock.results import Effect
 
 
@@ -30,7 +32,9 @@ def run_tool(branch: ActiveStep, effect: Effect, tool: Tool, arguments: dict[str
 async def _run(branch: ActiveStep, effect: Effect, tool: Tool, arguments: dict[str, Any]) -> Any:
     async def run() -> dict[str, Any]:
         with branch.pausing():
-            return {"result": branch.scope.run.secrets.kept_from(tool_content(await tool.run(arguments, context)))}
+            work = tool.run(arguments, context)
+            result = await (work if tool.timeout is None else _in_time(work, tool, branch))
+            return {"result": branch.scope.run.secrets.kept_from(tool_content(result))}
 
     branch.origin = effect.origin
     token = current_context.set(context := FlockContext(branch))
@@ -52,6 +56,19 @@ async def _run(branch: ActiveStep, effect: Effect, tool: Tool, arguments: dict[s
     if tool.read_only and (written := [*(name for _, name, _ in effect.delta), *branch.session_writes]):
         raise ToolWrote(f"The tool {tool.name} is read_only, but has set {written[0]!r}. Take that mark off it.")
     return done["result"]
+
+
+async def _in_time(work: Awaitable[Any], tool: Tool, branch: ActiveStep) -> Any:
+    seconds = seconds_in(tool.timeout or 0, "timeout")
+    try:
+        async with asyncio.timeout(seconds) as timer:
+            return await work
+    except TimeoutError:
+        if not timer.expired():
+            raise
+    if tool.acts and not tool.idempotent:
+        raise CutOff
+    raise ToolError(f"{tool.name} did not end within {seconds:g} s, and was cut off.")
 
 
 def _keep_traces(branch: ActiveStep, effect: Effect) -> None:

@@ -6,6 +6,7 @@ import inspect
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
 from contextvars import ContextVar
+from datetime import datetime
 from functools import partial
 from types import UnionType
 from typing import TYPE_CHECKING, Any, Generic, overload
@@ -15,6 +16,7 @@ from typing_extensions import TypeVar
 
 from flock.address import ROUTER
 from flock.common.threads import for_caller, invoke, is_in_thread
+from flock.common.times import Duration, moment_of
 from flock.engine.declare.definition import Definition
 from flock.engine.declare.field import MISSING
 from flock.engine.declare.signature import Signature
@@ -33,7 +35,7 @@ from flock.events import Discarded
 from flock.handoff import HandOffRequest
 from flock.limits import Priced
 from flock.messages import ChatModel, JsonSchema, Message, ModelChoice, Reply, Request, Schema, Usage
-from flock.results import REJECTED, Effect, Result, Step
+from flock.results import REJECTED, Audience, Effect, Result, Step
 
 if TYPE_CHECKING:
     from flock.engine.declare.agent import AnyAgent
@@ -345,12 +347,46 @@ class FlockContext(Generic[Deps]):
         schema: str | type[BaseModel] | Signature = "answer: str",
         *,
         inputs: Mapping[str, Any] | None = None,
+        to: Audience = "staff",
+        expires: Duration | datetime | None = None,
     ) -> AwaitableAnswer:
         """Pause the run until a person, who is also shown `inputs`, answers. Gives the answer's fields as a dict.
 
-        On a resume the step starts again from the top, with its calls and answers replayed.
+        `to` says whom it asks. If nobody has answered when it `expires`, this raises `TimeoutError`. On a resume the
+        step starts again from the top, with its calls and answers replayed.
         """
-        return self._do(questions.ask(self._maker, question, Signature.of(schema), inputs or {}))  # type: ignore[no-any-return]
+        due = None if expires is None else moment_of(expires, "expires")
+        return self._do(questions.ask(self._maker, question, Signature.of(schema), inputs or {}, to, due))  # type: ignore[no-any-return]
+
+    def sleep(self, until: Duration | datetime) -> Awaitable[None]:
+        """Wait for so many seconds, for a `timedelta`, or until a `datetime`.
+
+        Up to a minute, the run stays in its process. Beyond that it pauses, and a server or `flock.wake` continues it.
+        """
+        from flock.engine.run import waits
+
+        return self._do(waits.sleep(self._maker, moment_of(until, "A sleep's length")))  # type: ignore[no-any-return]
+
+    def wait_for(
+        self, name: str, schema: str | type[BaseModel] | Signature = "", *, timeout: Duration | datetime | None = None
+    ) -> AwaitableAnswer:
+        """The next signal of that name, as a dict that fits `schema`, or None after the `timeout`.
+
+        The run pauses unless `flock.signal` has sent one already.
+        """
+        from flock.engine.run import waits
+
+        if not (name and isinstance(name, str)):
+            raise InputError(f"A signal is named by text, not {name!r}.")
+        due = None if timeout is None else moment_of(timeout, "timeout")
+        return self._do(waits.wait_for(self._maker, name, Signature.of(schema), due))  # type: ignore[no-any-return]
+
+    def webhook(self, name: str) -> Any:
+        """The path on the flock's server to which anyone may post this run's signals of that name, and no others."""
+        from flock.engine.run.webhooks import new_webhook
+
+        store, run_id = self.store, self.run_id
+        return self.recorded("webhook", {"name": name}, lambda: new_webhook(store, run_id, name), read_only=True)
 
     def call_tool(self, tool: Tool, arguments: str) -> Awaitable[str]:
         """Run a tool on JSON arguments as if a model had asked, except that its failure is raised."""

@@ -20,6 +20,10 @@ from flock.results import Effect, Question
 _IN_DOUBT = "run_again: bool, result: str = '' | what to tell the model if it is not run again"
 
 
+class CutOff(BaseException):
+    """Work has run out of time, so nobody knows what it has done."""
+
+
 async def at_most_once(
     active: ActiveStep, effect: Effect, work: Callable[[], Awaitable[Any]], *, is_idempotent: bool = False
 ) -> Any:
@@ -43,6 +47,9 @@ async def at_most_once(
         return await work()
     except asyncio.CancelledError:
         active.effects.append(started)
+        raise
+    except CutOff:
+        await _ask_about(active, started)  # It pauses, and the resume takes it from the top.
         raise
     except (Exception, Paused) as error:
         if not ends_the_step(error):  # The work's own failure is its outcome; any other cut it off half-way.

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Mapping
+import time
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from pydantic import ValidationError
@@ -15,23 +17,36 @@ from flock.engine.run.effects import perform
 from flock.engine.run.identity import Call, key_of
 from flock.engine.run.makers import Maker
 from flock.engine.run.pause import Paused
-from flock.errors import GuardError, InputError, explain, nearest
+from flock.errors import GuardError, InputError, explain, nearest, shorten
 from flock.events import Answered
-from flock.results import Effect, Question
+from flock.results import Audience, Effect, Question, audience
 
 Check = Callable[[dict[str, Any]], object]
 """Raises `InputError` for an answer that fits its schema and still cannot be used."""
 
 
-def ask(maker: Maker, text: str, answer: Signature, shown: Mapping[str, Any]) -> Coroutine[Any, Any, dict[str, Any]]:
+def ask(
+    maker: Maker, text: str, answer: Signature, shown: Mapping[str, Any], to: Audience, due: datetime | None
+) -> Coroutine[Any, Any, dict[str, Any]]:
     """A question of the maker's own, which is known by its text, what it shows, and the shape of its answer."""
-    question = Question("", maker.active.agent.name, text, answer.schema.json, shown)
+    question = Question("", maker.active.agent.name, text, answer.schema.json, shown, to=audience(to, "to"), due=due)
     address = maker.claim(Call("question", "", key_of(text, as_json(shown), question.schema), question))
     return maker.in_turn(address, answer_to, maker, replace(question, id=str(address)), answer)
 
 
+def is_due(question: Question, at_least: float = 0) -> bool:
+    """By the clock, or by a later time that is given."""
+    return question.due is not None and question.due.timestamp() <= max(time.time(), at_least)
+
+
+def as_fields(given: Any, names: Sequence[str]) -> dict[str, Any]:
+    """A bare value answers the first field."""
+    given = as_dict(given)
+    return given if isinstance(given, dict) else dict.fromkeys(names[:1], given)
+
+
 async def answer_to(maker: Maker, question: Question, answer: Signature, check: Check | None = None) -> dict[str, Any]:
-    """A person's validated answer. Until there is one, this pauses the run."""
+    """A person's validated answer. Until there is one, this pauses the run. Raises `TimeoutError` if it expires."""
     from flock.engine.run.guarding import check_answer  # Guards take a context, which asks through this module.
 
     run, address = maker.active.scope.run, Address(question.id)
@@ -40,7 +55,11 @@ async def answer_to(maker: Maker, question: Question, answer: Signature, check: 
 
     async def take_answer() -> dict[str, Any]:
         if address not in run.answers:
-            raise Paused([await _as_asked(maker, question)])
+            asked = run.replay.find_question(address) if run.replay else None
+            if not (asked and is_due(asked, run.woken_at)):
+                raise Paused([await _as_asked(maker, question)])
+            effect.is_error, effect.by = True, None
+            return {}
         try:
             valid = _validated(run.answers.pop(address), answer, check)
             await check_answer(maker, valid)
@@ -54,12 +73,13 @@ async def answer_to(maker: Maker, question: Question, answer: Signature, check: 
     done = await perform(maker.active, effect, take_answer)
     if not done.replayed:
         run.emit(Answered(run.id, address, question.agent, done.result, done.by))
+    if done.is_error:
+        raise TimeoutError(f"Nobody answered in time: {shorten(question.question, 200)}")
     return dict(done.result)
 
 
 def _validated(given: Any, answer: Signature, check: Check | None) -> dict[str, Any]:
-    if not isinstance(given := as_dict(given), dict):  # A bare value answers the first field.
-        given = dict.fromkeys(list(answer.fields)[:1], given)
+    given = as_fields(answer.values_of(given), list(answer.fields))
     known = {*answer.fields, *(name for kind in answer.classes for name in kind.model_fields)}
     if not any(kind.model_config.get("extra") == "allow" for kind in answer.classes):
         for name in given.keys() - known:
@@ -80,7 +100,7 @@ async def _as_asked(maker: Maker, question: Question) -> Question:
     if not run.replay:
         return question
     if asked := run.replay.find_question(Address(question.id)):
-        return replace(question, replaces=asked.replaces, changed=asked.changed)
+        return replace(question, replaces=asked.replaces, changed=asked.changed, due=asked.due, to=asked.to)
     if question.replaces:
         earlier = run.replay.find_question(Address(question.replaces))
     else:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Awaitable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from flock.address import Address
 from flock.engine.declare.signature import Signature
-from flock.engine.run.identity import Call
+from flock.engine.run.identity import Call, key_of
 from flock.errors import Failure
 from flock.events import ToolReturned
 from flock.messages import Usage
@@ -16,6 +18,32 @@ from flock.results import Effect, Question, Run, Step
 if TYPE_CHECKING:
     from flock.engine.run.makers import Maker
     from flock.engine.run.scope import Items, Scope
+
+
+MESSAGE = ""
+"""The name of the signals that are messages for a run's model."""
+
+
+@dataclass(frozen=True)
+class Signal:
+    """Something that was sent to a run."""
+
+    name: str
+    key: str
+    """A second signal with the same name and key does not count."""
+    value: Any
+    sent: float
+
+    @property
+    def id(self) -> str:
+        return key_of(self.name, self.key)
+
+
+class Inbox(Protocol):
+    """The signals that have been sent to one run."""
+
+    async def take(self, name: str, address: Address, sent_by: float = math.inf) -> Signal | None:
+        """The oldest of that name that has not been taken, for the wait at this address."""
 
 
 class Recorder(Protocol):
@@ -35,6 +63,12 @@ class Recorder(Protocol):
 
     def add_failure(self, address: Address, failure: Failure) -> None:
         """A call failed, and its step went on."""
+
+    def add_wait(self, question: Question) -> None:
+        """A timer has begun. It is due at the same time on every resume."""
+
+    def add_receipt(self, address: Address, signal: Signal, text: str) -> None:
+        """A signal has been taken. `text` is the message, or says why the signal could not be used."""
 
     def add_inputs(self, address: Address, signature: Signature, inputs: Any) -> None:
         """A step's validated inputs, some of whose defaults would differ if they were made again."""
@@ -101,6 +135,12 @@ class Replay(Protocol):
     def find_failure(self, address: Address) -> Failure | None: ...
 
     def find_question(self, address: Address) -> Question | None: ...
+
+    def find_messages(self, address: Address) -> list[str]:
+        """Those that were sent to the run, and taken there."""
+
+    def has_reply(self, maker: Maker) -> bool:
+        """Whether the next reply of an agent's loop is on record."""
 
     def was_shown_whole(self, question: Address) -> bool:
         """False if an earlier release asked it without a tool's default arguments."""

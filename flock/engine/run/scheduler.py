@@ -52,11 +52,13 @@ async def in_time(work: Callable[[], Awaitable[T]], budget: Budget, seconds: flo
         return await work()
     if seconds > 0:
         try:
-            async with asyncio.timeout(seconds) as timer:
+            async with asyncio.timeout(seconds) as budget.timer:
                 return await work()
         except TimeoutError:
-            if not timer.expired():
+            if not (budget.timer and budget.timer.expired()):
                 raise
+        finally:
+            budget.timer = None
     raise budget.reached("max_time")
 
 

@@ -11,7 +11,7 @@ from flock.address import ROOT, Address
 from flock.engine.declare.definition import Definition
 from flock.engine.declare.field import MISSING
 from flock.engine.llm.conversation import Conversation
-from flock.engine.run.recording import Recorder, Replay
+from flock.engine.run.recording import Inbox, Recorder, Replay
 from flock.engine.run.secrets import Secrets
 from flock.engine.run.state import State
 from flock.errors import LimitError
@@ -139,6 +139,9 @@ class RunState:
     answers: dict[str, Any] = field(default_factory=dict)
     """Answers given to `resume`, by question id, until their questions come up."""
     answered_by: str | None = None
+    inbox: Inbox | None = None
+    woken_at: float = 0.0
+    """A time by which its recorded waits count as due, if that is later than the clock's."""
     session_values: dict[str, Any] = field(default_factory=dict)
     """Those that this run has set. All of its steps and tools see them at once."""
     conversation: Conversation | None = None

@@ -6,6 +6,7 @@ import dataclasses
 import hashlib
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any
@@ -106,7 +107,7 @@ def write_effect(effect: Effect, encoder: Encoder, chains: PromptChains, growing
     fields["request"] = encoder.shown(effect.request)
     fields["delta"] = write_delta(effect.delta, encoder)
     if effect.kind == "answer":
-        return AnswerRecord(**fields, result=encoder.fields(effect.result), by=effect.by)
+        return AnswerRecord(**fields, result=encoder.fields(effect.result), by=effect.by, is_expired=effect.is_error)
     return (MarkRecord if effect.kind == "mark" else ToolRecord)(
         **fields,
         result=encoder.field("result", effect.result),
@@ -140,7 +141,7 @@ def read_effect(record: EffectRecord, decoder: Decoder, with_prompt: bool = True
         effect.error, effect.is_wrapped, effect.reads = record.error, record.is_wrapped, record.reads
         effect.origin = Address(record.origin) if record.origin else None
     elif isinstance(record, AnswerRecord):
-        effect.result, effect.by = decoder.fields(record.result), record.by
+        effect.result, effect.by, effect.is_error = decoder.fields(record.result), record.by, record.is_expired
     return effect
 
 
@@ -200,6 +201,8 @@ def write_question(question: Question, encoder: Encoder) -> QuestionRecord:
         to_whom=question.to,
         replaces=question.replaces,
         changed=encoder.fields(question.changed) or None,
+        due=question.due.timestamp() if question.due else None,
+        signal=question.signal,
     )
 
 
@@ -207,6 +210,7 @@ def read_question(record: QuestionRecord, run_id: str, decoder: Decoder) -> Ques
     fields = decoder.fields({"agent": record.agent, "question": record.question, "schema": record.schema})
     fields |= {"kind": record.what, "tool": record.tool, "to": record.to_whom, "replaces": record.replaces}
     fields |= {"inputs": decoder.fields(record.inputs), "changed": decoder.fields(record.changed or {})}
+    fields |= {"due": record.due and datetime.fromtimestamp(record.due, UTC), "signal": record.signal}
     question = Question(str(record.address), run_id=run_id, **fields)
     return question if record.asked else classified(question)
 

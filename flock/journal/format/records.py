@@ -111,6 +111,7 @@ class ExchangeRecord(EffectRecord):
 class AnswerRecord(ExchangeRecord):
     kind = "answer"
     by: str | None = None
+    is_expired: bool = False
 
 
 @dataclass(kw_only=True)
@@ -162,6 +163,20 @@ class QuestionRecord(Record):
     to_whom: str = "staff"
     replaces: str | None = None
     changed: Fields | None = None
+    due: float | None = None
+    signal: str | None = None
+
+
+@dataclass(kw_only=True)
+class ReceiptRecord(Record):
+    """The run has taken a signal or a message."""
+
+    kind = "receipt"
+    key: str
+    """The signal's id."""
+    text: Stored = ""
+    """The message, or why the signal could not be used."""
+    is_message: bool = False
 
 
 @dataclass(kw_only=True)

@@ -49,6 +49,8 @@ class RunRow(NamedTuple):
     """1 for a batch's row that could not be run."""
     has_deps: int = 0
     """1 if it was given `deps` of its own."""
+    due: float | None = None
+    """From when on it is to be woken. It stays set until the woken run has ended or paused again."""
     steps: int | None = None
     seconds: float | None = None
     calls: int | None = None

@@ -23,6 +23,7 @@ from flock.journal.format.records import (
     ModelRecord,
     OptionsRecord,
     QuestionRecord,
+    ReceiptRecord,
     Record,
     SessionRecord,
     StepRecord,
@@ -77,6 +78,8 @@ class RunLog:
         self.waits_on: dict[str, None] = {}
         """The ids of the questions of its last pause."""
         self.answers: dict[str, AnswerRecord] = {}
+        self.taken: set[str] = set()
+        """The ids of the signals and messages that it has taken."""
         self.session_values: Values = {}
         self.conversation: Conversation | None = None
         """The earlier turns, if they are among its records and not a session's."""
@@ -120,6 +123,8 @@ class RunLog:
                     self._later_seconds = 0.0
                 case AnswerRecord():
                     self.answers[record.address] = record
+                case ReceiptRecord():
+                    self.taken.add(record.key)
                 case SessionRecord(is_write=True):
                     self.session_values[record.name] = Value(record.name, record.value)
                 case ToolRecord():
@@ -195,6 +200,10 @@ class RunLog:
     def pending(self) -> Sequence[Question]:
         """The questions that it is paused on."""
         return self.read_questions(self.waits_on) if self.row.status == "paused" else ()
+
+    def messages_in(self, records: Iterable[Record]) -> list[str]:
+        """Those that were sent to the run, as these of its records have them."""
+        return [self.decoder.field("text", r.text) for r in records if isinstance(r, ReceiptRecord) and r.is_message]
 
     @property
     def unanswered(self) -> Sequence[Question]:

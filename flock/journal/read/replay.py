@@ -145,6 +145,13 @@ class Replay(Accounts):
     def find_question(self, address: Address) -> Question | None:
         return self.index.read_questions([address])[0] if address in self.index.questions else None
 
+    def find_messages(self, address: Address) -> list[str]:
+        return self.index.messages_in(self.index.at.get(address, ()))
+
+    def has_reply(self, maker: Maker) -> bool:
+        found = self._first((maker.base, ""), lambda: self._replies(maker, maker.base))
+        return found is not None and found in self.index.effects
+
     def was_shown_whole(self, question: Address) -> bool:
         return self.index.questions[question].is_whole
 

@@ -11,7 +11,7 @@ from flock.handoff import HandOffRequest
 from flock.journal.format.encoding import effects_among, read_effect
 from flock.journal.format.records import ModelRecord
 from flock.journal.read.log import RunLog
-from flock.messages import Message
+from flock.messages import CHANGING, Message
 from flock.results import Change, Question, Step
 
 
@@ -31,20 +31,21 @@ def tool_writes(step: Step) -> list[Change]:
 def unfinished_turn(log: RunLog, withdrawn: Sequence[Question] = ()) -> list[Message]:
     """Nothing, unless a tool has been called or a question was open."""
     calls = tools_in([*log.top, unfinished_step(log)])
-    if not (calls or withdrawn):
+    sent = [{"role": "user", "content": text} for text in log.messages_in(log.records)]
+    if not (calls or withdrawn or sent):
         return []
     asked = "; ".join(question.question for question in withdrawn)
     ending = f"This question was withdrawn, so nothing was done about it: {asked}" if asked else "It was cut short."
     said = {"role": "assistant", "content": f"[This turn has no answer. {ending}]"}
-    return [_user_message(log), *as_messages(map(entry_of, calls), log.row.number), said]
+    return [_user_message(log, sent), *as_messages(map(entry_of, calls), log.row.number), *sent, said]
 
 
-def _user_message(log: RunLog) -> Message:
+def _user_message(log: RunLog, sent: Sequence[Message]) -> Message:
     """As the model that asked for tools was shown it, since an agent ahead of that may have redacted it."""
     for record in log.records:
         if isinstance(record, ModelRecord) and record.address.parent.is_top and record.address.role == "agent":
             effect = read_effect(record, log.decoder)
-            shown = [message for message in effect.request.messages if message["role"] == "user"]
+            shown = [m for m in effect.request.messages if m["role"] == "user" and CHANGING not in m and m not in sent]
             if effect.result.tool_calls and shown:
                 return without_background(shown[-1])
     return {"role": "user", "content": user_content(log.input)}

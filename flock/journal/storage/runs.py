@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from flock.engine.run import webhooks
 from flock.errors import ConflictError, UnknownRunError
 from flock.journal.format.rows import RunRow, storable
+from flock.journal.storage import signals
 from flock.journal.storage.database import Database
 from flock.journal.storage.leases import Lease
 from flock.results import Status
@@ -127,6 +129,16 @@ def paused_runs(database: Database, flock: str, owner: str | None) -> list[RunRo
     return list(map(RunRow._make, database.query(paused, flock, *filter(None, [owner]))))
 
 
+def due_runs(database: Database, flock: str, now: float, limit: int = NO_LIMIT) -> list[RunRow]:
+    """Those that are to be woken, or whose process died while they were. The longest overdue come first."""
+    due = f"{_SELECT} WHERE flock = ? AND due IS NOT NULL AND due <= ? ORDER BY due LIMIT ?"
+    return [row for row in map(RunRow._make, database.query(due, flock, now, limit)) if not is_held(database, row)]
+
+
+def put_off(database: Database, row: RunRow, due: float) -> None:
+    database.query("UPDATE runs SET due = ? WHERE number = ? AND due = ?", due, row.number, row.due)
+
+
 def take_run(database: Database, number: int, lease: Lease) -> None:
     """Mark it as running in this process."""
     take = f"UPDATE runs SET status = 'running', lease = ?, epoch = ?, expires = {database.now} + ? WHERE number = ?"
@@ -147,5 +159,9 @@ def rename_flock(database: Database, old: str, new: str) -> int:
 def delete_runs(database: Database, numbers: Iterable[int]) -> None:
     with database.transaction():
         for number in numbers:
-            database.query("DELETE FROM runs WHERE number = ?", number)  # First, so that no record can follow.
+            # First, so that no record can follow.
+            for (run_id,) in database.query("DELETE FROM runs WHERE number = ? RETURNING id", number):
+                database.query(
+                    "DELETE FROM state WHERE space IN (?, ?)", signals.space_of(run_id), webhooks.space_of(run_id)
+                )
             database.query("DELETE FROM records WHERE run = ?", number)

@@ -45,6 +45,8 @@ _TO_3 = [
     f"""UPDATE runs SET unreadable = CASE status WHEN 'unreadable' THEN 1 ELSE 0 END, status = {_STATUS_IN_2}
         WHERE status IN ('interrupted', 'unreadable')""",
     "CREATE INDEX runs_running ON runs(status, number) WHERE status = 'running'",
+    "ALTER TABLE runs ADD COLUMN due DOUBLE PRECISION",
+    "CREATE INDEX runs_due ON runs(flock, due) WHERE due IS NOT NULL",
     "ALTER TABLE cache ADD COLUMN run TEXT",
     *(
         f"ALTER TABLE state ADD COLUMN {column}"
@@ -78,7 +80,8 @@ AS_THE_NEXT_FORMAT = {
         "runs": f"""SELECT number, id, flock, start, input, created, updated, batch, forked_from, session, last_turn,
             lease, owner, epoch, expires, format, definition, line, error, steps, calls, input_tokens, output_tokens,
             cached_tokens, cost, seconds, {_STATUS_IN_2} AS status, CAST(NULL AS TEXT) AS cause, 0 AS has_deps,
-            CASE status WHEN 'unreadable' THEN 1 ELSE 0 END AS unreadable FROM runs""",
+            CASE status WHEN 'unreadable' THEN 1 ELSE 0 END AS unreadable, CAST(NULL AS DOUBLE PRECISION) AS due
+            FROM runs""",
         "turns": f"SELECT *, {_FLOCK_OF_TURN} AS flock, {_TIME_OF_TURN} AS created FROM turns",
         "cache": """SELECT rowid, key, occurrence, address, maker, inputs, parts, value, owner, session, NULL AS run
             FROM cache""",

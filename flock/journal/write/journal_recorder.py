@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -22,11 +22,12 @@ from flock.journal.read.resumable import ResumableLog
 from flock.journal.storage import Database
 from flock.journal.storage.leases import Lease
 from flock.journal.storage.runs import update_run
+from flock.journal.storage.signals import StoredInbox
 from flock.journal.storage.writer import Write
 from flock.journal.write.failures import add_causes, cause_of, kept_failure
 from flock.journal.write.recorder import Recorder
 from flock.journal.write.sessions import lock_of
-from flock.results import ENDED, FAILED, Run, Status, Step
+from flock.results import ENDED, FAILED, Question, Run, Status, Step
 
 Closing = Callable[["JournalRecorder", Run, Status], Callable[[], None]]
 """Gives what else belongs in the transaction that ends a run with that stored status."""
@@ -43,6 +44,7 @@ class JournalRecorder(Recorder):
         self.row, self.lease, self.scope, self.past = row, lease, scope, past
         self.has_written = False
         self._database = database
+        scope.run.inbox = StoredInbox(database, row.id, self.taken)
         self._seconds = past.seconds if past else 0.0
         self._opened: float | None = time.monotonic()
         self._waiting: list[Row] = []
@@ -110,7 +112,9 @@ class JournalRecorder(Recorder):
         is_released = bool(self.lease.lost)
         try:
             if not self.lease.lost:
-                await self._database.writer.write(self._ending(run, error, time.monotonic() - self._opened))
+                await self._database.writer.write(
+                    self._ending(run, error, time.monotonic() - self._opened - self.scope.budget.slept)
+                )
                 is_released = True
             elif error is None:
                 raise self.lease.lost
@@ -166,11 +170,21 @@ class JournalRecorder(Recorder):
         values |= {"status": ending.status, "steps": len(run.steps), "seconds": self._seconds + seconds}
 
         def work() -> None:
+            if ending.status != "running":
+                values["due"] = self._due(run.pending)
             update_run(database, row.number, **values, lease=None, updated=time.time())
             if further:
                 further()
 
         return Write(self.lease, self._waiting, self._blobs, work, session_lock(row))
+
+    def _due(self, pending: Sequence[Question]) -> float | None:
+        """Within the ending's transaction, so that no signal can slip in between the last look and the pause."""
+        times = [question.due.timestamp() for question in pending if question.due]
+        if names := {question.signal for question in pending if question.signal}:
+            left = StoredInbox(self._database, self.row.id, self.taken).left()
+            times += [signal.sent for signal in left if signal.name in names]
+        return min(times, default=None)
 
     def _changed_nothing(self, past: ResumableLog, run: Run, error: BaseException | None) -> bool:
         """Whether a resume was refused, or failed before it came to the question that it was to answer."""

@@ -13,6 +13,7 @@ from flock.engine.declare.field import MISSING
 from flock.engine.declare.signature import Signature
 from flock.engine.run.identity import Call
 from flock.engine.run.makers import Maker
+from flock.engine.run.recording import MESSAGE, Signal
 from flock.engine.run.scope import Scope
 from flock.errors import Failure, JournalError
 from flock.events import ToolReturned
@@ -25,6 +26,7 @@ from flock.journal.format.records import (
     DefaultsRecord,
     FailureRecord,
     QuestionRecord,
+    ReceiptRecord,
     Record,
     ReturnedRecord,
     SessionRecord,
@@ -40,6 +42,9 @@ class Recorder(ABC):
         self.chains = PromptChains()
         self._classes = classes
         self._growing = GrowingValues()
+        self._waits: set[str] = set()
+        self.taken = set(past.taken if past else ())
+        """The ids of the signals that are on record as taken."""
         for name, value in past.scopes[ROOT].items() if past else ():
             if past and value.how == "set":
                 self._growing.remember((ROOT, name), value.get(past.decoder.lenient), value.stored)
@@ -83,6 +88,16 @@ class Recorder(ABC):
     def add_failure(self, address: Address, failure: Failure) -> None:
         self.add(FailureRecord(address=address, failure=failure), {})
 
+    def add_wait(self, question: Question) -> None:
+        self.add_questions([question], {})
+        self._waits.add(question.id)
+
+    def add_receipt(self, address: Address, signal: Signal, text: str) -> None:
+        encoder = Encoder(None)
+        stored, is_message = encoder.field("text", text), signal.name == MESSAGE
+        self.add(ReceiptRecord(address=address, key=signal.id, text=stored, is_message=is_message), encoder.blobs)
+        self.taken.add(signal.id)
+
     def add_inputs(self, address: Address, signature: Signature, inputs: Any) -> None:
         encoder = Encoder(with_classes_in([signature], self._classes))
         with suppress(JournalError):  # What cannot be kept is made anew.
@@ -91,7 +106,7 @@ class Recorder(ABC):
     def add_questions(self, questions: Iterable[Question], asked: Mapping[str, QuestionRecord]) -> None:
         """Those that have not been `asked` already. One that has changed has another id."""
         for question in questions:
-            if question.id not in asked or not asked[question.id].is_whole:
+            if question.id not in self._waits and not (question.id in asked and asked[question.id].is_whole):
                 encoder = Encoder(None)
                 self.add(write_question(question, encoder), encoder.blobs)
 

@@ -99,6 +99,14 @@ class RunStore:
         """Oldest first."""
         return runs.abandoned_runs(self.database)
 
+    async def due(self, flock: str, now: float, limit: int = runs.NO_LIMIT) -> list[RunRow]:
+        """The runs that are to be woken by then."""
+        return await self.database.read(partial(runs.due_runs, self.database, flock, now, limit))
+
+    async def put_off(self, row: RunRow, seconds: float) -> None:
+        """Try again later to wake a run, unless it has gone on since `row` was read."""
+        await self.database.writer.write(Write(work=partial(runs.put_off, self.database, row, time.time() + seconds)))
+
     def has_session(self, owner: str, name: str) -> bool:
         name = storable(name)
         return bool(turns.last_turn(self.database, owner, name) or sessions.open_runs(self.database, owner, name))
@@ -288,7 +296,7 @@ class RunStore:
                 self.add_unfinished_turn(row, withdraw)
                 records.add_rows(database, row.number, [to_row(EndRecord(status=status, failure=failure))])
                 why = storable(str(failure or "Cancelled."))
-                released = {"lease": None, "epoch": row.epoch + 1, "calls": None}
+                released = {"lease": None, "epoch": row.epoch + 1, "calls": None, "due": None}
                 runs.update_run(database, row.number, status=status, updated=time.time(), error=why, **released)
                 ended.append(row)
 
@@ -308,6 +316,7 @@ def _restart(log: ResumableLog, agent: str, encoder: Encoder) -> Record:
         delta += [
             ("append", TOOL_MESSAGES, told) for told in as_messages(map(entry_of, tools_in([step])), step.address)
         ]
+    delta += [("append", TOOL_MESSAGES, {"role": "user", "content": text}) for text in log.messages_in(log.open)]
     step.agent = step.agent or agent
     if held := given_up(values.get(GIVEN_UP), [*log.finished, step], agent):
         delta.append(("set", GIVEN_UP, held))

@@ -1,0 +1,97 @@
+"""Sending a message to a run that is under way. Its sender learns whether a model will get it."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from dataclasses import replace
+
+from flock.core.runs.prepared import new_id
+from flock.core.runs.service import RunService
+from flock.core.runs.waking import deliver
+from flock.engine.check.graph import Graph, Node
+from flock.engine.declare.agent import FlockAgent
+from flock.engine.llm.evaluator import DeclarativeEvaluator
+from flock.engine.run.recording import MESSAGE, Signal
+from flock.engine.run.runtime import LocalRuntime
+from flock.engine.run.scheduler import advance
+from flock.engine.run.scope import RunState, Scope
+from flock.errors import ConflictError, InputError, shorten
+from flock.journal.format.records import ModelRecord
+from flock.journal.read.log import RunLog
+from flock.journal.storage.signals import delete_signal
+from flock.journal.storage.writer import Write
+from flock.limits import Budget
+
+_LOOK_SECONDS = 0.05
+
+
+async def send_message(service: RunService, run_id: str, text: str, key: str | None, owner: str | None) -> None:
+    if not (isinstance(text, str) and text.strip()):
+        raise InputError(f"A message is text, not {shorten(repr(text))}.")
+    row = await service.find(run_id, owner)
+    database, log = service.store().database, service.log(row)
+    await database.read(lambda: log.read_on(database, row))
+    await _pass_guards(service, log, text)
+    message = Signal(MESSAGE, key or new_id(), text, time.time())
+    await deliver(service, row, message)
+    while True:
+        row = await service.find(run_id)
+        await database.read(lambda: log.read_on(database, row))  # noqa: B023
+        is_open = row.status in ("running", "paused")
+        if message.id in log.taken or (is_open and _is_sure_to_listen(service, log)):
+            return
+        if not (
+            row.status == "running"
+            and (service.store().is_busy(row) or service.cluster())
+            and _may_listen(service, log)
+        ):
+            await database.writer.write(Write(work=lambda: delete_signal(database, run_id, message)))
+            raise ConflictError(f"Run {run_id} is {row.status}, and no model of it is going to see the message.")
+        await asyncio.sleep(_LOOK_SECONDS)
+
+
+async def _pass_guards(service: RunService, log: RunLog, text: str) -> None:
+    """In the place of the input's text, in a run of its own that does nothing else."""
+    definition, given, owner = service.definition(), log.input, log.row.owner or None
+    if definition.guards:
+        texts = [name for name, value in given.items() if isinstance(value, str)]
+        given |= dict.fromkeys(["message"] if "message" in texts or not texts else texts, text)
+        run = RunState(log.row.id, LocalRuntime(), await service.deps(None, owner, log.input), owner=owner)
+        run.open_store = lambda: service.store().values_of(run.id, owner, log.row.session)
+        idle = replace(definition, agents={"message": FlockAgent("message")})
+        await advance(Scope(run, idle, Budget(definition.limits), given), "message")
+
+
+def _is_sure_to_listen(service: RunService, log: RunLog) -> bool:
+    """Whether the run cannot end before one of its own steps has looked for messages again."""
+    if not (graph := _graph_from_here(service, log)):
+        return False
+    replies = [
+        r for r in log.open if isinstance(r, ModelRecord) and r.address.parent.is_top and r.address.role == "agent"
+    ]
+    may_have_answered = bool(replies) and not replies[-1].reply.get("tool_calls")
+    start = graph.nodes[graph.start]
+    deaf = [] if _listens(start) and not may_have_answered else [start]
+    for node in deaf:
+        if node.ends or not node.routing.routes_known:
+            return False
+        following = (graph.nodes[edge.route.target] for edge in node.outgoing)
+        deaf += [other for other in following if other not in deaf and not _listens(other)]
+    return True
+
+
+def _may_listen(service: RunService, log: RunLog) -> bool:
+    graph = _graph_from_here(service, log)
+    return bool(graph) and any(node.work.models or not node.routing.routes_known for node in graph.nodes.values())  # type: ignore[union-attr]
+
+
+def _graph_from_here(service: RunService, log: RunLog) -> Graph | None:
+    definition = service.definition()
+    return Graph(definition, definition.agents[log.upcoming]) if log.upcoming in definition.agents else None
+
+
+def _listens(node: Node) -> bool:
+    agent = node.agent
+    has_our_loop = type(agent.evaluator).evaluate is DeclarativeEvaluator.evaluate
+    return agent.model_backed and has_our_loop and bool(agent.output_signature)

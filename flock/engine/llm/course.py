@@ -1,0 +1,44 @@
+"""Keeps a long loop of tool calls on course: it sees when the model repeats itself, or is about to run out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from flock.engine.run.identity import key_of
+from flock.limits import Budget
+from flock.messages import Message, Reply, Usage
+
+_REPEATS_TOLD, _REPEATS_STOPPED = 2, 4
+_LONG_LOOP = 3
+_TURNS_FOR_A_WARNING = 20
+REPEATING = "You keep making the same calls, and they give the same results. Do something else, or answer."
+WRAP_UP = "You are about to run out of turns or budget. Wrap up, and answer with what you have."
+
+
+class Course:
+    def __init__(self, max_turns: int, budget: Budget) -> None:
+        self._max_turns, self._budget = max_turns, budget
+        self._turns = self._repeats = 0
+        self._seen: set[str] = set()
+        self._last = Usage()
+
+    def add_turn(self, reply: Reply, results: Sequence[Message], has_waited: bool) -> None:
+        """A turn repeats if each of its calls has had that result before. After a wait, it is right to look again."""
+        pairs = zip(reply.tool_calls, results, strict=True)
+        calls = {key_of(call.name, call.arguments, result["content"]) for call, result in pairs}
+        self._repeats = self._repeats + 1 if calls <= self._seen and not has_waited else 0
+        self._seen |= calls
+        self._turns += 1
+        self._last = reply.usage
+
+    @property
+    def is_stuck(self) -> bool:
+        return self._repeats >= _REPEATS_STOPPED
+
+    @property
+    def advice(self) -> str | None:
+        """What the model is told before its next turn, if anything."""
+        is_near_the_end = self._max_turns - self._turns <= self._max_turns // _TURNS_FOR_A_WARNING
+        if self._turns >= _LONG_LOOP and (is_near_the_end or self._budget.is_nearly_spent(self._last)):
+            return WRAP_UP
+        return REPEATING if self._repeats >= _REPEATS_TOLD else None

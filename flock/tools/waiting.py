@@ -1,0 +1,50 @@
+"""Tools with which a model can wait, for days if need be, while its run holds no process."""
+
+from __future__ import annotations
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from flock.common.times import Duration, seconds_in
+from flock.errors import ToolError
+from flock.extend import Declaration, Definition, FlockContext, Signature, Tool
+
+
+class _Waiting(Tool):
+    acts = False
+
+    def declare(self, definition: Definition) -> Declaration:
+        return Declaration(may_pause=True)
+
+
+class Sleep(_Waiting):
+    """The tool `sleep(seconds)`, for a model that is to look again later. No sleep passes the `longest`."""
+
+    def __init__(self, longest: Duration = timedelta(days=7)) -> None:
+        self.longest = seconds_in(longest, "longest")
+        about = f"Wait for so many seconds, up to {self.longest:,.0f}. Waiting costs nothing."
+        super().__init__("sleep", about, Signature.of("seconds: float"), idempotent=True)
+
+    async def run(self, arguments: dict[str, Any], context: FlockContext) -> str:
+        if not 0 <= arguments["seconds"] <= self.longest:
+            raise ToolError(f"A sleep lasts from 0 to {self.longest:,.0f} seconds.")
+        await context.sleep(arguments["seconds"])
+        return f"It is now {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC."
+
+    declare = _Waiting.declare
+
+
+class WaitFor(_Waiting):
+    """The tool `wait_for_<name>()`, which gives a model the next signal of that name. The rest is as for `wait_for`."""
+
+    def __init__(self, name: str, schema: Any = "", *, timeout: Duration | None = None, description: str = "") -> None:
+        self._signal, self._schema, self._patience = name, Signature.of(schema), timeout
+        about = description or f"Wait for the next {name}, and get it. Waiting costs nothing."
+        super().__init__(re.sub(r"\W", "_", f"wait_for_{name}", flags=re.ASCII), about, Signature(), idempotent=True)
+
+    async def run(self, arguments: dict[str, Any], context: FlockContext) -> Any:
+        value = await context.wait_for(self._signal, self._schema, timeout=self._patience)
+        return f"No {self._signal} came in time." if value is None else value or "It has come."
+
+    declare = _Waiting.declare
