@@ -26,7 +26,7 @@ plugins:
 nav:
   - index.md
   - tutorial.md
-  - Building: [agents.md, routers.md, patterns.md, running.md, check.md, journal.md, chat.md, search.md, documents.md, definitions.md]
+  - Building: [agents.md, routers.md, patterns.md, running.md, check.md, journal.md, waiting.md, chat.md, search.md, documents.md, definitions.md]
   - Models: [models.md, cascade.md, learned-router.md, embedded-model.md, dspy.md]
   - Tools: [mcp.md, web-tools.md, sandbox.md, workspace.md]
   - Trying and testing: [command-line.md, batch-files.md, notebooks.md, viewer.md, traces.md, testing.md, evaluation.md]

@@ -19,6 +19,8 @@ from flock.extend import (
     all_members,
 )
 
+OF_MEMBERS = ("model", "temperature", "max_tokens", "instructions", "reminder", "tools")
+
 
 class GroupAgent(FlockAgent):
     """It takes what its members need, and gives what they give. A subclass says how in `evaluate` and `infer`."""
@@ -91,10 +93,11 @@ def _sure(outputs: Signature) -> Signature:
 def acting_tools(members: Iterable[Analysis]) -> Declaration:
     """The faults of members whose work is multiplied, or thrown away."""
     found = {
-        f"the tool {tool.name} of {node.agent.name!r}": None
+        f"the tool {tool.name} of {agent.name!r}": None
         for member in members
         for _, node in member.walk()
-        for tool in all_members(node.agent.tools)
+        for agent in (node.agent, *node.agent.held())
+        for tool in all_members(agent.tools)
         if tool.acts
     }
     fix = "Mark it read_only if it changes nothing, or act in an agent that comes afterwards."

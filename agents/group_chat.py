@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from flock.agents.group import as_child
+from flock.agents.group import OF_MEMBERS, as_child
 from flock.common.threads import invoke
-from flock.common.values import as_text
+from flock.common.values import as_text, without
 from flock.errors import RoutingError, WiringError
 from flock.extend import Declaration, Definition, FlockAgent, FlockRouter, takes_class_settings, user_content
 from flock.handoff import name_of
@@ -31,6 +31,8 @@ class GroupChat(FlockAgent):
     description = ""
     input = "message: str"
     output = "reply: str, transcript: list[dict[str, str]]"
+    speaks_for_others = True
+    member_settings = OF_MEMBERS
     own_settings = ("agents", "rounds", "until", "speaker")
     fixed_settings = ("input", "output")
 
@@ -56,9 +58,7 @@ class GroupChat(FlockAgent):
         vars(self)["agents"] = [as_child(agent) for agent in self.agents]
         if not self.agents or not (self.until is None or callable(self.until)):
             raise WiringError("a chat takes at least one of `agents`, and as `until` a function of the transcript.")
-        self._chair = self.speaker and FlockAgent(
-            f"{self.name}_speaker", input="message", model=self.model, router=self.speaker
-        )
+        self._chair = self.speaker and FlockAgent(f"{self.name}_speaker", input="message", router=self.speaker)
         return super().signatures()
 
     async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
@@ -80,6 +80,9 @@ class GroupChat(FlockAgent):
         if not transcript:
             raise RoutingError(f"Nobody spoke in {self.name!r}.")
         return {"reply": transcript[-1]["text"], "transcript": transcript}
+
+    def said(self, outputs: Mapping[str, Any]) -> Mapping[str, Any]:
+        return without(super().said(outputs), "transcript")
 
     def _room(self, definition: Definition) -> Definition:
         """The flock in which a router is offered only the members."""

@@ -160,3 +160,7 @@ class HandoffAgent(FlockAgent):
     input = "current_agent: str, inputs: dict, result: dict, history: list[str], candidates: dict[str, str]"
     output = "next_agent: str, confidence: float, reasoning: str"
     evaluator = _Decider()
+
+    @property
+    def is_anonymous(self) -> bool:  # type: ignore[override]
+        return self.name == HandoffAgent.name

@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
+from itertools import chain
 from typing import Any
 
 from flock.agents.group import GroupAgent
 from flock.common.threads import invoke
 from flock.errors import OutputError, WiringError
-from flock.extend import MISSING, Analysis, Declaration, Definition, Field, Signature, key_of, takes_class_settings
+from flock.extend import MISSING, Analysis, Declaration, Definition, Field, Signature, takes_class_settings
 from flock.handoff import name_of
 from flock.results import Result, outputs_of
 
@@ -68,23 +69,29 @@ class ParallelAgent(GroupAgent):
         context = self.context
         outputs: defaultdict[str, list[tuple[str, Any]]] = defaultdict(list)
         writes: defaultdict[str, list[tuple[str, Any]]] = defaultdict(list)
-        appended: list[tuple[str, Any]] = []
+        appended: defaultdict[str, list[tuple[str, Any]]] = defaultdict(list)
         for done in await context.call_all([(agent, inputs) for agent in self.agents]):
             assert isinstance(done, Result)
             for name, value in outputs_of(done).items():
                 outputs[name].append((done.run.path[-1], value))
             for name, changes in _changes(done).items():
                 if all(operation == "append" for operation, _ in changes):
-                    appended += [(name, item) for _, item in changes]
+                    appended[name].append((done.run.path[0], [item for _, item in changes]))
                 elif (value := done.run.state.get(name, MISSING)) is not MISSING:
                     writes[name].append((done.run.path[0], value))
         for name in writes.keys() & outputs.keys():
             outputs[name] += writes.pop(name)
         for name, written in writes.items():
-            is_agreed = not self._merge_of(name) and len({key_of(value) for _, value in written}) == 1
-            context.set_variable(name, await self._merged(name, written[:1] if is_agreed else written))
-        for name, item in appended:
-            context.append_variable(name, item)
+            # Equal numbers or lists may each have been worked out from the old value.
+            is_agreed = all(isinstance(value, str | bool | None) and value == written[0][1] for _, value in written)
+            if is_agreed and not self._merge_of(name):
+                context.set_variable(name, written[0][1])
+            elif self._merge_of(name) or not context.state.wrote(name):  # Or else a module sets it in every step.
+                context.set_variable(name, await self._merged(name, written))
+        for name, added in appended.items():
+            has_own_way = isinstance(self.merge, Mapping) and name in self.merge
+            for item in await self._merged(name, added) if has_own_way else chain(*(items for _, items in added)):
+                context.append_variable(name, item)
         return {name: await self._merged(name, given) for name, given in outputs.items()}
 
     def _merge_of(self, name: str) -> Merge | None:

@@ -6,11 +6,12 @@ import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from flock.agents.group import GroupAgent, acting_tools
+from flock.agents.group import OF_MEMBERS, GroupAgent, acting_tools
 from flock.common.threads import invoke
 from flock.errors import FlockError, WiringError, stops_the_run
 from flock.extend import Analysis, Declaration, Definition, Signature, takes_class_settings
-from flock.results import finished_outputs
+from flock.handoff import name_of
+from flock.results import finished_outputs, outputs_of
 
 __all__ = ["RaceAgent"]
 
@@ -22,7 +23,9 @@ class RaceAgent(GroupAgent):
     race. If all fail, the race does. If no answer is accepted, it gives the last one as rejected.
     """
 
-    picks_among_calls = True
+    picks_an_answer = True
+    speaks_for_others = True
+    member_settings = OF_MEMBERS
     own_settings = ("agents", "accept")
 
     @takes_class_settings
@@ -45,20 +48,44 @@ class RaceAgent(GroupAgent):
         return signatures
 
     async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        """With the step cache on, a winner whose answer is in it runs alone, so that the others cost nothing."""
+        answers = []
+
+        async def race() -> dict[str, Any]:
+            answer, winner = await self._race(inputs)
+            answers.append(answer)
+            return {"winner": winner}
+
+        names = list(map(name_of, self.agents))
+        winner = (await self.context.cached({"inputs": inputs, "agents": names}, race))["winner"]
+        if answers:
+            return answers[0]
+        if winner in names:
+            done = await self.context.call(self.agents[names.index(winner)], inputs)
+            if done.run.status == "finished" and await self._accepts(answer := outputs_of(done)):
+                return answer
+        return (await self._race(inputs))[0]
+
+    async def _accepts(self, answer: dict[str, Any]) -> bool:
+        verdict = self.accept is None or await invoke(self.accept, answer)
+        return bool(verdict[0] if isinstance(verdict, tuple) else verdict)
+
+    async def _race(self, inputs: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
+        """The answer, and the winner's name if the step cache has its work."""
         context = self.context
         runners = [asyncio.ensure_future(context.call(agent, inputs)) for agent in self.agents]
         rejected, errors = [], []
         try:
             for arrival in asyncio.as_completed(runners):
                 try:
-                    answer = finished_outputs(await arrival)
+                    answer = finished_outputs(done := await arrival)
                 except FlockError as error:
-                    if stops_the_run(error):
+                    if stops_the_run(error) or isinstance(error, WiringError):
                         raise
                     errors.append(error)
                     continue
-                if self.accept is None or await invoke(self.accept, answer):
-                    return answer
+                if await self._accepts(answer):
+                    return answer, done.run.path[0] if all(step.cache for step in done.run.steps) else None
                 rejected.append(answer)
         finally:
             for runner in runners:
@@ -67,10 +94,13 @@ class RaceAgent(GroupAgent):
         if not rejected:
             raise errors[0]
         context.reject(f"No answer in the race {self.name!r} was accepted.")
-        return rejected[-1]
+        return rejected[-1], None
 
     def infer(self, members: Sequence[Analysis]) -> Declaration:
-        return super().infer(members) + acting_tools(members)
+        waiting = [
+            f"{each.graph.start!r} may pause, which would hold up the race." for each in members if each.expects_pause
+        ]
+        return super().infer(members) + acting_tools(members) + Declaration(faults=waiting)
 
     def declare_work(self, definition: Definition) -> Declaration:
         return self.declare_members(definition)

@@ -52,7 +52,7 @@ class TextAgent(FlockAgent):
         if type(evaluator) is DeclarativeEvaluator:  # It is given for its settings.
             evaluator = _PlainText(max_retries=evaluator.max_retries, examples=evaluator.examples, **evaluator.settings)
         super().__init__(name, input=input, output=output, evaluator=evaluator, **options)
-        if [field.annotation for field in self.output_signature.fields.values()] != [str]:
+        if [field.annotation for field in self.output_signature.for_model.fields.values()] != [str]:
             fix = "For other outputs, use FlockAgent."
             raise WiringError(
                 f"TextAgent {self.name!r} has one output, which is text, not `{self.output_signature}`. {fix}"

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from flock.agents.group import GroupAgent, acting_tools, as_child
+from flock.agents.group import OF_MEMBERS, GroupAgent, acting_tools, as_child
 from flock.common.threads import invoke
 from flock.common.values import as_dict
 from flock.errors import OutputError, shorten
@@ -23,6 +23,9 @@ class VoteAgent(GroupAgent):
     a judging agent, which finds that list in its input `answers`, and has the same outputs as `agent`.
     """
 
+    picks_an_answer = True
+    speaks_for_others = True
+    member_settings = OF_MEMBERS
     own_settings = ("agent", "n", "choose")
 
     @takes_class_settings

@@ -89,13 +89,19 @@ __all__ = [
 ]
 
 
-# Two lower layers are given a part from above. Each is imported on first use.
+# Three lower layers are given a part from above. Each is imported on first use.
 
 
 def _notebook_display() -> Any:
     from flock.display import notebook
 
     return notebook
+
+
+def _estimator() -> Any:
+    from flock.evaluation import estimate
+
+    return estimate
 
 
 def _router_to(agent: Any) -> FlockRouter:
@@ -106,3 +112,4 @@ def _router_to(agent: Any) -> FlockRouter:
 
 Drawn.notebook_display = staticmethod(_notebook_display)
 FlockRouter.leading_to = staticmethod(_router_to)
+Flock.estimator = staticmethod(_estimator)

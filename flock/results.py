@@ -122,6 +122,8 @@ class Reuse:
     occurrence: int
     reused: bool
     changed: tuple[str, ...] = ()
+    saved: Usage = Usage()  # noqa: RUF009
+    """What the work took when it was done, if it was reused. The cost is None where the cache does not say."""
 
 
 @dataclass(slots=True)

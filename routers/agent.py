@@ -48,10 +48,6 @@ class AgentRouter(ChoosingRouter[AgentRouterConfig]):
     def successors(self) -> Iterable[AnyAgent]:
         return [agent for agent in super().successors() if agent is not self.config.agent]
 
-    def held(self) -> list[Any]:
-        """A `HandoffAgent` with no name of its own is a part of the router, and so may have namesakes."""
-        return [value for value in super().held() if getattr(value, "name", None) != HandoffAgent.name]
-
     def _others(self, agent: AnyAgent, definition: Definition) -> list[AnyAgent]:
         return [other for other in super()._others(agent, definition) if other.name != name_of(self.config.agent)]
 

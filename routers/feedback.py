@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from pydantic import NonNegativeInt
 
+from flock.common.values import only
 from flock.extend import AnyAgent, Condition, Declaration, Definition, FlockContext, Route, quote
 from flock.handoff import FEEDBACK_KEY, HandOffRequest, name_of
 from flock.routers.base import AgentRef, ConfiguredRouter, Counter, RouterConfig, Target, hand_to, route_to
@@ -48,7 +49,7 @@ class FeedbackRetryRouter(ConfiguredRouter[FeedbackRetryRouterConfig]):
         is_critic = author != current_agent.name
         attempt = next(reversed(context.outputs(author)), {}) if is_critic else result
         # A critic's step also gives the work that it has judged, so that a run which ends here has that.
-        judged = {name: variables.get(name, value) for name, value in attempt.items() if name not in result} or None
+        judged = only(variables, self._judged(current_agent, context.definition)) if is_critic else None
         if context.history and not retries.count and key not in result and not variables.wrote(key):
             # Feedback from an earlier agent was advice for this answer, not a verdict on it.
             return HandOffRequest(result_updates=judged)
@@ -76,6 +77,17 @@ class FeedbackRetryRouter(ConfiguredRouter[FeedbackRetryRouterConfig]):
         has_output = config.retry_agent and "feedback" in agent.output_signature.fields
         return "feedback" if has_output and config.feedback_context_key == FEEDBACK_KEY else config.feedback_context_key
 
+    def _judged(self, critic: AnyAgent, definition: Definition) -> dict[str, Any]:
+        """The outputs, with their types, of the agent that tries again. If the critic reads none, its own inputs."""
+        author = definition.agents.get(name_of(self.config.retry_agent or critic), critic).output_signature
+        fields = only(author.fields, author.always_present)
+        if fields.keys().isdisjoint(critic.required_inputs):
+            fields = only(critic.input_signature.fields, critic.required_inputs)
+        return {name: field.annotation for name, field in fields.items() if name not in critic.output_signature.fields}
+
+    def verdicts(self, agent: AnyAgent) -> list[str]:
+        return [self._key(agent)] if name_of(self.config.retry_agent or agent) != agent.name else []
+
     def starting_inputs(self) -> Mapping[str, Any]:
         return {self.config.feedback_context_key: None}
 
@@ -84,13 +96,13 @@ class FeedbackRetryRouter(ConfiguredRouter[FeedbackRetryRouterConfig]):
         author = name_of(self.config.retry_agent or agent)
         shown = {key: Any, f"{author}_result": Any}
         counted: dict[str, Any] = {"label": "retry", "max_times": retries, "counter": f"retries.{key}"}
-        retry, judged = Route(author, writes=shown, **counted), {}
-        if author != agent.name and author in definition.agents:
-            retry = Route(author, lends=shown, clears=(key,), **counted)
-            outputs = definition.agents[author].output_signature
-            judged = {
-                n: outputs.fields[n].annotation for n in outputs.always_present - agent.output_signature.fields.keys()
-            }
+        is_critic = author != agent.name
+        retry = (
+            Route(author, lends=shown, clears=(key,), **counted)
+            if is_critic
+            else Route(author, writes=shown, **counted)
+        )
+        judged = self._judged(agent, definition) if is_critic else {}
         accepted = Route(outcome="abstain", clears=(key,), returns=judged)
         spent = route_to(self.config.fallback_agent, "exhausted", label="retries spent", lends=shown, clears=(key,))
         routes = [accepted, *([retry] if retries else []), spent]

@@ -15,6 +15,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TEMPORAL = "localhost:7233"
 EXAMPLES = sorted(path for path in ROOT.glob("examples/*.py") if "__main__" in path.read_text(encoding="utf-8"))
 NEEDS = {
+    "mender.py": "sandbox",
     "conversation-flows.md": "sandbox",
     "sandbox.md": "sandbox",
     "workspace.md": "sandbox",

@@ -2,12 +2,17 @@
 
 import logging
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 from support.agents import prompt_of
-from support.served import running
+from support.needs import need
+from support.served import running, until
 
+from flock.journal import Journal
+from flock.serve import FlockApp
 from flock.testing import ScriptedModel, tool_call
 
 
@@ -75,3 +80,31 @@ def test_the_three_hooks_redact_pick_a_model_and_log(caplog):
 def test_the_tutors_hand_off_behind_their_guard():
     example = load("tutors", [{"passed": True, "reason": ""}, tool_call("transfer_to_history"), "Augustus."])
     assert example.flock.run(input={"message": "Who was first?"}).run.path == ["triage", "history"]
+
+
+def test_the_mender_is_steered_killed_continued_and_reviewed(tmp_path, monkeypatch, capsys):
+    need("sandbox")
+    monkeypatch.chdir(tmp_path)
+    Path("repo").mkdir()
+    Path("repo/adding.py").write_text("def add(a, b):\n    return a - b\n")
+    test = "import unittest, adding\nclass T(unittest.TestCase):\n    def test(self): assert adding.add(1, 2) == 3\n"
+    Path("repo/test_adding.py").write_text(test)
+    tests = tool_call("shell", command="echo ran >> log; python -B -m unittest")
+    mend = tool_call("edit_file", path="adding.py", old="a - b", new="a + b")
+    killed = f"""import os, runpy
+from flock.testing import ScriptedModel
+from flock import ToolCall
+flock = runpy.run_path({str(Path(__file__).parents[1] / "examples/mender.py")!r})["flock"]
+flock.model = ScriptedModel([{tests!r}, lambda _: os._exit(9)])
+flock.run(input={{"message": "Mend it."}}, run_id="mend")"""
+    assert subprocess.run([sys.executable, "-c", killed]).returncode == 9
+
+    flock = load("mender", [mend, tests, tool_call("request_review", summary="Mended."), "Approved."]).flock
+    flock.send("mend", "Leave the tests as they are.")
+    assert flock.resume("mend").run.status == "paused" and not flock.check().warnings
+    with running(FlockApp(flock)) as http:
+        assert http.post(capsys.readouterr().out.split()[-1], json={"approved": True}).is_success
+        until(lambda: Journal("mender.db").summary("mend").status == "finished")
+    prompt = prompt_of(flock.model.requests[-1])
+    assert all(text in prompt for text in ("FAILED", "Leave the tests", "OK", '"approved":true'))
+    assert Path("repo/log").read_text() == "ran\nran\n"

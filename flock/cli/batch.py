@@ -77,8 +77,8 @@ class BatchJob:
     owner: str | None = None
     _outdated_rows: int = 0
 
-    def run(self, named_id: str | None) -> int:
-        """Gives the exit status. The same command finds an unfinished batch again by its key."""
+    def open(self, named_id: str | None) -> tuple[str | None, str | None]:
+        """The batch's id, and the key by which the same command finds it again until it is finished."""
         flock = self.target.flock
         batch_id = named_id
         key = None
@@ -88,6 +88,12 @@ class BatchJob:
             batch_id = flock.run_service.journal().open_batch(key, fresh, *earlier)
             if batch_id != fresh:
                 tell(f"Continuing batch {batch_id}.")
+        return batch_id, key
+
+    def run(self, named_id: str | None) -> int:
+        """Gives the exit status."""
+        flock = self.target.flock
+        batch_id, key = self.open(named_id)
         batch = flock.run_batch(
             self.start, self.rows, concurrency=self.concurrency, batch_id=batch_id, owner=self.owner
         )

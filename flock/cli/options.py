@@ -48,6 +48,13 @@ sheet_option = click.option(
 )
 
 
+owner_option = click.option("--owner", metavar="NAME", help="Whose runs they are. A flock with a Memory needs it.")
+estimate_option = click.option("--estimate", is_flag=True, help="Only say what it would cost. Nothing is run.")
+sample_option = click.option(
+    "--sample", type=click.IntRange(0), default=0, metavar="N", help="Let --estimate run N rows, which the job reuses."
+)
+
+
 def _kept_option(name: str, **details: Any) -> Decorator:
     """An option that is read with `kept`, from anywhere in the command."""
     return click.option(

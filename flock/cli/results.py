@@ -15,7 +15,7 @@ from rich.text import Text
 from flock.cli.out_file import OutFile
 from flock.cli.output import reserve_output
 from flock.common.values import without
-from flock.core.batch.frames import notes_of, run_of
+from flock.core.batch.frames import claim, notes_of, run_of
 from flock.core.batch.outcomes import Outcome
 from flock.display.text import field_table, harmless, status_text
 from flock.errors import FlockError, InputError
@@ -46,8 +46,8 @@ class Layout:
 
     def __init__(self, inputs: Iterable[str] = (), outputs: Iterable[str] = ()) -> None:
         self._taken = {*_ABOUT_THE_RUN, _PENDING, _OTHER}
-        self._outputs = {name: self._claim(name, "output") for name in outputs}
-        self._inputs = {name: self._claim(name, "input") for name in dict.fromkeys(inputs)}
+        self._outputs = {name: claim(name, "output", self._taken) for name in outputs}
+        self._inputs = {name: claim(name, "input", self._taken) for name in dict.fromkeys(inputs)}
 
     @cached_property
     def columns(self) -> list[str]:
@@ -56,7 +56,7 @@ class Layout:
     @cached_property
     def _notes(self) -> str:
         """Claimed last, since many flocks have an input or an output of this name."""
-        return self._claim("notes", "run")
+        return claim("notes", "run", self._taken)
 
     def is_layout_of(self, path: Path) -> bool:
         """Whether a file holds such rows, and no column that someone has added."""
@@ -77,14 +77,8 @@ class Layout:
     def _placed(self, values: Mapping[str, Any], columns: dict[str, str], side: str) -> Row:
         for name in values:
             if name not in columns:
-                columns[name] = self._claim(name, side)
+                columns[name] = claim(name, side, self._taken)
         return {columns[name]: value for name, value in values.items()}
-
-    def _claim(self, name: str, side: str) -> str:
-        while name in self._taken:
-            name = f"{side}.{name}"
-        self._taken.add(name)
-        return name
 
 
 @contextmanager

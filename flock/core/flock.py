@@ -7,13 +7,13 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from types import MappingProxyType, UnionType
-from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypedDict, Unpack, overload
 
 from flock.common.files import refuse_empty
 from flock.common.threads import run_blocking
 from flock.core.batch.outcomes import Batch
 from flock.core.batch.rows import batch_of
-from flock.core.nested import NestedFlock
+from flock.core.nested import DEFAULT_NAME, NestedFlock
 from flock.core.registry import AgentRegistry
 from flock.core.runs.answers import What
 from flock.core.runs.service import Chat, ForkPoint, Input, RunService, Start
@@ -32,6 +32,7 @@ from flock.messages import Message, ModelChoice
 from flock.results import Drawn, Output, Question, Result
 
 if TYPE_CHECKING:
+    from flock.evaluation import Estimate
     from flock.journal import Removed
     from flock.temporal import Temporal
 
@@ -70,6 +71,8 @@ class Flock(Drawn):
     `start_agent` is a name or an agent, by default the first.
     """
 
+    estimator: ClassVar[Callable[[], Callable[..., Estimate]]]
+    """Gives the function behind `estimate`, which belongs to a layer above."""
     description: str | None = None
     """What it is for, where it is offered as a tool."""
     modules: Sequence[FlockModule] = ()
@@ -83,7 +86,7 @@ class Flock(Drawn):
 
     def __init__(
         self,
-        name: str = "flock",
+        name: str = DEFAULT_NAME,
         *,
         model: ModelChoice = None,
         agents: Iterable[AnyAgent] = (),
@@ -270,6 +273,10 @@ class Flock(Drawn):
         The same `batch_id` skips the finished rows and resumes the others, wherever they now stand. It needs a journal.
         """
         return batch_of(self.run_service, start_agent, inputs, concurrency, limits, batch_id, deps, owner)
+
+    def estimate(self, start_agent: Start = None, inputs: Iterable[Input] = (), **options: Any) -> Estimate:
+        """What `run_batch` would cost on these rows. The options are those of `flock.evaluation.estimate`."""
+        return Flock.estimator()(self, start_agent, inputs, **options)
 
     def resume(self, what: What, answer: Any = None, **options: Unpack[ResumeOptions]) -> Result:
         """Go on after a crash, an error, a limit or a pause, repeating nothing that was recorded.

@@ -13,6 +13,8 @@ from flock.engine.declare.field import Field
 from flock.engine.declare.signature import Signature
 from flock.results import finished_outputs
 
+DEFAULT_NAME = "flock"
+
 
 class NestedFlock(FlockAgent):
     """Its inputs are all that the flock needs from outside; its outputs are those of its last agent."""
@@ -29,6 +31,7 @@ class NestedFlock(FlockAgent):
         options.setdefault("description", start.description)
         options.setdefault("input", inputs_of(analysis))
         options.setdefault("output", analysis.outputs)
+        self.is_anonymous = name == DEFAULT_NAME
         super().__init__(name, **options)
 
     async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:

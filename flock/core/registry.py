@@ -25,11 +25,12 @@ class AgentRegistry:
         """Those of them that were added as edits of agents which others hold."""
         self._met: defaultdict[str, WeakSet[AnyAgent]] = defaultdict(WeakSet)
         self._outdated: WeakSet[AnyAgent] = WeakSet()
+        self._added_at: dict[str, int] = {}
         self._edits = -1
         self._agents: dict[str, AnyAgent] = {}
         self._checks: dict[Any, Analysis] = {}
         self.called_only: frozenset[str] = frozenset()
-        self.replaced: WeakSet[AnyAgent] = WeakSet()
+        self._replaced: WeakSet[AnyAgent] = WeakSet()
         self._meet(self._added.values())
 
     def add(self, agent: AnyAgent) -> None:
@@ -40,6 +41,7 @@ class AgentRegistry:
             self._stand_ins.add(agent.name)
         self._outdated |= namesakes
         self._added[agent.name] = agent
+        self._added_at[agent.name] = Edits.count
         Edits.count += 1
 
     def with_agents(self, agents: Iterable[AnyAgent]) -> AgentRegistry:
@@ -49,6 +51,12 @@ class AgentRegistry:
         for name in other._added:
             other._outdated |= other._met[name] | self._met[name]
         return other
+
+    def is_replaced(self, agent: AnyAgent) -> bool:
+        """Also true of one that only Python code knows of, if a namesake has been added since it was defined."""
+        return agent in self._replaced or (
+            agent._defined_at <= self._added_at.get(agent.name, -1) and not agent.is_anonymous
+        )
 
     def has(self, agent: AnyAgent) -> bool:
         """Whether its name stands for that very agent, but for edits of those that it holds."""
@@ -89,6 +97,8 @@ class AgentRegistry:
         agents: dict[str, AnyAgent] = {}
 
         def current(agent: AnyAgent) -> AnyAgent:
+            if agent.is_anonymous and found.get(agent.name) is not agent:
+                return agent
             if (name := agent.name) not in agents:
                 agents[name] = found[name]  # For one that holds itself.
                 if set(held(found[name])) - set(found[name].successors()):
@@ -99,7 +109,7 @@ class AgentRegistry:
             current(agent)
         self._agents = {name: agents[name] for name in offered | found}
         self.called_only = frozenset(found.keys() - offered.keys())
-        self.replaced = WeakSet(agent for name in found for agent in self._met[name] if agent is not agents[name])
+        self._replaced = WeakSet(agent for name in found for agent in self._met[name] if agent is not agents[name])
 
     def analyse(self, definition: Definition, start: AnyAgent, input_fields: Iterable[str]) -> Analysis:
         key = (

@@ -305,7 +305,7 @@ def _word_for(agent: AnyAgent) -> str | None:
     """The built-in kind that it is, if its class and its attributes add nothing but settings."""
     base = next(kind for kind in type(agent).__mro__ if kind in AGENTS.values())
     word = next(word for word, kind in AGENTS.items() if kind is base)
-    added = vars(agent).keys() - {"asks_people", "_purpose", "_item", "_chair", "agents"}
+    added = vars(agent).keys() - {"asks_people", "_purpose", "_item", "_chair", "_defined_at", "agents"}
     for kind in type(agent).__mro__:
         if kind not in base.__mro__:
             added |= own_members(kind)
@@ -321,7 +321,7 @@ def _location(journal: Any) -> str:
 
 def _is_untouched(value: Any, default: Any) -> bool:
     """Each `AgentRouter` makes its own default agent."""
-    return isinstance(default, FlockAgent) and type(value) is type(default) and vars(value) == vars(default)
+    return isinstance(default, FlockAgent) and type(value) is type(default) and default.is_same_as(value)
 
 
 def _is_patched(thing: Any) -> bool:

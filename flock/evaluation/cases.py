@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
+from flock.common.steps import walk
 from flock.common.values import without
 from flock.errors import FlockError
+from flock.messages import Message, Usage
 from flock.results import Run, Status
 
 
@@ -19,6 +21,10 @@ class LabelledRow:
     values: Mapping[str, Any]
     inputs: Mapping[str, Any]
     """All that the flock gets to see."""
+    messages: Sequence[Message] | None = None
+    """The conversation before it."""
+    sample: int = 0
+    """How many rows with the same inputs and conversation come before it."""
 
     @property
     def labels(self) -> Mapping[str, Any]:
@@ -35,7 +41,7 @@ class Decision:
     """Only where the router stood by its own choice."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Case:
     """One labelled row, with what the flock made of it and its scores."""
 
@@ -50,8 +56,25 @@ class Case:
     faults: tuple[str, ...]
     """In words, what kept it from a full score."""
     decision: Decision | None
+    run_id: str | None = None
+    """A case that was loaded from a file has this, but no `run`."""
+    predictions: Mapping[str, Any] = field(default_factory=dict)
+    """The run's last outputs, any others that were scored, and the `route` if that was."""
+    choices: Mapping[str, Decision] = field(default_factory=dict)
+    """For each `exact` metric of an output with few values, the label and the value."""
+    judging: Usage = Usage()  # noqa: RUF009
+    """What its judges spent."""
 
     @property
     def score(self) -> float:
         """The mean over the metrics."""
         return fmean(self.scores.values())
+
+
+def savings_of(run: Run) -> list[Usage]:
+    """For each answer that came from the step cache, what it had taken."""
+    return [entry.saved for step in walk(run.steps) for entry in step.cache if entry.reused]
+
+
+def uncached_usage(run: Run) -> Usage:
+    return sum(savings_of(run), run.usage)

@@ -1,66 +1,95 @@
-"""Runs a flock over labelled rows."""
+"""Runs flocks over labelled rows."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from typing import Any
 
 from flock.core import Flock
+from flock.core.batch.rows import batch_of
 from flock.core.runs.service import Start
-from flock.evaluation.cases import Case, LabelledRow
+from flock.errors import WiringError, shorten
+from flock.evaluation.cases import Case
 from flock.evaluation.labelled import Data, Source
-from flock.evaluation.metrics import Metric
-from flock.evaluation.report import Report
-from flock.evaluation.scorer import Scorer
-from flock.limits import Limits
+from flock.evaluation.report import Comparison, Report
+from flock.evaluation.scorer import Metrics, Scorer, Trial
+from flock.limits import Budget, Limits, checked_limits
 
 
-def evaluate(
-    flock: Flock,
+def evaluate(flock: Flock, data: Data, metrics: Metrics = None, **options: Any) -> Report:
+    """Score every row of `data`, a file, a list of dicts or a DataFrame. The options are those of `compare`.
+
+    Without `metrics`, a column called `route` and those named like outputs are the labels.
+    """
+    return compare({"": flock}, data, metrics, **options).after
+
+
+def compare(
+    variants: Mapping[str, Flock],
     data: Data,
-    metrics: Metric | Iterable[Metric] | None = None,
+    metrics: Metrics = None,
     *,
+    repeats: int = 1,
     start_agent: Start = None,
     concurrency: int = 8,
     limits: Limits | None = None,
     cache: bool = True,
+    owner: str | None = None,
+    deps: Any = None,
     encoding: str = "utf-8-sig",
     sheet: str | None = None,
-) -> Report:
-    """Score every row of `data`, a file, a list of dicts or a DataFrame. `limits` cover all the rows together.
+) -> Comparison:
+    """Score each named flock on the same rows, and test how it differs from the first.
 
-    Without `metrics`, a column called `route` and those named like outputs are the labels.
+    Each row is run `repeats` times, and counts once, with the mean of its scores. `limits` cover all runs together.
     """
-    source = Source(data, encoding, sheet)
-    scorer = Scorer(flock, start_agent, metrics, source)
-    return score_rows(with_cache(flock, cache), scorer, scorer.read(source), concurrency, limits)
+    if not (isinstance(variants, Mapping) and variants):
+        raise WiringError(f"compare takes flocks by name, as {{'small': flock}}, not {shorten(repr(variants), 80)}.")
+    require_count("repeats", repeats, 1)
+    exams = trials_of(variants.values(), Source(data, encoding, sheet), metrics, start_agent, cache, repeats)
+    budget = Budget(checked_limits(limits), "batch")
+    reports = {
+        name: Report(flock.name, list(scored(trials, concurrency, budget, owner, deps)), repeats)
+        for (name, flock), trials in zip(variants.items(), exams, strict=True)
+    }
+    return Comparison(reports)
+
+
+def require_count(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, int) or value < least:
+        raise WiringError(f"{name} is a whole number of at least {least}, not {value!r}.")
 
 
 def with_cache(flock: Flock, cache: bool = True) -> Flock:
     """A copy shares the flock's journal, even one in memory. It runs here: a worker would know only the original."""
+    if not isinstance(flock, Flock):
+        raise WiringError(f"Expected a Flock, not {shorten(repr(flock), 80)}.")
     copied = copy.copy(flock)
     copied.cache = cache
     copied.temporal = None
     return copied
 
 
-def score_rows(
-    flock: Flock,
-    scorer: Scorer,
-    rows: Sequence[LabelledRow],
-    concurrency: int,
-    limits: Limits | None = None,
-    on_case: Callable[[Case], None] = lambda _: None,
-) -> Report:
+def trials_of(
+    flocks: Iterable[Flock], source: Source, metrics: Metrics, start: Start, cache: bool, repeats: int = 1
+) -> list[list[Trial]]:
+    """For each flock. All are checked before any is run, and the first one's model judges them all."""
+    copies = [with_cache(flock, cache) for flock in flocks]
+    metrics = list(metrics) if isinstance(metrics, Iterator) else metrics
+    scorers = [Scorer(flock, start, metrics, source, copies[0]) for flock in copies]
+    return [[Trial(row, scorer) for row in scorer.read(source, repeats)] for scorer in scorers]
+
+
+def scored(
+    trials: Sequence[Trial], concurrency: int, budget: Budget | None, owner: str | None, deps: Any = None
+) -> Generator[Case]:
     """An error that stops the batch is raised: a score over some of the rows would pass for the whole."""
-    cases = []
-    with closing(
-        flock.run_batch(scorer.start, (r.inputs for r in rows), concurrency=concurrency, limits=limits)
-    ) as batch:
-        for row, outcome in zip(rows, batch, strict=True):
+    scorer = trials[0].scorer
+    service = scorer.flock.run_service
+    with closing(batch_of(service, scorer.start, trials, concurrency, budget, None, deps, owner, Trial.begin)) as batch:
+        for outcome in batch:
             if outcome.error and outcome.error.affects_all:
                 raise outcome.error
-            cases.append(scorer.mark(row, outcome))
-            on_case(cases[-1])
-    return Report(flock.name, cases)
+            yield scorer.mark(outcome)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist, fmean
 
 _Z = NormalDist().inv_cdf(0.975)
@@ -43,6 +43,8 @@ class Difference:
     worse: int
     p_value: float
     """Of the two-sided sign test, which for zeros and ones is McNemar's exact test."""
+    corrected_p: float = 1.0
+    """`p_value`, raised by Holm's method for the number of differences that were tested together."""
 
     @staticmethod
     def of(before: Sequence[float], after: Sequence[float]) -> Difference:
@@ -59,6 +61,18 @@ class Difference:
 
     def __str__(self) -> str:
         return f"{100 * self.mean:+.1f} points ({100 * self.low:+.1f} to {100 * self.high:+.1f})"
+
+
+def corrected(changes: dict[str, dict[str, Difference]]) -> dict[str, dict[str, Difference]]:
+    """Changes them by Holm's method, which bounds the chance of any false finding among them all."""
+    ranked = sorted(
+        (change.p_value, variant, metric) for variant in changes for metric, change in changes[variant].items()
+    )
+    highest = 0.0
+    for rank, (p_value, variant, metric) in enumerate(ranked):
+        highest = min(1.0, max(highest, p_value * (len(ranked) - rank)))
+        changes[variant][metric] = replace(changes[variant][metric], corrected_p=highest)
+    return changes
 
 
 def _sign_test(better: int, worse: int) -> float:

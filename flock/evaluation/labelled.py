@@ -6,15 +6,20 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from flock.common.files import errors_at
 from flock.common.values import as_dict
 from flock.core.batch.frames import is_frame, rows_of
 from flock.errors import InputError, WiringError, explain, shorten
 from flock.evaluation.cases import LabelledRow
-from flock.extend import Field, Signature
+from flock.extend import Conversation, Field, Signature
+from flock.journal.format.codec import any_digest
+from flock.journal.storage.batches import Repeats
+from flock.messages import Message
 from flock.tables import from_text, read_rows
 from flock.tables.cells import is_blank
 from flock.tables.columns import require_columns
@@ -22,6 +27,7 @@ from flock.tables.paths import as_written, takes_files, with_paths
 
 Data = str | os.PathLike[str] | Iterable[Mapping[str, Any] | BaseModel]
 _FAULTS_SHOWN = 5
+_CONVERSATION = Field("messages", list[Message] | None, optional=True)
 
 
 class Source:
@@ -38,8 +44,9 @@ class Source:
             raise InputError("There are no rows to score.")
         return list(dict.fromkeys(name for row in self._rows for name in row))
 
-    def read(self, inputs: Mapping[str, Field], labels: Mapping[str, Field]) -> list[LabelledRow]:
-        fields = {**labels, **inputs}
+    def read(self, inputs: Mapping[str, Field], labels: Mapping[str, Field], times: int = 1) -> list[LabelledRow]:
+        """A column `messages` that is neither an input nor a label holds the conversation before each row."""
+        fields = {_CONVERSATION.name: _CONVERSATION, **labels, **inputs}
         required = [name for name, field in fields.items() if field.required]
         require = [*labels, *required]
         columns = self.columns(fields, required)
@@ -61,14 +68,17 @@ class Source:
                 values = values | {name: _label(place, values, name, one) for name, one in signatures.items()}
                 if lacking := [name for name in required if name not in values]:
                     raise InputError(f"{place}: it lacks {lacking[0]!r}.")
-                rows.append(LabelledRow(place, values, {name: values[name] for name in inputs if name in values}))
+                messages = _conversation(place, values) if fields["messages"] is _CONVERSATION else None
+                seen = {name: values[name] for name in inputs if name in values}
+                rows.append(LabelledRow(place, values, seen, messages))
             except InputError as fault:
                 faults.append(str(fault))
         if faults:
             where = f" of {self._path}" if self._path else ""
             heading = f"{len(faults):,} row(s){where} cannot be scored. Mend or remove them."
             raise InputError("\n".join([heading, *faults[:_FAULTS_SHOWN]]))
-        return rows
+        repeats = Repeats()
+        return [replace(row, sample=repeats.count(any_digest([row.inputs, row.messages]))[0]) for row in rows * times]
 
 
 def _listed(data: Any) -> list[dict[str, Any]]:
@@ -83,6 +93,14 @@ def _listed(data: Any) -> list[dict[str, Any]]:
         if not isinstance(row, dict):
             raise InputError(f"Row {number} is not a dict of inputs and labels: {shorten(repr(row), 80)}.")
     return rows
+
+
+def _conversation(place: str, values: Mapping[str, Any]) -> list[Message] | None:
+    if _is_empty(messages := values.get("messages")):
+        return None
+    with errors_at(place):
+        Conversation.of(messages)  # type: ignore[arg-type]
+    return messages
 
 
 def _opened(values: dict[str, Any], inputs: Mapping[str, Field]) -> dict[str, Any]:

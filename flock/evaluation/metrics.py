@@ -13,6 +13,7 @@ from typing import Any
 
 from flock.common.values import as_text
 from flock.errors import InputError, WiringError
+from flock.messages import ModelChoice
 from flock.results import Result, Run, Step
 from flock.tables import from_text
 
@@ -57,7 +58,19 @@ class RouteMetric:
         return next((step for step in run.steps if step.agent == self.at), None) if run else None
 
 
-Metric = OutputMetric | RouteMetric | Custom
+@dataclass(frozen=True, slots=True)
+class JudgedMetric:
+    name: str
+    """The sentence."""
+    model: ModelChoice
+
+
+Metric = OutputMetric | RouteMetric | JudgedMetric | str | Custom
+
+
+def judge(sentence: str, *, model: ModelChoice = None) -> JudgedMetric:
+    """Whether a model finds the sentence true of the outputs, given the whole row. By default it is the flock's."""
+    return JudgedMetric(sentence, model)
 
 
 def route(column: str = "route", *, at: str | None = None) -> RouteMetric:
@@ -95,7 +108,7 @@ def close(output: str, column: str | None = None, *, relative: float = 0.01, abs
 
 
 def name_of_metric(metric: Metric) -> str:
-    if isinstance(metric, OutputMetric | RouteMetric):
+    if isinstance(metric, OutputMetric | RouteMetric | JudgedMetric):
         return metric.name
     return str(getattr(metric, "__name__", type(metric).__name__))
 

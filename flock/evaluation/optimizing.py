@@ -11,18 +11,19 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
-from flock.common.values import as_list
+from flock.common.values import as_list, without, without_none
 from flock.core import Flock
 from flock.core.runs.service import Start
 from flock.errors import InputError, WiringError, nearest
 from flock.evaluation.cases import LabelledRow
+from flock.evaluation.evaluating import require_count, with_cache
 from flock.evaluation.labelled import Data, Source
-from flock.evaluation.metrics import Metric
 from flock.evaluation.parts import Tunable, parts_of
 from flock.evaluation.prompts import Prompts
 from flock.evaluation.report import Comparison
-from flock.evaluation.scorer import Scorer
+from flock.evaluation.scorer import Metrics, Scorer
 from flock.evaluation.trials import Stop, Trials
+from flock.limits import Limits, checked_limits
 from flock.messages import ModelChoice, Usage
 
 _FEWEST_VALIDATED = 10
@@ -37,7 +38,7 @@ class Optimization:
     """Empty if nothing beat the flock's own."""
     usage: Usage
     budget_spent: bool
-    """Whether `max_calls` ended the search early."""
+    """Whether a limit ended the search early."""
     comparison: Comparison | None
     """On the validation rows. They chose the winner, so it flatters: evaluate on other rows."""
 
@@ -45,9 +46,10 @@ class Optimization:
 def optimize(
     flock: Flock,
     data: Data,
-    metrics: Metric | Iterable[Metric] | None = None,
+    metrics: Metrics = None,
     *,
-    max_calls: int,
+    max_calls: int | None = None,
+    limits: Limits | None = None,
     optimizer: str = "BootstrapFewShot",
     validation: Data | float | None = None,
     agents: Iterable[str] | None = None,
@@ -59,22 +61,26 @@ def optimize(
     sheet: str | None = None,
     **options: Any,
 ) -> Optimization:
-    """Find instructions and examples that raise the mean of `metrics`, in at most `max_calls` model calls.
+    """Find instructions and examples that raise the mean of `metrics`, within `limits` or `max_calls` model calls.
 
     `optimizer` is `BootstrapFewShot`, `MIPROv2` or `GEPA`, and `options` are its own. `validation` is the rows
     that choose among candidates, or their share of `data`. The flock is not changed.
     """
     from flock.evaluation.dspy_search import Search
 
-    for name, value, least in (("max_calls", max_calls, 0), ("concurrency", concurrency, 1)):
-        if not isinstance(value, int) or value < least:
-            raise WiringError(f"{name} is a whole number of at least {least}, not {value!r}.")
+    require_count("concurrency", concurrency, 1)
+    limits = checked_limits(limits)
+    if max_calls is not None:
+        require_count("max_calls", max_calls, 0)
+        limits = limits.updated(Limits(max_calls=max_calls))
+    if not without_none(without(limits.given, "max_steps")):
+        raise WiringError("A search needs a bound. Give max_calls, or limits such as Limits(max_cost=5).")
     source = Source(data, encoding, sheet)
-    scorer = Scorer(flock, start_agent, metrics, source)
-    training, held_out = _split(scorer, scorer.read(source), validation, max_calls, seed, encoding)
+    scorer = Scorer(with_cache(flock), start_agent, metrics, source)
+    training, held_out = _split(scorer, scorer.read(source), validation, limits.max_calls, seed, encoding)
     if flock.checks_first:
         flock.check(scorer.start, training[0].inputs).raise_problems()
-    trials = Trials(flock, scorer, held_out, max_calls)
+    trials = Trials(scorer, held_out, limits)
     search = Search(optimizer, options, trials, _chosen_parts(flock, scorer, agents), training, concurrency, seed)
     found = None
     pool = ThreadPoolExecutor(concurrency)
@@ -99,28 +105,33 @@ def _best(trials: Trials, found: Prompts | None) -> Optimization:
     reports = trials.reports()
     if failed := trials.failed_proposals:
         warnings.warn(f"{len(failed)} request(s) for new instructions failed. The last: {failed[-1]}", stacklevel=3)
-    if trials.spent and len(reports) < 2:
+    if (spent := trials.spent) and len(reports) < 2:
         warnings.warn(
-            f"max_calls={trials.budget.limits.max_calls} was spent before any new prompts were found and validated, "
-            "so none are returned. Call it again to go on from the cache.",
+            f"{spent}={getattr(trials.budget.limits, spent)} was spent before any new prompts were found and "
+            "validated, so none are returned. Call it again to go on from the cache.",
             stacklevel=3,
         )
     if not reports:
         unchecked = found if found is not None and not trials.validation else Prompts()
-        return Optimization(unchecked, trials.budget.usage, trials.spent, None)
+        return Optimization(unchecked, trials.budget.usage, bool(spent), None)
     # The first is the flock as it is, which therefore wins a tie.
     prompts, report = max(reports, key=lambda tried: fmean(case.score for case in tried[1].cases))
-    return Optimization(prompts, trials.budget.usage, trials.spent, report.against(reports[0][1]))
+    return Optimization(prompts, trials.budget.usage, bool(spent), report.against(reports[0][1]))
 
 
 def _split(
-    scorer: Scorer, rows: list[LabelledRow], validation: Data | float | None, max_calls: int, seed: int, encoding: str
+    scorer: Scorer,
+    rows: list[LabelledRow],
+    validation: Data | float | None,
+    max_calls: int | None,
+    seed: int,
+    encoding: str,
 ) -> tuple[Sequence[LabelledRow], Sequence[LabelledRow]]:
     random.Random(seed).shuffle(rows)  # Files are often sorted by label.
     if validation is None and len(rows) > 1:
         # Several candidates must fit in the budget. A larger one only adds rows, so the cache still serves.
         aside = min(round(len(rows) / 3), _MOST_VALIDATED)
-        return rows[aside:], rows[: min(aside, max(max_calls // 5, _FEWEST_VALIDATED))]
+        return rows[aside:], rows[: aside if max_calls is None else min(aside, max(max_calls // 5, _FEWEST_VALIDATED))]
     if validation is None:
         raise InputError("One row is too few to learn from some and validate on others.")
     if not isinstance(validation, int | float):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -15,12 +16,11 @@ from flock.agents.handoff import FINISH, INSTRUCTIONS, HandoffAgent, facts_after
 from flock.common.values import only
 from flock.core import Flock
 from flock.errors import WiringError, explain, nearest
-from flock.evaluation.copies import held_by, reconfigure
-from flock.extend import AnyAgent, DeclarativeEvaluator, purpose_of
+from flock.extend import AnyAgent, DeclarativeEvaluator, RouterChain, purpose_of
 from flock.handoff import name_of
 from flock.results import Step
 from flock.routers.agent import AgentRouter
-from flock.routers.base import links
+from flock.routers.base import ConfiguredRouter, links
 from flock.routers.llm import LLMRouter
 
 Pair = handoff.Example
@@ -119,7 +119,7 @@ class RouterPart(Tunable):
         else:
             _instruct(decider := copy.copy(_decider(router)), prompt)
             changes = {"agent": decider}
-        reconfigure(copied, router, **changes)
+        _reconfigure(copied, router, **changes)
 
     def fault_of(self, example: Example, flock: Flock) -> str | None:
         config = self.router.config
@@ -146,19 +146,30 @@ class RouterPart(Tunable):
 def parts_of(flock: Flock) -> list[Tunable]:
     """A `HandoffAgent` counts as its router. Any other agent that decides for one counts as an agent."""
     parts: list[Tunable] = []
-    waiting = [(agent, agent.name) for agent in flock.agents.values()]
+    definition = flock.run_service.definition()
+    waiting = [(agent, name) for name, agent in definition.agents.items() if name not in definition.called_only]
     seen = set[str]()
     for agent, owner in waiting:
         if agent.name in seen or isinstance(agent, HandoffAgent):
             continue
         seen.add(agent.name)
         answers = agent.output_signature or agent.handoffs
-        if agent.model_backed and isinstance(agent.evaluator, DeclarativeEvaluator) and answers:
+        if _reaches_its_evaluator(agent) and isinstance(agent.evaluator, DeclarativeEvaluator) and answers:
             parts.append(Tunable(agent, owner))
         if _choosers(agent):
             parts.append(RouterPart(agent, owner))
-        waiting += [(held, owner) for held in held_by(agent)]
+        waiting += [(definition.current(held), owner) for held in (*agent.held(), *agent.successors())]
     return parts
+
+
+def _reaches_its_evaluator(agent: AnyAgent) -> bool:
+    """Whether each `evaluate` that its classes have calls the one above, as `super().evaluate` does."""
+    methods = (
+        inspect.unwrap(vars(kind)["evaluate"].__get__(None, kind))
+        for kind in type(agent).__mro__
+        if "evaluate" in vars(kind)
+    )
+    return all("evaluate" in method.__code__.co_names for method in methods)
 
 
 def _instruct(copied: AnyAgent, prompt: Prompt) -> None:
@@ -187,3 +198,16 @@ def _walk(steps: Sequence[Step]) -> Iterator[tuple[Step, Any]]:
     for index, step in enumerate(steps):
         yield from _walk(step.children)
         yield step, lambda index=index: steps[:index]
+
+
+def _reconfigure(copied: AnyAgent, router: ConfiguredRouter[Any], **changes: Any) -> None:
+    """Give a copied agent a changed copy of one of its routers."""
+
+    def replaced(link: Any) -> Any:
+        if isinstance(link, RouterChain):
+            return RouterChain(replaced(link.first), replaced(link.second))
+        return changed if link is router else link
+
+    changed = copy.copy(router)
+    vars(changed)["config"] = router.config.model_copy(update=changes)
+    vars(copied)["handoff_router"] = replaced(copied.handoff_router)

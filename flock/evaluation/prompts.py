@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import os
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
-from flock.common.files import read_file, write_text
+from flock.common.files import write_text
 from flock.core import Flock
-from flock.errors import InputError, WiringError, explain, nearest
-from flock.evaluation.copies import copy_of
+from flock.errors import WiringError, nearest
+from flock.evaluation.files import FORMAT, reading
 from flock.evaluation.parts import Prompt, parts_of
-from flock.extend import AnyAgent
-
-FORMAT = 1
 
 
 class Prompts(BaseModel):
@@ -34,25 +32,14 @@ class Prompts(BaseModel):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Prompts:
-        content = read_file(path)
-        try:
-            record = json.loads(content)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{path} is not valid JSON: {error}") from None
-        if not isinstance(record, dict) or not isinstance(record.get("format"), int):
-            raise InputError(f'{path} is not a file of prompts, which starts with {{"format": {FORMAT}.')
-        if record["format"] > FORMAT:
-            raise InputError(f"A newer Flock saved {path} (format {record['format']}); upgrade Flock.")
-        try:
+        """Read what `save` wrote."""
+        with reading(path, "a file of prompts") as record:
             return cls.model_validate(record)
-        except ValidationError as error:
-            raise InputError(f"{path} is not a file of prompts: {explain(error)}") from None
 
     def apply(self, flock: Flock) -> Flock:
         """A copy of the flock that uses these prompts, and the same journal."""
-        copies = dict[AnyAgent, AnyAgent]()
+        copies = {name: copy.copy(agent) for name, agent in flock.agents.items()}
         parts = parts_of(flock)
-        tuned = flock.with_agents(copy_of(agent, copies) for agent in flock.agents.values())
         for kind, prompts in (("agents", self.agents), ("routers", self.routers)):
             known = {part.agent.name: part for part in parts if part.kind == kind}
             for name, prompt in prompts.items():
@@ -61,5 +48,5 @@ class Prompts(BaseModel):
                     hint = nearest(name, known)
                     raise WiringError(f"The prompts do not fit: the flock has no {lacking} {name!r}. {hint}")
                 known[name].check(prompt, flock)
-                known[name].install(prompt, copies[known[name].agent])
-        return tuned
+                known[name].install(prompt, copies[name])
+        return flock.with_agents(copies.values())

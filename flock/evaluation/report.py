@@ -1,27 +1,39 @@
-"""What an evaluation found, and how two of them differ."""
+"""What an evaluation found, and how those of several variants differ."""
 
 from __future__ import annotations
 
 import heapq
 import os
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from flock.common.files import write_text
-from flock.common.steps import walk
+from flock.common.types import validate_as
+from flock.common.values import as_json, without_none
+from flock.core.batch.frames import import_pandas
 from flock.errors import InputError
-from flock.evaluation.cases import Case
-from flock.evaluation.intervals import Difference, Score
-from flock.evaluation.views import Table, as_html, as_page, as_plain, comparison_tables, coverage_plot, report_tables
+from flock.evaluation.cases import Case, savings_of, uncached_usage
+from flock.evaluation.files import FORMAT, reading
+from flock.evaluation.intervals import Difference, Score, corrected
+from flock.evaluation.views import (
+    Table,
+    as_plain,
+    comparison_tables,
+    coverage_plot,
+    draw,
+    figures_of,
+    report_tables,
+)
 from flock.messages import Usage
 from flock.tables import json_line, write_rows
 from flock.tables.writing import TABLES
 
-FORMAT = 1
 SUFFIXES = (".html", ".json", ".svg", *TABLES)
 
 
@@ -35,19 +47,30 @@ class Point(NamedTuple):
     """The share of those that go wrong."""
 
 
-class _Shown:
-    def _tables(self) -> list[Table]:
-        raise NotImplementedError
+class _Shown(ABC):
+    @abstractmethod
+    def tables(self) -> list[Table]:
+        """What it prints as. The last lists the rows that need a look."""
 
+    @abstractmethod
     def plot(self) -> str:
-        """Coverage against error, as SVG. Empty if no routing decision had a confidence."""
-        raise NotImplementedError
+        """As SVG. A report has coverage against error, or nothing if no routing decision had a confidence."""
 
+    @abstractmethod
     def to_dict(self) -> dict[str, Any]:
-        raise NotImplementedError
+        """Its figures as plain data."""
 
-    def _rows(self) -> list[dict[str, Any]]:
-        raise NotImplementedError
+    @abstractmethod
+    def _rows(self) -> list[dict[str, Any]]: ...
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Any:
+        """The report or the comparison that `save` wrote as `.json`."""
+        with reading(path, "as an evaluation saves it") as record:
+            if "differences" not in record:
+                return _report_in(record)
+            reports = map(_report_in, [record["before"], *record.get("between", ()), record["after"]])
+            return Comparison(dict(zip(record.get("variants", ["before", "after"]), reports, strict=True)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As a page (`.html`), with everything (`.json`), only the plot (`.svg`), or a table of the rows (`.xlsx`)."""
@@ -59,14 +82,14 @@ class _Shown:
             return
         if suffix == ".svg" and not self.plot():
             raise InputError("There is no plot to save: it needs the route metric, and a router with a confidence.")
-        forms = {".html": lambda: as_page(self._repr_html_()), ".json": lambda: json_line(self.to_dict())}
+        forms = {".html": lambda: draw("page", self._repr_html_()), ".json": lambda: json_line(self.to_dict())}
         write_text(path, forms.get(suffix, self.plot)())
 
     def __repr__(self) -> str:
-        return as_plain(self._tables())
+        return as_plain(self.tables())
 
     def _repr_html_(self) -> str:
-        return as_html(self._tables(), self.plot())
+        return draw("report", self.tables(), self.plot())
 
 
 def checked_suffix(path: str | os.PathLike[str]) -> str:
@@ -81,11 +104,12 @@ class Report(_Shown):
 
     name: str
     cases: Sequence[Case]
-    """One for every row, in order, however its run ended."""
+    """One for every row, in order, however its run ended. With `repeats`, all rows come that many times."""
+    repeats: int = 1
 
     @cached_property
     def scores(self) -> dict[str, Score]:
-        return {name: Score.of(self._values(name)) for name in self.cases[0].scores}
+        return {name: Score.of(self.row_scores(name)) for name in self.cases[0].scores}
 
     @cached_property
     def statuses(self) -> dict[str, int]:
@@ -93,23 +117,32 @@ class Report(_Shown):
 
     @cached_property
     def usage(self) -> Usage:
-        """What this evaluation spent, which leaves out the steps that it reused."""
-        return sum((case.run.usage for case in self.cases if case.run), Usage())
+        """What this evaluation spent, with its judges, and without the steps that it reused."""
+        return sum((case.run.usage + case.judging for case in self.cases if case.run), Usage())
+
+    @cached_property
+    def uncached(self) -> Usage:
+        """What the flock would have spent on these runs if nothing were cached."""
+        return sum((uncached_usage(case.run) for case in self.cases if case.run), Usage())
 
     @cached_property
     def reused(self) -> int:
         """How many answers and decisions came from the step cache."""
-        steps = (step for case in self.cases if case.run for step in walk(case.run.steps))
-        return sum(entry.reused for step in steps for entry in step.cache)
+        return sum(len(savings_of(case.run)) for case in self.cases if case.run)
 
     @cached_property
+    def confusions(self) -> dict[str, dict[str, dict[str, int]]]:
+        """`confusions[metric][expected][got]` is a number of rows, for the route and each output with few values."""
+        matrices: dict[str, dict[str, Any]] = {}
+        for case in self.cases:
+            for metric, choice in without_none({"route": case.decision, **case.choices}).items():
+                matrices.setdefault(metric, {}).setdefault(choice.expected, Counter())[choice.taken] += 1
+        return matrices
+
+    @property
     def confusion(self) -> dict[str, dict[str, int]]:
-        """`confusion[expected][taken]` is a number of rows."""
-        counts = Counter((case.decision.expected, case.decision.taken) for case in self.cases if case.decision)
-        matrix: dict[str, dict[str, int]] = {}
-        for (expected, taken), count in sorted(counts.items()):
-            matrix.setdefault(expected, {})[taken] = count
-        return matrix
+        """The first of the `confusions`."""
+        return next(iter(self.confusions.values()), {})
 
     @cached_property
     def coverage(self) -> list[Point]:
@@ -134,65 +167,104 @@ class Report(_Shown):
 
     def against(self, baseline: Report) -> Comparison:
         """Row by row, how this differs from another variant's report on the same rows."""
-        if len(self.cases) != len(baseline.cases) or not all(map(_same_row, self.cases, baseline.cases)):
-            raise InputError("Two reports can be compared only if they have the same rows in the same order.")
-        if not (shared := [name for name in self.scores if name in baseline.scores]):
-            raise InputError("The two reports have no metric in common.")
-        differences = {name: Difference.of(baseline._values(name), self._values(name)) for name in shared}
-        return Comparison(baseline, self, differences)
+        return Comparison({"before": baseline, "after": self})
 
     def plot(self) -> str:
         return coverage_plot({self.name: self.coverage})
 
     def to_dict(self) -> dict[str, Any]:
-        """Its figures as plain data."""
+        figures = ("name", "scores", "statuses", "usage", "uncached", "reused", "repeats", "confusion")
         return {
             "format": FORMAT,
-            "name": self.name,
+            **{name: as_json(getattr(self, name)) for name in figures},
             "rows": len(self.cases),
-            "scores": {name: asdict(score) for name, score in self.scores.items()},
-            "statuses": self.statuses,
-            "usage": asdict(self.usage),
-            "reused": self.reused,
-            "confusion": self.confusion,
             "coverage": [point._asdict() for point in self.coverage],
             "worst": [case.place for case in self.worst()],
-            "cases": [_record(case) for case in self.cases],
+            "cases": [as_json(vars(case) | {"run": case.run_id, "error": None}) for case in self.cases],
         }
 
-    def _values(self, metric: str) -> list[float]:
-        return [case.scores[metric] for case in self.cases]
+    def row_scores(self, metric: str) -> list[float]:
+        """One a row. Its repeats are not independent, so they count as their mean."""
+        rows = len(self.cases) // self.repeats
+        return [fmean(case.scores[metric] for case in self.cases[row::rows]) for row in range(rows)]
 
-    def _tables(self) -> list[Table]:
+    def tables(self) -> list[Table]:
         return report_tables(self)
 
     def _rows(self) -> list[dict[str, Any]]:
         return [_given(case) | _found(case) for case in self.cases]
 
+    def to_pandas(self) -> Any:
+        """A row for each case: its inputs, labels, predictions and scores."""
+        return import_pandas().DataFrame(self._rows())
 
-@dataclass(frozen=True, repr=False, eq=False)
+
 class Comparison(_Shown):
-    """Two reports on the same rows, and how their scores differ."""
+    """Named reports on the same rows, and how each differs from the first."""
 
-    before: Report
-    after: Report
-    differences: dict[str, Difference]
+    def __init__(self, reports: Mapping[str, Report]) -> None:
+        self.reports = dict(reports)
+        first, *others = reports
+        self.before = reports[first]
+        """The first variant's report."""
+        self.after = [*reports.values()][-1]
+        """The last one's."""
+        self.changes = corrected({name: _differences(self.before, reports[name]) for name in others})
+        """`changes[variant][metric]` is how that score differs from the first variant's."""
+        self.differences = self.changes[others[-1]] if others else {}
+        """Those of the last variant."""
 
-    def plot(self) -> str:
-        return coverage_plot({"before": self.before.coverage, "after": self.after.coverage})
-
-    def to_dict(self) -> dict[str, Any]:
-        """Its figures as plain data."""
-        differences = {name: asdict(difference) for name, difference in self.differences.items()}
-        reports = {"before": self.before.to_dict(), "after": self.after.to_dict()}
-        return {"format": FORMAT, "differences": differences, **reports}
-
-    def _tables(self) -> list[Table]:
+    def tables(self) -> list[Table]:
         return comparison_tables(self)
 
+    def plot(self) -> str:
+        curves = coverage_plot({name: report.coverage for name, report in self.reports.items()})
+        return draw("variants", self.reports, curves)
+
+    def to_dict(self) -> dict[str, Any]:
+        reports = [report.to_dict() for report in self.reports.values()]
+        return {
+            "format": FORMAT,
+            "differences": as_json(self.differences),
+            "variants": list(self.reports),
+            "before": reports[0],
+            "between": reports[1:-1],
+            "after": reports[-1],
+        }
+
+    def to_pandas(self) -> Any:
+        """A row for each variant and metric: its score, its change, and its usage as if nothing were cached."""
+        rows = [
+            {"variant": name, "metric": metric, **asdict(score), "change": as_json(change), **asdict(usage)}
+            for name, metric, score, change, usage in figures_of(self)
+        ]
+        return import_pandas().json_normalize(rows).drop(columns="change")
+
     def _rows(self) -> list[dict[str, Any]]:
-        pairs = zip(self.before.cases, self.after.cases, strict=True)
-        return [_given(after) | _found(before, "before.") | _found(after, "after.") for before, after in pairs]
+        rows = list(map(_given, self.after.cases))
+        for name, report in self.reports.items():
+            for row, case in zip(rows, report.cases, strict=True):
+                row |= _found(case, f"{name}.")
+        return rows
+
+
+def _differences(before: Report, after: Report) -> dict[str, Difference]:
+    is_alike = len(before.cases) == len(after.cases) and before.repeats == after.repeats
+    if not (is_alike and all(map(_same_row, before.cases, after.cases))):
+        raise InputError("Two reports can be compared only if they have the same rows in the same order.")
+    if not (shared := [name for name in after.scores if name in before.scores]):
+        raise InputError("The two reports have no metric in common.")
+    return {name: Difference.of(before.row_scores(name), after.row_scores(name)) for name in shared}
+
+
+def _report_in(record: dict[str, Any]) -> Report:
+    rows = [row | {"run": None, "error": None, "run_id": row["run"]} for row in record["cases"]]
+    report = Report(record["name"], validate_as(list[Case], rows), record.get("repeats", 1))
+    usage = validate_as(Usage, record["usage"])
+    uncached = validate_as(Usage, record.get("uncached", {"cost": None}))  # Release 0.2 did not say.
+    # Those that are counted from the runs, which a file does not hold. The scores find a case that lacks one.
+    vars(report).update(usage=usage, uncached=uncached, reused=record["reused"], scores=report.scores)
+    return report
 
 
 def _same_row(one: Case, other: Case) -> bool:
@@ -203,15 +275,11 @@ def _same_row(one: Case, other: Case) -> bool:
     return all(repr(first[name]) == repr(second[name]) or first[name] == second[name] for name in comparable)
 
 
-def _record(case: Case) -> dict[str, Any]:
-    record = {name: getattr(case, name) for name in ("place", "inputs", "labels", "status", "scores", "faults")}
-    return record | {"run": case.run and case.run.id, "decision": case.decision and asdict(case.decision)}
-
-
 def _given(case: Case) -> dict[str, Any]:
     return {"case.place": case.place, **case.inputs, **case.labels}
 
 
 def _found(case: Case, side: str = "case.") -> dict[str, Any]:
-    found = {"status": case.status, **case.scores, "faults": " ".join(case.faults), "run": case.run and case.run.id}
+    predicted = {f"predicted.{name}": value for name, value in case.predictions.items()}
+    found = {"status": case.status, **predicted, **case.scores, "faults": " ".join(case.faults), "run": case.run_id}
     return {side + name: value for name, value in found.items()}

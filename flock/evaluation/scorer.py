@@ -4,28 +4,46 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any, Literal, SupportsFloat
 
-from flock.common.types import union
+from flock.common.types import possible_values, union
+from flock.common.values import as_json, as_text
 from flock.core import Flock
 from flock.core.batch.frames import run_of
 from flock.core.batch.outcomes import Outcome
 from flock.core.nested import inputs_of
-from flock.core.runs.service import Start
-from flock.errors import FlockError, InputError, WiringError, nearest, shorten
+from flock.core.runs.prepared import PreparedRun
+from flock.core.runs.service import Chat, Start
+from flock.errors import FlockError, InputError, ModelError, OutputError, WiringError, nearest, shorten
 from flock.evaluation.cases import Case, Decision, LabelledRow
+from flock.evaluation.helpers import Judge, helper_of
 from flock.evaluation.labelled import Source
-from flock.evaluation.metrics import Custom, Metric, OutputMetric, RouteMetric, exact, name_of_metric, route
+from flock.evaluation.metrics import (
+    Custom,
+    JudgedMetric,
+    Metric,
+    OutputMetric,
+    RouteMetric,
+    exact,
+    judge,
+    name_of_metric,
+    route,
+)
 from flock.extend import Field
-from flock.results import Run
+from flock.messages import Usage
+from flock.results import Result, Run, outputs_of
 
+Metrics = Metric | Iterable[Metric] | None
 _ENDINGS = ("finish", "unsure", "exhausted")
 
 
 class Scorer:
-    def __init__(self, flock: Flock, start: Start, metrics: Metric | Iterable[Metric] | None, source: Source) -> None:
-        if not isinstance(flock, Flock):
-            raise WiringError(f"Expected a Flock, not {shorten(repr(flock), 80)}.")
+    def __init__(self, flock: Flock, start: Start, metrics: Metrics, source: Source, lead: Flock | None = None) -> None:
+        """`lead` is the flock whose model judges, if that is another."""
+        self.flock = flock
+        self._lead = lead or flock
+        self.judges: dict[str, Flock] = {}
         self.analysis = flock.run_service.analyse(start)
         self.start = self.analysis.graph.start
         self._agents = flock.agents
@@ -33,7 +51,8 @@ class Scorer:
         if metrics is None:
             metrics = self._implied_by(source)
         self.metrics: dict[str, Metric] = {}
-        for metric in metrics if isinstance(metrics, Iterable) and not isinstance(metrics, str) else [metrics]:
+        for given in metrics if isinstance(metrics, Iterable) and not isinstance(metrics, str) else [metrics]:
+            metric = judge(given) if isinstance(given, str) and " " in given else given
             if (name := name_of_metric(metric)) in self.metrics:
                 raise WiringError(f"Two metrics are named {name!r}. Use one route metric, and `def` for your own.")
             self.metrics[name] = self._checked(metric)
@@ -41,38 +60,56 @@ class Scorer:
             raise WiringError("Give at least one metric, or None to score the columns that are named like outputs.")
         self.route = next((metric for metric in self.metrics.values() if isinstance(metric, RouteMetric)), None)
 
-    def read(self, source: Source) -> list[LabelledRow]:
+    def read(self, source: Source, times: int = 1) -> list[LabelledRow]:
         labels = {field.name: field for field in self._labels()}
         # A label never reaches the flock, even through an optional input of its name.
         inputs = {name: field for name, field in self._inputs.items() if field.required or name not in labels}
-        return source.read(inputs, labels)
+        return source.read(inputs, labels, times)
 
-    def mark(self, row: LabelledRow, outcome: Outcome) -> Case:
+    def mark(self, outcome: Outcome) -> Case:
         """A run that did not finish scores 0, except for a route that it had already taken."""
+        trial: Trial = outcome.input
+        row = trial.row
         result = outcome.result
         error = outcome.error
         status = outcome.status
         run = run_of(outcome)
         scores = dict.fromkeys(self.metrics, 0.0)
         decision = None
+        choices = {}
+        predictions = {} if result is None else outputs_of(result)
         faults = [] if status == "finished" else [f"{status}: {shorten(str(error))}" if error else status]
         for name, metric in self.metrics.items():
             if isinstance(metric, RouteMetric):
                 decision = self._decision(metric, row, run, status)
                 scores[name], why = decision.taken == decision.expected, _versus(decision.expected, decision.taken)
+                predictions["route"] = decision.taken
             elif result is None or status != "finished":
                 continue
             elif isinstance(metric, OutputMetric):
-                scores[name], why = _compare(metric, row.values[metric.column], result.run)
+                label = row.values[metric.column]
+                try:
+                    got = predictions[metric.output] = metric.found_in(result.run)
+                except KeyError:
+                    got = None
+                    scores[name], why = label is None, f"expected {shorten(repr(label))}, but no step gave that output"
+                else:
+                    scores[name], why = metric.compare(got, label), _versus(label, got)
+                if metric.kind == "exact" and possible_values(self._outputs.get(metric.output)):
+                    choices[name] = Decision(as_text(label), as_text(got))
+            elif isinstance(metric, JudgedMetric | str):
+                why = trial.objections[name]
+                scores[name] = not why
             else:
                 scores[name] = _call(name, metric, row, result)
                 why = f"scored {scores[name]:.2g}"
             scores[name] = float(scores[name])
             if scores[name] < 1:
-                faults.append(f"{name}: {why}")
+                faults.append(why if name in self.judges else f"{name}: {why}")
         if decision and decision.expected == status and min(scores.values()) == 1:
             faults.clear()  # It was meant to end so, as an off-topic message is.
-        return Case(row.place, row.inputs, row.labels, status, run, error, scores, tuple(faults), decision)
+        found = scores, tuple(faults), decision, run.id if run else None, predictions, choices, trial.judging
+        return Case(row.place, row.inputs, row.labels, status, run, error, *found)
 
     def _decision(self, metric: RouteMetric, row: LabelledRow, run: Run | None, status: str) -> Decision:
         expected = row.values[metric.column]
@@ -121,8 +158,13 @@ class Scorer:
             if metric.column == metric.output and (field := self._inputs.get(metric.column)) and field.required:
                 raise WiringError(f"The column {metric.column!r} is an input. Name the column of its labels too.")
             return metric
+        if isinstance(metric, JudgedMetric):
+            self.judges[metric.name] = helper_of(self._lead, Judge(), metric.model)
+            return metric
         if not callable(metric) or inspect.iscoroutinefunction(metric):
-            raise WiringError(f"A metric is built in, like exact('team'), or a plain function; not {metric!r}.")
+            raise WiringError(
+                f"A metric is built in, like exact('team'), a sentence, or a plain function; not {metric!r}."
+            )
         try:
             inspect.signature(metric).bind("row", "result")
         except TypeError:
@@ -145,16 +187,39 @@ class Scorer:
                 yield Field(metric.column, annotation, typed=annotation is not Any)
 
 
+class Trial(dict[str, Any]):
+    """A labelled row's inputs, as a batch runs them once."""
+
+    def __init__(self, row: LabelledRow, scorer: Scorer) -> None:
+        super().__init__(row.inputs)
+        self.row = row
+        self.scorer = scorer
+        self.objections: dict[str, str] = {}
+        self.judging = Usage()
+
+    async def begin(self, prepared: PreparedRun) -> Result:
+        """Its judges follow at once, as the same sample and on the same budget."""
+        prepared.is_evaluation = True
+        prepared.sample = self.row.sample
+        result = await prepared.service.start(replace(prepared), chat=Chat(messages=self.row.messages))
+        for sentence, flock in self.scorer.judges.items() if result.run.status == "finished" else ():
+            service = flock.run_service
+            asked = {"sentence": sentence, "row": as_json(self.row.values), "outputs": as_json(outputs_of(result))}
+            judging = replace(
+                prepared, service=service, definition=service.definition(), start=service.start_agent(), input=asked
+            )
+            try:
+                verdict = await judging.begin()
+            except (ModelError, OutputError) as error:
+                error.affects_all = True  # A score of 0 would blame the flock.
+                raise
+            self.objections[sentence] = verdict["objection"]
+            self.judging += verdict.run.usage
+        return result
+
+
 def _versus(expected: Any, got: Any) -> str:
     return f"expected {shorten(repr(expected))}, got {shorten(repr(got))}"
-
-
-def _compare(metric: OutputMetric, label: Any, run: Run) -> tuple[float, str]:
-    try:
-        got = metric.found_in(run)
-    except KeyError:
-        return label is None, f"expected {shorten(repr(label))}, but no step gave that output"
-    return metric.compare(got, label), _versus(label, got)
 
 
 def _call(name: str, metric: Custom, row: LabelledRow, result: Any) -> float:

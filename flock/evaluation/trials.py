@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import threading
+import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
@@ -12,13 +14,15 @@ from flock.common.threads import in_background
 from flock.common.values import as_text
 from flock.core import Flock
 from flock.core.batch.outcomes import Outcome
+from flock.core.batch.rows import Begin, batch_of
 from flock.core.notebook import is_followed
+from flock.core.runs.prepared import PreparedRun
 from flock.errors import FlockError, LimitError
 from flock.evaluation.cases import Case, LabelledRow
-from flock.evaluation.evaluating import with_cache
+from flock.evaluation.helpers import helper_of
 from flock.evaluation.prompts import Prompts
 from flock.evaluation.report import Report
-from flock.evaluation.scorer import Scorer
+from flock.evaluation.scorer import Scorer, Trial
 from flock.extend import FlockAgent, Signature
 from flock.limits import Budget, Limits
 from flock.messages import Message, ModelChoice, Reply, Usage
@@ -39,23 +43,26 @@ class _Allowance(Budget):
 class Trials:
     """Its methods block, and any thread may call them."""
 
-    def __init__(self, flock: Flock, scorer: Scorer, validation: Sequence[LabelledRow], max_calls: int) -> None:
-        self.flock = with_cache(flock)
+    def __init__(self, scorer: Scorer, validation: Sequence[LabelledRow], limits: Limits) -> None:
+        self.flock = scorer.flock
         self.scorer = scorer
         self.validation = validation
-        self.budget = _Allowance(Limits(max_calls=max_calls), "batch")
+        self.budget = _Allowance(limits, "batch")
+        self._deadline = time.monotonic() + (math.inf if limits.max_time is None else limits.max_time)
         self.stopped_by: FlockError | None = None
         self.failed_proposals: list[FlockError] = []
         self._tried: dict[str, tuple[Prompts, Flock, dict[int, Case]]] = {}
         self._validated = {id(row) for row in validation}
         self._asked = Counter[str]()
-        self._running: set[Future[Result]] = set()
+        self._running: set[Future[Outcome]] = set()
         self._lock = threading.Lock()
         self._closed = False
 
     @property
-    def spent(self) -> bool:
-        return isinstance(self.stopped_by, LimitError) and self.stopped_by.limit == "max_calls"
+    def spent(self) -> str | None:
+        """The limit that has ended the search, if one has."""
+        error = self.stopped_by
+        return error.limit if isinstance(error, LimitError) and error.affects_all else None
 
     def case(self, prompts: Prompts, row: LabelledRow) -> Case:
         key = prompts.model_dump_json()
@@ -65,9 +72,9 @@ class Trials:
         _, flock, cases = self._tried[key]
         if id(row) in cases:
             return cases[id(row)]
-        outcome = self._run(flock, self.scorer.start, row.inputs)
+        outcome = self._run(flock, self.scorer.start, Trial(row, self.scorer), Trial.begin)
         try:
-            case = self.scorer.mark(row, outcome)
+            case = self.scorer.mark(outcome)
         except FlockError as error:
             self.stopped_by = error
             raise Stop from None
@@ -89,10 +96,7 @@ class Trials:
         with self._lock:
             self._asked[key := as_text(request)] += 1
             request["sample"] = self._asked[key]  # type: ignore[assignment]
-        flock = Flock(f"{self.flock.name} proposer", model=model or self.flock.model, agents=[_Proposer(outputs)])
-        flock.journal, flock.cache = self.flock.journal, True
-        flock.run_service.stores = self.flock.run_service.stores
-        outcome = self._run(flock, None, request)
+        outcome = self._run(helper_of(self.flock, _Proposer(outputs), model), None, request, _as_evaluation)
         if outcome.result is None:
             assert outcome.error
             self.failed_proposals.append(outcome.error)
@@ -110,24 +114,22 @@ class Trials:
         else:
             wait(running)
 
-    def _run(self, flock: Flock, start: str | None, inputs: Mapping[str, Any]) -> Outcome:
-        async def run() -> Result:
+    def _run(self, flock: Flock, start: str | None, row: Mapping[str, Any], begin: Begin) -> Outcome:
+        async def run() -> Outcome:
             is_followed.set(True)  # Or a notebook would draw every trial.
-            prepared = flock.run_service.prepare(start, inputs)
-            prepared.batch = self.budget
-            return await prepared.begin()
+            if time.monotonic() >= self._deadline:
+                raise self.budget.reached("max_time")
+            return (await batch_of(flock.run_service, start, [row], 1, self.budget, None, None, None, begin))[0]
 
         with self._lock:
             if self._closed or self.stopped_by:
                 raise Stop
             self._running.add(running := in_background(run()))
         try:
-            outcome = Outcome(inputs, running.result())
+            outcome = running.result()
         except FlockError as error:
-            if error.affects_all:
-                self.stopped_by = self.stopped_by or error
-                raise Stop from None
-            outcome = Outcome(inputs, error=error)
+            self.stopped_by = self.stopped_by or error
+            raise Stop from None
         except Exception:
             if running.cancelled():
                 raise Stop from None
@@ -135,6 +137,11 @@ class Trials:
         with self._lock:
             self._running.discard(running)
         return outcome
+
+
+async def _as_evaluation(_row: Any, prepared: PreparedRun) -> Result:
+    prepared.is_evaluation = True
+    return await prepared.begin()
 
 
 class _Proposer(FlockAgent):

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from itertools import starmap
+from typing import TYPE_CHECKING, Any
 
 import rich.box
 import rich.table
-from markupsafe import Markup
 from rich.console import Console
 from rich.text import Text
 
+from flock.display.html.words import money
 from flock.display.text import harmless, usage_text
 from flock.errors import shorten
 
@@ -38,21 +39,31 @@ class Table:
 def report_tables(report: Report) -> list[Table]:
     title = f"{report.name}: {len(report.cases):,} row(s)"
     scores = Table(title, ["Metric", "Score (95% interval)"], list(report.scores.items()), [_totals(report)])
-    return [scores, _confusion(report), _coverage(report), _cases("Worst cases", report.worst(_ROWS_SHOWN))]
+    return [
+        scores,
+        *starmap(_confusion, report.confusions.items()),
+        _coverage(report),
+        _cases("Worst cases", report.worst(_ROWS_SHOWN)),
+    ]
+
+
+def figures_of(comparison: Comparison) -> Iterator[tuple[Any, ...]]:
+    """Each variant's name with each metric, its score, any change from the first variant's, and the usage."""
+    for name, report in comparison.reports.items():
+        for metric, score in report.scores.items():
+            yield name, metric, score, comparison.changes.get(name, {}).get(metric), report.uncached
 
 
 def comparison_tables(comparison: Comparison) -> list[Table]:
-    before = comparison.before
-    after = comparison.after
     rows = [
-        [name, before.scores[name], after.scores[name], change, change.better, change.worse, f"{change.p_value:.2g}"]
-        for name, change in comparison.differences.items()
+        [name, metric, score, change or "", f"{change.corrected_p:.2g}" if change else "", money(usage)]
+        for name, metric, score, change, usage in figures_of(comparison)
     ]
-    header = ["Metric", "Before", "After", "Change", "Better", "Worse", "p"]
-    notes = [f"Before: {_totals(before)}", f"After: {_totals(after)}"]
-    worse = rows_that_got_worse(comparison)
-    title = f"Both variants on {len(after.cases):,} row(s), with 95% intervals"
-    return [Table(title, header, rows, notes), _cases("Rows that got worse", worse[:_ROWS_SHOWN])]
+    header = ["Variant", "Metric", "Score", "Change", "p", "Cost"]
+    notes = [f"{name}: {_totals(report)}" for name, report in comparison.reports.items()]
+    title = "Each variant against the first, with 95% intervals, corrected p-values, and cost as if nothing were cached"
+    worse = rows_that_got_worse(comparison)[:_ROWS_SHOWN]
+    return [Table(title, header, rows, notes), _cases("Rows that got worse in the last variant", worse)]
 
 
 def rows_that_got_worse(comparison: Comparison) -> list[Case]:
@@ -67,15 +78,16 @@ def _totals(report: Report) -> str:
     return f"{statuses}; {usage_text(report.usage)}{unpriced}{reused}."
 
 
-def _confusion(report: Report) -> Table:
-    matrix = report.confusion
+def _confusion(metric: str, counts: Mapping[str, Mapping[str, int]]) -> Table:
+    title = "Routes" if metric == "route" else f"Values of {metric}"
+    matrix = dict(sorted(counts.items()))
     names = list(dict.fromkeys([*matrix, *sorted(name for taken in matrix.values() for name in taken)]))
     if len(names) <= _WIDEST_MATRIX:
         rows = [[expected, *(taken.get(name, "·") for name in names)] for expected, taken in matrix.items()]
-        return Table("Routes", ["Expected ↓ Taken →", *names], rows, is_matrix=True)
+        return Table(title, ["Expected ↓ Taken →", *names], rows, is_matrix=True)
     mistakes = [(one, other, n) for one, taken in matrix.items() for other, n in taken.items() if one != other]
     commonest = sorted(mistakes, key=lambda mistake: -mistake[2])[:_ROWS_SHOWN]
-    return Table("Routes most often confused", ["Expected", "Taken", "Rows"], commonest)
+    return Table(f"{title} most often confused", ["Expected", "Taken", "Rows"], commonest)
 
 
 def _coverage(report: Report) -> Table:
@@ -105,23 +117,15 @@ def as_plain(tables: Iterable[Table], width: int = 120) -> str:
     return "\n".join(line.rstrip() for line in text.getvalue().rstrip().splitlines())
 
 
-def as_html(tables: Iterable[Table], plot: str) -> str:
-    return _draw("report", tables, Markup(plot))
-
-
-def as_page(body: str) -> str:
-    return _draw("page", Markup(body))
-
-
 def coverage_plot(curves: Mapping[str, Sequence[tuple[float, float, float]]]) -> str:
     """Coverage against error, as SVG. Each curve's points are a threshold, a coverage and an error."""
     if not (errors := [error for curve in curves.values() for *_, error in curve]):
         return ""
     thinned = {name: curve[:: -(len(curve) // _MOST_POINTS + 1)] for name, curve in curves.items()}
-    return _draw("coverage", thinned, next(scale for scale in _SCALES if scale >= max(errors)))
+    return draw("coverage", thinned, next(scale for scale in _SCALES if scale >= max(errors)))
 
 
-def _draw(macro: str, *arguments: object) -> str:
+def draw(macro: str, *arguments: object) -> str:
     from flock.display.html.templates import environment
 
     return str(getattr(environment.get_template("evaluation.html").module, macro)(*arguments)).strip()

@@ -6,7 +6,16 @@ Flock's own use no more of the engine than this. Helpers that need no engine are
 from flock.engine.check.analysis import Analysis
 from flock.engine.check.report import CheckReport
 from flock.engine.declare.agent import AgentOptions, AgentTool, AnyAgent, FlockAgent
-from flock.engine.declare.definition import ChildCall, Condition, Declaration, Definition, Edits, Route, RunGuard
+from flock.engine.declare.definition import (
+    ChildCall,
+    Condition,
+    Declaration,
+    Definition,
+    Edits,
+    OnlyModel,
+    Route,
+    RunGuard,
+)
 from flock.engine.declare.field import MISSING, Field, quote
 from flock.engine.declare.module import AskModel, FlockModule, RunTool
 from flock.engine.declare.part import class_settings, instances_in, takes_class_settings, type_arguments
@@ -14,6 +23,7 @@ from flock.engine.declare.router import FlockRouter, RouterChain, decision_of, d
 from flock.engine.declare.signature import Signature
 from flock.engine.declare.tool import FunctionTool, Tool, all_members, as_tool, tool
 from flock.engine.llm.composite import AskInner, CompositeModel
+from flock.engine.llm.conversation import Conversation
 from flock.engine.llm.evaluator import DeclarativeEvaluator, Evaluator, purpose_of
 from flock.engine.llm.model_call import MAX_RETRIES
 from flock.engine.llm.parsing import parse_reply
@@ -40,6 +50,7 @@ __all__ = [
     "ChildCall",
     "CompositeModel",
     "Condition",
+    "Conversation",
     "Declaration",
     "DeclarativeEvaluator",
     "Definition",
@@ -51,6 +62,7 @@ __all__ = [
     "FlockModule",
     "FlockRouter",
     "FunctionTool",
+    "OnlyModel",
     "Route",
     "RouterChain",
     "RunGuard",

@@ -63,10 +63,15 @@ class Journal:
         """The lasting values of the flocks' models, modules and tools, as `context.store` has them."""
 
     def runs(
-        self, *, status: Status | None = None, limit: int | None = 50, owner: str | None = None
+        self,
+        *,
+        status: Status | None = None,
+        limit: int | None = 50,
+        owner: str | None = None,
+        evaluations: bool = False,
     ) -> list[RunSummary]:
-        """The latest runs, newest first: everyone's, or one owner's."""
-        rows = select_runs(self._database, shown=status, owner=owner or None)
+        """The latest runs, newest first: everyone's, or one owner's. Those of `evaluations` are listed apart."""
+        rows = select_runs(self._database, shown=status, owner=owner or None, is_evaluation=int(evaluations))
         return [self._summarise(row) for row in islice(rows, limit if limit is None or limit >= 0 else None)]
 
     def messages(self, session: str, *, owner: str | None = None) -> list[Message]:

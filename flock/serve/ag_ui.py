@@ -13,7 +13,7 @@ from flock.core.runs.following import Follower
 from flock.events import Event, Partial, StepFinished, StepStarted, ToolCalled, ToolReturned
 from flock.messages import Message, text_of
 from flock.results import Question
-from flock.serve.answers import LiveAnswer, text_of_run
+from flock.serve.answers import LiveAnswer, answer_of, text_of_answer
 from flock.serve.checking import MOST_FAULTS
 from flock.serve.json_text import json_text
 from flock.serve.reading import ServedRun
@@ -95,6 +95,7 @@ class _Translation:
         self.run_id, self.ids = run_id, {"threadId": asked.thread_id, "runId": asked.run_id}
         self._answer, self._shown = LiveAnswer(runs.service.flock), shown
         self._state = asked.state if isinstance(asked.state, dict) else {}
+        self._flock = runs.service.flock
         self._message, self._messages, self._step = "", 0, ""
 
     def hear(self, event: Event) -> Iterator[Json]:
@@ -113,8 +114,9 @@ class _Translation:
                 yield from self._tool(event)
 
     def finish(self, run: ServedRun) -> Iterator[Json]:
-        if [type(value) for value in (run.outputs or run.draft or {}).values()] == [str]:
-            yield from self._text(*self._answer.finish(text_of_run(run)))
+        answer = answer_of(run, self._flock)
+        if [type(value) for value in answer.values()] == [str]:
+            yield from self._text(*self._answer.finish(text_of_answer(answer)))
         yield from self._text(True, "")
         yield from self._end_step()
         if run.status in ("failed", "refused", "running"):

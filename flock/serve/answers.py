@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from flock.agents import TextAgent
 from flock.common.values import as_text
@@ -13,9 +14,15 @@ from flock.routers import DefaultRouter, SwitchRouter
 from flock.serve.reading import ServedRun
 
 
-def text_of_run(run: ServedRun) -> str:
-    """Its only output, or else all of them as JSON."""
+def answer_of(run: ServedRun, flock: Flock) -> Mapping[str, Any]:
+    """The outputs that a chat shows."""
+    agent = flock.agents.get(run.path[-1]) if run.path else None
     outputs = run.outputs or run.draft or {}
+    return agent.said(outputs) if agent else outputs
+
+
+def text_of_answer(outputs: Mapping[str, Any]) -> str:
+    """Its only output, or else all of them as JSON."""
     return as_text(next(iter(outputs.values())) if len(outputs) == 1 else outputs) if outputs else ""
 
 

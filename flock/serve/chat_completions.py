@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from flock.core.runs.following import Follower
 from flock.errors import shorten
 from flock.messages import Message, text_of
-from flock.serve.answers import LiveAnswer, text_of_run
+from flock.serve.answers import LiveAnswer, answer_of, text_of_answer
 from flock.serve.checking import check
 from flock.serve.json_text import json_text
 from flock.serve.reading import ServedRun
@@ -74,7 +74,7 @@ def chat_routes(runs: Runs, caller: Callable[..., Any]) -> APIRouter:
             with_usage = bool((body.get("stream_options") or {}).get("include_usage"))
             return event_stream(_chunks(runs, who, follower, head | {"object": "chat.completion.chunk"}, with_usage))
         run = await runs.read(run_id, who, wait=True)
-        choice = {"index": 0, "message": {"role": "assistant", "content": _said(run)}, "finish_reason": _why(run)}
+        choice = {"index": 0, "message": {"role": "assistant", "content": _said(runs, run)}, "finish_reason": _why(run)}
         return as_json(head | {"object": "chat.completion", "choices": [choice], **_usage(run), **_about(run)}, 200)
 
     return router
@@ -92,7 +92,7 @@ def _known(message: Message) -> Message:
     }
 
 
-def _said(run: ServedRun) -> str:
+def _said(runs: Runs, run: ServedRun) -> str:
     if run.status == "refused":
         raise Refusal(400, run.refusal or "", "content_filter")
     if run.status == "exhausted" and run.draft is None:
@@ -100,7 +100,7 @@ def _said(run: ServedRun) -> str:
     if run.status in ("failed", "cancelled", "running"):
         raise Refusal(500, f"Run {run.id} is {run.status}. {run.error or ''}".strip(), f"run_{run.status}")
     waiting = "This waits for a person's answer: " + " ".join(question.question for question in run.pending)
-    return waiting if run.pending else text_of_run(run)
+    return waiting if run.pending else text_of_answer(answer_of(run, runs.service.flock))
 
 
 def _why(run: ServedRun) -> str:
@@ -135,7 +135,7 @@ async def _chunks(
             has_ended, text = answer.hear(event[1]) if event else (False, "")
             if event is None or has_ended or text:
                 yield chunk({"content": "\n\n" * has_ended + text}) if event else ": waiting\n\n"
-        has_ended, text = answer.finish(_said(run := await runs.read(head["id"], who)))
+        has_ended, text = answer.finish(_said(runs, run := await runs.read(head["id"], who)))
     except Refusal as refusal:
         yield _line(as_openai_error(refusal))
         return

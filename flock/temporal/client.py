@@ -176,6 +176,7 @@ class WorkflowClient:
                 row.session,
                 row.definition,
                 [*scope.run.also_returned],
+                row.sample,
                 scope.run.uses_cache is False,
             ),
             {name: agent.task_queue or self._queue for name, agent in definition.agents.items()},

@@ -189,7 +189,9 @@ class RunningJob:
         run.open_store = lambda: host.open_journal().values_of(self._run_id, job.terms.owner, job.terms.session)
         attach_tracer(run, redact)
         if job.terms.cache or (host.always_caches and not job.terms.skips_cache):
-            run.cache = cache = host.open_journal().step_cache(host.definition, job.terms.owner, job.terms.session)
+            run.cache = cache = host.open_journal().step_cache(
+                host.definition, job.terms.owner, job.terms.session, job.terms.sample
+            )
             cache.already_used(past.reused)
             cache.already_used(entry for step in replay.index.steps.values() for entry in step.cache)
         limits = Limits(**job.terms.limits)

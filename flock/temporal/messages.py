@@ -57,6 +57,7 @@ class RunSettings:
     definition: str | None = None
     """A digest of the flock that began it."""
     also_returned: list[str] = field(default_factory=list)
+    sample: int = 0
     skips_cache: bool = False
     """True if its caller turned the cache off, which also holds for a worker whose flock has it on."""
 

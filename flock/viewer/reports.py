@@ -13,7 +13,8 @@ from fastapi import Query
 from markupsafe import Markup
 
 from flock.errors import InputError
-from flock.evaluation.views import comparison_tables, report_tables, rows_that_got_worse
+from flock.evaluation import Report
+from flock.evaluation.views import rows_that_got_worse
 from flock.journal.reports.listings import Browser
 from flock.journal.reports.reviews import Reviews
 from flock.journal.reports.statistics import by_agent, over_time
@@ -50,21 +51,16 @@ class Reports:
         return render("cascades.html", self._actions, tasks=tasks)
 
     def evaluations(self, report: Annotated[Sequence[str], Query(max_length=2)] = ()) -> str:
-        saved = [one for name in report for one in read_saved(self._folder, name)]
+        saved = [read_saved(self._folder, name) for name in report]
         if not saved:
             return render("evaluations.html", self._actions, names=report, files=saved_in(self._folder))
-        if len(saved) > 2:
-            raise InputError("One of these files is a comparison already. Open it alone.")
-        latest = saved[-1].report
-        if len(saved) == 1:
-            tables = report_tables(latest)
-            cases = latest.worst(_CASES_SHOWN)
-            plot = latest.plot()
-        else:
-            compared = latest.against(saved[0].report)
-            tables = comparison_tables(compared)
-            cases = rows_that_got_worse(compared)
-            plot = compared.plot()
+        shown, *later = saved
+        if later:
+            if not (isinstance(shown, Report) and isinstance(later[0], Report)):
+                raise InputError("One of these files is a comparison already. Open it alone.")
+            shown = later[0].against(shown)
+        tables = shown.tables()
+        cases = shown.worst(_CASES_SHOWN) if isinstance(shown, Report) else rows_that_got_worse(shown)
         return render(
             "evaluations.html",
             self._actions,
@@ -73,8 +69,7 @@ class Reports:
             tables=tables[:-1],
             title=tables[-1].title,
             cases=cases[:_CASES_SHOWN],
-            runs=saved[-1].runs,
-            plot=_figure(plot),
+            plot=_figure(shown.plot()),
         )
 
     def _about(self, flock: str) -> dict[str, Any]:

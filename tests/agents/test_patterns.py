@@ -26,8 +26,8 @@ from flock import (
 from flock.agents import GroupChat, HumanAgent, MapAgent, ParallelAgent, RaceAgent, TextAgent, VoteAgent
 from flock.display.mermaid import mermaid
 from flock.journal import Journal
-from flock.routers import LLMRouter
-from flock.testing import ScriptedModel, tool_call
+from flock.routers import FeedbackRetryRouter, LLMRouter
+from flock.testing import ScriptedModel, replay, save_run, tool_call
 
 SOLVE = FlockAgent("solve", input="puzzle", output="answer: int")
 PUZZLE = {"puzzle": "17 * 23"}
@@ -200,7 +200,7 @@ def test_a_fork_redoes_one_item_and_what_follows(tmp_path):
     forked = flock.fork(run.id, item, {"page": "x"})
     assert (forked.book, done) == ("AXC", ["a", "b", "c", "x"])
     assert Journal(flock.journal).read(forked.run.id).steps[0].children[1].inputs == {"page": "x"}
-    assert flock.fork(forked.run.id, item.address).book == "ABC"
+    assert flock.fork(forked.run.id, item.address).book == "AXC"
     with pytest.raises(GuardError):
         flock.fork(run.id, item, {"page": "!"})
     with pytest.raises(JournalError, match="no step or call at '0/9'"):
@@ -271,3 +271,49 @@ def test_a_tool_may_pause_unless_it_would_act_twice_and_then_the_check_says_so(b
     else:
         assert not flock.check().warnings
         assert (flock.resume(flock.run(input=HELLO).run, "yes").reply, CHARGED) == ("Done.", ["yes"])
+
+
+def test_python_code_under_a_vote_cannot_act_and_a_subclass_is_checked_too():
+    class Logged(VoteAgent):
+        def evaluate(self, inputs):
+            return super().evaluate(inputs)
+
+    @agent(output="paid")
+    def pays(context: FlockContext) -> int:
+        return context.recorded("pay", {}, lambda: CHARGED.append(1))
+
+    assert not Flock(agents=[Logged(agent=FlockAgent("clerk", tools=[tool(lambda: "", name="pay")]))]).check().ok
+    CHARGED.clear()
+    with pytest.raises(WiringError, match="pay would act for every answer"):
+        Flock().run(VoteAgent("v", agent=pays))
+    with pytest.raises(WiringError, match="Give it to its members"):
+        VoteAgent("v", agent=SOLVE, temperature=1)
+    assert CHARGED == []
+
+
+def test_a_race_is_free_the_second_time_and_can_be_replayed(tmp_path):
+    race = RaceAgent("race", agents=[runner("slow", 60, 1), runner("quick", 0.02, 2)])
+    flock = Flock(agents=[race], journal=tmp_path / "runs.db", cache=True)
+    assert [flock.run().run.usage.calls for _ in range(2)] == [2, 0]
+    save_run(flock.journal, flock.run(cache=False).run.id, tmp_path / "run.json")
+    assert replay(flock, tmp_path / "run.json").answer == 2
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        lambda a: VoteAgent("w", agent=a, n=2),
+        lambda a: RaceAgent("w", agents=[a]),
+        lambda a: GroupChat("w", agents=[a], rounds=1),
+    ],
+)
+def test_members_get_the_conversation_and_a_critics_feedback(pattern):
+    verdicts = iter(["", "Shorter.", ""])
+    model = ScriptedModel(lambda request: {"feedback": next(verdicts)} if request.schema else "Noted.")
+    writer = pattern(TextAgent("member"))
+    writer.router = FlockAgent("critic", input="reply", output="feedback", router=FeedbackRetryRouter(retry_agent="w"))
+    flock = Flock(model=model, agents=[writer])
+    flock.run(input={"message": "I am Ada."}, session="s")
+    flock.run(input=HELLO, session="s")
+    assert all(text in prompt_of(model.requests[-2]) for text in ("I am Ada.", "Shorter."))
+    assert "feedback" not in str(flock.messages("s"))

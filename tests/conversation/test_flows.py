@@ -289,3 +289,10 @@ def test_a_flow_that_could_not_run_is_refused() -> None:
         type("Waiting", (Flow,), {"_flow": _flow})
     with pytest.raises(WiringError, match=r"super\(\)"):
         FlowAPIModel(type("Forgetful", (Flow,), {"__init__": lambda self: None})())
+
+
+def test_repeated_samples_get_replies_of_their_own_from_the_cache() -> None:
+    api = FlowAPIModel(talk(poet()), model=ScriptedModel(["1", "2", "3"]), cache=True)
+    for _ in range(2):
+        states = api.run([{"topic": "tea"}] * 3, concurrency=1)
+        assert [state["reply"]["value"] for state in states] == ["1", "2", "3"]

@@ -4,7 +4,7 @@ import pytest
 from support.acting import HELLO, by_round
 from support.agents import choice, constant, prompt_of
 
-from flock import Flock, FlockAgent, WiringError
+from flock import Flock, FlockAgent, FlockContext, WiringError, agent
 from flock.agents import MapAgent, ParallelAgent, TextAgent, VoteAgent
 from flock.definitions import load_flock, save_flock
 from flock.routers import AgentRouter, LLMRouter, SwitchRouter
@@ -92,3 +92,22 @@ def test_a_nested_flock_and_each_agent_router_keep_their_own_names():
     flock.add_agent(writer("Outer again."))
     assert "Edited." in flock.run(input=INPUT).text
     assert Flock(agents=[constant(name, n=1, router=AgentRouter()) for name in "ab"]).check().ok
+
+
+def test_a_holder_can_still_be_edited_and_an_edit_reaches_python_code():
+    first = writer("Prose.")
+
+    @agent(output="text")
+    def caller(context: FlockContext) -> str:
+        return context.call(first).text
+
+    flock = Flock(model=model(), agents=[MapAgent("all", agent=first), caller])
+    flock.add_agent(writer("Verse."))
+    flock.agents["all"].max_items = 0
+    assert flock.agents["all"].max_items == 0 and "Verse." in flock.run("caller", INPUT).text
+
+
+def test_a_flock_may_be_held_twice_and_need_not_have_a_name():
+    inner, unnamed = Flock("inner", agents=[writer("Prose.")]), [Flock(agents=[constant("c", **{n: 1})]) for n in "ab"]
+    holders = [MapAgent("first", agent=inner), MapAgent("second", agent=inner), ParallelAgent("both", agents=unnamed)]
+    assert Flock(agents=holders).run("both") == {"a": 1, "b": 1}

@@ -224,5 +224,15 @@ def test_classes_with_the_same_fields_are_told_apart(tmp_path):
     assert Flock().run(Always(), Decline(reason=""), output=Approve | Decline) == Decline(reason="Decline")
     with pytest.raises(WiringError, match="Approve or a Decline"):
         FlockAgent("judge", output=create_model("Verdicts", each=(list[Approve | Decline], ...)))
+    reader = constant("reader", input=create_model("All", results=(list[Approve | Decline], ...)), n=1)
+    run = (
+        Flock()
+        .run(
+            MapAgent("all", agent=constant("c", Approve | Decline, kind="Decline", reason=""), router=reader),
+            {"items": [1]},
+        )
+        .run
+    )
+    assert run.steps[1].inputs["results"] == [Decline(reason="")]
     tagged = [create_model(name, type=(Literal[name], ...)) for name in ("Yes", "No")]
     assert "kind" not in FlockAgent("judge", output=tagged[0] | tagged[1]).output_signature.fields

@@ -8,6 +8,7 @@ from support.documents import cells, workbook
 
 from flock.cli import main
 from flock.evaluation import Prompts
+from flock.journal import Journal
 
 APP = """
 from flock import Flock, FlockAgent
@@ -91,3 +92,45 @@ def test_a_sheet_is_scored_and_its_rows_are_saved_as_a_workbook(run):
     assert found.items() >= {"case.place": "Row 3", "text": "=my card", "case.exact:team": 1}.items()
     assert run("--against", "app.py", "--out", "both.xlsx").exit_code == 0
     assert {"before.exact:team", "after.exact:team"} < set(cells("both.xlsx")[0])
+
+
+def test_a_low_score_fails_the_command(run):
+    assert run("--fail-under", "0.5").exit_code == 0
+    done = run("--fail-under", "0.6", "--out", "report.json")
+    assert (done.exit_code, Path("report.json").exists()) == (4, True)
+    assert "exact:team is 50.0%" in done.stderr
+    assert run("--fail-under", "60").exit_code == 2
+
+
+def test_an_estimate_runs_only_its_sample_which_the_evaluation_reuses(run):
+    Path("rows.csv").write_text("text,team\n" + "my card,cards\n" * 10)
+    assert json.loads(run("--estimate", "--out", "report.json").stdout)["cost"] is None
+    assert json.loads(run("--estimate", "--sample", "4").stdout)["calls"] == 10
+    assert json.loads(run("--estimate").stdout).items() >= {"cached": 4, "calls": 6}.items()
+    assert json.loads(run().stdout)["usage"]["calls"] == 6
+    assert not Path("report.json").exists()
+    assert run("--sample", "4").exit_code == run("--estimate", "--sample", "4", "--no-cache").exit_code == 2
+    listed = [CliRunner().invoke(main, ["runs", *more]).stdout.count("\n") for more in ([], ["--evaluations"])]
+    assert listed == [0, 14]
+
+
+def test_a_batch_goes_on_from_its_estimates_sample(run):
+    def command(*more):
+        return CliRunner().invoke(main, ["run", "app.py", *more], catch_exceptions=False)
+
+    Path("rows.csv").write_text("text\n" + "".join(f"card {number}\n" for number in range(10)))
+    assert "text: hello" in json.loads(command("--set", "text=hello", "--estimate").stdout)["prompts"][0]
+    assert json.loads(command("--inputs", "rows.csv", "--estimate", "--sample", "4").stdout)["calls"] == 10
+    assert command("--inputs", "rows.csv").stdout.count("finished") == 10
+    assert len(Journal(".flock/journal.db").runs()) == 10
+
+
+def test_a_sentence_is_a_metric(run):
+    Path("app.py").write_text(
+        APP.replace(
+            '    return "?"',
+            "    if 'Judge' in instructions:\n        return {'passed': True, 'reason': ''}\n    return \"?\"",
+        )
+    )
+    done = run("--metric", "The team fits the text.", "--owner", "ada")
+    assert means(json.loads(done.stdout)) == {"The team fits the text.": 1}

@@ -10,10 +10,12 @@ import threading
 
 import pytest
 
-from flock import Flock, FlockAgent, FlockError, InputError, ModelError, WiringError, agent
+from flock import Flock, FlockAgent, FlockError, InputError, Limits, ModelError, WiringError, agent
 from flock.agents import MapAgent
 from flock.evaluation import Prompts, evaluate, exact, optimize
 from flock.evaluators import DeclarativeEvaluator
+from flock.journal import Journal
+from flock.messages import Usage
 from flock.routers import AgentRouter, ConditionalRouter, LLMRouter
 from flock.testing import ScriptedModel
 
@@ -255,7 +257,8 @@ def test_saved_prompts_run_without_dspy(tmp_path):
         ({"optimizer": "GEPA", "validation": 0}, "needs validation rows"),
         ({"validation": 5}, "a share from 0"),
         ({"agents": ["dek"]}, "Did you mean 'desk'"),
-        ({"max_calls": None}, "max_calls is a whole number"),
+        ({"max_calls": -1}, "max_calls is a whole number"),
+        ({"max_calls": None, "limits": Limits(max_steps=5)}, "needs a bound"),
     ],
 )
 def test_mistakes_cost_no_call(options, message):
@@ -276,7 +279,7 @@ def test_a_flock_with_no_prompt_is_refused():
 @pytest.mark.parametrize(
     ("text", "error", "message"),
     [
-        ("{", InputError, "not valid JSON"),
+        ("{", InputError, "not a file of prompts: JSONDecodeError"),
         ("[]", InputError, "not a file of prompts"),
         ('{"format": 2}', InputError, "A newer Flock"),
         ('{"format": 1, "routers": {"desk": {"instruction": ""}}}', InputError, "routers.desk.instruction"),
@@ -293,3 +296,42 @@ def test_a_file_that_does_not_fit_says_why(text, error, message, tmp_path):
     (path := tmp_path / "prompts.json").write_text(text)
     with pytest.raises(error, match=message):
         Prompts.load(path).apply(desk())
+
+
+@pytest.mark.parametrize("limits", [Limits(max_cost=0.05), Limits(max_tokens=75), Limits(max_calls=5)])
+def test_limits_bound_the_search(limits):
+    flock = desk(model=ScriptedModel(pupil, usage=Usage(1, 10, 5, 0.0101)))
+    with pytest.warns(UserWarning, match=f"{next(iter(limits.given))}=.* spent"):
+        found = optimize(flock, ROWS, limits=limits, concurrency=1)
+    assert found.budget_spent
+    assert found.usage.calls == len(flock.model.requests) == 5
+
+
+def test_time_bounds_the_whole_search():
+    async def slow(request):
+        await asyncio.sleep(0.1)
+        return pupil(request)
+
+    with pytest.warns(UserWarning, match="max_time"):
+        assert optimize(desk(model=ScriptedModel(slow)), ROWS, limits=Limits(max_time=0.3), concurrency=1).budget_spent
+
+
+def test_a_subclass_that_calls_its_parents_evaluate_is_optimised(journal):
+    class Tidy(FlockAgent):
+        """Sort it."""
+
+        input, output = "text", "team"
+
+        async def evaluate(self, inputs):
+            return await super().evaluate({"text": inputs["text"].strip()})
+
+    class ByHand(Tidy):
+        def evaluate(self, inputs):
+            return {"team": "cards"}
+
+    flock = Flock(model=ScriptedModel(pupil), agents=[Tidy(), ByHand()], journal=journal)
+    found = optimize(flock, LABELS, max_calls=100)
+    assert (mean(flock, LABELS), mean(found.prompts.apply(flock), LABELS)) == (0.5, 1)
+    assert Journal(journal).runs() == []
+    with pytest.raises(WiringError, match="no prompt"):
+        optimize(flock, LABELS, max_calls=100, agents=["by_hand"])

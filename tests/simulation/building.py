@@ -14,12 +14,14 @@ from flock.modules import AssertionCheckerModule
 from flock.routers import ConditionalRouter, DefaultRouter, FeedbackRetryRouter, SwitchRouter
 from flock.testing import ScriptedModel
 from simulation.program import (
+    Await,
     Both,
     Call,
     Code,
     Confirm,
     Each,
     Llm,
+    Nap,
     Nested,
     Panel,
     Race,
@@ -237,6 +239,15 @@ class Builder:
             case Stamp(site):
                 now = await wait(context.recorded("now", {"site": site, "item": item}, time.time))
                 await self.use("pay", context, wait, item=item, site=site, euros=10, ref=str(now))
+            case Nap(site):
+                world.note("nap", item=item, site=site, time=time.time())
+                await wait(context.sleep(3600))
+                world.note("woke", item=item, site=site, time=time.time())
+                await self.use("pay", context, wait, item=item, site=site, euros=10)
+            case Await(site):
+                news = await wait(context.wait_for("news", "number: int"))
+                world.note("heard", number=news["number"], where=(item, site, context.idempotency_key))
+                await self.use("pay", context, wait, item=item, site=site, euros=10)
             case Think(site):
                 reply = await wait(context.complete(f"You are {site}, on <{item}>."))
                 world.note("told", item=item, site=site, text=reply.text)

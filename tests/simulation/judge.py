@@ -141,6 +141,29 @@ def the_session_keeps_its_values(case):
             yield f"The session has {session.kept}, and its tools gave {case.own_receipts()}."
 
 
+def a_signal_is_heard_once(case):
+    places = defaultdict(set)
+    for heard in () if case.is_edited else case.of("heard"):
+        places[heard.number].add(heard.where)
+    yield from (f"The signal {number} was heard at {where}." for number, where in places.items() if len(where) > 1)
+
+
+def no_timer_ends_early(case):
+    began, has_woken = {}, set()
+    for entry in () if case.is_edited else case.of("nap", "woke"):
+        place = entry.item, entry.site
+        began[place] = min(began.get(place, entry.time), entry.time)
+        if entry.kind == "woke" and place not in has_woken and entry.time < began[place] + 3599:
+            yield f"{entry.site} woke after {entry.time - began[place]} s."
+        has_woken |= {place} if entry.kind == "woke" else set()
+
+
+def a_message_that_was_taken_reaches_a_model(case):
+    for sent in case.of("sent") if case.ending and not case.is_edited else ():
+        if not any(sent.text in prompt.text for prompt in case.of("prompt")):
+            yield f"No model saw {sent.text!r}."
+
+
 def only_what_was_approved_is_done(case):
     allowed = Counter()
     for said in case.answers().values():
@@ -250,12 +273,18 @@ RULES = {
         nothing_acts_after_a_cancel,
         writes_stand_with_their_results,
         the_session_keeps_its_values,
+        a_signal_is_heard_once,
+        no_timer_ends_early,
     ],
     "Consent": [only_what_was_approved_is_done, a_question_takes_one_answer],
     "Verdict": [only_an_accepted_answer_is_finished],
     "Audience": [strangers_see_and_decide_nothing],
     "Custody": [text_stays_with_its_owner, keys_stay_in, tools_get_the_runs_own_deps],
     "Budget": [the_limit_holds, every_call_is_counted],
-    "No silence": [a_caller_hears_what_a_failed_agent_did, the_next_turn_hears_what_was_done],
+    "No silence": [
+        a_caller_hears_what_a_failed_agent_did,
+        the_next_turn_hears_what_was_done,
+        a_message_that_was_taken_reaches_a_model,
+    ],
     "Progress": [nothing_surprises],
 }

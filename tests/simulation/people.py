@@ -106,6 +106,10 @@ class People:
             self._answer(case, [self.random.choice(case.clicks[-2:])])
         elif self.sometimes(0.03) and not self._has_risky_deploy(case):
             self._restart(case)
+        elif case.status == "paused" and self.sometimes(0.1):
+            self._write_to(case)
+        elif case.status == "paused" and any(not asked.is_for_people for asked in case.run.pending):
+            self._end_a_wait(case)
         elif case.status == "paused":
             self._look_at_questions(case)
         else:
@@ -176,12 +180,16 @@ class People:
         elif is_turned_away and not is_troubled:
             if "no open question" in outcome.text or "answered already" in outcome.text:
                 case.status = case.status if case.status in ENDINGS else "unknown"
-        elif status == "ResumeError" and is_troubled:
+        elif (status == "ResumeError" and is_troubled) or (status == "not due" and self._is_unsure(case)):
             case.status = "unknown"
         elif self._is_expected(case, status, is_troubled):
             case.status, case.run = status, outcome.run
         else:
             self.ledger.add("surprise", case.job, text=f"{status}: {outcome.text}")
+
+    def _is_unsure(self, case, back=2):
+        """Whether the run may have gone on since its questions were last seen, as when two people answered at once."""
+        return len([*self.ledger.of(case.job, "run", "resume", "wake")][-back].attempts) > 1
 
     def _is_expected(self, case, status, is_troubled):
         match status:
@@ -195,10 +203,34 @@ class People:
                 return False
         return is_troubled or status in ("paused", "finished", "exhausted")
 
+    def _write_to(self, case):
+        """A signal that may come early, or a message for the model."""
+        if self.random.random() < 0.5:
+            return self._signal(case)
+        text = f"Note {len(self.ledger.entries)}."
+        if self._call(case, "send", case.job.id, text).status == "done":
+            self.ledger.add("sent", case.job, text=text)
+        return None
+
+    def _signal(self, case):
+        number = len(self.ledger.entries)
+        for _ in range(self.random.choice([1, 2])):
+            self._call(case, "signal", case.job.id, "news", number, key=str(number))
+        self.ledger.add("signal", case.job, number=number)
+
+    def _end_a_wait(self, case):
+        if any(asked.signal for asked in case.run.pending):
+            self._signal(case)
+        else:
+            self.clock += 2 * 86400
+        self._go(case, "wake", self._trouble(), deps=self._deps(case))
+
     def _look_at_questions(self, case):
         inbox = self._call(case, "questions", owner=case.job.owner).value
         questions = [question for question in inbox if question.run_id == case.job.id]
         self.ledger.add("inbox", case.job, runs=[question.run_id for question in inbox])
+        if not questions and self._is_unsure(case, back=1):
+            return self._resume(case, [(case.job.id, None)])
         if not questions:
             return self.ledger.add("surprise", case.job, text="It is paused, and the inbox has no question of it.")
         for question in questions:

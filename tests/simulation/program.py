@@ -18,7 +18,7 @@ class Part:
 
 @part
 class Use(Part):
-    """A tool call. `refund` needs approval, `book` is idempotent, and `look` only reads."""
+    """A tool call. `refund` needs approval, `book` is idempotent, `look` only reads, and `hold` sleeps first."""
 
     site: str
     tool: str = "pay"
@@ -36,6 +36,20 @@ class Confirm(Part):
 @part
 class Stamp(Part):
     """Pays with the time as its reference."""
+
+    site: str
+
+
+@part
+class Nap(Part):
+    """Sleeps for an hour, and then pays."""
+
+    site: str
+
+
+@part
+class Await(Part):
+    """Waits for the next signal, and then pays."""
 
     site: str
 
@@ -224,12 +238,12 @@ def _tool_call(random, site, depth, may_repeat):
     if depth and random.favoured(["a tool", "a tool", "an agent"]) == "an agent":
         item = random.choice(["", "z"]) if may_repeat else ""
         return Call(new_agent(random, site, depth - 1, may_repeat and not item), item)
-    tool = random.favoured(["pay", "pay", "refund", "refund", "book", "look", "transfer_to_savings"])
+    tool = random.favoured(["pay", "pay", "refund", "refund", "book", "look", "hold", "transfer_to_savings"])
     return Use(site, tool, random.choice([10, 20]))
 
 
 def _action(random, site, depth, may_repeat):
-    kind = random.favoured([Use, Use, Use, Use, Confirm, Confirm, Stamp, Think, Race, Together, Survive])
+    kind = random.favoured([Use, Use, Use, Use, Confirm, Confirm, Stamp, Think, Race, Together, Survive, Nap, Await])
     if kind is Together:
         return Together(tuple(_tool_call(random, site + letter, depth, may_repeat) for letter in "ab"))
     action = _tool_call(random, site, depth, may_repeat) if kind in (Use, Survive) else kind(site)
@@ -259,7 +273,7 @@ def replaced(whole, old, new):
 
 def intended(whole, item=""):
     """How often a run means to act for each item and site."""
-    if isinstance(whole, Use | Confirm | Stamp | Race):
+    if isinstance(whole, Use | Confirm | Stamp | Race | Nap | Await):
         return Counter() if getattr(whole, "tool", "") == "look" else Counter([(item, whole.site)])
     acts = Counter([(item, whole.name + "!")] if "audit" in getattr(whole, "modules", ()) else [])
     items = ITEMS if isinstance(whole, Each) else [getattr(whole, "item", "") or item]

@@ -135,6 +135,13 @@ class _Process:
 
         return await self._all([resume(number, *attempt) for number, attempt in enumerate(attempts)])
 
+    async def wake(self, streams, deps):
+        """Only the job's own run, as `flock.wake` would, since the ledger follows one job at a time."""
+        service = self.flock.run_service
+        if self.job.id not in [row.id for row in await service.store().due(self.flock.name, time.time())]:
+            return [Outcome("not due")]
+        return await self._all([lambda: service.resume(self.job.id, deps=deps, woken_at=time.time())])
+
     async def call(self, method, arguments=(), **options):
         try:
             return [Outcome("done", value=await asyncio.to_thread(getattr(self.flock, method), *arguments, **options))]

@@ -89,7 +89,12 @@ class World:
             await asyncio.sleep(self.delay())
             return self.signed(f"seen[{item} {site}")
 
-        made["look"] = look
+        @tool
+        async def hold(item: str, site: str, euros: int, context: FlockContext, ref: str = "") -> str:
+            await context.sleep(3600)
+            return self.act("hold", item, site, euros, context)
+
+        made |= {"look": look, "hold": hold}
         assert all(each.schema for each in made.values())  # Made now, and not in each process.
         return made
 

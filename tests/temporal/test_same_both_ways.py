@@ -221,12 +221,13 @@ async def test_only_the_model_retries_and_its_key_stays_out_of_the_history(statu
 async def test_a_batch_shares_its_limits_and_the_cache_serves_a_second_run(on_temporal):
     flock = Flock(model=ScriptedModel(answering), agents=[FlockAgent("a", input="text", output="b")], cache=True)
     async with on_temporal(flock):
+        await flock.run_async(input={"text": "a"})
         batch = flock.run_batch(None, [{"text": text} for text in "aabc"], concurrency=1, limits=Limits(max_calls=2))
         outcomes = []
         with pytest.raises(LimitError, match="batch"):
             async for outcome in batch:
                 outcomes.append(outcome)
-    assert [outcome.result and outcome.result.run.usage.calls for outcome in outcomes] == [1, 0, 1, None]
+    assert [outcome.result and outcome.result.run.usage.calls for outcome in outcomes] == [0, 1, 1, None]
 
 
 async def test_a_session_remembers(on_temporal):

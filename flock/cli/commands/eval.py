@@ -1,37 +1,39 @@
 from __future__ import annotations
 
 import shutil
-from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 import click
 
-from flock.cli.exits import exit_for_statuses, failures_in
+from flock.cli.estimates import check_sample, show_estimate
+from flock.cli.exits import NOT_ACCEPTED, SUCCESS, exit_for_statuses
 from flock.cli.loading import load_flock, names_in, split_spec
 from flock.cli.options import (
     Target,
     concurrency_option,
     encoding_option,
+    estimate_option,
     overwrite_option,
+    owner_option,
     runs_a_flock,
+    sample_option,
     sheet_option,
     start_option,
 )
 from flock.cli.out_file import OutFile
-from flock.cli.output import reserve_output
+from flock.cli.output import reserve_output, tell
 from flock.cli.progress import ProgressBar
-from flock.core import Flock
 from flock.errors import FlockError, InputError, nearest
-from flock.evaluation import Case, Comparison, Prompts, Report, close, contains, exact, overlap, route
-from flock.evaluation.cases import LabelledRow
-from flock.evaluation.evaluating import score_rows, with_cache
+from flock.evaluation import Comparison, Prompts, Report, close, contains, exact, overlap, route
+from flock.evaluation.evaluating import scored, trials_of
 from flock.evaluation.labelled import Source
 from flock.evaluation.metrics import Metric
 from flock.evaluation.report import checked_suffix
-from flock.evaluation.scorer import Scorer
+from flock.evaluation.scorer import Trial
 from flock.evaluation.views import as_plain
-from flock.results import ENDED
+from flock.results import ENDED, FAILED
 
 _BUILT_IN = {metric.__name__: metric for metric in (exact, contains, overlap, close)}
 
@@ -45,7 +47,8 @@ _BUILT_IN = {metric.__name__: metric for metric in (exact, contains, overlap, cl
     "metric_specs",
     multiple=True,
     metavar="METRIC",
-    help="route[:AGENT][=COLUMN]; exact, contains, overlap or close, as KIND:OUTPUT[=COLUMN]; or FILE.py:function. "
+    help="route[:AGENT][=COLUMN]; exact, contains, overlap or close, as KIND:OUTPUT[=COLUMN]; FILE.py:function; "
+    "or a sentence for a judge. "
     "By default, the column `route` and those named like outputs.",
 )
 @click.option("--prompts", type=Path, metavar="FILE", help="Apply the prompts that `optimize` saved.")
@@ -58,6 +61,12 @@ _BUILT_IN = {metric.__name__: metric for metric in (exact, contains, overlap, cl
 @encoding_option
 @sheet_option
 @click.option("--no-cache", is_flag=True, help="Ask the model afresh. The cache is otherwise on.")
+@click.option(
+    "--fail-under", type=click.FloatRange(0, 1), default=0, metavar="SHARE", help="Exit with 4 if a score is lower."
+)
+@owner_option
+@estimate_option
+@sample_option
 def command(
     target: Target,
     start: str | None,
@@ -73,9 +82,14 @@ def command(
     encoding: str,
     sheet: str | None,
     no_cache: bool,
+    fail_under: float,
+    owner: str | None,
+    estimate: bool,
+    sample: int,
 ) -> None:
     """Score a flock on a labelled file, or compare two variants."""
-    out_file = _claim_out(out, overwrite, inputs, prompts) if out else None
+    check_sample(sample, estimate, target.flock.journal and not no_cache)
+    out_file = _claim_out(out, overwrite, inputs, prompts) if out and not estimate else None
     variants = [Prompts.load(prompts).apply(target.flock) if prompts else target.flock]
     if against or against_model:
         baseline = load_flock(against or target.spec)
@@ -83,14 +97,17 @@ def command(
         baseline.model = against_model or target.options.get("model") or baseline.model
         variants.insert(0, baseline)
     metrics = [_metric(spec) for spec in metric_specs] or None
-    source = Source(inputs, encoding, sheet)
-    exams = [Scorer(flock, start, metrics, source) for flock in variants]
-    rows = [scorer.read(source)[:limit] for scorer in exams]
-    flocks = [with_cache(flock, not no_cache) for flock in variants]
-    reports = [_sit(*variant, concurrency) for variant in zip(flocks, exams, rows, strict=True)]
+    exams = [
+        trials[:limit] for trials in trials_of(variants, Source(inputs, encoding, sheet), metrics, start, not no_cache)
+    ]
+    if estimate:
+        for trials in exams:
+            show_estimate(trials[0].scorer.flock, start, trials, sample=sample, concurrency=concurrency, owner=owner)
+        return
+    reports = [_sit(trials, concurrency, owner) for trials in exams]
     found: Report | Comparison = reports[1].against(reports[0]) if len(reports) > 1 else reports[0]
     if (output := reserve_output()).is_terminal:
-        output.text(as_plain(found._tables(), shutil.get_terminal_size().columns))
+        output.text(as_plain(found.tables(), shutil.get_terminal_size().columns))
     else:
         output.json(found.to_dict())
     # How often a flock is unsure or exhausted is one of the findings, and no fault of the evaluation.
@@ -98,23 +115,26 @@ def command(
     if out_file:
         found.save(out_file.draft)
         out_file.publish(faults != reports[-1].statuses.keys())
-    click.get_current_context().exit(exit_for_statuses(faults))
+    missed = {name: score for name, score in reports[-1].scores.items() if score.mean < fail_under}
+    tell(*(f"{name} is {score}, which is under {fail_under:.1%}." for name, score in missed.items()))
+    click.get_current_context().exit(exit_for_statuses(faults) or (NOT_ACCEPTED if missed else SUCCESS))
 
 
-def _sit(flock: Flock, scorer: Scorer, rows: Sequence[LabelledRow], concurrency: int) -> Report:
-    statuses = Counter[str]()
-    with ProgressBar(len(rows)) as bar:
-
-        def count(case: Case) -> None:
-            statuses[case.status] += 1
-            bar.advance(failures_in(statuses))
-
+def _sit(trials: Sequence[Trial], concurrency: int, owner: str | None) -> Report:
+    flock = trials[0].scorer.flock
+    cases = []
+    failures = 0
+    with ProgressBar(len(trials)) as bar, closing(scored(trials, concurrency, None, owner)) as scoring:
         try:
-            return score_rows(flock, scorer, rows, concurrency, on_case=count)
+            for case in scoring:
+                cases.append(case)
+                failures += case.status in FAILED
+                bar.advance(failures)
         except (KeyboardInterrupt, FlockError) as stop:
-            kept = " The cache keeps the answers so far." if flock.cache and flock.journal and statuses else ""
-            stop.add_note(f"Stopped after {statuses.total():,} of {len(rows):,} rows.{kept}")
+            kept = " The cache keeps the answers so far." if flock.cache and flock.journal and cases else ""
+            stop.add_note(f"Stopped after {len(cases):,} of {len(trials):,} rows.{kept}")
             raise
+    return Report(flock.name, cases)
 
 
 def _claim_out(out: Path, overwrite: bool, *read: Path | None) -> OutFile:
@@ -137,6 +157,8 @@ def _metric(spec: str) -> Metric:
         return names[function]  # type: ignore[no-any-return]
     scored, _, column = spec.partition("=")
     kind, _, subject = scored.partition(":")
+    if " " in kind:
+        return spec
     if kind == "route":
         return route(column or "route", at=subject or None)
     if kind not in _BUILT_IN:

@@ -6,15 +6,19 @@ from pathlib import Path
 import click
 
 from flock.cli.batch import BatchJob, InputRows
+from flock.cli.estimates import check_sample, show_estimate
 from flock.cli.inputs import declared_types, read_sets
 from flock.cli.loading import kept
 from flock.cli.options import (
     Target,
     concurrency_option,
     encoding_option,
+    estimate_option,
     events_option,
     overwrite_option,
+    owner_option,
     runs_a_flock,
+    sample_option,
     set_option,
     sheet_option,
     start_option,
@@ -43,7 +47,9 @@ from flock.tables.writing import checked_format
 @encoding_option
 @sheet_option
 @click.option("--batch", metavar="ID", help="Name the batch. Its finished rows are never run again.")
-@click.option("--owner", metavar="NAME", help="Whose runs they are. A flock with a Memory needs it.")
+@owner_option
+@estimate_option
+@sample_option
 @events_option
 def command(
     target: Target,
@@ -58,6 +64,8 @@ def command(
     sheet: str | None,
     batch: str | None,
     owner: str | None,
+    estimate: bool,
+    sample: int,
 ) -> None:
     """Run a flock once, or on every row of a file."""
     flock = target.flock
@@ -67,6 +75,7 @@ def command(
         raise click.UsageError("--stream applies to a single run, not to the rows of --inputs.")
     if batch and not flock.journal:
         raise click.UsageError("--batch needs the journal.")
+    check_sample(sample, estimate, inputs and flock.journal)
     if inputs and out and inputs.exists() and out.exists() and out.samefile(inputs):
         raise InputError(f"--out {out} would overwrite the inputs. Choose another file.")
 
@@ -82,6 +91,12 @@ def command(
     # Whatever can be refused is refused before --out is touched.
     flock.run_service.prepare(start, dict.fromkeys(given), owner=owner)
     layout = Layout(given, possible_outputs(analysis))
+    if estimate:
+        job = BatchJob(target, start, rows, layout, None, concurrency, owner) if rows and sample else None
+        batch_id = job and job.open(batch)[0]
+        listed = [values] if rows is None else rows
+        show_estimate(flock, start, listed, sample=sample, concurrency=concurrency, batch_id=batch_id, owner=owner)
+        return
     out_file = None
     if out:
         checked_format(out)

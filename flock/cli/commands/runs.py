@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from typing import get_args
+from typing import Any, get_args
 
 import click
 
@@ -18,10 +18,11 @@ from flock.results import Status
 @click.option(
     "--limit", type=click.IntRange(1, MOST_RUNS), metavar="N", default=50, help="At most N runs; 50 by default."
 )
-def command(journal: str, status: Status | None, limit: int) -> None:
+@click.option("--evaluations", is_flag=True, help="The runs of evaluations, which are otherwise left out.")
+def command(journal: str, **wanted: Any) -> None:
     """List the recorded runs, newest first."""
     output = reserve_output()
-    summaries = open_journal(journal).runs(status=status, limit=limit)
+    summaries = open_journal(journal).runs(**wanted)
     if not summaries:
         tell("No runs.")
     elif output.is_terminal:

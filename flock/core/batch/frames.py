@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 from flock.common.values import as_dict
@@ -44,12 +44,17 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def frame_of(read: Callable[[], Sequence[Outcome]], given: Any) -> pandas.DataFrame:
-    """On a clash the run's facts keep the column's name, and then the output, as in the command line's rows."""
+def import_pandas() -> Any:
     try:
         import pandas
     except ImportError:
         raise InputError("to_pandas needs pandas. Run: pip install pandas") from None
+    return pandas
+
+
+def frame_of(read: Callable[[], Sequence[Outcome]], given: Any) -> pandas.DataFrame:
+    """On a clash the run's facts keep the column's name, and then the output, as in the command line's rows."""
+    pandas = import_pandas()
     outcomes = read()
     if given is None:
         inputs = pandas.DataFrame([row if isinstance(row := as_dict(o.input), dict) else {} for o in outcomes])
@@ -60,11 +65,11 @@ def frame_of(read: Callable[[], Sequence[Outcome]], given: Any) -> pandas.DataFr
     if any(outcome.outdated for outcome in outcomes):
         facts["outdated"] = [outcome.outdated for outcome in outcomes]
     taken = set(facts.columns)
-    outputs.columns = _claimed(outputs.columns, "output", taken)
-    inputs.columns = _claimed(inputs.columns, "input", taken)
-    facts[_claimed(["notes"], "run", taken)[0]] = pandas.Series(map(notes_of, outcomes), dtype=object)
+    outputs.columns = [claim(name, "output", taken) for name in outputs.columns]
+    inputs.columns = [claim(name, "input", taken) for name in inputs.columns]
+    facts[claim("notes", "run", taken)] = pandas.Series(map(notes_of, outcomes), dtype=object)
     frame = pandas.concat([inputs, outputs, facts], axis="columns")
-    return frame if given is None else frame.set_axis(given.index[: len(outcomes)])
+    return frame if given is None else frame.set_axis(given.index[: len(outcomes)])  # type: ignore[no-any-return]
 
 
 def run_of(outcome: Outcome) -> Run | None:
@@ -85,11 +90,9 @@ def _facts(outcome: Outcome) -> tuple[Any, ...]:
     return outcome.status, error, run.path, run.id, run.usage.calls, run.usage.total_tokens, run.usage.cost
 
 
-def _claimed(names: Iterable[str], side: str, taken: set[str]) -> list[str]:
-    claimed = []
-    for name in names:
-        while name in taken:
-            name = f"{side}.{name}"
-        taken.add(name)
-        claimed.append(name)
-    return claimed
+def claim(name: str, side: str, taken: set[str]) -> str:
+    """A column's name that is not taken yet, and is from now on."""
+    while name in taken:
+        name = f"{side}.{name}"
+    taken.add(name)
+    return name

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sized
 from typing import TYPE_CHECKING, Any
 
+from flock.common.values import only
 from flock.core.batch.outcomes import OUTDATED, Batch, run_rows
+from flock.core.nested import inputs_of
+from flock.core.runs.prepared import PreparedRun
 from flock.core.runs.service import Input, RunService, Start
 from flock.errors import FlockError, RunCancelledError, WiringError
 from flock.limits import Budget, Limits, checked_limits, require_prices
@@ -15,6 +18,11 @@ from flock.results import Note, Result
 if TYPE_CHECKING:
     from flock.core.batch.sources import SourceHistory
     from flock.journal.write.batches import BatchRows
+
+Begin = Callable[[Any, PreparedRun], Awaitable[Result]]
+"""Runs a row of a batch that has no id."""
+_POSITION = "flock.index"
+"""An input that only numbers the rows."""
 
 
 class FileRow(dict[str, Any]):
@@ -25,21 +33,48 @@ class FileRow(dict[str, Any]):
         self.line, self.error = line, error
 
 
+async def begin_unless_sampled(_row: Input, prepared: PreparedRun) -> Result:
+    """A row that an estimate has run is taken over, once."""
+    sampled = prepared.service.sampled
+    if sampled and (kept := sampled.pop(sampled_key(prepared), None)):
+        return kept[0]
+    return await prepared.begin()
+
+
+def sampled_key(prepared: PreparedRun) -> str:
+    """Any edit gives a flock a new mapping of agents. Whoever keeps this must keep the definition, whose ids it has."""
+    from flock.journal.format.codec import any_digest
+
+    objects = [*map(id, (prepared.definition.agents, prepared.definition.model, prepared.deps))]
+    return any_digest([objects, prepared.start.name, prepared.owner, prepared.input, prepared.sample])
+
+
+def _repeat_counter(service: RunService, start: Start) -> Callable[[Mapping[str, Any]], int]:
+    """Gives how many equal rows came before one. A column that no agent declares makes no difference."""
+    from flock.journal.format.codec import any_digest
+    from flock.journal.storage.batches import Repeats
+
+    repeats = Repeats()
+    declared = inputs_of(service.analyse(start)).fields.keys() - {_POSITION}
+    return lambda values: repeats.count(any_digest(sorted(only(values, declared).items())))[0]
+
+
 def batch_of(
     service: RunService,
     start_agent: Start,
     inputs: Iterable[Input],
     concurrency: int,
-    limits: Limits | None,
+    limits: Limits | Budget | None,
     batch_id: str | None,
     deps: Any,
     owner: str | None,
+    begin: Begin = begin_unless_sampled,
 ) -> Batch:
     if concurrency < 1:
         raise WiringError(f"concurrency is at least 1, not {concurrency}.")
     flock, start = service.flock, service.start_agent(start_agent)
-    budget = Budget(checked_limits(limits), "batch")
-    row_limits = Limits(max_steps=budget.limits.max_steps) if "max_steps" in budget.limits.given else None
+    budget = limits if isinstance(limits, Budget) else Budget(checked_limits(limits), "batch")
+    row_limits = limits_of_a_row(budget)
     if flock.checks_first:  # Faults that no row could mend are raised now, once.
         service.analyse(start, [need.name for need in service.analyse(start).needs]).report.raise_problems()
     if budget.limits.max_cost is not None:
@@ -47,6 +82,7 @@ def batch_of(
     known, sources = (None, None) if batch_id is None else _earlier_passes(service, batch_id, owner)
     if known:
         budget.usage = known.usage
+    count_repeat = _repeat_counter(service, start) if flock.cache or service.sampled else None
     has_warned = False
     times_forgotten = owner and service.store().times_forgotten[owner]
 
@@ -56,20 +92,22 @@ def batch_of(
             stop.affects_all = True
             raise stop
         line = row.line if isinstance(row, FileRow) else index + 1
-        if known and index == 0 and isinstance(inputs, Sized):
-            await known.expect(len(inputs))
         try:
             if isinstance(row, FileRow) and row.error:
                 raise row.error
             prepared = service.prepare(start, row, deps=deps, limits=row_limits, owner=owner)
+            prepared.sample = count_repeat(prepared.input) if count_repeat else 0
             run_id = known.next_id(start.name, prepared.input) if known else None
         except FlockError as error:
             if known and not error.affects_all:
                 await known.refuse(flock.name, start.name, line, row, error)
             raise
+        finally:  # Only now, since the rows must be counted in their order.
+            if known and index == 0 and isinstance(inputs, Sized):
+                await known.expect(len(inputs))
         prepared.batch, prepared.batch_id, prepared.line = budget, batch_id, line
         if not (run_id and sources):
-            return await prepared.begin()
+            return await begin(row, prepared)
         await sources.record()
         try:
             if not service.store().row(run_id):
@@ -96,6 +134,11 @@ def batch_of(
 
     outcomes = run_rows(inputs, run_row, concurrency, budget)
     return Batch(known.kept_open(outcomes, inputs) if known else outcomes, inputs)
+
+
+def limits_of_a_row(batch: Budget) -> Limits | None:
+    """Steps are counted for each row, and all else for the batch."""
+    return Limits(max_steps=batch.limits.max_steps) if "max_steps" in batch.limits.given else None
 
 
 def _earlier_passes(service: RunService, batch_id: Any, owner: str | None) -> tuple[BatchRows, SourceHistory]:

@@ -28,7 +28,8 @@ class StuckRun:
 def stuck_runs(service: RunService) -> Iterator[StuckRun]:
     """Of the runs that bear the flock's name."""
     store, definition = service.store(), service.definition()
-    rows = select_runs(store.database, flock=definition.name, status=["running", "paused", "failed"], unreadable=0)
+    unfinished = ["running", "paused", "failed"]
+    rows = select_runs(store.database, flock=definition.name, status=unfinished, unreadable=0, is_evaluation=0)
     for row in reversed(list(rows)):
         status = status_of(store.database, row)
         try:

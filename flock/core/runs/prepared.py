@@ -60,6 +60,9 @@ class PreparedRun:
     batch: Budget | None = None
     batch_id: str | None = None
     line: int | None = None
+    sample: int = 0
+    """How many equal rows came before it in its batch. Each has entries of its own in the cache."""
+    is_evaluation: bool = False
     answers: dict[str, Any] = field(default_factory=dict)
     answered_by: str | None = None
     woken_at: float = 0.0
@@ -86,6 +89,8 @@ class PreparedRun:
         """None if the run has changed since `row` was read."""
         from flock.journal.format.records import LimitsRecord
 
+        self.sample = row.sample
+        self.is_evaluation = bool(row.is_evaluation)
         scope = self._scope(row.id, await self._deps(row))
         if (recorder := await self.service.store().reopen(scope, log, row, restart_at)) is None:
             return None
@@ -99,7 +104,9 @@ class PreparedRun:
         now, turn = time.time(), chat.last_turn if chat else None
         row = RunRow(0, scope.run.id, self.definition.name, self.start.name, "", "running", now, now, self.owner or "")
         row = row._replace(batch=self.batch_id, line=self.line, session=self.session, last_turn=turn)
-        row = row._replace(has_deps=int(self.deps is not None))
+        row = row._replace(
+            has_deps=int(self.deps is not None), sample=self.sample, is_evaluation=int(self.is_evaluation)
+        )
         return self.service.store().begin(scope, row, self.own_limits, chat)
 
     async def _deps(self, resumed: RunRow | None) -> Any:
@@ -114,12 +121,13 @@ class PreparedRun:
         run.woken_at = self.woken_at
         run.open_store = lambda: self.service.store().values_of(run_id, self.owner, self.session)
         run.also_returned, run.uses_cache = self.also_returned, self.uses_cache
+        run.is_evaluation = self.is_evaluation
         for listener, wants_text in watchers.get():
             run.listeners, run.streams_text = (*run.listeners, listener), run.streams_text or wants_text
         if self.is_screened and run.listeners:
             run.listeners, run.streams_text = [screening(run.listeners, run.streams_text)], False
         if self.is_cached:
-            run.cache = self.service.store().step_cache(self.definition, self.owner, self.session)
+            run.cache = self.service.store().step_cache(self.definition, self.owner, self.session, self.sample)
         return Scope(run, self.definition, Budget(self.definition.limits, "run", self.batch), self.input)
 
     def _traced(

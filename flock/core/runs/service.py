@@ -73,6 +73,8 @@ class RunService:
         self.stores: dict[str | None, RunStore] = original.stores if original else {}
         """By location. With no journal that is None, and the store is in memory."""
         self.running: dict[str, Stopper] = original.running if original else {}
+        self.sampled: dict[str, tuple[Result, Definition]] = original.sampled if original else {}
+        """The rows that an estimate has run, until a batch takes them over."""
         self._definition: Definition | None = None
 
     def definition(self, limits: Limits | None = None) -> Definition:
@@ -90,7 +92,7 @@ class RunService:
             and known.modules is flock.modules
             and known.guards is flock.guards
         ):
-            parts = tuple(flock.modules), tuple(flock.guards), self.registry.called_only, self.registry.replaced
+            parts = tuple(flock.modules), tuple(flock.guards), self.registry.called_only, self.registry.is_replaced
             known = Definition(flock.name, agents, flock.model, limits, flock.callables, resolve_model, *parts)
             self._definition = known
         return known

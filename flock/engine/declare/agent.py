@@ -8,13 +8,14 @@ import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import is_dataclass, replace
-from functools import lru_cache
-from types import UnionType
-from typing import TYPE_CHECKING, Any, Generic, TypedDict, get_args
+from dataclasses import replace
+from functools import lru_cache, partial
+from types import NoneType, UnionType
+from typing import TYPE_CHECKING, Any, Generic, TypedDict, get_args, get_origin
+from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel
-from typing_extensions import TypeVar, is_typeddict
+from typing_extensions import TypeVar
 
 from flock.common.threads import either_way, invoke
 from flock.common.types import union
@@ -45,9 +46,10 @@ _DEFINING = {
     *("name", "description", "instructions", "input", "output", "model", "handoff_router", "tools", "modules"),
     *("evaluator", "max_turns", "pure", "version", "handoffs", "cut_inputs", "temperature", "max_tokens", "reminder"),
 }
+_SAYING_NOTHING = (Any, object, dict, Mapping, NoneType)
 _NOT_ITS_WORK = {
     *("handoff_router", "tools", "modules", "handoffs", "evaluator", "model", "task_queue", "instructions", "reminder"),
-    *("input", "output", "input_signature", "output_signature", "starting_inputs", "required_inputs"),
+    *("input", "output", "input_signature", "output_signature", "starting_inputs", "required_inputs", "_defined_at"),
 }
 
 
@@ -118,13 +120,20 @@ class FlockAgent(Part, Generic[In, Out]):
     """Whether outputs that it does not declare are kept, as those of a nested flock are."""
     only_delegates = False
     """Whether `evaluate` does nothing but call other agents, so that many workers may each go through it."""
-    picks_among_calls = False
-    """Whether it may leave out the answers of agents that it calls, so that one which fell short does not count."""
+    picks_an_answer = False
+    """Whether it throws away answers of agents that it calls. These must then not act, and may fall short."""
+    speaks_for_others = False
+    """Whether the agents that it calls answer in its place, and so get its conversation and any feedback."""
+    is_anonymous = False
+    """True if nobody has named it, and it is only a part of whoever holds it. It may then have namesakes."""
     own_settings: Collection[str] = ()
     """The settings that this kind of agent adds. When one is assigned, `signatures` is asked again."""
     fixed_settings: Collection[str] = ()
     """Those that it works out by itself, or has no use for, and that cannot be assigned."""
+    member_settings: Collection[str] = ()
+    """Those that belong on the agents that it calls, and so can be neither given nor assigned."""
     work_methods = ("evaluate",)
+    _defined_at: int
     declare_method = "declare_work"
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -133,9 +142,10 @@ class FlockAgent(Part, Generic[In, Out]):
         if any(map(get_args, own.get("__orig_bases__", ()))):
             for name, value in _typed_settings(cls).items():
                 setattr(cls, name, own.get(name, value))
-        for mixin in cls.__mro__[cls.__mro__.index(FlockAgent) + 1 :]:  # The defaults would hide their settings.
+        position = cls.__mro__.index(FlockAgent)
+        for mixin in cls.__mro__[position + 1 :]:  # The defaults would hide their settings.
             for name in vars(mixin).keys() & {*_DEFINING, "router", "task_queue"}:
-                if getattr(cls, name) is getattr(FlockAgent, name):
+                if not any(name in vars(kind) for kind in cls.__mro__[:position]):
                     setattr(cls, name, vars(mixin)[name])
         if not isinstance(router := inspect.getattr_static(cls, "router"), property):
             cls.handoff_router, cls.router = router, FlockAgent.router  # type: ignore[method-assign]
@@ -159,7 +169,9 @@ class FlockAgent(Part, Generic[In, Out]):
         def declare_work(agent: AnyAgent, definition: Definition) -> Declaration:
             if "evaluate" not in names_in(agent.evaluate):
                 return FlockAgent.declare_work(agent, definition)
-            return replace(inherited(agent, definition), writes={}, inferred=[]) + Declaration.of_code(agent.evaluate)
+            parents = inherited(agent, definition)
+            faults = [partial(_only_faults, infer) for infer in parents.inferred]
+            return replace(parents, writes={}, inferred=[*faults]) + Declaration.of_code(agent.evaluate)
 
         return inherited if inherited is FlockAgent.declare_work else declare_work
 
@@ -210,6 +222,8 @@ class FlockAgent(Part, Generic[In, Out]):
             "temperature": temperature,
             "max_tokens": max_tokens,
         }
+        for setting in without_none(settings).keys() & {*self.member_settings}:
+            raise WiringError(f"A {type(self).__name__} has no use for `{setting}`. Give it to its members.")
         vars(self).update(without_none(settings))
         self._define()
 
@@ -255,7 +269,7 @@ class FlockAgent(Part, Generic[In, Out]):
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_defined = "input_signature" in vars(self)
-        if is_defined and name in self.fixed_settings:
+        if is_defined and (name in self.fixed_settings or name in self.member_settings):
             raise WiringError(f"Agent {self.name!r}: `{name}` cannot be assigned. Make a new {type(self).__name__}.")
         is_setting = (
             name in _DEFINING or name in self.own_settings or (isinstance(value, FlockAgent) and name[0] != "_")
@@ -272,10 +286,16 @@ class FlockAgent(Part, Generic[In, Out]):
             except WiringError:
                 self.__dict__ = before
                 raise
+            if original := _ORIGINALS.get(self):
+                setattr(original, name, value)
 
     def signatures(self) -> tuple[Fields, Fields]:
         """Its inputs and outputs. Override it if they follow from other settings, or from the agents that it holds."""
         return self.input, self.output
+
+    def said(self, outputs: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Those of its outputs that are its answer in a chat. A critic's own verdict is no part of that."""
+        return without(outputs, *(name for router in routers_in(self.router) for name in router.verdicts(self)))
 
     # The rest serves the engine.
 
@@ -303,7 +323,7 @@ class FlockAgent(Part, Generic[In, Out]):
             raise WiringError(f"Agent {self.name!r}: the output name 'run' is taken by `result.run`.")
         if twice := [name for name, count in Counter(tool.name for tool in all_members(tools)).items() if count > 1]:
             raise WiringError(f"Agent {self.name!r} has two tools of one name: {twice}.")
-        vars(self)["tools"] = tools
+        vars(self).update(tools=tools, _defined_at=Edits.count)
         self.asks_people = type(self).asks_people or any(tool.approval for tool in all_members(tools))
         routers = reversed(routers_in(self.handoff_router))
         self.starting_inputs = {name: value for router in routers for name, value in router.starting_inputs().items()}
@@ -366,7 +386,7 @@ class FlockAgent(Part, Generic[In, Out]):
         values = [*attributes_of(self, FlockAgent).values()]
         values += [tool.agent for tool in all_members(self.tools) if isinstance(tool, AgentTool)]
         values += [value for router in routers_in(self.handoff_router) for value in router.held()]
-        return [*instances_in(values, FlockAgent)]
+        return [agent for agent in instances_in(values, FlockAgent) if not agent.is_anonymous]
 
     def holding(self, current: Callable[[AnyAgent], AnyAgent]) -> AnyAgent:
         """Itself, brought up to date with the agents that it holds. If `current` replaces one of them, a copy."""
@@ -385,6 +405,8 @@ class FlockAgent(Part, Generic[In, Out]):
         attributes = without(attributes_of(self, FlockAgent), "handoffs")
         changes = {name: new for name, value in attributes.items() if (new := updated(value)) is not value}
         agent = copy.copy(self) if changes else self
+        if changes:
+            _ORIGINALS[agent] = self
         vars(agent).update(changes)
         agent._define()
         return agent
@@ -393,8 +415,9 @@ class FlockAgent(Part, Generic[In, Out]):
         """Whether it is that agent, or one that was made in just the same way."""
 
         def state(agent: AnyAgent) -> list[Any]:
-            settings = without(vars(agent), "input_signature", "output_signature", "tools")
-            return [type(agent), settings, [(tool.name, tool.code(), tool.approval) for tool in agent.tools]]
+            own = without(vars(agent), "tools", "_defined_at")
+            settings = {name: list(v.fields.values()) if isinstance(v, Signature) else v for name, v in own.items()}
+            return [type(agent), settings, [(tool.name, tool.code(), tool.marks) for tool in agent.tools]]
 
         with suppress(ValueError, TypeError):  # Arrays do not compare so.
             return self is other or state(self) == state(other)
@@ -433,12 +456,23 @@ class FlockAgent(Part, Generic[In, Out]):
 
 
 AnyAgent = FlockAgent[Any, Any]
+_ORIGINALS: WeakKeyDictionary[AnyAgent, AnyAgent] = WeakKeyDictionary()
+"""Of the copies that `holding` has made, which pass on their edits."""
+
+
+def _only_faults(infer: Callable[[Any], Declaration], checked: Any) -> Declaration:
+    return Declaration(faults=infer(checked).faults)
 
 
 def _typed_settings(kind: Any) -> dict[str, Any]:
-    """What the type arguments of a class say. A dict says nothing of the fields."""
+    """What the type arguments of a class say. One that can declare no fields is refused later, as any such is."""
     given = dict(zip(("input", "output"), type_arguments(kind, FlockAgent), strict=True))
-    typed = {name: one for name, one in given.items() if classes_in(one) or is_dataclass(one) or is_typeddict(one)}
+    typed = {
+        name: one
+        for name, one in given.items()
+        if classes_in(one)
+        or not (getattr(kind, name) or isinstance(one, TypeVar) or (get_origin(one) or one) in _SAYING_NOTHING)
+    }
     return typed | ({"takes_model": True} if classes_in(given["input"]) else {})
 
 

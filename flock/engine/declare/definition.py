@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Container, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -27,6 +27,16 @@ class Edits:
     count = 0
 
 
+class OnlyModel:
+    """As a flock's model, it answers in place of every other that the flock or any part of it names."""
+
+    def __init__(self, model: ChatModel) -> None:
+        self.model = model
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "model"), name)
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Definition:
     """A flock's agents and settings, which stay the same all through a run."""
@@ -43,8 +53,8 @@ class Definition:
     guards: tuple[RunGuard, ...] = ()
     called_only: Set[str] = frozenset()
     """The agents that it has only because others call them, as a fan-out or a tool does. No router offers these."""
-    replaced: Container[AnyAgent] = ()
-    """Agent objects whose names now stand for others."""
+    is_replaced: Callable[[AnyAgent], bool] = lambda agent: False
+    """Whether an agent object's name now stands for another."""
 
     def agent(self, name: str, sender: str | None = None) -> AnyAgent:
         """The agent of that name. The error for an unknown one names the `sender` that wanted it."""
@@ -58,11 +68,13 @@ class Definition:
 
     def model_for(self, choice: ModelChoice) -> ChatModel:
         """The model of that name, or else the flock's."""
+        if isinstance(self.model, OnlyModel):
+            return self.model.model
         return self.resolve_model(choice or self.model)
 
     def current(self, agent: AnyAgent) -> AnyAgent:
         """That agent, or the edit that has taken its place."""
-        return self.agents.get(agent.name, agent) if agent in self.replaced else agent
+        return self.agents.get(agent.name, agent) if self.is_replaced(agent) else agent
 
     def including(self, agent: AnyAgent) -> Definition:
         """This flock as a call of that agent sees it. The agent may be a visitor, which only Python code knows of."""
@@ -76,6 +88,8 @@ class Definition:
 
     def inside(self, outer: Definition) -> Definition:
         """This flock nested in another, whose modules it gets, and whose model it uses if it has none."""
+        if isinstance(outer.model, OnlyModel) and self.model is not outer.model:
+            return replace(self, model=outer.model).inside(outer)
         if self.model and not outer.modules:
             return self
         own = [module for module in self.modules if module not in outer.modules]

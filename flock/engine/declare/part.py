@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
 from typing import Any, ClassVar, TypeVar, get_args, get_origin
@@ -22,9 +23,9 @@ class Part:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        for name in cls.work_methods:
-            if inspect.isfunction(method := vars(cls).get(name)) and inspect.iscoroutinefunction(method):
-                setattr(cls, name, either_way(method))
+        for kind, name in itertools.product(cls.__mro__, cls.work_methods):
+            if inspect.isfunction(method := vars(kind).get(name)) and inspect.iscoroutinefunction(method):
+                setattr(kind, name, either_way(method))
         methods = {cls.declare_method, *cls.work_methods}
         nearest = next(kind for kind in cls.__mro__ if not methods.isdisjoint(vars(kind)))
         if cls.declare_method not in vars(nearest):

@@ -55,7 +55,11 @@ class FlockRouter(Part):
 
     def held(self) -> list[Any]:
         """The values among which are the agents that it calls, and the other routers that it asks."""
-        return [*attributes_of(self, FlockRouter).values()]
+        return [*attributes_of(self, FlockRouter).values(), *vars(self).values()]
+
+    def verdicts(self, agent: AnyAgent) -> Sequence[str]:
+        """The agent's outputs that are only for this router to read."""
+        return ()
 
     def declare(self, agent: AnyAgent, definition: Definition) -> Declaration:
         """What the check may assume about this router."""

@@ -18,7 +18,7 @@ from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict
 
 from flock.common.types import as_twins, classes_within, members, possible_values, show_type, union
-from flock.common.values import as_dict, field_names
+from flock.common.values import as_dict, field_names, without
 from flock.engine.declare.field import MISSING, Field, parse_fields
 from flock.engine.declare.misreadings import require_meant
 from flock.errors import WiringError
@@ -75,7 +75,7 @@ class Signature:
         if pauses_collector:  # Pydantic cannot be interrupted, and collections would triple its time on a large value.
             gc.disable()
         try:
-            return validate(values)
+            return validate(_as_named(values, self._alike_inside) if self._alike_inside else values)
         except pydantic.ValidationError as error:
             if not any(isinstance(fault["input"], BaseModel | Enum) for fault in error.errors()):
                 raise
@@ -87,6 +87,15 @@ class Signature:
     @cached_property
     def _inner_classes(self) -> list[type]:
         return classes_within(*self.classes, *(field.annotation for field in self.fields.values()))
+
+    @cached_property
+    def _alike_inside(self) -> list[type[BaseModel]]:
+        """The classes of the unions in its fields, at any depth, that one value could fit."""
+        inner = (_from_model(kind) for kind in self._inner_classes if classes_in(kind))
+        fields = () if self.classes else self.fields.values()
+        return _alike_in(
+            [field.annotation for field in (*fields, *(f for each in inner for f in each.fields.values()))]
+        )
 
     def values_of(self, given: Any) -> Any:
         """An instance of one of its classes as a dict of its fields. Anything else is left as it is."""
@@ -136,9 +145,7 @@ class Signature:
     @cached_property
     def for_model(self) -> Signature:
         """These outputs as a model gives them, where untyped means text."""
-        for kind in filter(classes_in, self._inner_classes):
-            for field in _from_model(kind).fields.values():
-                _require_distinct(field.annotation)
+        _require_distinct(self._alike_inside)
         if all(field.typed for field in self.fields.values()):
             return self
         return Signature(f if f.typed else replace(f, annotation=str, typed=True) for f in self.fields.values())
@@ -179,10 +186,10 @@ class _Union(Signature):
     """One of several classes. Its fields are theirs, and optional unless all of them have one."""
 
     def __init__(self, classes: tuple[type[BaseModel], ...]) -> None:
-        self._is_tagged = _alike(classes) is not None and not any(KIND in kind.model_fields for kind in classes)
+        self._is_tagged = bool(_alike_in([union(*classes)])) and not any(KIND in kind.model_fields for kind in classes)
         if self._is_tagged:
             classes = tuple(map(_tagged, classes))
-        _require_distinct(union(*classes))
+        _require_distinct(_alike_in([union(*classes)]))
         each = [_from_model(kind).fields for kind in classes]
         fields = []
         for name in dict.fromkeys(name for own in each for name in own):
@@ -237,16 +244,32 @@ class _Root(Signature):
         return TypeAdapter(hint)
 
 
-def _alike(classes: Iterable[type[BaseModel]]) -> tuple[str, str] | None:
-    """The names of two classes that the same reply could fit."""
-    for one, other in combinations(classes, 2):
-        first, second = _from_model(one).fields, _from_model(other).fields
-        shared = first.keys() & second.keys()
-        choices = ([possible_values(fields[name].annotation) for fields in (first, second)] for name in shared)
-        has_tag = any(mine and theirs and set(mine).isdisjoint(theirs) for mine, theirs in choices)
-        if not has_tag and all(field.optional or name in shared for name, field in (first | second).items()):
-            return one.__name__, other.__name__
-    return None
+def _alike_in(annotations: Iterable[Any]) -> list[type[BaseModel]]:
+    """Pairs of classes in a union, one after the other, that the same reply could fit."""
+    found: list[type[BaseModel]] = []
+    for alternatives in map(members, annotations):
+        for one, other in combinations(filter(classes_in, alternatives), 2):
+            first, second = _from_model(one).fields, _from_model(other).fields
+            shared = first.keys() & second.keys()
+            choices = ([possible_values(fields[name].annotation) for fields in (first, second)] for name in shared)
+            has_tag = any(mine and theirs and set(mine).isdisjoint(theirs) for mine, theirs in choices)
+            if not has_tag and all(field.optional or name in shared for name, field in (first | second).items()):
+                found += one, other
+        found += _alike_in(
+            inner for kind in alternatives if get_origin(kind) is not Literal for inner in get_args(kind)
+        )
+    return found
+
+
+def _as_named(value: Any, classes: list[type[BaseModel]]) -> Any:
+    """With each dict whose `kind` names one of these classes as an instance of it."""
+    if type(value) is list:
+        return [_as_named(item, classes) for item in value]
+    if type(value) is not dict:
+        return value
+    fields = {name: _as_named(item, classes) for name, item in value.items()}
+    named = next((kind for kind in classes if kind.__name__ == value.get(KIND) and KIND not in kind.model_fields), None)
+    return named.model_validate(without(fields, KIND)) if named else fields
 
 
 def _tagged(kind: type[BaseModel]) -> type[BaseModel]:
@@ -254,13 +277,10 @@ def _tagged(kind: type[BaseModel]) -> type[BaseModel]:
     return pydantic.create_model(kind.__name__, __base__=kind, __doc__=kind.__doc__, **tag)
 
 
-def _require_distinct(annotation: Any) -> None:
-    alternatives = members(annotation)
-    if pair := _alike([kind for kind in alternatives if classes_in(kind)]):
-        fix = f'Give each a field that tells them apart, such as `type: Literal["{pair[0].lower()}"]`.'
-        raise WiringError(f"A reply could not say whether it is a {pair[0]} or a {pair[1]}. {fix}")
-    for inner in (argument for kind in alternatives if get_origin(kind) is not Literal for argument in get_args(kind)):
-        _require_distinct(inner)
+def _require_distinct(alike: list[type[BaseModel]]) -> None:
+    if names := [kind.__name__ for kind in alike]:
+        fix = f'Give each a field that tells them apart, such as `type: Literal["{names[0].lower()}"]`.'
+        raise WiringError(f"A reply could not say whether it is a {names[0]} or a {names[1]}. {fix}")
 
 
 def _bare(value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -84,8 +84,9 @@ class Conversation:
 
 
 def conversation_of(active: ActiveStep) -> Conversation | None:
-    """An agent that another one calls gets its task, not the conversation."""
-    return None if active.scope.caller else active.scope.run.conversation
+    """An agent that another one calls gets its task, not the conversation, unless it answers in that one's place."""
+    conversation = active.scope.run.conversation
+    return conversation if conversation and all(agent.speaks_for_others for agent in active.scope.callers()) else None
 
 
 def to_active_agent(active: ActiveStep, hand_off: HandOffRequest) -> HandOffRequest:
@@ -110,14 +111,23 @@ def finish_turn(
     conversation: Conversation, definition: Definition, input: Mapping[str, Any], run: Run, values: Mapping[str, Any]
 ) -> Finished:
     last = run.steps[-1]
-    evaluator = definition.agents[last.agent].evaluator
+    answer = definition.agents[last.agent].said(last.outputs)
+    authors = (step.agent for step in _latest_first(run.steps) if step.outputs == answer)
+    writers = (agent for name in authors if (agent := definition.agents.get(name)) and agent.model_backed)
+    evaluator = next(writers, definition.agents[last.agent]).evaluator
     # An agent ahead of the first model may have redacted the message.
     shown = next((s.inputs for s in run.steps if _asked(s)), input)
     said = {name: value for name, value in shown.items() if name in input} or shown
     messages = [evaluator.user_message(said), *run.state.get(TOOL_MESSAGES, ())]
     if last.outputs and not last.is_rejected:
-        messages.append(evaluator.answer_message(last.outputs))
+        messages.append(evaluator.answer_message(answer))
     return Finished(messages, _active_agents(conversation.active_agents, run), values)
+
+
+def _latest_first(steps: Sequence[Step]) -> Iterator[Step]:
+    for step in reversed(steps):
+        yield step
+        yield from _latest_first(step.children)
 
 
 def _asked(step: Step) -> bool:

@@ -79,8 +79,7 @@ class ModelCall:
         self._max_retries, self._reusable = max_retries, reusable
         self._keep_truncated = keep_truncated and not (schema or request.tools)
         self._chosen = getattr(request.model, "name", request.model)
-        if request.model is None or type(request.model) is str:
-            request.model = self._active.scope.definition.model_for(request.model or self._active.agent.model)
+        request.model = self._active.scope.definition.model_for(request.model or self._active.agent.model)
         if schema is not None:
             request.schema = schema.schema if isinstance(schema, Signature) else schema
             request.parse = _parser(schema)
@@ -206,9 +205,11 @@ class ModelCall:
             reply = reply_from(entry.values, Usage())
         else:
             before = active.notes
+            known = len(active.cache)
             reply = await self._respond(place, request, stream)
             final.notes = [note for note in active.notes if note not in before]
             if entry:
+                entry.usage = sum((inner.saved for inner in active.cache[known:]), reply.usage)
                 active.cache.append(entry.reuse)
                 entry.values = said_in(reply)
                 self._to_cache += (entry,)
@@ -267,6 +268,7 @@ class ModelCall:
             active.cache.append(replace(entry.reuse, reused=True, changed=()) if is_cached else entry.reuse)
             if not is_cached and reply.model in ("", request.model.name):
                 entry.values = said_in(reply)
+                entry.usage = reply.usage
                 self._to_cache += (entry,)
         return reply
 

@@ -42,6 +42,8 @@ class ActiveStep:
     """A step while it is taken. Nothing in it counts until its scope commits it."""
 
     outputs: dict[str, Any] | None = None
+    additions: HandOffRequest | None = None
+    """The hand-off that led to it, if that has added inputs or instructions."""
     shortlist: Shortlist | None = None
     modules: Sequence[tuple[str, FlockModule]] = ()
     """Outermost first, each after the name that its effects are counted under."""

@@ -132,6 +132,11 @@ class FlockContext(Generic[Deps]):
         return self._reading().scope.run.owner
 
     @property
+    def is_evaluation(self) -> bool:
+        """Whether the run scores the flock. Whatever learns from runs should not learn from this one."""
+        return self._reading().scope.run.is_evaluation
+
+    @property
     def asker(self) -> str:
         """Who holds this context: `agent`, `router`, `tool`, or the class name of a module or a guard."""
         return self._maker.name or ("tool" if self._active.whole else "agent")

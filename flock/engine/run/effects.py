@@ -14,14 +14,14 @@ from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.identity import Call
 from flock.engine.run.makers import Maker
 from flock.engine.run.retries import carried
-from flock.errors import ConflictError, Failure, FlockError, stops_the_run
+from flock.errors import ConflictError, Failure, FlockError, WiringError, stops_the_run
 from flock.limits import Priced
 from flock.messages import Reply, Request, Usage
 from flock.results import Effect
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
-_CUT_OFF, _LONGER_SECONDS = "CancelledError", 1.0
+CUT_OFF, _LONGER_SECONDS = "CancelledError", 1.0
 
 
 async def perform(active: ActiveStep, effect: Effect, work: Callable[[], Awaitable[Any]]) -> Effect:
@@ -78,6 +78,8 @@ async def once(
     """
     replay = active.scope.run.replay
     if effect.acts and not (replay and replay.has_result(effect)):
+        if active.scope.caller and not maker.name:
+            _require_no_picker(active, effect)
         if replay and (started := replay.find_effect(start_mark(effect, 0))):
             effect.origin = started.origin
         elif earlier := carried(active, call, effect):
@@ -88,6 +90,15 @@ async def once(
         if replay:
             await replay.require_accounted(maker)
     return await perform(active, effect, work)
+
+
+def _require_no_picker(active: ActiveStep, effect: Effect) -> None:
+    """The check finds most of these beforehand, but not those in Python code."""
+    for caller in active.scope.callers():
+        if caller.picks_an_answer:
+            error = WiringError(f"{effect.name} would act for every answer under {caller.name!r}. Mark it read_only.")
+            error.affects_all = True
+            raise error
 
 
 async def pay(active: ActiveStep, model: Priced, work: Callable[[], Awaitable[tuple[T, Usage]]]) -> T:
@@ -118,7 +129,7 @@ async def surviving(active: ActiveStep, address: Address, work: Callable[[*Args]
     recorded = run.replay.find_failure(address) if run.replay else None
     began = time.monotonic()
     try:
-        if run.replay and recorded and recorded.kind == _CUT_OFF:
+        if run.replay and recorded and recorded.kind == CUT_OFF:
             await _until_cut_off(active, address, recorded)
             recorded = None
         elif run.replay and recorded:
@@ -127,7 +138,7 @@ async def surviving(active: ActiveStep, address: Address, work: Callable[[*Args]
         return await work(*args)
     except asyncio.CancelledError:
         if run.recorder and not recorded:
-            active.note_failure(address, Failure(_CUT_OFF, "", {"seconds": time.monotonic() - began}))
+            active.note_failure(address, Failure(CUT_OFF, "", {"seconds": time.monotonic() - began}))
         raise
     except Exception as error:
         if isinstance(error, FlockError):

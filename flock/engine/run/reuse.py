@@ -10,6 +10,7 @@ from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.fingerprint import Fingerprint
 from flock.engine.run.makers import Maker
 from flock.engine.run.scope import CacheEntry
+from flock.messages import Usage
 from flock.results import Reuse, Step
 
 Work = Callable[[], Awaitable[dict[str, Any]]]
@@ -25,7 +26,9 @@ async def reuse_keyed(maker: Maker, key: Mapping[str, Any], work: Work) -> dict[
         if entry.values is not None and not (replay and replay.has_tool_call(address)):
             return _serve(active, entry)
         written = len(active.variables.delta)
+        done = len(active.effects)
         entry.values, entry.delta = await work(), active.variables.delta[written:]
+        entry.usage = sum((made.result.usage for made in active.effects[done:] if made.kind == "model"), Usage())
     if not active.degraded:
         await cache.keep([entry])
     active.cache.append(entry.reuse)

@@ -29,6 +29,14 @@ async def advance(scope: Scope, start: str) -> Status:
     run, max_steps = scope.run, scope.definition.limits.max_steps
     scope.task = acting_task()
     hand_off, sender = (scope.steps[-1].hand_off, scope.steps[-1].agent) if scope.steps else (_starting_at(start), None)
+    if (
+        (caller := scope.caller)
+        and caller.additions
+        and not scope.steps
+        and (caller.agent.only_delegates or caller.agent.speaks_for_others)
+    ):
+        added = caller.additions
+        hand_off = HandOffRequest(start, "match", added.add_input_fields, None, added.add_description)
     while hand_off.outcome == "next":
         agent = scope.definition.agent(hand_off.next_agent, sender)
         if max_steps is not None and len(scope.steps) >= max_steps:

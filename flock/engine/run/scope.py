@@ -62,6 +62,8 @@ class CacheEntry:
     """True if the work has been done before, even if it left no values."""
     place: Any = None
     """The cache's own notes on where it belongs."""
+    usage: Usage = Usage()  # noqa: RUF009
+    """What the work would take with no cache."""
 
 
 class StepCache(Protocol):
@@ -147,6 +149,7 @@ class RunState:
     conversation: Conversation | None = None
     """The earlier turns of its session, or the caller's messages."""
     owner: str | None = None
+    is_evaluation: bool = False
     open_store: Callable[[], Store] | None = None
     notes: tuple[Note, ...] = ()
     """For the next step to carry."""

@@ -54,6 +54,8 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
     amended = arrival.add_input_fields or arrival.add_output_fields or arrival.add_description
     variables = State(dict(arrival.add_values) if arrival.add_values else {}, scope.variables)
     active = ActiveStep(scope, agent.amended(arrival) if amended else agent, scope.next_address, variables)
+    if amended:
+        active.additions = arrival
     if agent.modules or scope.definition.modules:
         active.modules = named((*scope.definition.modules, *agent.modules))
     if retries.GIVEN_UP in scope.variables.layer:
@@ -110,6 +112,8 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
         raise
     finally:
         current_context.reset(token)
+    if active.failures:  # A recording must meet them again.
+        active.record_failures()
     if scope.run.forked_in and not scope.caller:
         scope.run.forked_in = ()
     return active.close(hand_off, handled)

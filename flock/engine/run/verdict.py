@@ -55,7 +55,7 @@ def _is_feedback_read(active: ActiveStep, hand_off: HandOffRequest) -> bool:
 
 def _shortfall_inside(active: ActiveStep) -> str | None:
     """Of an agent that it called, unless it collects its calls' failures."""
-    children = () if active.collects_failures or active.agent.picks_among_calls else reversed(active.children)
+    children = () if active.collects_failures or active.agent.picks_an_answer else reversed(active.children)
     return next((note.text for child in children for note in child.notes if note.kind == INCOMPLETE), None)
 
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 from flock.engine.llm.conversation import Finished
+from flock.engine.run.scope import CacheEntry
 from flock.journal.format.codec import Decoder, Encoder, dumps
 from flock.journal.format.deltas import PromptChains
 from flock.journal.format.encoding import read_delta, without_files, write_delta
 from flock.journal.format.older import upgraded_turn
+from flock.messages import Usage
 from flock.results import Change
 
 
@@ -29,10 +32,12 @@ def read_turn(text: str, decoder: Decoder) -> Finished:
     return Finished(decoder.field("turn", body["messages"]), body["agents"], decoder.fields(body.get("values", {})))
 
 
-def write_cached(values: dict[str, Any] | None, delta: Sequence[Change], encoder: Encoder) -> str:
-    return dumps({"value": values and encoder.fields(values), "delta": write_delta(delta, encoder)})
+def write_cached(entry: CacheEntry, encoder: Encoder) -> str:
+    value = entry.values and encoder.fields(entry.values)
+    return dumps({"value": value, "delta": write_delta(entry.delta, encoder), "usage": asdict(entry.usage)})
 
 
-def read_cached(text: str, decoder: Decoder) -> tuple[dict[str, Any] | None, Sequence[Change]]:
+def read_cached(text: str, decoder: Decoder) -> tuple[dict[str, Any] | None, Sequence[Change], Usage]:
     body = json.loads(text)
-    return body["value"] and decoder.fields(body["value"]), read_delta(body["delta"], decoder)
+    usage = Usage(**body.get("usage", {"cost": None}))  # Release 0.2 did not keep it.
+    return body["value"] and decoder.fields(body["value"]), read_delta(body["delta"], decoder), usage

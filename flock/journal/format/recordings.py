@@ -10,7 +10,15 @@ from typing import Any
 from flock.errors import JournalError
 from flock.journal.format.codec import Stored, dumps
 from flock.journal.format.encoding import effects_among
-from flock.journal.format.records import CallRecord, DefaultsRecord, FailureRecord, Fields, Record, SessionRecord
+from flock.journal.format.records import (
+    CallRecord,
+    DefaultsRecord,
+    FailureRecord,
+    Fields,
+    ReceiptRecord,
+    Record,
+    SessionRecord,
+)
 from flock.journal.format.rows import FORMAT
 from flock.journal.format.spelling import body_of, from_body
 from flock.results import Status
@@ -44,7 +52,12 @@ def write_recording(recording: Recording, blobs_in: Callable[[Iterable[str]], Ma
         "input": recording.input,
         "status": recording.status,
         "steps": [{"agent": agent, "outputs": outputs} for agent, outputs in recording.steps],
-        "effects": [{"kind": r.kind, **body_of(r)} for r in effects_among(records) if r.kind != "mark"],
+        "effects": [
+            {"kind": r.kind, **body_of(r)}
+            for r in effects_among(records)
+            if r.kind != "mark" and not r.address.is_cut_off
+        ],
+        "receipts": [{"address": str(r.address), **body_of(r)} for r in records if isinstance(r, ReceiptRecord)],
         "calls": [{"address": str(r.address), **body_of(r)} for r in records if isinstance(r, CallRecord)],
         "session": [body_of(r) for r in records if isinstance(r, SessionRecord)],
         "failures": [{"address": str(r.address), **body_of(r)} for r in records if isinstance(r, FailureRecord)],
@@ -68,6 +81,7 @@ def read_recording(document: Any) -> Recording:
         [
             *(from_body(body["kind"], dict(body)) for body in document["effects"]),
             *(from_body("call", body, body["address"]) for body in document.get("calls", ())),
+            *(from_body("receipt", body, body["address"]) for body in document.get("receipts", ())),
             *(from_body("session", body) for body in document.get("session", ())),
             *(from_body("failure", dict(body), body["address"]) for body in document["failures"]),
             *(from_body("inputs", body, address) for address, body in document.get("inputs", {}).items()),

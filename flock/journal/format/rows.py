@@ -51,6 +51,10 @@ class RunRow(NamedTuple):
     """1 if it was given `deps` of its own."""
     due: float | None = None
     """From when on it is to be woken. It stays set until the woken run has ended or paused again."""
+    sample: int = 0
+    """How many equal rows came before it in its batch."""
+    is_evaluation: int = 0
+    """1 if it scores the flock, and so is neither traffic nor an example to learn from."""
     steps: int | None = None
     seconds: float | None = None
     calls: int | None = None

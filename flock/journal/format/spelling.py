@@ -92,8 +92,8 @@ _NESTED: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     "usage": (_values, lambda stored: Usage(*stored)),
     "notes": (lambda notes: list(map(_values, notes)), lambda stored: [Note(*note) for note in stored]),
     "cache": (
-        lambda entries: list(map(_values, entries)),
-        lambda stored: [Reuse(*entry, changed=tuple(changed)) for *entry, changed in stored],  # type: ignore[misc]
+        lambda entries: [_values(entry)[:5] + _values(entry.saved) * entry.reused for entry in entries],
+        lambda stored: [Reuse(*entry[:4], changed=tuple(entry[4]), saved=Usage(*entry[5:])) for entry in stored],  # type: ignore[misc]
     ),
     "failure": (dataclasses.asdict, lambda stored: Failure(**stored)),
     "limits": (lambda limits: limits.given, lambda stored: Limits(**stored)),

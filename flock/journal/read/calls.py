@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from flock.address import Address
+from flock.engine.run.effects import CUT_OFF
 from flock.errors import Failure
 from flock.journal.format.codec import Decoder
 from flock.journal.format.records import (
@@ -93,7 +94,8 @@ class CallIndex(RunLog):
                 self._end(address.parent, position)
             case FailureRecord():
                 self.failures[address], self._failed[address] = record.failure, position
-                self._end(address, position)
+                if record.failure.kind != CUT_OFF:  # That followed from another call's end, and is waited for by none.
+                    self._end(address, position)
             case DefaultsRecord():
                 self.defaults[address] = record.values
             case ForkRecord():

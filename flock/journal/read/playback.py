@@ -66,7 +66,7 @@ class Playback(Replay):
         self._chains = PromptChains()
         self._by_request: defaultdict[tuple[str, str], deque[EffectRecord]] = defaultdict(deque)
         for record in recording.records:
-            if isinstance(record, EffectRecord) and not record.address.is_cut_off:
+            if isinstance(record, EffectRecord):
                 self._by_request[record.kind, record.digest].append(record)
 
     def as_counted(self, maker: Maker, address: Address) -> Address:

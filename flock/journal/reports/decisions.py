@@ -52,12 +52,13 @@ def add_correction(
 
 
 def decisions_of(database: Database, agent: str) -> Iterator[Decision]:
-    """Newest run first."""
+    """Newest run first. Of an evaluation, only those that a person has corrected."""
     for run_id in runs_with(database, StepRecord, spelling_of("agent", agent)):
         log = RunLog.read(database, run_id)
         for step, values in _with_values(log.top, log.input):
-            if step.agent == agent:
-                yield Decision(run_id, step.address, values, step.hand_off, log.corrections[step.address].route)
+            correction = log.corrections[step.address].route
+            if step.agent == agent and (correction or not log.row.is_evaluation):
+                yield Decision(run_id, step.address, values, step.hand_off, correction)
 
 
 def _with_values(steps: Sequence[Step], values: dict[str, Any]) -> Iterator[tuple[Step, dict[str, Any]]]:

@@ -28,6 +28,8 @@ from flock.results import Status
 
 _OUTLINES_KEPT, _SEARCHES_KEPT = 8, 4
 _MOST_NAMES = 200
+TRAFFIC: dict[str, Any] = {"is_evaluation": 0}
+"""The runs that are listed and counted."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +56,7 @@ class Browser(Journal):
         self, text: str = "", status: Status | None = None, *, before: int | None = None, limit: int = 50, **exact: str
     ) -> list[Found]:
         """Runs, newest first, numbered below `before`."""
-        wanted: dict[str, Any] = {"shown": status, **exact}
+        wanted: dict[str, Any] = {"shown": status, **TRAFFIC, **exact}
         if text:
             mentions, before = self._mentions(text), before or runs.NO_LIMIT
             numbers = (number for (number,) in runs.columns_of_runs(self.database, "number", **wanted))
@@ -80,9 +82,9 @@ class Browser(Journal):
     def statuses(self, text: str = "", **exact: Any) -> dict[Status, int]:
         """How many of the runs that `search` would find have each."""
         if not text:
-            return runs.count_statuses(self.database, **exact)
+            return runs.count_statuses(self.database, **TRAFFIC, **exact)
         mentions = self._mentions(text)
-        rows = runs.columns_of_runs(self.database, "number", "status", **exact)
+        rows = runs.columns_of_runs(self.database, "number", "status", **TRAFFIC, **exact)
         return Counter(status for number, status in rows if number in mentions)
 
     def flocks(self) -> list[str]:

@@ -11,7 +11,7 @@ from flock.journal.format.codec import Decoder
 from flock.journal.format.records import ModelRecord
 from flock.journal.journal import DIED
 from flock.journal.read.log import RunLog
-from flock.journal.reports.listings import Browser
+from flock.journal.reports.listings import TRAFFIC, Browser
 from flock.journal.storage.records import usage_of
 from flock.journal.storage.runs import columns_of_runs, find_run, select_runs, status_of
 from flock.results import FAILED
@@ -63,7 +63,9 @@ class OverTime(NamedTuple):
 def over_time(browser: Browser, since: float = 0, **exact: Any) -> OverTime:
     """Of all runs that started since then."""
     database = browser.database
-    rows = columns_of_runs(database, "id", "created", "status", "seconds", "cost", "calls", since=since, **exact)
+    rows = columns_of_runs(
+        database, "id", "created", "status", "seconds", "cost", "calls", since=since, **TRAFFIC, **exact
+    )
     first, last = min(times := [row[1] for row in rows] or [0]), max(times)
     length = next((length for length in _LENGTHS if last - first < length * _MOST_PERIODS), _LENGTHS[-1])
     start = first // length * length
@@ -87,7 +89,7 @@ def by_agent(browser: Browser, since: float = 0, **exact: Any) -> ByAgent:
     """Of the latest runs. A call counts for the agent that made it, and a failed run for the one that it stopped at."""
     agents, routes = defaultdict[str, Tally](Tally), defaultdict[str, Counter[str]](Counter)
     runs = records = 0
-    for row in islice(select_runs(browser.database, since=since, **exact), LATEST_RUNS):
+    for row in islice(select_runs(browser.database, since=since, **TRAFFIC, **exact), LATEST_RUNS):
         log = RunLog(row, Decoder(browser.database.blob, None))
         log.read_on(browser.database, row)
         stands_at = log.upcoming or log.top[-1].agent

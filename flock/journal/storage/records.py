@@ -36,8 +36,11 @@ def select_records(
     containing: Sequence[str] = ("",),
     limit: int = NO_LIMIT,
 ) -> list[tuple[str, Kind]]:
-    """The latest records of a kind whose text has any of these parts, newest first, each after its run's id."""
-    given = {"kind": kind.kind, "id": run_id, "flock": flock, "address": address}
+    """The latest records of a kind whose text has any of these parts, newest first, each after its run's id.
+
+    Those of a `flock` leave out its evaluations.
+    """
+    given = {"kind": kind.kind, "id": run_id, "flock": flock, "address": address, "is_evaluation": flock and 0}
     wanted = {column: value for column, value in given.items() if value is not None}
     likely = " OR ".join(["body LIKE ? ESCAPE '!'"] * len(containing))
     where = f"{' = ? AND '.join(wanted)} = ? AND ({likely})"

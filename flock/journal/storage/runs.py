@@ -81,7 +81,7 @@ def count_statuses(database: Database, **wanted: Any) -> dict[Status, int]:
 
 
 def latest_flocks(database: Database, limit: int) -> list[str]:
-    latest = "SELECT flock FROM runs GROUP BY flock ORDER BY max(number) DESC LIMIT ?"
+    latest = "SELECT flock FROM runs WHERE is_evaluation = 0 GROUP BY flock ORDER BY max(number) DESC LIMIT ?"
     return [name for (name,) in database.query(latest, limit)]
 
 
@@ -125,7 +125,7 @@ def add_run(database: Database, row: RunRow) -> int | None:
 
 def paused_runs(database: Database, flock: str, owner: str | None) -> list[RunRow]:
     of_owner = "" if owner is None else "AND owner = ?"
-    paused = f"{_SELECT} WHERE status = 'paused' AND flock = ? {of_owner} ORDER BY number"
+    paused = f"{_SELECT} WHERE status = 'paused' AND flock = ? AND is_evaluation = 0 {of_owner} ORDER BY number"
     return list(map(RunRow._make, database.query(paused, flock, *filter(None, [owner]))))
 
 

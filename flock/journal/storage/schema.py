@@ -38,6 +38,8 @@ _TO_3 = [
     "UPDATE runs SET lease = NULL WHERE lease IS NOT NULL",
     "ALTER TABLE runs ADD COLUMN cause TEXT",
     "ALTER TABLE runs ADD COLUMN has_deps INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE runs ADD COLUMN sample INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE runs ADD COLUMN is_evaluation INTEGER NOT NULL DEFAULT 0",
     "CREATE INDEX runs_paused ON runs(flock, number) WHERE status = 'paused'",
     # The check keeps out an older process that had the journal open but was idle, and so could not be seen.
     f"""ALTER TABLE runs ADD COLUMN unreadable INTEGER NOT NULL DEFAULT 0
@@ -80,6 +82,7 @@ AS_THE_NEXT_FORMAT = {
         "runs": f"""SELECT number, id, flock, start, input, created, updated, batch, forked_from, session, last_turn,
             lease, owner, epoch, expires, format, definition, line, error, steps, calls, input_tokens, output_tokens,
             cached_tokens, cost, seconds, {_STATUS_IN_2} AS status, CAST(NULL AS TEXT) AS cause, 0 AS has_deps,
+            0 AS sample, 0 AS is_evaluation,
             CASE status WHEN 'unreadable' THEN 1 ELSE 0 END AS unreadable, CAST(NULL AS DOUBLE PRECISION) AS due
             FROM runs""",
         "turns": f"SELECT *, {_FLOCK_OF_TURN} AS flock, {_TIME_OF_TURN} AS created FROM turns",

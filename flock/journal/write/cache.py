@@ -40,8 +40,11 @@ class _Occurrences:
 
 
 class RunCache:
-    def __init__(self, database: Database, classes: Classes, owner: str | None, session: str | None) -> None:
+    def __init__(
+        self, database: Database, classes: Classes, owner: str | None, session: str | None, sample: int
+    ) -> None:
         self._database, self._classes, self._owner, self._session = database, classes, owner or "", session
+        self._sample = sample
         self._keys: dict[str, _Occurrences] = {}
 
     def already_used(self, entries: Iterable[Reuse]) -> None:
@@ -56,11 +59,13 @@ class RunCache:
             parts = {name: digest(value) for name, value in key.items()}
         except JournalError:
             return CacheEntry(Reuse(part, "", 0, False, ("uncacheable",)))
+        if self._sample:
+            parts["sample"] = str(self._sample)
         whole = digest([part, parts, self._owner] if self._owner else [part, parts])
         parts = {name: digest(Encoder(None).shown({name: value})) for name, value in (about or {}).items()} | parts
         maker = f"{active.scope.definition.name}/{active.agent.name}/{part}"
         inputs, database = parts.get("inputs", ""), self._database
-        if "signature" not in parts and not self._owner:
+        if "signature" not in parts and not (self._owner or self._sample):
             for old_key, old_parts in cache.unowned_entries(database, maker, inputs):
                 if is_same_cache_entry(old_parts, parts):
                     cache.change_key(database, old_key, whole, parts)
@@ -80,7 +85,8 @@ class RunCache:
         entry = CacheEntry(Reuse(part, whole, occurrence, False), place=(place, classes))
         if text := await database.read(partial(cache.read_entry, database, place)):
             with suppress(JournalError):  # An entry that no longer fits is made anew.
-                entry.values, entry.delta = database.parsed(read_cached, text, Decoder(database.blob, classes))
+                entry.values, entry.delta, saved = database.parsed(read_cached, text, Decoder(database.blob, classes))
+                entry.reuse = replace(entry.reuse, saved=saved)
                 entry.is_known = True
                 return entry
         earlier = await database.read(partial(cache.latest_parts, database, place))
@@ -94,7 +100,7 @@ class RunCache:
                 place, classes = entry.place
                 encoder = Encoder(classes)
                 try:
-                    texts[place] = write_cached(entry.values, entry.delta, encoder)
+                    texts[place] = write_cached(entry, encoder)
                     blobs |= encoder.blobs
                 except JournalError:
                     entry.reuse = replace(entry.reuse, changed=("uncacheable",))

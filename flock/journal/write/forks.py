@@ -16,6 +16,7 @@ from flock.journal.format.records import (
     AnswerRecord,
     CallRecord,
     DefaultsRecord,
+    EffectRecord,
     ForkRecord,
     InputRecord,
     MessagesRecord,
@@ -34,6 +35,8 @@ from flock.journal.storage.records import add_rows
 from flock.journal.storage.runs import add_run
 from flock.journal.write.runs import RunStore
 from flock.results import ENDED
+
+_BEGINNINGS = CallRecord | DefaultsRecord | ForkRecord
 
 
 def add_fork(store: RunStore, log: ResumableLog, fork_id: str, step: int | str, values: Mapping[str, Any]) -> None:
@@ -64,6 +67,7 @@ def add_fork(store: RunStore, log: ResumableLog, fork_id: str, step: int | str, 
     row = RunRow(
         0, fork_id, old.flock, old.start, to_row(first)[-1], "running", now, now, old.owner, forked_from=old.id
     )
+    row = row._replace(sample=old.sample, is_evaluation=old.is_evaluation)
     with database.transaction():
         database.add_blobs(encoder.blobs)
         number = add_run(
@@ -96,7 +100,7 @@ def _inside_before(log: RunLog, point: Address) -> Iterator[Record]:
         is_before = is_before and not is_within
         outer = next(outer for outer in address.enclosing() if outer in on_the_way)
         if is_within or outer == address.base:
-            is_kept = isinstance(record, CallRecord | DefaultsRecord | ForkRecord) and not is_within
+            is_kept = isinstance(record, ForkRecord if address == point else () if is_within else _BEGINNINGS)
         elif isinstance(record, QuestionRecord | AnswerRecord) and address.call != address:
             is_kept = address.call in has_run and (is_before or outer in places)  # A yes is for one call alone.
         else:
@@ -119,10 +123,16 @@ def _address_of(log: RunLog, step: int | str) -> Address:
     point = Address(step).base
     if point.is_top:
         return Address(_index_of(log, point.number))
-    failed = {address for ending in log.endings for address, *_ in ending.failed_in}
     if not log.row.has_call_records:
         raise JournalError(f"Run {log.row.id} is from an earlier release, and can be forked only between its steps.")
-    if point not in failed and not any(record.address.base.is_within(point) for record in log.under[point.top]):
+    records = log.under[point.top]
+    calls = {record.address for record in records if isinstance(record, CallRecord) and record.name}
+    of_agents = calls - {record.address.base for record in records if isinstance(record, EffectRecord | QuestionRecord)}
+    if point in of_agents:
+        return point.child(0)
+    finished = sum(taken.address.parent == point.parent for taken in log.steps.values())
+    is_next_step = point.parent in of_agents and point == point.parent.child(finished)
+    if not (is_next_step or any(record.address.base.is_within(point) for record in records)):
         raise JournalError(f"Run {log.row.id} has no step or call at {step!r}.")
     return point
 

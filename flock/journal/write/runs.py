@@ -85,8 +85,8 @@ class RunStore:
     def decoder(self, definition: Definition) -> Decoder:
         return Decoder(self.database.blob, self.about(definition).classes)
 
-    def step_cache(self, definition: Definition, owner: str | None, session: str | None) -> RunCache:
-        return RunCache(self.database, self.about(definition).classes, owner, session)
+    def step_cache(self, definition: Definition, owner: str | None, session: str | None, sample: int) -> RunCache:
+        return RunCache(self.database, self.about(definition).classes, owner, session, sample)
 
     def row(self, run_id: str) -> RunRow | None:
         return runs.look_up_run(self.database, run_id)
@@ -96,8 +96,8 @@ class RunStore:
         return runs.is_abandoned(self.database, row)
 
     def abandoned(self) -> list[RunRow]:
-        """Oldest first."""
-        return runs.abandoned_runs(self.database)
+        """Oldest first. Nobody waits for those of an evaluation."""
+        return [row for row in runs.abandoned_runs(self.database) if not row.is_evaluation]
 
     async def due(self, flock: str, now: float, limit: int = runs.NO_LIMIT) -> list[RunRow]:
         """The runs that are to be woken by then."""

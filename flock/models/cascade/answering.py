@@ -254,7 +254,7 @@ class Answering:
         store = self._store
         space = space_of(self._task.id)
         outcome = self._outcome
-        if self._is_resumed and await store.get(space, key):
+        if self._context.is_evaluation or (self._is_resumed and await store.get(space, key)):
             return
         if self._example and not outcome.left_out:
             await store.put(space, f"{key}/example", {"example": self._example}, owner=self._context.owner)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from flock.common.redaction import public_url, redact
 from flock.common.threads import in_thread, invoke, run_blocking
 from flock.errors import ModelError, WiringError, shorten
+from flock.extend import OnlyModel, current_context
 from flock.messages import Usage
 from flock.models.catalog.prices import listed_price
 from flock.models.keys import withheld
@@ -86,6 +87,8 @@ class Embedder:
 
     async def _raw(self, texts: list[str]) -> tuple[Any, Usage]:
         if not self.is_local:
+            if (context := current_context.get(None)) and isinstance(context.definition.model, OnlyModel):
+                raise ModelError("`override` lets no provider be called. Embed with a function in this test.")
             from flock.models.embeddings.hosted import embed_hosted
 
             return await embed_hosted(self.name, texts, self._api_base, self._api_key)

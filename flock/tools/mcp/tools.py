@@ -96,7 +96,7 @@ class _AnyObject(BaseModel, extra="allow"):
 
 
 class _MCPTool(Tool):
-    def __init__(self, shared: _Shared, offered: types.Tool, prefix: str, **marks: bool) -> None:
+    def __init__(self, shared: _Shared, offered: types.Tool, prefix: str, **marks: Any) -> None:
         name = re.sub(r"[^A-Za-z0-9_-]", "_", prefix + offered.name)[:64]
         description = offered.description or ""
         super().__init__(name, description, Signature.of(_AnyObject), **marks)
