@@ -33,7 +33,7 @@ CASES = {
     "w6": Case("w6", 1_000, "{size:,} concurrent streams of 200 deltas", "s"),
     "w7": Case("w7", 30, "{size:,} loops of ten tool calls and an answer", "ms a loop"),
 }
-_WIRES = {"responses": "OpenAI's Responses", "messages": "Anthropic's Messages"}
+_WIRES = {"responses": "OpenAI's Responses", "messages": "Anthropic's Messages", "gemini": "Gemini's format"}
 CASES |= {
     f"{key}_{wire}": replace(CASES[key], title=f"{CASES[key].title}, in {name}", wire=wire)
     for key in ("w1", "w4", "w5")

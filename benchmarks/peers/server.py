@@ -1,4 +1,4 @@
-"""A model server on loopback, in three formats: server.py LATENCY. Prints its port, then serves.
+"""A model server on loopback, in four formats: server.py LATENCY. Prints its port, then serves.
 
 It answers a prompt that holds `ticket7` with the label `ticket7x`, so a chain's result shows that each of its calls
 was made, in order, with the reply before it. A stream brings that label 200 times, spread over the latency. Offered
@@ -53,7 +53,13 @@ def message(body, answer):
     return head | {"content": [{"type": "text", "text": answer}], "usage": {"input_tokens": 30, "output_tokens": 10}}
 
 
+def candidates(body, answer):
+    candidate = {"content": {"role": "model", "parts": [{"text": answer}]}, "finishReason": "STOP"}
+    return {"candidates": [candidate], "usageMetadata": {"promptTokenCount": 30, "candidatesTokenCount": 10}}
+
+
 FORMATS = {"/v1/chat/completions": completion, "/v1/responses": response, "/v1/messages": message}
+FORMATS["/v1/models/gemini-2.5-flash:generateContent"] = candidates
 
 
 def typed(label):
@@ -79,7 +85,7 @@ async def stream(request, body, label):
 
 async def complete(request):
     body = await request.json()
-    label = re.findall(r"ticket\d+x*", str(body.get("messages") or body["input"]))[-1] + "x"
+    label = re.findall(r"ticket\d+x*", str(body.get("messages") or body.get("input") or body["contents"]))[-1] + "x"
     stats.update(requests=1, in_flight=1)
     stats["peak_in_flight"] = max(stats["peak_in_flight"], stats["in_flight"])
     try:
@@ -90,7 +96,9 @@ async def complete(request):
         stats["in_flight"] -= 1
     if "look_up" in str(body.get("tools")):
         return web.json_response(tool_turn(body, label[:-1]))
-    if "urgent" not in str([body.get(name) for name in ("response_format", "tools", "text", "output_config")]):
+    if "urgent" not in str(
+        [body.get(name) for name in ("response_format", "tools", "text", "output_config", "generationConfig")]
+    ):
         raise web.HTTPBadRequest(text="The request has no schema.")
     return web.json_response(FORMATS[request.path](body, typed(label)))
 

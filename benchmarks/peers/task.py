@@ -5,6 +5,7 @@ import os
 
 MODEL = "gpt-4o-mini"
 CLAUDE = "claude-sonnet-4-5"
+GEMINI = "gemini-2.5-flash"
 KEY = "mock"
 INSTRUCTIONS = "Classify the support ticket."
 TICKET = "My invoice for March was charged twice. Please refund one payment."

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from flock.models.calling.failures import Failure
-from flock.models.catalog.table import table_entry
+from flock.models.catalog.table import split_name
 from flock.models.providers import DIRECT, Provider
 
 _NO_KEY = "no-key"
@@ -20,9 +20,7 @@ _CLOUD_LOGINS = re.compile(r"(vertex_ai|sagemaker|watsonx).*|.*_copilot|chatgpt|
 
 def provider_of(name: str) -> tuple[str, Provider]:
     """The provider in a model's name, with the variables that configure its address."""
-    prefix, slash, _ = name.partition("/")
-    if not slash:
-        prefix = table_entry(name).get("litellm_provider", "openai")
+    prefix, _ = split_name(name)
     if prefix in ("text-completion-openai", "custom_openai", "aiohttp_openai"):
         prefix = "openai"
     variable = prefix.upper().replace("-", "_")

@@ -11,6 +11,7 @@ import logging
 import os
 import weakref
 from collections.abc import Awaitable, Iterator
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -18,10 +19,10 @@ from flock.common.values import only
 from flock.messages import Message, OnText, Reply, Request
 from flock.models.adapting.adjustments import Body
 from flock.models.adapting.dialect import Dialect
-from flock.models.adapting.prompt_cache import mark_on_last_part
 from flock.models.calling.failures import Failure, described, dropped, http_failure
 from flock.models.keys import key_for_litellm
 from flock.models.providers import Target
+from flock.models.routes import Route
 from flock.models.wire import Wire
 
 # Without these LiteLLM downloads tables from GitHub and loads a `.env` file into the environment.
@@ -33,8 +34,6 @@ _QUIET_ENVIRONMENT = {
 _EDITED = ("messages", "tools", "response_format")
 """LiteLLM changes these in place, so it gets copies."""
 _MOVED_ASIDE = ("refusal", "reasoning_details", "thought_signatures", "extra_content")
-_NO_TIMEOUT = 86_400.0
-"""`Model` keeps the time."""
 _loops: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
 
 
@@ -56,10 +55,15 @@ def load_litellm() -> Any:
 class LiteLLMTransport:
     """Makes one attempt at a call: retries, time-outs and prices belong to `Model`."""
 
-    def __init__(self, litellm: Any, name: str, target: Target, api_base: str | None, api_key: str | None) -> None:
+    def __init__(self, litellm: Any, route: Route, target: Target) -> None:
         self._litellm = litellm
         self._target = target
-        self._options = {"model": name, "api_base": api_base, "api_key": api_key, "timeout": _NO_TIMEOUT}
+        self._options = {
+            "model": route.name,
+            "api_base": route.api_base,
+            "api_key": route.api_key,
+            "timeout": route.timeout,
+        }
         self._dialect = Dialect(target, self._post)
 
     async def send(self, request: Request, on_text: OnText | None = None) -> Reply:
@@ -119,7 +123,7 @@ def _close_at_exit() -> None:
 def _for_litellm(message: Message) -> Message:
     if signatures := message.pop("thought_signatures", None):
         message["provider_specific_fields"] = {"thought_signatures": signatures}
-    return mark_on_last_part(message) if "cache_control" in message and message["role"] != "tool" else message
+    return message
 
 
 def _plain(response: Any) -> Any:
@@ -155,7 +159,9 @@ def _failure_for(error: Exception) -> Failure:
     for cause in reversed(causes):
         response = getattr(cause, "response", None)
         if type(cause).__name__.endswith("HTTPStatusError") and response is not None:
-            return http_failure(response.status_code, _text_of(response) or message, response.headers)
+            with suppress(RuntimeError):  # A streamed response that nobody read.
+                message = response.text or message
+            return http_failure(response.status_code, message, response.headers)
     if kinds & {"ClientConnectorError", "ConnectError", "ConnectTimeout"} and "ServerDisconnectedError" not in kinds:
         return Failure(f"could not connect ({causes[-1]})", unreachable=True, transient="SSLError" not in kinds)
     if kinds & {"ClientError", "TransportError", "ConnectionError", "TimeoutError"} and "InvalidURL" not in kinds:
@@ -176,10 +182,3 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
             return
         yield error
         error = getattr(error, "original_exception", None) or error.__cause__ or error.__context__
-
-
-def _text_of(response: Any) -> str:
-    try:
-        return str(response.text)
-    except RuntimeError:  # A streamed response that nobody read.
-        return ""

@@ -33,7 +33,6 @@ from flock.models.catalog.tokens import estimate_input, estimate_output
 from flock.models.keys import is_elsewhere, withheld
 from flock.models.routes import Endpoint, Route, Send, is_http_url, plugged_in
 
-_DEFAULT_TIMEOUT = 600.0
 _DEFAULT_RETRIES = 2
 _UNLISTED_CONTEXT = 8192
 _RESERVED = {
@@ -96,12 +95,11 @@ class Model:
         self._require(api_key is None or isinstance(api_key, str), "api_key must be a string")
         self._require(_is_number(max_retries, whole=True), "max_retries must be a whole number, 0 or more")
         self._require(temperature is None or _is_number(temperature), "temperature must be 0 or more")
-        for label, value in (("timeout", timeout), ("rpm", rpm), ("tpm", tpm)):
-            self._require(value is None or (_is_number(value) and value > 0), f"{label} must be above 0")
         counts = {"max_concurrency": max_concurrency, "max_tokens": max_tokens, "context_tokens": context_tokens}
-        for label, value in counts.items():
-            fits = value is None or (_is_number(value, whole=True) and value > 0)
-            self._require(fits, f"{label} must be a whole number above 0")
+        amounts = without_none({"timeout": timeout, "rpm": rpm, "tpm": tpm, **counts})
+        for label, value in amounts.items():
+            rule = "a whole number above 0" if label in counts else "above 0"
+            self._require(_is_number(value, whole=label in counts) and value > 0, f"{label} must be {rule}")
         self._require(
             price is None or (isinstance(price, tuple | list) and len(price) == 2 and all(map(_is_number, price))),
             "price must be (input, output), in US dollars per million tokens",
@@ -113,16 +111,15 @@ class Model:
             self._require(isinstance(key, str) and key not in _RESERVED, f"extra cannot set {key!r}")
 
         retries = None if max_retries == _DEFAULT_RETRIES else max_retries
-        given: dict[str, Any] = {"api_base": api_base, "max_retries": retries, "timeout": timeout}
-        given |= {"rpm": rpm, "tpm": tpm, "price": price, "temperature": temperature, **counts}
-        given |= {"reasoning": reasoning, "extra": extra or None, "fallbacks": fallbacks or None}
-        self._given = without_none(given)
+        given = {"api_base": api_base, "max_retries": retries, **amounts, "price": price, "temperature": temperature}
+        self._given = without_none(
+            given | without_empty({"reasoning": reasoning, "extra": extra, "fallbacks": fallbacks})
+        )
         """The arguments that a saved flock writes down: all but the key."""
-        self._route = Route.to(name, api_base, api_key, extra or ())
+        self._route = Route.to(name, api_base, api_key, timeout, extra or ())
         self._plugin = plugged_in(name)
         self._require(not self._plugin or api_base is api_key is None, "its provider takes no api_base or api_key here")
         self._max_retries = max_retries
-        self._timeout = timeout or (None if self._route.is_embedded else _DEFAULT_TIMEOUT)
         self._fallbacks = [as_model(fallback) for fallback in fallbacks or ()]
         is_plain = not any(isinstance(fallback, CompositeModel) for fallback in self._fallbacks)
         self._require(is_plain, "a cascade cannot be a fallback; give its stages fallbacks instead")
@@ -254,6 +251,7 @@ class Model:
         if earlier and earlier.is_slip:
             note = f"Your last reply could not be used ({earlier}). Please reply again, and correct that."
             request = replace(request, messages=with_note(request.messages, note))
+        wasted = earlier.wasted if earlier else ()
         tokens = estimate_input(request) + (request.settings.get("max_tokens") or 0) if self._tpm else 0
         async with self._slots:
             sent_at = await link.pacer.wait_turn(tokens)
@@ -265,6 +263,7 @@ class Model:
                 raise
             except Failure as failure:
                 link.pacer.failed(sent_at, tokens)
+                failure.wasted += wasted
                 if failure.status == 429 and can_retry(failure):
                     strays = earlier.strays if earlier else 0
                     failure.strays = 0 if link.pacer.slow_down(sent_at, failure.retry_after, strays) else strays + 1
@@ -276,29 +275,37 @@ class Model:
                 failure.args = (shorten(redact(str(failure), secrets), 1000) + hint,)
                 raise
         reply.model = self.name
-        reply.usage = self._priced(request, reply)
+        reply.usage = self._priced(request, reply, sum(wasted, reply.usage))
         link.pacer.answered(sent_at, reply.usage.total_tokens - tokens)
         return reply
 
     async def _send(self, link: _Link, request: Request, listener: Listener | None) -> Reply:
+        seconds = self._route.timeout
+        on_text: OnText | None = listener
+        if seconds and (longest := self._route.longest_reply(request.settings)) > seconds:
+            seconds = longest  # It is streamed, and only a silence is held to the timeout.
+            on_text = listener or (lambda _: None)
         try:
-            async with asyncio.timeout(self._timeout) as deadline:
-                return await link.send(request, listener)
+            async with asyncio.timeout(seconds) as deadline:
+                return await link.send(request, on_text)
         except TimeoutError:
             if not deadline.expired():
                 raise
-            raise Failure(f"timed out after {self._timeout:g} s", transient=True) from None
+            raise Failure(f"timed out after {seconds:g} s", transient=True) from None
 
     async def _connect(self, endpoint: Endpoint) -> _Link:
-        size = self._known_context or _UNLISTED_CONTEXT
-        send = self._plugin.complete if self._plugin else await self._route.connect(endpoint, size)
+        send = await self._transport(endpoint)
         with self._linking:  # The first of several callers wins, and all share its pacer.
             if self._link is None or self._link.endpoint != endpoint:
                 self._link = _Link(endpoint, send, Pacer(self._rpm, self._tpm))
             return self._link
 
-    def _priced(self, request: Request, reply: Reply) -> Usage:
-        usage = reply.usage
+    async def _transport(self, endpoint: Endpoint) -> Send:
+        if self._plugin:
+            return self._plugin.complete
+        return await self._route.connect(endpoint, self._known_context or _UNLISTED_CONTEXT)
+
+    def _priced(self, request: Request, reply: Reply, usage: Usage) -> Usage:
         cost = usage.cost if isinstance(usage, Metered) or self._plugin else None
         if not usage.total_tokens:  # A server that reports nothing must not make budgets endless.
             usage = Usage(1, estimate_input(request), estimate_output(reply))
@@ -318,14 +325,16 @@ class Model:
 
     @functools.cached_property
     def _known_context(self) -> int | None:
+        if self._context_tokens:
+            return self._context_tokens
         if self._plugin:
-            return self._context_tokens or self._plugin.context_tokens()
+            return self._plugin.context_tokens()
         if self._route.is_embedded:
             from flock.models.embedded.loading import own_context
 
-            return self._context_tokens or own_context(self.name) or _UNLISTED_CONTEXT
-        listed = table_entry(self._route.name).get("max_input_tokens")
-        return self._context_tokens or (int(listed) if listed else None)
+            return own_context(self.name) or _UNLISTED_CONTEXT
+        shown = self._route.is_ollama and self._route.ollama_size()
+        return shown or int(table_entry(self._route.name).get("max_input_tokens") or 0) or None
 
     @functools.cached_property
     def _price(self) -> Price | None:

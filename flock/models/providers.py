@@ -8,7 +8,7 @@ from typing import Literal
 
 from flock.models.catalog.table import Entry
 
-WireName = Literal["chat", "responses", "messages", "ollama"]
+WireName = Literal["chat", "responses", "messages", "gemini", "ollama"]
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,13 @@ DIRECT = COMPATIBLE | {
         ("FIREWORKS_API_BASE",),
         "https://api.fireworks.ai/inference/v1",
     ),
+    "gemini": Provider(
+        ("GOOGLE_API_KEY", "GEMINI_API_KEY", "PALM_API_KEY"),
+        ("GEMINI_API_BASE",),
+        "https://generativelanguage.googleapis.com",
+        "gemini",
+    ),
+    "litellm_proxy": _provider("LITELLM_PROXY"),
     "mistral": _provider("MISTRAL", "https://api.mistral.ai/v1"),
     "ollama": _OLLAMA,
     "ollama_chat": _OLLAMA,
@@ -58,10 +65,11 @@ DIRECT = COMPATIBLE | {
 }
 
 LITELLM_SETTING = re.compile(
-    r"(azure|litellm|mock|ssl|client|tenant)_.*|.*_(params|callback|cost_per_token)|custom_llm_provider|base_(model|url)"
-    r"|deployment_id|headers|caching|cache|cache_control_injection_points|web_search_options|(.*_)?fallbacks"
+    r"\w+ ((azure|litellm|mock|ssl|client|tenant)_.*|.*_(params|callback|cost_per_token)|custom_llm_provider"
+    r"|base_(model|url)|deployment_id|headers|caching|cache|cache_control_injection_points|web_search_options"
+    r"|(.*_)?fallbacks)|gemini (thinking|top_logprobs|modalities|audio|include_server_side_tool_invocations)"
 )
-"""Settings that only LiteLLM understands."""
+"""A provider and, after a space, a setting for it that only LiteLLM understands."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +85,7 @@ class Target:
     """The protocol that it speaks, unless a request needs another."""
     entry: Entry
     context_tokens: int
+    timeout: float | None
     is_official: bool = False
     """True at the provider's own service, whose rules are known. Any other address may be a gateway."""
     via_litellm: bool = False

@@ -4,17 +4,30 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from flock.common.plugins import find_plugin
+from flock.common.values import without_empty
 from flock.errors import WiringError
 from flock.messages import ChatModel, OnText, Reply, Request
 from flock.models.calling.failures import Failure
-from flock.models.catalog.table import table_entry
+from flock.models.catalog.table import split_name, table_entry
 from flock.models.keys import first_set, is_elsewhere, origin_of, provider_of
 from flock.models.providers import COMPATIBLE, DIRECT, LITELLM_SETTING, Provider, Target, WireName
+
+if TYPE_CHECKING:
+    from flock.models.wire.http import DirectTransport
+
+_CLAUDE_SECONDS_A_TOKEN = 3600 / 128_000
+"""The slowest pace that Anthropic's own client reckons with."""
+_DEFAULT_TIMEOUT = 600.0
+_SECONDS_TO_SHOW = 3
+_BILLED_TO = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 
 Endpoint = tuple[str | None, str | None]
 """A base URL and a key."""
@@ -31,20 +44,20 @@ class Route:
     name: str
     api_base: str | None
     api_key: str | None = field(repr=False)
-    provider: Provider | None = None
+    timeout: float | None
+    provider: Provider | None
     """Set if the direct client serves this model."""
 
     @classmethod
-    def to(cls, name: str, api_base: str | None, api_key: str | None, settings: Iterable[str] = ()) -> Route:
-        if name.startswith(("litellm/", "local/")):
-            return cls(name.removeprefix("litellm/"), api_base, api_key)
-        prefix, slash, model = name.partition("/")
-        if not slash:
-            prefix = "openai" if api_base else table_entry(name).get("litellm_provider", "openai")
-            model = name
-        if prefix not in DIRECT or (prefix not in COMPATIBLE and any(map(LITELLM_SETTING.fullmatch, settings))):
-            return cls(name, api_base, api_key)
-        return cls(f"{prefix}/{model}", api_base, api_key, DIRECT[prefix])
+    def to(
+        cls, name: str, api_base: str | None, api_key: str | None, timeout: float | None, settings: Iterable[str]
+    ) -> Route:
+        prefix, model = ("openai", name) if api_base and "/" not in name else split_name(name)
+        provider = DIRECT.get(prefix)
+        if prefix not in COMPATIBLE and any(LITELLM_SETTING.fullmatch(f"{prefix} {setting}") for setting in settings):
+            provider = None
+        name = f"{prefix}/{model}" if provider else name.removeprefix("litellm/")
+        return cls(name, api_base, api_key, timeout or (None if prefix == "local" else _DEFAULT_TIMEOUT), provider)
 
     @property
     def is_embedded(self) -> bool:
@@ -78,31 +91,50 @@ class Route:
         holds_default = prefix in COMPATIBLE and not self._has_only_responses()
         return base if self.api_base or holds_default or base != self.provider.default_base else None
 
+    def longest_reply(self, settings: Mapping[str, Any]) -> float:
+        """The seconds that a reply of Claude's could take; 0 for other models."""
+        if self.provider is not DIRECT["anthropic"]:
+            return 0
+        cap = settings.get("max_completion_tokens") or settings.get("max_tokens")
+        return float(cap or table_entry(self.name).get("max_output_tokens", 0)) * _CLAUDE_SECONDS_A_TOKEN
+
+    def ollama_size(self) -> int | None:
+        """The size of the model's context, if its server says. It blocks, so that every prompt is fitted alike."""
+        with suppress(Failure, TimeoutError), ThreadPoolExecutor() as thread:  # Any shared loop may be waiting for it.
+            asking = asyncio.wait_for(self._direct(self.endpoint()).ollama_size(), _SECONDS_TO_SHOW)
+            return thread.submit(asyncio.run, asking).result()
+        return None
+
     async def connect(self, endpoint: Endpoint, context_tokens: int) -> Send:
-        base, key = endpoint
         if self.is_embedded:
             from flock.models.embedded import EmbeddedTransport
 
             return EmbeddedTransport(self.name).send
-        if self.provider is None or self._needs_litellm(endpoint):
-            from flock.models.litellm_bridge import LiteLLMTransport, load_litellm
+        if self.provider and not self._needs_litellm(endpoint):
+            return self._direct(endpoint, context_tokens).send
+        from flock.models.litellm_bridge import LiteLLMTransport, load_litellm
 
-            litellm = await asyncio.to_thread(load_litellm)
-            target = self._target(base, context_tokens, None)
-            return LiteLLMTransport(litellm, self.name, target, self.api_base, self.api_key).send
-        variable = self.provider.base_variables[0]
+        litellm = await asyncio.to_thread(load_litellm)
+        return LiteLLMTransport(litellm, self, self._target(endpoint[0], context_tokens, None)).send
+
+    def _direct(self, endpoint: Endpoint, context_tokens: int = 0) -> DirectTransport:
+        provider = DIRECT[self.name.partition("/")[0]]
+        base, key = endpoint
         if base is None or not is_http_url(base):
+            variable = provider.base_variables[0]
             raise Failure(f"set {variable} or api_base to an http:// or https:// address", affects_all=True)
-        needs_key = base == self.provider.default_base or (key is None and self.provider.wire == "messages")
+        needs_key = base == provider.default_base or (key is None and provider.wire == "messages")
         key = (key or "").strip()
         if not key and needs_key and not self.is_ollama:
-            raise Failure(f"no API key: set {self.provider.key_variables[0]} or pass api_key", affects_all=True)
+            raise Failure(f"no API key: set {provider.key_variables[0]} or pass api_key", affects_all=True)
         if not (key.isascii() and key.isprintable()):
             raise Failure("the API key holds a line break or a character that is not ASCII", affects_all=True)
 
         from flock.models.wire.http import DirectTransport
 
-        return DirectTransport(self._target(base, context_tokens, self.provider), base, key).send
+        is_openai = provider is DIRECT["openai"] and not is_elsewhere(self.name, self.api_base)
+        billed_to = {header: os.getenv(variable) for header, variable in _BILLED_TO.items() if is_openai}
+        return DirectTransport(self._target(base, context_tokens, provider), base, key, without_empty(billed_to))
 
     def _needs_litellm(self, endpoint: Endpoint) -> bool:
         """For the logins and the ways of addressing that only LiteLLM knows."""
@@ -122,21 +154,17 @@ class Route:
         return is_listed or model.startswith("responses/")
 
     def _target(self, base: str | None, context_tokens: int, direct: Provider | None) -> Target:
-        entry = table_entry(self.name)
         address = urlsplit(base or "")
-        prefix, slash, model = self.name.partition("/")
-        if not slash:
-            prefix = entry.get("litellm_provider", "")
-            model = self.name
+        prefix, model = split_name(self.name)
         host = address.netloc.rpartition("@")[2]
+        known = table_entry(self.name), context_tokens, self.timeout
         if direct is None:
-            return Target(prefix, model, host, "chat", entry, context_tokens, base is None, via_litellm=True)
+            return Target(prefix, model, host, "chat", *known, base is None, via_litellm=True)
         wire: WireName = "responses" if self._has_only_responses() else direct.wire
         if wire == "ollama" and address.path.rstrip("/").endswith("/v1"):
             wire = "chat"
         own_domain = ".azure.com" if prefix == "azure" else f".{urlsplit(direct.default_base or '').netloc}"
-        is_official = f".{host}".endswith(own_domain)
-        return Target(prefix, model.removeprefix("responses/"), host, wire, entry, context_tokens, is_official)
+        return Target(prefix, model.removeprefix("responses/"), host, wire, *known, f".{host}".endswith(own_domain))
 
 
 def plugged_in(name: str) -> ChatModel | None:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from flock.common.extras import needs
 from flock.extend import FlockContext
-from flock.models.embeddings import DEFAULT_EMBEDDER, Embedder, Vectors, resolve_embedder
+from flock.models.embeddings import DEFAULT_EMBEDDER, Embedder, Kind, Vectors, resolve_embedder
 
 EmbedderChoice = str | Embedder | Callable[[list[str]], Any] | Literal[False] | None
 
@@ -29,18 +29,20 @@ class Embedding:
         """For the check: how many calls one search may add to a run's usage."""
         return None if self.embedder and self.embedder.is_hosted else 0
 
-    async def of_all(self, texts: Sequence[str], context: FlockContext | None) -> Sequence[bytes | None]:
+    async def of_all(
+        self, texts: Sequence[str], context: FlockContext | None, kind: Kind = "document"
+    ) -> Sequence[bytes | None]:
         embedder = self.embedder
         if not (embedder and texts):
             return [None] * len(texts)
         if context and embedder.is_hosted:
-            vectors = await context.paid(embedder, lambda: embedder.embed_with_usage(texts))
+            vectors = await context.paid(embedder, lambda: embedder.embed_with_usage(texts, kind))
         else:
-            vectors = await embedder.embed_async(texts)
+            vectors = await embedder.embed_async(texts, kind)
         return [vector.astype("<f4").tobytes() for vector in vectors]
 
-    async def of(self, text: str, context: FlockContext | None) -> bytes | None:
-        return (await self.of_all([text], context))[0] if text.strip() else None
+    async def of(self, text: str, context: FlockContext | None, kind: Kind = "query") -> bytes | None:
+        return (await self.of_all([text], context, kind))[0] if text.strip() else None
 
 
 def matrix(vectors: Sequence[bytes]) -> Vectors:

@@ -177,7 +177,7 @@ class _Kept:
         if id not in known and len(known) >= MAX_FACTS:
             raise InputError(f"The memory is full, at {MAX_FACTS:,} facts. Replace or forget one.")
         value = {"text": text, "date": datetime.now(UTC).isoformat(), "run": self._context and self._context.run_id}
-        value |= self._embedded(await self._embedding.of(text, self._context))
+        value |= self._embedded(await self._embedding.of(text, self._context, "document"))
         await self._store.put(self._space, id, value, owner=self._owner)
         return _fact(id, value)
 

@@ -14,7 +14,7 @@ from flock.testing import ModelTests
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw0KGgo="}}
 FILE = {"type": "file", "file": {"filename": "a.pdf", "file_data": "data:application/pdf;base64,JVBERi0="}}
-HOSTED = ["chat", "responses", "messages"]
+HOSTED = ["chat", "responses", "messages", "gemini"]
 REASONING = ["responses", "messages", "ollama"]
 every_wire = pytest.mark.parametrize("wire", SERVERS)
 
@@ -40,6 +40,7 @@ def said(text, role="user"):
 @pytest.mark.parametrize("wire", HOSTED)
 def test_the_published_types_refuse_a_wrong_request(wire):
     body = {"model": "m", "input": "Hi"} if wire == "responses" else {"model": "m", "messages": [], "max_tokens": 1}
+    body = {"contents": []} if wire == "gemini" else body
     assert published(wire).is_valid(body)
     assert not published(wire).is_valid(body | {"tools": [{"type": "function", "nmae": "add"}]})
     assert not published(wire).is_valid(body | {"unheard_of": 1})
@@ -148,7 +149,7 @@ async def test_random_histories_are_accepted(wire):
             assert (await model.complete(Request(random_history(dice), tools=[ADD] * (number % 2)))).text == "ok"
 
 
-@pytest.mark.parametrize("wire", REASONING)
+@pytest.mark.parametrize("wire", [*REASONING, "gemini"])
 async def test_reasoning_is_streamed_apart_from_the_text(wire):
     class Thoughts(list, CallObserver):
         reasoning = list.append
@@ -159,7 +160,7 @@ async def test_reasoning_is_streamed_apart_from_the_text(wire):
     assert ("".join(thoughts), "".join(heard)) == ("One and two.", "It is three.")
 
 
-@pytest.mark.parametrize("wire", REASONING)
+@pytest.mark.parametrize("wire", [*REASONING, "gemini"])
 @pytest.mark.parametrize("streamed", [False, True])
 def test_reasoning_goes_back_intact_after_a_pause_and_a_resume(wire, streamed, journal):
     @tool(approval=True)
@@ -179,6 +180,9 @@ def test_reasoning_goes_back_intact_after_a_pause_and_a_resume(wire, streamed, j
         thinking, call = body["messages"][1]["content"]
         assert thinking == {"type": "thinking", "thinking": "Five is due.", "signature": "signed"}
         assert call["input"] == {"amount": 5}
+    elif wire == "gemini":
+        (call,) = body["contents"][1]["parts"]
+        assert (call["thoughtSignature"], call["functionCall"]["args"]) == ("signed", {"amount": 5})
     elif wire == "responses":
         reasoning, call, _ = body["input"][-3:]
         assert (reasoning["id"], reasoning["encrypted_content"], call["id"]) == ("rs_1", "signed", "fc_1_0")
@@ -258,7 +262,7 @@ def essence(wire, body):
     return system, turns, [(tool["name"], tool.get("parameters") or tool["input_schema"]) for tool in tools]
 
 
-@pytest.mark.parametrize("wire", HOSTED)
+@pytest.mark.parametrize("wire", ["chat", "responses", "messages"])
 async def test_litellm_sends_and_hears_the_same_conversation(wire, on_text):
     async def converse(prefix):
         script = [answer(tool_calls(("add", {"a": 1}), ("add", {"a": 2})), usage=(90, 9), cached_tokens=40), "It is 3."]

@@ -16,6 +16,7 @@ NAMES = [
     ("groq/x", "GROQ"),
     ("anthropic/x", "ANTHROPIC"),
     ("azure/x", "AZURE"),
+    ("gemini/x", "GEMINI"),
     ("ollama/x", "OLLAMA"),
     ("litellm/openai/x", "OPENAI"),
     ("litellm/anthropic/x", "ANTHROPIC"),

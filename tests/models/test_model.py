@@ -47,11 +47,12 @@ def test_bad_arguments(options):
         ("openai/o1-pro", True),
         ("claude-sonnet-4-5", True),
         ("anthropic/claude-sonnet-4-5", True),
+        ("gemini/gemini-2.5-flash", True),
         ("litellm/openai/gpt-4o-mini", False),
     ],
 )
 def test_which_client_serves_a_name(name, direct):
-    assert (Route.to(name, None, None).provider is not None) == direct
+    assert (Route.to(name, None, None, None, ()).provider is not None) == direct
 
 
 @pytest.mark.parametrize(("name", "hint"), [("gpt-4o", "OPENAI_API_KEY"), ("lm_studio/x", "LM_STUDIO_API_BASE")])

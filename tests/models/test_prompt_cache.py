@@ -9,9 +9,11 @@ from support.providers import SERVERS, MessagesServer, blocks_of
 from support.servers import http_error, tool_call
 
 from flock import Flock, FlockAgent
+from flock.messages import Request
 
 INPUT, OUTPUT = 3e-6, 15e-6
 """Claude Sonnet 4.5's dollars a token."""
+A_TURN_LATER = [{"role": "assistant", "content": "Hi."}, {"role": "user", "content": "Well?"}]
 
 
 class BillingServer(MessagesServer):
@@ -75,7 +77,7 @@ def test_each_request_of_a_loop_starts_with_the_one_before(wire):
 
     with SERVERS[wire](script(3)) as server:
         read_ledger(server, 3)
-    key = "input" if wire == "responses" else "messages"
+    key = {"responses": "input", "gemini": "contents"}.get(wire, "messages")
     for before, after in pairwise(server.requests):
         assert unmarked(after | {key: after[key][: len(before[key])]}) == unmarked(before)
 
@@ -99,3 +101,34 @@ async def test_claude_behind_openrouter_is_marked_until_a_server_objects():
         for _ in range(2):
             await server.model("openrouter/anthropic/claude-sonnet-4.5").complete(ask())
     assert ["cache_control" in json.dumps(body) for body in server.requests] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("wire", "name"),
+    [
+        ("chat", "openai/gpt-5.6"),
+        ("responses", "openai/responses/gpt-5.6"),
+        ("chat", "openrouter/openai/gpt-5.6"),
+        ("chat", "litellm_proxy/gpt-5.6"),
+        ("chat", "litellm/openai/gpt-5.6"),
+    ],
+)
+async def test_from_gpt_5_6_on_the_instructions_are_marked_and_a_lone_question_is_not(wire, name):
+    with SERVERS[wire](["ok"] * 3) as server:
+        server.is_typed = not name.startswith("litellm/")
+        await server.model(name).complete(ask())
+        await server.model(name).complete(Request([*ask().messages, *A_TURN_LATER]))
+        await server.model(name, extra={"cache_control": False}).complete(ask())
+    for body in server.requests[:2]:
+        instructions, *others = body.get("messages") or body["input"]
+        assert instructions["content"][-1]["prompt_cache_breakpoint"] == {"mode": "explicit"}
+        assert "prompt_cache" not in json.dumps(others)
+    assert [body.get("prompt_cache_options") for body in server.requests[:2]] == [{"mode": "explicit"}, None]
+    assert "cache" not in json.dumps(server.requests[2])
+
+
+async def test_an_earlier_gpt_is_not_marked_and_nor_is_a_later_one_whose_gateway_objects():
+    with SERVERS["chat"](["ok", http_error(400, "Unknown parameter: 'prompt_cache_options'."), "ok"]) as server:
+        for name in ("openai/gpt-5.4", "openai/gpt-5.6"):
+            await server.model(name).complete(ask())
+    assert ["prompt_cache" in json.dumps(body) for body in server.requests] == [False, True, False]

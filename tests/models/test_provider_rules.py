@@ -1,17 +1,23 @@
 """What particular providers refuse, report or charge, and how Flock meets it, directly and through LiteLLM."""
 
+import asyncio
+import itertools
 import json
+import re
+import ssl
+import subprocess
 import warnings
 from typing import Any
 
 import pytest
+from aiohttp import web
 from pydantic import BaseModel, Field
 from support.model_calls import ADD, VERDICT, ask, failure_of, isolated, schema_of  # noqa: F401
 from support.providers import ChatServer, MessagesServer, OllamaServer, ResponsesServer
 from support.servers import KEY, Answer, OpenAIServer, answer, http_error, tool_call
 
 from flock import Flock, FlockAgent, Model
-from flock.errors import ContextOverflowError
+from flock.errors import ContextOverflowError, ModelError
 from flock.messages import Schema
 from flock.models import sight_of
 from flock.models.calling.failures import http_failure
@@ -178,6 +184,9 @@ async def test_nested_names_reach_a_server_that_may_ignore_the_schema(name):
         (400, "The requested model 'gpt-9' does not exist.", True),
         (400, "a/b is not a valid model ID", True),
         (500, "Missing Gemini API key", True),
+        (400, "You have reached your specified workspace API usage limits.", True),
+        (400, "Budget has been exceeded! Current cost: 10.2, Max budget: 10.0", True),
+        (429, "Your project has exceeded its monthly spending cap.", True),
         (403, "Your input was flagged by moderation", False),
         (404, "No endpoints found that support image input", False),
     ],
@@ -290,3 +299,165 @@ async def test_ollama_is_told_the_size_and_an_assumed_one_is_warned_of_once(give
             await model.complete(ask())
     assert server.requests[0]["options"]["num_ctx"] == told
     assert sum("context size" in str(warning.message) for warning in caught) == warned
+
+
+@pytest.mark.parametrize(
+    ("shown", "size"),
+    [
+        ({"model_info": {"general.architecture": "a", "a.context_length": 4096}}, 4096),
+        ({"model_info": {"general.architecture": "a", "a.context_length": 262_144}}, 32_768),
+        ({"model_info": {}, "parameters": "stop   <end>\nnum_ctx   65536"}, 65_536),
+    ],
+)
+@pytest.mark.filterwarnings("error:The context size")
+async def test_ollama_is_asked_for_the_size(shown, size):
+    with OllamaServer(["ok"]) as server:
+        server.shown = shown
+        model = server.model("ollama/unlisted", context_tokens=None)
+        assert model.knows_context() and model.context_tokens() == size
+        await model.complete(ask())
+    assert server.requests[0]["options"]["num_ctx"] == size
+
+
+@pytest.mark.parametrize(
+    ("pattern", "sent"),
+    [
+        (r"^\d{3}-\w\s$", r"^[0-9]{3}-[_A-Za-z0-9][ \t-\r]$"),
+        (r"^[\d.\]]+\\d$", r"^[0-9.\]]+\\d$"),
+        (r"^\S+$", None),
+        (r"^\p{L}+$", None),
+    ],
+)
+async def test_a_pattern_is_sent_without_classes(pattern, sent):
+    schema = Schema("code", {"type": "object", "properties": {"code": {"type": "string", "pattern": pattern}}})
+    with OllamaServer(["{}"]) as server:
+        await server.model().complete(ask(schema=schema, tools=[schema]))
+    for wanted in (server.requests[0]["format"], server.requests[0]["tools"][0]["function"]["parameters"]):
+        code = wanted["properties"]["code"]
+        assert code.get("pattern") == sent and (sent or pattern in code["description"])
+
+
+@pytest.mark.parametrize("union", ["oneOf", "anyOf", "allOf"])
+async def test_a_union_at_the_top_of_a_tool_becomes_one_object(union):
+    by_id = {"properties": {"by": {"const": "id"}, "id": {"type": "integer"}}, "required": ["id"]}
+    by_name = {"properties": {"by": {"const": "name"}, "name": {"type": "string"}}}
+    find = Schema("find", {union: [{"$ref": "#/$defs/ById"}, by_name], "$defs": {"ById": by_id}})
+    with MessagesServer(["ok"]) as server:
+        await server.model().complete(ask(tools=[find]))
+    sent = server.requests[0]["tools"][0]["input_schema"]
+    assert sent["type"] == "object" and union not in sent and union in sent["description"]
+    assert list(sent["properties"]) == ["by", "id", "name"]
+    assert sent["properties"]["by"] == {"anyOf": [{"const": "id"}, {"const": "name"}]}
+
+
+async def test_arguments_get_names_that_are_accepted_and_the_tool_gets_its_own():
+    names = ["filter[status]", "filter_status_", "$top", "größe", "x" * 70, "x" * 71]
+    inner = {"type": "object", "properties": {name: {"type": "integer"} for name in names}, "required": names}
+    find = Schema("find", inner | {"properties": inner["properties"] | {"within": inner}})
+
+    def script(body):
+        offered = body["tools"][0]["input_schema"]
+        assert all(re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name) for name in offered["properties"])
+        numbered = {name: number for number, name in enumerate(offered["required"])}
+        return tool_call("find", **numbered, within=numbered)
+
+    with MessagesServer(script) as server:
+        (call,) = (await server.model().complete(ask(tools=[find]))).tool_calls
+    numbered = {name: number for number, name in enumerate(names)}
+    assert json.loads(call.arguments) == numbered | {"within": numbered}
+
+
+@pytest.mark.parametrize("status", [403, 406, 415])
+async def test_a_setting_is_left_out_whatever_status_refuses_it(name, status):
+    with OpenAIServer([http_error(status, "You are not allowed to request logprobs from this model"), "ok"]) as server:
+        await server.model(name).complete(ask(settings={"logprobs": True}))
+    assert ["logprobs" in body for body in server.requests] == [True, False]
+
+
+def rows_tried(script):
+    """Of forty, and whether the batch was stopped."""
+    with OpenAIServer(script) as server:
+        flock = Flock(model=server.model(), agents=[FlockAgent("clerk", input="question", output="answer")])
+        try:
+            list(flock.run_batch("clerk", [{"question": f"Row {number}."} for number in range(40)], concurrency=1))
+        except ModelError as error:
+            return len(server.requests), error.affects_all
+    return len(server.requests), False
+
+
+def test_equal_refusals_in_a_row_stop_a_batch():
+    numbers = itertools.count()
+    assert rows_tried(lambda body: http_error(400, f"Account on hold (request req_{next(numbers)}).")) == (6, True)
+
+
+@pytest.mark.parametrize(
+    "replies",
+    [
+        [*[http_error(400, "No.")] * 5, {"answer": "ok"}],
+        [http_error(400, "No."), http_error(400, "Never.")],
+        [http_error(400, "The prompt was flagged by moderation.")],
+    ],
+)
+def test_other_refusals_fail_only_their_rows(replies):
+    in_turn = itertools.cycle(replies)
+    assert rows_tried(lambda body: next(in_turn)) == (40, False)
+
+
+async def test_openais_organisation_and_project_go_where_its_key_would(monkeypatch):
+    monkeypatch.setenv("OPENAI_ORG_ID", "org-a")
+    monkeypatch.setenv("OPENAI_PROJECT_ID", "proj_b")
+    with OpenAIServer() as server:
+        await server.model().complete(ask())
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        await server.model().complete(ask())
+    sent = [(headers.get("OpenAI-Organization"), headers.get("OpenAI-Project")) for headers in server.headers]
+    assert sent == [(None, None), ("org-a", "proj_b")]
+
+
+class SlowClaude(MessagesServer):
+    """It pauses before each event."""
+
+    pause = 0.0
+
+    async def _respond(self, request, body, reply):
+        await (response := web.StreamResponse(headers={"Content-Type": "text/event-stream"})).prepare(request)
+        for event in self._events(body, reply):
+            await asyncio.sleep(self.pause)
+            await response.write(event.encode())
+        return response
+
+
+async def test_a_claude_request_that_could_outlast_its_timeout_is_streamed_until_it_falls_silent():
+    with SlowClaude(["One two three four five six seven eight nine ten."] * 2) as server:
+        server.is_typed, server.pause = False, 0.15
+        model = server.model(timeout=2, max_retries=0)
+        assert (await model.complete(ask())).text.endswith("ten.")
+        server.pause = 60
+        assert "imeout" in str(await failure_of(model))
+    assert server.requests[0]["stream"]
+
+
+@pytest.mark.parametrize(("cap", "is_streamed"), [(None, True), (22_000, True), (21_000, False)])
+async def test_a_short_one_is_not(cap, is_streamed):
+    with MessagesServer(["ok"]) as server:
+        await server.model(max_tokens=cap).complete(ask())
+    assert ("stream" in server.requests[0]) == is_streamed
+
+
+@pytest.mark.needs("openssl")
+async def test_a_private_authority_is_trusted_once_it_is_named(tmp_path, monkeypatch):
+    certificate, key = str(tmp_path / "certificate.pem"), str(tmp_path / "key.pem")
+    options = ["-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run(["openssl", "req", "-x509", *options, "-keyout", key, "-out", certificate], check=True)
+    server = OpenAIServer()
+    server.tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    server.tls.load_cert_chain(certificate, key)
+    with server:
+        assert "certificate" in str(await failure_of(server.model()))
+        assert "not a file of certificates" in str(await failure_of(server.model(extra={"ssl_verify": key})))
+        await server.model(extra={"ssl_verify": certificate}).complete(ask())
+        for variable in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+            with monkeypatch.context() as patch:
+                patch.setenv(variable, certificate)
+                await server.model().complete(ask())
+    assert [body.keys() for body in server.requests] == [{"model", "messages"}] * 4

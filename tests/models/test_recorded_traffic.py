@@ -15,7 +15,7 @@ from support.servers import _Server
 from flock.errors import ModelError
 from flock.messages import Request
 
-FILES = {"chat-completions": "chat", "responses": "responses", "anthropic": "messages", "gemini": None}
+FILES = {"chat-completions": "chat", "responses": "responses", "anthropic": "messages", "gemini": "gemini"}
 PREFIXES = {"api.groq.com": "groq", "api.mistral.ai": "mistral", "openrouter.ai": "openrouter"}
 every_file = pytest.mark.parametrize("file", FILES)
 
@@ -71,7 +71,10 @@ def events(exchange):
 
 def is_error(exchange):
     is_no_provider = exchange["host"] == "demo-endpoints.pydantic.workers.dev"
-    return is_no_provider or exchange["status"] != 200 or any(event.get("error") for event in events(exchange))
+    is_slip = "UNEXPECTED_TOOL_CALL" in exchange["body"]
+    return (
+        is_no_provider or is_slip or exchange["status"] != 200 or any(event.get("error") for event in events(exchange))
+    )
 
 
 def said(file, exchange):
@@ -86,13 +89,17 @@ def said(file, exchange):
             items += [block for block in blocks if block.get("type") in ("text", "text_delta", "tool_use")]
         elif file == "responses":
             for item in event.get("response", event).get("output", ()):
+                if item.get("phase") == "commentary":
+                    continue
                 items += item["content"] if item["type"] == "message" else [item] * (item["type"] == "function_call")
         else:
             for message in (choice.get("message") or choice.get("delta") or {} for choice in event["choices"][:1]):
                 content = message.get("content")
                 items += content if isinstance(content, list) else [{"text": content}]
                 items += [call["function"] for call in message.get("tool_calls") or ()]
-    return "".join(item.get("text") or "" for item in items), [item["name"] for item in items if item.get("name")]
+    text = "".join(item.get("text") or "" for item in items)
+    answer = text.partition("</think>")[2].lstrip() if text.startswith("<think>") else text
+    return answer, [item["name"] for item in items if item.get("name")]
 
 
 def comparable(outcome):
@@ -159,8 +166,7 @@ async def test_what_was_signed_goes_back_in_a_request_that_the_published_types_a
             sent, signed = server.requests[-1], signed + len(signatures)
             if any(signature not in json.dumps(sent) for signature in signatures):
                 wrong.append((exchange["source"], "a signature is lost"))
-            if exchange["host"] in ("api.openai.com", "api.anthropic.com") and not published(FILES[file]).is_valid(
-                sent
-            ):
+            is_maker = file == "gemini" or exchange["host"] in ("api.openai.com", "api.anthropic.com")
+            if is_maker and not published(FILES[file]).is_valid(sent):
                 wrong.append((exchange["source"], "the types refuse it"))
     assert signed and wrong == []

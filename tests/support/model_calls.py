@@ -43,8 +43,9 @@ async def failure_of(model: ChatModel, request: Request | None = None, on_text: 
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch: pytest.MonkeyPatch) -> None:
     """No key, address or proxy from the real environment, and back-off in milliseconds."""
+    endings = ("_PROXY", "_API_KEY", "_API_BASE", "_BASE_URL", "_AUTH_TOKEN", "_MODEL", "_CA_BUNDLE")
     for name in list(os.environ):
-        if name.upper().endswith(("_PROXY", "_API_KEY", "_API_BASE", "_BASE_URL", "_AUTH_TOKEN", "_MODEL")):
+        if name.upper().endswith(endings):
             monkeypatch.delenv(name)
     real = retries.backoff
     for module in (retries, pacing):

@@ -14,6 +14,7 @@ import psycopg
 import pytest
 from platformdirs import user_cache_path
 from support.postgres import PostgresServer
+from support.programs import LITELLM
 from support.temporal import TemporalServer
 
 from flock.tools.sandbox import Sandbox, SandboxError
@@ -71,6 +72,19 @@ def pgvector():
 def temporal():
     with tempfile.TemporaryDirectory() as folder, TemporalServer(Path(folder)):
         pass
+
+
+@probe("llama.cpp's `llama-server` on the path: conda-forge has it in `llama.cpp`.")
+def llama_server():
+    _run("llama-server", "--version")
+
+
+@probe(
+    "LiteLLM's proxy: `python3 -m venv .venv/litellm-proxy`, then "
+    "`.venv/litellm-proxy/bin/pip install -r tests/clients/litellm-proxy.txt`."
+)
+def litellm_proxy():
+    _run(LITELLM.with_name("python"), "-c", "import apscheduler, litellm_proxy_extras")
 
 
 @probe("Chromium on the path: `apt-get install chromium`.")

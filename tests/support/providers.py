@@ -8,9 +8,11 @@ from __future__ import annotations
 import functools
 import json
 import re
+from importlib.resources import files
 from itertools import pairwise
 
 import jsonschema
+from aiohttp import web
 from pydantic import TypeAdapter
 from support.servers import AnthropicServer, OpenAIServer, _pieces, _Server
 
@@ -25,9 +27,19 @@ def closed(node):
     return extra | {key: closed(value) for key, value in node.items()}
 
 
+def _google_schema():
+    """From Google's description of the same request at Vertex AI, whose client is installed."""
+    document = files("googleapiclient").joinpath("discovery_cache/documents/aiplatform.v1beta1.json").read_text()
+    document = document.replace('"$ref": "', '"$ref": "#/$defs/').replace('"type": "any"', '"title": "any"')
+    request = "#/$defs/GoogleCloudAiplatformV1beta1GenerateContentRequest"
+    return {"$ref": request, "$defs": json.loads(document)["schemas"]}
+
+
 @functools.cache
 def published(wire):
     """A validator of requests, from the official SDK's types."""
+    if wire == "gemini":
+        return jsonschema.Draft202012Validator(closed(_google_schema()))
     if wire == "messages":
         from anthropic.types import MessageCreateParams as Params
     elif wire == "responses":
@@ -160,13 +172,66 @@ class ResponsesServer(_Strict, _Server):
             }[item["type"]]
             place = {"output_index": index, "item_id": item["id"], "content_index": 0, "summary_index": 0}
             yield event("output_item.added", output_index=index, item=item | empty)
+            text = item["content"][0]["text"] if item.get("phase") == "commentary" else text
             yield from (event(f"{kind}.delta", delta=piece, **place) for piece in _pieces(text))
             yield event("output_item.done", output_index=index, item=item)
         yield event(response["status"], response=response)
 
 
+class GeminiServer(_Strict, _Server):
+    wire, default_model, base_path = "gemini", "gemini/gemini-3-flash-preview", "/v1beta"
+
+    def check(self, body):
+        turns = body["contents"]
+        assert turns[0]["role"] == turns[-1]["role"] == "user"
+        assert all(turn["parts"] for turn in turns), "an empty turn"
+        for turn, following in pairwise(turns):
+            calls = [part for part in turn["parts"] if "functionCall" in part]
+            results = [part["functionResponse"]["name"] for part in following["parts"] if "functionResponse" in part]
+            assert turn["role"] != following["role"], "the roles must alternate"
+            assert sorted(call["functionCall"]["name"] for call in calls) == sorted(results), "calls and results differ"
+            assert not calls or "thoughtSignature" in calls[0], "the first call is not signed"
+
+    async def _respond(self, request, body, reply):
+        method = re.fullmatch(
+            r"/v1beta/models/[\w.-]+:(generateContent|streamGenerateContent\?alt=sse)", request.path_qs
+        )
+        assert method and "x-goog-api-key" in request.headers
+        return await super()._respond(request, {"stream": method[1] != "generateContent"}, reply)
+
+    def _whole(self, body, reply):
+        parts = [{"text": piece, "thought": True} for piece in _pieces(reply.thinking)]
+        parts += [{"text": piece} for piece in _pieces(reply.text)]
+        calls = [{"functionCall": {"name": name, "args": json.loads(arguments)}} for name, arguments in reply.calls]
+        if calls:
+            calls[0]["thoughtSignature"] = "signed"
+        reasons = {"stop": "STOP", "tool_calls": "STOP", "length": "MAX_TOKENS"}
+        ending = {"finishReason": reasons.get(reply.finish, reply.finish)}
+        if reply.refusal:
+            ending = {"finishReason": "SAFETY", "finishMessage": reply.refusal}
+        counts = {"promptTokenCount": reply.usage[0], "cachedContentTokenCount": reply.cached_tokens}
+        counts |= {"candidatesTokenCount": reply.usage[1] - 1, "thoughtsTokenCount": 1}
+        return {
+            "candidates": [{"content": {"role": "model", "parts": parts + calls}, **ending}],
+            "usageMetadata": counts,
+        }
+
+    def _events(self, body, reply):
+        last = self._whole(body, reply)
+        for part in last["candidates"][0].pop("content")["parts"]:
+            yield f"data: {json.dumps({'candidates': [{'content': {'role': 'model', 'parts': [part]}}]})}\r\n\r\n"
+        yield f"data: {json.dumps(last)}\r\n\r\n"
+
+
 class OllamaServer(_Server):
     default_model, base_path = "ollama/qwen3", ""
+    shown = None
+    """What it says of its model, if it has one."""
+
+    async def _handle(self, request):
+        if request.path != "/api/show":
+            return await super()._handle(request)
+        return web.json_response(self.shown or {"error": "model not found"}, status=200 if self.shown else 404)
 
     def model(self, name=None, **options):
         return super().model(name, **{"context_tokens": 32_000, **options})
@@ -191,4 +256,10 @@ class OllamaServer(_Server):
         yield json.dumps(last | {"message": last["message"] | {"content": "", "thinking": ""}}) + "\n"
 
 
-SERVERS = {"chat": ChatServer, "responses": ResponsesServer, "messages": MessagesServer, "ollama": OllamaServer}
+SERVERS = {
+    "chat": ChatServer,
+    "responses": ResponsesServer,
+    "messages": MessagesServer,
+    "gemini": GeminiServer,
+    "ollama": OllamaServer,
+}

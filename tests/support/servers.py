@@ -16,6 +16,7 @@ import asyncio
 import inspect
 import json
 import socket
+import ssl
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -122,6 +123,7 @@ def _example(node: Json, root: Json) -> Any:
 class _Server:
     default_model: str
     base_path: str
+    tls: ssl.SSLContext | None = None
 
     def __init__(self, script: Sequence[Any] | Callable[[Json], Any] = fill_schema, *, streams: bool = True) -> None:
         self.requests: list[Json] = []
@@ -139,7 +141,7 @@ class _Server:
 
     def __enter__(self) -> Self:
         listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
-        self.origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        self.origin = f"{'https' if self.tls else 'http'}://127.0.0.1:{listener.getsockname()[1]}"
         self.url = self.origin + self.base_path
         started = threading.Event()
         self._thread = threading.Thread(target=asyncio.run, args=[self._serve(listener, started)], daemon=True)
@@ -156,10 +158,10 @@ class _Server:
     async def _serve(self, listener: socket.socket, started: threading.Event) -> None:
         self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
         app = web.Application(client_max_size=2**27)
-        app.router.add_route("*", "/{path:.*}", self._handle)
+        app.router.add_route("POST", "/{path:.*}", self._handle)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.01, handler_cancellation=True)
         await runner.setup()
-        await web.SockSite(runner, listener, backlog=2048).start()
+        await web.SockSite(runner, listener, backlog=2048, ssl_context=self.tls).start()
         started.set()
         await self._stop.wait()
         await runner.cleanup()
@@ -286,7 +288,7 @@ class AnthropicServer(_Server):
             "role": "assistant",
             "model": body["model"],
             "content": blocks,
-            "stop_reason": "refusal" if reply.refusal else reasons[reply.finish],
+            "stop_reason": "refusal" if reply.refusal else reasons.get(reply.finish, reply.finish),
             "stop_sequence": None,
             "usage": {
                 "input_tokens": read - reply.cached_tokens,

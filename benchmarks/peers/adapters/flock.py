@@ -1,14 +1,20 @@
 """Flock through its public names, with its defaults: validation and the check are on."""
 
-from ..task import CLAUDE, INSTRUCTIONS, KEY, MODEL, kilobyte, look_up
+from ..task import CLAUDE, GEMINI, INSTRUCTIONS, KEY, MODEL, kilobyte, look_up
 
-NAMES = {"chat": f"openai/{MODEL}", "responses": f"openai/responses/{MODEL}", "messages": f"anthropic/{CLAUDE}"}
+NAMES = {
+    "chat": f"openai/{MODEL}",
+    "responses": f"openai/responses/{MODEL}",
+    "messages": f"anthropic/{CLAUDE}",
+    "gemini": f"gemini/{GEMINI}",
+}
 
 
 def connect(url, prefix="", journal=None, wire="chat"):
     from flock import Model
 
-    return {"model": Model(prefix + NAMES[wire], api_base=url, api_key=KEY), "journal": journal}
+    cap = 1024 if wire == "messages" else None  # The floor's. Without one, Claude's reply would be streamed.
+    return {"model": Model(prefix + NAMES[wire], api_base=url, api_key=KEY, max_tokens=cap), "journal": journal}
 
 
 def finished_runs(journal):

@@ -4,7 +4,7 @@ import functools
 import json
 from types import SimpleNamespace
 
-from ..task import CLAUDE, INSTRUCTIONS, KEY, MODEL, in_sequence, kilobyte, look_up, messages
+from ..task import CLAUDE, GEMINI, INSTRUCTIONS, KEY, MODEL, in_sequence, kilobyte, look_up, messages
 
 SCHEMA = {
     "type": "object",
@@ -35,6 +35,14 @@ async def ask_messages(session, text):
         return (await response.json())["content"][0]["text"]
 
 
+async def ask_gemini(session, text):
+    body = {"systemInstruction": {"parts": [{"text": INSTRUCTIONS}]}}
+    body["contents"] = [{"role": "user", "parts": [{"text": text}]}]
+    body["generationConfig"] = {"responseMimeType": "application/json", "responseJsonSchema": SCHEMA}
+    async with session.post(f"models/{GEMINI}:generateContent", json=body) as response:
+        return (await response.json())["candidates"][0]["content"]["parts"][0]["text"]
+
+
 def connect(url, wire="chat"):
     import aiohttp
 
@@ -43,7 +51,7 @@ def connect(url, wire="chat"):
         headers = {"Authorization": f"Bearer {KEY}"}
         return aiohttp.ClientSession(url + "/", headers=headers, connector=aiohttp.TCPConnector(limit=0))
 
-    return session, {"chat": ask_chat, "responses": ask_responses, "messages": ask_messages}[wire]
+    return session, {"chat": ask_chat, "responses": ask_responses, "messages": ask_messages, "gemini": ask_gemini}[wire]
 
 
 def chain(client, length):

@@ -23,6 +23,7 @@ from flock.core.notebook import batch_progress, is_followed
 from flock.core.runs.streams import Stream, cancel
 from flock.errors import FlockError, InputError
 from flock.limits import Budget
+from flock.models.calling.refusals import Refusals
 from flock.results import Drawn, Result, Status, status_after
 
 if TYPE_CHECKING:
@@ -164,6 +165,7 @@ async def run_rows(
 ) -> AsyncGenerator[Outcome]:
     """An error that every row would meet starts no more of them; it is raised after those in flight."""
     slots, stops = asyncio.Semaphore(concurrency), list[BaseException]()
+    refusals = Refusals()
     seconds = budget.limits.max_time
     deadline = None if seconds is None else asyncio.get_running_loop().time() + seconds
 
@@ -173,10 +175,13 @@ async def run_rows(
                 if deadline is not None and asyncio.get_running_loop().time() >= deadline:
                     raise TimeoutError  # A row that never waits would not notice.
                 async with asyncio.timeout_at(deadline):
-                    return Outcome(row, await run_row(index, row))
+                    result = await run_row(index, row)
+                refusals.note(None)
+                return Outcome(row, result)
             except TimeoutError:
                 raise budget.reached("max_time") from None
         except FlockError as error:
+            refusals.note(error)
             if error.affects_all:
                 stops.append(error)
             return Outcome(row, error=error)

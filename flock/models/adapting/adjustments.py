@@ -103,7 +103,7 @@ _NAMES_OPAQUE = (
 
 def adjusted(now: Adjustments, failure: Failure, body: Body, form: Form, target: Target) -> Adjustments | None:
     """What to try after this refusal of `body`, a chat-completions request; None if it names nothing to change."""
-    if failure.status not in (400, 404, 405, 422) or failure.overflow or failure.is_slip:
+    if not 400 <= (failure.status or 0) < 500 or failure.overflow or failure.transient:
         return None
     complaint = failure.complaint
     if not target.via_litellm:
@@ -121,7 +121,7 @@ def adjusted(now: Adjustments, failure: Failure, body: Body, form: Form, target:
 
 
 def _for_history(now: Adjustments, complaint: str, body: Body) -> Adjustments | None:
-    if "cache_control" in complaint or "prompt caching" in complaint:
+    if re.search("cache_control|prompt.cach", complaint):
         return now.fixing(Fix.NO_CACHE_MARKS)
     if not any(message.get("role") == "assistant" for message in body["messages"]):
         return None

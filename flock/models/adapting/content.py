@@ -16,6 +16,11 @@ def parts_of(content: Any) -> list[Part]:
     return list(content or ())
 
 
+def worded_parts(content: Any) -> list[Part]:
+    """Without blank text, which Claude and Gemini refuse."""
+    return [part for part in parts_of(content) if part["type"] != "text" or part["text"].strip()]
+
+
 def text_of(content: Any, separator: str = "\n") -> str:
     if isinstance(content, str):
         return content
@@ -59,9 +64,10 @@ def with_results(messages: Sequence[Message], reply: Reply, result: str) -> list
     return [*messages, turn, *results]
 
 
-def image_url(part: Part) -> str:
-    image = part["image_url"]
-    return str(image if isinstance(image, str) else image["url"])
+def file_url(part: Part) -> str:
+    """Where an image or a PDF is: in a `data:` URL, or at an address."""
+    file = part.get(part["type"], "")
+    return str(file if isinstance(file, str) else file.get("url") or file.get("file_data") or file.get("file_id", ""))
 
 
 def split_data_url(url: str) -> tuple[str, str] | None:

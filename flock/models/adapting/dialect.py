@@ -9,15 +9,16 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from flock.common.log import log
-from flock.common.values import without_none
+from flock.common.values import without_empty, without_none
 from flock.messages import Message, OnText, Reply, Request, Schema
 from flock.models.adapting import prompt_cache
 from flock.models.adapting.adjustments import OTHER_CAP, Adjustments, Body, Fix, Form, adjusted
 from flock.models.adapting.content import text_of, with_instruction, with_note
-from flock.models.adapting.history_repair import last_call, repaired
+from flock.models.adapting.history_repair import last_call, plain_name, repaired
 from flock.models.adapting.opaque import tagged
 from flock.models.adapting.reasoning import EFFORTS, listed_efforts, nearest_effort
 from flock.models.adapting.schemas import nested_names, plain_schema, schema_text, usable_schema
+from flock.models.adapting.tool_schemas import offered_schema, with_own_names
 from flock.models.calling.failures import Failure
 from flock.models.calling.listener import Listener
 from flock.models.providers import Target
@@ -26,7 +27,7 @@ from flock.models.wire import WIRES, Wire
 Post = Callable[[Wire, Body, Request, OnText | None], Awaitable[Reply]]
 
 _REMEMBERED = 4096
-_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+_CAP_NAMES = dict.fromkeys(("deepseek", "fireworks_ai", "mistral"), "max_tokens")
 _ANY_ARGUMENTS = {"type": "object", "properties": {}}
 
 
@@ -36,7 +37,7 @@ class Dialect:
     def __init__(self, target: Target, post: Post) -> None:
         self._target = target
         self._post = post
-        self._marks_cache = prompt_cache.needs_marks(target)
+        self._mark_name = prompt_cache.mark_name(target)
         self._by_kind: dict[Hashable, Adjustments] = {}
         self._form_by_schema: WeakKeyDictionary[Schema, Form] = WeakKeyDictionary()
         self._plain_tools: WeakSet[Schema] = WeakSet()
@@ -91,6 +92,7 @@ class Dialect:
     def _noted(self, reply: Reply, request: Request, conversation: Sequence[Message], among_tools: bool) -> Reply:
         """The reply, with what the conversation's next request needs to know of it put by."""
         if reply.tool_calls and request.tools:
+            reply.tool_calls = tuple(with_own_names(call, request.tools) for call in reply.tool_calls)
             _remember(self._tools_by_call, (reply.tool_calls[-1].id, reply.tool_calls[-1].name), request.tools)
         elif not (reply.text.strip() or reply.tool_calls or reply.refusal or reply.truncated):
             _remember(self._unanswered, _fingerprint(conversation), True)
@@ -167,13 +169,12 @@ class Dialect:
         if tools:
             body["tools"] = [_function(tool, Fix.PLAIN_TOOLS in fixes) for tool in tools]
 
-        if self._marks_cache:
-            body.pop("cache_control", None)
-            mark = request.settings.get("cache_control", prompt_cache.FIVE_MINUTES)
-            if mark and Fix.NO_CACHE_MARKS not in fixes:
-                messages = prompt_cache.marked(messages, mark, will_go_on=bool(request.tools))
         body["model"] = self._target.model
         body["messages"] = messages
+        if self._mark_name:
+            mark = body.pop("cache_control", prompt_cache.FIVE_MINUTES)
+            if mark and Fix.NO_CACHE_MARKS not in fixes:
+                prompt_cache.add_marks(body, self._target, self._mark_name, mark, will_go_on=bool(request.tools))
         return body
 
     def _needs_spelling_out(self, schema: Schema, form: Form, messages: Sequence[Message]) -> bool:
@@ -209,7 +210,7 @@ def _expected(target: Target, request: Request, is_closing: bool) -> Adjustments
             wire = "responses"
     fixes = {
         Fix.PLAIN_IDS: target.provider == "mistral",
-        Fix.PLAIN_TOOLS: "gemini" in target.model.lower(),
+        Fix.PLAIN_TOOLS: "gemini" in target.model.lower() and wire != "gemini",
         Fix.ADAPTIVE_THINKING: entry.get("supports_adaptive_thinking"),
         # Neither has a way to declare tools and forbid them.
         Fix.CALLS_AS_TEXT: is_closing and (wire == "ollama" or target.provider == "bedrock"),
@@ -220,7 +221,7 @@ def _expected(target: Target, request: Request, is_closing: bool) -> Adjustments
         wire,
         Form.JSON_OBJECT if lacks_schemas or target.provider == "deepseek" else Form.STRICT_SCHEMA,
         dropped=WIRES[wire].lacks | sampling,
-        cap_name="max_completion_tokens" if has_reasoning else None,
+        cap_name="max_completion_tokens" if has_reasoning else _CAP_NAMES.get(target.provider),
         effort=nearest_effort(effort, listed_efforts(entry)) if effort in EFFORTS else None,
         fixes=frozenset(fix for fix, is_needed in fixes.items() if is_needed),
     )
@@ -228,9 +229,8 @@ def _expected(target: Target, request: Request, is_closing: bool) -> Adjustments
 
 def _function(tool: Schema, plain: bool) -> Body:
     # Never strict, which would force the model to fill in arguments that have defaults.
-    function = {"name": tool.name, "parameters": plain_schema(tool) if plain else usable_schema(tool)}
-    if tool.description:
-        function["description"] = tool.description
+    parameters = (plain_schema if plain else usable_schema)(offered_schema(tool))
+    function = without_empty({"name": tool.name, "parameters": parameters, "description": tool.description})
     return {"type": "function", "function": function}
 
 
@@ -239,13 +239,12 @@ def _response_format(schema: Schema, form: Form, wire: Wire) -> Body:
         return {"type": "json_object"}
     strict = form is Form.STRICT_SCHEMA
     wanted = {
-        "name": _NOT_IN_A_NAME.sub("_", schema.name)[:64] or "reply",
+        "name": plain_name(schema.name),
         "strict": strict,
         "schema": wire.strict(schema) if strict else usable_schema(schema),
+        "description": schema.description or None,
     }
-    if schema.description:
-        wanted["description"] = schema.description
-    return {"type": "json_schema", "json_schema": wanted}
+    return {"type": "json_schema", "json_schema": without_none(wanted)}
 
 
 def _fingerprint(messages: Sequence[Message]) -> Hashable:

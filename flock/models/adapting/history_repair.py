@@ -13,7 +13,7 @@ from flock.common.values import without
 from flock.messages import Message
 from flock.models.adapting.adjustments import Fix
 from flock.models.adapting.content import Part, attachments_of, extended, parts_of, text_of
-from flock.models.adapting.opaque import OPAQUE, UNTAGGED, returning_to
+from flock.models.adapting.opaque import OPAQUE, UNSIGNED, UNTAGGED, returning_to
 from flock.models.providers import Target, WireName
 
 _PLAIN_ID = re.compile(r"[A-Za-z0-9]{9}")
@@ -24,8 +24,6 @@ _NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
 _NOT_IN_A_NAME = re.compile(r"[^\w-]", re.ASCII)
 _PLAIN_FIELDS = frozenset(("role", "content", "tool_calls"))
 _ADDING_FIELDS = (Fix.BLANK_REASONING, Fix.BLANK_SIGNATURES)
-_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-"""What Gemini documents for calls that another model made."""
 
 
 def repaired(messages: Sequence[Message], target: Target, wire: WireName, fixes: frozenset[Fix]) -> list[Message]:
@@ -43,6 +41,11 @@ def repaired(messages: Sequence[Message], target: Target, wire: WireName, fixes:
         history.add(message)
     history.end_results()
     return history.messages
+
+
+def plain_name(name: str) -> str:
+    """In the letters that providers take in the name of a tool or a schema."""
+    return _NOT_IN_A_NAME.sub("_", name)[:64] or "unnamed"
 
 
 def last_call(messages: Sequence[Message]) -> dict[str, Any] | None:
@@ -124,7 +127,7 @@ class _History:
             attachments = attachments_of(content)
             if not attachments:
                 content = text_of(content)
-            elif self._wire == "chat":  # Its results hold only text, so the user passes the files on.
+            elif self._wire in ("chat", "gemini"):  # Results hold only text, so the user passes the files on.
                 self._attachments += [*parts_of(f"Attached to the result of call {call_id}:"), *attachments]
                 content = f"{text_of(content)}\n[The attachments follow.]".lstrip()
         self.messages.append({**message, "tool_call_id": call_id, "content": content})
@@ -150,11 +153,9 @@ class _History:
         self._ids.add(call_id)
         self._unanswered.setdefault(given, []).append(call_id)
         sent = {**call, **(opaque or {}), "id": call_id}
-        name = call["function"]["name"]
-        if not (name and _NAME.fullmatch(name)):  # A name that the model made up.
-            sent["function"] = {**call["function"], "name": _NOT_IN_A_NAME.sub("_", name)[:64] or "unnamed"}
+        sent["function"] = {**call["function"], "name": plain_name(call["function"]["name"])}  # It may be made up.
         if Fix.BLANK_SIGNATURES in self._fixes:
-            sent.setdefault("extra_content", _UNSIGNED)
+            sent.setdefault("extra_content", {"google": {"thought_signature": UNSIGNED}})
         return sent
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from flock.common.values import only, without_empty
 from flock.messages import Message
-from flock.models.adapting.content import text_of
+from flock.models.adapting.content import Part, text_of
 from flock.models.providers import Target
 
 OPAQUE = "flock_opaque"
@@ -15,10 +15,12 @@ OPAQUE = "flock_opaque"
 
 - `message`: fields of a chat completion's message;
 - `calls`: fields of its tool calls, by their ids;
-- `messages` or `responses`: the reply's outline in that protocol.
+- `messages`, `responses` or `gemini`: the reply's outline in that protocol.
 """
 UNTAGGED = ("thinking_blocks", "reasoning_content", "reasoning_details")
 """Fields that a stored message may hold directly, with no word of their origin."""
+UNSIGNED = "skip_thought_signature_validator"
+"""The signature that Gemini documents for calls that another model made."""
 
 Outline = list[dict[str, Any]]
 """A reply's items in order: `{"opaque": item}`, `{"text": length}` or `{"call": True}`, with any other `fields`.
@@ -48,26 +50,23 @@ def returning_to(target: Target, message: Message) -> Mapping[str, Any]:
     return {"message": without_empty(only(message, UNTAGGED))}
 
 
-def in_order(message: Message) -> Iterator[tuple[str, Any, Mapping[str, Any]]]:
-    """Each item of a message as (kind, value, fields), with the opaque ones back in their places."""
-    outline = message.get(OPAQUE, ())
+def in_order(message: Message, write_text: Callable[[str], Part], write_call: Callable[[Any], Part]) -> list[Part]:
+    """An assistant's message as a protocol's items, with the opaque ones back in their places."""
+    outline: Outline = [*message.get(OPAQUE, ()), {"text": 0}]  # The last is for text that has no place in it.
     text = text_of(message.get("content"))
+    calls = list(message.get("tool_calls", ()))
     texts_left = sum("text" in entry for entry in outline)
-    remaining = iter(message.get("tool_calls", ()))
+    items = []
     for entry in outline:
         fields = entry.get("fields", {})
         if "opaque" in entry:
-            yield "opaque", entry["opaque"], fields
+            items.append(entry["opaque"])
         elif "text" in entry:
             texts_left -= 1
-            length = entry["text"] if texts_left else len(text)
-            piece = text[:length]
-            text = text[length:]
+            piece = text[: entry["text"]] if texts_left > 1 else text
+            text = text.removeprefix(piece)
             if piece:
-                yield "text", piece, fields
-        elif call := next(remaining, None):
-            yield "call", call, fields
-    if text:
-        yield "text", text, {}
-    for call in remaining:
-        yield "call", call, {}
+                items.append(write_text(piece) | fields)
+        elif calls:
+            items.append(write_call(calls.pop(0)) | fields)
+    return [*items, *map(write_call, calls)]

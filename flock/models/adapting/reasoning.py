@@ -9,6 +9,8 @@ from flock.models.catalog.table import Entry
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 EFFORTS: tuple[str, ...] = get_args(Effort)
+BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384, "xhigh": 24_576, "max": 32_768}
+"""Tokens of reasoning, for models that take a number in place of a level."""
 
 
 def nearest_effort(wanted: str, offered: Collection[str]) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -24,13 +24,16 @@ _HOLD_SCHEMAS = {"items", "prefixItems", "additionalProperties", "propertyNames"
 _BOUNDS = _KEPT - {"type", "description", "enum"}
 UNSUPPORTED_REGEX = re.compile(r"\(\?(<?[=!]|[>(#]|P=)|\\[1-9bBZ]")
 """Look-around, back-references and the like, which no grammar can enforce."""
+_CLASSES = {r"\d": "0-9", r"\w": "_A-Za-z0-9", r"\s": r" \t-\r"}
+_ESCAPE = r"\\."
+_BRACKETS_OR_ESCAPE = r"\[(?:\\.|[^\]\\])*\]|\\."
 _ANY_VALUE = [*({"type": kind} for kind in ("string", "number", "boolean", "object")), {"type": "array", "items": {}}]
 _MOST_INLINED = 500
 
 T = TypeVar("T")
 
 
-def _remembered(derive: Callable[[Schema], T]) -> Callable[[Schema], T]:
+def remembered(derive: Callable[[Schema], T]) -> Callable[[Schema], T]:
     """Derive it once, and keep it for as long as the schema lives."""
     derived: WeakKeyDictionary[Schema, T] = WeakKeyDictionary()
 
@@ -48,7 +51,7 @@ class _Inexpressible(Exception):
     """Strict mode has no way to say this."""
 
 
-@_remembered
+@remembered
 def strict_schema(schema: Schema) -> JsonSchema | None:
     """The strict form, or None if there is none (free-form dicts, tuples, `Any`).
 
@@ -56,29 +59,28 @@ def strict_schema(schema: Schema) -> JsonSchema | None:
     lacks, such as `uniqueItems`, are left to validation.
     """
     try:
-        return _Rewriter(rewritten(schema.json, _without_look_around)).rewrite_root()
+        return _Rewriter(rewritten(schema.json, _with_plain_pattern)).rewrite_root()
     except _Inexpressible:
         return None
 
 
-@_remembered
+@remembered
 def unbounded_strict_schema(schema: Schema) -> JsonSchema | None:
     """The strict form for Anthropic, which takes no recursion, and bounds only as words."""
     strict = strict_schema(schema)
     if strict is None or _is_recursive(strict):
         return None
-    return dict(rewritten(strict, lambda node: _described(node, _BOUNDS)))
+    return dict(rewritten(strict, lambda node: described(node, _BOUNDS)))
 
 
-@_remembered
+@remembered
 def usable_schema(schema: Schema) -> JsonSchema:
     """The schema without what providers refuse even outside strict mode."""
-    root = rewritten(with_root_inlined(schema.json), lambda node: _with_items(_without_look_around(node)))
-    is_object = root.get("type", "object") == "object" and not root.keys() & {"anyOf", "oneOf", "allOf", "enum"}
-    return {"type": "object", "properties": {}, **root} if is_object else dict(root)
+    root: JsonSchema = rewritten(with_root_inlined(schema.json), lambda node: _with_items(_with_plain_pattern(node)))
+    return {"properties": {}} | root if root.get("type") == "object" else root
 
 
-@_remembered
+@remembered
 def plain_schema(schema: Schema) -> JsonSchema:
     """The schema in the few words that every provider knows: no references, no tuples, and a type for everything."""
     root = usable_schema(schema)
@@ -94,10 +96,10 @@ def plain_schema(schema: Schema) -> JsonSchema:
             if reference in within or inlined > _MOST_INLINED:
                 about = f"Another {reference.rpartition('/')[2].strip('#') or schema.name}, with the same fields."
                 return {"type": "object", "description": f"{node.get('description', '')} {about}".strip()}
-            return plain({**_target(root, reference), **node}, (*within, reference))
+            return plain({**referent(root, reference), **node}, (*within, reference))
         if "const" in node:
             node["enum"] = [node["const"]]
-        node = _described(node, {"format", "pattern", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})
+        node = described(node, {"format", "pattern", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})
         kept = only(node, {*_KEPT, "required", "default"})
         if options := node.get("anyOf") or node.get("oneOf"):
             kept["anyOf"] = [plain(option, within) for option in options]
@@ -110,24 +112,39 @@ def plain_schema(schema: Schema) -> JsonSchema:
     return plain(root, ("#",))
 
 
-@_remembered
+@remembered
 def schema_text(schema: Schema) -> str:
     return json.dumps(with_root_inlined(schema.json), ensure_ascii=False, separators=(",", ":"))
 
 
-@_remembered
+@remembered
 def nested_names(schema: Schema) -> frozenset[str]:
     """The fields of the objects within the outermost."""
-    _, *inner = _nodes(with_root_inlined(schema.json))
+    _, *inner = nodes_of(with_root_inlined(schema.json))
     return frozenset(name for node in inner for name in node.get("properties", ()))
 
 
 def with_root_inlined(schema: JsonSchema) -> JsonSchema:
     """Pydantic writes a recursive model as a bare `$ref`; providers want its properties on top."""
-    if "$ref" not in schema:
-        return schema
-    target = schema.get("$defs", {}).get(schema["$ref"].removeprefix("#/$defs/"))
-    return {**target, **without(schema, "$ref")} if isinstance(target, dict) else schema
+    target = "$ref" in schema and referent(schema, schema["$ref"])
+    return target | without(schema, "$ref") if target else schema
+
+
+def choices(schema: Any, root: JsonSchema, seen: set[str]) -> Iterator[JsonSchema]:
+    """The members of a union, with references followed once each."""
+    if not isinstance(schema, dict):
+        yield {}
+    elif reference := schema.get("$ref"):
+        if reference not in seen:
+            seen.add(reference)
+            yield from choices(referent(root, reference), root, seen)
+    elif members := schema.get("anyOf") or schema.get("oneOf"):
+        for member in members:
+            yield from choices(member, root, seen)
+    elif isinstance(schema.get("type"), list) and "enum" not in schema:
+        yield from (schema | {"type": kind} for kind in schema["type"])
+    else:
+        yield schema
 
 
 class _Rewriter:
@@ -176,8 +193,7 @@ class _Rewriter:
         if reference == "#":
             return {"$ref": reference}
         name = reference.removeprefix("#/$defs/")
-        target = self._root.get("$defs", {}).get(name)
-        if not isinstance(target, dict):
+        if name == reference or not (target := referent(self._root, reference)):
             raise _Inexpressible
         # A reference may have no sibling, so one with a description is replaced by its target.
         # One level is enough to keep descriptions, and it bounds the size of recursive models.
@@ -192,7 +208,7 @@ class _Rewriter:
         return {"$ref": reference}
 
 
-def _nodes(node: JsonSchema) -> list[JsonSchema]:
+def nodes_of(node: JsonSchema) -> list[JsonSchema]:
     """The schema and every schema within it, outermost first."""
     found: list[JsonSchema] = []
 
@@ -218,8 +234,19 @@ def rewritten(node: Any, change: Callable[[JsonSchema], JsonSchema]) -> Any:
     return node
 
 
-def _without_look_around(node: JsonSchema) -> JsonSchema:
-    return _described(node, {"pattern"}) if UNSUPPORTED_REGEX.search(str(node.get("pattern", ""))) else node
+def _with_plain_pattern(node: JsonSchema) -> JsonSchema:
+    """llama.cpp's grammars have no classes such as `\\d`. What cannot be spelt without them is said in words."""
+    if not isinstance(node.get("pattern"), str):
+        return node
+    pattern = re.sub(_BRACKETS_OR_ESCAPE, _spelt_out, node["pattern"])
+    if UNSUPPORTED_REGEX.search(pattern) or re.search(r"\\[DWSpP]", pattern):
+        return described(node, {"pattern"})
+    return node | {"pattern": pattern}
+
+
+def _spelt_out(found: re.Match[str]) -> str:
+    text = re.sub(_ESCAPE, lambda escape: _CLASSES.get(escape[0], escape[0]), found[0])
+    return f"[{text}]" if found[0] in _CLASSES else text
 
 
 def _with_items(node: JsonSchema) -> JsonSchema:
@@ -231,7 +258,7 @@ def _with_items(node: JsonSchema) -> JsonSchema:
     return node | {"items": {"anyOf": kinds} if kinds[1:] else kinds[0] if kinds else {}}
 
 
-def _described(node: JsonSchema, keywords: set[str]) -> JsonSchema:
+def described(node: JsonSchema, keywords: set[str]) -> JsonSchema:
     """With these keywords moved into the description. The reply is checked against them all the same."""
     moved = ", ".join(f"{key}: {value}" for key, value in node.items() if key in keywords)
     if not moved:
@@ -240,7 +267,7 @@ def _described(node: JsonSchema, keywords: set[str]) -> JsonSchema:
     return without(node, *keywords) | {"description": description}
 
 
-def _target(root: JsonSchema, reference: str) -> JsonSchema:
+def referent(root: JsonSchema, reference: str) -> JsonSchema:
     node: Any = root
     for key in reference.split("/")[1:]:
         node = node.get(key) if isinstance(node, dict) else None
@@ -249,10 +276,10 @@ def _target(root: JsonSchema, reference: str) -> JsonSchema:
 
 def _is_recursive(root: JsonSchema) -> bool:
     def references(node: JsonSchema) -> set[str]:
-        return {inner["$ref"] for inner in _nodes(node) if "$ref" in inner}
+        return {inner["$ref"] for inner in nodes_of(node) if "$ref" in inner}
 
     try:
-        TopologicalSorter({reference: references(_target(root, reference)) for reference in references(root)}).prepare()
+        TopologicalSorter({name: references(referent(root, name)) for name in references(root)}).prepare()
     except CycleError:
         return True
     return False

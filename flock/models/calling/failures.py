@@ -10,9 +10,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from flock.errors import ModelError
+from flock.messages import Usage
 
 # These are compiled at the first failure, not on import.
-_SPENT_QUOTA = r"insufficient_quota|billing_hard_limit|billing_not_active|credit balance is too low"
+_SPENT_QUOTA = (
+    r"insufficient.(quota|balance|credit|funds)|billing_hard_limit|billing_not_active|credit balance is too low"
+    r"|specified .{0,20}usage limit|spend(ing)?.(limit|cap)|key limit exceeded|credits are depleted|perdayper"
+    r"|budget_exceeded|budget has been exceeded|exceededbudget"
+)
 _WRONG_KEY = (
     r"(invalid|incorrect|wrong|missing|expired|no) (\w+ )?(x-)?api[ _-]?key|invalid_api_key|api_key_invalid"
     r"|api[ _-]?key (is )?(not (valid|found|set)|invalid|missing|required|expired)|api_key client option"
@@ -24,13 +29,15 @@ _WRONG_MODEL = (
     r"|(invalid|unknown|no such) model(:| name| id| ['\"`]|\.?$)|model identifier is invalid|unexpected model name"
     r"|\bmodel:? (\S+ )?(was |is )?(not found|(does )?not exist|has been (decommissioned|deprecated|retired))"
 )
-_OWN_CONTENT = (
-    r"flagged|moderation|support (image|file|pdf|audio)|item with id|(download|fetch)\w* .{0,30}(image|url|file)"
+OWN_CONTENT = (
+    r"flagged|moderation|content.(filter|policy|management)|inappropriate|invalid.(image|prompt)|item with id"
+    r"|support (image|file|pdf|audio)|(download|fetch|process)\w* .{0,30}(image|url|file|pdf)|image exceeds|pdf pages"
 )
-"""A 403 or 404 that is about this one request."""
+"""A refusal that is about this one request."""
 _SLIP = (
     r"tool_use_failed|json_validate_failed|output_parse_failed|malformed_function_call|error parsing tool call"
     r"|failed to generate (a )?(valid )?(json|tool.?call)|model produced invalid (sequence|content)"
+    r"|schema_enforcement_failed|unexpected_tool_call|too_many_tool_calls|malformed_response"
 )
 _TOO_LONG = (
     r"context[_ ](length|window|size|limit).{0,80}(exceed|overflow)|context_length"
@@ -65,6 +72,8 @@ class Failure(ModelError):
     """True if the provider found fault with what its own model wrote."""
     overflow: tuple[int | None, int | None] | None = None
     """For a prompt that is too long: the limit and the size, where they were named."""
+    wasted: tuple[Usage, ...] = ()
+    """What its call has been charged so far, for replies that could not be used."""
     queued = False
     """True for a 429 from a server that is answering other requests."""
     strays = 0
@@ -89,14 +98,14 @@ class Failure(ModelError):
         """The seconds that the server asked us to wait."""
 
 
-def dropped(detail: str) -> Failure:
-    return Failure(f"the connection was dropped before the reply ended ({detail})", transient=True)
+def dropped(detail: str, wait: float | None = None) -> Failure:
+    return Failure(f"the connection was dropped before the reply ended ({detail})", transient=True, retry_after=wait)
 
 
 def http_failure(status: int, body: str, headers: Mapping[str, str]) -> Failure:
     """The failure that an error status and its body amount to."""
     said = _words(body) or "no explanation given"
-    labels = re.findall(r'"(?:code|type|reason|param|status)\\*": ?\\*"([\w.\[\]]+)', body[:20_000])
+    labels = re.findall(r'"(?:code|type|reason|param|status|quotaId)\\*": ?\\*"([\w.\[\]]+)', body[:20_000])
     failure = described(f"HTTP {status}: {said}", status, " ".join([said[:5000], *labels]))
     if failure.transient and not failure.is_slip:
         advised = _wait_in_headers({name.lower(): value for name, value in headers.items()})
@@ -118,7 +127,7 @@ def described(message: str, status: int | None, complaint: str) -> Failure:
         if (status or 0) >= 500 and not any(failure.overflow):  # A cache that its callers share is full for now.
             failure.overflow, failure.transient = None, True
     elif status is not None:
-        failure.affects_all = status in (401, 402, 403, 404) and not re.search(_OWN_CONTENT, complaint)
+        failure.affects_all = status in (401, 402, 403, 404) and not re.search(OWN_CONTENT, complaint)
         failure.transient = status in (408, 409, 429) or (status >= 500 and status not in (501, 505))
     return failure
 

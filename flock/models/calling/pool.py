@@ -7,8 +7,10 @@ import atexit
 import contextlib
 import functools
 import os
+import re
+import ssl
 from collections.abc import AsyncGenerator
-from urllib.parse import urlsplit
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import aiohttp
 
@@ -23,7 +25,6 @@ _pools: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, _Keeper]] =
 async def session() -> aiohttp.ClientSession:
     loop = asyncio.get_running_loop()
     if loop not in _pools:
-        _close_at_exit()
         _forget_closed_loops()
         keeper = _keep_open(loop)
         _pools[loop] = await anext(keeper), keeper
@@ -34,19 +35,23 @@ def proxy_for(scheme: str, host: str) -> str | None:
     """The proxy that the environment names. aiohttp's `trust_env` would cost a thread hop per request."""
     for name in _PROXY_VARIABLES[scheme]:
         if proxy := os.environ.get(name):
-            if _is_exempt(host, os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")):
+            exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+            # The library knows neither `*.example.org` nor IPv6's brackets.
+            if proxy_bypass_environment(re.sub(r"[][]", "", host), {"no": re.sub(r"\*(?=\.)|[][]", "", exempt)}):
                 return None
             return proxy if "://" in proxy else f"http://{proxy}"
     return None
 
 
-@functools.lru_cache(maxsize=64)
-def _is_exempt(host: str, no_proxy: str) -> bool:
-    name = urlsplit(f"//{host}").hostname or ""
-    entries = {entry.strip().lower().removeprefix("*.").lstrip(".") for entry in no_proxy.split(",")} - {""}
-    return "*" in entries or any(
-        f".{candidate}".endswith(f".{entry}") for entry in entries for candidate in (name, host.lower())
-    )
+@functools.lru_cache(maxsize=16)
+def trusting(file: str) -> ssl.SSLContext:
+    """The system's certificate authorities, and those in this file."""
+    context = ssl.create_default_context()
+    try:
+        context.load_verify_locations(file)
+    except OSError as error:
+        raise ValueError(f"{file} is not a file of certificates ({error})") from None
+    return context
 
 
 async def _keep_open(loop: asyncio.AbstractEventLoop) -> _Keeper:
@@ -55,7 +60,6 @@ async def _keep_open(loop: asyncio.AbstractEventLoop) -> _Keeper:
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),  # `Model.max_concurrency` is the limit.
             cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
         ) as opened:
             yield opened
     finally:
@@ -71,11 +75,7 @@ def _forget_closed_loops() -> None:
                 pool[1].aclose().send(None)
 
 
-@functools.cache
-def _close_at_exit() -> None:
-    atexit.register(_close_all)
-
-
+@atexit.register
 def _close_all() -> None:
     _forget_closed_loops()
     for loop, (opened, keeper) in list(_pools.items()):

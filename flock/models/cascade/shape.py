@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -13,6 +12,7 @@ from pydantic_core import to_json
 
 from flock.common.values import as_plain, without
 from flock.messages import JsonSchema, Reply, Request, Schema
+from flock.models.adapting.schemas import choices
 
 Answer = dict[str, Any]
 """The fields of a reply that are compared, as plain data."""
@@ -71,27 +71,9 @@ def shape_of(schema: Schema | None) -> Shape:
     return Shape(free_text, values if is_closed else None, is_object, is_route)
 
 
-def _choices(schema: Any, root: JsonSchema, seen: set[str]) -> Iterator[JsonSchema]:
-    """The members of a union, with references followed once each."""
-    if not isinstance(schema, dict):
-        yield {}
-    elif reference := schema.get("$ref"):
-        if reference not in seen:
-            seen.add(reference)
-            defined = root.get("$defs") or root.get("definitions") or {}
-            yield from _choices(defined.get(reference.rpartition("/")[2]), root, seen)
-    elif members := schema.get("anyOf") or schema.get("oneOf"):
-        for member in members:
-            yield from _choices(member, root, seen)
-    elif isinstance(schema.get("type"), list) and "enum" not in schema:
-        yield from (schema | {"type": kind} for kind in schema["type"])
-    else:
-        yield schema
-
-
 def _values(schema: Any, root: JsonSchema) -> list[Any] | None:
     values: list[Any] = []
-    for choice in _choices(schema, root, set()):
+    for choice in choices(schema, root, set()):
         by_type = _VALUES_OF_TYPE.get(str(choice.get("type")))
         if not (own := [choice["const"]] if "const" in choice else choice.get("enum") or by_type):
             return None
@@ -100,7 +82,7 @@ def _values(schema: Any, root: JsonSchema) -> list[Any] | None:
 
 
 def _has_free_text(schema: Any, root: JsonSchema, seen: set[str]) -> bool:
-    for choice in _choices(schema, root, seen):
+    for choice in choices(schema, root, seen):
         kind = choice.get("type")
         if {"enum", "const", "format"} & choice.keys() or kind in ("boolean", "null", "integer", "number"):
             continue

@@ -64,6 +64,12 @@ def table_entry(name: str) -> Entry:
     return table_entry(f"openai/{model}") if provider == "azure" else {}
 
 
+def split_name(name: str) -> tuple[str, str]:
+    """The provider and its name for the model. The table knows whose a bare name is."""
+    prefix, slash, model = name.partition("/")
+    return (prefix, model) if slash else (table_entry(name).get("litellm_provider", "openai"), name)
+
+
 def table_path() -> Path | None:
     spec = find_spec("litellm")
     path = Path(spec.origin).with_name("model_prices_and_context_window_backup.json") if spec and spec.origin else None

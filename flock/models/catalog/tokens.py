@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 from flock.messages import Reply, Request
 from flock.models.adapting.content import parts_of
 
 _CHARACTERS_PER_TOKEN = 4
 _TOKENS_PER_ATTACHMENT = 1000
-
-
-def estimate_text(text: str) -> int:
-    return -(-len(text) // _CHARACTERS_PER_TOKEN)
 
 
 def estimate_input(request: Request) -> int:
@@ -21,8 +19,9 @@ def estimate_input(request: Request) -> int:
             characters += len(part.get("text", ""))
             attachments += "text" not in part
         characters += len(str(message.get("tool_calls") or ""))
-    return -(-characters // _CHARACTERS_PER_TOKEN) + attachments * _TOKENS_PER_ATTACHMENT
+    return math.ceil(characters / _CHARACTERS_PER_TOKEN) + attachments * _TOKENS_PER_ATTACHMENT
 
 
 def estimate_output(reply: Reply) -> int:
-    return estimate_text(reply.text + "".join(call.name + call.arguments for call in reply.tool_calls))
+    characters = len(reply.text) + sum(len(call.name + call.arguments) for call in reply.tool_calls)
+    return math.ceil(characters / _CHARACTERS_PER_TOKEN)

@@ -19,10 +19,6 @@ PREFERRED = ("Q4_K_M", "Q4_0", "Q8_0")
 PART = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
 
 
-class DownloadFailed(OSError):
-    """The hub could not be reached, or would not hand the model over."""
-
-
 class Repository:
     """One revision of a repository on the hub."""
 
@@ -64,7 +60,7 @@ def download(repo: str, choice: str | None, folder: Path) -> list[Path]:
     except (UnsupportedModel, FileNotFoundError):
         raise
     except Exception as error:  # The hub's client lets its HTTP library's own errors through.
-        raise DownloadFailed(diagnose(error)) from error
+        raise OSError(diagnose(error)) from error
 
 
 def fetch_model(name: str, choice: str | None, folder: Path) -> list[Path]:

@@ -8,9 +8,9 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
-from flock.common.values import as_list, without_none
+from flock.common.values import as_list, without_empty, without_none
 from flock.errors import ModelError
-from flock.messages import OnText, Reply, Request, Usage
+from flock.messages import OnText, Reply, Request
 from flock.models.calling.failures import Failure
 from flock.models.embedded import tool_calls
 from flock.models.embedded.grammar import grammar, json_rule
@@ -18,6 +18,7 @@ from flock.models.embedded.progress import CallProgress
 from flock.models.embedded.prompt import native_messages, plain_messages
 from flock.models.embedded.tool_calls import CallFormat
 from flock.models.embedded.worker import Chunk, worker_for
+from flock.models.wire import chat
 
 DEFAULT_MAX_TOKENS = 1024
 
@@ -72,16 +73,20 @@ class EmbeddedTransport:
         thinks = settings.pop("reasoning_effort", "none") != "none" and "grammar" not in body
         for_template = settings.get("chat_template_kwargs", {}) | body.get("chat_template_kwargs", {})
         body = settings | body | {"chat_template_kwargs": {"enable_thinking": thinks} | for_template}
-        reply = Reply(model=self.name)
+        stream = chat.ChatStream(on_text, request.observer.reasoning)
         progress = CallProgress()
+        has_begun = False
+        stopped_at = None
         async with aclosing(worker_for(self.name).stream(body)) as chunks:
             async for chunk in chunks:
                 if "choices" not in chunk:
                     raise refusal(chunk.get("error", chunk))
-                absorb(chunk, reply, on_text)
-                if not (on_text and reply.text):  # A stream shows its own progress.
+                stopped_at = chunk.get("__verbose", {}).get("stopping_word") or stopped_at
+                has_begun = has_begun or _begins_text(chunk)
+                stream.add(chunk)
+                if not (on_text and has_begun):  # A stream shows its own progress.
                     progress.note(chunk)
-        return reply
+        return replace(chat.WIRE.read_stream(stream), extra=without_empty({"stopped_at": stopped_at}))
 
 
 def refusal(error: Chunk) -> ModelError:
@@ -101,32 +106,11 @@ def with_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {"temperature": 0, "max_tokens": max_tokens} | chosen
 
 
-def absorb(chunk: Chunk, reply: Reply, on_text: OnText | None) -> None:
-    if word := chunk.get("__verbose", {}).get("stopping_word"):
-        reply.extra = {"stopped_at": word}
-    if usage := chunk.get("usage"):
-        reply.usage = Usage(
-            calls=1,
-            input_tokens=usage["prompt_tokens"],
-            output_tokens=usage["completion_tokens"],
-            cached_tokens=usage["prompt_tokens_details"]["cached_tokens"],
-        )
+def _begins_text(chunk: Chunk) -> bool:
+    """Takes out the line breaks with which some models were trained to begin, and says whether any text is left."""
     for choice in chunk["choices"]:
-        reply.truncated |= choice.get("finish_reason") == "length"
-        for part in choice["delta"].get("tool_calls") or ():
-            calls = [*reply.tool_calls]
-            function = part["function"]
-            if part["index"] == len(calls):
-                calls.append(tool_calls.new_call(function["name"], ""))
-            call = calls[part["index"]]
-            calls[part["index"]] = replace(call, arguments=call.arguments + function.get("arguments", ""))
-            reply.tool_calls = tuple(calls)
-        delta = choice["delta"].get("content") or ""
-        if not reply.text:
-            delta = delta.lstrip("\n")
-        if (logprobs := choice.get("logprobs")) and (delta or reply.text):
-            reply.logprobs = [*reply.logprobs, *logprobs["content"]]
-        if delta:
-            reply.text += delta
-            if on_text:
-                on_text(delta)
+        choice["delta"]["content"] = (choice["delta"].get("content") or "").lstrip("\n")
+        if choice["delta"]["content"]:
+            return True
+        choice.pop("logprobs", None)
+    return False

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from flock.common.redaction import public_url, redact
+from flock.common.redaction import public_url
 from flock.common.threads import in_thread, invoke, run_blocking
-from flock.errors import ModelError, WiringError, shorten
+from flock.errors import ModelError, WiringError
 from flock.extend import OnlyModel, current_context
 from flock.messages import Usage
 from flock.models.catalog.prices import listed_price
-from flock.models.keys import withheld
 from flock.models.local_extra import missing_packages, require_packages
 
 if TYPE_CHECKING:
@@ -23,6 +22,8 @@ if TYPE_CHECKING:
 
 Vectors: TypeAlias = "NDArray[np.float32]"
 """One row a text, each of length 1, so that a dot product is a cosine."""
+Kind = Literal["query", "document"] | None
+"""What texts are to a search, which some providers want to be told. None is for texts compared with their like."""
 
 DEFAULT_EMBEDDER = "local/Xenova/all-MiniLM-L6-v2"
 _LOCAL_PACKAGES = ("numpy", "huggingface_hub", "joblib", "onnxruntime", "platformdirs", "tokenizers")
@@ -64,34 +65,32 @@ class Embedder:
         """Whether it is known to have ignored the end of this text, which it has embedded."""
         return self._encoder is not None and self._encoder.cuts(text)
 
-    def embed(self, texts: Sequence[str]) -> Vectors:
-        """Blocks until the vectors are there. Raises `ModelError`."""
-        return run_blocking(self.embed_async(texts))
+    def embed(self, texts: Sequence[str], kind: Kind = None) -> Vectors:
+        """Blocks until the vectors are there. `kind` is "query" or "document" in a search. Raises `ModelError`."""
+        return run_blocking(self.embed_async(texts, kind))
 
-    async def embed_async(self, texts: Sequence[str]) -> Vectors:
+    async def embed_async(self, texts: Sequence[str], kind: Kind = None) -> Vectors:
         """One vector for each text. Raises `ModelError`."""
-        return (await self.embed_with_usage(texts))[0]
+        return (await self.embed_with_usage(texts, kind))[0]
 
-    async def embed_with_usage(self, texts: Sequence[str]) -> tuple[Vectors, Usage]:
+    async def embed_with_usage(self, texts: Sequence[str], kind: Kind = None) -> tuple[Vectors, Usage]:
         """The vectors, and the requests, tokens and dollars that they took. Work in this process takes none."""
-        if isinstance(texts, str) or not texts:
-            raise WiringError("An embedder takes a list of one or more texts.")
+        if isinstance(texts, str) or not texts or kind not in (None, "query", "document"):
+            raise WiringError("An embedder takes a list of one or more texts, and the kind 'query' or 'document'.")
         try:
-            rows, usage = await self._raw(list(texts))
+            rows, usage = await self._raw(list(texts), kind)
             return _normalised(rows, len(texts)), usage
         except ModelError as error:
-            reason = shorten(redact(str(error), [self._api_key]), 1000)
-            reason += withheld(self.name, self._api_base, self._api_key, error.status)
-            failure = ModelError(f"{self.name}: {reason}", status=error.status, affects_all=error.affects_all)
-        raise failure  # Outside the handler, so that no cause carries a key along.
+            reason = str(error).removeprefix(f"{self.name}: ")
+            raise ModelError(f"{self.name}: {reason}", status=error.status, affects_all=error.affects_all) from None
 
-    async def _raw(self, texts: list[str]) -> tuple[Any, Usage]:
+    async def _raw(self, texts: list[str], kind: Kind) -> tuple[Any, Usage]:
         if not self.is_local:
             if (context := current_context.get(None)) and isinstance(context.definition.model, OnlyModel):
                 raise ModelError("`override` lets no provider be called. Embed with a function in this test.")
-            from flock.models.embeddings.hosted import embed_hosted
+            from flock.models.embeddings.hosted import hosted
 
-            return await embed_hosted(self.name, texts, self._api_base, self._api_key)
+            return await hosted(self.name, self._api_base, self._api_key).embed(texts, kind)
         self._encoder = self._encoder or await in_thread(self._load)
         return await self._encoder.encode(texts), Usage()
 
@@ -107,7 +106,7 @@ class _FunctionEmbedder(Embedder):
         super().__init__(f"function/{getattr(function, '__qualname__', type(function).__name__)}")
         self._function = function
 
-    async def _raw(self, texts: list[str]) -> tuple[Any, Usage]:
+    async def _raw(self, texts: list[str], kind: Kind) -> tuple[Any, Usage]:
         return await invoke(self._function, texts), Usage()
 
 

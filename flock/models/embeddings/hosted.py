@@ -3,40 +3,78 @@
 from __future__ import annotations
 
 import functools
+import re
 from typing import Any
 
 from flock.common.threads import in_thread
-from flock.common.values import batches
-from flock.messages import Usage
-from flock.models.calling.failures import Failure
-from flock.models.calling.retries import retry
-from flock.models.catalog.prices import listed_price
-from flock.models.catalog.tokens import estimate_text
+from flock.errors import ModelError
+from flock.messages import OnText, Reply, Request, Usage
+from flock.models.embeddings.embedder import Kind
 from flock.models.keys import key_for_litellm
 from flock.models.litellm_bridge import load_litellm, translated
+from flock.models.model import Model
+from flock.models.routes import Endpoint, Send
 
 _BATCH = 96
 """The most that Cohere takes at once; the other large providers take more."""
-_MAX_RETRIES = 2
 _TIMEOUT = 120.0
+_KINDS = {
+    r"^(gemini|vertex_ai)/": ("task_type", "RETRIEVAL_QUERY", "RETRIEVAL_DOCUMENT"),
+    r"^(cohere/|bedrock/.*cohere|embed-)": ("input_type", "search_query", "search_document"),
+    r"^voyage/": ("input_type", "query", "document"),
+    r"^nvidia_nim/": ("input_type", "query", "passage"),
+}
+"""For the names that are told the kind: the setting, and its words for the two."""
 
 
-async def embed_hosted(
-    name: str, texts: list[str], api_base: str | None, api_key: str | None
-) -> tuple[list[Any], Usage]:
-    litellm = await in_thread(load_litellm)
-    api_key = key_for_litellm(litellm, name, api_base, api_key, embeds=True)
-    options = {"api_base": api_base, "api_key": api_key, "timeout": _TIMEOUT, "num_retries": 0, "max_retries": 0}
+class _Zero(int):
+    """LiteLLM takes a plain 0 for no choice, and would let OpenAI's client retry without our pacing."""
 
-    async def attempt(batch: list[str], _: Failure | None) -> Any:
-        return await translated(litellm.aembedding(model=name, input=batch, **options))
+    def __bool__(self) -> bool:
+        return True
 
-    vectors = []
-    total = Usage()
-    price = listed_price(name)
-    for batch in batches(texts, _BATCH):
-        response = await retry(name, _MAX_RETRIES, functools.partial(attempt, batch))
-        vectors += [row["embedding"] for row in sorted(response.data, key=lambda row: row["index"])]
-        tokens = getattr(response.usage, "prompt_tokens", 0) or sum(map(estimate_text, batch))
-        total += Usage(1, tokens, cost=price.of(Usage(1, tokens)) if price else None)
-    return vectors, total
+
+class HostedEmbedder(Model):
+    """A `Model` for the sake of its retries, pacing and prices. A request has a message for each text."""
+
+    async def embed(self, texts: list[str], kind: Kind) -> tuple[list[Any], Usage]:
+        settings = {
+            setting: query if kind == "query" else document
+            for names, (setting, query, document) in _KINDS.items()
+            if kind and re.match(names, self.name)
+        }
+        vectors = []
+        usage = Usage()
+        size = _BATCH
+        while batch := texts[:size]:
+            try:
+                reply = await self.complete(Request([{"content": text} for text in batch], settings=settings))
+            except ModelError as error:
+                # Servers limit a batch's texts, tokens or bytes, and each says so in its own words.
+                if len(batch) == 1 or error.affects_all or error.status not in (400, 413, 422):
+                    raise
+                size = len(batch) // 2
+            else:
+                vectors += reply.parsed
+                usage += reply.usage
+                texts = texts[size:]
+        return vectors, usage
+
+    async def _transport(self, endpoint: Endpoint) -> Send:
+        return self._post
+
+    async def _post(self, request: Request, on_text: OnText | None) -> Reply:
+        litellm = await in_thread(load_litellm)
+        address = self._route.api_base
+        key = key_for_litellm(litellm, self.name, address, self._route.api_key, embeds=True)
+        options = {"api_base": address, "api_key": key, "num_retries": 0, "max_retries": _Zero(), **request.settings}
+        texts = [message["content"] for message in request.messages]
+        response = await translated(litellm.aembedding(model=self.name, input=texts, **options))
+        vectors = [row["embedding"] for row in sorted(response.data, key=lambda row: row["index"])]
+        return Reply(parsed=vectors, usage=Usage(1, getattr(response.usage, "prompt_tokens", None) or 0))
+
+
+@functools.lru_cache(maxsize=64)
+def hosted(name: str, api_base: str | None, api_key: str | None) -> HostedEmbedder:
+    """Equal embedders share one, so that they slow down together. No prompt is fitted to it, so any size will do."""
+    return HostedEmbedder(name, api_base, api_key, timeout=_TIMEOUT, context_tokens=1)

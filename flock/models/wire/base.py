@@ -11,40 +11,67 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from flock.messages import JsonSchema, OnText, Reply, Schema, ToolCall
+from flock.messages import JsonSchema, Message, OnText, Reply, Schema, ToolCall, Usage
 from flock.models.adapting.adjustments import Body, Fix, Form
+from flock.models.adapting.content import Part
+from flock.models.adapting.opaque import Outline
 from flock.models.adapting.schemas import strict_schema
-from flock.models.calling.failures import Failure, dropped, reported_failure
-from flock.models.providers import Target
+from flock.models.calling.failures import Failure, described, dropped, reported_failure
+from flock.models.catalog.prices import Metered
+from flock.models.providers import Target, WireName
+from flock.models.wire.pieces import AnswerPieces, Pieces, answer_in, whole
 
 MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
 """What reading raises when some other service has answered."""
 
 
-class Pieces:
-    """Text that arrives bit by bit. A character that is cut in two is passed on once it is whole."""
+@dataclass(frozen=True)
+class Stops:
+    """The reasons to stop that a protocol's reader accepts: each kind's, in lower case, with spaces between."""
 
-    __slots__ = ("_half", "_pieces", "ready")
+    whole: str
+    cut: str
+    refused: str
+
+    def ended(self, reply: Reply, reason: str | None, detail: str | None = None) -> Reply:
+        """The reply, marked with how it ended. After any other reason, none of its words or calls can be trusted."""
+        word = (reason or "").lower()
+        if word in self.cut.split():
+            reply.truncated = True
+        elif word in self.refused.split():
+            reply.refusal = reply.refusal or detail or reply.text or f"The provider withheld the reply ({reason})."
+        elif word and word not in self.whole.split():
+            message = f"the reply stopped with {reason}: {detail or 'no explanation given'}"
+            failure = described(message, 200, message)
+            failure.transient = True
+            failure.wasted = (reply.usage,)
+            raise failure
+        return reply
+
+
+class Output:
+    """Sorts a reply's items into its answer, its calls, and the rest, which only goes back to the model."""
 
     def __init__(self) -> None:
-        self.ready: list[str] = []
-        """The pieces that no listener has been given yet."""
-        self._pieces: list[str] = []
-        self._half = ""
+        self._text = ""
+        self._calls: list[Any] = []
+        self._outline: Outline = []
 
-    def add(self, piece: str) -> None:
-        if not piece.isascii() or self._half:
-            piece = self._half + piece
-            self._half = ""
-            if "\ud800" <= piece[-1:] <= "\udbff":
-                piece, self._half = piece[:-1], piece[-1]
-            piece = whole(piece)
-        if piece:
-            self._pieces.append(piece)
-            self.ready.append(piece)
+    def answer(self, text: str, **fields: Any) -> None:
+        self._text += text
+        self._outline.append({"text": len(text), "fields": fields})
 
-    def __str__(self) -> str:
-        return "".join(self._pieces)
+    def call(self, *id_name_and_arguments: Any, **fields: Any) -> None:
+        self._calls.append(id_name_and_arguments)
+        self._outline.append({"call": True, "fields": fields})
+
+    def aside(self, item: Any) -> None:
+        """Reasoning or commentary."""
+        self._outline.append({"opaque": item})
+
+    def reply(self, wire: WireName, usage: Usage) -> Reply:
+        is_needed = any(entry.get("fields", True) for entry in self._outline)
+        return Reply(self._text, tool_calls(self._calls), usage=usage, extra={wire: self._outline} if is_needed else {})
 
 
 class Stream(ABC):
@@ -56,8 +83,9 @@ class Stream(ABC):
     def __init__(self, on_text: OnText | None, on_reasoning: OnText) -> None:
         self._on_text = on_text
         self._on_reasoning = on_reasoning
-        self.text = Pieces()
         self.reasoning = Pieces()
+        self.text = AnswerPieces(self.reasoning)
+        self.begin()
 
     def add(self, event: Any) -> None:
         try:
@@ -66,13 +94,19 @@ class Stream(ABC):
             self.merge(event)
         except MISSHAPEN:
             raise not_a_reply(event) from None
-        # Listeners are called out here, so that their own errors are not taken for the server's.
+        self.tell()  # Out here, so that a listener's own errors are not taken for the server's.
+
+    def tell(self) -> None:
         while self.reasoning.ready:
             self._on_reasoning(self.reasoning.ready.pop(0))
         while self.text.ready:
             piece = self.text.ready.pop(0)
             if self._on_text:
                 self._on_text(piece)
+
+    @abstractmethod
+    def begin(self) -> None:
+        """Set up what `merge` gathers."""
 
     @abstractmethod
     def merge(self, event: Any) -> None:
@@ -103,18 +137,20 @@ class Wire:
             if error := value.get("error"):
                 raise reported_failure(error)
             reply = self.parse(value)
-            reply.text = whole(reply.text)
+            reply.text = answer_in(reply.text)
         except MISSHAPEN:
             raise not_a_reply(value) from None
         return reply
 
     def read_stream(self, stream: Stream) -> Reply:
+        stream.text.release()
         try:
             joined = stream.joined()
         except MISSHAPEN:
             raise not_a_reply("a stream whose events do not fit together") from None
         if joined is None:
             raise dropped("the stream stopped midway")
+        stream.tell()
         return self.read(joined)
 
 
@@ -122,9 +158,22 @@ def not_a_reply(value: Any) -> Failure:
     return Failure(f"the reply is not a model's; check api_base. It was: {value!r}", status=200)
 
 
-def whole(text: str) -> str:
-    """With the halves of surrogate pairs joined, and any lone one replaced."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+def turns_of(messages: Iterable[Message], write: Callable[[Message], list[Part]]) -> tuple[list[Part], list[Message]]:
+    """The system prompt, and turns that alternate and start with the user's. `write` gives one message's parts."""
+    system: list[Part] = []
+    turns: list[Message] = []
+    for message in messages:
+        role = "user" if message["role"] == "tool" else message["role"]
+        parts = write(message)
+        if role in ("system", "developer"):
+            system += parts
+        elif turns and turns[-1]["role"] == role:
+            turns[-1]["content"] += parts
+        elif parts:
+            turns.append({"role": role, "content": parts})
+    if not turns or turns[0]["role"] != "user":
+        turns.insert(0, {"role": "user", "content": write({"role": "user", "content": "Go ahead."})})
+    return system, turns
 
 
 def tool_calls(made: Iterable[tuple[Any, Any, Any]]) -> tuple[ToolCall, ...]:
@@ -134,11 +183,6 @@ def tool_calls(made: Iterable[tuple[Any, Any, Any]]) -> tuple[ToolCall, ...]:
         call_id = str(given) if given and str(given) not in calls else f"call_{os.urandom(8).hex()}"
         calls[call_id] = ToolCall(call_id, whole(str(name)), whole(written(arguments)))
     return tuple(calls.values())
-
-
-def function_calls(calls: Iterable[Any]) -> tuple[ToolCall, ...]:
-    """The calls of a message in the shape of chat completions."""
-    return tool_calls((call.get("id"), call["function"]["name"], call["function"].get("arguments")) for call in calls)
 
 
 def written(arguments: Any) -> str:
@@ -156,6 +200,23 @@ def as_object(arguments: Any) -> dict[str, Any] | None:
     return parsed if isinstance(parsed, dict) else None
 
 
+def names_of_calls(messages: Iterable[Message]) -> dict[str, str]:
+    """By their ids, for protocols in which a result names its function."""
+    return {call["id"]: call["function"]["name"] for message in messages for call in message.get("tool_calls", ())}
+
+
+def as_function(call: Any, arguments_as: str) -> Body:
+    """A message's call, for protocols that take its arguments as an object."""
+    function = call["function"]
+    return {"id": call["id"], "name": function["name"], arguments_as: as_object(function["arguments"]) or {}}
+
+
+def declared(tools: Iterable[Any], schema_as: str) -> list[Body]:
+    """The tools, for protocols that do not wrap them and have their own name for the schema."""
+    functions = (dict(tool["function"]) for tool in tools)
+    return [{schema_as: function.pop("parameters"), **function} for function in functions]
+
+
 def pop_cap(body: Body) -> int | None:
     """Take out the limit on the reply's tokens, under either of its names."""
     older: int | None = body.pop("max_tokens", None)
@@ -163,8 +224,28 @@ def pop_cap(body: Body) -> int | None:
     return cap
 
 
-def count(counts: Any, name: str) -> int:
-    return int((counts or {}).get(name) or 0)
+def count(counts: Any, *names: str) -> int:
+    """The number under the first of these names that has one."""
+    return int(next(filter(None, map((counts or {}).get, names)), 0))
+
+
+def openai_usage(reply: Any) -> Metered:
+    """In the words of chat completions or of Responses, or in any that their imitators use."""
+    usage = reply.get("usage") or {}
+    counts = usage | (usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {})
+    read = count(usage, "prompt_tokens", "input_tokens")
+    periods = counts.get("cache_creation_token_details") or counts.get("cache_write_tokens_details")
+    return Metered(
+        1,
+        read,
+        # Google and xAI count reasoning only in the total.
+        max(count(usage, "completion_tokens", "output_tokens"), count(usage, "total_tokens") - read if read else 0),
+        stated_cost(usage),
+        count(counts, "cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens"),
+        count(counts, "cache_write_tokens", "cache_creation_input_tokens"),
+        count(periods, "ephemeral_1h_input_tokens", "ttl_12h_tokens"),
+        reply.get("service_tier"),
+    )
 
 
 def stated_cost(usage: Any) -> float | None:

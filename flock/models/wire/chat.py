@@ -7,14 +7,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from flock.common.values import without, without_empty
-from flock.messages import OnText, Reply
+from flock.messages import Reply
 from flock.models.adapting.adjustments import Body, Fix
 from flock.models.adapting.content import text_of
-from flock.models.adapting.prompt_cache import mark_on_last_part, needs_marks
 from flock.models.calling.failures import reported_failure
-from flock.models.catalog.prices import Metered
 from flock.models.providers import Target
-from flock.models.wire.base import Stream, Wire, count, function_calls, stated_cost
+from flock.models.wire.base import Stops, Stream, Wire, openai_usage, tool_calls
 from flock.models.wire.deltas import StreamedCalls, join_field
 from flock.models.wire.variants import VARIANTS
 
@@ -23,32 +21,30 @@ _PLAIN_CALL_FIELDS = ("id", "type", "function", "index", "custom")
 
 
 def write(draft: Body, target: Target, fixes: frozenset[Fix]) -> Body:
-    if target.via_litellm:
-        return draft
-    if target.provider == "openrouter" and needs_marks(target):
-        draft = draft | {"messages": [mark_on_last_part(m) if "cache_control" in m else m for m in draft["messages"]]}
-    return VARIANTS[target.provider](dict(draft)) if target.provider in VARIANTS else draft
+    is_variant = target.provider in VARIANTS and not target.via_litellm
+    return VARIANTS[target.provider](dict(draft)) if is_variant else draft
 
 
 def parse(completion: Any) -> Reply:
     choice = completion["choices"][0]
     finish = choice.get("finish_reason")
-    if finish in ("error", "insufficient_system_resource"):
-        raise reported_failure(choice.get("error") or choice.get("native_finish_reason") or "the provider failed")
+    # A gateway calls any reason that it does not know `stop`, and keeps the provider's own aside.
+    native = (choice.get("provider_specific_fields") or choice).get("native_finish_reason")
+    if finish == "error" or native == "schema_enforcement_failed":
+        raise reported_failure(choice.get("error") or native or "the provider failed")
     message = choice["message"]
     content = message.get("content")
     reply = Reply(
         text=text_of(content, ""),
         refusal=text_of(message.get("refusal"), "") or None,
-        truncated=finish in ("length", "model_length"),
-        usage=_usage(completion.get("usage") or {}),
+        usage=openai_usage(completion),
         logprobs=(choice.get("logprobs") or {}).get("content") or (),
     )
-    if finish == "content_filter" and not reply.refusal:
-        reply.refusal = reply.text or "The provider's content filter withheld the reply."
     opaque: dict[str, Any] = {}
     if calls := message.get("tool_calls"):
-        reply.tool_calls = function_calls(calls)
+        reply.tool_calls = tool_calls(
+            (call.get("id"), call["function"]["name"], call["function"].get("arguments")) for call in calls
+        )
         for call, made in zip(reply.tool_calls, calls, strict=True):
             if fields := without_empty(without(made, *_PLAIN_CALL_FIELDS)):
                 opaque.setdefault("calls", {})[call.id] = fields
@@ -60,22 +56,21 @@ def parse(completion: Any) -> Reply:
     if fields:
         opaque["message"] = fields
     reply.extra = opaque
-    return reply
+    return _STOPS.ended(reply, finish)
 
 
 class ChatStream(Stream):
-    def __init__(self, on_text: OnText | None, on_reasoning: OnText) -> None:
-        super().__init__(on_text, on_reasoning)
+    def begin(self) -> None:
         self._choice: dict[str, Any] = {}
         self._fields: dict[str, list[Any]] = {}
         """The pieces of each other field of the message."""
         self._calls = StreamedCalls()
         self._logprobs: list[Any] = []
-        self._usage: Any = None
+        self._metered: Body = {}
 
     def merge(self, event: Any) -> None:
         if usage := event.get("usage") or ("x_groq" in event and (event["x_groq"] or {}).get("usage")):
-            self._usage = usage
+            self._metered = event | {"usage": usage}
         for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue
@@ -97,7 +92,7 @@ class ChatStream(Stream):
         message["content"] = str(self.text)
         message["tool_calls"] = self._calls.joined()
         choice = self._choice | {"message": message, "logprobs": {"content": self._logprobs}}
-        return {"choices": [choice], "usage": self._usage}
+        return self._metered | {"choices": [choice]}
 
     def _merge_others(self, delta: Mapping[str, Any]) -> None:
         for key, piece in delta.items():
@@ -108,6 +103,7 @@ class ChatStream(Stream):
         shown = (
             delta.get("reasoning_content")
             or delta.get("reasoning")
+            or delta.get("thinking")
             or "".join(part.get("text") or part.get("summary") or "" for part in delta.get("reasoning_details") or ())
             or "".join(text_of(part["thinking"], "") for part in thinking)
         )
@@ -122,21 +118,9 @@ def _thinking_parts(content: Any) -> list[Any]:
     return [part for part in content if part["type"] == "thinking"] if isinstance(content, list) else []
 
 
-def _usage(usage: Mapping[str, Any]) -> Metered:
-    read = count(usage, "prompt_tokens")
-    details = usage.get("prompt_tokens_details") or {}
-    cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
-    written = int(details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens") or 0)
-    return Metered(
-        1,
-        read,
-        # Google and xAI count reasoning only in the total.
-        max(count(usage, "completion_tokens"), count(usage, "total_tokens") - read if read else 0),
-        stated_cost(usage),
-        int(cached or usage.get("num_cached_tokens") or 0),
-        written,
-        written and count(details.get("cache_creation_token_details"), "ephemeral_1h_input_tokens"),
-    )
-
-
+_STOPS = Stops(
+    whole="stop tool_calls function_call eos eos_token end end_turn stop_sequence tool_call tool_use complete",
+    cut="length model_length max_tokens",
+    refused="content_filter sensitive refusal",
+)
 WIRE = Wire("/chat/completions", write, parse, ChatStream)

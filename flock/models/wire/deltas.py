@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from flock.models.adapting.content import text_of
-from flock.models.wire.base import as_object, whole, written
+from flock.models.wire.base import as_object, written
+from flock.models.wire.pieces import whole
 
 
 class StreamedCalls:

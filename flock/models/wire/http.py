@@ -8,8 +8,8 @@ import functools
 import json
 import os
 import re
+from dataclasses import replace
 from typing import Any
-from urllib.parse import urlsplit
 
 import aiohttp
 from pydantic_core import from_json
@@ -24,13 +24,16 @@ from flock.models.calling import pool
 from flock.models.calling.failures import Failure, dropped, http_failure
 from flock.models.providers import Target
 from flock.models.wire import WIRES, Wire
-from flock.models.wire.base import Stream
+from flock.models.wire.base import Stream, stated_cost
+from flock.models.wire.ollama import SHOW
 from flock.models.wire.sse import EventParser, LineParser
 
 MAX_REPLY_BYTES = 64 * 2**20
 """Counted on the wire after decompression; a streamed token takes about 300 bytes."""
 
 _AZURE_VERSION = "2025-02-01-preview"
+_KEY_HEADERS = {"anthropic": "x-api-key", "azure": "api-key", "gemini": "x-goog-api-key"}
+_AUTHORITY_VARIABLES = ("SSL_VERIFY", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
 _PARSERS: dict[str, type[LineParser]] = {"text/event-stream": EventParser, "application/x-ndjson": LineParser}
 _strict_json = json.JSONEncoder(allow_nan=False).encode
 
@@ -38,46 +41,52 @@ _strict_json = json.JSONEncoder(allow_nan=False).encode
 class DirectTransport:
     """Makes one attempt at a call: retries, time-outs and prices belong to `Model`."""
 
-    def __init__(self, target: Target, base_url: str, api_key: str) -> None:
-        base = urlsplit(base_url)
+    def __init__(self, target: Target, base_url: str, api_key: str, headers: dict[str, str]) -> None:
         url = URL(base_url)
         self._target = target
-        self._base = url.with_path(re.sub(r"/(chat/completions|responses|api/chat)$", "", base.path.rstrip("/")))
-        self._base = self._base.with_query(url.query)
+        self._base = url.with_path(
+            re.sub(r"(/chat/completions|/responses|/api/chat)?/*$", "", url.path), keep_query=True
+        )
         self._url = functools.cache(self._build_url)
-        self._origin = (base.scheme, target.host)
         self._secrets = (api_key, url.password, *(value for value in url.query.values() if len(value) >= 16))
-        self._headers = {"Content-Type": "application/json"}
+        self._headers = {"Content-Type": "application/json", **headers}
+        # A reply of Claude's may be given longer than its timeout, for as long as it keeps coming.
+        self._timeout = aiohttp.ClientTimeout(
+            sock_connect=30, sock_read=target.timeout if target.wire == "messages" else None
+        )
         if target.wire == "messages":
             self._headers["anthropic-version"] = "2023-06-01"
-        if api_key and (target.wire == "messages" or target.provider == "azure"):
-            self._headers["x-api-key" if target.wire == "messages" else "api-key"] = api_key
+        if api_key and target.provider in _KEY_HEADERS:
+            self._headers[_KEY_HEADERS[target.provider]] = api_key
         elif api_key and not url.user:
             self._headers["Authorization"] = f"Bearer {api_key}"
+        self._authority = next(filter(os.path.isfile, filter(None, map(os.getenv, _AUTHORITY_VARIABLES))), None)
         self._dialect = Dialect(target, self._post)
 
-    async def send(self, request: Request, on_text: OnText | None = None) -> Reply:
+    async def send(self, request: Request, on_text: OnText | None) -> Reply:
         try:
             return await self._dialect.send(request, on_text)
-        except Failure as caught:
-            failure = caught
-        # aiohttp's exceptions hold the request's headers, so they are not kept as causes.
-        failure.args = (redact(str(failure), self._secrets),)
-        failure.__context__ = None
-        raise failure
+        except Failure as failure:
+            failure.args = (redact(str(failure), self._secrets),)
+            raise
+
+    async def ollama_size(self) -> int | None:
+        reply = await self._post(SHOW, {"model": self._target.model}, Request(()), None)
+        return reply.parsed  # type: ignore[no-any-return]
 
     async def _post(self, wire: Wire, body: Body, request: Request, on_text: OnText | None) -> Reply:
         headers = self._headers
+        authority = self._authority
         version = None
         if request.settings:
             body = {**body}
             body |= body.pop("extra_body", {})
             headers = {**headers, **body.pop("extra_headers", {})}
+            authority = body.pop("ssl_verify", authority)
             version = body.pop("api_version", None) if self._target.provider == "azure" else None
-        url = self._url(wire, version)
-        session = await pool.session()
+        url = self._url(wire, version, on_text is not None)
         try:
-            async with await self._open(session, url, body, request, headers) as response:
+            async with await self._open(url, body, request, headers, authority) as response:
                 if response.status == 200 and (parser := _PARSERS.get(response.content_type)):
                     stream = wire.stream(on_text, request.observer.reasoning)
                     await _read_stream(response, parser(), stream)
@@ -97,9 +106,11 @@ class DirectTransport:
                 transient=not isinstance(error, aiohttp.ClientSSLError),
             ) from None
         except aiohttp.ClientError as error:
-            raise dropped(str(error) or type(error).__name__) from None
+            # llama.cpp closes a connection after each stream, unannounced. What was never written need not wait.
+            wait = 0 if "write request body" in str(error) else None
+            raise dropped(str(error) or type(error).__name__, wait) from None
 
-        text = data.decode("utf-8", "replace").removeprefix("\ufeff")
+        text = data.decode("utf-8-sig", "replace")
         if 300 <= response.status < 400:
             location = response.headers.get("Location", "").partition("?")[0]
             message = f"HTTP {response.status}: redirects are not followed; set api_base to match {location!r}"
@@ -107,14 +118,22 @@ class DirectTransport:
         if response.status >= 400:
             raise http_failure(response.status, text, response.headers)
         reply = wire.read(_decode(text))
+        with contextlib.suppress(KeyError, ValueError):  # It says 0 for a model that it has no price for.
+            charged = stated_cost({"cost": float(response.headers["x-litellm-response-cost"])})
+            reply.usage = replace(reply.usage, cost=charged or reply.usage.cost)
         if on_text and reply.text:  # The server ignored `stream`.
             on_text(reply.text)
         return reply
 
-    def _build_url(self, wire: Wire, version: str | None) -> URL:
+    def _build_url(self, wire: Wire, version: str | None, streams: bool) -> URL:
         path = self._base.path.rstrip("/")
         query = dict(self._base.query)
-        if wire is WIRES["messages"]:
+        if wire is WIRES["gemini"]:
+            root = path or ("/v1beta" if self._target.is_official else "")
+            path = f"{root}/models/{self._target.model}"
+            if streams:
+                return self._base.with_path(f"{path}:streamGenerateContent").with_query(query | {"alt": "sse"})
+        elif wire is WIRES["messages"]:
             path = path.removesuffix("/messages").removesuffix("/v1")
         elif self._target.provider == "azure":
             root, _, within = f"{path}/".partition("/openai/")
@@ -129,15 +148,20 @@ class DirectTransport:
         return self._base.with_path(path + wire.path).with_query(query)
 
     async def _open(
-        self, session: aiohttp.ClientSession, url: URL, body: Body, request: Request, headers: dict[str, str]
+        self, url: URL, body: Body, request: Request, headers: dict[str, str], authority: str | None
     ) -> aiohttp.ClientResponse:
-        proxy = pool.proxy_for(*self._origin)
+        proxy = pool.proxy_for(url.scheme, self._target.host)
         if proxy and not proxy.startswith(("http://", "https://")):
             raise Failure(f"only HTTP proxies are supported, and the environment names {proxy}", affects_all=True)
+        session = await pool.session()
         try:
             if request.settings:  # The rest is known to be JSON.
                 _strict_json({name: body.get(name) for name in request.settings})
-            return await session.post(url, data=compact_json(body), headers=headers, proxy=proxy, allow_redirects=False)
+            data = compact_json(body)
+            trust = pool.trusting(authority) if authority and url.scheme == "https" else True
+            return await session.post(
+                url, data=data, headers=headers, proxy=proxy, ssl=trust, timeout=self._timeout, allow_redirects=False
+            )
         except aiohttp.ClientSSLError:  # A bad certificate is a ValueError too.
             raise
         except (TypeError, ValueError) as error:

@@ -6,19 +6,32 @@ from collections.abc import Mapping
 from typing import Any
 
 from flock.common.values import as_list, only, without_empty
-from flock.messages import Message, OnText, Reply
+from flock.messages import Message, Reply
 from flock.models.adapting.adjustments import Body, Fix, Form
-from flock.models.adapting.content import Part, image_url, parts_of, split_data_url
-from flock.models.adapting.opaque import Outline, in_order
-from flock.models.adapting.reasoning import EFFORTS, nearest_effort
+from flock.models.adapting.content import Part, file_url, split_data_url, worded_parts
+from flock.models.adapting.opaque import in_order
+from flock.models.adapting.reasoning import BUDGETS, EFFORTS, nearest_effort
 from flock.models.adapting.schemas import unbounded_strict_schema
-from flock.models.calling.failures import Failure, reported_failure
+from flock.models.calling.failures import Failure
 from flock.models.catalog.prices import Metered
 from flock.models.providers import Target
-from flock.models.wire.base import Stream, Wire, as_object, count, pop_cap, stated_cost, tool_calls, whole
+from flock.models.wire.base import (
+    Output,
+    Stops,
+    Stream,
+    Wire,
+    as_function,
+    as_object,
+    count,
+    declared,
+    pop_cap,
+    stated_cost,
+    turns_of,
+)
+from flock.models.wire.pieces import whole
 
 _UNLISTED_MAX_TOKENS = 4096
-_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384, "xhigh": 24_576, "max": 32_768}
+_FILES = {"image_url": "image", "file": "document"}
 _CHOICES = {"auto": "auto", "required": "any", "none": "none"}
 _DELTA_FIELDS = {
     "text_delta": "text",
@@ -30,8 +43,7 @@ _DELTA_FIELDS = {
 
 def write(draft: Body, target: Target, fixes: frozenset[Fix]) -> Body:
     body = dict(draft)
-    body.pop("stream_options", None)
-    system, body["messages"] = _turns(draft["messages"])
+    system, body["messages"] = turns_of(draft["messages"], _message_blocks)
     if system:
         body["system"] = system
     cap = pop_cap(body)
@@ -46,8 +58,7 @@ def write(draft: Body, target: Target, fixes: frozenset[Fix]) -> Body:
     if user := body.pop("user", None):
         body["metadata"] = {"user_id": user}
     if "tools" in body:
-        functions = (dict(tool["function"]) for tool in body["tools"])
-        body["tools"] = [{"input_schema": function.pop("parameters"), **function} for function in functions]
+        body["tools"] = declared(body["tools"], "input_schema")
         if choice := _tool_choice(body.pop("tool_choice", None), body.pop("parallel_tool_calls", True)):
             body["tool_choice"] = choice
     return body
@@ -63,10 +74,10 @@ def _think(body: Body, effort: str, target: Target, is_adaptive: bool, is_capped
         body["thinking"] = {"type": "adaptive", "display": "summarized"}
         body["output_config"] = {"effort": effort, **body.get("output_config", {})}
     else:
-        budget = _BUDGETS.get(effort, _BUDGETS["minimal"])
+        budget = BUDGETS.get(effort, BUDGETS["minimal"])
         body["max_tokens"] += 0 if is_capped else budget
         # Thinking counts towards `max_tokens`, and half of that is kept for the answer.
-        budget = max(min(budget, body["max_tokens"] // 2) if is_capped else budget, _BUDGETS["minimal"])
+        budget = max(min(budget, body["max_tokens"] // 2) if is_capped else budget, BUDGETS["minimal"])
         body["thinking"] = {"type": "enabled", "budget_tokens": budget}
 
 
@@ -78,63 +89,32 @@ def _tool_choice(choice: Any, allows_parallel: bool) -> Body | None:
     return choice if allows_parallel else {"type": "auto", **(choice or {}), "disable_parallel_tool_use": True}
 
 
-def _turns(messages: list[Message]) -> tuple[list[Part], list[Message]]:
-    """The system prompt, and turns that alternate and start with the user's."""
-    system: list[Part] = []
-    turns: list[Message] = []
-    for message in messages:
-        role = message["role"]
-        if role == "assistant":
-            blocks = _assistant_blocks(message)
-        elif role == "tool":
-            content = message["content"] if isinstance(message["content"], str) else _blocks(message["content"])
-            role = "user"
-            blocks = [{"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": content}]
-        else:
-            blocks = _blocks(message.get("content"))
-        if not blocks:
-            continue
-        if "cache_control" in message:
-            blocks[-1] = {**blocks[-1], "cache_control": message["cache_control"]}
-        if role in ("system", "developer"):
-            system += blocks
-        elif turns and turns[-1]["role"] == role:
-            turns[-1]["content"] += blocks
-        else:
-            turns.append({"role": role, "content": blocks})
-    if not turns or turns[0]["role"] != "user":
-        turns.insert(0, {"role": "user", "content": parts_of("Go ahead.")})
-    return system, turns
-
-
-def _assistant_blocks(message: Message) -> list[Part]:
-    blocks = []
-    for kind, item, _ in in_order(message):
-        if kind == "call":
-            name = item["function"]["name"]
-            arguments = as_object(item["function"]["arguments"])
-            blocks.append({"type": "tool_use", "id": item["id"], "name": name, "input": arguments or {}})
-        elif kind == "opaque":
-            blocks.append(item)
-        elif not item.isspace():
-            blocks.append({"type": "text", "text": item})
+def _message_blocks(message: Message) -> list[Part]:
+    content = message.get("content")
+    if message["role"] == "assistant":
+        blocks = worded_parts(in_order(message, lambda text: {"type": "text", "text": text}, _tool_use))
+    elif message["role"] == "tool":
+        content = content if isinstance(content, str) else _blocks(content)
+        blocks = [{"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": content}]
+    else:
+        blocks = _blocks(content)
+    if blocks and "cache_control" in message:
+        blocks[-1] = {**blocks[-1], "cache_control": message["cache_control"]}
     return blocks
 
 
+def _tool_use(call: Any) -> Part:
+    return {"type": "tool_use", **as_function(call, "input")}
+
+
 def _blocks(content: Any) -> list[Part]:
-    """Blank text is refused, and so is left out."""
-    return [_block(part) for part in parts_of(content) if part["type"] != "text" or part["text"].strip()]
+    return [_block(part) for part in worded_parts(content)]
 
 
 def _block(part: Part) -> Part:
-    if part["type"] == "image_url":
-        kind = "image"
-        url = image_url(part)
-    elif part["type"] == "file":
-        kind = "document"
-        url = part["file"].get("file_data") or part["file"].get("file_id", "")
-    else:
+    if not (kind := _FILES.get(part["type"])):
         return part
+    url = file_url(part)
     if inline := split_data_url(url):
         source = {"type": "base64", "media_type": inline[0], "data": inline[1]}
     elif url.startswith(("http://", "https://")):
@@ -145,29 +125,17 @@ def _block(part: Part) -> Part:
 
 
 def parse(message: Any) -> Reply:
-    texts = []
-    calls = []
-    stop = message.get("stop_reason")
-    outline: Outline = []
+    output = Output()
     for block in message["content"]:
         if block["type"] == "text":
-            texts.append(block["text"])
-            outline.append({"text": len(block["text"])})
+            output.answer(block["text"])
         elif block["type"] == "tool_use":
-            calls.append((block.get("id"), block["name"], block["input"]))
-            outline.append({"call": True})
+            output.call(block.get("id"), block["name"], block["input"])
         else:
-            outline.append({"opaque": block})
-    reply = Reply(
-        "".join(texts),
-        tool_calls(calls),
-        truncated=stop in ("max_tokens", "model_context_window_exceeded"),
-        usage=_usage(message.get("usage") or {}),
-        extra={"messages": outline} if len(outline) > len(texts) + len(calls) else {},
-    )
-    if stop == "refusal":
-        reply.refusal = (message.get("stop_details") or {}).get("explanation") or reply.text or "No reason was given."
-    return reply
+            output.aside(block)
+    reply = output.reply("messages", _usage(message.get("usage") or {}))
+    explanation = (message.get("stop_details") or {}).get("explanation")
+    return _STOPS.ended(reply, message.get("stop_reason"), explanation)
 
 
 def _usage(usage: Mapping[str, Any]) -> Metered:
@@ -175,12 +143,21 @@ def _usage(usage: Mapping[str, Any]) -> Metered:
     written = count(usage, "cache_creation_input_tokens")
     for_an_hour = count(usage.get("cache_creation"), "ephemeral_1h_input_tokens")
     read = count(usage, "input_tokens") + cached + written
-    return Metered(1, read, count(usage, "output_tokens"), stated_cost(usage), cached, written, for_an_hour)
+    return Metered(
+        1,
+        read,
+        count(usage, "output_tokens"),
+        stated_cost(usage),
+        cached,
+        written,
+        for_an_hour,
+        usage.get("service_tier"),
+        (usage.get("speed"), usage.get("inference_geo")),
+    )
 
 
 class MessageStream(Stream):
-    def __init__(self, on_text: OnText | None, on_reasoning: OnText) -> None:
-        super().__init__(on_text, on_reasoning)
+    def begin(self) -> None:
         self._message: dict[str, Any] = {}
         self._usage: dict[str, Any] = {}
         self._blocks: dict[int, Part] = {}
@@ -202,8 +179,6 @@ class MessageStream(Stream):
                 self._usage |= without_empty(event.get("usage") or {})
             case "message_stop":
                 self.has_ended = True
-            case "error":
-                raise reported_failure(event["error"])
 
     def joined(self) -> Any:
         if not (self.has_ended or self._message.get("stop_reason")):
@@ -225,5 +200,12 @@ class MessageStream(Stream):
             self.reasoning.add(piece)
 
 
-_LACKS = frozenset(("seed", "presence_penalty", "frequency_penalty", "logit_bias", "logprobs", "top_logprobs", "n"))
+_STOPS = Stops(
+    whole="end_turn stop_sequence tool_use",
+    cut="max_tokens model_context_window_exceeded pause_turn",
+    refused="refusal",
+)
+_LACKS = frozenset(
+    ("seed", "presence_penalty", "frequency_penalty", "logit_bias", "logprobs", "top_logprobs", "n", "stream_options")
+)
 WIRE = Wire("/v1/messages", write, parse, MessageStream, _LACKS, unbounded_strict_schema, Form.PROMPT)

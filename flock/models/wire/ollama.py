@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
-from flock.messages import Message, OnText, Reply
+from flock.messages import Message, Reply
 from flock.models.adapting.adjustments import Body, Fix
-from flock.models.adapting.content import attachments_of, image_url, split_data_url, text_of
+from flock.models.adapting.content import attachments_of, file_url, split_data_url, text_of
 from flock.models.adapting.reasoning import EFFORTS, nearest_effort
 from flock.models.calling.failures import Failure
-from flock.models.catalog.prices import Metered
 from flock.models.providers import Target
-from flock.models.wire.base import Stream, Wire, as_object, count, function_calls, pop_cap
+from flock.models.wire import chat
+from flock.models.wire.base import Wire, as_function, names_of_calls, pop_cap
 
+_LARGEST_UNASKED = 32_768
+"""Ollama sets memory aside for the whole context, and a model's own can take more than its weights."""
 _OUTSIDE_OPTIONS = {
     *("model", "tools", "stream", "format", "think", "keep_alive", "logprobs", "top_logprobs", "truncate", "shift"),
     *("extra_body", "extra_headers"),
@@ -21,7 +24,6 @@ _OUTSIDE_OPTIONS = {
 
 def write(draft: Body, target: Target, fixes: frozenset[Fix]) -> Body:
     options = {"num_ctx": target.context_tokens, **draft}
-    options.pop("stream_options", None)
     options |= options.pop("options", {})
     # Left to itself it would cut a long prompt short without a word.
     body: Body = {"stream": False, "truncate": False, "messages": _messages(options.pop("messages"))}
@@ -40,22 +42,20 @@ def write(draft: Body, target: Target, fixes: frozenset[Fix]) -> Body:
 
 def _messages(messages: list[Message]) -> list[Message]:
     written = []
-    names = {}
+    names = names_of_calls(messages)
     for message in messages:
         role = message["role"]
         content = message.get("content")
         sent: Message = {"role": "system" if role == "developer" else role, "content": text_of(content)}
         if attachments := attachments_of(content):
-            inline = [split_data_url(image_url(part)) if part["type"] == "image_url" else None for part in attachments]
+            inline = [split_data_url(file_url(part)) if part["type"] == "image_url" else None for part in attachments]
             if not all(inline):
                 raise Failure("Ollama takes images as data, and no PDF or web address")
             sent["images"] = [image[1] for image in inline if image]
         if "thinking" in message:
             sent["thinking"] = message["thinking"]
-        for call in message.get("tool_calls", ()):
-            names[call["id"]] = call["function"]["name"]
-            function = {"name": names[call["id"]], "arguments": as_object(call["function"]["arguments"]) or {}}
-            sent.setdefault("tool_calls", []).append({"id": call["id"], "function": function})
+        if calls := message.get("tool_calls"):
+            sent["tool_calls"] = [{"id": call["id"], "function": as_function(call, "arguments")} for call in calls]
         if role == "tool":
             sent |= {"tool_name": names[message["tool_call_id"]], "tool_call_id": message["tool_call_id"]}
         written.append(sent)
@@ -63,37 +63,34 @@ def _messages(messages: list[Message]) -> list[Message]:
 
 
 def parse(response: Any) -> Reply:
-    message = response["message"]
-    return Reply(
-        message.get("content") or "",
-        function_calls(message.get("tool_calls") or ()),
-        truncated=response.get("done_reason") == "length",
-        usage=Metered(1, count(response, "prompt_eval_count"), count(response, "eval_count")),
-        logprobs=response.get("logprobs") or (),
-        extra={"message": {"thinking": message["thinking"]}} if message.get("thinking") else {},
-    )
+    return chat.parse(response if "choices" in response else _as_chat(response, "message"))
 
 
-class OllamaStream(Stream):
-    def __init__(self, on_text: OnText | None, on_reasoning: OnText) -> None:
-        super().__init__(on_text, on_reasoning)
-        self._calls: list[Any] = []
-        self._logprobs: list[Any] = []
-        self._last: Any = None
+def _as_chat(response: Any, message_as: str) -> Body:
+    """A reply, or an event of a stream, which differs from those of chat completions only in its wrapping."""
+    choice = {
+        message_as: response.get("message"),
+        "finish_reason": response.get("done_reason"),
+        "logprobs": {"content": response.get("logprobs")},
+    }
+    usage = {"prompt_tokens": response.get("prompt_eval_count"), "completion_tokens": response.get("eval_count")}
+    return {"choices": [choice], "usage": usage}
 
+
+def _size(shown: Any) -> Reply:
+    """The size in the model's Modelfile, or else the one that it was trained for."""
+    if chosen := re.search(r"num_ctx\s+(\d+)", shown.get("parameters", "")):
+        return Reply(parsed=int(chosen[1]))
+    about = shown["model_info"]
+    return Reply(parsed=min(about[f"{about['general.architecture']}.context_length"], _LARGEST_UNASKED))
+
+
+class OllamaStream(chat.ChatStream):
     def merge(self, event: Any) -> None:
-        message = event.get("message") or {}
-        self.reasoning.add(message.get("thinking") or "")
-        self.text.add(message.get("content") or "")
-        self._calls += message.get("tool_calls") or ()
-        self._logprobs += event.get("logprobs") or ()
-        if event["done"]:
-            self._last = event
-            self.has_ended = True
-
-    def joined(self) -> Any:
-        message = {"content": str(self.text), "thinking": str(self.reasoning), "tool_calls": self._calls}
-        return self._last and self._last | {"message": message, "logprobs": self._logprobs}
+        super().merge(_as_chat(event, "delta"))
+        self.has_ended = event["done"]
 
 
-WIRE = Wire("/api/chat", write, parse, OllamaStream, frozenset(("tool_choice", "parallel_tool_calls", "logit_bias")))
+_LACKS = frozenset(("tool_choice", "parallel_tool_calls", "logit_bias", "stream_options"))
+WIRE = Wire("/api/chat", write, parse, OllamaStream, _LACKS)
+SHOW = Wire("/api/show", write, _size, OllamaStream)

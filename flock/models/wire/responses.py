@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from flock.common.values import only, without_empty, without_none
-from flock.messages import Message, OnText, Reply
+from flock.messages import Message, Reply
 from flock.models.adapting.adjustments import Body, Fix
-from flock.models.adapting.content import Part, image_url
-from flock.models.adapting.opaque import Outline, in_order
+from flock.models.adapting.content import Part, file_url
+from flock.models.adapting.opaque import in_order
+from flock.models.adapting.prompt_cache import BREAKPOINT
 from flock.models.calling.failures import reported_failure
-from flock.models.catalog.prices import Metered
 from flock.models.providers import Target
-from flock.models.wire.base import Stream, Wire, count, pop_cap, stated_cost, tool_calls
+from flock.models.wire.base import Output, Stops, Stream, Wire, openai_usage, pop_cap
 
 _FEWEST_OUTPUT_TOKENS = 16
 
 
 def write(draft: Body, target: Target, fixes: frozenset[Fix]) -> Body:
     body = {"store": False, **draft}
-    body.pop("stream_options", None)
     body["input"] = [item for message in body.pop("messages") for item in _items(message)]
     include = list(body.pop("include", ()))
     # A model that does not reason refuses to be asked for its reasoning.
@@ -48,99 +47,82 @@ def write(draft: Body, target: Target, fixes: frozenset[Fix]) -> Body:
     return body
 
 
-def _items(message: Message) -> Iterator[Body]:
+def _items(message: Message) -> list[Body]:
     role = message["role"]
+    if role == "assistant":
+        return list(map(_with_parts, in_order(message, _said, _function_call)))
     content = message.get("content") or ""
-    if role != "assistant":
-        content = content if isinstance(content, str) else [_part(part) for part in content]
-        if role == "tool":
-            yield {"type": "function_call_output", "call_id": message["tool_call_id"], "output": content}
-        else:
-            yield {"role": role, "content": content}
-        return
-    for kind, item, fields in in_order(message):
-        if kind == "opaque":
-            yield item
-        elif kind == "call":
-            name = item["function"]["name"]
-            arguments = item["function"]["arguments"]
-            yield {"type": "function_call", "call_id": item["id"], "name": name, "arguments": arguments, **fields}
-        elif "id" in fields:
-            parts = [{"type": "output_text", "text": item, "annotations": []}]
-            yield {"type": "message", "role": role, "status": "completed", "content": parts, **fields}
-        else:
-            yield {"role": role, "content": item, **fields}
+    content = content if isinstance(content, str) else [_part(part) for part in content]
+    if role == "tool":
+        return [{"type": "function_call_output", "call_id": message["tool_call_id"], "output": content}]
+    return [{"role": role, "content": content}]
+
+
+def _said(text: str) -> Body:
+    return {"role": "assistant", "content": text}
+
+
+def _function_call(call: Any) -> Body:
+    return {"type": "function_call", "call_id": call["id"], **only(call["function"], ("name", "arguments"))}
+
+
+def _with_parts(item: Body) -> Body:
+    """A message that has an id must be spelt out as it came."""
+    if "id" not in item or "type" in item:
+        return item
+    parts = [{"type": "output_text", "text": item["content"], "annotations": []}]
+    return item | {"type": "message", "status": "completed", "content": parts}
 
 
 def _part(part: Part) -> Part:
     match part["type"]:
         case "text":
-            return {"type": "input_text", "text": part["text"]}
+            return {"type": "input_text", "text": part["text"], **only(part, [BREAKPOINT])}
         case "image_url":
             detail = part["image_url"].get("detail") if isinstance(part["image_url"], Mapping) else None
-            return {"type": "input_image", "image_url": image_url(part), "detail": detail or "auto"}
+            return {"type": "input_image", "image_url": file_url(part), "detail": detail or "auto"}
         case "file":
             return {"type": "input_file", **part["file"]}
     return part
 
 
 def parse(response: Any) -> Reply:
-    if response.get("status") in ("failed", "cancelled"):
-        raise reported_failure("the provider failed")
-    output = response["output"]
     # An id ties an item to the reasoning before it, so ids go back only if all the reasoning can.
-    reasoning = [item for item in output if item["type"] == "reasoning"]
-    returns = bool(reasoning) and (response.get("store") or all(item.get("encrypted_content") for item in reasoning))
-    kept = ("id", "phase") if returns else ("phase",)
-    texts: list[Part] = []
-    refusals = []
-    calls = []
-    outline: Outline = []
-    for item in output:
-        fields = without_empty(only(item, kept))
+    reasoning = [item for item in response["output"] if item["type"] == "reasoning"]
+    returns = reasoning and (response.get("store") or all(item.get("encrypted_content") for item in reasoning))
+    output = Output()
+    parts: list[Part] = []
+    for item in response["output"]:
+        fields = without_empty(only(item, ("id", "phase") if returns else ("phase",)))
         if item["type"] == "message":
-            said = [part for part in item["content"] if part["type"] == "output_text"]
-            refusals += [part["refusal"] for part in item["content"] if part["type"] == "refusal"]
-            texts += said
-            outline.append({"text": sum(len(part["text"]) for part in said), "fields": fields})
+            text = "".join(part["text"] for part in item["content"] if part["type"] == "output_text")
+            if item.get("phase") == "commentary":
+                output.aside(_said(text) | fields)
+            else:
+                output.answer(text, **fields)
+                parts += item["content"]
         elif item["type"] == "function_call":
-            calls.append((item.get("call_id"), item["name"], item.get("arguments")))
-            outline.append({"call": True, "fields": fields})
+            output.call(item.get("call_id"), item["name"], item.get("arguments"), **fields)
         elif returns:
-            outline.append({"opaque": without_none(item)})
-    cut_by = (response.get("incomplete_details") or {}).get("reason")
-    filtered = "The provider's content filter withheld the reply." if cut_by == "content_filter" else None
-    return Reply(
-        "".join(part["text"] for part in texts),
-        tool_calls(calls),
-        refusal="".join(refusals) or filtered,
-        truncated=response.get("status") == "incomplete" and not filtered,
-        usage=_usage(response.get("usage") or {}),
-        logprobs=[entry for part in texts for entry in part.get("logprobs") or ()] or (),
-        extra={"responses": outline} if returns or any(entry["fields"] for entry in outline) else {},
-    )
-
-
-def _usage(usage: Mapping[str, Any]) -> Metered:
-    read = count(usage, "input_tokens")
-    details = usage.get("input_tokens_details") or {}
-    written = max(count(usage, "output_tokens"), count(usage, "total_tokens") - read)
-    cached = count(details, "cached_tokens")
-    stored = count(details, "cache_write_tokens")
-    for_long = count(details.get("cache_write_tokens_details"), "ttl_12h_tokens")
-    return Metered(1, read, written, stated_cost(usage), cached, stored, for_long)
+            output.aside(without_none(item))
+    reply = output.reply("responses", openai_usage(response))
+    reply.refusal = "".join(part.get("refusal") or "" for part in parts) or None
+    reply.logprobs = [entry for part in parts for entry in part.get("logprobs") or ()] or ()
+    return _STOPS.ended(reply, (response.get("incomplete_details") or {}).get("reason") or response.get("status"))
 
 
 class ResponseStream(Stream):
-    def __init__(self, on_text: OnText | None, on_reasoning: OnText) -> None:
-        super().__init__(on_text, on_reasoning)
+    def begin(self) -> None:
         self._items: list[Any] = []
         self._response: Any = None
+        self._is_commentary = False
 
     def merge(self, event: Any) -> None:
         match event.get("type") or "error":
             case "response.output_text.delta":
-                self.text.add(event["delta"])
+                (self.reasoning if self._is_commentary else self.text).add(event["delta"])
+            case "response.output_item.added":
+                self._is_commentary = event["item"].get("phase") == "commentary"
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
                 self.reasoning.add(event["delta"])
             case "response.reasoning_summary_part.added" if event.get("summary_index"):
@@ -157,5 +139,10 @@ class ResponseStream(Stream):
         return self._response and self._response | {"output": self._response.get("output") or self._items}
 
 
-_LACKS = frozenset(("seed", "stop", "presence_penalty", "frequency_penalty", "logit_bias", "n"))
+_STOPS = Stops(
+    whole="completed complete",
+    cut="incomplete max_output_tokens max_tokens max_messages reasoning_deadline_exceeded",
+    refused="content_filter",
+)
+_LACKS = frozenset(("seed", "stop", "presence_penalty", "frequency_penalty", "logit_bias", "n", "stream_options"))
 WIRE = Wire("/responses", write, parse, ResponseStream, _LACKS)

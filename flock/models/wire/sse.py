@@ -18,11 +18,10 @@ class LineParser:
             self._after_cr = chunk.endswith(b"\r")
             chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         lines, newline, rest = chunk.rpartition(b"\n")
-        if newline and self._unfinished:
+        if newline:
             lines = b"".join([*self._unfinished, lines])
             self._unfinished.clear()
-        if rest:
-            self._unfinished.append(rest)
+        self._unfinished.append(rest)
         return lines.decode("utf-8", "replace").split("\n") if newline else []
 
 

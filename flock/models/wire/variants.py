@@ -7,7 +7,6 @@ from collections.abc import Callable
 from flock.messages import Message
 from flock.models.adapting.adjustments import Body
 from flock.models.adapting.content import attachments_of, parts_of, text_of
-from flock.models.wire.base import pop_cap
 
 
 def _deepseek(body: Body) -> Body:
@@ -20,7 +19,7 @@ def _deepseek(body: Body) -> Body:
         else message
         for message in body["messages"]
     ]
-    return _with_max_tokens(body)
+    return body
 
 
 def _fireworks(body: Body) -> Body:
@@ -29,7 +28,7 @@ def _fireworks(body: Body) -> Body:
         is_router = name.endswith("-fast") or name.partition("/")[0] in ("firerouter", "auto", "auto-instant")
         folder = "" if name.startswith(("models/", "routers/")) else "routers/" if is_router else "models/"
         body["model"] = f"accounts/fireworks/{folder}{name}"
-    return _with_max_tokens(body)
+    return body
 
 
 def _mistral(body: Body) -> Body:
@@ -37,7 +36,7 @@ def _mistral(body: Body) -> Body:
     if "seed" in body:
         body["random_seed"] = body.pop("seed")
     body["messages"] = [_mistral_message(message) for message in body["messages"]]
-    return _with_max_tokens(body)
+    return body
 
 
 def _mistral_message(message: Message) -> Message:
@@ -57,10 +56,6 @@ def _openrouter(body: Body) -> Body:
     if effort := body.pop("reasoning_effort", None):
         body.setdefault("reasoning", {"effort": effort})
     return body
-
-
-def _with_max_tokens(body: Body) -> Body:
-    return body | {"max_tokens": cap} if (cap := pop_cap(body)) else body
 
 
 VARIANTS: dict[str, Callable[[Body], Body]] = {
