@@ -14,13 +14,16 @@ from typing import Any
 from flock.agents.group import GroupAgent
 from flock.common.threads import invoke
 from flock.errors import OutputError, WiringError
-from flock.extend import MISSING, Analysis, Declaration, Definition, Field, Signature, takes_class_settings
+from flock.extend import MISSING, Analysis, Declaration, Definition, Field, Signature, acts_in, takes_class_settings
 from flock.handoff import name_of
 from flock.results import Result, outputs_of
 
 __all__ = ["ParallelAgent"]
 
 Merge = Callable[..., Any]
+
+_PASSED_ON = "flock.passed_on"
+"""The tool calls whose writes have left their branch. The branches of a retry are given them again."""
 
 
 class ParallelAgent(GroupAgent):
@@ -70,11 +73,16 @@ class ParallelAgent(GroupAgent):
         outputs: defaultdict[str, list[tuple[str, Any]]] = defaultdict(list)
         writes: defaultdict[str, list[tuple[str, Any]]] = defaultdict(list)
         appended: defaultdict[str, list[tuple[str, Any]]] = defaultdict(list)
+        passed_on = set(context.get_variable(_PASSED_ON, ()))
         for done in await context.call_all([(agent, inputs) for agent in self.agents]):
             assert isinstance(done, Result)
             for name, value in outputs_of(done).items():
                 outputs[name].append((done.run.path[-1], value))
-            for name, changes in _changes(done).items():
+            writers = {str(e.origin or e.address.call): e for e in acts_in(done.run.steps) if e.delta}
+            repeated = [change for call in writers.keys() & passed_on for change in writers[call].delta]
+            for call in sorted(writers.keys() - passed_on):
+                context.append_variable(_PASSED_ON, call)
+            for name, changes in _changes(done, repeated).items():
                 if all(operation == "append" for operation, _ in changes):
                     appended[name].append((done.run.path[0], [item for _, item in changes]))
                 elif (value := done.run.state.get(name, MISSING)) is not MISSING:
@@ -119,13 +127,15 @@ class ParallelAgent(GroupAgent):
         return self.declare_members(definition)
 
 
-def _changes(done: Result) -> dict[str, list[tuple[str, Any]]]:
+def _changes(done: Result, repeated: list[tuple[Any, ...]]) -> dict[str, list[tuple[str, Any]]]:
     """What a branch has written to the context, without its outputs, and without its routers' own bookkeeping."""
     left_out = {*outputs_of(done), *(f"{agent}_result" for agent in done.run.path)}
     changes = defaultdict[str, list[tuple[str, Any]]](list)
     for step in done.run.steps:
         for operation, name, value in step.delta:
-            if name not in left_out and not name.startswith("flock."):
+            if operation == "append" and (operation, name, value) in repeated:
+                repeated.remove((operation, name, value))
+            elif name not in left_out and not name.startswith("flock."):
                 changes[name].append((operation, value))
     return changes
 

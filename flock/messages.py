@@ -83,7 +83,7 @@ class CallObserver:
         """The request is about to leave, after any wait. Raises `LimitError` if the budget is spent by now."""
 
     def cut_off(self, usage: Usage) -> None:
-        """The request was cancelled, and has probably cost this much. If a model does not say, it counts as a call."""
+        """What the request has probably cost, should it end by being cancelled. By default it counts as a call."""
 
     def reasoning(self, text: str) -> None:
         """A piece of the model's reasoning has arrived in a stream."""

@@ -34,6 +34,7 @@ from flock.engine.run.active_step import Shortlist
 from flock.engine.run.calls import fan_out
 from flock.engine.run.context import FlockContext, current_context
 from flock.engine.run.identity import key_of
+from flock.engine.run.retries import acts_in
 from flock.engine.run.scope import Store
 
 __all__ = [
@@ -71,6 +72,7 @@ __all__ = [
     "Signature",
     "Store",
     "Tool",
+    "acts_in",
     "all_members",
     "answer_format",
     "as_tool",

@@ -253,11 +253,15 @@ class Model:
             request = replace(request, messages=with_note(request.messages, note))
         wasted = earlier.wasted if earlier else ()
         tokens = estimate_input(request) + (request.settings.get("max_tokens") or 0) if self._tpm else 0
+        request.observer.cut_off(Usage())
         async with self._slots:
             sent_at = await link.pacer.wait_turn(tokens)
             try:
                 request.observer.sending()
                 reply = await self._send(link, request, listener)
+            except asyncio.CancelledError:
+                request.observer.cut_off(self._priced(request, Reply(), Usage()))
+                raise
             except LimitError:
                 link.pacer.failed(sent_at, tokens)
                 raise

@@ -63,7 +63,7 @@ def runner(name, seconds, answer):
         await asyncio.sleep(seconds)
         return answer if isinstance(answer, Exception) else {"answer": answer}
 
-    return FlockAgent(name, output="answer: int", model=ScriptedModel(reply))
+    return FlockAgent(name, output="answer: int", instructions=f"You are {name}.", model=ScriptedModel(reply))
 
 
 def test_a_race_keeps_its_first_accepted_answer_and_counts_the_cancelled_call(tmp_path):

@@ -1,7 +1,7 @@
 """A tool loop on a server that bills as Anthropic's guide to prompt caching says."""
 
 import json
-from itertools import pairwise
+from itertools import count, pairwise
 
 import pytest
 from support.model_calls import ask, isolated  # noqa: F401
@@ -68,6 +68,17 @@ def test_thirty_turns_cost_under_a_third_and_flock_counts_what_is_billed(prefix)
         assert result.run.usage.cost == pytest.approx(server.billed)
         bills.append(server.billed)
     assert bills[0] < bills[1] / 3
+
+
+def test_a_reminder_that_changes_with_every_turn_leaves_the_cache_hitting():
+    turns = count()
+    with BillingServer(script(12)) as server:
+        server.is_typed = False
+        auditor = FlockAgent(
+            "auditor", output="done: bool", tools=[page], max_turns=20, reminder=lambda context: f"Turn {next(turns)}."
+        )
+        usage = Flock(model=server.model()).run(auditor).run.usage
+    assert usage.cached_tokens > 0.75 * usage.input_tokens
 
 
 @pytest.mark.parametrize("wire", SERVERS)

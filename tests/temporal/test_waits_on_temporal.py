@@ -18,7 +18,7 @@ async def until_ended(temporal, run_id):
 async def test_the_workflow_wakes_itself_and_gives_each_signal_to_one_wait(on_temporal, temporal, history):
     @agent(output="stars")
     async def each(item: int, context: FlockContext) -> int:
-        assert await context.wait_for("never", timeout=0.3) is None
+        assert await context.wait_for("never", timeout=3) is None
         return (await context.wait_for("review", "stars: int"))["stars"]
 
     async with on_temporal(Flock(agents=[MapAgent("all", agent=each, collect="stars")])) as flock:

@@ -174,7 +174,7 @@ class Dialect:
         if self._mark_name:
             mark = body.pop("cache_control", prompt_cache.FIVE_MINUTES)
             if mark and Fix.NO_CACHE_MARKS not in fixes:
-                prompt_cache.add_marks(body, self._target, self._mark_name, mark, will_go_on=bool(request.tools))
+                prompt_cache.add_marks(body, self._target, self._mark_name, mark, request)
         return body
 
     def _needs_spelling_out(self, schema: Schema, form: Form, messages: Sequence[Message]) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from flock.messages import Message
+from flock.messages import Message, Request
 from flock.models.adapting.adjustments import Body
 from flock.models.adapting.content import parts_of
 from flock.models.catalog.table import table_entry
@@ -25,7 +25,7 @@ def mark_name(target: Target) -> str | None:
     return CACHE_CONTROL if target.is_claude and has_cache else None
 
 
-def add_marks(body: Body, target: Target, name: str, mark: Any, will_go_on: bool) -> None:
+def add_marks(body: Body, target: Target, name: str, mark: Any, request: Request) -> None:
     """Mark up to three of the body's messages, unless the caller has marked some.
 
     Writing costs a quarter more than not caching, so only what is likely to be sent again is marked: the
@@ -36,13 +36,14 @@ def add_marks(body: Body, target: Target, name: str, mark: Any, will_go_on: bool
         return
     first_turn = next((at for at, m in enumerate(messages) if m.get("role") not in ("system", "developer")), 0)
     answer = next((at for at in reversed(range(len(messages))) if messages[at].get("role") == "assistant"), -1)
+    will_go_on, newest = bool(request.tools), len(messages) - 1 - request.changing
     if name == BREAKPOINT:
         mark = {"mode": "explicit"}
-        places = {first_turn - 1}
+        places = {first_turn - 1, newest} if will_go_on and request.changing else {first_turn - 1}
         if answer < 0 and not will_go_on:  # Otherwise OpenAI marks the newest message itself.
             body.setdefault("prompt_cache_options", mark)
     elif will_go_on:  # Claude looks back only twenty blocks, so the end of the last request is marked again.
-        places = {first_turn - 1, answer - 1, len(messages) - 1}
+        places = {first_turn - 1, answer - 1, newest}
     else:
         places = {first_turn - 1, answer}
     body["messages"] = [
