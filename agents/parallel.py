@@ -118,8 +118,7 @@ class ParallelAgent(GroupAgent):
         parts = [
             part for member in members for node in member.graph.nodes.values() for part in (node.work, node.routing)
         ]
-        written = {name for part in parts for name in (*part.may_write, *part.writes)}
-        written |= {name for part in parts for route in part.routes for name in route.writes}
+        written = {name for member in members for name in member.written}
         writes_anything = any(part.writes_anything for part in parts)
         return super().infer(members) + Declaration(may_write=written, writes_anything=writes_anything)
 

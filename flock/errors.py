@@ -162,6 +162,8 @@ class GuardError(FlockError):
     """What the rule said."""
     stage = ""
     """`input` or `output`."""
+    reply: str | None = None
+    """What the guard wants a chat client to be told."""
 
     def __init__(self, message: str, *, reason: str = "", stage: str = "") -> None:
         super().__init__(message)
@@ -175,7 +177,7 @@ class RunCancelledError(FlockError):
     """The run was ended by `Flock.cancel`."""
 
 
-_FIELDS = ("affects_all", "status", "limit", "allowed", "sent", "cycle", "reason", "stage", "safe_message")
+_FIELDS = ("affects_all", "status", "limit", "allowed", "sent", "cycle", "reason", "stage", "safe_message", "reply")
 
 
 @dataclass(frozen=True)

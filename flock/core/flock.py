@@ -10,6 +10,7 @@ from types import MappingProxyType, UnionType
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypedDict, Unpack, overload
 
 from flock.common.files import refuse_empty
+from flock.common.names import Owner, owner_key
 from flock.common.threads import run_blocking
 from flock.core.batch.outcomes import Batch
 from flock.core.batch.rows import batch_of
@@ -33,7 +34,7 @@ from flock.results import Drawn, Output, Question, Result
 
 if TYPE_CHECKING:
     from flock.evaluation import Estimate
-    from flock.journal import Removed
+    from flock.journal import Removed, SessionSummary
     from flock.temporal import Temporal
 
 
@@ -42,7 +43,7 @@ class ContinueOptions(TypedDict, total=False):
 
     deps: Any
     limits: Limits | None
-    owner: str | None
+    owner: Owner | None
 
 
 class ResumeOptions(ContinueOptions, total=False):
@@ -216,7 +217,7 @@ class Flock(Drawn):
         session: str | None = None,
         messages: Sequence[Message] | None = None,
         withdraw: bool = False,
-        owner: str | None = None,
+        owner: Owner | None = None,
         deps: Any = None,
         limits: Limits | None = None,
         cache: bool | None = None,
@@ -243,7 +244,7 @@ class Flock(Drawn):
         session: str | None = None,
         messages: Sequence[Message] | None = None,
         withdraw: bool = False,
-        owner: str | None = None,
+        owner: Owner | None = None,
         deps: Any = None,
         limits: Limits | None = None,
         cache: bool | None = None,
@@ -266,7 +267,7 @@ class Flock(Drawn):
         limits: Limits | None = None,
         batch_id: str | None = None,
         deps: Any = None,
-        owner: str | None = None,
+        owner: Owner | None = None,
     ) -> Batch:
         """One outcome a row, in order. `limits` cover the whole batch, on top of each run's own.
 
@@ -299,12 +300,12 @@ class Flock(Drawn):
         """`resume`, as the events of what is still to happen."""
         return Stream(events_of(lambda heard: self.run_service.resume(what, answer, listeners=[heard], **options)))
 
-    def questions(self, *, owner: str | None = None, to: str | None = None) -> list[Question]:
+    def questions(self, *, owner: Owner | None = None, to: str | None = None) -> list[Question]:
         """The questions that its paused runs wait on, oldest first: all, one owner's, or those put `to` the staff."""
         return self.run_service.questions(owner, to)
 
     def signal(
-        self, run_id: str, name: str, value: Any = None, *, key: str | None = None, owner: str | None = None
+        self, run_id: str, name: str, value: Any = None, *, key: str | None = None, owner: Owner | None = None
     ) -> None:
         """Give a run what its `context.wait_for(name)` waits for, or will. A server or `wake` then continues it.
 
@@ -314,7 +315,7 @@ class Flock(Drawn):
         run_blocking(self.signal_async(run_id, name, value, key=key, owner=owner))
 
     async def signal_async(
-        self, run_id: str, name: str, value: Any = None, *, key: str | None = None, owner: str | None = None
+        self, run_id: str, name: str, value: Any = None, *, key: str | None = None, owner: Owner | None = None
     ) -> None:
         """`signal`, to be awaited."""
         from flock.core.runs.waking import send_signal
@@ -335,24 +336,28 @@ class Flock(Drawn):
 
         return await wake(self.run_service, now)
 
-    def send(self, run_id: str, text: str, *, key: str | None = None, owner: str | None = None) -> None:
+    def send(
+        self, run_id: str, text: str, *, key: str | None = None, owner: Owner | None = None, deps: Any = None
+    ) -> None:
         """Steer a run that is under way, from any process. Its model sees the message before its next call.
 
         Raises `GuardError` if a guard refuses the text, and `ConflictError` if the run ends before a model has seen it.
         """
-        run_blocking(self.send_async(run_id, text, key=key, owner=owner))
+        run_blocking(self.send_async(run_id, text, key=key, owner=owner, deps=deps))
 
-    async def send_async(self, run_id: str, text: str, *, key: str | None = None, owner: str | None = None) -> None:
+    async def send_async(
+        self, run_id: str, text: str, *, key: str | None = None, owner: Owner | None = None, deps: Any = None
+    ) -> None:
         """`send`, to be awaited."""
         from flock.core.runs.steering import send_message
 
-        await send_message(self.run_service, run_id, text, key, owner)
+        await send_message(self.run_service, run_id, text, key, owner, deps)
 
-    def cancel(self, run_id: str, *, owner: str | None = None) -> None:
+    def cancel(self, run_id: str, *, owner: Owner | None = None) -> None:
         """End a running or paused run for good, in whichever process it is. Its caller gets `RunCancelledError`."""
         run_blocking(self.cancel_async(run_id, owner=owner))
 
-    async def cancel_async(self, run_id: str, *, owner: str | None = None) -> None:
+    async def cancel_async(self, run_id: str, *, owner: Owner | None = None) -> None:
         """`cancel`, to be awaited."""
         await self.run_service.cancel(run_id, owner=owner)
 
@@ -374,24 +379,28 @@ class Flock(Drawn):
         *,
         limits: Limits | None = None,
         deps: Any = None,
-        owner: str | None = None,
+        owner: Owner | None = None,
     ) -> Result:
         """`fork`, to be awaited."""
         return await self.run_service.fork(run_id, step, values or {}, limits=limits, deps=deps, owner=owner)
 
-    def messages(self, session: str, *, owner: str | None = None) -> list[Message]:
-        """A conversation's messages, oldest first, tool calls and their results included."""
+    def messages(self, session: str, *, owner: Owner | None = None) -> list[Message]:
+        """A conversation's messages, oldest first, with tool calls, their results, and a turn that is waiting."""
         self.run_service.require_own_session(session, owner)
         return self.run_service.journal().messages(session, owner=owner)
 
-    def forget_session(self, session: str, *, owner: str | None = None) -> Removed:
+    def sessions(self, *, owner: Owner | None = None, limit: int = 50) -> list[SessionSummary]:
+        """Its conversations, the one that was used last first: everyone's, or all within an `owner`."""
+        return self.run_service.store().latest_sessions(limit, flock=[*self.run_service.names], within=owner_key(owner))
+
+    def forget_session(self, session: str, *, owner: Owner | None = None) -> Removed:
         """Delete a conversation, its runs and all that they stored, and say how much. A turn in flight is cancelled."""
         from flock.core.runs.forgetting import forget_session
 
         return forget_session(self.run_service, session, owner)
 
-    def forget_owner(self, owner: str) -> Removed:
-        """Delete all that any flock has stored for an owner, and say how much. Their runs in flight are cancelled."""
+    def forget_owner(self, owner: Owner) -> Removed:
+        """Delete all that any flock has stored for an owner and those beneath it, and cancel their runs in flight."""
         from flock.core.runs.forgetting import forget_owner
 
         return forget_owner(self.run_service, owner)

@@ -265,8 +265,8 @@ class Describer:
         return {"type": "summary", "max_words": module.max_words} | self._judge_of(module)
 
     def _guard(self, guard: Guard) -> Entry:
-        rules = {end: [self.function(rule) for rule in getattr(guard, end)] for end in ("input", "output")}
-        return without_empty(rules) | self._judge_of(guard)
+        rules: Entry = {end: [self.function(rule) for rule in getattr(guard, end)] for end in ("input", "output")}
+        return without_empty(rules | {"stream": guard.stream or None, "reply": guard.reply}) | self._judge_of(guard)
 
     def _judge_of(self, module: Any) -> Entry:
         return {"model": self.model(module.model)} if module.model else {}

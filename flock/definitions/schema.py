@@ -174,6 +174,13 @@ def _shapes() -> dict[str, Schema]:
     tool = _entry({"part": _NAME, "name": _NAME, **marks}, ["part"])
     model = _if_key("stages", _cascade(), _model())
     rules = _list(text_or_part, "Sentences that a model judges, or parts.")
+    guard = {
+        "input": rules,
+        "output": rules,
+        "model": _ref("model"),
+        "stream": {"type": "boolean"},
+        "reply": {"type": "string"},
+    }
     assertions = {"type": {}, "rules": rules, "model": _ref("model"), "feedback_context_key": _NAME}
     summary = {"type": {}, "model": _ref("model"), "max_words": _POSITIVE}
     evaluator = _entry({"max_retries": _COUNT, "examples": _EXAMPLES, **_SAMPLING})
@@ -204,7 +211,7 @@ def _shapes() -> dict[str, Schema]:
         "modules": _list(
             _or_part("object", "", _by_type({"assertions": _entry(assertions, ["rules"]), "summary": _entry(summary)}))
         ),
-        "guards": _list(_or_part("object", "", _entry({"input": rules, "output": rules, "model": _ref("model")}))),
+        "guards": _list(_or_part("object", "", _entry(guard))),
         "cases": _of("object", "The next agent for each value.", additionalProperties=_ref("target"), minProperties=1),
         "link": _or_part("string object", "A router, or the name of the next agent.", routers),
         "router": {

@@ -11,6 +11,7 @@ from itertools import islice
 from statistics import StatisticsError, fmean, linear_regression, pstdev
 from typing import Any
 
+from flock.common.names import Owner
 from flock.common.values import as_dict, as_json, only
 from flock.core import Flock
 from flock.core.batch.frames import is_frame, rows_of, run_of
@@ -63,7 +64,7 @@ def estimate(
     limits: Limits | None = None,
     batch_id: str | None = None,
     deps: Any = None,
-    owner: str | None = None,
+    owner: Owner | None = None,
 ) -> Estimate:
     """What `run_batch` would cost on these rows, by the flock's earlier runs. Nothing is called or run.
 

@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
+from flock.common.names import Owner
 from flock.core import Flock
 from flock.core.batch.rows import batch_of
 from flock.core.runs.service import Start
@@ -36,7 +37,7 @@ def compare(
     concurrency: int = 8,
     limits: Limits | None = None,
     cache: bool = True,
-    owner: str | None = None,
+    owner: Owner | None = None,
     deps: Any = None,
     encoding: str = "utf-8-sig",
     sheet: str | None = None,
@@ -83,7 +84,7 @@ def trials_of(
 
 
 def scored(
-    trials: Sequence[Trial], concurrency: int, budget: Budget | None, owner: str | None, deps: Any = None
+    trials: Sequence[Trial], concurrency: int, budget: Budget | None, owner: Owner | None, deps: Any = None
 ) -> Generator[Case]:
     """An error that stops the batch is raised: a score over some of the rows would pass for the whole."""
     scorer = trials[0].scorer

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from flock.common.names import Owner
 from flock.core import Flock
 from flock.core.batch.rows import batch_of
 from flock.core.nested import NestedFlock
@@ -21,7 +22,7 @@ _PROMPTS_SHOWN = 3
 _ROUTERS = {AgentRouter, ConditionalRouter, DefaultRouter, LLMRouter, RouterChain, SwitchRouter}
 
 
-def rehearse(flock: Flock, start: str, rows: list[Any], owner: str | None) -> tuple[list[str], list[int]]:
+def rehearse(flock: Flock, start: str, rows: list[Any], owner: Owner | None) -> tuple[list[str], list[int]]:
     """The first prompts, and which rows end without a call."""
     rehearsal = _Rehearsal()
     copied = with_cache(flock, flock.cache)

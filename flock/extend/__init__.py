@@ -17,7 +17,7 @@ from flock.engine.declare.definition import (
     RunGuard,
 )
 from flock.engine.declare.field import MISSING, Field, quote
-from flock.engine.declare.module import AskModel, FlockModule, RunTool
+from flock.engine.declare.module import RESULT_HOOKS, AskModel, FlockModule, RunTool, may_change
 from flock.engine.declare.part import class_settings, instances_in, takes_class_settings, type_arguments
 from flock.engine.declare.router import FlockRouter, RouterChain, decision_of, declared_by, routers_in
 from flock.engine.declare.signature import Signature
@@ -28,6 +28,7 @@ from flock.engine.llm.evaluator import DeclarativeEvaluator, Evaluator, purpose_
 from flock.engine.llm.model_call import MAX_RETRIES
 from flock.engine.llm.parsing import parse_reply
 from flock.engine.llm.prompts import answer_format, fill, user_content
+from flock.engine.llm.streaming import has_last_word
 from flock.engine.llm.tool_calls import MAX_CALLS_PER_TURN
 from flock.engine.run import webhooks
 from flock.engine.run.active_step import Shortlist
@@ -41,6 +42,7 @@ __all__ = [
     "MAX_CALLS_PER_TURN",
     "MAX_RETRIES",
     "MISSING",
+    "RESULT_HOOKS",
     "AgentOptions",
     "AgentTool",
     "Analysis",
@@ -82,8 +84,10 @@ __all__ = [
     "declared_by",
     "fan_out",
     "fill",
+    "has_last_word",
     "instances_in",
     "key_of",
+    "may_change",
     "parse_reply",
     "purpose_of",
     "quote",

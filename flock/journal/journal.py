@@ -10,18 +10,21 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any
 
+from flock.common.names import Owner, owner_key, owner_of, require_name
 from flock.common.threads import run_blocking
 from flock.errors import JournalError, shorten
-from flock.journal.format.rows import RunRow, require_name
+from flock.journal.format.rows import RunRow
 from flock.journal.read.log import RunLog
 from flock.journal.read.outline import UnfinishedLoader
 from flock.journal.read.playback import export_run
+from flock.journal.read.unfinished import turn_so_far
 from flock.journal.reports.decisions import Decision, add_correction, decisions_of
 from flock.journal.storage import Database, batches, is_url, open_database
 from flock.journal.storage.copying import copy_journal
 from flock.journal.storage.forgetting import Removed
 from flock.journal.storage.records import count_steps, usage_of
 from flock.journal.storage.runs import find_run, rename_flock, select_runs, status_of
+from flock.journal.storage.turns import SessionSummary, latest_sessions
 from flock.journal.storage.values import StoredValues
 from flock.journal.write import sessions
 from flock.journal.write.eraser import Cluster, Eraser
@@ -46,7 +49,7 @@ class RunSummary:
     error: str | None
     batch: str | None
     forked_from: str | None
-    owner: str | None = None
+    owner: Owner | None = None
     session: str | None = None
 
 
@@ -67,17 +70,24 @@ class Journal:
         *,
         status: Status | None = None,
         limit: int | None = 50,
-        owner: str | None = None,
+        owner: Owner | None = None,
         evaluations: bool = False,
     ) -> list[RunSummary]:
-        """The latest runs, newest first: everyone's, or one owner's. Those of `evaluations` are listed apart."""
-        rows = select_runs(self._database, shown=status, owner=owner or None, is_evaluation=int(evaluations))
+        """The latest runs, newest first: everyone's, or all within an `owner`. `evaluations` are listed apart."""
+        rows = select_runs(self._database, shown=status, within=owner_key(owner), is_evaluation=int(evaluations))
         return [self._summarise(row) for row in islice(rows, limit if limit is None or limit >= 0 else None)]
 
-    def messages(self, session: str, *, owner: str | None = None) -> list[Message]:
-        """A conversation's messages, oldest first, tool calls and their results included."""
-        turns = sessions.read_session(self._database, owner or "", session).conversation.turns
-        return [copy.deepcopy(message) for turn in turns for message in turn]
+    def messages(self, session: str, *, owner: Owner | None = None) -> list[Message]:
+        """A conversation's messages, oldest first, with tool calls, their results, and a turn that is waiting."""
+        database, key = self._database, owner_key(owner) or ""
+        paused = [row for row in sessions.open_runs(database, key, session) if row.status == "paused"]
+        waiting = [turn_so_far(RunLog.read(database, row.id)) for row in paused]
+        turns = sessions.read_session(database, key, session).conversation.turns
+        return [copy.deepcopy(message) for turn in (*turns, *waiting) for message in turn]
+
+    def sessions(self, *, owner: Owner | None = None, limit: int = 50) -> list[SessionSummary]:
+        """The conversations that were used last: everyone's, or all within an `owner`."""
+        return latest_sessions(self._database, limit, within=owner_key(owner))
 
     def summary(self, run_id: str) -> RunSummary:
         """One run's line."""
@@ -110,7 +120,9 @@ class Journal:
         """A run as the JSON document that `flock.testing.replay` plays back."""
         log = RunLog.read(self._database, run_id)
         session = sessions.session_of(self._database, log.row)
-        return export_run(self._database, log, session.conversation if session else log.conversation)
+        return export_run(
+            self._database, log, session.conversation.with_own(log.conversation) if session else log.conversation
+        )
 
     def delete(self, *run_ids: str) -> Removed:
         """Delete these runs, with their turns, cached steps and stored values. Raises if one of them is running."""
@@ -129,12 +141,12 @@ class Journal:
         """`prune`, which here counts turns, cached steps and values too."""
         return self._eraser.old(older_than, keep, unfinished)
 
-    def forget_session(self, session: str, *, owner: str | None = None) -> Removed:
+    def forget_session(self, session: str, *, owner: Owner | None = None) -> Removed:
         """Delete a conversation, its runs and all that they stored, and say how much. A turn in flight is cancelled."""
         return self._eraser.session(session, owner)
 
-    def forget_owner(self, owner: str) -> Removed:
-        """Delete all that is stored for an owner, and say how much. Their runs in flight are cancelled."""
+    def forget_owner(self, owner: Owner) -> Removed:
+        """Delete all of an owner's, and of those beneath it, and say how much. Their runs in flight are cancelled."""
         return self._eraser.owner(owner)
 
     def rename_flock(self, old: str, new: str) -> int:
@@ -173,7 +185,7 @@ class Journal:
         status = status_of(database, row)
         error = (row.error or DIED) if status in FAILED else row.error if status == "cancelled" else None
         created = datetime.fromtimestamp(row.created, UTC)
-        belongs = row.batch, row.forked_from, row.owner or None, row.session
+        belongs = row.batch, row.forked_from, owner_of(row.owner), row.session
         return RunSummary(
             row.id, row.flock, status, created, count_steps(database, row), usage_of(database, row), error, *belongs
         )

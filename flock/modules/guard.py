@@ -16,21 +16,37 @@ class Guard:
 
     Rules are those of `AssertionCheckerModule`, and get the input or the outputs as a dict. `model` judges the ones
     that are sentences. A refusal raises `GuardError`, and what was refused never becomes a chat's history.
+
+    An output rule holds the answer back until it is whole. With `stream`, it is released a sentence at a time, once
+    all of it so far has passed. `reply` is what a chat client is told in place of a refusal.
     """
+
+    stream = False
+    reply: str | None = None
 
     @takes_class_settings
     def __init__(
-        self, *, input: Rule | Iterable[Rule] = (), output: Rule | Iterable[Rule] = (), model: ModelChoice = None
+        self,
+        *,
+        input: Rule | Iterable[Rule] = (),
+        output: Rule | Iterable[Rule] = (),
+        model: ModelChoice = None,
+        stream: bool = False,
+        reply: str | None = None,
     ) -> None:
         self.input = listed(input)
         self.output = listed(output)
         self.model = model
+        self.stream = stream
+        self.reply = reply
+        if stream and any(isinstance(rule, str) for rule in self.output):
+            raise WiringError("A model would judge every sentence anew. With stream=True, output rules are code.")
         if not (self.input or self.output):
             raise WiringError("A guard needs a rule: Guard(input=...), Guard(output=...), or both.")
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, listed(value) if name in ("input", "output") else value)
-        if name in ("input", "output", "model"):
+        if name in ("input", "output", "model", "stream"):
             Edits.count += 1
 
     @property
@@ -75,6 +91,7 @@ class Guard:
                 raise AgentError(f"A guard's {stage} rule raised {described(error)}") from error
             if reason is not None:
                 refusal = GuardError(f"A guard refused the {stage}: {reason}", reason=reason, stage=stage)
+                refusal.reply = self.reply
                 if stage == "output":  # A judge, a class or a function may quote what it has refused.
                     for text in map(str, values.values()):
                         if len(text) > 3:

@@ -23,6 +23,8 @@ class SummaryModule(FlockModule):
     Each message is summarised once. The summary is kept with the session, so later turns pay nothing for it.
     """
 
+    changes_replies = False
+
     @takes_class_settings
     def __init__(self, *, model: ModelChoice = None, max_words: int = 300) -> None:
         if max_words < 1:

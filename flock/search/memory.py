@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from itertools import count
 from typing import Any
 
+from flock.common.names import Owner, owner_key
 from flock.common.redaction import digest
 from flock.common.threads import in_thread, run_blocking
 from flock.errors import InputError, WiringError
@@ -88,7 +89,7 @@ class Memory(Tool):
         self._is_shared = shared
         self._members = self, _Remember(self), _Forget(self)
 
-    def of(self, journal: Any, owner: str | None = None) -> Facts:
+    def of(self, journal: Any, owner: Owner | None = None) -> Facts:
         """An owner's facts in a flock, a `Journal`, or the journal at a path or URL."""
         if isinstance(journal, str | os.PathLike):
             return Facts(_Kept(self, StoredValues(open_database(journal)), owner, None))
@@ -149,7 +150,8 @@ class _Forget(Tool):
 class _Kept:
     """One owner's facts in a store."""
 
-    def __init__(self, memory: Memory, store: Store, owner: str | None, context: FlockContext | None) -> None:
+    def __init__(self, memory: Memory, store: Store, owner: Owner | None, context: FlockContext | None) -> None:
+        owner = owner_key(owner)
         if not (owner or memory._is_shared):
             error = WiringError(
                 "A Memory needs to know whose facts these are. Give an `owner=`, or --owner on the command line, "

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
+from flock.common.names import Owner, owner_key
 from flock.common.steps import walk
 from flock.common.threads import run_blocking
 from flock.errors import FlockError, InputError, WiringError, nearest, shorten
@@ -73,11 +74,11 @@ class ToolSearch(Tool):
         limit = self.limit if limit is None else require_count("limit", limit)
         return [self._by_name[name] for name in await self._catalogue.search(text, limit, None, self._store)]
 
-    def learn(self, request: str, tool: str, *, owner: str | None = None) -> None:
+    def learn(self, request: str, tool: str, *, owner: Owner | None = None) -> None:
         """Note that a tool served a request, as a run does by itself."""
         if tool not in self._by_name:
             raise InputError(f"There is no tool {tool!r}. {nearest(tool, self._by_name)}")
-        self._learn(request, tool, Custody(owner=owner))
+        self._learn(request, tool, Custody(owner=owner_key(owner)))
 
     def _learn(self, request: str, tool: str, custody: Custody) -> None:
         use = run_blocking(self._catalogue.use_of(tool, request_in(request), None))
@@ -91,7 +92,7 @@ class ToolSearch(Tool):
                 for call in step.effects:
                     has_served = call.kind == "tool" and not call.is_error and call.name in self._by_name
                     if has_served and (request := request_in(step.inputs)):
-                        self._learn(request, call.name, Custody(summary.id, summary.owner, summary.session))
+                        self._learn(request, call.name, Custody(summary.id, owner_key(summary.owner), summary.session))
 
     @property
     def acts(self) -> bool:
@@ -167,7 +168,7 @@ class _Learning(Tool):
         result = await self._tool.run(arguments, context)
         if use:
             with _as_warning():
-                await self._catalogue.learn(use, context.store, context.owner)
+                await self._catalogue.learn(use, context.store, owner_key(context.owner))
         return result
 
     async def needs_approval(self, arguments: dict[str, Any], context: FlockContext) -> bool:

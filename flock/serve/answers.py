@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from flock.agents import TextAgent
 from flock.common.values import as_text
 from flock.core import Flock
+from flock.errors import shorten
 from flock.events import Discarded, Event, TextDelta
-from flock.extend import AnyAgent, FlockModule
+from flock.extend import RESULT_HOOKS, has_last_word, may_change
 from flock.routers import DefaultRouter, SwitchRouter
-from flock.serve.reading import ServedRun
+from flock.serve.refusals import Refusal
+
+WAITING = "This is waiting for someone's answer. Please check back later."
 
 
-def answer_of(run: ServedRun, flock: Flock) -> Mapping[str, Any]:
-    """The outputs that a chat shows."""
-    agent = flock.agents.get(run.path[-1]) if run.path else None
-    outputs = run.outputs or run.draft or {}
-    return agent.said(outputs) if agent else outputs
+def require_text(content: Any) -> None:
+    """Of a user's new message. An earlier one's pictures were refused in their turn, and are passed over."""
+    for part in content if isinstance(content, list) else ():
+        if (kind := part.get("type", "text")) != "text":
+            raise Refusal(422, f"This chat takes only text, not a part of the type {shorten(str(kind), 40)!r}.")
 
 
 def text_of_answer(outputs: Mapping[str, Any]) -> str:
@@ -30,18 +33,13 @@ class LiveAnswer:
     """Text is passed on as it is written only if nothing could follow or reject it. The rest comes at the end."""
 
     def __init__(self, flock: Flock) -> None:
-        agents = flock.agents.items()
-        self.judged = {name for name, agent in agents if _may_be_rejected(agent, flock.modules)}
-        """The agents whose answer a module or a router may yet turn down."""
-        self._writers = {
-            name for name, agent in agents if isinstance(agent, TextAgent) and not agent.router
-        } - self.judged
+        self._flock = flock
         self._shown = ""
         self._address = ""
 
     def hear(self, event: Event) -> tuple[bool, str]:
         """Whether the text so far has come to an end, as before a tool call, and the text that follows."""
-        if isinstance(event, TextDelta) and event.is_answer and event.agent in self._writers:
+        if isinstance(event, TextDelta) and event.is_answer and self._is_prose(event.agent):
             has_ended = bool(self._shown) and event.address != self._address
             text = event.text
             self._shown, self._address = ("" if has_ended else self._shown) + text, event.address
@@ -54,9 +52,14 @@ class LiveAnswer:
         """The same, for whatever of the final text has not been shown."""
         return (False, text[len(self._shown) :]) if text.startswith(self._shown) else (True, text)
 
+    def may_be_rejected(self, name: str) -> bool:
+        """Whether a module or a router may yet turn that agent's answer down."""
+        agent = self._flock.agents.get(name)
+        if agent is None:  # A customer's events name no agent, and have been filtered already.
+            return False
+        is_checked = any(may_change(module, *RESULT_HOOKS) for module in (*self._flock.modules, *agent.modules))
+        return is_checked or not isinstance(agent.router, DefaultRouter | SwitchRouter | None)
 
-def _may_be_rejected(agent: AnyAgent, modules: Sequence[FlockModule]) -> bool:
-    kinds = [type(module) for module in (*modules, *agent.modules)]
-    hooks = ("on_post_evaluate", "on_terminate")
-    is_checked = any(getattr(kind, hook) is not getattr(FlockModule, hook) for kind in kinds for hook in hooks)
-    return is_checked or not isinstance(agent.router, DefaultRouter | SwitchRouter | None)
+    def _is_prose(self, name: str) -> bool:
+        agent = self._flock.agents.get(name)
+        return agent is None or (isinstance(agent, TextAgent) and has_last_word(agent, self._flock.modules))

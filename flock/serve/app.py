@@ -2,34 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
-from uuid import UUID
 
 from fastapi import Depends, FastAPI, Request, Response
 from starlette.types import Receive, Scope, Send
 
+from flock.common.names import owner_key, owner_name
 from flock.core import Flock
 from flock.errors import InputError, JournalError, WiringError
-from flock.journal import require_name
 from flock.serve.access import MAX_BODY, AccessControl
 from flock.serve.ag_ui import ag_ui_routes
+from flock.serve.audience import Audience, Role
 from flock.serve.chat_completions import as_openai_error, chat_routes
 from flock.serve.openapi import describe
 from flock.serve.reading import OwnedRun
 from flock.serve.refusals import Refusal
 from flock.serve.routes import as_json, routes
 from flock.serve.runs import MAX_RUNS, Caller, Runs
+from flock.serve.sessions import inbox_routes, session_routes
 
 
 class FlockApp:
     """A flock as an ASGI app. Run it with any ASGI server, or mount it in another app.
 
-    `owner` is a FastAPI dependency that says whose request it is; nobody reaches another owner's runs or sessions.
-    `deps` is one whose value becomes `context.deps`. A run that is continued after a restart has no
-    request, and gets what `restart_deps(run)` gives, or else the flock's own. With `answers=False`
-    callers cannot answer a run's questions, as where staff approve what customers ask for. `mcp` adds /mcp.
+    `owner` is a FastAPI dependency that says whose request it is. Callers are then customers: they get the answers to
+    their own runs, and the questions that are put to them. `show` grants more of "tools", "steps" and "usage", and
+    "app_runs" adds the runs that the application starts itself. `answers` says whether callers answer the staff's
+    questions and restart runs, and `instructions` whether their system messages count; only customers do not.
+
+    `staff` is a dependency that gives a person's name, and makes this the staff's app, with GET /questions.
+    `deps` is one whose value becomes `context.deps`. A run that is continued after a restart has no request, and
+    gets what `restart_deps(run)` gives, or else the flock's own. `mcp` adds /mcp.
     Without a `token` only this machine is served, unless `anonymous` says that something else checks callers.
     `drain` is how many seconds the runs in flight get at a shutdown.
     """
@@ -41,8 +47,11 @@ class FlockApp:
         start_agent: str | None = None,
         deps: Callable[..., Any] | None = None,
         owner: Callable[..., Any] | None = None,
+        staff: Callable[..., Any] | None = None,
         restart_deps: Callable[[OwnedRun], Any] | None = None,
-        answers: bool = True,
+        show: Collection[str] = (),
+        answers: bool | None = None,
+        instructions: bool | None = None,
         mcp: bool = False,
         token: str | None = None,
         anonymous: bool = False,
@@ -53,8 +62,11 @@ class FlockApp:
         drain: float = 0,
     ) -> None:
         self._drain = drain
-        self._runs = runs = Runs(flock, start_agent, max_runs, restart_deps, answers)
-        if owner is None and runs.service.analyse(start_agent).needs_owner:
+        role: Role = "staff" if staff else "customer" if owner else "operator"
+        granted = [role != "customer" if given is None else given for given in (answers, instructions)]
+        runs = Runs(flock, start_agent, max_runs, restart_deps, Audience(flock, role, show, *granted))
+        self._keeper, refuse = runs.keeper, partial(_refuse, runs.audience)
+        if role == "operator" and runs.service.analyse(start_agent).needs_owner:
             raise WiringError(
                 "This flock has a memory, which all callers would share. Say whose each request is with "
                 "FlockApp(owner=...), or use Memory(shared=True) if they are meant to."
@@ -65,9 +77,12 @@ class FlockApp:
             redoc_url=None,
             lifespan=self.lifespan,
             generate_unique_id_function=lambda route: route.name,
-            exception_handlers={Refusal: _refuse, JournalError: _refuse},
+            exception_handlers={Refusal: refuse, JournalError: refuse},
         )
-        api.include_router(routes(runs, caller := _caller(owner or _nothing, deps or _nothing)))
+        api.include_router(routes(runs, caller := _caller(owner or _nothing, deps or _nothing, staff or _nothing)))
+        api.include_router(session_routes(runs, caller))
+        if staff:
+            api.include_router(inbox_routes(runs, caller))
         api.include_router(chat_routes(runs, caller))
         api.include_router(ag_ui_routes(runs, caller))
         if mcp:
@@ -87,7 +102,7 @@ class FlockApp:
             self._api,
             **self._access,
             **options,
-            on_stop=lambda is_urgent: self._runs.close(0 if is_urgent else self._drain),
+            on_stop=lambda is_urgent: self._keeper.close(0 if is_urgent else self._drain),
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -96,16 +111,16 @@ class FlockApp:
     @asynccontextmanager
     async def lifespan(self, _app: object = None) -> AsyncIterator[None]:
         """Give this to the app that mounts it, so that interrupted runs go on at once, not at the first request."""
-        self._runs.reopen()
-        await self._runs.open()
+        self._keeper.reopen()
+        await self._keeper.open()
         try:
             yield
         finally:
-            await self._runs.close(self._drain)
+            await self._keeper.close(self._drain)
 
     async def _open(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            await self._runs.open()
+            await self._keeper.open()
         await self._api(scope, receive, send)
 
 
@@ -113,25 +128,25 @@ async def _nothing() -> None:
     return None
 
 
-def _caller(owner: Callable[..., Any], deps: Callable[..., Any]) -> Callable[..., Any]:
-    async def caller(request: Request, name: Any = Depends(owner), given: Any = Depends(deps)) -> Caller:  # noqa: B008
-        if name is None and owner is _nothing:
-            return Caller(None, given, is_in_app="app_root_path" in request.scope)  # It is mounted.
-        try:
-            require_name("An owner", name := str(name) if isinstance(name, int | UUID) else name)
-        except InputError as error:
-            raise Refusal(403, f"This request has no owner. {error}") from None
-        return Caller(name, given, is_in_app=True)
+def _caller(owner: Callable[..., Any], deps: Callable[..., Any], staff: Callable[..., Any]) -> Callable[..., Any]:
+    async def caller(whose: Any = Depends(owner), given: Any = Depends(deps), who: Any = Depends(staff)) -> Caller:  # noqa: B008
+        key = None if owner is _nothing else _required("owner", whose)
+        return Caller(key, given, None if staff is _nothing else owner_name(_required("member of the staff", who)))
 
     return caller
 
 
-async def _refuse(request: Request, error: Exception) -> Response:
-    refusal = error if isinstance(error, Refusal) else Refusal(503, str(error))
+def _required(what: str, name: Any) -> str:
+    try:
+        return owner_key("" if name is None else name)
+    except InputError as error:
+        raise Refusal(403, f"This request has no {what}. {error}") from None
+
+
+async def _refuse(audience: Audience, request: Request, error: Exception) -> Response:
+    refusal = audience.refusal(error)
     if request.url.path.removeprefix(request.scope.get("root_path", "")).startswith("/v1/"):
         response = as_json(as_openai_error(refusal), 400 if refusal.status == 422 else refusal.status)
-        if refusal.status == 500:  # OpenAI's clients would start the run again, with all that its tools do.
-            response.headers["X-Should-Retry"] = "false"
     else:
         response = as_json({"detail": refusal.detail}, refusal.status)
     if refusal.status in (429, 503):

@@ -7,17 +7,21 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Request, Response
 
 from flock.core.runs.following import Follower
-from flock.errors import shorten
+from flock.errors import JournalError, shorten
+from flock.journal.read.events import Numbered
 from flock.messages import Message, text_of
-from flock.serve.answers import LiveAnswer, answer_of, text_of_answer
+from flock.serve.answers import WAITING, LiveAnswer, require_text, text_of_answer
 from flock.serve.checking import check
 from flock.serve.json_text import json_text
-from flock.serve.reading import ServedRun
+from flock.serve.reading import ChatRun
 from flock.serve.refusals import Refusal
 from flock.serve.routes import Key, as_json, event_stream, read_body
 from flock.serve.runs import Caller, Runs
+from flock.serve.yes_or_no import as_asked, take_answer
 
-_PART = {"type": "object", "properties": {"type": {"const": "text"}, "text": {"type": "string"}}, "required": ["text"]}
+_FAILED = 424
+"""For a run that has started. Clients send a request again after any 5xx, with all that its tools do."""
+_PART = {"type": "object", "properties": {"text": {"type": "string"}}}
 _MESSAGE = {
     "type": "object",
     "properties": {"role": {"type": "string"}, "content": {"type": ["string", "array", "null"], "items": _PART}},
@@ -66,49 +70,62 @@ def chat_routes(runs: Runs, caller: Callable[..., Any]) -> APIRouter:
         follower = Follower() if body.get("stream") else None
         if last["role"] != "user":
             raise Refusal(400, "The last message is the user's, since it is the flock's input.")
-        run_id = await runs.start(
-            input, who, key=idempotency_key, messages=list(map(_known, earlier)), follower=follower
+        require_text(last.get("content"))
+        history = list(map(_known, earlier))
+        answered = await take_answer(runs, who, body["messages"], follower)
+        run_id, after = answered or (
+            await runs.start(input, who, key=idempotency_key, messages=history, follower=follower),
+            1,
         )
         head = {"id": run_id, "created": int(time.time()), "model": runs.name}
         if follower:
             with_usage = bool((body.get("stream_options") or {}).get("include_usage"))
-            return event_stream(_chunks(runs, who, follower, head | {"object": "chat.completion.chunk"}, with_usage))
-        run = await runs.read(run_id, who, wait=True)
-        choice = {"index": 0, "message": {"role": "assistant", "content": _said(runs, run)}, "finish_reason": _why(run)}
+            events = runs.follow(run_id, who, after, follower)
+            return event_stream(_chunks(runs, who, events, head | {"object": "chat.completion.chunk"}, with_usage))
+        try:
+            run = await runs.read(run_id, who, wait=True)
+        except JournalError as error:
+            raise Refusal(_FAILED, str(error), is_inner=True) from None
+        choice = {"index": 0, "message": {"role": "assistant", "content": _said(run)}, "finish_reason": _why(run)}
         return as_json(head | {"object": "chat.completion", "choices": [choice], **_usage(run), **_about(run)}, 200)
 
     return router
 
 
 def as_openai_error(refusal: Refusal) -> dict[str, Any]:
-    kind = "invalid_request_error" if refusal.status < 500 else "server_error"
+    kind = "server_error" if refusal.status >= 500 or refusal.status == _FAILED else "invalid_request_error"
     return {"error": {"message": str(refusal), "type": kind, "param": None, "code": refusal.code}}
 
 
 def _known(message: Message) -> Message:
     """A client must not reach the provider with keys of its own. It may send back a refusal, which has no content."""
-    return ({} if message.get("tool_calls") else {"content": ""}) | {
-        key: message[key] for key in ("role", "content", "tool_calls", "tool_call_id") if message.get(key) is not None
-    }
+    known = {key: message[key] for key in ("role", "tool_calls", "tool_call_id") if message.get(key) is not None}
+    return known | ({"content": text} if (text := text_of(message)) or not message.get("tool_calls") else {})
 
 
-def _said(runs: Runs, run: ServedRun) -> str:
+def _said(run: ChatRun) -> str:
+    if run.reply:
+        return run.reply
     if run.status == "refused":
         raise Refusal(400, run.refusal or "", "content_filter")
-    if run.status == "exhausted" and run.draft is None:
-        raise Refusal(422, f"Run {run.id} found no answer that passes its rules.", "run_exhausted")
+    if run.status in ("exhausted", "unsure") and run.draft is None:
+        raise Refusal(422, f"Run {run.id} found no answer that passes its rules.", f"run_{run.status}")
     if run.status in ("failed", "cancelled", "running"):
-        raise Refusal(500, f"Run {run.id} is {run.status}. {run.error or ''}".strip(), f"run_{run.status}")
-    waiting = "This waits for a person's answer: " + " ".join(question.question for question in run.pending)
-    return waiting if run.pending else text_of_answer(answer_of(run, runs.service.flock))
+        raise Refusal(_FAILED, f"Run {run.id} is {run.status}. {run.error or ''}".strip(), f"run_{run.status}")
+    if run.status != "paused":
+        return text_of_answer(run.answer)
+    listed = " ".join(question.question for question in run.pending)
+    waiting = f"This waits for a person's answer: {listed}" if listed else WAITING
+    return next(filter(None, map(as_asked, run.pending)), waiting)
 
 
-def _why(run: ServedRun) -> str:
+def _why(run: ChatRun) -> str:
     return "length" if run.status == "exhausted" else "stop"
 
 
-def _usage(run: ServedRun) -> dict[str, Any]:
-    used = run.usage
+def _usage(run: ChatRun) -> dict[str, Any]:
+    if (used := run.usage) is None:
+        return {}
     return {
         "usage": {
             "prompt_tokens": used.input_tokens,
@@ -118,12 +135,12 @@ def _usage(run: ServedRun) -> dict[str, Any]:
     }
 
 
-def _about(run: ServedRun) -> dict[str, Any]:
+def _about(run: ChatRun) -> dict[str, Any]:
     return {"flock": {"status": run.status, "pending": run.pending, "path": run.path}}
 
 
 async def _chunks(
-    runs: Runs, who: Caller, follower: Follower, head: dict[str, Any], with_usage: bool
+    runs: Runs, who: Caller, events: AsyncIterator[Numbered | None], head: dict[str, Any], with_usage: bool
 ) -> AsyncIterator[str]:
     def chunk(delta: dict[str, str], finish: str | None = None, **more: Any) -> str:
         return _line(head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}], **more})
@@ -131,18 +148,18 @@ async def _chunks(
     yield chunk({"role": "assistant", "content": ""})
     answer = LiveAnswer(runs.service.flock)
     try:
-        async for event in runs.followers.follow(head["id"], 1, follower):
+        async for event in events:
             has_ended, text = answer.hear(event[1]) if event else (False, "")
             if event is None or has_ended or text:
                 yield chunk({"content": "\n\n" * has_ended + text}) if event else ": waiting\n\n"
-        has_ended, text = answer.finish(_said(runs, run := await runs.read(head["id"], who)))
-    except Refusal as refusal:
-        yield _line(as_openai_error(refusal))
+        has_ended, text = answer.finish(_said(run := await runs.read(head["id"], who)))
+    except (Refusal, JournalError) as error:
+        yield _line(as_openai_error(runs.audience.refusal(error)))
         return
     if text:
         yield chunk({"content": "\n\n" * has_ended + text})
     yield chunk({}, _why(run), **_about(run))
-    if with_usage:
+    if with_usage and run.usage:
         yield _line(head | {"choices": [], **_usage(run)})
     yield "data: [DONE]\n\n"
 

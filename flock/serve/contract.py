@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -12,7 +13,7 @@ from flock.common.threads import in_thread
 from flock.common.values import field_names, only
 from flock.core import Flock
 from flock.errors import WiringError
-from flock.extend import MISSING, Field, Signature
+from flock.extend import MISSING, AnyAgent, Field, Signature
 from flock.messages import JsonSchema
 from flock.serve.checking import MOST_FAULTS, check
 from flock.serve.reading import ServedRun
@@ -31,14 +32,16 @@ MESSAGE: JsonSchema = {"type": "object", "properties": {"text": {"type": "string
 
 
 class Contract:
-    def __init__(self, flock: Flock, start: str | None) -> None:
+    def __init__(self, flock: Flock, start: str | None, is_for_customers: bool = False) -> None:
         self.start = flock.run_service.start_agent(start)
         whole = flock.as_agent(self.start)
-        self._inputs = Signature(map(self._as_given, whole.input_signature.fields.values()), closed=True)
-        self._required = [name for name, field in self._inputs.fields.items() if not field.optional]
+        fields = [self._as_given(field) for field in whole.input_signature.fields.values()]
+        self._required = [field.name for field in fields if not field.optional]
         if flock.checks_first:
             flock.check(self.start, self._required).raise_problems()
         analysis = flock.run_service.analyse(self.start, self._required)
+        for_agents = analysis.written - {*self._required} if is_for_customers else ()
+        self._inputs = Signature((field for field in fields if field.name not in for_agents), closed=True)
         self.description: str = whole.description
         self.may_pause = analysis.may_pause
         self._service = flock.run_service
@@ -48,7 +51,8 @@ class Contract:
             raise WiringError(f"The inputs `{self._inputs}` have no JSON form, so no client could send them.") from None
         if '"writeOnly": true' in json.dumps(self.input):
             raise WiringError(f"The inputs `{self._inputs}` hold a secret, which would be stored. Pass it in `deps`.")
-        self.run = _run_schema(whole.output_signature)
+        unsaid = {name for agent in flock.agents.values() for name in _unsaid(agent)} if is_for_customers else ()
+        self.run = _run_schema(whole.output_signature, unsaid)
         self.input_names = list(self._inputs.fields)
         (only, *others) = self._required or self.input_names[:1] or [""]
         is_text = only and not others and self._inputs.fields[only].annotation in (str, Any, str | None)
@@ -90,7 +94,12 @@ class Contract:
         return field
 
 
-def _run_schema(outputs: Signature) -> JsonSchema:
+def _unsaid(agent: AnyAgent) -> set[str]:
+    """Its outputs that are no part of an answer, such as a critic's verdict."""
+    return agent.output_signature.fields.keys() - agent.said(agent.output_signature.fields).keys()
+
+
+def _run_schema(outputs: Signature, may_lack: Collection[str]) -> JsonSchema:
     typed = Signature(
         field if _has_schema(field) else replace(field, annotation=Any) for field in outputs.fields.values()
     )
@@ -100,6 +109,7 @@ def _run_schema(outputs: Signature) -> JsonSchema:
     ]
     references, shared = pydantic.TypeAdapter.json_schemas(adapters)
     run, given = (shared["$defs"].pop(schema["$ref"].rpartition("/")[2]) for schema in references.values())
+    given["required"] = [name for name in given.get("required", ()) if name not in may_lack]
     run["properties"]["outputs"] = {"anyOf": [given | {"title": "Outputs"}, {"type": "null"}]}
     return {**run, **shared, "title": "Run"}
 

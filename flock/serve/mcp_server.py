@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any, TextIO
 
 import anyio
@@ -20,6 +20,7 @@ from flock.common.values import without
 from flock.core.runs.following import Follower
 from flock.errors import FlockError, nearest
 from flock.events import RunStarted, StepFinished, StepStarted, ToolCalled
+from flock.journal.read.events import Numbered
 from flock.serve.checking import check
 from flock.serve.contract import ANSWER
 from flock.serve.json_text import json_text
@@ -44,13 +45,13 @@ def mcp_server(runs: Runs) -> Server[Any]:
     name = re.sub(r"[^A-Za-z0-9_-]", "_", runs.name)[:57]
     description = contract.description or f"Runs the flock {runs.name}."
     properties = without(contract.run["properties"], *_SENT)
-    result = contract.run | {"properties": properties, "required": list(properties)}
+    result = _without_formats(contract.run | {"properties": properties, "required": list(properties)})
     tools = [types.Tool(name=name, description=description, input_schema=contract.input, output_schema=result)]
 
     def offer(suffix: str, how: str, takes: dict[str, Any]) -> None:
         tools.append(types.Tool(name=f"{name}_{suffix}", description=how, input_schema=takes, output_schema=result))
 
-    if contract.may_pause and runs.takes_answers:
+    if contract.may_pause and (runs.audience.answers or runs.audience.is_customer):
         how = f"Answers a paused run of {name}. Its `pending` questions are meant for a person: pass on their answer."
         offer("answer", how, _ANSWER)
     offer("start", f"Starts a run of {name} that may take over a minute, and gives its `id` at once.", contract.input)
@@ -70,17 +71,17 @@ def mcp_server(runs: Runs) -> Server[Any]:
                 return await runs.read(await runs.start(arguments, caller), caller)
             case "_result":
                 await check(_RESULT, arguments)
-                after = runs.last_event(run_id := arguments["run"], caller)
+                after = await runs.last_event(run_id := arguments["run"], caller)
                 seconds = arguments.get("wait", _WAIT)
             case "_answer":
                 await check(_ANSWER, arguments)
-                after = runs.last_event(run_id := arguments["run"], caller)
+                after = await runs.last_event(run_id := arguments["run"], caller)
                 await runs.answer(run_id, arguments["question"], arguments["answer"], caller, follower)
                 seconds = arguments.get("wait")
             case _:
                 run_id = await runs.start(arguments, caller, follower=follower)
         with anyio.move_on_after(seconds):
-            await _report_progress(runs, run_id, after, follower, session)
+            await _report_progress(run_id, runs.follow(run_id, caller, after, follower), session)
         return await runs.read(run_id, caller)
 
     async def call_tool(context: ServerRequestContext[Any], call: types.CallToolRequestParams) -> types.CallToolResult:
@@ -92,10 +93,12 @@ def mcp_server(runs: Runs) -> Server[Any]:
                 context.session,
             )
         except FlockError as error:
-            return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
+            return types.CallToolResult(
+                content=[types.TextContent(text=str(runs.audience.refusal(error)))], is_error=True
+            )
         # The SDK cannot send half a surrogate pair, which a model may write.
-        text = json_text(without(vars(run), *_SENT), ensure_ascii=False).encode(errors="replace").decode()
-        may_be_running = call.name != name and not runs.is_stopping
+        text = json_text(without(run.sent(), *_SENT), ensure_ascii=False).encode(errors="replace").decode()
+        may_be_running = call.name != name and not runs.keeper.is_stopping
         unanswered = run.status in ("failed", "cancelled", "refused", "exhausted") or (
             run.status == "running" and not may_be_running
         )
@@ -106,10 +109,19 @@ def mcp_server(runs: Runs) -> Server[Any]:
     return Server(name, on_list_tools=list_tools, on_call_tool=call_tool)
 
 
-async def _report_progress(runs: Runs, run_id: str, after: int, follower: Follower, session: ServerSession) -> None:
+def _without_formats(schema: Any) -> Any:
+    """Some clients hold a result to them, and Python's values need not fit: a `datetime` may have no offset."""
+    if isinstance(schema, list):
+        return list(map(_without_formats, schema))
+    if not isinstance(schema, dict):
+        return schema
+    return {key: _without_formats(part) for key, part in schema.items() if key != "format" or isinstance(part, dict)}
+
+
+async def _report_progress(run_id: str, events: AsyncIterator[Numbered | None], session: ServerSession) -> None:
     """Until the run ends or pauses. Each message names the run, so that a client that gives up can fetch it later."""
     done = itertools.count(1)
-    async for numbered in runs.followers.follow(run_id, after, follower):
+    async for numbered in events:
         if numbered is None:
             what = "still running"
         elif isinstance(event := numbered[1], RunStarted | StepStarted | ToolCalled | StepFinished):
@@ -118,17 +130,17 @@ async def _report_progress(runs: Runs, run_id: str, after: int, follower: Follow
             )
         else:
             continue
-        await session.report_progress(next(done), message=f"Run {run_id}: {what}")
+        await session.report_progress(next(done), message=f"Run {run_id}: {what}".rstrip())
 
 
 async def serve_stdio(runs: Runs, stdout: TextIO) -> None:
     server = mcp_server(runs)
     async with stdio_server(stdout=anyio.wrap_file(stdout)) as (reading, writing):
-        await runs.open()
+        await runs.keeper.open()
         try:
             await server.run(reading, writing, server.create_initialization_options())
         finally:
-            await runs.close()
+            await runs.keeper.close()
 
 
 def mcp_routes(runs: Runs, caller: Callable[..., Any], max_body: int) -> APIRouter:

@@ -48,14 +48,30 @@ class ServedRun:
     refusal: str | None
     """What a guard said, if it refused the run."""
     path: list[str]
-    usage: Usage
+    usage: Usage | None
+    """None for a customer."""
+
+    def sent(self) -> dict[str, Any]:
+        """Without what a subclass knows besides."""
+        return {field.name: getattr(self, field.name) for field in fields(ServedRun)}
+
+
+@dataclass(frozen=True)
+class ChatRun(ServedRun):
+    """The same, with what it takes to put the run into words."""
+
+    answer: dict[str, Any]
+    """Those of its outputs, or of its draft, that a chat shows."""
+    reply: str | None
+    """What a guard wants a chat client to be told in place of its refusal."""
+    is_input_refused: bool
 
 
 @dataclass(frozen=True)
 class OwnedRun(ServedRun):
     """The same for the application, which also learns whose it is."""
 
-    owner: str | None
+    owner: str | tuple[str, ...] | None
 
 
 class RunReader:
@@ -78,11 +94,11 @@ class RunReader:
         epoch, why = self.stuck.get(row.id, (None, None))
         return why if epoch == row.epoch else None
 
-    async def read(self, row: RunRow) -> ServedRun:
+    async def read(self, row: RunRow) -> ChatRun:
         """In a thread, since a run may be large."""
         return await in_thread(lambda: self._read(row))  # type: ignore[no-any-return]
 
-    def _read(self, row: RunRow) -> ServedRun:
+    def _read(self, row: RunRow) -> ChatRun:
         log, status = self._service.log(row), self.status(row)
         log.read_on(self._service.store().database, row)
         last = log.top[-1].outputs if log.top and status in ENDED and not log.top[-1].is_rejected else None
@@ -90,10 +106,24 @@ class RunReader:
         failure = (self.why_stuck(row) or (log.ending and log.ending.failure)) if status in FAILED else None
         failure = screened_failure(failure) if failure and self._is_screened() else failure
         error = redact(str(failure or row.error), ()) if status in FAILED else None
-        refusal = failure.message if failure and status == "refused" else None
-        path = [step.agent for step in log.top]
-        return ServedRun(
-            row.id, status, log.input, row.session, outputs, draft, log.pending, error, refusal, path, log.usage
+        speaker = self._service.flock.agents.get(log.top[-1].agent) if last else None
+        guard = failure if status == "refused" else None
+        details = guard.details if guard else {}
+        return ChatRun(
+            id=row.id,
+            status=status,
+            input=log.input,
+            session=row.session,
+            outputs=outputs,
+            draft=draft,
+            pending=log.pending,
+            error=error,
+            refusal=guard.message if guard else None,
+            answer=dict(speaker.said(last or {}) if speaker else last or {}),
+            reply=details.get("reply"),
+            is_input_refused=details.get("stage") == "input" and not details.get("is_inner"),
+            path=[step.agent for step in log.top],
+            usage=log.usage,
         )
 
 

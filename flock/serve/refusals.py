@@ -17,10 +17,12 @@ class Fault(TypedDict):
 
 
 class Refusal(FlockError):
-    def __init__(self, status: int, message: str, code: str | None = None) -> None:
+    def __init__(self, status: int, message: str, code: str | None = None, *, is_inner: bool = False) -> None:
         super().__init__(redact(message, ()))
         self.status = status
         self.code = code
+        self.is_inner = is_inner
+        """True if it quotes an error, which may hold what is not meant for a customer."""
         self.detail: object = str(self)
 
 

@@ -8,10 +8,10 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic_core import from_json
 
+from flock.common.names import storable
 from flock.common.threads import in_thread
 from flock.core.runs.following import Follower
 from flock.extend import webhooks
-from flock.journal.format.rows import storable
 from flock.serve.checking import check
 from flock.serve.contract import ANSWER, MESSAGE
 from flock.serve.json_text import json_text
@@ -36,9 +36,9 @@ def routes(runs: Runs, caller: Callable[..., Any]) -> APIRouter:
     async def reply(run_id: str, who: Caller, wait: bool = False, is_new: bool = False) -> Response:
         run = await runs.read(run_id, who, wait)
         if is_new and run.status == "refused":
-            return as_json(vars(run) | {"detail": [fault(run.refusal or "", kind="guard")]}, 422)
+            return as_json(run.sent() | {"detail": [fault(run.refusal or "", kind="guard")]}, 422)
         status = 202 if is_new and run.status == "running" else 200
-        return await in_thread(lambda: as_json(run, status))  # type: ignore[no-any-return]
+        return await in_thread(lambda: as_json(run.sent(), status))  # type: ignore[no-any-return]
 
     def events_after(run_id: str, who: Caller, after: int, follower: Follower | None = None) -> Response:
         return event_stream(_events(runs, run_id, who, after, follower))
@@ -69,7 +69,7 @@ def routes(runs: Runs, caller: Callable[..., Any]) -> APIRouter:
 
     @router.get("/runs/{run_id}/events", responses=EVENTS | refusals(404), response_class=Response)
     async def stream_events(run_id: str, who: Who, last_event_id: LastEvent = 0) -> Response:
-        runs.find(run_id, who)
+        await runs.find(run_id, who)
         if last_event_id and not await runs.has_more(run_id, who, last_event_id):
             return Response(status_code=204)  # This is what stops an EventSource from reconnecting.
         return events_after(run_id, who, last_event_id)
@@ -81,7 +81,7 @@ def routes(runs: Runs, caller: Callable[..., Any]) -> APIRouter:
         request: Request, run_id: str, who: Who, wait: Wait = True, stream: Stream = False
     ) -> Response:
         await check(ANSWER, sent := await read_body(request))
-        after = runs.last_event(run_id, who)
+        after = await runs.last_event(run_id, who)
         await runs.answer(run_id, sent["question"], sent["answer"], who, follower := Follower() if stream else None)
         return events_after(run_id, who, after, follower) if stream else await reply(run_id, who, wait, is_new=True)
 
@@ -89,14 +89,14 @@ def routes(runs: Runs, caller: Callable[..., Any]) -> APIRouter:
     async def resume_run(
         run_id: str, who: Who, restart_at: RestartAt = None, wait: Wait = True, stream: Stream = False
     ) -> Response:
-        after = runs.last_event(run_id, who)
+        after = await runs.last_event(run_id, who)
         await runs.resume(run_id, who, restart_at, follower := Follower() if stream else None)
         return events_after(run_id, who, after, follower) if stream else await reply(run_id, who, wait, is_new=True)
 
     @router.post("/runs/{run_id}/signals/{name}", responses=refusals(404, 409, 413), openapi_extra=body("Signal"))
     async def signal_run(request: Request, run_id: str, name: str, who: Who, idempotency_key: Key = None) -> None:
-        runs.find(run_id, who)
-        if who.owner:
+        await runs.find(run_id, who)
+        if runs.audience.is_customer:
             raise Refusal(403, "Signals are for the operator, and for webhooks.")
         await runs.signal(run_id, name, await read_body(request), idempotency_key)
 
@@ -118,7 +118,7 @@ def routes(runs: Runs, caller: Callable[..., Any]) -> APIRouter:
 
     @router.get("/health", responses=refusals())
     async def health() -> dict[str, str]:
-        runs.require_health()
+        await runs.require_health()
         return {"status": "ok"}
 
     return router
@@ -140,13 +140,13 @@ def event_stream(lines: AsyncIterator[str]) -> Response:
 
 
 async def _events(runs: Runs, run_id: str, who: Caller, after: int, follower: Follower | None) -> AsyncIterator[str]:
-    async for numbered in runs.followers.follow(run_id, after, follower):
+    async for numbered in runs.follow(run_id, who, after, follower):
         if numbered is None:
             yield ": waiting\n\n"
             continue
         number, event = numbered
         name, data = as_sent(event)
         if name == "run_finished":
-            data = vars(await runs.read(run_id, who))
+            data = (await runs.read(run_id, who)).sent()
         text = json_text({"address": event.address, **data})
         yield (f"id: {number}\n" if number else "") + f"event: {name}\ndata: {text}\n\n"

@@ -2,62 +2,59 @@
 
 from __future__ import annotations
 
-import asyncio
 import hashlib
-import math
 import os
-import re
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import aclosing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from flock.common.log import log
-from flock.common.threads import in_thread, invoke
+from flock.common.names import is_within, owner_name
+from flock.common.threads import in_thread
 from flock.core import Flock
 from flock.core.runs.background import BackgroundRun
-from flock.core.runs.following import POLL_SECONDS, Follower, Followers
-from flock.core.runs.service import Chat
+from flock.core.runs.following import QUIET_SECONDS, Follower, Followers
+from flock.core.runs.service import Chat, Client
 from flock.core.runs.steering import send_message
 from flock.core.runs.waking import send_signal
 from flock.errors import (
     ConflictError,
-    Failure,
-    FlockError,
     GuardError,
     InputError,
     JournalError,
     LimitError,
     ResumeError,
-    StorageError,
     WiringError,
     shorten,
 )
 from flock.events import Answered, ToolReturned
 from flock.journal.format.rows import RunRow
+from flock.journal.read.events import Numbered
 from flock.messages import Message
 from flock.results import Question
+from flock.serve.audience import Audience
 from flock.serve.checking import check
 from flock.serve.contract import Contract
 from flock.serve.json_text import json_text
-from flock.serve.reading import OwnedRun, RunReader, ServedRun
+from flock.serve.keeping import SERVED_ID, Keeper, stopping
+from flock.serve.reading import ChatRun, OwnedRun, RunReader
 from flock.serve.refusals import Invalid, Refusal, fault
 
 MAX_RUNS = 1000
-_SWEEP_SECONDS, _WAKE_SECONDS, _PUT_OFF_SECONDS = 10, 0.5, 60
-_SERVED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{32}")
 
 
 @dataclass(frozen=True)
 class Caller:
-    """Who sent a request. They reach only the runs and sessions of their owner."""
+    """Who sent a request. They reach only their owner's runs and sessions; the staff, also those beneath it."""
 
     owner: str | None = None
+    """As it is stored."""
     deps: Any = None
-    is_in_app: bool = False
-    """True if the server is part of an application, whose own runs they then reach too."""
+    staff: str | None = None
+    """Their name, if they are one of the staff."""
 
 
 class Runs:
@@ -67,11 +64,13 @@ class Runs:
         start: str | None = None,
         max_runs: int = MAX_RUNS,
         restart_deps: Callable[[OwnedRun], Any] | None = None,
-        takes_answers: bool = True,
+        audience: Audience | None = None,
     ) -> None:
         if max_runs < 1:
             raise WiringError(f"max_runs is at least 1, not {max_runs}.")
-        self.name, self.contract, self.service = flock.name, Contract(flock, start), flock.run_service
+        self.audience = audience = audience or Audience(flock)
+        self.name, self.service = flock.name, flock.run_service
+        self.contract = Contract(flock, start, audience.is_customer)
         if not flock.journal:
             raise WiringError('A served flock keeps its runs in a journal. Give it one: Flock(journal="runs.db").')
         # An id's prefix says which server's run it is, so that it continues no others in a shared journal.
@@ -80,42 +79,16 @@ class Runs:
         self.followers = Followers(
             self.service, self.contract.has_output_guard, lambda row: self._reader.status(row) == "running"
         )
-        self._max_runs, self._restart_deps, self.takes_answers = max_runs, restart_deps, takes_answers
-        self._at_work: dict[str, BackgroundRun] = {}
-        self._orders: dict[BackgroundRun, str] = {}
+        self.keeper = Keeper(
+            self.service, self._reader, self.followers, self._prefix, max_runs, restart_deps, audience.role == "staff"
+        )
+        self._orders = WeakKeyDictionary[BackgroundRun, str]()
         """What each new run was started with, to compare a repeated request to."""
-        self._sweeper: asyncio.Task[None] | None = None
-        self._swept = asyncio.Event()
-        self.is_stopping = False
 
-    def reopen(self) -> None:
-        self.is_stopping = self.followers.closed = False
-
-    def require_health(self) -> None:
-        if self.is_stopping:
-            raise _why_not_begun(None)
-        self._store.row("")  # Raises if the journal cannot be reached.
-
-    async def open(self) -> None:
-        """Continue the runs that a stopped server left, now and from time to time. It may be called again."""
-        if (self._sweeper is None or self._sweeper.done()) and not self.is_stopping:
-            self._store.database.upgrade()  # So that a server which cannot write does not start.
-            self._swept = asyncio.Event()
-            self._sweeper = asyncio.create_task(self._sweep())
-        await self._swept.wait()
-
-    async def close(self, drain: float = 0) -> None:
-        """Take no more work, and give the runs in flight `drain` seconds. The next server continues the rest."""
-        self.is_stopping = True
-        if drain and self._at_work:
-            await asyncio.wait([run.task for run in self._at_work.values()], timeout=drain)
-            await asyncio.sleep(POLL_SECONDS / 2)  # For their streams' last events.
-        self.followers.close()
-        tasks = [run.task for run in self._at_work.values()] + ([self._sweeper] if self._sweeper else [])
-        for task in tasks:
-            task.cancel()
-        self._swept.set()
-        await asyncio.gather(*tasks, return_exceptions=True)
+    async def require_health(self) -> None:
+        if self.keeper.is_stopping:
+            raise stopping()
+        await self._store.require_writable()
 
     async def start(
         self,
@@ -125,29 +98,33 @@ class Runs:
         session: str | None = None,
         key: str | None = None,
         messages: Sequence[Message] | None = None,
+        is_whole: bool = False,
         withdraw: bool = False,
         follower: Follower | None = None,
     ) -> str:
-        """The run's id, once the run is on record."""
+        """The run's id, once the run is on record. If the `messages` are whole, the session drops what they lack."""
         await self.contract.check_input(input)
+        if not self.audience.instructions and any(m["role"] in ("system", "developer") for m in messages or ()):
+            raise Refusal(403, "This server's callers cannot add instructions. Send no system message.")
         own = os.urandom(16).hex() if key is None else _digest([caller.owner, key] if caller.owner else key)
         run_id, order = self._prefix + own, await in_thread(lambda: _digest([input, session])) if key else ""
-        if key is None or not self._store.row(run_id):
-            if (run := self._running(run_id)) is None:
+        if key is None or not await self._store.fetch(run_id):
+            if (run := self.keeper.running(run_id)) is None:
+                client = Client(self.audience.is_customer, is_whole)
+                chat = Chat(session, messages, withdraw, self.keeper.take_over, client)
 
                 async def begin() -> None:
                     prepared = self.service.prepare(self.contract.start.name, input, caller.deps, owner=caller.owner)
-                    await self.service.start(prepared, run_id, Chat(session, messages, withdraw, self._continue))
+                    await self.service.start(prepared, run_id, chat)
 
-                run = self._admit(run_id, begin, follower)
+                run = self.keeper.admit(run_id, begin, follower)
                 self._orders[run] = order
-            is_same = self._orders.get(run) == order
             await run.begun()
-            if run.began and is_same:
+            if run.began and self._orders.get(run) == order:
                 return run_id
-            if not self._store.row(run_id):  # Otherwise a repeat of the request came first.
+            if not await self._store.fetch(run_id):  # Otherwise a repeat of the request came first.
                 raise _why_not_begun(run.error)
-        earlier = await self.read(run_id, caller)
+        earlier = await self._reader.read(await self.find(run_id, caller))
         if _digest([earlier.input, earlier.session]) != order:
             raise Refusal(409, "This idempotency key has been used with another input or session.")
         return run_id
@@ -156,22 +133,26 @@ class Runs:
         self, run_id: str, question: str, answer: Any, caller: Caller, follower: Follower | None = None
     ) -> None:
         """Returns once the answer is on record."""
-        self._require_say(run_id, caller)
-        await check((await self._open_question(run_id, question, caller)).schema, answer, "answer")
-        await self._open_question(run_id, question, caller)  # It may have been answered or cancelled during the check.
-        after = self.last_event(run_id, caller)
-        going_on = partial(self.service.resume, run_id, {question: answer}, by=caller.owner, deps=caller.deps)
-        run = self._admit(run_id, going_on, follower)
+        asked = await self._open_question(run_id, question, caller)
+        await check(asked.schema, answer, "answer")
+        self.audience.require_answer(asked, answer)
+        row = await self.find(run_id, caller)
+        after, deps = await self.last_event(run_id, caller), await self._deps(row, caller)
+        await self._open_question(run_id, question, caller)  # It may have been answered or cancelled meanwhile.
+        by = caller.staff or owner_name(caller.owner)
+        run = self.keeper.admit(
+            run_id, partial(self.service.resume, run_id, {question: answer}, by=by, deps=deps), follower
+        )
         await run.begun()
-        log, has_ended = self.service.log(self.find(run_id, caller)), False
+        log, has_ended = self.service.log(row), False
         while run.began and not has_ended:
             has_ended = await run.ended(0.02)
-            recorded = await self.followers.recorded(log, self.find(run_id, caller), after)
+            recorded = await self.followers.recorded(log, await self.find(run_id, caller), after)
             if any(isinstance(event, Answered) and event.address == question for _, event in recorded):
                 return
             after = len(log.records)
         if isinstance(run.error, InputError | GuardError):
-            raise Invalid([fault(str(run.error), "answer")])
+            raise _invalid(run.error, "answer")
         if run.error or self.followers.closed:
             raise _why_not_begun(run.error, otherwise=409)
 
@@ -179,15 +160,16 @@ class Runs:
         self, run_id: str, caller: Caller, restart_at: str | None = None, follower: Follower | None = None
     ) -> None:
         """Try a failed run again; with `restart_at`, a paused one too. Returns once it is under way."""
-        status = self._reader.status(self.find(run_id, caller))
-        if self._running(run_id) or not (status == "failed" or (status == "paused" and restart_at)):
+        row = await self.find(run_id, caller)
+        if restart_at is not None and not self.audience.answers:
+            raise Refusal(403, "This server's callers do not redirect its runs.")
+        status, deps = self._reader.status(row), await self._deps(row, caller)
+        if self.keeper.running(run_id) or not (status == "failed" or (status == "paused" and restart_at)):
             raise Refusal(409, f"The run is {status}. Only one that has failed is resumed; a paused one is answered.")
-        if restart_at is not None:
-            self._require_say(run_id, caller)
         if restart_at is not None and restart_at not in self.service.flock.agents:
             raise Refusal(409, f"The flock has no agent {shorten(restart_at, 80)!r}.")
-        run = self._admit(
-            run_id, partial(self.service.resume, run_id, deps=caller.deps, restart_at=restart_at), follower
+        run = self.keeper.admit(
+            run_id, partial(self.service.resume, run_id, deps=deps, restart_at=restart_at), follower
         )
         await run.begun()
         if not run.began or (await run.ended(0.02) and isinstance(run.error, ResumeError)):
@@ -198,179 +180,124 @@ class Runs:
             await send_signal(self.service, run_id, name, value, key)
 
     async def send(self, run_id: str, text: str, caller: Caller, key: str | None) -> None:
-        self.find(run_id, caller)
+        deps = await self._deps(await self.find(run_id, caller), caller)
         with _as_refusals():
-            await send_message(self.service, run_id, text, key, caller.owner)
+            await send_message(self.service, run_id, text, key, None, deps)
 
     async def cancel(self, run_id: str, caller: Caller) -> None:
-        self.find(run_id, caller)
+        await self.find(run_id, caller)
         with _as_refusals():
             await self.service.cancel(run_id)
-        if run := self._running(run_id):
+        if run := self.keeper.running(run_id):
             await run.ended()
         self.followers.wake(run_id)
 
-    def find(self, run_id: str, caller: Caller) -> RunRow:
-        """One of this server's runs, or one that the application has started with the same flock."""
-        row, is_served = self._store.row(run_id), run_id.startswith(self._prefix)
-        is_its_own = row and (
-            is_served or (caller.is_in_app and row.flock == self.name and not _SERVED_ID.fullmatch(run_id))
-        )
-        if row and is_its_own and row.owner == (caller.owner or ""):
+    async def find(self, run_id: str, caller: Caller) -> RunRow:
+        if (row := await self._store.fetch(run_id)) and self._reaches(caller, row):
             return row
         raise Refusal(404, f"There is no run {shorten(run_id, 80)!r}.")
 
-    def has_session(self, name: str, caller: Caller) -> bool:
-        return self._store.has_session(caller.owner or "", name)
+    async def rows(self, caller: Caller, limit: int, **wanted: Any) -> list[RunRow]:
+        """The caller's latest runs whose columns hold those values, newest first."""
+        latest = partial(self._store.rows, limit, owner=caller.owner or "", flock=self.name, **wanted)
+        rows = await self._store.database.read(latest)
+        return [row for row in rows if self._reaches(caller, row) and not row.forked_from]
+
+    async def read(self, run_id: str, caller: Caller, wait: bool = False) -> ChatRun:
+        """With `wait`, once it has ended or paused, or the server is stopping."""
+        if wait and (run := self.keeper.running((await self.find(run_id, caller)).id)):
+            await run.ended()
+        if self._reader.status(row := await self.find(run_id, caller)) == "running" and wait:
+            async with aclosing(self.followers.changes(run_id)) as changes:
+                async for _ in changes:
+                    if self._reader.status(row := await self.find(run_id, caller)) != "running":
+                        break
+        return await self.shown(row)
+
+    async def shown(self, row: RunRow) -> ChatRun:
+        return self.audience.run(await self._reader.read(row), self._written(row))
+
+    async def follow(
+        self, run_id: str, caller: Caller, after: int, follower: Follower | None = None
+    ) -> AsyncIterator[Numbered | None]:
+        """The events after that number that the caller may see. None is a sign of life."""
+        names, spoke = self._written(await self.find(run_id, caller)), time.monotonic()
+        async with aclosing(self.followers.follow(run_id, after, follower)) as heard:
+            async for numbered in heard:
+                shown = numbered and self.audience.event(numbered[1], names)
+                if shown or time.monotonic() - spoke >= QUIET_SECONDS:
+                    yield (numbered[0], shown) if numbered and shown else None
+                    spoke = time.monotonic()
 
     async def tool_calls(self, run_id: str, caller: Caller) -> list[str]:
         """The addresses of those that have their results."""
-        row = self.find(run_id, caller)
+        row = await self.find(run_id, caller)
         recorded = await self.followers.recorded(self.service.log(row), row, 1)
         return [event.address for _, event in recorded if isinstance(event, ToolReturned)]
 
     async def has_more(self, run_id: str, caller: Caller, after: int) -> bool:
         """Whether there are events with a higher id, or may yet be."""
-        row = self.find(run_id, caller)
+        row = await self.find(run_id, caller)
         is_open = self._reader.status(row) in ("running", "paused")
         return is_open or bool(await self.followers.recorded(self.service.log(row), row, after))
 
-    def last_event(self, run_id: str, caller: Caller) -> int:
+    async def last_event(self, run_id: str, caller: Caller) -> int:
         """The id after which the run's next events will come."""
-        return self._store.last_event(self.find(run_id, caller))
+        return await self._store.database.read(partial(self._store.last_event, await self.find(run_id, caller)))
 
-    async def read(self, run_id: str, caller: Caller, wait: bool = False) -> ServedRun:
-        """With `wait`, once it has ended or paused, or the server is stopping."""
-        while self._reader.status(row := self.find(run_id, caller)) == "running" and wait and not self.followers.closed:
-            run = self._running(run_id)
-            await (run.ended() if run else asyncio.sleep(POLL_SECONDS))
-        return await self._reader.read(row)
+    def _reaches(self, caller: Caller, row: RunRow) -> bool:
+        """The runs that the application starts itself are for the staff, and for others only if they are shown."""
+        if caller.staff:
+            return row.flock == self.name and (not caller.owner or is_within(row.owner, caller.owner))
+        is_apps = "app_runs" in self.audience.show and row.flock == self.name and not SERVED_ID.match(row.id)
+        return row.owner == (caller.owner or "") and (row.id.startswith(self._prefix) or is_apps)
 
-    def _require_say(self, run_id: str, caller: Caller) -> None:
-        self.find(run_id, caller)
-        if not self.takes_answers:
-            raise Refusal(403, "This server's callers do not answer or redirect its runs.")
+    def _written(self, row: RunRow) -> Sequence[str]:
+        """The inputs that a caller may have written. A follow-up begins with inner values."""
+        return () if row.awaits else self.contract.input_names
+
+    async def _deps(self, row: RunRow, caller: Caller) -> Any:
+        return await self.keeper.deps_of(row) if caller.deps is None and row.has_deps else caller.deps
 
     async def _open_question(self, run_id: str, question: str, caller: Caller) -> Question:
-        if self._reader.status(self.find(run_id, caller)) == "paused" and (pausing := self._running(run_id)):
+        if (await self.find(run_id, caller)).status == "paused" and (pausing := self.keeper.running(run_id)):
             await pausing.ended(0.1)  # Its pause is on record a moment before its task ends.
-        run = await self.read(run_id, caller)
-        if run.status != "paused" or self._running(run_id):
+        run = await self._reader.read(await self.find(run_id, caller))
+        if run.status != "paused" or self.keeper.running(run_id):
             status = "running" if run.status == "paused" else run.status
             raise Refusal(409, f"The run is {status}, so it has no open question.")
-        if not (
-            asked := next(
-                (pending for pending in run.pending if pending.id == question and pending.is_for_people), None
-            )
-        ):
-            ids = ", ".join(pending.id for pending in run.pending[:20])
-            raise Refusal(409, f"The question {shorten(question, 80)!r} is not open. These are: {ids}")
-        return asked
-
-    def _running(self, run_id: str) -> BackgroundRun | None:
-        run = self._at_work.get(run_id)
-        return run if run and not run.task.done() else None
-
-    def _admit(self, run_id: str, work: Callable[[], Awaitable[object]], follower: Follower | None) -> BackgroundRun:
-        if self.is_stopping:
-            raise _why_not_begun(None)
-        if len(self._at_work) >= self._max_runs:
-            raise Refusal(429, f"The server is at its limit of {self._max_runs:,} runs in flight. Try again shortly.")
-        if follower:
-            self.followers.attach(run_id, follower)
-        return self._keep(run_id, work)
-
-    def _keep(self, run_id: str, work: Callable[[], Awaitable[object]]) -> BackgroundRun:
-        def forget(_: object) -> None:
-            if self._at_work.get(run_id) is run:
-                del self._at_work[run_id]
-            self._orders.pop(run, None)
-            self.followers.wake(run_id)
-
-        self._at_work[run_id] = run = BackgroundRun(self.service, run_id, work, self.followers.tell)
-        run.task.add_done_callback(forget)
-        return run
-
-    async def _sweep(self) -> None:
-        """Runs that are due are looked for often. That reads an index, which costs the same however many sleep."""
-        swept = -math.inf
-        while True:
-            try:
-                if time.monotonic() - swept > min(_SWEEP_SECONDS, self._store.database.leases.seconds / 2):
-                    swept = time.monotonic()
-                    for row in self._store.abandoned():
-                        await self._continue(row.id)
-                await self._wake()
-            except FlockError as error:
-                log.warning("Runs that are due or interrupted could not be listed: {}", error)
-            finally:
-                self._swept.set()
-            await asyncio.sleep(_WAKE_SECONDS)
-
-    async def _wake(self) -> None:
-        room = max(self._max_runs - len(self._at_work), 0)
-        for row in await self._store.due(self.name, time.time(), room + len(self._at_work)) if room else ():
-            is_anothers = _SERVED_ID.fullmatch(row.id) and not row.id.startswith(self._prefix)
-            if not (self._running(row.id) or self.is_stopping or is_anothers or len(self._at_work) >= self._max_runs):
-                self._keep(row.id, partial(self._go_on_when_due, row))
-
-    async def _go_on_when_due(self, row: RunRow) -> None:
-        try:
-            await self.service.resume(row.id, deps=await self._deps_of(row), woken_at=time.time())
-        except ConflictError:  # Another replica was quicker.
-            pass
-        except Exception as error:
-            log.warning("Run {} was due, and could not go on: {}", row.id, type(error).__name__)
-            await self._store.put_off(row, _PUT_OFF_SECONDS)
-            raise
-
-    async def _deps_of(self, row: RunRow) -> Any:
-        """For a run that goes on without a request."""
-        if not self._restart_deps:
-            return None
-        return await invoke(self._restart_deps, OwnedRun(**vars(await self._reader.read(row)), owner=row.owner or None))
-
-    async def _continue(self, run_id: str) -> bool:
-        """Go on with an interrupted run. Says whether that can be done here."""
-        row = self._store.row(run_id)
-        if not (row and run_id.startswith(self._prefix)) or self._reader.why_stuck(row):
-            return False
-        if not (self._running(run_id) or self.is_stopping) and self._store.is_abandoned(row):
-            self._keep(run_id, partial(self._go_on, row))
-        return True
-
-    async def _go_on(self, row: RunRow) -> None:
-        try:
-            deps = await self._deps_of(row)
-            if (now := self._store.row(row.id)) and self._store.is_abandoned(now):
-                await self.service.resume(row.id, deps=deps)
-        except Exception as error:
-            is_passing = isinstance(error, StorageError | ConflictError)
-            if not is_passing and (now := self._store.row(row.id)) and self._store.is_abandoned(now):
-                self._reader.stuck[row.id] = now.epoch, Failure.of(error)
-            raise
+        for pending in run.pending:
+            if pending.id == question and pending.is_for_people:
+                self.audience.require_answer(pending, {})
+                return pending
+        ids = ", ".join(pending.id for pending in run.pending[:20] if self.audience.may_answer(pending))
+        raise Refusal(409, f"The question {shorten(question, 80)!r} is not open. These are: {ids}")
 
 
 @contextmanager
 def _as_refusals() -> Iterator[None]:
     try:
         yield
-    except ConflictError as error:
-        raise Refusal(409, str(error)) from None
+    except (ConflictError, ResumeError) as error:
+        raise Refusal(409, str(error), is_inner=True) from None
     except (InputError, GuardError) as error:
-        raise Invalid([fault(str(error))]) from None
+        raise _invalid(error) from None
+
+
+def _invalid(error: InputError | GuardError, *where: str) -> Refusal:
+    return Invalid([fault(getattr(error, "reply", None) or str(error), *where)])
 
 
 def _why_not_begun(error: BaseException | None, otherwise: int = 422) -> Refusal:
     if error is None:
-        return Refusal(503, "The server is stopping.")
+        return stopping()
     if isinstance(error, InputError) and error.run:
         return Refusal(409, f"The session is paused. Answer or cancel its run {error.run.id} first.")
     if isinstance(error, LimitError):
-        return Refusal(409, str(error))
+        return Refusal(409, str(error), is_inner=True)
     if not isinstance(error, InputError | JournalError) or error.affects_all:
-        return Refusal(503, f"{type(error).__name__}: {error}")
-    return Invalid([fault(str(error))]) if otherwise == 422 else Refusal(otherwise, str(error))
+        return Refusal(503, f"{type(error).__name__}: {error}", is_inner=True)
+    return Invalid([fault(str(error))]) if otherwise == 422 else Refusal(otherwise, str(error), is_inner=True)
 
 
 def _digest(value: Any) -> str:

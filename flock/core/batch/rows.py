@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sized
 from typing import TYPE_CHECKING, Any
 
+from flock.common.names import Owner, is_within, owner_key, require_name
 from flock.common.values import only
 from flock.core.batch.outcomes import OUTDATED, Batch, run_rows
 from flock.core.nested import inputs_of
@@ -67,7 +68,7 @@ def batch_of(
     limits: Limits | Budget | None,
     batch_id: str | None,
     deps: Any,
-    owner: str | None,
+    owner: Owner | None,
     begin: Begin = begin_unless_sampled,
 ) -> Batch:
     if concurrency < 1:
@@ -79,15 +80,16 @@ def batch_of(
         service.analyse(start, [need.name for need in service.analyse(start).needs]).report.raise_problems()
     if budget.limits.max_cost is not None:
         require_prices(service.analyse(start).models())
-    known, sources = (None, None) if batch_id is None else _earlier_passes(service, batch_id, owner)
+    key = owner_key(owner)
+    known, sources = (None, None) if batch_id is None else _earlier_passes(service, batch_id, key)
     if known:
         budget.usage = known.usage
     count_repeat = _repeat_counter(service, start) if flock.cache or service.sampled else None
     has_warned = False
-    times_forgotten = owner and service.store().times_forgotten[owner]
+    forgotten_before = len(service.store().forgotten) if key else 0
 
     async def run_row(index: int, row: Input) -> Result:
-        if owner and service.store().times_forgotten[owner] != times_forgotten:
+        if key and any(is_within(key, gone) for gone in service.store().forgotten[forgotten_before:]):
             stop = RunCancelledError("The batch's owner has been forgotten.")
             stop.affects_all = True
             raise stop
@@ -143,7 +145,6 @@ def limits_of_a_row(batch: Budget) -> Limits | None:
 
 def _earlier_passes(service: RunService, batch_id: Any, owner: str | None) -> tuple[BatchRows, SourceHistory]:
     from flock.core.batch.sources import SourceHistory
-    from flock.journal.format.rows import require_name
     from flock.journal.write.batches import BatchRows
 
     require_name("A batch", name := str(batch_id))

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, suppress
 from weakref import WeakSet
 
 from flock.common.threads import in_thread
 from flock.core.runs.screening import screened
 from flock.core.runs.service import RunService
+from flock.errors import StorageError
 from flock.events import Discarded, Event, Partial, ReasoningDelta, RunStarted, StepStarted, TextDelta, ToolCalled
 from flock.journal.format.rows import RunRow
 from flock.journal.read.events import Numbered, events_of
@@ -18,10 +19,12 @@ from flock.journal.read.log import RunLog
 
 POLL_SECONDS = 0.5
 """How often to look at a run that another process may be working on."""
-_QUIET_SECONDS = 15
-_MOST_LIVE_EVENTS = 10_000
+QUIET_SECONDS = 15
 _TEXT = (TextDelta, ReasoningDelta, Partial)
 _UNRECORDED = (*_TEXT, StepStarted, ToolCalled, Discarded)
+
+Followed = str | tuple[str, str]
+"""A run's id, or a session's owner and name."""
 
 
 class Follower:
@@ -30,7 +33,7 @@ class Follower:
     def __init__(self) -> None:
         self.has_records = True
         """Whether the journal may hold something new. Text alone is no reason to look."""
-        self.live: deque[Event] = deque(maxlen=_MOST_LIVE_EVENTS)
+        self.live: deque[Event] = deque()
         self.news = asyncio.Event()
 
     def live_before(self, recorded: Event) -> list[Event]:
@@ -56,7 +59,8 @@ class Followers:
     ) -> None:
         self.closed = False
         self._service, self._is_screened, self._is_running = service, is_screened, is_running
-        self._of_run: dict[str, WeakSet[Follower]] = {}
+        self._of_run: dict[Followed, WeakSet[Follower]] = {}
+        self._polling: asyncio.Task[None] | None = None
 
     def tell(self, event: Event) -> None:
         for follower in self._of_run.get(event.run_id, ()):
@@ -65,11 +69,11 @@ class Followers:
             follower.has_records |= not isinstance(event, _TEXT)
             follower.news.set()
 
-    def attach(self, run_id: str, follower: Follower) -> None:
+    def attach(self, run_id: Followed, follower: Follower) -> None:
         """Before the run is under way, so that it misses nothing. It hears of the run for as long as it exists."""
         self._of_run.setdefault(run_id, WeakSet()).add(follower)
 
-    def wake(self, run_id: str) -> None:
+    def wake(self, run_id: Followed) -> None:
         for follower in self._of_run.get(run_id, ()):
             follower.has_records = True
             follower.news.set()
@@ -81,18 +85,49 @@ class Followers:
         for run_id in list(self._of_run):
             self.wake(run_id)
 
-    async def follow(self, run_id: str, after: int, follower: Follower | None = None) -> AsyncIterator[Numbered | None]:
-        """The events after that number, until the run ends or pauses. None is a sign of life, after a silence."""
-        follower, spoke, is_running = follower or Follower(), time.monotonic(), True
-        log: RunLog | None = None
-        self.attach(run_id, follower)
+    async def changes(self, followed: Followed, follower: Follower | None = None) -> AsyncGenerator[bool]:
+        """True at once, and then whenever there may be news, until the server stops. False after a silence."""
+        self.attach(followed, follower := follower or Follower())
+        if self._polling is None or self._polling.done():
+            self._polling = asyncio.create_task(self._poll())
+        has_news = True
         try:
-            while is_running and not self.closed:
+            while not self.closed:
                 follower.news.clear()
-                ready: list[Numbered | None] = []
+                yield has_news
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(QUIET_SECONDS):
+                        await follower.news.wait()
+                has_news = follower.news.is_set()
+        finally:
+            self._of_run.get(followed, WeakSet()).discard(follower)
+            self.wake(followed)
+
+    async def _poll(self) -> None:
+        """One look at the journal for all followers, since other processes may be at work too."""
+        known: dict[Followed, object] = {}
+        while self._of_run and not self.closed:
+            await asyncio.sleep(POLL_SECONDS)
+            followed = list(self._of_run)
+            with suppress(StorageError):
+                now = await self._service.store().progress(followed)
+                for key in followed:
+                    if key not in known or known[key] != now.get(key) or not self._of_run.get(key):
+                        self.wake(key)
+                known = {key: now.get(key) for key in followed}
+
+    async def follow(
+        self, run_id: str, after: int, follower: Follower | None = None
+    ) -> AsyncGenerator[Numbered | None]:
+        """The events after that number, until the run ends or pauses. None is a sign of life, after a silence."""
+        follower, is_running = follower or Follower(), True
+        log: RunLog | None = None
+        async with aclosing(self.changes(run_id, follower)) as changes:
+            async for has_news in changes:
+                ready: list[Numbered | None] = [] if has_news else [None]
                 if follower.has_records:
                     follower.has_records = False
-                    if not (row := self._service.store().row(run_id)):
+                    if not (row := await self._service.store().fetch(run_id)):
                         return
                     is_running, log = self._is_running(row), log or self._service.log(row)
                     for number, event in await self.recorded(log, row, after):
@@ -101,17 +136,10 @@ class Followers:
                 if not (follower.has_records and is_running):  # Or they might overtake what has just been recorded.
                     ready += ((None, live) for live in follower.live)
                     follower.live.clear()
-                for each in ready or ([None] if time.monotonic() - spoke > _QUIET_SECONDS else []):
+                for each in ready:
                     yield each
-                    spoke = time.monotonic()
-                try:
-                    async with asyncio.timeout(POLL_SECONDS if is_running else 0):
-                        await follower.news.wait()
-                except TimeoutError:
-                    follower.has_records = True
-        finally:
-            self._of_run.get(run_id, WeakSet()).discard(follower)
-            self.wake(run_id)
+                if not is_running:
+                    return
 
     async def recorded(self, log: RunLog, row: RunRow, after: int) -> list[Numbered]:
         """Read on in a run's log, in a thread since it may be large, and give its events that have a higher number."""

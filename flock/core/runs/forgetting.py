@@ -3,41 +3,41 @@
 from __future__ import annotations
 
 from collections import deque
+from typing import Any
 
+from flock.common.names import Owner, is_within, owner_key, require_name
 from flock.common.threads import run_blocking
 from flock.core.runs.service import RunService
-from flock.journal import Removed, require_name
+from flock.journal import Removed
 from flock.journal.storage.leases import deleted_error
 from flock.journal.storage.runs import select_runs
 from flock.journal.write.eraser import Eraser
 
 
-def forget_session(service: RunService, session: str, owner: str | None) -> Removed:
+def forget_session(service: RunService, session: str, owner: Owner | None) -> Removed:
     require_name("A session", session)
-    if owner is not None:
-        require_name("An owner", owner)
     service.require_own_session(session, owner)
-    service.store().waiting.get((owner or "", session), deque()).clear()
-    return _eraser(service, owner or "", session).session(session, owner)
+    key = owner_key(owner) or ""
+    service.store().waiting.get((key, session), deque()).clear()
+    return _eraser(service, owner=key, session=session).session(session, owner)
 
 
-def forget_owner(service: RunService, owner: str) -> Removed:
-    require_name("An owner", owner)
-    store = service.store()
-    store.times_forgotten[owner] += 1
+def forget_owner(service: RunService, owner: Owner) -> Removed:
+    key, store = owner_key("" if owner is None else owner), service.store()
+    store.forgotten.append(key)
     for (whose, _), queue in list(store.waiting.items()):
-        if whose == owner:
+        if is_within(whose, key):
             queue.clear()
-    running = {run_id: stopper for run_id, stopper in list(service.running.items()) if stopper.owner == owner}
+    running = {run_id: stopper for run_id, stopper in list(service.running.items()) if is_within(stopper.owner, key)}
     for run_id, stopper in running.items():
         stopper.stop(deleted_error(run_id))
-    return _eraser(service, owner, None).owner(owner, list(running))
+    return _eraser(service, within=key).owner(owner, list(running))
 
 
-def _eraser(service: RunService, owner: str, session: str | None) -> Eraser:
+def _eraser(service: RunService, **whose: Any) -> Eraser:
     store = service.store()
     store.drop_logs()
     if cluster := service.cluster():  # So that their callers hear of a cancellation, and not of a missing workflow.
-        for row in select_runs(store.database, owner=owner, session=session, status="running"):
+        for row in select_runs(store.database, status="running", **whose):
             run_blocking(store.cancel(row.id))
     return Eraser(store.database, cluster)

@@ -12,7 +12,7 @@ from uuid import UUID
 
 from flock.common.redaction import redact
 from flock.core.notebook import run_progress, shows_progress
-from flock.core.runs.screening import screening
+from flock.core.runs.screening import Screen
 from flock.core.runs.stopping import Stopper
 from flock.core.runs.unrecorded import HeldRecords
 from flock.engine.declare.agent import AnyAgent
@@ -55,7 +55,9 @@ class PreparedRun:
     owner: str | None = None
     session: str | None = None
     conversation: Conversation | None = None
-    """The caller's own messages."""
+    """The caller's own messages, or what it adds to its session's."""
+    awaits: str | None = None
+    """For a follow-up, the key of its call."""
     listeners: Sequence[Listener] = ()
     batch: Budget | None = None
     batch_id: str | None = None
@@ -78,7 +80,9 @@ class PreparedRun:
         """`chat` is its session so far, and `waited` how long that was busy."""
         deps = await self._deps(None)
         scope = self._scope(new_id() if run_id is None else as_id(run_id), deps)
-        scope.run.conversation = chat.conversation if chat else self.conversation
+        scope.run.conversation = chat.conversation.with_own(self.conversation) if chat else self.conversation
+        if chat:
+            self._allow_follow_ups(scope.run)
         record = partial(self._record, scope, chat)
         if self.is_recorded:
             return await self._traced(scope, await record(), waited)
@@ -92,22 +96,31 @@ class PreparedRun:
         self.sample = row.sample
         self.is_evaluation = bool(row.is_evaluation)
         scope = self._scope(row.id, await self._deps(row))
+        if row.session and not row.forked_from:
+            self._allow_follow_ups(scope.run)
         if (recorder := await self.service.store().reopen(scope, log, row, restart_at)) is None:
             return None
         if self.own_limits:
             recorder.add(LimitsRecord(limits=self.own_limits), {})
         return await self._traced(scope, recorder, log.seconds)
 
+    def _allow_follow_ups(self, run: RunState) -> None:
+        from flock.core.runs.follow_ups import open_follow_up
+
+        run.open_follow_up = partial(open_follow_up, self, run.id)
+
     def _record(self, scope: Scope, chat: Session | None) -> Awaitable[JournalRecorder]:
         from flock.journal.format.rows import RunRow
 
         now, turn = time.time(), chat.last_turn if chat else None
         row = RunRow(0, scope.run.id, self.definition.name, self.start.name, "", "running", now, now, self.owner or "")
-        row = row._replace(batch=self.batch_id, line=self.line, session=self.session, last_turn=turn)
+        row = row._replace(
+            batch=self.batch_id, line=self.line, session=self.session, last_turn=turn, awaits=self.awaits
+        )
         row = row._replace(
             has_deps=int(self.deps is not None), sample=self.sample, is_evaluation=int(self.is_evaluation)
         )
-        return self.service.store().begin(scope, row, self.own_limits, chat)
+        return self.service.store().begin(scope, row, self.own_limits, chat, self.conversation)
 
     async def _deps(self, resumed: RunRow | None) -> Any:
         """On Temporal the workers make their own."""
@@ -125,7 +138,9 @@ class PreparedRun:
         for listener, wants_text in watchers.get():
             run.listeners, run.streams_text = (*run.listeners, listener), run.streams_text or wants_text
         if self.is_screened and run.listeners:
-            run.listeners, run.streams_text = [screening(run.listeners, run.streams_text)], False
+            guards = [guard for guard in self.definition.guards if guard.checks_output]
+            run.streams_guarded = run.streams_text and bool(guards) and all(guard.stream for guard in guards)
+            run.listeners, run.streams_text = [Screen(run.listeners, run.streams_text)], False
         if self.is_cached:
             run.cache = self.service.store().step_cache(self.definition, self.owner, self.session, self.sample)
         return Scope(run, self.definition, Budget(self.definition.limits, "run", self.batch), self.input)

@@ -15,16 +15,39 @@ from flock.results import Step
 _WITHHELD = "The details are in the journal, since they may quote a model."
 
 
-def screening(listeners: Sequence[Listener], wants_text: bool) -> Listener:
-    def hear(event: Event) -> None:
-        for shown in screened(event, wants_text):
-            for listener in listeners:
+class Screen:
+    """Passes on what may be shown. An answer's text comes with its step, as far as it has not been released before."""
+
+    def __init__(self, listeners: Sequence[Listener], wants_text: bool) -> None:
+        self._listeners, self._wants_text = listeners, wants_text
+        self._released: list[events.TextDelta] = []
+
+    def __call__(self, event: Event) -> None:
+        for shown in self._shown(event):
+            for listener in self._listeners:
                 listener(shown)
 
-    return hear
+    def _shown(self, event: Event) -> Iterator[Event]:
+        if isinstance(event, events.TextDelta):  # Such a run makes no others than those that the guards have passed.
+            self._released.append(event)
+            yield event
+        elif isinstance(event, events.Discarded) and self._released:
+            self._released.clear()
+            yield event
+        for shown in screened(event):
+            if isinstance(shown, events.StepFinished) and self._wants_text and shown.step.outputs:
+                yield from self._rest_of(shown)
+            yield shown
+
+    def _rest_of(self, finished: events.StepFinished) -> Iterator[Event]:
+        outputs, address = finished.step.outputs, self._released[0].address if self._released else finished.address
+        text = next(iter(outputs.values())) if len(outputs) == 1 else None
+        if isinstance(text, str) and (rest := text.removeprefix("".join(delta.text for delta in self._released))):
+            yield events.TextDelta(finished.run_id, address, finished.agent, rest, is_answer=True)
+        yield events.Partial(finished.run_id, finished.address, finished.agent, dict(outputs))
 
 
-def screened(event: Event, wants_text: bool = False) -> Iterator[Event]:
+def screened(event: Event) -> Iterator[Event]:
     """What may be shown of an event, live or recorded."""
     match event:
         case events.RunStarted():
@@ -42,15 +65,15 @@ def screened(event: Event, wants_text: bool = False) -> Iterator[Event]:
         case events.HandedOff():
             yield replace(event, hand_off=_bare(event.hand_off))
         case events.StepFinished(step=step):
-            has_passed = step.address.is_top and step.hand_off.outcome != "next"
-            outputs, where = step.outputs if has_passed else {}, (event.run_id, event.address, event.agent)
-            if wants_text and outputs:
-                if len(outputs) == 1 and isinstance(text := next(iter(outputs.values())), str):
-                    yield events.TextDelta(*where, text, is_answer=True)
-                yield events.Partial(*where, dict(outputs))
-            bare = Step(step.address, step.agent, {}, outputs, (), _bare(step.hand_off), cache=step.cache)
-            bare.error, bare.started, bare.seconds = step.error and _WITHHELD, step.started, step.seconds
-            yield replace(event, step=bare)
+            yield replace(event, step=bare_step(step, step.address.is_top and step.hand_off.outcome != "next"))
+
+
+def bare_step(step: Step, with_outputs: bool) -> Step:
+    """Without any text but its outputs."""
+    outputs = step.outputs if with_outputs else {}
+    bare = Step(step.address, step.agent, {}, outputs, (), _bare(step.hand_off), cache=step.cache)
+    bare.error, bare.started, bare.seconds = step.error and _WITHHELD, step.started, step.seconds
+    return bare
 
 
 def _bare(hand_off: HandOffRequest) -> HandOffRequest:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pydantic import BaseModel
 
 from flock.address import ROOT
+from flock.common.names import Owner, owner_key, owner_of
 from flock.common.threads import invoke
 from flock.core.registry import AgentRegistry
 from flock.core.runs.answers import What, bound_answers, require_open, run_id_of
@@ -51,6 +52,14 @@ ForkPoint = int | str | Step | Effect
 Input = Mapping[str, Any] | BaseModel | None
 
 
+class Client(NamedTuple):
+    """Who has sent a server its messages."""
+
+    is_customer: bool
+    is_whole: bool
+    """True if they are all of the conversation, so that a session's turn which they lack was taken back."""
+
+
 class Chat(NamedTuple):
     """The conversation that a run continues: a session's, or the caller's own messages."""
 
@@ -59,6 +68,8 @@ class Chat(NamedTuple):
     withdraw: bool = False
     """Whether to drop a question that the session waits on."""
     on_abandoned: OnAbandoned | None = None
+    client: Client | None = None
+    """A server's client may have messages and a session."""
 
 
 class RunService:
@@ -145,7 +156,7 @@ class RunService:
         input: Input,
         deps: Any = None,
         limits: Limits | None = None,
-        owner: str | None = None,
+        owner: Owner | None = None,
         output: Any = None,
         also_given: Sequence[str] = (),
     ) -> PreparedRun:
@@ -154,10 +165,6 @@ class RunService:
         values = {} if input is None else agent.input_signature.values_of(input)
         if not isinstance(values, dict) or not all(map(str.__instancecheck__, values)):
             raise InputError(f"A run's input is a dict of `{agent.input_signature}`, not {shorten(repr(input))}.")
-        if owner is not None:
-            from flock.journal.format.rows import require_name
-
-            require_name("An owner", owner)
         definition = self.definition(limits)
         analysis = self.registry.analyse(definition, agent, [*values, *also_given])
         if flock.checks_first:
@@ -179,7 +186,7 @@ class RunService:
             is_screened=analysis.has_output_guard,
             own_limits=limits,
             temporal=self.cluster(),
-            owner=owner,
+            owner=owner_key(owner),
             also_returned=[*Signature.of(output).fields] if classes_in(output) else (),
         )
 
@@ -191,7 +198,7 @@ class RunService:
         if resumed:
             self._require_deps(given, resumed)
         if given is None and self.flock.deps_for:
-            return await invoke(self.flock.deps_for, owner, input)
+            return await invoke(self.flock.deps_for, owner_of(owner), input)
         return self.flock.deps if given is None else given
 
     def _require_deps(self, given: Any, row: RunRow) -> None:
@@ -204,9 +211,12 @@ class RunService:
     def start(self, prepared: PreparedRun, run_id: str | None = None, chat: Chat | None = None) -> Awaitable[Result]:
         """Run until the end or a pause."""
         if chat and chat.messages is not None:
-            if chat.session is not None:
+            if chat.session is not None and not chat.client:
                 raise InputError("Give `session` or `messages`, not both: each is the conversation so far.")
-            prepared.conversation = Conversation.of(chat.messages)
+            given = prepared.conversation = Conversation.of(chat.messages)
+            if chat.client:
+                brought, is_customers = [(0, turn) for turn in given.turns], chat.client.is_customer
+                prepared.conversation = Conversation(system=given.system, brought=brought, is_customers=is_customers)
         if chat is None or chat.session is None:
             return prepared.begin(run_id)
         from flock.core.runs.sessions import take_turn
@@ -216,7 +226,7 @@ class RunService:
             return replace(prepared, start=agent, is_screened=checked.is_screened)
 
         prepared.session, prepared.is_recorded = chat.session, True
-        return take_turn(prepared, starting_at, run_id, chat.withdraw, chat.on_abandoned)
+        return take_turn(prepared, starting_at, run_id, chat)
 
     async def resume(
         self,
@@ -226,7 +236,7 @@ class RunService:
         by: str | None = None,
         deps: Any = None,
         limits: Limits | None = None,
-        owner: str | None = None,
+        owner: Owner | None = None,
         restart_at: Start = None,
         listeners: Sequence[Listener] = (),
         batch: Budget | None = None,
@@ -257,7 +267,7 @@ class RunService:
                 answers = {} if restart else bound_answers(what, answer, log)
             if not (self.flock.temporal and row.status == "running"):  # Then only its workflow knows.
                 require_open(answers, log)
-            if row.status not in ENDED and store.is_busy(row):
+            if row.status not in ENDED and await store.database.read(partial(store.must_wait, row)):
                 await self._until_idle(row, patience if answers else 0)
                 continue
             if row.status in ENDED:
@@ -274,9 +284,9 @@ class RunService:
                 return resumed
 
     async def _until_idle(self, row: RunRow, deadline: float) -> None:
-        """An answer waits while the run is at work on the answer to another question."""
+        """An answer waits while the run is at work on the answer to another question, or its session on a turn."""
         store = self.store()
-        while store.is_busy(row):
+        while await store.database.read(partial(store.must_wait, row)):
             if time.monotonic() > deadline:
                 process = str(row.lease or os.getpid()).partition("-")[0]
                 raise ConflictError(f"Run {row.id} is still running, in process {process}.")
@@ -290,7 +300,7 @@ class RunService:
         if restart_at is None:
             log.require_fit()
         given = [*log.also_given, *(log.scopes[ROOT] if restart_at else ())]
-        owner = log.row.owner or None
+        owner = owner_of(log.row.owner)
         prepared = self.prepare(
             restart_at or log.start,
             log.fresh_input(),
@@ -310,7 +320,7 @@ class RunService:
         step: ForkPoint,
         values: Mapping[str, Any],
         *,
-        owner: str | None = None,
+        owner: Owner | None = None,
         fork_id: str | None = None,
         **options: Any,
     ) -> Result:
@@ -335,10 +345,10 @@ class RunService:
         add_fork(store, log, fork_id := fork_id or new_id(), step, values)
         return await self.resume(fork_id, **options)
 
-    async def cancel(self, run_id: str, *, owner: str | None = None) -> None:
+    async def cancel(self, run_id: str, *, owner: Owner | None = None) -> None:
         """End a running or paused run for good, whichever process holds it. With a journal, twice is no error."""
         stopper, store = self.running.get(run_id := as_id(run_id)), self.store()
-        if stopper and owner in (None, stopper.owner) and not store.row(run_id):
+        if stopper and owner_key(owner) in (None, stopper.owner) and not store.row(run_id):
             stopper.stop(RunCancelledError(f"Run {run_id} was cancelled."))
             return
         is_open = (await self.find(run_id, owner)).status in ("running", "paused")  # Only a write upgrades a journal.
@@ -348,17 +358,14 @@ class RunService:
         if cluster := self.cluster():
             await cluster.cancel_if_running(run_id)
 
-    def questions(self, owner: str | None = None, to: str | None = None) -> list[Question]:
+    def questions(self, owner: Owner | None = None, to: str | None = None) -> list[Question]:
         """The open questions of this flock's paused runs, oldest first."""
-        from flock.journal.format.rows import require_name
         from flock.journal.reports.questions import open_questions
 
-        if owner is not None:
-            require_name("An owner", owner)
         if to not in (None, "staff", "customer"):
             raise InputError(f"A question is put to 'staff' or 'customer', not {shorten(repr(to))}.")
         store = self.store()
-        found = open_questions(store.database, self.flock.name, owner, store.decoder(self.definition()))
+        found = open_questions(store.database, self.flock.name, owner_key(owner), store.decoder(self.definition()))
         return [question for question in found if to in (None, question.to)]
 
     @property
@@ -366,12 +373,12 @@ class RunService:
         """Of the flocks whose sessions and batches it may read. Its own comes first."""
         return self.flock.name, *self.flock.shares_with
 
-    def require_own_session(self, session: str, owner: str | None) -> None:
+    def require_own_session(self, session: str, owner: Owner | None) -> None:
         from flock.journal.write.sessions import require_own
 
-        require_own(self.store().database, owner or "", session, self.names)
+        require_own(self.store().database, owner_key(owner) or "", session, self.names)
 
-    async def find(self, run_id: str, owner: str | None = None) -> RunRow:
+    async def find(self, run_id: str, owner: Owner | None = None) -> RunRow:
         """A run's row, after the journal has learnt what Temporal knows. With an `owner`, only that owner's."""
         from flock.journal.storage.runs import find_run, no_such_run
         from flock.journal.write.sessions import require_among
@@ -382,7 +389,7 @@ class RunService:
 
             await catch_up(cluster, run_id, store)
         row = await store.database.read(partial(find_run, store.database, run_id))
-        if owner not in (None, row.owner):
+        if owner_key(owner) not in (None, row.owner):
             raise no_such_run(store.database, run_id)
         if row.session or row.batch:
             require_among(self.names, row.flock, f"Run {row.id}")

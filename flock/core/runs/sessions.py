@@ -10,16 +10,19 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from flock.common.names import require_name
 from flock.core.runs.prepared import PreparedRun
+from flock.core.runs.service import Chat
 from flock.engine.declare.agent import AnyAgent
+from flock.engine.declare.tool import all_members
 from flock.errors import InputError, RunCancelledError, WiringError
 from flock.journal.format.older import with_first_agent
-from flock.journal.format.rows import RunRow, require_name
+from flock.journal.format.rows import RunRow
 from flock.journal.read.log import RunLog
 from flock.journal.storage import Database
 from flock.journal.storage.runs import is_held
 from flock.journal.storage.turns import last_turn
-from flock.journal.write import sessions
+from flock.journal.write import edits, sessions
 from flock.journal.write.journal_recorder import session_lock
 from flock.journal.write.runs import SessionBusy
 from flock.limits import Budget
@@ -34,8 +37,7 @@ async def take_turn(
     first: PreparedRun,
     prepare_at: Callable[[AnyAgent], PreparedRun],
     run_id: str | None,
-    withdraw: bool,
-    on_abandoned: OnAbandoned | None,
+    given: Chat,
 ) -> Result:
     require_name("A session", name := first.session)
     assert name
@@ -46,14 +48,21 @@ async def take_turn(
         while True:
             if ticket not in queue:
                 raise RunCancelledError(f"The session {name!r} was forgotten while this message waited for its turn.")
-            if queue[0] is ticket and await _is_free(first, withdraw, on_abandoned):
+            if queue[0] is ticket and await _is_free(first, given.withdraw, given.on_abandoned):
                 chat = await journal.database.read(partial(sessions.read_session, journal.database, owner, name))
                 # After the reading: a turn that comes later than this keeps the run from beginning.
-                await journal.database.read(partial(first.service.require_own_session, name, owner))
+                await journal.database.read(partial(first.service.require_own_session, name, first.owner))
                 agents = with_first_agent(chat.conversation.active_agents, first.definition, first.start)
                 chat.conversation = replace(chat.conversation, active_agents=agents)
+                prepared = _with_active_agent(first, prepare_at, chat)
+                if own := first.conversation:
+                    gone, brought = edits.compare(chat, [turn for _, turn in own.brought])
+                    if gone and given.client and given.client.is_whole:
+                        taking_back = edits.taking_back(journal.database, owner, name, chat, gone, _harmless(first))
+                        await journal.database.writer.write(taking_back)
+                        continue
+                    prepared = replace(prepared, conversation=replace(own, brought=brought))
                 with suppress(SessionBusy):
-                    prepared = _with_active_agent(first, prepare_at, chat)
                     return await prepared.begin(run_id, chat, time.monotonic() - began)
             if limits.max_time is not None and time.monotonic() - began >= limits.max_time:
                 raise Budget(limits).reached("max_time", f" while it waited for the session {name!r}")
@@ -85,6 +94,12 @@ async def _is_free(run: PreparedRun, withdraw: bool, on_abandoned: OnAbandoned |
             with database.transaction(*session_lock(row)):
                 journal.add_unfinished_turn(row)
     return True
+
+
+def _harmless(run: PreparedRun) -> set[str]:
+    """The names of the tools that only read, whichever agent has them."""
+    tools = [tool for agent in run.definition.agents.values() for tool in all_members(agent.tools)]
+    return {tool.name for tool in tools if tool.read_only} - {tool.name for tool in tools if not tool.read_only}
 
 
 def _with_active_agent(

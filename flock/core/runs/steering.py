@@ -5,7 +5,10 @@ from __future__ import annotations
 import asyncio
 import time
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
+from flock.common.names import Owner, owner_key, owner_of
 from flock.core.runs.prepared import new_id
 from flock.core.runs.service import RunService
 from flock.core.runs.waking import deliver
@@ -26,13 +29,15 @@ from flock.limits import Budget
 _LOOK_SECONDS = 0.05
 
 
-async def send_message(service: RunService, run_id: str, text: str, key: str | None, owner: str | None) -> None:
+async def send_message(
+    service: RunService, run_id: str, text: str, key: str | None, owner: Owner | None, deps: Any
+) -> None:
     if not (isinstance(text, str) and text.strip()):
         raise InputError(f"A message is text, not {shorten(repr(text))}.")
     row = await service.find(run_id, owner)
     database, log = service.store().database, service.log(row)
     await database.read(lambda: log.read_on(database, row))
-    await _pass_guards(service, log, text)
+    await _pass_guards(service, log, text, deps)
     message = Signal(MESSAGE, key or new_id(), text, time.time())
     await deliver(service, row, message)
     while True:
@@ -43,7 +48,7 @@ async def send_message(service: RunService, run_id: str, text: str, key: str | N
             return
         if not (
             row.status == "running"
-            and (service.store().is_busy(row) or service.cluster())
+            and (service.cluster() or await database.read(partial(service.store().is_busy, row)))
             and _may_listen(service, log)
         ):
             await database.writer.write(Write(work=lambda: delete_signal(database, run_id, message)))
@@ -51,13 +56,13 @@ async def send_message(service: RunService, run_id: str, text: str, key: str | N
         await asyncio.sleep(_LOOK_SECONDS)
 
 
-async def _pass_guards(service: RunService, log: RunLog, text: str) -> None:
-    """In the place of the input's text, in a run of its own that does nothing else."""
-    definition, given, owner = service.definition(), log.input, log.row.owner or None
+async def _pass_guards(service: RunService, log: RunLog, text: str, deps: Any) -> None:
+    """In the place of the input's `message` or first text, in a run of its own that does nothing else."""
+    definition, given, owner = service.definition(), log.input, owner_key(owner_of(log.row.owner))
     if definition.guards:
         texts = [name for name, value in given.items() if isinstance(value, str)]
-        given |= dict.fromkeys(["message"] if "message" in texts or not texts else texts, text)
-        run = RunState(log.row.id, LocalRuntime(), await service.deps(None, owner, log.input), owner=owner)
+        given |= dict.fromkeys(["message"] if "message" in texts or not texts else texts[:1], text)
+        run = RunState(log.row.id, LocalRuntime(), await service.deps(deps, owner, log.input, log.row), owner=owner)
         run.open_store = lambda: service.store().values_of(run.id, owner, log.row.session)
         idle = replace(definition, agents={"message": FlockAgent("message")})
         await advance(Scope(run, idle, Budget(definition.limits), given), "message")

@@ -10,6 +10,7 @@ from typing import Any
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 
+from flock.common.names import Owner, require_name
 from flock.common.times import moment_of
 from flock.common.values import as_json, key_path, only
 from flock.core.runs.prepared import new_id
@@ -19,7 +20,7 @@ from flock.engine.run.questions import as_fields
 from flock.engine.run.recording import Signal
 from flock.errors import ConflictError, FlockError, InputError, UnknownRunError, shorten
 from flock.journal.format.codec import dumps
-from flock.journal.format.rows import RunRow, require_name
+from flock.journal.format.rows import RunRow
 from flock.journal.reports.questions import questions_of
 from flock.journal.storage.runs import find_run, update_run
 from flock.journal.storage.signals import add_signal, find_signal
@@ -31,7 +32,7 @@ _WOKEN_AT_ONCE = 16
 
 
 async def send_signal(
-    service: RunService, run_id: str, name: str, value: Any, key: str | None = None, owner: str | None = None
+    service: RunService, run_id: str, name: str, value: Any, key: str | None = None, owner: Owner | None = None
 ) -> None:
     require_name("A signal", name)
     require_name("A signal's key", key := new_id() if key is None else key)

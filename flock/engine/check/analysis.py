@@ -126,6 +126,13 @@ class Analysis:
                     yield {**only(node.gives, node.outputs), **route.returns}
 
     @cached_property
+    def written(self) -> set[str]:
+        """The names that its own steps and their routes are known to write."""
+        parts = [part for node in self.graph.nodes.values() for part in (node.work, node.routing)]
+        names = {name for part in parts for name in (*part.may_write, *part.writes)}
+        return names | {name for part in parts for route in part.routes for name in route.writes}
+
+    @cached_property
     def expects_pause(self) -> bool:
         """Whether some part says that it asks a person."""
         return any(part.may_pause for part in self._parts())

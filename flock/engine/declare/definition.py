@@ -99,6 +99,9 @@ class Definition:
 class RunGuard(Protocol):
     """What checks a run at its two ends. Each check raises `GuardError` to refuse."""
 
+    stream: bool
+    """Whether an answer that has passed so far may be shown so far."""
+
     @property
     def checks_output(self) -> bool:
         """Whether streams must hold the models' text back."""

@@ -19,6 +19,8 @@ RunTool = Callable[[ToolRequest], Awaitable[Any]]
 """The `proceed` of `around_tool`."""
 
 STEP_HOOKS = ("on_initialize", "on_pre_evaluate", "on_post_evaluate", "on_terminate", "on_error")
+RESULT_HOOKS = ("on_post_evaluate", "on_terminate")
+"""Those that can change a result, or stop it."""
 
 
 class FlockModule(Part):
@@ -28,6 +30,8 @@ class FlockModule(Part):
     """
 
     work_methods = (*STEP_HOOKS, "around_model", "around_tool")
+    changes_replies = True
+    """False promises that its hooks leave replies and results as they are, so that text may stream past them."""
 
     def on_initialize(self, agent: AnyAgent, inputs: dict[str, Any], context: FlockContext) -> Any:
         """The step's inputs have been gathered."""
@@ -78,6 +82,10 @@ class FlockModule(Part):
 
 def overrides(module: FlockModule, hook: str) -> bool:
     return getattr(getattr(module, hook), "__func__", None) is not getattr(FlockModule, hook)
+
+
+def may_change(module: FlockModule, *hooks: str) -> bool:
+    return module.changes_replies and any(overrides(module, hook) for hook in hooks)
 
 
 def is_nothing(returned: Any) -> bool:

@@ -37,6 +37,7 @@ class ToolMarks(TypedDict, total=False):
 
     approval: Approval
     approver: Audience
+    background: bool
     expires: Duration | None
     idempotent: bool
     read_only: bool
@@ -53,6 +54,8 @@ class Tool(Part):
     """Whether a person must agree to each call, or a function of any of its validated arguments that says so."""
     approver: Audience = "staff"
     """Whom an approval asks."""
+    background = False
+    """True lets a session's chat go on while an approval waits. The agent tells the outcome in a later turn."""
     expires: Duration | None = None
     """An approval that nobody has given after this long is denied."""
     idempotent = False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -31,18 +31,27 @@ class NotRun(InputError):
 
 
 async def approved(
-    branch: ActiveStep, call: ToolRequest, tool: Tool | None, written: dict[str, Any]
+    branch: ActiveStep,
+    call: ToolRequest,
+    tool: Tool | None,
+    written: dict[str, Any],
+    is_awaited: bool,
+    put_off: Callable[[], Awaitable[None]] | None,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arguments to run the tool with, and those that a person changed. Raises `NotRun` on a denial.
 
-    A question that is on record is always seen through, even if the tool is gone or now needs no approval.
+    A question that is on record is always seen through, even if the tool is gone or now needs no approval. So is the
+    call that `is_awaited` by a follow-up. `put_off` stands in for a question that is new.
     """
     replay, earlier = branch.scope.run.replay, None
     for times in itertools.count():
         address = branch.address.suffixed(f"?{times or ''}")
         asked = replay.find_question(address) if replay else None
-        if not asked and not (tool and (times or await tool.needs_approval(call.arguments, FlockContext(branch)))):
+        is_sure = times or is_awaited
+        if not asked and not (tool and (is_sure or await tool.needs_approval(call.arguments, FlockContext(branch)))):
             break
+        if put_off and not (asked or is_sure):
+            await put_off()
         if asked and asked.tool != call.name:  # A hook has put another tool in its place.
             earlier = asked.id
             continue

@@ -22,6 +22,10 @@ Turn = Sequence[Message]
 
 TOOL_MESSAGES = "flock.tool_messages"
 """The variable that collects a turn's tool calls and results."""
+LET_IN = "flock.let_in"
+"""For each turn that a client has brought, how many of its messages have passed the guards."""
+DECIDED = "[A call that was awaiting approval has been decided. Tell the user what came of it.]"
+"""What stands for the user's message in a follow-up."""
 _WINDOWS_KEPT = 8
 
 
@@ -31,6 +35,10 @@ class Finished(NamedTuple):
     messages: Turn
     active_agents: Sequence[str]
     values: Mapping[str, Any]
+    marks: Sequence[str] = ()
+    """Digests of the texts in its run's input, by which a client's copy of it is known."""
+    replaces: int = 0
+    """The number of the turn whose place it takes."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,12 @@ class Conversation:
     """The caller's system messages."""
     is_given: bool = False
     """True if the caller gave it."""
+    brought: Sequence[tuple[int, Turn]] = ()
+    """A served client's turns, each after its place among `turns`. They count only as far as the guards let them in."""
+    is_customers: bool = False
+    """True if all of those pass the guards, and not only the user's messages."""
+    follows_up: Mapping[str, Any] | None = None
+    """The `name` and `arguments` of the call whose approval in the background this run sees through."""
     _windows: dict[int, tuple[int, Window]] = field(default_factory=dict, repr=False, compare=False)
 
     @staticmethod
@@ -69,6 +83,15 @@ class Conversation:
         values = {**self.values, **finished.values}
         return replace(self, turns=turns, active_agents=finished.active_agents, values=values)
 
+    def with_own(self, own: Conversation | None) -> Conversation:
+        """A session's, with what is particular to one of its runs."""
+        names = ("system", "brought", "is_customers", "follows_up")
+        return replace(self, **{name: getattr(own, name) for name in names}) if own else self
+
+    def with_turns(self, turns: Sequence[Turn]) -> Conversation:
+        """With these in place of its own. One that was taken back is empty, so that the others keep their numbers."""
+        return replace(self, turns=turns, brought=(), _windows={})
+
     def window(self, room: int) -> Window:
         """The turns, fitted into `room` bytes. Only those that are new since the last time are worked through."""
         known, window = self._windows.get(room, (0, None))
@@ -76,7 +99,8 @@ class Conversation:
             known, window = 0, Window(room)
         window = window.copy()
         for number in range(known, len(self.turns)):
-            window.add_turn(self.first + number, self.turns[number])
+            if self.turns[number]:
+                window.add_turn(self.first + number, self.turns[number])
         if len(self._windows) >= _WINDOWS_KEPT:
             self._windows.clear()
         self._windows[room] = len(self.turns), window
@@ -85,8 +109,21 @@ class Conversation:
 
 def conversation_of(active: ActiveStep) -> Conversation | None:
     """An agent that another one calls gets its task, not the conversation, unless it answers in that one's place."""
+    is_shown = active.scope.run.conversation and all(agent.speaks_for_others for agent in active.scope.callers())
+    return guarded_conversation(active) if is_shown else None
+
+
+def guarded_conversation(active: ActiveStep) -> Conversation | None:
+    """The run's, with those of a client's turns that the guards have let in."""
     conversation = active.scope.run.conversation
-    return conversation if conversation and all(agent.speaks_for_others for agent in active.scope.callers()) else None
+    if not (conversation and conversation.brought):
+        return conversation
+    top = active.outermost
+    lengths = top.variables.get(LET_IN, ()) if top.scope.guards else [None] * len(conversation.brought)
+    turns = list(conversation.turns)
+    for (place, turn), length in reversed(list(zip(conversation.brought, lengths, strict=False))):
+        turns.insert(place, turn[:length])
+    return conversation.with_turns(turns)
 
 
 def to_active_agent(active: ActiveStep, hand_off: HandOffRequest) -> HandOffRequest:
@@ -118,7 +155,8 @@ def finish_turn(
     # An agent ahead of the first model may have redacted the message.
     shown = next((s.inputs for s in run.steps if _asked(s)), input)
     said = {name: value for name, value in shown.items() if name in input} or shown
-    messages = [evaluator.user_message(said), *run.state.get(TOOL_MESSAGES, ())]
+    asked = {"role": "user", "content": DECIDED} if conversation.follows_up else evaluator.user_message(said)
+    messages = [asked, *run.state.get(TOOL_MESSAGES, ())]
     if last.outputs and not last.is_rejected:
         messages.append(evaluator.answer_message(answer))
     return Finished(messages, _active_agents(conversation.active_agents, run), values)

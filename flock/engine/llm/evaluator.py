@@ -13,7 +13,8 @@ from flock.engine.declare.definition import Declaration, Definition
 from flock.engine.declare.part import Part, takes_class_settings
 from flock.engine.declare.signature import Signature
 from flock.engine.declare.tool import Tool, all_members
-from flock.engine.llm.conversation import TOOL_MESSAGES, conversation_of
+from flock.engine.llm.background import as_reply, awaited_by
+from flock.engine.llm.conversation import DECIDED, TOOL_MESSAGES, conversation_of
 from flock.engine.llm.course import WRAP_UP, Course
 from flock.engine.llm.model_call import MAX_RETRIES, ModelCall
 from flock.engine.llm.prompts import answer_format, fill, user_content, with_background, with_instruction
@@ -92,6 +93,8 @@ class DeclarativeEvaluator(Evaluator):
         if not (agent.output_signature.fields or agent.tools or agent.handoffs):
             return {}
         dialogue = _Dialogue(self, agent, inputs, context, await _remarks(agent, context) if agent.tools else ())
+        if dialogue.awaited:
+            await dialogue.use_tools(as_reply(dialogue.awaited, context._active.scope.run.id), is_awaited=True)
         answer = await dialogue.answer()
         while not isinstance(answer, HandOffRequest) and dialogue.listens and await dialogue.hears_more(answer):
             answer = await dialogue.answer()
@@ -148,6 +151,9 @@ class _Dialogue:
             transfer = _Transfer(context.definition.agent(name_of(to), agent.name), self.tools)
             self.tools[transfer.name] = transfer
         *opening, task = evaluator.messages(agent, inputs)
+        self.awaited = awaited_by(active) if self._earlier else None
+        if self.awaited:
+            active.has_followed_up, task = True, {"role": "user", "content": DECIDED}
         task = with_background(task, remarks) if remarks else task
         this_turn = [task, *active.variables.get(TOOL_MESSAGES, ())] if not active.scope.caller else [task]
         if active.earlier_attempts and not self._earlier:  # A chat's turn has them among its tool messages.
@@ -247,11 +253,11 @@ class _Dialogue:
                     raise
         raise AssertionError("unreachable")
 
-    async def use_tools(self, reply: Reply) -> HandOffRequest | None:
+    async def use_tools(self, reply: Reply, is_awaited: bool = False) -> HandOffRequest | None:
         """Gives the transfer that is among the calls, if any."""
         effects = self._context._active.effects
         before = len(effects)
-        self.transcript.add(exchange := await answer_calls(self._context._maker, reply, self.tools))
+        self.transcript.add(exchange := await answer_calls(self._context._maker, reply, self.tools, is_awaited))
         if self._course:
             has_waited = any(done.kind == "answer" and done.address == done.address.call for done in effects[before:])
             self._course.add_turn(reply, exchange[1:], has_waited)

@@ -15,12 +15,12 @@ from pydantic import ValidationError
 from flock.address import INSIDE_MODEL, ROUTER, Address
 from flock.common.threads import for_caller, invoke
 from flock.common.values import without
-from flock.engine.declare.module import FlockModule, overrides
+from flock.engine.declare.module import FlockModule, may_change, overrides
 from flock.engine.declare.signature import Signature
 from flock.engine.llm.composite import CompositeModel
 from flock.engine.llm.parsing import parse_reply
 from flock.engine.llm.prompts import fill
-from flock.engine.llm.streaming import BudgetObserver, ReplyStream
+from flock.engine.llm.streaming import BudgetObserver, ReplyStream, stream_of
 from flock.engine.run.effects import act, record_cut_off, surviving
 from flock.engine.run.identity import REPLY, Call, key_of
 from flock.engine.run.makers import Maker
@@ -65,6 +65,8 @@ class ModelCall:
     _to_cache: tuple[CacheEntry, ...] = ()
     _sent = 0
     _is_new = _is_replayed = False
+    _is_held = False
+    """True if its text is streamed only once the hooks have seen the whole reply."""
 
     def __init__(
         self,
@@ -106,7 +108,7 @@ class ModelCall:
         while True:
             reply = await self._attempt(address.suffixed(f"#{attempt}") if attempt else address, request)
             if self._stream and (self._is_new or not self._is_replayed or not reply.usage.calls):
-                self._stream.catch_up(reply)
+                await self._stream.catch_up(reply)
             error: OutputError | None = self._unusable(reply) if reply.refusal or reply.truncated else None
             if error is None:
                 try:
@@ -149,19 +151,20 @@ class ModelCall:
     def _attempt(self, address: Address, request: Request) -> Coroutine[Any, Any, Reply]:
         active = self._active
         self._sent, self._is_new, self._is_replayed = 0, False, False
-        if active.scope.run.streams_text:
-            self._stream = ReplyStream(active, address, bool(self.known_as) and not active.scope.caller, self.outputs)
+        if active.scope.run.streams_text or active.scope.run.streams_guarded:
+            self._stream = stream_of(active, address, bool(self.known_as) and not active.scope.caller, self.outputs)
         hooks = [pair for pair in active.modules if overrides(pair[1], "around_model")] if active.modules else ()
         if not (hooks or isinstance(request.model, CompositeModel)):
             return self._send(address, request, self._stream)
         hooks = [pair for pair in hooks if pair[0] not in self._maker.inside]
+        self._is_held = any(may_change(module, "around_model") for _, module in hooks)
         # Hooks get messages of their own, so that a change in place does not reach the history.
         own = replace(request, messages=[dict(message) for message in request.messages]) if hooks else request
         return self._through(hooks, address, own)
 
     async def _through(self, hooks: Sequence[tuple[str, FlockModule]], address: Address, request: Request) -> Reply:
         if not hooks:
-            return await self._ask(address, self._stream, request)
+            return await self._ask(address, None if self._is_held else self._stream, request)
         (name, module), *inner = hooks
         context = self._context(Maker(self._active, name, self._place(address), (*self._maker.inside, name)))
 

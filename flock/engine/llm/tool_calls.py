@@ -17,6 +17,7 @@ from flock.common.values import as_dict, as_json, as_plain, as_text, field_names
 from flock.engine.declare.field import MISSING
 from flock.engine.declare.module import FlockModule, overrides
 from flock.engine.declare.tool import Tool
+from flock.engine.llm import background
 from flock.engine.llm.approval import NotRun, approved
 from flock.engine.llm.hooked_calls import HookedCalls
 from flock.engine.llm.prompts import tool_content
@@ -36,13 +37,15 @@ from flock.results import Effect
 MAX_CALLS_PER_TURN = 32
 
 
-async def answer_calls(maker: Maker, reply: Reply, tools: Mapping[str, Tool]) -> list[Message]:
+async def answer_calls(
+    maker: Maker, reply: Reply, tools: Mapping[str, Tool], is_awaited: bool = False
+) -> list[Message]:
     """Run one turn's calls in the model's order; neighbours that only read run side by side.
 
-    Gives the assistant's message, then one result for each call.
+    Gives the assistant's message, then one result for each call. `is_awaited` marks the call of a follow-up.
     """
     calls = reply.tool_calls
-    uses = [_ToolUse(maker, call, tools) for call in calls[:MAX_CALLS_PER_TURN]]
+    uses = [_ToolUse(maker, call, tools, is_awaited=is_awaited) for call in calls[:MAX_CALLS_PER_TURN]]
     turn = maker.next_place(uses[0].identity.key if uses else "")
     addresses = [maker.claim(use.identity, turn.child(index)) for index, use in enumerate(uses)]
     results: list[Any] = []
@@ -89,7 +92,10 @@ def _object(call: ToolCall) -> dict[str, Any]:
 class _ToolUse:
     """One tool call, through the hooks, the record, the approval and the cache, in that order."""
 
-    def __init__(self, maker: Maker, call: ToolCall, tools: Mapping[str, Tool], raises: bool = False) -> None:
+    def __init__(
+        self, maker: Maker, call: ToolCall, tools: Mapping[str, Tool], raises: bool = False, is_awaited: bool = False
+    ) -> None:
+        self._is_awaited = is_awaited
         self._maker, self._call, self._tools, self._raises = maker, call, tools, raises
         self._written = _object(call)
         self._arguments: dict[str, Any] = {}
@@ -186,7 +192,11 @@ class _ToolUse:
 
         async def work() -> Any:
             try:
-                arguments, amended = await approved(inner, call, tool, shown)
+                if acts and inner.scope.run.conversation and not self._raises:
+                    background.require_nothing_awaited(inner)
+                is_awaited = self._is_awaited and identity is self.identity
+                put_off = partial(background.put_off, inner, identity) if self._may_put_off(tool) else None
+                arguments, amended = await approved(inner, call, tool, shown, is_awaited, put_off)
                 if tool is None:
                     assert refusal
                     raise refusal
@@ -196,6 +206,9 @@ class _ToolUse:
                 return (
                     _with_remark(result, f"A person changed these arguments: {as_text(amended)}") if amended else result
                 )
+            except background.PutOff as told:
+                effect.acts, effect.delta = False, inner.variables.delta
+                return str(told)
             except Exception as error:
                 effect.acts = effect.acts and not isinstance(error, NotRun)
                 if self._raises or ends_the_step(error) or isinstance(error, ToolWrote):
@@ -211,6 +224,12 @@ class _ToolUse:
         self.branch.variables.write(*done.delta)
         self._is_error = done.is_error
         return done.result
+
+    def _may_put_off(self, tool: Tool | None) -> bool:
+        """Only a call that the model of one of the run's own steps has made can be told of in a later turn."""
+        scope = self._maker.active.scope
+        is_models = tool and tool.name == self._call.name and not (self._raises or scope.caller)
+        return bool(is_models and tool and tool.background and scope.run.open_follow_up)
 
 
 def _key(tool: Tool, written: Mapping[str, Any], valid: Mapping[str, Any]) -> str:

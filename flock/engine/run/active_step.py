@@ -70,6 +70,8 @@ class ActiveStep:
     """What its tools have written, which stands even if it fails."""
     session_writes: Sequence[str] = ()
     """For a tool call's branch, the session's values that it has set."""
+    has_followed_up = False
+    """True once it has made the call that its run awaits, since a subclass may run the loop again."""
     _makers: dict[str, Maker] | None = None
     _notes: dict[str, Note] | None = None
     _calls: CallsUnderWay | None = None
@@ -96,6 +98,11 @@ class ActiveStep:
         if self.outputs and field != name and field in self.outputs:
             return self.outputs[field]
         return self.scope.named_output(name)
+
+    @property
+    def outermost(self) -> ActiveStep:
+        """The run's own step that it is part of."""
+        return self.scope.caller.outermost if self.scope.caller else self
 
     @property
     def is_pure(self) -> bool:

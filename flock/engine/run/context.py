@@ -15,12 +15,13 @@ from pydantic import BaseModel
 from typing_extensions import TypeVar
 
 from flock.address import ROUTER
+from flock.common.names import owner_of
 from flock.common.threads import for_caller, invoke, is_in_thread
 from flock.common.times import Duration, moment_of
 from flock.engine.declare.definition import Definition
 from flock.engine.declare.field import MISSING
 from flock.engine.declare.signature import Signature
-from flock.engine.llm.conversation import Turn, conversation_of
+from flock.engine.llm.conversation import Turn, conversation_of, guarded_conversation
 from flock.engine.llm.model_call import MAX_RETRIES, ModelCall
 from flock.engine.run import calls, effects, questions, session_values
 from flock.engine.run.active_step import ALL_VALUES, THE_STEP, ActiveStep, Shortlist
@@ -124,12 +125,12 @@ class FlockContext(Generic[Deps]):
     def turns(self) -> Sequence[Turn] | None:
         """The conversation's earlier turns. None outside one, and for an agent that another one calls."""
         conversation = conversation_of(self._reading())
-        return conversation.turns if conversation else None
+        return [turn for turn in conversation.turns if turn] if conversation else None
 
     @property
-    def owner(self) -> str | None:
-        """Whose run it is."""
-        return self._reading().scope.run.owner
+    def owner(self) -> str | tuple[str, ...] | None:
+        """Whose run it is: text, or a tuple for an owner in levels."""
+        return owner_of(self._reading().scope.run.owner)
 
     @property
     def is_evaluation(self) -> bool:
@@ -203,7 +204,7 @@ class FlockContext(Generic[Deps]):
     @property
     def messages(self) -> list[Message]:
         """The messages of the session's earlier turns."""
-        conversation = self._reading().scope.run.conversation
+        conversation = guarded_conversation(self._reading())
         return [message for turn in conversation.turns for message in turn] if conversation else []
 
     @property

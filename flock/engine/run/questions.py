@@ -47,7 +47,7 @@ def as_fields(given: Any, names: Sequence[str]) -> dict[str, Any]:
 
 async def answer_to(maker: Maker, question: Question, answer: Signature, check: Check | None = None) -> dict[str, Any]:
     """A person's validated answer. Until there is one, this pauses the run. Raises `TimeoutError` if it expires."""
-    from flock.engine.run.guarding import check_answer  # Guards take a context, which asks through this module.
+    from flock.engine.run.guarding import check_answer, check_question  # A guard's context asks through this module.
 
     run, address = maker.active.scope.run, Address(question.id)
     request = {"question": question.question, "inputs": question.inputs}
@@ -56,13 +56,15 @@ async def answer_to(maker: Maker, question: Question, answer: Signature, check: 
     async def take_answer() -> dict[str, Any]:
         if address not in run.answers:
             asked = run.replay.find_question(address) if run.replay else None
+            if not asked:
+                await check_question(maker, question)
             if not (asked and is_due(asked, run.woken_at)):
                 raise Paused([await _as_asked(maker, question)])
             effect.is_error, effect.by = True, None
             return {}
         try:
             valid = _validated(run.answers.pop(address), answer, check)
-            await check_answer(maker, valid)
+            await check_answer(maker, question, valid)
         except GuardError as refusal:
             raise Paused([await _as_asked(maker, question)], refusal) from None
         except InputError as error:

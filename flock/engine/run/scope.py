@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from flock.address import ROOT, Address
+from flock.common.names import Owner
 from flock.engine.declare.definition import Definition
 from flock.engine.declare.field import MISSING
 from flock.engine.llm.conversation import Conversation
@@ -83,7 +84,14 @@ class Store(Protocol):
     """Lasting values of a model, module or tool: JSON under a key, in a named space. It is part of the journal."""
 
     async def put(
-        self, space: str, key: str, value: Any, *, owner: str | None = None, shared: bool = False, expires: bool = False
+        self,
+        space: str,
+        key: str,
+        value: Any,
+        *,
+        owner: Owner | None = None,
+        shared: bool = False,
+        expires: bool = False,
     ) -> None:
         """Keep a value, in place of any under that key. It is deleted with its run, its session or its owner.
 
@@ -123,6 +131,16 @@ class Tracer(Protocol):
     async def effect(self, active: ActiveStep, effect: Effect, work: Awaitable[T]) -> T: ...
 
 
+class FollowUp(NamedTuple):
+    """A tool call that waits for its approval in a run of its own."""
+
+    address: Address
+    agent: str
+    values: dict[str, Any]
+    key: str
+    call: Mapping[str, Any]
+
+
 @dataclass(slots=True)
 class RunState:
     """What all the scopes of one run share."""
@@ -138,6 +156,8 @@ class RunState:
     """What its caller said, if that is not left to the flock."""
     listeners: Sequence[Listener] = ()
     streams_text: bool = False
+    streams_guarded: bool = False
+    """True if only an answer's text streams, and only once the output guards have passed it."""
     answers: dict[str, Any] = field(default_factory=dict)
     """Answers given to `resume`, by question id, until their questions come up."""
     answered_by: str | None = None
@@ -151,6 +171,8 @@ class RunState:
     owner: str | None = None
     is_evaluation: bool = False
     open_store: Callable[[], Store] | None = None
+    open_follow_up: Callable[[FollowUp], Awaitable[bool]] | None = None
+    """Set for a session's turn. It says whether the call is new."""
     notes: tuple[Note, ...] = ()
     """For the next step to carry."""
     tracer: Tracer | None = None

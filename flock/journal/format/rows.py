@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from flock.errors import InputError, shorten
 from flock.messages import Usage
 from flock.results import Status
 
 FORMAT = 3
-MAX_NAME = 1000
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 class RunRow(NamedTuple):
@@ -55,6 +51,8 @@ class RunRow(NamedTuple):
     """How many equal rows came before it in its batch."""
     is_evaluation: int = 0
     """1 if it scores the flock, and so is neither traffic nor an example to learn from."""
+    awaits: str | None = None
+    """The key of the tool call that it sees through, if it follows up an approval in the background."""
     steps: int | None = None
     seconds: float | None = None
     calls: int | None = None
@@ -84,17 +82,3 @@ class RunRow(NamedTuple):
     def has_shared_count(self) -> bool:
         """Whether its addresses are those of release 0.1."""
         return self.format == 1
-
-
-def require_name(what: str, name: Any) -> None:
-    """Raise `InputError` unless a journal can store this as the name of `what`, such as "An owner"."""
-    if not isinstance(name, str) or not name:
-        raise InputError(f"{what} is named by text, not {shorten(repr(name))}.")
-    if len(name) > MAX_NAME or _UNSTORABLE.search(name):
-        raise InputError(
-            f"{what}'s name is up to {MAX_NAME:,} characters of valid text, not {shorten(repr(name), 80)}."
-        )
-
-
-def storable(text: str) -> str:
-    return _UNSTORABLE.sub("\ufffd", text)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from flock.address import ROOT
+from flock.engine.llm.conversation import DECIDED
 from flock.engine.llm.prompts import user_content, without_background
 from flock.engine.run.retries import as_messages, entry_of, tools_in
 from flock.handoff import HandOffRequest
@@ -30,18 +31,25 @@ def tool_writes(step: Step) -> list[Change]:
 
 def unfinished_turn(log: RunLog, withdrawn: Sequence[Question] = ()) -> list[Message]:
     """Nothing, unless a tool has been called or a question was open."""
-    calls = tools_in([*log.top, unfinished_step(log)])
-    sent = [{"role": "user", "content": text} for text in log.messages_in(log.records)]
-    if not (calls or withdrawn or sent):
+    so_far = turn_so_far(log)
+    if len(so_far) == 1 and not withdrawn:
         return []
     asked = "; ".join(question.question for question in withdrawn)
     ending = f"This question was withdrawn, so nothing was done about it: {asked}" if asked else "It was cut short."
-    said = {"role": "assistant", "content": f"[This turn has no answer. {ending}]"}
-    return [_user_message(log, sent), *as_messages(map(entry_of, calls), log.row.number), *sent, said]
+    return [*so_far, {"role": "assistant", "content": f"[This turn has no answer. {ending}]"}]
+
+
+def turn_so_far(log: RunLog) -> list[Message]:
+    """The user's message, the tool calls that have been made, and any messages that were sent to the run."""
+    calls = tools_in([*log.top, unfinished_step(log)])
+    sent = [{"role": "user", "content": text} for text in log.messages_in(log.records)]
+    return [_user_message(log, sent), *as_messages(map(entry_of, calls), log.row.number), *sent]
 
 
 def _user_message(log: RunLog, sent: Sequence[Message]) -> Message:
     """As the model that asked for tools was shown it, since an agent ahead of that may have redacted it."""
+    if log.row.awaits:
+        return {"role": "user", "content": DECIDED}
     for record in log.records:
         if isinstance(record, ModelRecord) and record.address.parent.is_top and record.address.role == "agent":
             effect = read_effect(record, log.decoder)

@@ -108,7 +108,7 @@ class Browser(Journal):
     def earlier_turns(self, row: RunRow) -> list[Turn]:
         """The conversation that the run went on with."""
         session = session_of(self.database, row)
-        return list(session.conversation.turns) if session else []
+        return list(filter(None, session.conversation.turns)) if session else []
 
     def first_agent(self, flock: str, session: str) -> str | None:
         """Where a session began. Its later turns start at whoever has the customer."""

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from flock.common.names import LEVEL
 from flock.journal.format.codec import digest, dumps
 from flock.journal.storage.database import Database
 from flock.journal.storage.leases import deleted_error
@@ -21,6 +22,12 @@ class Custody(NamedTuple):
     run: str | None = None
     owner: str | None = None
     session: str | None = None
+
+
+def within(owner: str) -> tuple[str, list[Any]]:
+    """The SQL condition, and its values, for the rows of that owner and of those beneath it."""
+    above = owner + LEVEL
+    return "owner <> '' AND (owner = ? OR substr(owner, 1, ?) = ?)", [owner, len(above), above]
 
 
 def mark_deleted(database: Database, run_ids: Iterable[str]) -> None:

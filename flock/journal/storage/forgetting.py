@@ -9,7 +9,7 @@ from typing import Any
 
 from flock.journal.format.rows import RunRow
 from flock.journal.storage.batches import close_empty_batches, open_batch_ids
-from flock.journal.storage.custody import mark_deleted, revise
+from flock.journal.storage.custody import mark_deleted, revise, within
 from flock.journal.storage.database import Database
 from flock.journal.storage.runs import delete_runs, find_run, is_held, require_idle, select_runs, status_of
 from flock.journal.storage.turns import sessions_idle_since
@@ -65,7 +65,7 @@ def of_session(database: Database, owner: str, session: str) -> Selection:
 
 
 def of_owner(database: Database, owner: str, unrecorded: Sequence[str]) -> Selection:
-    return Selection(list(select_runs(database, owner=owner)), owner=owner, unrecorded=unrecorded)
+    return Selection(list(select_runs(database, within=owner)), owner=owner, unrecorded=unrecorded)
 
 
 def of_age(database: Database, before: float | None, keep: int, unfinished: bool) -> Selection:
@@ -112,7 +112,8 @@ def remove(database: Database, chosen: Selection) -> Removed:
         delete_of_runs("state", run_ids)
     for table in counts:
         if chosen.owner:
-            delete(table, "owner = ? AND owner <> ''", chosen.owner)
+            where, values = within(chosen.owner)
+            delete(table, where, *values)
         for session in () if chosen.is_pruning and table == "state" else chosen.sessions:
             delete(table, "owner = ? AND session = ?", *session)
     if chosen.sessions and counts["turns"] + len(numbers):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from flock.common.names import storable
 from flock.engine.run import webhooks
 from flock.errors import ConflictError, UnknownRunError
-from flock.journal.format.rows import RunRow, storable
-from flock.journal.storage import signals
+from flock.journal.format.rows import RunRow
+from flock.journal.storage import custody, signals
 from flock.journal.storage.database import Database
 from flock.journal.storage.leases import Lease
 from flock.results import Status
@@ -16,6 +17,8 @@ from flock.results import Status
 _SELECT = f"SELECT {', '.join(RunRow._fields)} FROM runs"
 _PAGE = 500
 NO_LIMIT = 2**62
+DEATHS = "flock.deaths"
+"""The space of `state` that notes where a run stood when it was first found abandoned."""
 
 
 def look_up_run(database: Database, run_id: str, locking: bool = False) -> RunRow | None:
@@ -57,8 +60,8 @@ def status_of(database: Database, row: RunRow) -> Status:
 
 
 def select_runs(database: Database, before: int = NO_LIMIT, **wanted: Any) -> Iterator[RunRow]:
-    """Newest first, a page at a time. See `_where` for `wanted`."""
-    where, values = _where(database, **wanted)
+    """Newest first, a page at a time. See `conditions` for `wanted`."""
+    where, values = conditions(database, **wanted)
     page = f"{_SELECT} WHERE {where} AND number < ? ORDER BY number DESC LIMIT {_PAGE}"
     while rows := database.query(page, *values, before):
         yield from map(RunRow._make, rows)
@@ -69,13 +72,13 @@ def select_runs(database: Database, before: int = NO_LIMIT, **wanted: Any) -> It
 
 def columns_of_runs(database: Database, *columns: str, **wanted: Any) -> list[Any]:
     """Some columns of many runs, newest first. `status` is as users see it."""
-    where, values = _where(database, **wanted)
+    where, values = conditions(database, **wanted)
     listed = ", ".join(_shown_status(database) if column == "status" else column for column in columns)
     return database.query(f"SELECT {listed} FROM runs WHERE {where} ORDER BY number DESC", *values)
 
 
 def count_statuses(database: Database, **wanted: Any) -> dict[Status, int]:
-    where, values = _where(database, **wanted)
+    where, values = conditions(database, **wanted)
     counted = f"SELECT {_shown_status(database)}, count(*) FROM runs WHERE {where} GROUP BY 1"
     return dict(database.query(counted, *values))
 
@@ -96,22 +99,27 @@ def _shown_status(database: Database) -> str:
     return f"CASE WHEN number IN ({numbers or 0}) THEN 'failed' ELSE status END"
 
 
-def _where(database: Database, shown: Status | None = None, since: float = 0, **equal: Any) -> tuple[str, list[Any]]:
+def conditions(
+    database: Database, shown: Status | None = None, since: float = 0, within: str | None = None, **equal: Any
+) -> tuple[str, list[Any]]:
     """The runs with that status as users see it, begun since then, whose columns hold a value or one of a list.
 
-    A column that is given None may hold anything.
+    A column that is given None may hold anything. `within` is an owner, with those beneath it.
     """
-    conditions, values = ["created >= ?"], [since]
+    parts, values = ["created >= ?"], [since]
+    if within:
+        condition, owners = custody.within(within)
+        parts, values = [*parts, condition], [*values, *owners]
     if shown:
         equal[_shown_status(database)] = shown
-    if equal.get("owner"):
-        conditions.append("owner <> ''")  # Its index has only these.
+    if isinstance(equal.get("owner"), str) and equal["owner"]:
+        parts.append("owner <> ''")  # Its index has only these.
     for column, wanted in equal.items():
         if wanted is not None:
             choices = wanted if isinstance(wanted, list) else [wanted]
-            conditions.append(f"{column} IN ({', '.join('?' * len(choices)) or 'NULL'})")
+            parts.append(f"{column} IN ({', '.join('?' * len(choices)) or 'NULL'})")
             values += choices
-    return " AND ".join(conditions), values
+    return " AND ".join(parts), values
 
 
 def add_run(database: Database, row: RunRow) -> int | None:
@@ -124,25 +132,45 @@ def add_run(database: Database, row: RunRow) -> int | None:
 
 
 def paused_runs(database: Database, flock: str, owner: str | None) -> list[RunRow]:
-    of_owner = "" if owner is None else "AND owner = ?"
-    paused = f"{_SELECT} WHERE status = 'paused' AND flock = ? AND is_evaluation = 0 {of_owner} ORDER BY number"
-    return list(map(RunRow._make, database.query(paused, flock, *filter(None, [owner]))))
+    where, values = conditions(database, within=owner, flock=flock, is_evaluation=0)
+    paused = f"{_SELECT} WHERE status = 'paused' AND {where} ORDER BY number"
+    return list(map(RunRow._make, database.query(paused, *values)))
 
 
 def due_runs(database: Database, flock: str, now: float, limit: int = NO_LIMIT) -> list[RunRow]:
     """Those that are to be woken, or whose process died while they were. The longest overdue come first."""
-    due = f"{_SELECT} WHERE flock = ? AND due IS NOT NULL AND due <= ? ORDER BY due LIMIT ?"
+    due = f"{_SELECT} WHERE flock = ? AND due IS NOT NULL AND due <= ? AND is_evaluation = 0 ORDER BY due LIMIT ?"
     return [row for row in map(RunRow._make, database.query(due, flock, now, limit)) if not is_held(database, row)]
+
+
+def progress_of(database: Database, keys: Sequence[str | tuple[str, str]]) -> dict[Any, Any]:
+    found: dict[Any, Any] = {}
+    for start in range(0, len(keys), _PAGE):
+        some = keys[start : start + _PAGE]
+        if ids := [key for key in some if isinstance(key, str)]:
+            where, values = conditions(database, id=ids)
+            latest = "SELECT max(rowid) FROM records WHERE run = number"
+            found |= {
+                row[0]: row for row in database.query(f"SELECT id, status, ({latest}) FROM runs WHERE {where}", *values)
+            }
+        if sessions := [key for key in some if isinstance(key, tuple)]:
+            where, values = conditions(
+                database, session=[name for _, name in sessions], owner=[who for who, _ in sessions]
+            )
+            counted = f"SELECT owner, session, count(*), sum(epoch), max(updated) FROM runs WHERE {where} GROUP BY 1, 2"
+            found |= {row[:2]: row for row in database.query(counted, *values)}
+    return found
 
 
 def put_off(database: Database, row: RunRow, due: float) -> None:
     database.query("UPDATE runs SET due = ? WHERE number = ? AND due = ?", due, row.number, row.due)
 
 
-def take_run(database: Database, number: int, lease: Lease) -> None:
+def take_run(database: Database, row: RunRow, lease: Lease) -> None:
     """Mark it as running in this process."""
-    take = f"UPDATE runs SET status = 'running', lease = ?, epoch = ?, expires = {database.now} + ? WHERE number = ?"
-    database.query(take, database.leases.token, lease.epoch, database.leases.seconds, number)
+    take = f"UPDATE runs SET status = 'running', lease = ?, epoch = ?, expires = {database.now} + ?, last_turn = ?"
+    values = database.leases.token, lease.epoch, database.leases.seconds, row.last_turn
+    database.query(f"{take} WHERE number = ?", *values, row.number)
 
 
 def update_run(database: Database, number: int, **values: Any) -> None:
@@ -164,4 +192,5 @@ def delete_runs(database: Database, numbers: Iterable[int]) -> None:
                 database.query(
                     "DELETE FROM state WHERE space IN (?, ?)", signals.space_of(run_id), webhooks.space_of(run_id)
                 )
+                database.query("DELETE FROM state WHERE space = ? AND key = ?", DEATHS, run_id)
             database.query("DELETE FROM records WHERE run = ?", number)

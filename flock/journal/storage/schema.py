@@ -49,6 +49,7 @@ _TO_3 = [
     "CREATE INDEX runs_running ON runs(status, number) WHERE status = 'running'",
     "ALTER TABLE runs ADD COLUMN due DOUBLE PRECISION",
     "CREATE INDEX runs_due ON runs(flock, due) WHERE due IS NOT NULL",
+    "ALTER TABLE runs ADD COLUMN awaits TEXT",
     "ALTER TABLE cache ADD COLUMN run TEXT",
     *(
         f"ALTER TABLE state ADD COLUMN {column}"
@@ -82,7 +83,7 @@ AS_THE_NEXT_FORMAT = {
         "runs": f"""SELECT number, id, flock, start, input, created, updated, batch, forked_from, session, last_turn,
             lease, owner, epoch, expires, format, definition, line, error, steps, calls, input_tokens, output_tokens,
             cached_tokens, cost, seconds, {_STATUS_IN_2} AS status, CAST(NULL AS TEXT) AS cause, 0 AS has_deps,
-            0 AS sample, 0 AS is_evaluation,
+            0 AS sample, 0 AS is_evaluation, CAST(NULL AS TEXT) AS awaits,
             CASE status WHEN 'unreadable' THEN 1 ELSE 0 END AS unreadable, CAST(NULL AS DOUBLE PRECISION) AS due
             FROM runs""",
         "turns": f"SELECT *, {_FLOCK_OF_TURN} AS flock, {_TIME_OF_TURN} AS created FROM turns",

@@ -3,11 +3,33 @@
 from __future__ import annotations
 
 import time
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
 
+from flock.common.names import Owner, owner_of
 from flock.journal.format.rows import RunRow
 from flock.journal.storage.database import Database
+from flock.journal.storage.runs import conditions
 
 _OF_SESSION = "FROM turns WHERE owner = ? AND session = ?"
+
+
+class SessionSummary(NamedTuple):
+    """A conversation in one line."""
+
+    name: str
+    owner: Owner | None
+    updated: datetime
+
+
+def latest_sessions(database: Database, limit: int, **wanted: Any) -> list[SessionSummary]:
+    """Also those that have no turn yet, or no run any more. See `conditions` for `wanted`."""
+    where, values = conditions(database, **wanted)
+    used = f"""SELECT session, owner, created AS at FROM turns WHERE {where}
+        UNION ALL SELECT session, owner, updated FROM runs WHERE session IS NOT NULL AND {where}"""
+    latest = f"SELECT session, owner, max(at) FROM ({used}) AS used GROUP BY session, owner ORDER BY 3 DESC LIMIT ?"
+    rows = database.query(latest, *values, *values, limit)
+    return [SessionSummary(name, owner_of(owner), datetime.fromtimestamp(at, UTC)) for name, owner, at in rows]
 
 
 def last_turn(database: Database, owner: str, session: str) -> int:
@@ -46,3 +68,9 @@ def add_turn(database: Database, row: RunRow, body: str) -> None:
         database.query("DELETE FROM turns WHERE number = ? AND run = ?", last, row.number)
     turn = row.owner, row.session, row.number, row.flock, time.time(), body
     database.insert("turns(owner, session, run, flock, created, body)", [turn])
+
+
+def add_correction(database: Database, number: int, body: str) -> None:
+    """A turn that takes the place of that one, and so is in the custody of the same run."""
+    copy = "SELECT owner, session, run, flock, ?, ? FROM turns WHERE number = ?"
+    database.query(f"INSERT INTO turns(owner, session, run, flock, created, body) {copy}", time.time(), body, number)

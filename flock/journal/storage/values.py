@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from flock.common.names import Owner, owner_key
 from flock.common.threads import either_way
 from flock.errors import JournalError
 from flock.journal.format.codec import dumps
@@ -26,11 +27,23 @@ class StoredValues:
 
     @either_way
     async def put(
-        self, space: str, key: str, value: Any, *, owner: str | None = None, shared: bool = False, expires: bool = False
+        self,
+        space: str,
+        key: str,
+        value: Any,
+        *,
+        owner: Owner | None = None,
+        shared: bool = False,
+        expires: bool = False,
     ) -> None:
         """Keep a value, in place of any under that key. See `Store.put`."""
         custody = Custody() if shared else self.custody
-        belongs = owner or custody.owner or "", custody.session, custody.run, time.time() if expires else None
+        belongs = (
+            owner_key(owner or None) or custody.owner or "",
+            custody.session,
+            custody.run,
+            time.time() if expires else None,
+        )
         row = space, key, _as_json(space, key, value), *belongs
 
         def work() -> None:

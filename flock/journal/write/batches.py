@@ -8,10 +8,11 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any, TypeVar
 
+from flock.common.names import storable
 from flock.errors import Failure
 from flock.journal.format.codec import Encoder, digest, dumps
 from flock.journal.format.records import Fields, InputRecord
-from flock.journal.format.rows import RunRow, storable
+from flock.journal.format.rows import RunRow
 from flock.journal.format.spelling import to_row
 from flock.journal.storage import Database
 from flock.journal.storage.batches import Repeats, close_key, open_batch

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Protocol
 
+from flock.common.names import Owner, owner_key, require_name
 from flock.common.threads import run_blocking
-from flock.journal.format.rows import require_name
 from flock.journal.storage import Database, forgetting
 from flock.journal.storage.blobs import drop_unused_blobs
 from flock.journal.storage.forgetting import Removed, Selection
@@ -30,16 +30,14 @@ class Eraser:
     def runs(self, run_ids: Sequence[str]) -> Removed:
         return self._erase(lambda: forgetting.of_runs(self._database, run_ids))
 
-    def session(self, session: str, owner: str | None) -> Removed:
+    def session(self, session: str, owner: Owner | None) -> Removed:
         require_name("A session", session)
-        if owner is not None:
-            require_name("An owner", owner)
-        lock = sessions.lock_of(owner or "", session)
-        return self._erase(lambda: forgetting.of_session(self._database, owner or "", session), lock)
+        key = owner_key(owner) or ""
+        return self._erase(lambda: forgetting.of_session(self._database, key, session), sessions.lock_of(key, session))
 
-    def owner(self, owner: str, unrecorded: Sequence[str] = ()) -> Removed:
-        require_name("An owner", owner)
-        return self._erase(lambda: forgetting.of_owner(self._database, owner, unrecorded))
+    def owner(self, owner: Owner, unrecorded: Sequence[str] = ()) -> Removed:
+        key = owner_key("" if owner is None else owner)
+        return self._erase(lambda: forgetting.of_owner(self._database, key, unrecorded))
 
     def old(self, older_than: timedelta | None, keep: int, unfinished: bool) -> Removed:
         before = None if older_than is None else time.time() - older_than.total_seconds()

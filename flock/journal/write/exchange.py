@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from flock.common.names import storable
 from flock.journal.format.records import ConversationRecord, EndRecord, InputRecord, Record
-from flock.journal.format.rows import storable
 from flock.journal.format.spelling import from_row, to_row
 from flock.journal.read.log import RunLog
 from flock.journal.storage import Database

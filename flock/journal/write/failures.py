@@ -20,7 +20,8 @@ _MOST_FRAMES = 30
 def kept_failure(error: BaseException, run: RunState | None = None) -> Failure:
     """Without any of an output that a guard has refused."""
     if isinstance(error, GuardError):
-        return Failure(type(error).__name__, error.safe_message, {"stage": error.stage})
+        details = {"stage": error.stage, "reply": error.reply, "is_inner": bool(error.failed_in)}
+        return Failure(type(error).__name__, error.safe_message, details)
     failure, chain = Failure.of(error), causes_of(error)
     failure.details["addresses"] += [
         call.address for raised, call in (run.failed_calls if run else ()) if raised in chain

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from flock.common.names import storable
 from flock.common.threads import in_thread
 from flock.engine.run.scope import Scope
 from flock.errors import ConflictError, JournalError, ResumeError, StorageError
@@ -15,7 +16,7 @@ from flock.journal.format.classes import Classes
 from flock.journal.format.codec import Encoder, is_bulky
 from flock.journal.format.digests import code_digest
 from flock.journal.format.records import AnswerRecord, EndRecord, Record
-from flock.journal.format.rows import RunRow, storable
+from flock.journal.format.rows import RunRow
 from flock.journal.format.spelling import Row, to_row
 from flock.journal.read.outline import UnfinishedLoader
 from flock.journal.read.resumable import ResumableLog

@@ -5,15 +5,17 @@ from __future__ import annotations
 import operator
 import os
 import time
-from collections import Counter, deque
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 from flock.address import ROOT
+from flock.common.names import storable
 from flock.common.threads import in_thread
 from flock.engine.declare.definition import Definition
-from flock.engine.llm.conversation import TOOL_MESSAGES, Finished, finish_turn
+from flock.engine.llm.conversation import TOOL_MESSAGES, Conversation, Finished, finish_turn
 from flock.engine.run.retries import GIVEN_UP, as_messages, entry_of, given_up, tools_in
 from flock.engine.run.scope import RESTARTED, Scope
 from flock.errors import ConflictError, Failure
@@ -23,16 +25,16 @@ from flock.journal.format.codec import Decoder, Encoder, is_bulky
 from flock.journal.format.deltas import GrowingValues
 from flock.journal.format.digests import definition_digest
 from flock.journal.format.encoding import write_step
-from flock.journal.format.entries import write_turn
+from flock.journal.format.entries import marks_of, write_turn
 from flock.journal.format.records import EndRecord, InputRecord, LimitsRecord, MessagesRecord, OptionsRecord, Record
-from flock.journal.format.rows import RunRow, storable
+from flock.journal.format.rows import RunRow
 from flock.journal.format.spelling import to_row
 from flock.journal.read.log import RunLog
 from flock.journal.read.replay import Replay
 from flock.journal.read.resumable import ResumableLog
 from flock.journal.read.unfinished import tool_writes, unfinished_step, unfinished_turn
 from flock.journal.storage import blobs, open_database, records, runs, turns
-from flock.journal.storage.custody import Custody
+from flock.journal.storage.custody import Custody, revise
 from flock.journal.storage.leases import Lease
 from flock.journal.storage.values import StoredValues
 from flock.journal.storage.writer import Write
@@ -62,8 +64,8 @@ class RunStore:
         self.values = StoredValues(self.database)
         self.waiting: dict[tuple[str, str], deque[object]] = {}
         """For each session, this flock's messages that wait for their turn, in order."""
-        self.times_forgotten: Counter[str] = Counter()
-        """For each owner. A batch stops if it rises."""
+        self.forgotten: list[str] = []
+        """The owners that have been forgotten here, in order. A batch stops if its own comes to be among them."""
         self._known: tuple[Any, About] = ((), About({}, ""))
         self._logs: dict[str, ResumableLog] = {}
         """Of the runs that have paused here lately, so that a resume reads only the records that are new."""
@@ -91,6 +93,26 @@ class RunStore:
     def row(self, run_id: str) -> RunRow | None:
         return runs.look_up_run(self.database, run_id)
 
+    async def fetch(self, run_id: str) -> RunRow | None:
+        """`row`, for code on an event loop."""
+        return await self.database.read(partial(self.row, run_id))
+
+    async def require_writable(self) -> None:
+        await self.database.writer.write(Write(work=partial(revise, self.database, "health")))
+
+    async def progress(self, keys: Sequence[str | tuple[str, str]]) -> dict[Any, Any]:
+        """For runs by id, and for sessions by owner and name, values that change whenever they go on."""
+        return await self.database.read(partial(runs.progress_of, self.database, keys))
+
+    async def deaths_under(self, row: RunRow) -> int:
+        """How many processes in a row have stopped while they held an abandoned run, and left it no new record."""
+        position = await self.database.read(partial(self.last_event, row))
+        values = self.values_of(row.id, row.owner, row.session)
+        known = await values.get(runs.DEATHS, row.id)
+        if not known or known["position"] != position:
+            await values.put(runs.DEATHS, row.id, known := {"position": position, "epoch": row.epoch})
+        return int(row.epoch - known["epoch"]) + 1
+
     def is_abandoned(self, row: RunRow) -> bool:
         """Whether it stopped only because its process did."""
         return runs.is_abandoned(self.database, row)
@@ -107,18 +129,21 @@ class RunStore:
         """Try again later to wake a run, unless it has gone on since `row` was read."""
         await self.database.writer.write(Write(work=partial(runs.put_off, self.database, row, time.time() + seconds)))
 
-    def has_session(self, owner: str, name: str) -> bool:
-        name = storable(name)
-        return bool(turns.last_turn(self.database, owner, name) or sessions.open_runs(self.database, owner, name))
+    def latest_sessions(self, limit: int, **wanted: Any) -> list[turns.SessionSummary]:
+        return turns.latest_sessions(self.database, limit, **wanted)
+
+    def rows(self, limit: int, **wanted: Any) -> list[RunRow]:
+        """The latest runs whose columns hold those values, newest first."""
+        return list(islice(runs.select_runs(self.database, **wanted), limit))
 
     def last_event(self, row: RunRow) -> int:
         """The number of its latest record. Its input is the first."""
         return 1 + records.count_records(self.database, row.number)
 
     async def begin(
-        self, scope: Scope, row: RunRow, limits: Limits | None, chat: sessions.Session | None
+        self, scope: Scope, row: RunRow, limits: Limits | None, chat: sessions.Session | None, own: Conversation | None
     ) -> JournalRecorder:
-        """`row` says where the run starts and what it belongs to. `chat` is its session as the run sees it."""
+        """`row` says where the run starts and what it belongs to. `chat` is its session, `own` what it brings."""
         database, about = self.database, self.about(scope.definition)
         encoder = Encoder(about.classes)
         encode = partial(encoder.fields, scope.input)
@@ -127,14 +152,14 @@ class RunStore:
         first: list[Record] = [LimitsRecord(limits=limits)] if limits else []
         if (scope.run.also_returned and scope.definition.guards) or scope.run.uses_cache is not None:
             first.append(OptionsRecord(names=[*scope.run.also_returned], uses_cache=scope.run.uses_cache))
-        if scope.run.conversation and not chat:
-            first.append(MessagesRecord(turns=encoder.field("messages", scope.run.conversation.as_data())))
+        if own:
+            first.append(MessagesRecord(turns=encoder.field("messages", own.as_data())))
         taken = ConflictError(f"The journal already has a run {row.id!r}. Resume it, or choose another id.")
         if row.id in database.leases.held:
             raise taken
 
         def add() -> int | None:
-            if row.session and not sessions.is_free(database, row):
+            if row.session and not row.awaits and not sessions.is_free(database, row):
                 return 0
             if number := runs.add_run(database, row):
                 records.add_rows(database, number, map(to_row, first))
@@ -186,6 +211,10 @@ class RunStore:
         """Whether any process is working on it, or this one is about to."""
         return row.id in self.database.leases.held or runs.is_held(self.database, row)
 
+    def must_wait(self, row: RunRow) -> bool:
+        """Whether it is busy, or is a follow-up whose session is."""
+        return self.is_busy(row) or (sessions.takes_turn(row) and sessions.is_at_work(self.database, row))
+
     async def reopen(
         self, scope: Scope, log: ResumableLog, row: RunRow, restart_at: str | None
     ) -> JournalRecorder | None:
@@ -197,24 +226,30 @@ class RunStore:
         encoder = Encoder(None)
         restart = [_restart(log, restart_at, encoder)] if restart_at else []
 
+        # A follow-up takes its turn once its question is settled, after all that the session has said meanwhile.
+        chat = await database.read(partial(sessions.session_of, database, row, is_now=sessions.takes_turn(row)))
+        turn = row._replace(last_turn=chat.last_turn) if chat and sessions.takes_turn(row) else row
+
         def take() -> int | None:
+            if sessions.takes_turn(row) and not sessions.is_free(database, turn):
+                return None
             if runs.look_up_run(database, row.id, locking=True) != row or records.has_gone_on(
                 database, row.number, position
             ):
                 return None
-            runs.take_run(database, row.number, lease)
+            runs.take_run(database, turn, lease)
             records.add_rows(database, row.number, map(to_row, restart))
             return row.number
 
-        chat = sessions.session_of(database, row)
         if not await self._take(lease, take, Write(blobs=encoder.blobs, locks=session_lock(row))):
             return None
+        row = turn
         if restart:
             row = row._replace(status="running")
             log.extend(restart)
         about = self.about(scope.definition)
         log.restore(scope, about.digest)
-        scope.run.conversation = chat.conversation if chat else log.conversation
+        scope.run.conversation = chat.conversation.with_own(log.conversation) if chat else log.conversation
         scope.run.replay = Replay(log.calls(), about.classes, database.blob, row.epoch)
         scope.budget.usage, scope.run.also_returned = log.usage, log.also_returned
         if isinstance(scope.run.cache, RunCache):
@@ -244,7 +279,7 @@ class RunStore:
                 run,
                 scope.run.session_values,
             )
-            turn = write_turn(finished, encoder, recorder.chains)
+            turn = write_turn(finished._replace(marks=marks_of(row, scope.input)), encoder, recorder.chains)
             chat.next_chains = turn, recorder.chains
         if recorder.past and status == row.status == "paused":  # After a restart its log is ahead of its position.
             self._keep(recorder.past)
@@ -277,10 +312,11 @@ class RunStore:
             return
         database, encoder = self.database, Encoder(None)
         log = RunLog.read(database, row.id)
-        messages = unfinished_turn(log, log.pending if is_withdrawn else ())
+        messages = unfinished_turn(log, log.pending if is_withdrawn or row.awaits else ())
         if messages or log.session_values:
             agents = sessions.read_session(database, row.owner, row.session).conversation.active_agents
-            turn = write_turn(Finished(messages, agents, log.decoded(log.session_values)), encoder)
+            finished = Finished(messages, agents, log.decoded(log.session_values), marks_of(row, log.input))
+            turn = write_turn(finished, encoder)
             database.add_blobs(encoder.blobs)
             turns.add_turn(database, row, turn)
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from flock.engine.llm.conversation import Conversation
+from flock.engine.llm.conversation import Conversation, Finished
 from flock.errors import ConflictError
 from flock.journal.format.codec import Decoder, dumps
 from flock.journal.format.deltas import PromptChains
@@ -23,11 +23,19 @@ MAX_TURNS = 5000
 _CHARACTERS_KEPT = 100_000_000
 
 
+class KeptTurn(NamedTuple):
+    number: int
+    marks: Sequence[str]
+    active_agents: Sequence[str]
+
+
 @dataclass(slots=True)
 class Session:
     """A conversation as of one turn."""
 
     conversation: Conversation = field(default_factory=Conversation)
+    kept: Sequence[KeptTurn] = ()
+    """One for each of the conversation's turns."""
     last_turn: int = 0
     last_body: str = ""
     characters: int = 0
@@ -37,6 +45,18 @@ class Session:
     """The prompts of its last run, whose stored links its turns keep from being pruned."""
     next_chains: tuple[str, PromptChains] | None = None
     """Those of the run that follows, which count once its turn is found to be stored."""
+
+    def add(self, finished: Finished) -> None:
+        """The turn whose number is `last_turn`. Others may share its lists, so they are not changed in place."""
+        if finished.replaces:
+            turns, kept = list(self.conversation.turns), list(self.kept)
+            for place in (place for place, turn in enumerate(kept) if turn.number == finished.replaces):
+                turns[place], kept[place] = finished.messages, KeptTurn(self.last_turn, (), finished.active_agents)
+            self.conversation, self.kept = self.conversation.with_turns(turns), kept
+            finished = finished._replace(messages=())
+        if finished.messages:
+            self.kept = [*self.kept, KeptTurn(self.last_turn, finished.marks, finished.active_agents)]
+        self.conversation = self.conversation.after(finished)
 
 
 class _Remembered:
@@ -84,30 +104,43 @@ def read_session(database: Database, owner: str, name: str, last: int | None = N
         finished = database.parsed(read_turn, session.last_body, decoder)
         if session.next_chains and session.next_chains[0] == session.last_body:
             session.chains = session.next_chains[1]
-        session.conversation = session.conversation.after(finished)
+        session.add(finished)
         session.characters += sum(len(str(message.get("content"))) + 200 for message in finished.messages)
     _remembered.keep(key, session)
     return session
 
 
-def session_of(database: Database, row: RunRow) -> Session | None:
-    """The session as the run found it."""
-    return read_session(database, row.owner, row.session, row.last_turn or 0) if row.session else None
+def session_of(database: Database, row: RunRow, is_now: bool = False) -> Session | None:
+    """The session as the run found it, or as it `is_now`."""
+    last = None if is_now else row.last_turn or 0
+    return read_session(database, row.owner, row.session, last) if row.session else None
 
 
 def open_runs(database: Database, owner: str, name: str) -> list[RunRow]:
-    """The session's runs that are under way, paused, or were cut off. Oldest first."""
+    """The session's runs that are under way, paused, or were cut off, oldest first. Follow-ups count while at work."""
     rows = select_runs(database, session=name, owner=owner, status=["running", "paused"])
-    return [row for row in rows if not row.forked_from][::-1]
+    return [row for row in rows if not row.forked_from and (not row.awaits or is_held(database, row))][::-1]
+
+
+def takes_turn(row: RunRow) -> bool:
+    """Whether to resume it is to begin a new turn of its session."""
+    return bool(row.awaits) and row.status == "paused"
+
+
+def is_at_work(database: Database, row: RunRow) -> bool:
+    """Whether a turn of its session is under way."""
+    return any(is_held(database, other) for other in open_runs(database, row.owner, row.session or ""))
 
 
 def is_free(database: Database, row: RunRow) -> bool:
-    """Whether this new run may begin: no other turn is open, and none has ended since it read its session."""
+    """Whether this turn may begin: no other is open, and none has ended since it read its session.
+
+    A follow-up does not wait for a turn that has paused.
+    """
     assert row.session
-    if any(
-        other.status == "paused" or is_held(database, other) for other in open_runs(database, row.owner, row.session)
-    ):
-        return False
+    for other in open_runs(database, row.owner, row.session):
+        if is_held(database, other) or (other.status == "paused" and not row.awaits):
+            return False
     return last_turn(database, row.owner, row.session) == row.last_turn
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from flock.common.log import log
+from flock.common.names import owner_key
 from flock.errors import ModelError, shorten
 from flock.extend import AskInner, FlockContext
 from flock.messages import ChatModel, Reply, Request, Usage, text_of
@@ -131,7 +132,7 @@ class Answering:
             except ModelError as error:
                 self._cascade._warn(stage, error)
                 return {"cost": 0.0}
-            corrected = await self._task.correction_near(vector, self._store, self._context.owner)
+            corrected = await self._task.correction_near(vector, self._store, owner_key(self._context.owner))
             answer, signal = learner.guess(vector, corrected)
             verdict = {"answer": answer, "cost": self._embedding.cost, **self._verdict(stage, signal, answer)}
             assert self._task.embedder

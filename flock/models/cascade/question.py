@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from flock.common.names import owner_key
 from flock.extend import FlockContext
 from flock.messages import Request, text_of
 from flock.models.adapting.content import attachments_of
@@ -44,7 +45,7 @@ class Question:
         if not self.can_be_corrected:
             return None
         request = self.for_correcting()["request"]
-        return await correction_of(self._context.store, self._task.id, request, self._context.owner)
+        return await correction_of(self._context.store, self._task.id, request, owner_key(self._context.owner))
 
     async def is_settled_by_cache(self) -> bool:
         """Whether the cache's reply stands. If so, it too can be corrected."""

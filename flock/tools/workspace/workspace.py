@@ -137,7 +137,8 @@ class Workspace(Tool):
     def _folder(self) -> Folder:
         """Every tool gets the run's folder here."""
         context = current_context.get()
-        names = (context.owner or "", context.run_id)  # To read these also keeps the call out of the step cache.
+        owner = context.owner  # To read this also keeps the call out of the step cache.
+        names = (*(owner if isinstance(owner, tuple) else [owner or ""]), context.run_id)
         if callable(path := self._path):
             path = path(context)
             if ".." in Path(path).parts or any(Path(name).name != name for name in names):

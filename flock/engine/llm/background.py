@@ -1,0 +1,51 @@
+"""Approvals that the chat does not wait for. The call moves to a run of its own, which pauses in the turn's place."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from flock.engine.llm.approval import NotRun
+from flock.engine.run.active_step import ActiveStep
+from flock.engine.run.identity import Call
+from flock.engine.run.scope import FollowUp
+from flock.messages import Reply, ToolCall
+
+_AWAITING = "flock.awaiting"
+"""The name of the tool whose approval this turn has left open."""
+
+
+class PutOff(NotRun):
+    """No error: its message is the call's result."""
+
+
+async def put_off(branch: ActiveStep, call: Call) -> NoReturn:
+    """Leave the call to a follow-up, which starts at the same agent with the same values."""
+    open_follow_up = branch.scope.run.open_follow_up
+    assert open_follow_up
+    values = {name: value for name, value in branch.variables.items() if not name.startswith("flock.")}
+    values |= {name: value for name, value in (branch.whole or branch).inputs.items() if name not in values}
+    asked = {"name": call.name, "arguments": json.dumps(call.request)}
+    is_new = await open_follow_up(FollowUp(branch.address, branch.agent.name, values, call.key, asked))
+    branch.variables.write(("set", _AWAITING, call.name))
+    state = "awaits a person's approval" if is_new else "had been sent for approval already, and was not sent again"
+    raise PutOff(f"This call has not run: it {state}. Say so, and end your turn. The outcome will be reported later.")
+
+
+def require_nothing_awaited(active: ActiveStep) -> None:
+    """What a model does after such a call may count on its having run."""
+    if awaited := active.outermost.variables.get(_AWAITING):
+        raise NotRun(f"This call was not run, since {awaited} still awaits approval.")
+
+
+def awaited_by(active: ActiveStep) -> Mapping[str, Any] | None:
+    """The call that this step begins with, if it is the first of a follow-up."""
+    scope = active.scope
+    is_first = scope.run.conversation and not (scope.caller or scope.steps or active.has_followed_up)
+    return scope.run.conversation.follows_up if is_first else None  # type: ignore[union-attr]
+
+
+def as_reply(awaited: Mapping[str, Any], run_id: str) -> Reply:
+    """The call as if its model had just made it."""
+    return Reply(tool_calls=(ToolCall(f"call{run_id[-8:]}", awaited["name"], awaited["arguments"]),))

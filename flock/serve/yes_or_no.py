@@ -1,0 +1,62 @@
+"""Questions for the customer in a chat that has only text. A reference in the question ties the answer to it."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from flock.core.runs.following import Follower
+from flock.messages import Message, text_of
+from flock.results import Question
+from flock.serve.runs import Caller, Runs
+
+_REFERENCE = re.compile(r"\[Question ([0-9a-f]{8})[0-9a-f]{4}\]\s*$")
+_MOST_PAUSED = 1000
+_WORDS = {"yes": True, "no": False}
+
+
+def as_asked(question: Question) -> str | None:
+    """None unless a customer's next message can answer it."""
+    if question.to != "customer" or not (field := _only_field(question)):
+        return None
+    how = " Please answer yes or no." if field[1] == "boolean" else ""
+    return f"{question.question}{how} [Question {_digest(question.run_id, 8)}{_digest(question.id, 4)}]"
+
+
+async def take_answer(
+    runs: Runs, who: Caller, messages: Sequence[Message], follower: Follower | None
+) -> tuple[str, int] | None:
+    """The run that the last message has answered, and its last event before that. Other words cancel its question."""
+    *_, asking, last = {"role": ""}, *messages
+    if not (asking["role"] == "assistant" and (reference := _REFERENCE.search(text_of(asking)))):
+        return None
+    for row in await runs.rows(who, _MOST_PAUSED, status="paused"):
+        for question in (await runs.shown(row)).pending if _digest(row.id, 8) == reference[1] else ():
+            if (asked := as_asked(question)) and text_of(asking).rstrip().endswith(asked):
+                if (answer := _answer(question, text_of(last))) is None:
+                    await runs.cancel(row.id, who)
+                    return None
+                after = await runs.last_event(row.id, who)
+                await runs.answer(row.id, question.id, answer, who, follower)
+                return row.id, after
+    return None
+
+
+def _answer(question: Question, text: str) -> dict[str, Any] | None:
+    name, kind = _only_field(question) or ("", "")
+    value = _WORDS.get(text.strip(" \n.!").lower()) if kind == "boolean" else text
+    return None if value is None else {name: value}
+
+
+def _only_field(question: Question) -> tuple[str, str] | None:
+    """The name and the type of the one thing that it needs, if that is a yes or a no, or text."""
+    fields = question.schema.get("properties", {})
+    needed = ["approved"] if question.kind == "approval" else question.schema.get("required") or list(fields)
+    kind = fields[needed[0]].get("type") if len(needed) == 1 else None
+    return (needed[0], kind) if kind in ("boolean", "string") else None
+
+
+def _digest(text: str, length: int) -> str:
+    return hashlib.sha256(ascii(text).encode()).hexdigest()[:length]
