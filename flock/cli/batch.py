@@ -19,6 +19,7 @@ from flock.cli.output import reserve_output, tell
 from flock.cli.progress import ProgressBar
 from flock.cli.questions import ask_until_done, explain_pause
 from flock.cli.results import Layout, row_writer
+from flock.common.names import Owner
 from flock.core.batch.frames import run_of
 from flock.core.batch.outcomes import Batch, Outcome
 from flock.core.batch.rows import FileRow
@@ -74,7 +75,7 @@ class BatchJob:
     layout: Layout
     out: OutFile | None
     concurrency: int
-    owner: str | None = None
+    owner: Owner | None = None
     _outdated_rows: int = 0
 
     def open(self, named_id: str | None) -> tuple[str | None, str | None]:

@@ -48,7 +48,13 @@ sheet_option = click.option(
 )
 
 
-owner_option = click.option("--owner", metavar="NAME", help="Whose runs they are. A flock with a Memory needs it.")
+owner_option = click.option(
+    "--owner",
+    metavar="NAME",
+    multiple=True,
+    callback=lambda _context, _option, levels: levels[0] if len(levels) == 1 else levels or None,
+    help="Whose it is. Give it once for each of an owner's levels.",
+)
 estimate_option = click.option("--estimate", is_flag=True, help="Only say what it would cost. Nothing is run.")
 sample_option = click.option(
     "--sample", type=click.IntRange(0), default=0, metavar="N", help="Let --estimate run N rows, which the job reuses."

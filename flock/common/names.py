@@ -10,17 +10,11 @@ from flock.errors import InputError, shorten
 
 MAX_NAME = 1000
 LEVEL = "\x1f"
-"""Stands between an owner's levels where they are stored."""
+"""Stands between an owner's levels where they are stored. No name may hold it, so none can pose as two."""
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 Owner = str | int | UUID | tuple[str | int | UUID, ...]
 """Whose something is. A tuple has the levels from the top, such as a company and then its customer."""
-
-
-class _Key(str):
-    """An owner as it is stored. Only this class may hold `LEVEL`, so no name can pose as two."""
-
-    __slots__ = ()
 
 
 def require_name(what: str, name: Any) -> None:
@@ -43,8 +37,8 @@ def owner_key(owner: Owner) -> str: ...
 def owner_key(owner: None) -> None: ...
 def owner_key(owner: Owner | None) -> str | None:
     """The one text under which an owner is stored. It is the same for `42`, `"42"` and `("42",)`."""
-    if owner is None or isinstance(owner, _Key):
-        return owner
+    if owner is None:
+        return None
     levels = owner if isinstance(owner, tuple) and owner else (owner,)
     names: list[Any] = [str(level) if type(level) is int or isinstance(level, UUID) else level for level in levels]
     for name in names:
@@ -52,14 +46,14 @@ def owner_key(owner: Owner | None) -> str | None:
         if LEVEL in name:
             raise InputError(f"An owner's name cannot hold the character {LEVEL!r}. For levels, give a tuple.")
     require_name("An owner", key := LEVEL.join(names))
-    return _Key(key)
+    return key
 
 
 def owner_of(key: str | None) -> str | tuple[str, ...] | None:
     """A stored owner as programs are given it: text, or a tuple if it has levels."""
     if not key:
         return None
-    return tuple(key.split(LEVEL)) if LEVEL in key else str(key)
+    return tuple(key.split(LEVEL)) if LEVEL in key else key
 
 
 def owner_name(key: str | None) -> str | None:

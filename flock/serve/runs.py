@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from flock.common.names import is_within, owner_name
+from flock.common.names import is_within, owner_name, owner_of
 from flock.common.threads import in_thread
 from flock.core import Flock
 from flock.core.runs.background import BackgroundRun
@@ -114,7 +114,9 @@ class Runs:
                 chat = Chat(session, messages, withdraw, self.keeper.take_over, client)
 
                 async def begin() -> None:
-                    prepared = self.service.prepare(self.contract.start.name, input, caller.deps, owner=caller.owner)
+                    prepared = self.service.prepare(
+                        self.contract.start.name, input, caller.deps, owner=owner_of(caller.owner)
+                    )
                     await self.service.start(prepared, run_id, chat)
 
                 run = self.keeper.admit(run_id, begin, follower)

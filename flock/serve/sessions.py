@@ -61,7 +61,7 @@ def inbox_routes(runs: Runs, caller: Callable[..., Any]) -> APIRouter:
 
     def inbox(who: Caller, limit: int) -> list[dict[str, Any]]:
         store, journal, listed = runs.service.store(), runs.service.journal(), []
-        for question in runs.service.questions(who.owner, "staff")[:limit]:
+        for question in runs.service.questions(owner_of(who.owner), "staff")[:limit]:
             if row := store.row(question.run_id):
                 owner = owner_of(row.owner)
                 said = journal.messages(row.session, owner=owner)[-_MESSAGES_SHOWN:] if row.session else []

@@ -13,10 +13,11 @@ import click
 from flock.agents import TextAgent
 from flock.cli.exits import exit_for_statuses
 from flock.cli.inputs import declared_types, read_sets
-from flock.cli.options import Target, runs_a_flock, set_option, start_option
+from flock.cli.options import Target, owner_option, runs_a_flock, set_option, start_option
 from flock.cli.output import reserve_output, tell
 from flock.cli.questions import ask_until_done, explain_pause
 from flock.cli.results import Layout
+from flock.common.names import Owner
 from flock.common.values import as_text
 from flock.core import Flock
 from flock.core.batch.outcomes import Outcome
@@ -33,9 +34,9 @@ _LOOK_SECONDS = 0.1
 @runs_a_flock
 @start_option
 @click.option("--session", metavar="NAME", help="The conversation to continue. By default, a new one.")
-@click.option("--owner", metavar="NAME", help="Whose conversation it is. A flock with a Memory needs it.")
+@owner_option
 @set_option("An input that goes with every message.")
-def command(target: Target, start: str | None, session: str | None, owner: str | None, sets: dict[str, str]) -> None:
+def command(target: Target, start: str | None, session: str | None, owner: Owner | None, sets: dict[str, str]) -> None:
     """Talk to a flock, one line a message. A line that is typed while it works steers it. Ctrl-D ends it."""
     analysis = target.flock.run_service.analyse(start)
     agent = analysis.graph.nodes[analysis.graph.start].agent
@@ -50,7 +51,8 @@ def command(target: Target, start: str | None, session: str | None, owner: str |
     session = session or new_id()
     statuses, unsent = set[str](), list[str]()
     if target.flock.journal:
-        whose = ["--owner", owner] if owner else []
+        levels = owner if isinstance(owner, tuple) else [owner] if owner else []
+        whose = [word for level in levels for word in ("--owner", str(level))]
         tell(f"To continue later: {target.command('chat', '--session', session, *whose)}")
     while "paused" not in statuses and (message := unsent.pop(0) if unsent else _read_message()):
         typing = _Typing(target.flock)
@@ -125,7 +127,7 @@ def _steering(flock: Flock, run_id: str, unsent: list[str]) -> Iterator[None]:
 
 
 def _take_turn(
-    target: Target, start: str, inputs: dict[str, Any], session: str, owner: str | None, unsent: list[str]
+    target: Target, start: str, inputs: dict[str, Any], session: str, owner: Owner | None, unsent: list[str]
 ) -> Outcome:
     try:
         with _steering(target.flock, run_id := new_id(), unsent):

@@ -25,6 +25,7 @@ from flock.cli.options import (
 from flock.cli.out_file import OutFile
 from flock.cli.output import reserve_output, tell
 from flock.cli.progress import ProgressBar
+from flock.common.names import Owner
 from flock.errors import FlockError, InputError, nearest
 from flock.evaluation import Comparison, Prompts, Report, close, contains, exact, overlap, route
 from flock.evaluation.evaluating import scored, trials_of
@@ -83,7 +84,7 @@ def command(
     sheet: str | None,
     no_cache: bool,
     fail_under: float,
-    owner: str | None,
+    owner: Owner | None,
     estimate: bool,
     sample: int,
 ) -> None:
@@ -120,7 +121,7 @@ def command(
     click.get_current_context().exit(exit_for_statuses(faults) or (NOT_ACCEPTED if missed else SUCCESS))
 
 
-def _sit(trials: Sequence[Trial], concurrency: int, owner: str | None) -> Report:
+def _sit(trials: Sequence[Trial], concurrency: int, owner: Owner | None) -> Report:
     flock = trials[0].scorer.flock
     cases = []
     failures = 0

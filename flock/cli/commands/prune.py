@@ -6,9 +6,10 @@ from typing import Any
 
 import click
 
-from flock.cli.options import MOST_RUNS, journal_option
+from flock.cli.options import MOST_RUNS, journal_option, owner_option
 from flock.cli.output import tell
 from flock.cli.recorded import open_journal
+from flock.common.names import Owner
 from flock.journal import Journal
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -20,7 +21,7 @@ def _age(text: str) -> timedelta:
     return timedelta(**{_UNITS[found[2]]: float(found[1])})
 
 
-def _forget(records: Journal, session: str | None, owner: str | None) -> str:
+def _forget(records: Journal, session: str | None, owner: Owner | None) -> str:
     if session is None:
         removed = records.forget_owner(owner or "")
         return (
@@ -52,9 +53,7 @@ def _open(journal: str, run_ids: tuple[str, ...], temporal: str | None, **settin
 @click.option("--keep", type=click.IntRange(0, MOST_RUNS), metavar="N", help="Spare the newest N runs.")
 @click.option("--unfinished", is_flag=True, help="Delete paused and failed runs and unfinished batches too.")
 @click.option("--session", metavar="NAME", help="Delete this conversation, with its runs.")
-@click.option(
-    "--owner", metavar="NAME", help="Delete all that is stored for this owner, or with --session, whose it is."
-)
+@owner_option
 @click.option("--cache", is_flag=True, help="Empty the step cache.")
 @click.option("--temporal", metavar="HOST:PORT", help="Delete the runs from this Temporal server and its store too.")
 @click.option("--namespace", metavar="NAME", help="Temporal's. By default $TEMPORAL_NAMESPACE, else default.")
@@ -66,7 +65,7 @@ def command(
     keep: int | None,
     unfinished: bool,
     session: str | None,
-    owner: str | None,
+    owner: Owner | None,
     cache: bool,
     **cluster: Any,
 ) -> None:

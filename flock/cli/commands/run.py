@@ -27,6 +27,7 @@ from flock.cli.out_file import OutFile
 from flock.cli.output import tell
 from flock.cli.results import Layout, possible_outputs
 from flock.cli.single import see_through
+from flock.common.names import Owner
 from flock.core.nested import inputs_of
 from flock.core.runs.prepared import new_id
 from flock.errors import InputError
@@ -63,7 +64,7 @@ def command(
     encoding: str,
     sheet: str | None,
     batch: str | None,
-    owner: str | None,
+    owner: Owner | None,
     estimate: bool,
     sample: int,
 ) -> None:

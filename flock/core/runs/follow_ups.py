@@ -6,6 +6,7 @@ import asyncio
 from contextvars import Context
 from typing import TYPE_CHECKING
 
+from flock.common.names import owner_of
 from flock.engine.llm.conversation import Conversation
 from flock.engine.run.scope import FollowUp
 from flock.journal.format.codec import digest
@@ -31,7 +32,7 @@ async def open_follow_up(turn: PreparedRun, turn_id: str, follow_up: FollowUp) -
         return False
     else:
         limits = None if turn.definition.limits == service.flock.limits else turn.definition.limits
-        prepared = service.prepare(follow_up.agent, follow_up.values, turn.deps, limits, turn.owner)
+        prepared = service.prepare(follow_up.agent, follow_up.values, turn.deps, limits, owner_of(owner))
         prepared.session, prepared.is_recorded, prepared.awaits = session, True, follow_up.key
         prepared.conversation, prepared.uses_cache = Conversation(follows_up=follow_up.call), turn.uses_cache
         chat = await store.database.read(lambda: sessions.read_session(store.database, owner, session))

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from flock.common.names import require_name
+from flock.common.names import owner_of, require_name
 from flock.core.runs.prepared import PreparedRun
 from flock.core.runs.service import Chat
 from flock.engine.declare.agent import AnyAgent
@@ -51,7 +51,7 @@ async def take_turn(
             if queue[0] is ticket and await _is_free(first, given.withdraw, given.on_abandoned):
                 chat = await journal.database.read(partial(sessions.read_session, journal.database, owner, name))
                 # After the reading: a turn that comes later than this keeps the run from beginning.
-                await journal.database.read(partial(first.service.require_own_session, name, first.owner))
+                await journal.database.read(partial(first.service.require_own_session, name, owner_of(owner)))
                 agents = with_first_agent(chat.conversation.active_agents, first.definition, first.start)
                 chat.conversation = replace(chat.conversation, active_agents=agents)
                 prepared = _with_active_agent(first, prepare_at, chat)

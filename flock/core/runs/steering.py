@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from flock.common.names import Owner, owner_key, owner_of
+from flock.common.names import Owner
 from flock.core.runs.prepared import new_id
 from flock.core.runs.service import RunService
 from flock.core.runs.waking import deliver
@@ -58,7 +58,7 @@ async def send_message(
 
 async def _pass_guards(service: RunService, log: RunLog, text: str, deps: Any) -> None:
     """In the place of the input's `message` or first text, in a run of its own that does nothing else."""
-    definition, given, owner = service.definition(), log.input, owner_key(owner_of(log.row.owner))
+    definition, given, owner = service.definition(), log.input, log.row.owner or None
     if definition.guards:
         texts = [name for name, value in given.items() if isinstance(value, str)]
         given |= dict.fromkeys(["message"] if "message" in texts or not texts else texts[:1], text)

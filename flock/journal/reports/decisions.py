@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from flock.common.names import owner_key, owner_of
 from flock.common.threads import run_blocking
 from flock.common.values import as_plain
 from flock.errors import JournalError
@@ -44,7 +43,7 @@ def add_correction(
     if len(named) != 1:
         raise JournalError(f"{step!r} names {len(named)} steps of run {run_id}. Give one step's number or address.")
     store = StoredValues(database, Custody(run_id, log.row.owner, log.row.session))
-    is_learnt = run_blocking(teach(store, named, right, owner_key(owner_of(log.row.owner))))
+    is_learnt = run_blocking(teach(store, named, right, log.row.owner or None))
     if must_teach and not (is_learnt or isinstance(right, str)):
         fields = ", ".join(map(str, right)) or "nothing"
         raise JournalError(f"In step {step!r} of run {run_id}, no cascade with Learned() was asked for {fields}.")
