@@ -26,10 +26,11 @@ class Document:
     """What was left out."""
 
     @classmethod
-    def of_pages(cls, pages: Iterable[str]) -> Document:
+    def of_pages(cls, pages: Iterable[str], warnings: list[str]) -> Document:
+        """Reading the pages may add to `warnings`."""
         texts = list(within_limit(pages))
         starts = accumulate((len(text) + len(_GAP) for text in texts), initial=0)
-        return cls(_GAP.join(texts), page_starts=list(starts)[:-1])
+        return cls(_GAP.join(texts), page_starts=list(starts)[:-1], warnings=warnings)
 
 
 def within_limit(texts: Iterable[str]) -> Iterator[str]:

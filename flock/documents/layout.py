@@ -6,18 +6,25 @@ gutter is the left read before the right.
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, product
+from operator import attrgetter
 
 _WORD_GAP = 0.8  # Of the line's height. A wider gap parts cells or columns.
 _RUNNING_BYTES = 18  # A shorter stretch is a label or a figure.
 _GUTTERS_TRIED = 6
 _MAX_DEPTH = 8
+_LEFT = attrgetter("left")
+_BULLETS = set("•◦‣▪●■➢\uf0a7\uf0b7")
+_MARKER = re.compile(r"[-–*·]|[(\[]?\w{1,3}[.)\]]")  # Before running text it starts an item. Elsewhere it is a cell.
+_BLANK = re.compile(r"___|\.\.\.|……")  # What stands on a form's line is an entry, never a copy.
+_FIGURE = re.compile(r"\D{0,4}\d[\W\d]*\D{0,4}")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Span:
     """A stretch of text on one line. `top` is less than `bottom`."""
 
@@ -29,9 +36,11 @@ class Span:
     drawn: int
     """Its place in the order of drawing."""
 
-    def adjoins(self, left: float, top: float, right: float, bottom: float) -> bool:
+    def adjoins(self, left: float, top: float, right: float, bottom: float, by_word: bool) -> bool:
+        """A word may grow at either end. A stretch of words ends where the drawing goes back over it."""
         reach = _WORD_GAP * (self.bottom - self.top)
-        return self.is_level_with(top, bottom) and left - self.right < reach and self.left - right < reach
+        back = (self.left if by_word else self.right) - right
+        return self.is_level_with(top, bottom) and left - self.right < reach and back < reach
 
     def is_level_with(self, top: float, bottom: float) -> bool:
         return min(bottom, self.bottom) - max(top, self.top) >= 0.5 * min(bottom - top, self.bottom - self.top)
@@ -48,7 +57,8 @@ def in_reading_order(spans: list[Span], depth: int = 0) -> str:
     lines = _lines(spans)
     found = max(_columns(lines), key=lambda found: len(lines[found[1]]), default=None) if depth < _MAX_DEPTH else None
     if found is None:
-        return "\n\n".join("\n".join(map(_joined, lines[block])) for block in _blocks(lines))
+        texts = _tabbed(lines)
+        return "\n\n".join("\n".join(texts[block]) for block in _blocks(lines))
     gutter, rows = found
     regions = [lines[: rows.start], *_sides(lines[rows], gutter), lines[rows.stop :]]
     return "\n\n".join(
@@ -63,15 +73,51 @@ def _lines(spans: list[Span]) -> list[Line]:
             lines[-1].append(span)
         else:
             lines.append([span])
-    return [sorted(line, key=lambda span: span.left) for line in lines]
+    return list(map(_cells, lines))
 
 
-def _joined(line: Line) -> str:
-    pieces = [line[0].text]
-    for before, span in pairwise(line):
-        gap = (span.left - before.right) / max(span.bottom - span.top, 1)
-        pieces += ["\t" if gap >= _WORD_GAP else "" if abs(gap) < 0.1 else " ", span.text]
-    return "".join(pieces)
+def _cells(spans: Line) -> Line:
+    """From left to right, with what no wide gap parts made one. Words drawn twice, to look bold, count once."""
+    cell, *others = sorted(spans, key=_LEFT)
+    cells = [cell]
+    height = max(span.bottom - span.top for span in spans) or 1
+    for span in others:
+        gap = (span.left - cell.right) / height
+        is_item = cell.text in _BULLETS or (_MARKER.fullmatch(cell.text) and _is_long(span))
+        if gap >= (3 if is_item else 0.6):
+            cells.append(cell := span)
+        elif gap > -0.2 or span.text not in cell.text or _BLANK.search(cell.text):
+            cell.extend(span.text if abs(gap) < 0.1 else f" {span.text}", span.left, span.right)
+    return cells
+
+
+def _tabbed(lines: list[Line]) -> list[str]:
+    """Each line with a tab for each column that it passes, so that a cell beside an empty one keeps its place.
+
+    The first cell of a column stands for it. A line that does not fit the columns so far starts another table.
+    """
+    columns: Line = []
+    rows = []
+    for line in lines:
+        row = _by_column(line, columns)
+        if len(row) < len(line) or len(line) > len(columns) + 1:
+            columns = []
+            row = _by_column(line, columns)
+        if len(line) > 1:
+            columns[:] = sorted({*columns, *row}, key=_LEFT)
+        rows.append((row, columns))
+    return ["\t".join(row.get(head, "") for head in heads).rstrip("\t") or "".join(row.values()) for row, heads in rows]
+
+
+def _by_column(line: Line, columns: Line) -> dict[Span, str]:
+    row: dict[Span, str] = {}
+    for cell in line:
+        before = [head for head in columns if head.left < cell.right]
+        above = [head for head in before if head.right > cell.left]
+        if _FIGURE.fullmatch(cell.text):  # Set flush right, it may stand clear of its heading.
+            above += [head for head in before[-1:] if head not in row and not _FIGURE.fullmatch(head.text)]
+        row[above[0] if above else cell] = cell.text
+    return row
 
 
 def _blocks(lines: list[Line], offset: int = 0) -> list[slice]:
@@ -102,7 +148,7 @@ def _without_tables(lines: list[Line], run: list[int], gutter: float) -> slice:
     kept = [
         block
         for block in _blocks(lines[run[0] : run[-1] + 1], run[0])
-        if not all(sides := _sides(lines[block], gutter)) or all(map(_is_running, sides))
+        if not all(sides := _sides(lines[block], gutter)) or _are_prose(*sides)
     ]
     return slice(kept[0].start, kept[-1].stop) if kept else slice(0)
 
@@ -114,18 +160,20 @@ def _sides(lines: list[Line], gutter: float) -> tuple[list[Line], list[Line]]:
 
 
 def _are_columns(left: list[Line], right: list[Line]) -> bool:
-    if min(len(left), len(right)) < 2 or not (_is_running(left) and _is_running(right)):
+    if min(len(left), len(right)) < 2 or not _are_prose(left, right):
         return False
     if max(line[0].drawn for line in left[1:-1] or left) < min(line[0].drawn for line in right[1:-1] or right):
         return True
     # In a table of long cells, each row starts with a capital on both sides. In running text, few lines do.
-    starts = [line[0] for line in left if _starts_a_cell(line)]
-    together = sum(
-        any(line[0].is_level_with(start.top, start.bottom) for start in starts)
-        for line in right
-        if _starts_a_cell(line)
-    )
-    return together <= max(1, 0.2 * min(len(left), len(right)))
+    starts = ([cell for cell, *_ in side if cell.text[0].isupper() or cell.text[0].isdigit()] for side in (left, right))
+    together = sum(one.is_level_with(other.top, other.bottom) for one, other in product(*starts))
+    return together <= max(1, 0.2 * min(len(left), len(right))) and _is_running(left) and _is_running(right)
+
+
+def _are_prose(*sides: list[Line]) -> bool:
+    """Beside a paragraph, such as an abstract, even short lines are a column of their own."""
+    goes_on = (sum(_is_long(cell) and cell.text[0].islower() for cell, *_ in side) for side in sides)
+    return all(map(_is_running, sides)) or max(goes_on) >= 3
 
 
 def _is_running(lines: list[Line]) -> bool:
@@ -133,8 +181,4 @@ def _is_running(lines: list[Line]) -> bool:
 
 
 def _is_long(span: Span) -> bool:
-    return len(span.text.encode(errors="replace")) >= _RUNNING_BYTES
-
-
-def _starts_a_cell(line: Line) -> bool:
-    return line[0].text[0].isupper() or line[0].text[0].isdigit()
+    return len(span.text.encode(errors="replace")) >= _RUNNING_BYTES or span.text[0] in _BULLETS

@@ -14,19 +14,39 @@ from flock.errors import InputError
 
 INLINE_PICTURE = "data:image/"
 _PICTURE = re.compile(rf"{INLINE_PICTURE}[\w.+-]{{1,40}};base64,([A-Za-z0-9+/]{{40,}}+={{0,2}})")
-_NOT_CONTENT = ["script", "style", "template", "svg", "xml"]
-_BLOCKS = ["title", "address", "aside", "button", "center", "details", "fieldset", "figure", "footer", "form"]
-_BLOCKS += ["header", "legend", "main", "nav", "option", "summary", "textarea"]
+_NOT_CONTENT = ["script", "style", "template", "svg", "xml", "datalist"]
+_BLOCKS = [
+    "title",
+    "address",
+    "aside",
+    "button",
+    "center",
+    "details",
+    "fieldset",
+    "figure",
+    "footer",
+    "form",
+    "header",
+    "legend",
+    "main",
+    "nav",
+    "summary",
+    "textarea",
+]
 """The converter would run their words together."""
 _CELLS = ["td", "th"]
 _MAX_SPAN = 1000
+_UNSEEN = re.compile(r"(?<![\w-])(display\s*:\s*none|visibility\s*:\s*hidden)", re.I)
 
 
-def markdown(html: str) -> str:
+def markdown(html: str) -> Document:
     library("lxml")  # Unlike Python's own parser, it knows that a cell or an item ends where the next begins.
     page = library("bs4").BeautifulSoup(f"<html>{html}", "lxml")
     for tag in page.find_all(_NOT_CONTENT):
         tag.extract()
+    for tag in page.find_all(["input", "select"]):
+        tag.replace_with(_entry(tag))  # Before what is hidden goes: a styled box hides the real one.
+    hidden = [tag.extract().get_text(strip=True) for tag in page.find_all(_is_hidden)]
     for tag in page.find_all(_BLOCKS):
         tag.name = "div"
     for tag in page.find_all("img"):
@@ -39,9 +59,27 @@ def markdown(html: str) -> str:
         _line_up(table, page)
     converter = library("markdownify").MarkdownConverter(heading_style="atx", escape_underscores=False)
     try:
-        return str(converter.convert_soup(page))
+        text = converter.convert_soup(page)
     except RecursionError:  # Old pages leave their tags open, so that each lies inside the last.
-        return str(page.get_text("\n", strip=True))
+        text = page.get_text("\n", strip=True)
+    return Document(text.strip(), warnings=["its hidden text is left out."] if any(hidden) else [])
+
+
+def _is_hidden(tag: Any) -> bool:
+    """A page that hides its whole body does so only until it has loaded."""
+    is_marked = tag.get("hidden") not in (None, "until-found") or _UNSEEN.search(tag.get("style", ""))
+    return bool(is_marked) and tag.name not in ("html", "body")
+
+
+def _entry(field: Any) -> str:
+    """What a field of a form shows."""
+    kind = field.get("type", "").lower()
+    if kind in ("checkbox", "radio"):
+        return "☒ " if field.has_attr("checked") else "☐ "
+    if field.name == "select":
+        chosen = field.select("option[selected]") or field.select("select:not([multiple]) option", limit=1)
+        return f"[{', '.join(option.get_text(strip=True) for option in chosen)}]"
+    return "" if kind in ("hidden", "password") or _is_hidden(field) else f"[{field.get('value', '')}]"
 
 
 def _line_up(table: Any, page: Any) -> None:
@@ -74,7 +112,7 @@ def read_html(data: bytes, encoding: str) -> Document:
     if declared := library("webencodings").lookup(label or ""):
         # As in browsers: a label that could be read as ASCII is not in UTF-16, whatever it says.
         encoding = "utf-8" if declared.name.startswith("utf-") else declared.codec_info.name
-    return Document(markdown(decode(data, ".html", encoding)).strip())
+    return markdown(decode(data, ".html", encoding))
 
 
 def read_markdown(text: str) -> Document:

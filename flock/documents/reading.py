@@ -5,17 +5,26 @@ from __future__ import annotations
 from flock.documents import pictures, sheets
 from flock.documents.document import Document
 from flock.documents.markup import INLINE_PICTURE, read_html, read_markdown
-from flock.documents.office import read_slides, read_word
+from flock.documents.office import read_book, read_office, read_rich_text, read_slides
 from flock.documents.pdf import read_pdf
 from flock.documents.text import decode, reading
 from flock.errors import InputError
 
-READER_VERSION = 1
+READER_VERSION = 2
 """Raise it when a reader would make other text of the same file."""
 MAX_DEPTH = 5
-_PACKED = {".pdf": read_pdf, ".docx": read_word, ".docm": read_word, ".pptx": read_slides, ".pptm": read_slides}
+_PACKED = {
+    ".pdf": read_pdf,
+    ".docx": read_office,
+    ".docm": read_office,
+    ".odt": read_office,
+    ".rtf": read_rich_text,
+    ".epub": read_book,
+    ".pptx": read_slides,
+    ".pptm": read_slides,
+}
 _HTML = (".html", ".htm", ".xhtml")
-_MAIL = (".eml", ".mht", ".mhtml")
+_MAIL = (".eml", ".mht", ".mhtml", ".msg")
 _MARKDOWN = (".md", ".markdown")
 _CONVERTED = {*_PACKED, *_HTML, *_MAIL, *sheets.SUFFIXES}
 
@@ -38,16 +47,20 @@ def _read(data: bytes, suffix: str, encoding: str, depth: int) -> Document:
         raise InputError(f"It lies more than {MAX_DEPTH} attachments deep.")
     with reading(f"{suffix} file"):
         if suffix in _PACKED:
-            return _PACKED[suffix](data)
-        if suffix in pictures.SUFFIXES:
+            document = _PACKED[suffix](data)
+        elif suffix in pictures.SUFFIXES:
             return Document(pictures=pictures.pictures_in(data))
-        if suffix in sheets.SUFFIXES:
-            return sheets.read_as_text(data, suffix)
-        if suffix in _HTML:
-            return read_html(data, encoding)
-        if suffix in _MAIL:
+        elif suffix in sheets.SUFFIXES:
+            document = sheets.read_as_text(data, suffix)
+        elif suffix in _HTML:
+            document = read_html(data, encoding)
+        elif suffix in _MAIL:
             from flock.documents.mail import read_mail  # Python's `email` is slow to import.
 
-            return read_mail(data, encoding, lambda part, kind, charset: _read(part, kind.lower(), charset, depth + 1))
-        text = decode(data, suffix, encoding)
-        return read_markdown(text) if suffix in _MARKDOWN else Document(text)
+            document = read_mail(data, encoding, lambda part, kind, code: _read(part, kind.lower(), code, depth + 1))
+        else:
+            text = decode(data, suffix, encoding)
+            return read_markdown(text) if suffix in _MARKDOWN else Document(text)
+    if not (document.text.strip() or document.warnings):
+        document.warnings.append("no text was found in it.")
+    return document

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
+import re
 from contextlib import suppress
 
 from flock.documents import Document, read_document
-from flock.documents.office import margins
+from flock.documents.archives import unpacked
 from flock.documents.pdf import open_pdf
 from flock.documents.reading import READER_VERSION
 from flock.documents.sources.base import digest_of_bytes
@@ -18,6 +19,7 @@ from flock.folders.ledger import Ledger, Read
 from flock.folders.sources import Sources
 
 _NO_SPACE = str.maketrans("", "", " \t\r\n\xa0")
+_READ_ANEW_IN_WORD = re.compile(rb"<w:(hdr|ftr) .*<w:t[ >]|<w:body>.*<w:(numId|vanish|ffData|sdt)\b", re.S)
 
 
 def set_versions(sources: Sources, reading: Reading, in_parts: bool, ledger: Ledger) -> None:
@@ -53,7 +55,7 @@ def _content(data: bytes, suffix: str, reading: Reading, in_parts: bool, is_upgr
 
 def _is_as_released(document: Document, data: bytes, suffix: str, encoding: str) -> bool:
     if suffix == ".docx":
-        return not any(margins(data))
+        return not any(map(_READ_ANEW_IN_WORD.search, unpacked(data).values()))
     if suffix == ".pdf":
         with open_pdf(data) as pdf:
             as_drawn = " ".join(page.get_textpage().get_text_bounded() for page in pdf)

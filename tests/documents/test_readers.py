@@ -12,18 +12,15 @@ import docx
 import pptx
 import pytest
 import xlsxwriter
-import xlwt
 from docx.opc.packuri import PackURI
 from docx.opc.part import Part
 from docx.oxml import OxmlElement, parse_xml
 from docx.oxml.ns import nsdecls, qn
 from fpdf import FPDF
-from odf import opendocument, table
-from odf import text as odf_text
 from PIL import Image
 from pptx.chart.data import CategoryChartData, XyChartData
 from pptx.enum.chart import XL_CHART_TYPE
-from support.documents import mail, parquet, pdf, photograph, saved, word, workbook
+from support.documents import mail, parquet, pdf, photograph, saved, sheets_ods, sheets_xls, word, workbook
 
 from flock import InputError
 from flock.documents import read_document
@@ -31,27 +28,6 @@ from flock.documents import read_document
 
 def text_of(data, suffix, **options):
     return read_document(data, suffix, **options).text
-
-
-def sheets_ods(rows, repeated=1):
-    sheet = table.Table(name="Stock")
-    for cells in rows:
-        sheet.addElement(row := table.TableRow(numberrowsrepeated=repeated))
-        for value in cells:
-            typed = {"valuetype": "string"} if isinstance(value, str) else {"valuetype": "float", "value": value}
-            row.addElement(cell := table.TableCell(numbercolumnsrepeated=min(repeated, 16_000), **typed))
-            cell.addElement(odf_text.P(text=str(value)))
-    book = opendocument.OpenDocumentSpreadsheet()
-    book.spreadsheet.addElement(sheet)
-    return saved(book.save)
-
-
-def sheets_xls(rows):
-    sheet = (book := xlwt.Workbook()).add_sheet("Stock")
-    for row, cells in enumerate(rows):
-        for column, value in enumerate(cells):
-            sheet.write(row, column, value)
-    return saved(book.save)
 
 
 def slides():
@@ -108,13 +84,14 @@ def test_word_has_its_header_footer_and_footnotes():
     part = Part(PackURI("/word/footnotes.xml"), kind, f"{note}</w:footnotes>".encode(), file.part.package)
     file.part.relate_to(part, docx.opc.constants.RELATIONSHIP_TYPE.FOOTNOTES)
     file.paragraphs[0].add_run()._r.append(OxmlElement("w:footnoteReference", {qn("w:id"): "2"}))
-    text, wanted = text_of(saved(file.save), ".docx"), ["Case QX-2291", "The rent rises.", "From May.", "Page foot"]
+    text, wanted = text_of(saved(file.save), ".docx"), ["Case QX-2291", "The rent rises.", "Page foot", "From May."]
     assert sorted(wanted, key=text.index) == wanted
 
 
 def test_slides_are_read_from_the_top_with_tables_and_notes():
     document = read_document(slides(), ".pptx")
-    assert document.text == "## Slide 1\n\nPlans\n\n|  | Käse |\n\nNotes: Speak slowly.\n\n## Slide 2\n\nThanks"
+    lines = ["## Slide 1", "Plans", "|  | Käse |\n| --- | --- |", "> Notes: Speak slowly.", "## Slide 2", "### Thanks"]
+    assert document.text.split("\n\n") == lines
     assert len(document.page_starts) == 2
 
 
@@ -269,7 +246,7 @@ def test_a_page_that_declares_utf_8_is_read_so_whatever_other_files_are_in():
     assert text_of('<meta charset="utf-8">Café'.encode(), ".html", encoding="cp1252") == "Café"
 
 
-def test_word_keeps_fields_and_merged_columns_and_names_what_it_leaves_out():
+def test_word_keeps_fields_and_merged_columns_and_equations():
     def field(text):
         return parse_xml(f'<w:fldSimple {nsdecls("w")} w:instr="MERGEFIELD"><w:r><w:t>{text}</w:t></w:r></w:fldSimple>')
 
@@ -282,22 +259,22 @@ def test_word_keeps_fields_and_merged_columns_and_names_what_it_leaves_out():
     grid.cell(1, 1).text = "12"
     document = read_document(saved(file.save), ".docx")
     assert {"Order 301", "Dear Ada", "|  | 12 |"} <= set(document.text.splitlines())
-    assert document.warnings == ["the equations in a Word file are left out."]
+    assert "$x$" in document.text.replace("\n", "") and not document.warnings
 
 
 def test_any_kind_of_chart_gives_its_title_and_figures():
     deck, shares, points = pptx.Presentation(), CategoryChartData(), XyChartData()
     shapes = deck.slides.add_slide(deck.slide_layouts[6]).shapes
     shares.categories = ["Tea", "Jam"]
-    shares.add_series("Sold", [3, None])
+    shares.add_series("Sold", [None, 3])
     points.add_series("Growth").add_data_point(2024, 7)
     pie = shapes.add_chart(XL_CHART_TYPE.PIE, 0, 0, 9, 9, shares).chart
     pie.chart_title.text_frame.text = "Shares"
     (plot,) = pie.element.xpath("//c:pieChart")
     plot.tag = plot.tag.replace("pieChart", "pie3DChart")
     shapes.add_chart(XL_CHART_TYPE.XY_SCATTER, 0, 10, 9, 9, points)
-    _, *charts = text_of(saved(deck.save), ".pptx").split("\n\n")
-    assert charts == ["Shares\n|  | Tea | Jam |\n| Sold | 3 |  |", "|  | 2024 |\n| Growth | 7 |"]
+    wanted = {"**Shares**", "|  | Sold |", "| Tea |  |", "| Jam | 3 |", "|  | Growth |", "|  | 2024: 7 |"}
+    assert wanted <= set(text_of(saved(deck.save), ".pptx").splitlines())
 
 
 @pytest.mark.parametrize(("result", "shown"), [((), "=2*3"), ((None, 6), "6")])

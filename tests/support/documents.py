@@ -8,7 +8,10 @@ import docx
 import openpyxl
 import pyarrow
 import pyarrow.parquet
+import xlwt
 from fpdf import FPDF
+from odf import opendocument, table
+from odf import text as odf_text
 from PIL import Image
 
 
@@ -47,6 +50,27 @@ def workbook(change=lambda book: None, **sheets):
         for row in rows:
             sheet.append(row)
     change(book)
+    return saved(book.save)
+
+
+def sheets_ods(rows, repeated=1):
+    sheet = table.Table(name="Stock")
+    for cells in rows:
+        sheet.addElement(row := table.TableRow(numberrowsrepeated=repeated))
+        for value in cells:
+            typed = {"valuetype": "string"} if isinstance(value, str) else {"valuetype": "float", "value": value}
+            row.addElement(cell := table.TableCell(numbercolumnsrepeated=min(repeated, 16_000), **typed))
+            cell.addElement(odf_text.P(text=str(value)))
+    book = opendocument.OpenDocumentSpreadsheet()
+    book.spreadsheet.addElement(sheet)
+    return saved(book.save)
+
+
+def sheets_xls(rows):
+    sheet = (book := xlwt.Workbook()).add_sheet("Stock")
+    for row, cells in enumerate(rows):
+        for column, value in enumerate(cells):
+            sheet.write(row, column, value)
     return saved(book.save)
 
 

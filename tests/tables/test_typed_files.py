@@ -43,6 +43,12 @@ def test_typed_cells_are_taken_as_they_are(read):
     assert found.values == row | {"item": "7", "price": Decimal("1.234"), "zip": "01234"}
 
 
+def test_midnight_is_a_moment_and_a_hidden_column_is_an_input(read):
+    rows = [["item", "at"], ["rope", datetime(2024, 2, 1)]]
+    data = workbook(lambda book: setattr(book.active.column_dimensions["A"], "hidden", True), a=rows)
+    assert read(data, {"item": str, "at": datetime})[0].values == {"item": "rope", "at": datetime(2024, 2, 1)}
+
+
 def test_titles_and_gaps_are_skipped_and_rows_keep_their_numbers(read):
     rows = [["Stock in March"], [], [None, "Item", "Count"], [None, "rope", 4], [], [None, "nails", "many"]]
     good, bad = read(workbook(a=rows))
