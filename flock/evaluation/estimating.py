@@ -15,10 +15,12 @@ from flock.common.names import Owner
 from flock.common.values import as_dict, as_json, only
 from flock.core import Flock
 from flock.core.batch.frames import is_frame, rows_of, run_of
+from flock.core.batch.outcomes import Outcome
 from flock.core.batch.rows import batch_of, sampled_key
 from flock.core.nested import inputs_of
 from flock.core.runs.prepared import PreparedRun
 from flock.core.runs.service import Input, Start
+from flock.errors import LimitError
 from flock.evaluation.cases import uncached_usage
 from flock.evaluation.evaluating import require_count, with_cache
 from flock.evaluation.rehearsal import rehearse
@@ -27,7 +29,7 @@ from flock.journal.read.log import RunLog
 from flock.journal.storage.runs import select_runs
 from flock.limits import Limits
 from flock.messages import Usage
-from flock.results import ENDED, Result
+from flock.results import ENDED, FAILED, Result
 
 _EARLIER_RUNS = 200
 Points = list[tuple[int, Any]]
@@ -93,7 +95,8 @@ def estimate(
             if run := run_of(outcome):
                 judging = outcome.input.judging if isinstance(outcome.input, Trial) else Usage()
                 spent += run.usage + judging
-                if run.status in ENDED:
+                # A row that fails has been paid for too, unless what stopped it was no matter of its own.
+                if run.status in ENDED or (run.status in FAILED and not _was_stopped(outcome)):
                     seen.append((size_of(outcome.input), uncached_usage(run) + judging))
     else:
         seen = [(size_of(log.input), uncached_usage(log.load())) for log in _earlier_runs(flock, start)]
@@ -113,6 +116,10 @@ def estimate(
     return found
 
 
+def _was_stopped(outcome: Outcome) -> bool:
+    return isinstance(outcome.error, LimitError) or bool(outcome.error and outcome.error.affects_all)
+
+
 async def _begin_sample(row: Any, prepared: PreparedRun) -> Result:
     if isinstance(row, Trial):
         return await row.begin(prepared)
@@ -127,7 +134,7 @@ def _earlier_runs(flock: Flock, start: str) -> list[RunLog]:
     """The latest of the flock as it is now, one for each input, since the cache makes the others its copies."""
     store = flock.run_service.store()
     digest = store.about(flock.run_service.definition()).digest
-    rows = select_runs(store.database, flock=flock.name, start=start, definition=digest, status=list(ENDED))
+    rows = select_runs(store.database, flock=flock.name, start=start, definition=digest, status=[*ENDED, *FAILED])
     distinct = {(row.input, row.sample): row.id for row in islice(rows, _EARLIER_RUNS) if not row.forked_from}
     return [RunLog.read(store.database, run_id) for run_id in distinct.values()]
 

@@ -26,6 +26,8 @@ def offers_in(progress: Progress) -> dict[str, Signal]:
 class JobInbox:
     """The engine's `Inbox`, in an activity. `taken` has the ids of the signals that are on record as taken."""
 
+    needs_a_pause = True
+
     def __init__(self, offers: Mapping[str, Signal], read_messages: ReadMessages, taken: Set[str]) -> None:
         self._offers, self._read_messages, self._taken = offers, read_messages, taken
 

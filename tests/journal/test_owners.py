@@ -42,7 +42,9 @@ def test_a_run_keeps_its_owner_and_gets_its_deps_through_a_resume_and_a_fork(jou
     assert flock.fork("r", 1, deps="given").seen == "acme given"
 
 
-@pytest.mark.parametrize("name", ["", 7, "a\0b", "\ud800", "x" * 1001], ids=["empty", "number", "nul", "half", "long"])
+@pytest.mark.parametrize(
+    "name", ["", 7.5, "a\0b", "\ud800", "x" * 1001], ids=["empty", "number", "nul", "half", "long"]
+)
 @pytest.mark.parametrize("option", ["owner", "session"])
 def test_a_name_that_cannot_be_stored_is_refused(journal, option, name):
     with pytest.raises(InputError, match=option):

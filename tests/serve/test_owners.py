@@ -84,7 +84,7 @@ def new_runs(http, text, key):
 @pytest.mark.parametrize("seed", range(2))
 def test_owners_are_kept_apart_on_every_route(either_store, seed):
     rng, paid = random.Random(seed), []
-    app = FlockApp(flock := desk(either_store, paid), owner=tenant, deps=tenant, mcp=True)
+    app = FlockApp(flock := desk(either_store, paid), owner=tenant, deps=tenant, mcp=True, answers=True)
     with running(app) as http:
         assert http.post("/runs", json={"message": "Hi"}).status_code == http.get("/v1/models").status_code == 403
         journal = Journal(either_store)
@@ -107,7 +107,7 @@ def test_owners_are_kept_apart_on_every_route(either_store, seed):
 
 def test_an_applications_own_runs_are_read_and_answered_through_its_mounted_app(journal):
     flock = desk(journal, paid := [])
-    (site := FastAPI()).mount("/desk", FlockApp(flock))
+    (site := FastAPI()).mount("/desk", FlockApp(flock, show=["app_runs"]))
     own, theirs = (flock.run(input={"message": "refund"}, owner=owner).run for owner in (None, "acme"))
     with running(site) as http:
         assert http.get(f"/desk/runs/{theirs.id}").status_code == 404

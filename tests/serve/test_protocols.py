@@ -78,11 +78,10 @@ def test_openais_client_gets_its_own_kinds_of_error_and_repeats_no_failed_run(jo
         for kind, cause, options in [
             (openai.NotFoundError, "only 'desk'", {"model": "gpt-4o"}),
             (openai.BadRequestError, "Be polite", {"messages": rude}),
-            (openai.BadRequestError, "Be polite", {"messages": rude + HI}),
             (openai.APIError, "Be polite", {"messages": rude, "stream": True}),
-            (openai.BadRequestError, r"messages\.0\.content", {"messages": picture}),
+            (openai.BadRequestError, "only text", {"messages": picture}),
             (openai.BadRequestError, "last message", {"messages": [{"role": "assistant", "content": "Hi"}]}),
-            (openai.InternalServerError, "Down", {}),
+            (openai.APIStatusError, "424.*Down", {}),
         ]:
             with pytest.raises(kind, match=cause):
                 list(client.chat.completions.create(**{"model": "desk", "messages": HI} | options))

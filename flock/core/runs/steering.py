@@ -77,7 +77,8 @@ def _is_sure_to_listen(service: RunService, log: RunLog) -> bool:
     ]
     may_have_answered = bool(replies) and not replies[-1].reply.get("tool_calls")
     start = graph.nodes[graph.start]
-    deaf = [] if _listens(start) and not may_have_answered else [start]
+    may_have_left = may_have_answered or (start.agent.handoffs and log.row.status == "running")
+    deaf = [] if _listens(start) and not may_have_left else [start]
     for node in deaf:
         if node.ends or not node.routing.routes_known:
             return False

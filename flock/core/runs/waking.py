@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 import warnings
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -20,8 +21,10 @@ from flock.engine.run.questions import as_fields
 from flock.engine.run.recording import Signal
 from flock.errors import ConflictError, FlockError, InputError, UnknownRunError, shorten
 from flock.journal.format.codec import dumps
+from flock.journal.format.records import ReceiptRecord
 from flock.journal.format.rows import RunRow
 from flock.journal.reports.questions import questions_of
+from flock.journal.storage.records import select_records
 from flock.journal.storage.runs import find_run, update_run
 from flock.journal.storage.signals import add_signal, find_signal
 from flock.journal.storage.writer import Write
@@ -47,9 +50,13 @@ async def deliver(service: RunService, row: RunRow, signal: Signal) -> None:
     database, decoder = store.database, store.decoder(service.definition())
 
     def work() -> None:
+        nonlocal signal
         now = find_run(database, row.id, locking=True)
-        if find_signal(database, row.id, signal):
-            return
+        while find_signal(database, row.id, signal):
+            receipts = select_records(database, ReceiptRecord, run_id=row.id, containing=[signal.id])
+            if not any(receipt.text and not receipt.is_message for _, receipt in receipts):
+                return
+            signal = replace(signal, key=f"{signal.key}+")  # The one before was set aside, so this may be its repair.
         if now.status in ENDED or now.is_closed:
             raise ConflictError(f"Run {row.id} has ended as {now.status}, so nothing can be sent to it.")
         pending = questions_of(database, now, decoder).pending if now.status == "paused" and signal.name else ()

@@ -68,6 +68,8 @@ class Tool(Part):
     work_methods = ("run",)
     is_internal = False
     """True for the engine's own, which work on the step itself and so are never cached."""
+    is_local = False
+    """True if it acts only on what the flock keeps, such as a workspace. A retry then runs an equal call again."""
     is_transfer = False
     """True if a call only passes the work on to another agent."""
 

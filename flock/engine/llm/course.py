@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from flock.engine.run.identity import key_of
+from flock.engine.run.makers import Maker
+from flock.engine.run.recording import Signal
 from flock.limits import Budget
 from flock.messages import Message, Reply, Usage
 
@@ -35,10 +37,19 @@ class Course:
     def is_stuck(self) -> bool:
         return self._repeats >= _REPEATS_STOPPED
 
-    @property
-    def advice(self) -> str | None:
+    def advice(self, maker: Maker, replies: int) -> str | None:
         """What the model is told before its next turn, if anything."""
-        is_near_the_end = self._max_turns - self._turns <= self._max_turns // _TURNS_FOR_A_WARNING
-        if self._turns >= _LONG_LOOP and (is_near_the_end or self._budget.is_nearly_spent(self._last)):
+        if self._turns >= _LONG_LOOP and self._must_wrap_up(maker, replies):
             return WRAP_UP
         return REPEATING if self._repeats >= _REPEATS_TOLD else None
+
+    def _must_wrap_up(self, maker: Maker, replies: int) -> bool:
+        """A recorded reply keeps the advice that it had, whatever the limits are now."""
+        run, address = maker.active.scope.run, maker.active.address.child(f"wrap_up:{replies}")
+        if run.replay and run.replay.has_reply(maker):
+            return run.replay.has_record(address)
+        is_near_the_end = self._max_turns - self._turns <= self._max_turns // _TURNS_FOR_A_WARNING
+        must = is_near_the_end or self._budget.is_nearly_spent(self._last)
+        if must and run.recorder:
+            run.recorder.add_receipt(address, Signal("flock.wrap_up", address, None, 0), "")
+        return must

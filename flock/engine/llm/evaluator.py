@@ -181,11 +181,11 @@ class _Dialogue:
                 return {}
             if self.listens:
                 await self.hears_more()
-            advice = self._course.advice if self._course and offers_tools else None
+            advice = self._course.advice(self._context._maker, self._replies) if self._course and offers_tools else None
             reply = await self.ask(None if offers_tools else shape, closing or advice, offers_tools)
             self._replies += 1
             if reply.tool_calls and (offers_tools or (reply.parsed is None and (shape or not reply.text))):
-                if transfer := await self.use_tools(reply):
+                if (transfer := await self.use_tools(reply)) and not (self.listens and await self.hears_more()):
                     return transfer
                 self._turns_left -= 1
                 if self._turns_left == 0 or (self._course and self._course.is_stuck):

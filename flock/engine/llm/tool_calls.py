@@ -108,8 +108,8 @@ class _ToolUse:
         self.only_reads = bool(self._refusal) or tools[call.name].read_only
         written_key = key_of(call.name, self._written)
         key = written_key if self._refusal else _key(tools[call.name], self._written, self._arguments)
-        is_idempotent = not self._refusal and tools[call.name].idempotent
-        self.identity = Call("tool", call.name, key, self._written, written_key, self._key_for, is_idempotent)
+        marks = () if self._refusal else (tools[call.name].idempotent, tools[call.name].is_local)
+        self.identity = Call("tool", call.name, key, self._written, written_key, self._key_for, *marks)
 
     def _key_for(self, written: Mapping[str, Any]) -> str:
         try:

@@ -128,6 +128,11 @@ class FlockContext(Generic[Deps]):
         return [turn for turn in conversation.turns if turn] if conversation else None
 
     @property
+    def called_at(self) -> str:
+        """The address at which another agent has called this one. It is empty in the run's own steps."""
+        return self._active.scope.next_address.parent
+
+    @property
     def owner(self) -> str | tuple[str, ...] | None:
         """Whose run it is: text, or a tuple for an owner in levels."""
         return owner_of(self._reading().scope.run.owner)

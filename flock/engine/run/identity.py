@@ -35,6 +35,8 @@ class Call(NamedTuple):
     key_for: Callable[[Mapping[str, Any]], str] | None = None
     """Gives the key that the same tool's call would have with other arguments."""
     is_idempotent: bool = False
+    is_local: bool = False
+    """See `Tool.is_local`."""
 
 
 REPLY = Call("reply")

@@ -42,6 +42,9 @@ class Signal:
 class Inbox(Protocol):
     """The signals that have been sent to one run."""
 
+    needs_a_pause: bool
+    """True if it has a signal only for a wait that has paused the run."""
+
     async def take(self, name: str, address: Address, sent_by: float = math.inf) -> Signal | None:
         """The oldest of that name that has not been taken, for the wait at this address."""
 
@@ -138,6 +141,8 @@ class Replay(Protocol):
 
     def find_messages(self, address: Address) -> list[str]:
         """Those that were sent to the run, and taken there."""
+
+    def has_record(self, address: Address) -> bool: ...
 
     def has_reply(self, maker: Maker) -> bool:
         """Whether the next reply of an agent's loop is on record."""

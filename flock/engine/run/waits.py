@@ -57,6 +57,8 @@ async def _wait(maker: Maker, question: Question, schema: Signature) -> dict[str
         wait = asked or question
         if wait.signal and (value := await _next_signal(maker, wait, schema)) is not None:
             return value
+        if wait.signal and not asked and run.inbox and run.inbox.needs_a_pause:
+            raise Paused([wait])
         if not is_due(wait, run.woken_at if asked else 0):
             if not wait.due or wait.inputs.get("seconds", math.inf) > IN_PROCESS_SECONDS:
                 raise Paused([wait])
@@ -77,12 +79,13 @@ async def _next_signal(maker: Maker, wait: Question, schema: Signature) -> dict[
     sent_by = wait.due.timestamp() if wait.due else math.inf
     while run.inbox and run.recorder and (signal := await run.inbox.take(wait.signal or "", address, sent_by)):
         try:
-            value = schema.values_of(schema.validate(as_fields(signal.value, list(schema.fields))))
+            given = as_fields(signal.value, list(schema.fields))
+            value = schema.values_of(schema.validate(given)) if schema.fields else given
         except ValidationError as error:
             why = f"A signal {signal.name!r} does not fit `{schema}`, and was set aside: {explain(error)}."
             run.recorder.add_receipt(address, signal, why)
             log.warning("Run {}: a signal {!r} does not fit its schema, and was set aside.", run.id, signal.name)
         else:
             run.recorder.add_receipt(address, signal, "")
-            return value  # type: ignore[no-any-return]
+            return value
     return None

@@ -169,7 +169,7 @@ class QuestionRecord(Record):
 
 @dataclass(kw_only=True)
 class ReceiptRecord(Record):
-    """The run has taken a signal or a message."""
+    """The run has taken a signal or a message, or its model was told to wrap up."""
 
     kind = "receipt"
     key: str

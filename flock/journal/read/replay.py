@@ -148,6 +148,9 @@ class Replay(Accounts):
     def find_messages(self, address: Address) -> list[str]:
         return self.index.messages_in(self.index.at.get(address, ()))
 
+    def has_record(self, address: Address) -> bool:
+        return address in self.index.at
+
     def has_reply(self, maker: Maker) -> bool:
         found = self._first((maker.base, ""), lambda: self._replies(maker, maker.base))
         return found is not None and found in self.index.effects

@@ -36,6 +36,8 @@ def delete_signal(database: Database, run_id: str, signal: Signal) -> None:
 class StoredInbox:
     """The engine's `Inbox`. It reads each signal once. `taken` has the ids of those that are on record as taken."""
 
+    needs_a_pause = False
+
     def __init__(self, database: Database, run_id: str, taken: Set[str]) -> None:
         self._database, self._space, self._taken = database, space_of(run_id), taken
         self._position = 0

@@ -38,12 +38,8 @@ class StoredValues:
     ) -> None:
         """Keep a value, in place of any under that key. See `Store.put`."""
         custody = Custody() if shared else self.custody
-        belongs = (
-            owner_key(owner or None) or custody.owner or "",
-            custody.session,
-            custody.run,
-            time.time() if expires else None,
-        )
+        whose = owner if isinstance(owner, str) else owner_key(owner)  # Text may be as `owner_of` gave it.
+        belongs = whose or custody.owner or "", custody.session, custody.run, time.time() if expires else None
         row = space, key, _as_json(space, key, value), *belongs
 
         def work() -> None:

@@ -82,6 +82,8 @@ class Workspace(Tool):
             tool(self.shell),
         ]
         by_name = {member.name: member for member in members}
+        for name, member in by_name.items():
+            member.is_local = not (network and name == "shell")
         for name in named(approval, by_name):
             by_name[name].approval = True
         self._members = [by_name[name] for name in named(only, by_name)]
@@ -141,7 +143,7 @@ class Workspace(Tool):
         names = (*(owner if isinstance(owner, tuple) else [owner or ""]), context.run_id)
         if callable(path := self._path):
             path = path(context)
-            if ".." in Path(path).parts or any(Path(name).name != name for name in names):
+            if ".." in Path(path).parts or any(Path(name).name != name or name[:1] == "~" for name in names):
                 raise ToolError("This run has no workspace: its owner or id is no plain name, or the path holds `..`.")
         folder = Folder(path)
         create_private_folder(folder.root)
@@ -162,7 +164,9 @@ class Workspace(Tool):
 
 
 def _seen(folder: Folder, path: str) -> str:
-    return f"seen.{current_context.get().agent.name}.{folder.locate(path)}"
+    """A fan-out's items each see for themselves."""
+    context = current_context.get()
+    return f"seen.{context.agent.name}{context.called_at}.{folder.locate(path)}"
 
 
 def _digest(text: str) -> str:
