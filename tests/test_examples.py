@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+from playwright.sync_api import expect, sync_playwright
 from support.agents import prompt_of
-from support.needs import need
+from support.needs import launch_chromium, need
 from support.served import running, until
 
 from flock.journal import Journal
@@ -40,31 +41,39 @@ def test_research_streams_its_drafts_and_the_writer_sees_the_critics_own_words(c
     assert "[write]\nFirst draft.\n[critic]\n\n[write]\nSecond draft." in capsys.readouterr().out
 
 
-def test_the_support_app_guards_its_chat_and_only_staff_approve(journal, monkeypatch):
+def test_the_support_app_in_a_customers_browser_and_the_staffs(journal, monkeypatch, tmp_path):
+    need("chromium")
     monkeypatch.setenv("FLOCK_JOURNAL", str(journal))
-    example = load("support_app", [tool_call("refund", euros=250), "It is on its way.", "Use 4111 1111 1111 1111."])
-    ada, bo, staff = ({"Authorization": f"Bearer {name}-key"} for name in ("ada", "bo", "staff"))
-    with running(example.app) as http:
+    replies = [tool_call("refund", euros=250), "I have asked. <b>Wait</b>.", "At nine.", "It is on its way."]
+    example = load("support_app", [*replies, "Sure. Use 4111 1111 1111 1111. Bye."])
+    with running(example.app) as http, sync_playwright() as playwright:
+        browser = launch_chromium(playwright)
+        ada, kim, lee = (browser.new_page(viewport={"width": 390, "height": 800}) for _ in range(3))
 
-        def say(message):
-            return http.post("/chat/runs?session=1", json={"message": message}, headers=ada)
+        def say(message, answer):
+            ada.get_by_label("Message").fill(message)
+            ada.keyboard.press("Enter")
+            expect(ada.locator(".assistant").last).to_have_text(answer)
 
-        refused = say("My card is 4111 1111 1111 1111")
-        assert (refused.status_code, refused.json()["status"]) == (422, "refused") and "card number" in refused.text
-        run = say("Refund 250 euros").json()
-        url, answer = f"/chat/runs/{run['id']}", {"question": run["pending"][0]["id"], "answer": {"approved": True}}
-        assert http.get(url, headers=bo).status_code == 404
-        assert http.post(f"{url}/answer", json=answer, headers=ada).status_code == 403
-        (asked,) = http.get("/staff", headers=staff).json()
-        approve = {"url": f"/staff/{run['id']}", "params": {"question": asked["id"], "approved": True}}
-        assert [http.post(**approve, headers=key).status_code for key in (ada, staff, staff)] == [403, 200, 409]
-        assert http.get(url, headers=ada).json()["outputs"] == {"reply": "It is on its way."}
-        leak = say("Which card?")
-        assert (
-            leak.status_code == 422
-            and "4111" not in leak.text + http.get(f"/chat/runs/{leak.json()['id']}/events", headers=ada).text
-        )
-    assert example.refunded == [("ada", 250)] and "The customer is ada." in prompt_of(example.flock.model.requests[0])
+        ada.goto(str(http.base_url.join("/#ada-key")))
+        say("My card is 4111 1111 1111 1111", "Card numbers do not belong in a chat.")
+        say("Refund 250 euros", replies[1])
+        say("When do you open?", "At nine.")
+        ada.reload()
+        expect(ada.locator(".waiting")).to_be_visible()
+        expect(ada.get_by_text("Refund 250 euros")).to_be_visible()
+        lee.goto(str(http.base_url.join("/staff.html#lee-key")))
+        expect(lee.get_by_role("status")).to_have_text("Nothing is waiting.")
+        kim.goto(str(http.base_url.join("/staff.html#kim-key")))
+        expect(kim.locator("article")).to_contain_text(["Allow refund(euros=250)?acme / adaRefund 250 euros"])
+        kim.screenshot(path=tmp_path / "staff.png")
+        kim.get_by_role("button", name="Approve").dblclick()
+        expect(ada.locator(".assistant").last).to_have_text("It is on its way.")
+        say("Which card?", "Card numbers do not belong in a chat.")
+        ada.screenshot(path=tmp_path / "customer.png")
+        assert http.get("/office/questions", headers={"Authorization": "Bearer ada-key"}).status_code == 403
+    assert example.refunded == [(("acme", "ada"), 250)]
+    assert "The customer is ada." in prompt_of(example.flock.model.requests[0])
 
 
 def test_the_three_hooks_redact_pick_a_model_and_log(caplog):

@@ -32,6 +32,7 @@ class FlockApp:
     their own runs, and the questions that are put to them. `show` grants more of "tools", "steps" and "usage", and
     "app_runs" adds the runs that the application starts itself. `answers` says whether callers answer the staff's
     questions and restart runs, and `instructions` whether their system messages count; only customers do not.
+    Nor can a customer give an input that an agent writes, unless `inputs` names it.
 
     `staff` is a dependency that gives a person's name, and makes this the staff's app, with GET /questions.
     `deps` is one whose value becomes `context.deps`. A run that is continued after a restart has no request, and
@@ -50,6 +51,7 @@ class FlockApp:
         staff: Callable[..., Any] | None = None,
         restart_deps: Callable[[OwnedRun], Any] | None = None,
         show: Collection[str] = (),
+        inputs: Collection[str] = (),
         answers: bool | None = None,
         instructions: bool | None = None,
         mcp: bool = False,
@@ -64,7 +66,7 @@ class FlockApp:
         self._drain = drain
         role: Role = "staff" if staff else "customer" if owner else "operator"
         granted = [role != "customer" if given is None else given for given in (answers, instructions)]
-        runs = Runs(flock, start_agent, max_runs, restart_deps, Audience(flock, role, show, *granted))
+        runs = Runs(flock, start_agent, max_runs, restart_deps, Audience(flock, role, show, inputs, *granted))
         self._keeper, refuse = runs.keeper, partial(_refuse, runs.audience)
         if role == "operator" and runs.service.analyse(start_agent).needs_owner:
             raise WiringError(

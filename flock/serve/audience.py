@@ -32,6 +32,8 @@ class Audience:
     flock: Flock
     role: Role = "operator"
     show: Collection[str] = ()
+    inputs: Collection[str] = ()
+    """Those that a customer may give although an agent writes them too."""
     answers: bool = True
     """Whether they answer the questions that are put to the staff, and restart runs."""
     instructions: bool = True

@@ -32,7 +32,10 @@ MESSAGE: JsonSchema = {"type": "object", "properties": {"text": {"type": "string
 
 
 class Contract:
-    def __init__(self, flock: Flock, start: str | None, is_for_customers: bool = False) -> None:
+    def __init__(
+        self, flock: Flock, start: str | None, is_for_customers: bool = False, granted: Collection[str] = ()
+    ) -> None:
+        """Customers cannot give an optional input that an agent writes, unless it is `granted`."""
         self.start = flock.run_service.start_agent(start)
         whole = flock.as_agent(self.start)
         fields = [self._as_given(field) for field in whole.input_signature.fields.values()]
@@ -40,7 +43,8 @@ class Contract:
         if flock.checks_first:
             flock.check(self.start, self._required).raise_problems()
         analysis = flock.run_service.analyse(self.start, self._required)
-        for_agents = analysis.written - {*self._required} if is_for_customers else ()
+        written = analysis.written.union(*(node.gives for node in analysis.graph.nodes.values()))
+        for_agents = written - {*self._required, *granted} if is_for_customers else ()
         self._inputs = Signature((field for field in fields if field.name not in for_agents), closed=True)
         self.description: str = whole.description
         self.may_pause = analysis.may_pause

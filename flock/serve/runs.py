@@ -70,7 +70,7 @@ class Runs:
             raise WiringError(f"max_runs is at least 1, not {max_runs}.")
         self.audience = audience = audience or Audience(flock)
         self.name, self.service = flock.name, flock.run_service
-        self.contract = Contract(flock, start, audience.is_customer)
+        self.contract = Contract(flock, start, audience.is_customer, audience.inputs)
         if not flock.journal:
             raise WiringError('A served flock keeps its runs in a journal. Give it one: Flock(journal="runs.db").')
         # An id's prefix says which server's run it is, so that it continues no others in a shared journal.

@@ -65,7 +65,8 @@ def inbox_routes(runs: Runs, caller: Callable[..., Any]) -> APIRouter:
             if row := store.row(question.run_id):
                 owner = owner_of(row.owner)
                 said = journal.messages(row.session, owner=owner)[-_MESSAGES_SHOWN:] if row.session else []
-                about = {"owner": owner, "session": row.session, "input": runs.service.log(row).input, "messages": said}
+                (log := runs.service.log(row)).read_on(store.database, row)
+                about = {"owner": owner, "session": row.session, "input": log.input, "messages": said}
                 listed.append(as_data(question, is_public=True) | about)
         return listed
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import signal
+from datetime import datetime
 
 import openai
 import pytest
@@ -11,7 +12,7 @@ from support.agents import Py, constant, prompt_of
 from support.needs import CLIENTS, need, run_client
 from support.served import events, flockctl_serve, running, until
 
-from flock import Flock, FlockAgent, Guard, ModelError, Reply, tool
+from flock import Flock, FlockAgent, Guard, ModelError, Reply, agent, tool
 from flock.agents import TextAgent
 from flock.modules import AssertionCheckerModule
 from flock.routers import FeedbackRetryRouter
@@ -204,3 +205,19 @@ def test_a_run_and_its_answer_stream_from_their_first_word(journal):
         text, (started, *_, paused) = streamed("/runs", {"message": "Refund"})
         answer = {"question": paused["pending"][0]["id"], "answer": {"approved": True}}
         assert (text, streamed(f"/runs/{started['id']}/answer", answer)[0]) == ("One moment.", "It is paid.")
+
+
+def test_the_vercel_ai_sdk_does_not_repeat_a_run_that_has_failed(journal):
+    with running(desk(journal, ["Hello.", tool_call("refund", euros=5), ModelError("Down.")], paid := [])) as http:
+        outcomes = [json.loads(node("node", CLIENTS / "vercel.js", str(http.base_url.join("/v1")), "Hi")) for _ in "ab"]
+    assert (outcomes, paid) == ([{"text": "Hello."}, {"statusCode": 424}], [5])
+
+
+def test_mcps_typescript_client_accepts_a_time_with_no_offset(journal):
+    @agent(output="format")
+    def when() -> datetime:
+        return datetime(2027, 1, 4, 10)
+
+    with running(FlockApp(Flock("clock", agents=[when], journal=journal), mcp=True)) as http:
+        result = json.loads(node("node", CLIENTS / "mcp.js", str(http.base_url.join("/mcp")), "clock"))
+    assert result["outputs"] == {"format": "2027-01-04T10:00:00"}
