@@ -25,7 +25,6 @@ OF_MEMBERS = ("model", "temperature", "max_tokens", "instructions", "reminder", 
 class GroupAgent(FlockAgent):
     """It takes what its members need, and gives what they give. A subclass says how in `evaluate` and `infer`."""
 
-    description = ""
     open_outputs = True
     fixed_settings = ("input", "output")
     agents: Sequence[Any] = ()

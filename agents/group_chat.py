@@ -31,7 +31,7 @@ class GroupChat(FlockAgent):
     description = ""
     input = "message: str"
     output = "reply: str, transcript: list[dict[str, str]]"
-    speaks_for_others = True
+    speaks_for_others = safe = True
     member_settings = OF_MEMBERS
     own_settings = ("agents", "rounds", "until", "speaker")
     fixed_settings = ("input", "output")

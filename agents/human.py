@@ -19,7 +19,7 @@ class HumanAgent(FlockAgent):
     """
 
     description = ""
-    asks_people = True
+    asks_people = vouches = safe = True
     own_settings = ("input", "output", "to", "expires")
 
     @takes_class_settings

@@ -12,6 +12,7 @@ from flock.agents.group import as_child
 from flock.common.types import converts_by_hand, union
 from flock.errors import FlockError, LimitError, OutputError, WiringError, described, nearest
 from flock.extend import (
+    ANYTHING,
     Analysis,
     ChildCall,
     Declaration,
@@ -120,7 +121,8 @@ class MapAgent(FlockAgent):
         def infer(checked: Mapping[ChildCall, Analysis]) -> Declaration:
             return sum((self._gives(checked[call]) for call in declared.children if call in checked), Declaration())
 
-        return declared + Declaration(inferred=[infer])
+        # An item's error may quote whatever its agents have read.
+        return declared + Declaration(looks_at={ANYTHING} if self.errors_into else set(), inferred=[infer])
 
     def _gives(self, each: Analysis) -> Declaration:
         outputs, nodes = each.outputs.fields, each.graph.nodes.values()

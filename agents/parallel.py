@@ -34,6 +34,7 @@ class ParallelAgent(GroupAgent):
     for all, which takes the list of values, as `sum` does, or two at a time, as `operator.add` does.
     """
 
+    description = ""
     only_delegates = True
     own_settings = ("agents", "merge")
 

@@ -23,6 +23,7 @@ class RaceAgent(GroupAgent):
     race. If all fail, the race does. If no answer is accepted, it gives the last one as rejected.
     """
 
+    description = ""
     picks_an_answer = True
     speaks_for_others = True
     member_settings = OF_MEMBERS

@@ -23,6 +23,7 @@ class VoteAgent(GroupAgent):
     a judging agent, which finds that list in its input `answers`, and has the same outputs as `agent`.
     """
 
+    description = ""
     picks_an_answer = True
     speaks_for_others = True
     member_settings = OF_MEMBERS

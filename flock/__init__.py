@@ -5,7 +5,7 @@ from typing import Any
 from flock.address import Address
 from flock.core import Flock, FlockAgent, FlockContext, FlockFactory, FlockModule, FlockRouter, HandOffRequest
 from flock.core.batch.outcomes import Batch, Outcome
-from flock.engine.check.report import CheckReport, Finding
+from flock.engine.check.report import CheckReport, Exposure, Finding
 from flock.engine.declare.function_agent import agent
 from flock.engine.declare.tool import Tool, tool
 from flock.errors import (
@@ -33,6 +33,7 @@ from flock.messages import ChatModel, Message, Reply, Request, Schema, ToolCall,
 from flock.models import Model
 from flock.modules import Guard
 from flock.results import Drawn, Effect, Note, Question, Result, Run, Step
+from flock.trust import Trusted, Untrusted
 
 __all__ = [
     "PDF",
@@ -44,6 +45,7 @@ __all__ = [
     "ConflictError",
     "ContextOverflowError",
     "Effect",
+    "Exposure",
     "Finding",
     "Flock",
     "FlockAgent",
@@ -81,7 +83,9 @@ __all__ = [
     "ToolCall",
     "ToolError",
     "ToolRequest",
+    "Trusted",
     "UnknownRunError",
+    "Untrusted",
     "Usage",
     "WiringError",
     "agent",

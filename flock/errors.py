@@ -52,6 +52,8 @@ class FlockError(Exception):
     """The calls that it has passed through, innermost first."""
     failed_in: tuple[tuple[str, str, Mapping[str, object]], ...] = ()
     """For each call of an agent that it has ended, innermost first: the step's address, its agent, and the inputs."""
+    untrusted: Mapping[str, str] = {}
+    """The marks of the untrusted text that its message may quote."""
     replayed = False
     """True if a resumed run met it again in its journal."""
     affects_all = False
@@ -177,7 +179,19 @@ class RunCancelledError(FlockError):
     """The run was ended by `Flock.cancel`."""
 
 
-_FIELDS = ("affects_all", "status", "limit", "allowed", "sent", "cycle", "reason", "stage", "safe_message", "reply")
+_FIELDS = (
+    "affects_all",
+    "status",
+    "limit",
+    "allowed",
+    "sent",
+    "cycle",
+    "reason",
+    "stage",
+    "safe_message",
+    "reply",
+    "untrusted",
+)
 
 
 @dataclass(frozen=True)

@@ -102,6 +102,8 @@ class Effect:
     """The first of the equal calls that it stands for, in steps that were given up or retried."""
     is_carried: bool = False
     """True if it did not run, because it got the result of such a call."""
+    untrusted: Mapping[str, str] = field(default_factory=dict)
+    """Empty if it is trusted. Otherwise the sources that it has brought in, or else one that its step had read."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,6 +213,8 @@ class Question:
     """When the timer ends, or the question expires."""
     signal: str | None = None
     """The name of the signal that it waits for."""
+    untrusted: Mapping[str, str] = field(default_factory=dict)
+    """The untrusted text that its step has read, by source."""
 
     @property
     def is_for_people(self) -> bool:

@@ -106,7 +106,9 @@ class FeedbackRetryRouter(ConfiguredRouter[FeedbackRetryRouterConfig]):
         accepted = Route(outcome="abstain", clears=(key,), returns=judged)
         spent = route_to(self.config.fallback_agent, "exhausted", label="retries spent", lends=shown, clears=(key,))
         routes = [accepted, *([retry] if retries else []), spent]
-        return Declaration(routes=routes, conditions=[Condition(key, required=False)])
+        drafts = definition.agents[author].output_signature.fields if author in definition.agents else ()
+        looks_at = {f"{author}.{name}" for name in drafts}
+        return Declaration(routes=routes, conditions=[Condition(key, required=False)], looks_at=looks_at)
 
 
 def feedback_field(key: str) -> str:

@@ -27,7 +27,8 @@ def show_type(annotation: Any) -> str:
     """A type as a person would write it."""
     if isinstance(annotation, type):
         return "None" if annotation is type(None) else annotation.__name__
-    return re.sub(r"('[^']*')|(?:[\w<>]+\.)+(?=[A-Za-z_])", lambda found: found[1] or "", repr(annotation))
+    text = re.sub(r"('[^']*')|(?:[\w<>]+\.)+(?=[A-Za-z_])", lambda found: found[1] or "", repr(annotation))
+    return re.sub(r"Annotated\[((?:(?!Annotated\[).)*?), (Untrusted|Trusted)\]", r"\2[\1]", text)
 
 
 def members(annotation: Any) -> list[Any]:

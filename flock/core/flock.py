@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from types import MappingProxyType, UnionType
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypedDict, Unpack, overload
 
 from flock.common.files import refuse_empty
 from flock.common.names import Owner, owner_key
@@ -82,6 +82,8 @@ class Flock(Drawn):
     """What checks each run's input and final outputs."""
     deps_for: Callable[[str | None, Mapping[str, Any]], Any] | None = None
     """Makes `deps` from a run's owner and input wherever none are given: on a resume, a restart or a worker."""
+    after_untrusted: Literal["ask", "deny"] = "ask"
+    """What becomes of a call that needs approval only because its model has read untrusted text."""
     shares_with: Sequence[str] = ()
     """The names of other flocks on its journal whose sessions and batches it may read and continue."""
 
@@ -103,6 +105,7 @@ class Flock(Drawn):
         deps_for: Callable[[str | None, Mapping[str, Any]], Any] | None = None,
         description: str | None = None,
         shares_with: Sequence[str] | None = None,
+        after_untrusted: Literal["ask", "deny"] | None = None,
     ) -> None:
         self.name = name
         self.model = model
@@ -111,6 +114,7 @@ class Flock(Drawn):
         for setting, value in given.items():  # A subclass may have set them.
             setattr(self, setting, getattr(self, setting) if value is None else value)
         self.shares_with = shares_with or self.shares_with
+        self.after_untrusted = after_untrusted or self.after_untrusted
         self.deps = deps
         self.callables = dict(callables or {})
         self.checks_first = check
@@ -139,6 +143,8 @@ class Flock(Drawn):
             raise WiringError(f"journal takes the path of a file or a postgresql:// URL, not {value!r}.")
         elif name == "journal":
             refuse_empty("The journal's path", value)
+        elif name == "after_untrusted" and value not in ("ask", "deny"):
+            raise WiringError(f"after_untrusted is 'ask' or 'deny', not {value!r}.")
         elif name == "deps_for" and not (value is None or callable(value)):
             raise WiringError(f"deps_for is a function of a run's owner and input, not {value!r}.")
         if name in ("modules", "guards") and "run_service" in vars(self):  # A flock around this one is checked anew.

@@ -247,7 +247,10 @@ class Builder:
             raise WiringError(f"The tool {tool.name!r} needs approval in Python, which a file cannot waive.")
         if tool.approval and entry.get("approver", tool.approver) not in ("staff", tool.approver):
             raise WiringError(f"The staff approve the tool {tool.name!r} in Python, which a file cannot waive.")
-        tool.mark(**without(entry, "part", "name") | {"approval": approval})
+        if tool.untrusted and not entry.get("untrusted", True):
+            raise WiringError(f"The tool {tool.name!r} is untrusted in Python, which a file cannot waive.")
+        safe = self.function(entry["safe"]) if isinstance(entry.get("safe"), dict) else entry.get("safe", tool.safe)
+        tool.mark(**without(entry, "part", "name") | {"approval": approval, "safe": safe})
         return tool
 
     def _guard(self, entry: Entry) -> Guard:

@@ -61,6 +61,7 @@ class Describer:
             "check": None if flock.checks_first else False,
             "cache": flock.cache or None,
             "journal": flock.journal or None,
+            "after_untrusted": "deny" if flock.after_untrusted == "deny" else None,
             "shares_with": list(flock.shares_with) or None,
             "temporal": flock.temporal,
             "deps": flock.deps,

@@ -64,7 +64,7 @@ SHAPES = {
 """The settings of agents and routers that are more than plain data. The schema, the `Builder` and the `Describer`
 each have a member named after the shape."""
 
-_COMMON = ("model", "evaluator", "tools", "max_turns", "modules", "pure", "task_queue", "handoffs", "router")
+_COMMON = ("model", "evaluator", "tools", "max_turns", "modules", "pure", "safe", "task_queue", "handoffs", "router")
 KEYWORDS = ("instructions", "reminder", "version", "cut_inputs", "temperature", "max_tokens")
 """The settings that an agent takes only as keywords."""
 AGENT_SETTINGS = {

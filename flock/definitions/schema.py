@@ -80,6 +80,7 @@ _AGENT_VALUES = {
     "max_turns": _POSITIVE | {"description": "Rounds of tool calls before it must answer."},
     "cut_inputs": _of("boolean", "Inputs that are too long for the model lose their middle, and do not raise."),
     "pure": _of("boolean", "The outputs depend on the inputs alone, so the step cache may reuse them."),
+    "safe": _of("boolean", "Its Python code does no harm with untrusted text."),
     "version": _of("string integer", "Stands for a pure agent's code in the step cache."),
     "task_queue": _of("string", "On Temporal, the queue whose workers take its steps."),
     "over": _NAME | {"description": "The input that holds the items."},
@@ -170,6 +171,7 @@ def _shapes() -> dict[str, Schema]:
     text_or_part = _of("string object") | part
     record = _entry({"title": _NAME, "description": _TEXT, "fields": _TEXT}, ["title", "fields"])
     marks = {"approval": _of("boolean object") | part, "idempotent": _FLAG, "read_only": _FLAG}
+    marks |= {"background": _FLAG, "untrusted": _FLAG, "safe": marks["approval"]}
     marks |= {"approver": _AUDIENCE, "expires": _SECONDS, "timeout": _SECONDS}
     tool = _entry({"part": _NAME, "name": _NAME, **marks}, ["part"])
     model = _if_key("stages", _cascade(), _model())
@@ -234,6 +236,10 @@ def _file() -> Schema:
         "check": _of("boolean", "Whether the flock is checked before it runs.", default=True),
         "cache": _of("boolean", "Whether unchanged steps are reused.", default=False),
         "journal": _of("string", "The journal's path, from the current folder, or its URL without a password."),
+        "after_untrusted": {
+            "enum": ["ask", "deny"],
+            "description": "For calls that are not safe after untrusted text.",
+        },
         "shares_with": _of("array", "Other flocks whose sessions and batches it may continue.", items=_NAME),
         "temporal": _of("string object", "A Temporal server, as HOST:PORT.") | _entry({"part": _NAME}, ["part"]),
         "description": _of("string", "What it is for, where it is offered as a tool."),

@@ -15,7 +15,29 @@ def mermaid(analysis: Analysis) -> str:
     """Solid arrows are hand-offs; a dotted one leads to a box of the agents that a step calls."""
     numbers = itertools.count()
     start, _, lines = _draw(analysis, numbers, {})
+    lines += _exposures(analysis, numbers, lines)
     return "\n".join(["flowchart TD", *_indented([f'begin(["start"]) --> {start}', *lines])])
+
+
+def _exposures(analysis: Analysis, numbers: Iterator[int], drawn: list[str]) -> list[str]:
+    """Sources and the acting tools that they reach, with the agents in between, all in red."""
+    boxes = {label: id for id, label in re.findall(r'(?m)^ *(n\d+)\[(".*")\]$', "\n".join(drawn))}
+    ends: dict[str, str] = {}
+    lines, exposed = list[str](), dict[str, None]()
+
+    def end(label: str) -> str:
+        if label not in ends:
+            ends[label] = f"n{next(numbers)}"
+            lines.append(f"{ends[label]}[/{_quoted(label)}/]")
+        return ends[label]
+
+    for exposure in analysis.report.exposures:
+        path = [boxes[label] for label in map(_quoted, exposure.path) if label in boxes]
+        lines += [f"{end(f'untrusted {exposure.source}')} ==> {first}" for first in path[:1]]
+        lines += [f"{last} ==> {end(f'acts {exposure.tool}')}" for last in path[-1:] if exposure.tool]
+        exposed |= dict.fromkeys(path)
+    red = ["classDef exposed stroke:#c00,stroke-width:3px", f"class {','.join([*ends.values(), *exposed])} exposed"]
+    return [*dict.fromkeys(lines), *red] if lines else []
 
 
 def _draw(

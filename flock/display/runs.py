@@ -77,7 +77,8 @@ def question_view(question: Question) -> RenderableType:
     due = f" It is due at {question.due.astimezone():%Y-%m-%d %H:%M:%S %Z}." if question.due else ""
     asked = Text(harmless(f"\n{who}: {question.question}{due}"), "yellow")
     changes = {f"changed {name}": f"{before!r} → {now!r}" for name, (before, now) in question.changed.items()}
-    return Group(asked, Padding.indent(field_table({**question.inputs, **changes}), 2))
+    read = {f"untrusted {source}": text for source, text in question.untrusted.items() if text}
+    return Group(asked, Padding.indent(field_table({**question.inputs, **changes, **read}), 2))
 
 
 def _step_views(steps: Sequence[Step], indent: int) -> Iterator[RenderableType]:

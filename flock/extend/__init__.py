@@ -7,6 +7,9 @@ from flock.engine.check.analysis import Analysis
 from flock.engine.check.report import CheckReport
 from flock.engine.declare.agent import AgentOptions, AgentTool, AnyAgent, FlockAgent
 from flock.engine.declare.definition import (
+    ANYTHING,
+    SESSION_VALUES,
+    SIGNALS,
     ChildCall,
     Condition,
     Declaration,
@@ -39,10 +42,13 @@ from flock.engine.run.retries import acts_in
 from flock.engine.run.scope import Store
 
 __all__ = [
+    "ANYTHING",
     "MAX_CALLS_PER_TURN",
     "MAX_RETRIES",
     "MISSING",
     "RESULT_HOOKS",
+    "SESSION_VALUES",
+    "SIGNALS",
     "AgentOptions",
     "AgentTool",
     "Analysis",

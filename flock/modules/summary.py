@@ -54,7 +54,7 @@ class SummaryModule(FlockModule):
         )
 
     def declare(self) -> Declaration:
-        return Declaration(None, [self.model])
+        return Declaration(None, [self.model], looks_at={"(summary)"}, keeps={"(summary)"})
 
     async def _summarise(self, summary: str, part: str, context: FlockContext) -> str:
         task = _TASK.format(words=self.max_words)

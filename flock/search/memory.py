@@ -115,7 +115,12 @@ class Memory(Tool):
         return _lines(await self._in(context).search(arguments["query"], self.limit)) or "No fact fits."
 
     def declare(self, definition: Definition) -> Declaration:
-        return Declaration(self._embedding.max_calls, needs_owner=not self._is_shared)
+        return Declaration(self._embedding.max_calls, needs_owner=not self._is_shared, looks_at={self.store_name})
+
+    @property
+    def store_name(self) -> str:
+        """What the check calls it."""
+        return f"({self._name})"
 
     def _in(self, context: FlockContext) -> _Kept:
         return _Kept(self, context.store, context.owner, context)
@@ -123,7 +128,9 @@ class Memory(Tool):
 
 class _Remember(Tool):
     def __init__(self, memory: Memory) -> None:
-        super().__init__("remember", _REMEMBER, Signature.of("fact: str, replaces: str | None = None"), idempotent=True)
+        super().__init__(
+            "remember", _REMEMBER, Signature.of("fact: str, replaces: str | None = None"), idempotent=True, safe=True
+        )
         self._memory = memory
 
     async def run(self, arguments: dict[str, Any], context: FlockContext) -> str:
@@ -131,12 +138,12 @@ class _Remember(Tool):
         return f"Remembered as [{fact.id}]."
 
     def declare(self, definition: Definition) -> Declaration:
-        return self._memory.declare(definition)
+        return self._memory.declare(definition) + Declaration(keeps={self._memory.store_name})
 
 
 class _Forget(Tool):
     def __init__(self, memory: Memory) -> None:
-        super().__init__("forget", _FORGET, Signature.of("id: str"), idempotent=True)
+        super().__init__("forget", _FORGET, Signature.of("id: str"), idempotent=True, safe=True)
         self._memory = memory
 
     async def run(self, arguments: dict[str, Any], context: FlockContext) -> str:
@@ -180,6 +187,8 @@ class _Kept:
             raise InputError(f"The memory is full, at {MAX_FACTS:,} facts. Replace or forget one.")
         value = {"text": text, "date": datetime.now(UTC).isoformat(), "run": self._context and self._context.run_id}
         value |= self._embedded(await self._embedding.of(text, self._context, "document"))
+        if self._context and self._context.untrusted:
+            value["untrusted"] = next(iter(self._context.untrusted)).partition("(")[0]
         await self._store.put(self._space, id, value, owner=self._owner)
         return _fact(id, value)
 
@@ -203,7 +212,11 @@ class _Kept:
                 return [hit.source for hit in index.search(index.query(text, vector), limit, 0.5)]
 
             ids = await in_thread(find)
-        return [_fact(id, known[id]) for id in list(dict.fromkeys([*ids, *(reversed(known) if fill else ())]))[:limit]]
+        chosen = list(dict.fromkeys([*ids, *(reversed(known) if fill else ())]))[:limit]
+        for id in chosen:
+            if self._context and (source := known[id].get("untrusted")):
+                self._context.distrust(f"{source}, through the fact {id}", known[id]["text"])
+        return [_fact(id, known[id]) for id in chosen]
 
     async def _embed_again(self, known: dict[str, Any], like: bytes) -> None:
         """Vectors from another embedder are never compared with this one's."""

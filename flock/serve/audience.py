@@ -130,6 +130,7 @@ class Audience:
 
 
 def _as_it_stands(question: Question) -> Question:
+    question = replace(question, untrusted={})
     if question.kind != "approval":
         return question
     return replace(

@@ -104,7 +104,7 @@ def routes(runs: Runs, caller: Callable[..., Any]) -> APIRouter:
     async def take_webhook(request: Request, token: str, run_id: str, idempotency_key: Key = None) -> None:
         if not (name := await webhooks.signal_of(runs.service.values(), storable(run_id), token)):
             raise Refusal(404, "There is no such webhook.")
-        await runs.signal(run_id, name, await read_body(request), idempotency_key)
+        await runs.signal(run_id, name, await read_body(request), idempotency_key, is_untrusted=True)
 
     @router.post("/runs/{run_id}/messages", responses=refusals(404, 409, 413), openapi_extra=body("Message"))
     async def send_message(request: Request, run_id: str, who: Who, idempotency_key: Key = None) -> None:

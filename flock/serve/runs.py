@@ -177,9 +177,9 @@ class Runs:
         if not run.began or (await run.ended(0.02) and isinstance(run.error, ResumeError)):
             raise _why_not_begun(run.error, otherwise=409)
 
-    async def signal(self, run_id: str, name: str, value: Any, key: str | None) -> None:
+    async def signal(self, run_id: str, name: str, value: Any, key: str | None, is_untrusted: bool = False) -> None:
         with _as_refusals():
-            await send_signal(self.service, run_id, name, value, key)
+            await send_signal(self.service, run_id, name, value, key, None, is_untrusted)
 
     async def send(self, run_id: str, text: str, caller: Caller, key: str | None) -> None:
         deps = await self._deps(await self.find(run_id, caller), caller)

@@ -54,4 +54,4 @@ class Plan(Tool):
         )
 
     def declare(self, definition: Definition) -> Declaration:
-        return Declaration(may_write={PLAN})
+        return Declaration(may_write={PLAN}, looks_at={PLAN}, keeps={PLAN})

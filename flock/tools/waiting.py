@@ -8,7 +8,8 @@ from typing import Any
 
 from flock.common.times import Duration, seconds_in
 from flock.errors import ToolError
-from flock.extend import Declaration, Definition, FlockContext, Signature, Tool
+from flock.extend import SIGNALS, Declaration, Definition, FlockContext, Signature, Tool
+from flock.trust import is_closed
 
 
 class _Waiting(Tool):
@@ -47,4 +48,6 @@ class WaitFor(_Waiting):
         value = await context.wait_for(self._signal, self._schema, timeout=self._patience)
         return f"No {self._signal} came in time." if value is None else value or "It has come."
 
-    declare = _Waiting.declare
+    def declare(self, definition: Definition) -> Declaration:
+        is_open = not (self._schema.fields and all(is_closed(kind) for _, kind in self._schema.hints))
+        return Declaration(may_pause=True, looks_at={SIGNALS} if is_open else set())

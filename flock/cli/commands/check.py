@@ -28,7 +28,8 @@ from flock.display import harmless
 @click.option(
     "--journal", metavar="PATH", help="Also list this journal's unfinished runs that the flock could not continue."
 )
-def command(spec: str, start: str | None, fields: tuple[str, ...], journal: str | None) -> None:
+@click.option("--fail-on-exposure", is_flag=True, help="Fail if untrusted text can reach a tool that acts.")
+def command(spec: str, start: str | None, fields: tuple[str, ...], journal: str | None, fail_on_exposure: bool) -> None:
     """Find a flock's faults without running it."""
     output = reserve_output()
     flock = load_flock(spec)
@@ -43,7 +44,7 @@ def command(spec: str, start: str | None, fields: tuple[str, ...], journal: str 
         flock.journal = journal
         flock.temporal = None
         stuck = list(stuck_runs(flock.run_service))
-    is_ok = report.ok and not any(run.is_certain for run in stuck)
+    is_ok = report.ok and not any(run.is_certain for run in stuck) and not (fail_on_exposure and report.exposures)
     if output.is_terminal:
         output.text(harmless(str(report)))
         for run in stuck:
@@ -53,6 +54,7 @@ def command(spec: str, start: str | None, fields: tuple[str, ...], journal: str 
         if journal:
             output.text(f"{sum(run.is_certain for run in stuck):,} unfinished run(s) could not go on.")
     else:
-        output.json({"ok": is_ok, **vars(report), **({"runs": list(map(asdict, stuck))} if journal else {})})
+        found = {name: getattr(report, name) for name in ("problems", "warnings", "max_calls", "exposures")}
+        output.json({"ok": is_ok, **found, **({"runs": list(map(asdict, stuck))} if journal else {})})
     if not is_ok:
         click.get_current_context().exit(FAILED)

@@ -102,9 +102,19 @@ class RunService:
             and known.name is flock.name
             and known.modules is flock.modules
             and known.guards is flock.guards
+            and known.denies_after_untrusted is (flock.after_untrusted == "deny")
         ):
             parts = tuple(flock.modules), tuple(flock.guards), self.registry.called_only, self.registry.is_replaced
-            known = Definition(flock.name, agents, flock.model, limits, flock.callables, resolve_model, *parts)
+            known = Definition(
+                flock.name,
+                agents,
+                flock.model,
+                limits,
+                flock.callables,
+                resolve_model,
+                *parts,
+                flock.after_untrusted == "deny",
+            )
             self._definition = known
         return known
 

@@ -35,11 +35,19 @@ _WOKEN_AT_ONCE = 16
 
 
 async def send_signal(
-    service: RunService, run_id: str, name: str, value: Any, key: str | None = None, owner: Owner | None = None
+    service: RunService,
+    run_id: str,
+    name: str,
+    value: Any,
+    key: str | None = None,
+    owner: Owner | None = None,
+    is_untrusted: bool = False,
 ) -> None:
     require_name("A signal", name)
     require_name("A signal's key", key := new_id() if key is None else key)
-    await deliver(service, await service.find(run_id, owner), Signal(name, key, as_json(value), time.time()))
+    await deliver(
+        service, await service.find(run_id, owner), Signal(name, key, as_json(value), time.time(), is_untrusted)
+    )
 
 
 async def deliver(service: RunService, row: RunRow, signal: Signal) -> None:

@@ -18,7 +18,7 @@ from flock.engine.check.calls import max_calls, times
 from flock.engine.check.flow import Arrival, Flow, can_be_taken
 from flock.engine.check.graph import Edge, Graph, Node
 from flock.engine.check.presence import Presence
-from flock.engine.check.report import CheckReport, Finding, Kind, show_path
+from flock.engine.check.report import CheckReport, Exposure, Finding, Kind, show_path
 from flock.engine.check.types import fit
 from flock.engine.declare.agent import AnyAgent, FlockAgent
 from flock.engine.declare.definition import ChildCall, Condition, Declaration, Definition
@@ -59,7 +59,7 @@ class Analysis:
         last: AnyAgent | None = None,
     ) -> None:
         self.graph = graph = Graph(definition, start, last, callers)
-        self.report = CheckReport()
+        self.report = CheckReport(find_exposures=self._find_exposures)
         self.needs: list[Need] = []
         """What it reads that only its caller could supply."""
         self._start, self._given, self._callers = start, given, callers
@@ -83,6 +83,11 @@ class Analysis:
         self._guarding = sum((guard.declare() for guard in definition.guards), Declaration())
         self.calls += self._most_calls(self._guarding)
         self.report.max_calls = None if math.isinf(self.calls) else int(self.calls)
+
+    def _find_exposures(self) -> list[Exposure]:
+        from flock.engine.check.exposures import Exposures  # No run needs it.
+
+        return list(Exposures(self).found.values())
 
     def walk(self) -> Iterator[tuple[Definition, Node]]:
         """Every agent that the run can reach, at any depth."""

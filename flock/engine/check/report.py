@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, Self
 
 from flock.errors import MissingInputError, WiringError
@@ -28,6 +29,29 @@ class Finding(str):
         return finding
 
 
+@dataclass(frozen=True)
+class Exposure:
+    """A way by which untrusted text can come to a model that has a tool that acts, or to Python code."""
+
+    source: str
+    """The tool or the input that outsiders write, or `webhook`."""
+    path: list[str]
+    """The agents that it passes through. What keeps it between runs, such as a session, stands in brackets."""
+    agent: str
+    tool: str | None
+    """None for a Python agent, which nothing stops."""
+
+    def __str__(self) -> str:
+        reached = f"the tool {self.tool} of {self.agent!r}" if self.tool else f"the Python agent {self.agent!r}"
+        return f"Untrusted text from {self.source} reaches {reached}, by {show_path(self.path)}."
+
+
+_FIXES = (
+    "Calls of these tools will ask for approval. To do without, have a reader with no acting tools give a closed value "
+    "(bool, Literal or an enum), or mark the tool read_only or safe=. Mark a Python agent pure or safe."
+)
+
+
 @dataclass
 class CheckReport:
     """What the check found in a flock."""
@@ -37,6 +61,13 @@ class CheckReport:
     warnings: list[Finding] = field(default_factory=list)
     max_calls: int | None = 0
     """The most model calls that a run can make; None if there is no known bound."""
+
+    find_exposures: Callable[[], list[Exposure]] = field(default=list, repr=False, compare=False)
+
+    @cached_property
+    def exposures(self) -> list[Exposure]:
+        """Each way from a source of untrusted text to a tool that acts. With none, no run asks for that reason."""
+        return self.find_exposures()
 
     @property
     def ok(self) -> bool:
@@ -52,6 +83,7 @@ class CheckReport:
 
     def __str__(self) -> str:
         lines = [f"problem: {text}" for text in self.problems] + [f"warning: {text}" for text in self.warnings]
+        lines += [*(f"exposure: {exposure}" for exposure in self.exposures), *([_FIXES] if self.exposures else [])]
         calls = "No known bound on" if self.max_calls is None else f"At most {self.max_calls:,}"
         return "\n".join(
             [*lines, f"{len(self.problems)} problem(s), {len(self.warnings)} warning(s). {calls} model calls."]

@@ -21,7 +21,7 @@ from flock.common.threads import either_way, invoke
 from flock.common.types import union
 from flock.common.values import as_dict, without, without_none
 from flock.engine.declare.code import names_in
-from flock.engine.declare.definition import Declaration, Definition, Edits, Route
+from flock.engine.declare.definition import ANYTHING, Declaration, Definition, Edits, Route, reachable
 from flock.engine.declare.field import MISSING
 from flock.engine.declare.module import FlockModule
 from flock.engine.declare.part import Part, attributes_of, instances_in, type_arguments
@@ -35,6 +35,7 @@ from flock.errors import FlockError, WiringError
 from flock.handoff import HandOffRequest, name_of
 from flock.messages import ModelChoice
 from flock.results import finished_outputs
+from flock.trust import Trust, is_closed, says
 
 In = TypeVar("In", default=Any)
 Out = TypeVar("Out", default=Any)
@@ -45,6 +46,7 @@ Instructions = str | Reminder
 _DEFINING = {
     *("name", "description", "instructions", "input", "output", "model", "handoff_router", "tools", "modules"),
     *("evaluator", "max_turns", "pure", "version", "handoffs", "cut_inputs", "temperature", "max_tokens", "reminder"),
+    "safe",
 }
 _SAYING_NOTHING = (Any, object, dict, Mapping, NoneType)
 _NOT_ITS_WORK = {
@@ -66,6 +68,7 @@ class AgentOptions(TypedDict, total=False):
     modules: Iterable[FlockModule] | None
     max_turns: int | None
     pure: bool | None
+    safe: bool | None
     version: str | int | None
     handoffs: Iterable[str | AnyAgent] | None
     task_queue: str | None
@@ -98,6 +101,8 @@ class FlockAgent(Part, Generic[In, Out]):
     """How many rounds of tool calls the model gets before it must answer."""
     cut_inputs: bool = False
     """True lets inputs that are too long for the model lose their middle, and their files. By default they raise."""
+    safe: bool = False
+    """True promises that its Python code does no harm with untrusted text, so the check does not list it."""
     pure: bool = False
     """True promises that the outputs depend on the inputs alone, so the step cache may reuse them."""
     handoffs: Sequence[str | AnyAgent] = ()
@@ -118,6 +123,8 @@ class FlockAgent(Part, Generic[In, Out]):
     """Whether it may pause a run, which even a flock with no journal must then be able to resume."""
     open_outputs = False
     """Whether outputs that it does not declare are kept, as those of a nested flock are."""
+    vouches = False
+    """True if its outputs are trusted whatever it has read, as a person's answers are."""
     only_delegates = False
     """Whether `evaluate` does nothing but call other agents, so that many workers may each go through it."""
     picks_an_answer = False
@@ -189,6 +196,7 @@ class FlockAgent(Part, Generic[In, Out]):
         evaluator: Evaluator | None = None,
         max_turns: int | None = None,
         pure: bool | None = None,
+        safe: bool | None = None,
         handoffs: Iterable[str | AnyAgent] | None = None,
         handoff_router: FlockRouter | None = None,
         task_queue: str | None = None,
@@ -215,6 +223,7 @@ class FlockAgent(Part, Generic[In, Out]):
             "evaluator": evaluator,
             "max_turns": max_turns,
             "pure": pure,
+            "safe": safe,
             "version": version,
             "handoffs": handoffs,
             "task_queue": task_queue,
@@ -309,6 +318,22 @@ class FlockAgent(Part, Generic[In, Out]):
         """Whether its evaluator does the work."""
         return type(self).evaluate is FlockAgent.evaluate
 
+    @property
+    def only_joins(self) -> bool:
+        """Whether its outputs are made of those of the agents that it calls, and of nothing else."""
+        return self.only_delegates or self.picks_an_answer
+
+    @property
+    def closed_inputs(self) -> set[str]:
+        """Those whose type admits no outsider's text. Only an output can be vouched for."""
+        hints = self.input_signature.hints
+        return {name for name, kind in hints if is_closed(kind) and not says(kind, Trust.Trusted)}
+
+    @property
+    def closed_outputs(self) -> set[str]:
+        """Those whose type admits no outsider's text, or vouches for it."""
+        return {name for name, kind in self.output_signature.hints if is_closed(kind)}
+
     def _define(self) -> None:
         if not self.name or not isinstance(self.name, str):
             raise WiringError("An agent needs a name: FlockAgent(name=...).")
@@ -333,6 +358,7 @@ class FlockAgent(Part, Generic[In, Out]):
             if field.typed and not field.nullable and self.starting_inputs.get(name, MISSING) is None
         )
         self.output_signature = outputs
+        self.untrusted_inputs = tuple(name for name, kind in inputs.hints if says(kind, Trust.Untrusted))
         self.required_inputs = [n for n, f in inputs.fields.items() if f.required and n not in self.starting_inputs]
 
     def _check_parts(self) -> None:
@@ -441,7 +467,7 @@ class FlockAgent(Part, Generic[In, Out]):
         modules = (*definition.modules, *self.modules)
         work = sum((module.declare() for module in modules), self.declare_work(definition))
         if callable(self.instructions) or self.reminder:
-            work += Declaration(max_calls=None)
+            work += Declaration(max_calls=None, looks_at={ANYTHING})
         transfers = [Route(name_of(to), label="transfer", skips_outputs=True) for to in self.handoffs]
         if self.handoff_router is None:
             return work, Declaration(routes=[*transfers, Route(outcome="finish")])
@@ -515,6 +541,19 @@ class AgentTool(Tool):
     def acts(self) -> bool:
         """An agent's own calls are recorded, but Python code may do more than make calls."""
         return not (self.agent.model_backed or self.agent.only_delegates or self.agent.pure)
+
+    @property
+    def needs_trust(self) -> bool:
+        """A model's own calls are held to the rule. Python code that it calls or fans out to is not."""
+        called = reachable([self.agent], lambda agent: agent.held() if agent.only_joins else ()).values()
+        acts = any(not (agent.model_backed or agent.only_joins or agent.pure or agent.safe) for agent in called)
+        return acts and not self.read_only and self.safe is not True
+
+    @property
+    def gives_no_text(self) -> bool:
+        agent = self.agent
+        is_known = not (agent.handoff_router or agent.handoffs or agent.open_outputs)
+        return is_known and agent.output_signature.fields.keys() <= agent.closed_outputs
 
     @property
     def module(self) -> str | None:

@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from flock.engine.declare.router import FlockRouter
     from flock.engine.run.context import FlockContext
 
+ANYTHING = "*"
+"""Stands for every value and store, in a `Declaration`."""
+SESSION_VALUES, SIGNALS = "(session values)", "(signals)"
+
 
 class Edits:
     """Counts changes to existing agents and routers, so that a flock knows when to check itself again."""
@@ -55,6 +59,14 @@ class Definition:
     """The agents that it has only because others call them, as a fan-out or a tool does. No router offers these."""
     is_replaced: Callable[[AnyAgent], bool] = lambda agent: False
     """Whether an agent object's name now stands for another."""
+    denies_after_untrusted: bool = False
+    """True if a call that would need a person's approval because of untrusted text is denied instead."""
+    untrusted: frozenset[str] = field(init=False)
+    """The names that any of its agents takes as `Untrusted`."""
+
+    def __post_init__(self) -> None:
+        names = frozenset(name for agent in self.agents.values() for name in agent.untrusted_inputs)
+        object.__setattr__(self, "untrusted", names)
 
     def agent(self, name: str, sender: str | None = None) -> AnyAgent:
         """The agent of that name. The error for an unknown one names the `sender` that wanted it."""
@@ -213,19 +225,30 @@ class Declaration:
     warnings: list[str] = field(default_factory=list)
     needs_owner: bool = False
     """Whether it keeps things for a run's owner, which a server must then know."""
+    looks_at: set[str] = field(default_factory=set)
+    """The values and the stores that it may read besides its inputs, or `ANYTHING`. Untrusted text may be in them."""
+    keeps: set[str] = field(default_factory=set)
+    """The stores, such as a memory, in which it may leave text for later steps and runs."""
+    sources: set[str] = field(default_factory=set)
+    """The sources that it may name in `context.distrust`."""
+    opens: dict[str, str] = field(default_factory=dict)
+    """The stores that it lets outsiders write to, each with the name of that source."""
     inferred: list[Callable[[Mapping[ChildCall, Analysis]], Declaration]] = field(default_factory=list)
     """Each says more once its `children` have been checked, such as what it gives. A recursive call is left out."""
 
     @staticmethod
     def unknown() -> Declaration:
         """The most that code can do once it has the context."""
-        return Declaration(max_calls=None, writes_anything=True)
+        return Declaration(max_calls=None, writes_anything=True, looks_at={ANYTHING}, keeps={SESSION_VALUES})
 
     @staticmethod
     def of_code(*functions: Any) -> Declaration:
         """`unknown`, for these functions. If one seems to call agents, none is reported as unreachable."""
         names = names_in(*functions)
-        return replace(Declaration.unknown(), calls_unknown_agents="call" in names, may_pause=PAUSES in names)
+        declared = replace(Declaration.unknown(), calls_unknown_agents="call" in names, may_pause=PAUSES in names)
+        declared.opens = {SIGNALS: "webhook"} if "webhook" in names else {}
+        declared.sources = {"distrust"} & {*names}
+        return declared
 
     @staticmethod
     def of_call(
@@ -260,6 +283,10 @@ class Declaration:
             self.writes | other.writes,
             self.warnings + other.warnings,
             self.needs_owner or other.needs_owner,
+            self.looks_at | other.looks_at,
+            self.keeps | other.keeps,
+            self.sources | other.sources,
+            self.opens | other.opens,
             self.inferred + other.inferred,
         )
 

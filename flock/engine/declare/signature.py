@@ -133,6 +133,14 @@ class Signature:
             raise WiringError(f"A model cannot fill in `{self}`: {error.message}") from None
 
     @cached_property
+    def hints(self) -> list[tuple[str, Any]]:
+        """Each field's name and type, with the notes that a Pydantic class keeps apart from that."""
+        if self.model is None:
+            return [(name, field.annotation) for name, field in self.fields.items()]
+        own = {name: self.model.model_fields[at].rebuild_annotation() for at, name in field_names(self.model).items()}
+        return [(name, own.get(name, field.annotation)) for name, field in self.fields.items()]
+
+    @cached_property
     def always_present(self) -> frozenset[str]:
         """The fields that validated values are sure to have."""
         return frozenset(n for n, f in self.fields.items() if self.model or not f.optional or f.default is not MISSING)

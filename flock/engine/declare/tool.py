@@ -41,7 +41,9 @@ class ToolMarks(TypedDict, total=False):
     expires: Duration | None
     idempotent: bool
     read_only: bool
+    safe: Approval
     timeout: Duration | None
+    untrusted: bool
 
 
 _MARKS = list(ToolMarks.__annotations__)
@@ -62,6 +64,10 @@ class Tool(Part):
     """True if it is safe to repeat after a crash."""
     read_only = False
     """True promises that it changes nothing, and sends nothing to a place of the model's choosing."""
+    untrusted = False
+    """True if outsiders write its result. After that, a model's calls of tools that act need a person's approval."""
+    safe: Approval = False
+    """Whether a call needs no approval after untrusted text, or a function of its validated arguments that says so."""
     timeout: Duration | None = None
     """A call is cut off after this long. Unless the tool is idempotent, a person is then asked what it has done."""
 
@@ -92,8 +98,8 @@ class Tool(Part):
         audience(self.approver, "approver")
         for name in ("expires", "timeout"):
             seconds_in(getattr(self, name) or 0, name)
-        if callable(self.approval):
-            self._approval_names(self.approval)
+        for rule in filter(callable, (self.approval, self.safe)):
+            self._approval_names(rule)
 
     @property
     def marks(self) -> dict[str, Any]:
@@ -104,6 +110,16 @@ class Tool(Part):
     def acts(self) -> bool:
         """Whether a call of it may change something by itself."""
         return not self.read_only
+
+    @property
+    def needs_trust(self) -> bool:
+        """Whether some call of it needs a person's approval once its model has seen untrusted text."""
+        return self.acts and self.safe is not True
+
+    @property
+    def gives_no_text(self) -> bool:
+        """Whether its result is closed, whatever it has read."""
+        return False
 
     def why_it_cannot_pause(self) -> str | None:
         """A tool that has paused its run starts again from the top, which must not repeat anything."""
@@ -127,12 +143,18 @@ class Tool(Part):
 
     async def needs_approval(self, arguments: dict[str, Any], context: FlockContext) -> bool:
         """Whether a person must agree to this call."""
-        if not callable(self.approval):
-            return bool(self.approval)
+        return await self._holds(self.approval, arguments, context)
+
+    async def is_safe(self, arguments: dict[str, Any], context: FlockContext) -> bool:
+        """Whether this call needs no approval after untrusted text."""
+        return not self.needs_trust or await self._holds(self.safe, arguments, context)
+
+    async def _holds(self, rule: Approval, arguments: dict[str, Any], context: FlockContext) -> bool:
+        if not callable(rule):
+            return bool(rule)
         fields = self.parameters.fields
         known = dict.fromkeys(fields) | arguments | ({} if "context" in fields else {"context": context})
-        names = self._approval_names(self.approval, arguments)
-        return bool(await invoke(self.approval, **{name: known[name] for name in names}))
+        return bool(await invoke(rule, **{name: known[name] for name in self._approval_names(rule, arguments)}))
 
     def members(self) -> Sequence[Tool]:
         """Every tool that an agent gets by being given this one. Any of them may be called, and the check sees all."""

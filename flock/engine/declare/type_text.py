@@ -6,12 +6,13 @@ import ast
 import datetime
 import warnings
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from uuid import UUID
 
 from flock.common.types import union
 from flock.errors import nearest
 from flock.media import PDF, Image
+from flock.trust import Trust
 
 MAX_DEPTH = 20
 _PLAIN = [str, int, float, bool, bytes, Decimal, UUID, Image, PDF]
@@ -78,6 +79,8 @@ def _generic(name: str, nodes: list[ast.expr], depth: int) -> Any:
     if container is tuple and len(nodes) == 2 and getattr(nodes[1], "value", None) is ...:
         return container[_build(nodes[0], depth), ...]
     arguments = tuple(_build(node, depth) for node in nodes)
+    if name in Trust.__members__ and len(arguments) == 1:
+        return Annotated[arguments[0], Trust[name]]
     if name == "Union":
         return union(*arguments)
     if name == "Optional" and len(arguments) == 1:

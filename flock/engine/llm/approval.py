@@ -22,6 +22,7 @@ from flock.engine.run.questions import answer_to, spelled
 from flock.errors import InputError, explain, nearest
 from flock.messages import ToolRequest
 from flock.results import Question
+from flock.trust import Marks
 
 _APPROVAL = "approved: bool, reason: str = '' | why not, arguments: dict | None = None | those to change"
 
@@ -35,21 +36,31 @@ async def approved(
     call: ToolRequest,
     tool: Tool | None,
     written: dict[str, Any],
+    seen: Marks,
     is_awaited: bool,
     put_off: Callable[[], Awaitable[None]] | None,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arguments to run the tool with, and those that a person changed. Raises `NotRun` on a denial.
 
     A question that is on record is always seen through, even if the tool is gone or now needs no approval. So is the
-    call that `is_awaited` by a follow-up. `put_off` stands in for a question that is new.
+    call that `is_awaited` by a follow-up. `put_off` stands in for a question that is new. A call that is not safe needs
+    approval if its model has `seen` untrusted text.
     """
     replay, earlier = branch.scope.run.replay, None
+    context = FlockContext(branch)
+    is_suspect = bool(seen and tool and not await tool.is_safe(call.arguments, context))
     for times in itertools.count():
         address = branch.address.suffixed(f"?{times or ''}")
         asked = replay.find_question(address) if replay else None
         is_sure = times or is_awaited
-        if not asked and not (tool and (is_sure or await tool.needs_approval(call.arguments, FlockContext(branch)))):
-            break
+        if not asked and not (tool and (is_sure or await tool.needs_approval(call.arguments, context))):
+            if not is_suspect:
+                break
+            if (
+                branch.outermost.scope.definition.denies_after_untrusted
+                or branch.scope.definition.denies_after_untrusted
+            ):
+                raise NotRun("This call is not allowed after untrusted text, so it did not run.")
         if put_off and not (asked or is_sure):
             await put_off()
         if asked and asked.tool != call.name:  # A hook has put another tool in its place.
@@ -57,6 +68,9 @@ async def approved(
             continue
         shown = asked.inputs if asked and replay and replay.was_shown_whole(address) else as_plain(call.arguments)
         text, schema = f"Allow {spelled(call.name, shown)}?", Signature.of(_APPROVAL)
+        if is_suspect:
+            sources = ", ".join(dict.fromkeys(source.partition("(")[0] for source in seen))
+            text += f" Its model has read untrusted text from {sources}."
         question = Question(str(address), branch.agent.name, text, schema.schema.json, shown, "", "approval", call.name)
         is_as_shown = tool is None or as_plain(call.arguments) == shown
         arguments = call.arguments if is_as_shown else tool and _as_shown(tool, shown, written)

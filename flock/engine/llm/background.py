@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from flock.engine.llm.approval import NotRun
 from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.identity import Call
+from flock.engine.run.marking import INHERITED, SEEN, is_wary
 from flock.engine.run.scope import FollowUp
 from flock.messages import Reply, ToolCall
 
@@ -24,8 +25,14 @@ async def put_off(branch: ActiveStep, call: Call) -> NoReturn:
     """Leave the call to a follow-up, which starts at the same agent with the same values."""
     open_follow_up = branch.scope.run.open_follow_up
     assert open_follow_up
-    values = {name: value for name, value in branch.variables.items() if not name.startswith("flock.")}
+    values = {
+        name: value
+        for name, value in branch.variables.items()
+        if not name.startswith("flock.") or name.startswith(f"{SEEN}.")
+    }
     values |= {name: value for name, value in (branch.whole or branch).inputs.items() if name not in values}
+    if branch.marks or is_wary(branch):
+        values |= {SEEN: branch.variables.get(SEEN, {}), INHERITED: branch.marks}
     asked = {"name": call.name, "arguments": json.dumps(call.request)}
     is_new = await open_follow_up(FollowUp(branch.address, branch.agent.name, values, call.key, asked))
     branch.variables.write(("set", _AWAITING, call.name))

@@ -6,14 +6,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from flock.common.values import as_text
 from flock.engine.declare.field import MISSING
 from flock.engine.llm.window import Window
+from flock.engine.run.marking import SEEN, key_of_marks
 from flock.errors import InputError, shorten
 from flock.handoff import HandOffRequest
 from flock.messages import Message, text_of
 from flock.results import Run, Step
+from flock.trust import MARKS, joined, marked, marks_in, with_marks
 
 if TYPE_CHECKING:
+    from flock.engine.declare.agent import AnyAgent
     from flock.engine.declare.definition import Definition
     from flock.engine.run.active_step import ActiveStep
 
@@ -57,6 +61,8 @@ class Conversation:
     """True if the caller gave it."""
     brought: Sequence[tuple[int, Turn]] = ()
     """A served client's turns, each after its place among `turns`. They count only as far as the guards let them in."""
+    is_marked: bool = False
+    """True if any of its turns holds untrusted text."""
     is_customers: bool = False
     """True if all of those pass the guards, and not only the user's messages."""
     follows_up: Mapping[str, Any] | None = None
@@ -71,7 +77,7 @@ class Conversation:
                 turns += [[]] if message["role"] == "user" or not turns else []
                 turns[-1].append(dict(message))
         system = "\n\n".join(text_of(m) for m in messages if m["role"] in ("system", "developer"))
-        return Conversation(turns, system=system, is_given=True)
+        return Conversation(turns, system=system, is_given=True, is_marked=bool(marks_in(messages)))
 
     def as_data(self) -> dict[str, Any]:
         """What it can be made from again."""
@@ -81,7 +87,8 @@ class Conversation:
     def after(self, finished: Finished) -> Conversation:
         turns = [*self.turns, finished.messages] if finished.messages else self.turns
         values = {**self.values, **finished.values}
-        return replace(self, turns=turns, active_agents=finished.active_agents, values=values)
+        is_marked = self.is_marked or bool(marks_in(finished.messages))
+        return replace(self, turns=turns, active_agents=finished.active_agents, values=values, is_marked=is_marked)
 
     def with_own(self, own: Conversation | None) -> Conversation:
         """A session's, with what is particular to one of its runs."""
@@ -110,7 +117,26 @@ class Conversation:
 def conversation_of(active: ActiveStep) -> Conversation | None:
     """An agent that another one calls gets its task, not the conversation, unless it answers in that one's place."""
     is_shown = active.scope.run.conversation and all(agent.speaks_for_others for agent in active.scope.callers())
-    return guarded_conversation(active) if is_shown else None
+    conversation = guarded_conversation(active) if is_shown else None
+    if conversation and conversation.is_marked and not hears(active):
+        active.note("left_out", "Earlier turns hold untrusted text, and are kept from this agent, which reads none.")
+        return conversation.with_turns([[m for m in turn if MARKS not in m] for turn in conversation.turns])
+    return conversation
+
+
+def hears(active: ActiveStep) -> bool:
+    """Whether the step is shown messages with untrusted text. One that has been kept clean stays so."""
+    return bool(active.marks) or hears_outsiders(active.agent, active.scope.definition)
+
+
+def hears_outsiders(agent: AnyAgent, definition: Definition) -> bool:
+    """Whether it chats, or could come by untrusted text on its own."""
+    if not agent.model_backed or "message" in agent.input_signature.fields:
+        return True
+    work = agent.declare(definition)[0]
+    is_prose = hasattr(agent.evaluator, "shape") and agent.evaluator.shape(agent) is None
+    has_source = any(member.untrusted for tool in agent.tools for member in tool.members())
+    return bool(is_prose or has_source or work.looks_at or work.sources or work.children)
 
 
 def guarded_conversation(active: ActiveStep) -> Conversation | None:
@@ -156,9 +182,14 @@ def finish_turn(
     shown = next((s.inputs for s in run.steps if _asked(s)), input)
     said = {name: value for name, value in shown.items() if name in input} or shown
     asked = {"role": "user", "content": DECIDED} if conversation.follows_up else evaluator.user_message(said)
-    messages = [asked, *run.state.get(TOOL_MESSAGES, ())]
+    seen = run.state.get(SEEN, {})
+    is_rewritten = seen and any(as_text(value) != as_text(input.get(name)) for name, value in said.items())
+    declared = (marked(name, as_text(said[name])) for name in definition.untrusted & said.keys())
+    messages = with_marks([asked], joined(seen if is_rewritten else {}, *declared))
+    messages += run.state.get(TOOL_MESSAGES, ())
     if last.outputs and not last.is_rejected:
-        messages.append(evaluator.answer_message(answer))
+        marks = joined(*(run.state.get(key_of_marks(name), {}) for name in answer))
+        messages += with_marks([evaluator.answer_message(answer)], marks)
     return Finished(messages, _active_agents(conversation.active_agents, run), values)
 
 

@@ -14,7 +14,7 @@ from flock.engine.declare.part import Part, takes_class_settings
 from flock.engine.declare.signature import Signature
 from flock.engine.declare.tool import Tool, all_members
 from flock.engine.llm.background import as_reply, awaited_by
-from flock.engine.llm.conversation import DECIDED, TOOL_MESSAGES, conversation_of
+from flock.engine.llm.conversation import DECIDED, TOOL_MESSAGES, conversation_of, hears
 from flock.engine.llm.course import WRAP_UP, Course
 from flock.engine.llm.model_call import MAX_RETRIES, ModelCall
 from flock.engine.llm.prompts import answer_format, fill, user_content, with_background, with_instruction
@@ -30,6 +30,7 @@ from flock.events import Discarded
 from flock.handoff import HandOffRequest, name_of
 from flock.messages import CHANGING, Message, Reply, Request, Schema
 from flock.results import MAX_TURNS
+from flock.trust import MARKS, marks_in, news, with_marks
 
 if TYPE_CHECKING:
     from flock.engine.declare.agent import AnyAgent
@@ -158,12 +159,15 @@ class _Dialogue:
         this_turn = [task, *active.variables.get(TOOL_MESSAGES, ())] if not active.scope.caller else [task]
         if active.earlier_attempts and not self._earlier:  # A chat's turn has them among its tool messages.
             this_turn += active.earlier_attempts.messages
+        if this_turn[1:] and marks_in(this_turn) and not hears(active):
+            this_turn = [message for message in this_turn if MARKS not in message]
         if self._earlier and self._earlier.system:
             opening = with_instruction(opening, self._earlier.system)
         schemas = (self.shape.schema if self.shape else None, *(self._offered() if self.tools else ()))
         replay = active.scope.run.replay
         may_cut = not replay or replay.may_cut_inputs
         self.transcript = Transcript(self._model, opening, self._earlier, this_turn, schemas, may_cut, agent.cut_inputs)
+        self.transcript.reading = context._read
         self.listens = bool(active.scope.run.inbox or replay) and not active.scope.caller and self._call is REPLY
         """Whether it takes the messages that are sent to the run."""
         self._turns_left = agent.max_turns if self.tools else 0
@@ -241,6 +245,8 @@ class _Dialogue:
             if not transcript.is_short:
                 self._note_what_is_left_out()
             messages = transcript.messages + ending
+            if not transcript.is_short and marks_in(messages):
+                messages = self._context._read(messages)
             offered = self._offered() if with_tools else ()
             request = Request(messages, None, offered, evaluator.settings | self._agent.sampling, self._model)
             request.template, request.left_out = template, transcript.left_out
@@ -256,12 +262,12 @@ class _Dialogue:
     async def use_tools(self, reply: Reply, is_awaited: bool = False) -> HandOffRequest | None:
         """Gives the transfer that is among the calls, if any."""
         effects = self._context._active.effects
-        before = len(effects)
+        before, marks = len(effects), self._context._active.marks
         self.transcript.add(exchange := await answer_calls(self._context._maker, reply, self.tools, is_awaited))
         if self._course:
             has_waited = any(done.kind == "answer" and done.address == done.address.call for done in effects[before:])
             self._course.add_turn(reply, exchange[1:], has_waited)
-        for message in exchange if self._earlier else ():
+        for message in with_marks(exchange, news(marks, self._context._active.marks)) if self._earlier else ():
             self._context.append_variable(TOOL_MESSAGES, message)
         called = (self.tools.get(call.name) for call in reply.tool_calls)
         return next((HandOffRequest(tool.target) for tool in called if isinstance(tool, _Transfer)), None)

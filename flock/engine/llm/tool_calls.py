@@ -28,11 +28,13 @@ from flock.engine.run.context import FlockContext
 from flock.engine.run.effects import once, surviving
 from flock.engine.run.identity import Call, key_of, written_fields
 from flock.engine.run.makers import Maker
+from flock.engine.run.questions import spelled
 from flock.engine.run.retries import account_of
 from flock.errors import ends_the_step, explain, shorten
 from flock.events import ToolCalled, ToolReturned
 from flock.messages import Message, Reply, ToolCall, ToolRequest, text_of
 from flock.results import Effect
+from flock.trust import marked
 
 MAX_CALLS_PER_TURN = 32
 
@@ -96,6 +98,9 @@ class _ToolUse:
         self, maker: Maker, call: ToolCall, tools: Mapping[str, Tool], raises: bool = False, is_awaited: bool = False
     ) -> None:
         self._is_awaited = is_awaited
+        is_models = not raises or (maker.active.agent.model_backed and not (maker.name or maker.active.whole))
+        self._seen = maker.active.marks if is_models else {}
+        """The marks of what its model had seen. The author's own code is not held to the rule."""
         self._maker, self._call, self._tools, self._raises = maker, call, tools, raises
         self._written = _object(call)
         self._arguments: dict[str, Any] = {}
@@ -139,6 +144,7 @@ class _ToolUse:
                 branch.raise_pause()
         finally:
             active.keep_tool_writes(branch.variables.delta)
+            active.read(branch.marks)
         if is_new and (run.listeners or self._is_wrapped):
             returned = ToolReturned(*where, call.name, text_of({"content": result}), self._written, self._is_error)
             if run.recorder and self._is_wrapped:
@@ -196,13 +202,15 @@ class _ToolUse:
                     background.require_nothing_awaited(inner)
                 is_awaited = self._is_awaited and identity is self.identity
                 put_off = partial(background.put_off, inner, identity) if self._may_put_off(tool) else None
-                arguments, amended = await approved(inner, call, tool, shown, is_awaited, put_off)
+                arguments, amended = await approved(inner, call, tool, shown, self._seen, is_awaited, put_off)
                 if tool is None:
                     assert refusal
                     raise refusal
                 if amended or arguments.keys() != shown.keys():
                     effect.ran = as_json(arguments)
                 result = await run_tool(inner, effect, tool, arguments)
+                if tool.gives_no_text:
+                    inner.marks = self.branch.marks
                 return (
                     _with_remark(result, f"A person changed these arguments: {as_text(amended)}") if amended else result
                 )
@@ -214,14 +222,23 @@ class _ToolUse:
                 if self._raises or ends_the_step(error) or isinstance(error, ToolWrote):
                     raise
                 effect.is_error = True
-                return _with_remark(told_of(error, tool, effect), account_of(inner))
+                account = account_of(inner)
+                if is_withheld := bool(tool and tool.gives_no_text and inner.marks and not account):
+                    inner.marks = self.branch.marks
+                return _with_remark(told_of(error, tool, effect, is_withheld), account)
 
         try:
             done = await once(self._maker, identity, effect, work, inner)
+        except Exception:
+            self.branch.read(inner.marks)
+            raise
         except asyncio.CancelledError:  # If that came while its record was being stored, its writes stand too.
             self.branch.variables.write(*effect.delta)
             raise
         self.branch.variables.write(*done.delta)
+        self.branch.read(inner.marks)
+        if tool and tool.untrusted and done.replayed:  # It may have been recorded before the tool was marked.
+            self.branch.read(marked(spelled(call.name, shown), text_of({"content": done.result})))
         self._is_error = done.is_error
         return done.result
 

@@ -10,12 +10,12 @@ from flock.errors import AgentError, FlockError, RoutingError, causes_of, descri
 from flock.results import Effect
 
 
-def told_of(error: Exception, tool: Tool | None, effect: Effect) -> str:
+def told_of(error: Exception, tool: Tool | None, effect: Effect, is_withheld: bool = False) -> str:
     """If that is not the error's message, the effect keeps the message for whoever looks up the reference."""
     if type(error) is NotRun or tool is None:
         return f"Error: {error}"
     cause = next(cause for cause in causes_of(error) if not _only_wraps(cause))
-    if isinstance(cause, FlockError) or _is_the_tools_own(cause, tool):
+    if not is_withheld and (isinstance(cause, FlockError) or _is_the_tools_own(cause, tool)):
         return f"Error: {described(error)}"
     effect.error = described(error)
     return f"Error: {type(cause).__name__} (reference {effect.address})." + " It may have taken effect." * effect.acts

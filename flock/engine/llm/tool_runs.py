@@ -10,15 +10,19 @@ from typing import Any
 from flock.common.times import seconds_in
 from flock.engine.declare.tool import Tool
 from flock.engine.llm.prompts import tool_content
+from flock.engine.run import marking
 from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.context import FlockContext, current_context
 from flock.engine.run.doubts import CutOff, at_most_once
 from flock.engine.run.pause import Paused
+from flock.engine.run.questions import spelled
 from flock.engine.run.retries import digests_of
 from flock.engine.run.reuse import reuse_pure
 from flock.engine.run.session_values import record_writes
-from flock.errors import AgentError, JournalError, ToolError
+from flock.errors import AgentError, JournalError, ToolError, described
+from flock.messages import text_of
 from flock.results import Effect
+from flock.trust import marked
 
 
 class ToolWrote(AgentError):
@@ -37,6 +41,8 @@ async def _run(branch: ActiveStep, effect: Effect, tool: Tool, arguments: dict[s
             return {"result": branch.scope.run.secrets.kept_from(tool_content(result))}
 
     branch.origin = effect.origin
+    if tool.untrusted:  # Also for what it writes before it returns.
+        branch.read(marked(spelled(effect.name, effect.request), ""))
     token = current_context.set(context := FlockContext(branch))
     try:
         if branch.scope.run.cache and branch.is_pure and not tool.is_internal:
@@ -47,12 +53,12 @@ async def _run(branch: ActiveStep, effect: Effect, tool: Tool, arguments: dict[s
         if effect.acts and branch.scope.run.recorder and (why := tool.why_it_cannot_pause()):
             raise JournalError(f"The {why}") from None
         raise
-    except Exception:
-        _keep_traces(branch, effect)
+    except Exception as error:
+        _keep_traces(branch, effect, tool, described(error))
         raise
     finally:
         current_context.reset(token)
-    _keep_traces(branch, effect)
+    _keep_traces(branch, effect, tool, text_of({"content": done["result"]}))
     if tool.read_only and (written := [*(name for _, name, _ in effect.delta), *branch.session_writes]):
         raise ToolWrote(f"The tool {tool.name} is read_only, but has set {written[0]!r}. Take that mark off it.")
     return done["result"]
@@ -71,7 +77,11 @@ async def _in_time(work: Awaitable[Any], tool: Tool, branch: ActiveStep) -> Any:
     raise ToolError(f"{tool.name} did not end within {seconds:g} s, and was cut off.")
 
 
-def _keep_traces(branch: ActiveStep, effect: Effect) -> None:
+def _keep_traces(branch: ActiveStep, effect: Effect, tool: Tool, text: str) -> None:
+    if tool.untrusted:
+        branch.read(marked(spelled(effect.name, effect.request), text))
+    if branch.marks or marking.is_wary(branch):
+        marking.mark_writes(branch, branch.marks)
     record_writes(branch)
     effect.delta = branch.variables.delta
     if effect.acts and branch.read_names:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import islice
@@ -31,6 +31,9 @@ _stated: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
 
 class Transcript:
     """`opening` is the system message and the examples, which always stay. So do the `schemas`."""
+
+    reading: Callable[[Sequence[Message]], list[Message]] = list
+    """Is given the messages that are read in full, and takes their marks."""
 
     def __init__(
         self,
@@ -92,7 +95,7 @@ class Transcript:
         """Every message in full, latest first."""
         turns = [*(self._earlier.turns if self._earlier else ()), self._this_turn]
         for back, turn in enumerate(reversed(turns)):
-            yield from (((self._turn - back, at), turn[at]) for at in reversed(range(len(turn))))
+            yield from (((self._turn - back, at), m) for at, m in reversed(list(enumerate(self.reading(turn)))))
 
     def _fitted(self) -> Window:
         is_known = knows_context(self._model)

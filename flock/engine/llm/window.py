@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from flock.messages import Message, text_of
+from flock.trust import MARKS
 
 READER = "read_result"
 _BYTES_A_MESSAGE, _BYTES_A_FILE = 12, 3000
@@ -151,7 +152,7 @@ def size_of(messages: Sequence[Message]) -> int:
         for name, value in message.items():
             if name == "content" and isinstance(value, list):
                 size += sum(_bytes(part["text"]) if "text" in part else _BYTES_A_FILE for part in value)
-            elif value and name != "role":
+            elif value and name not in ("role", MARKS):
                 size += _bytes(str(value))
     return size
 

@@ -17,6 +17,7 @@ from flock.engine.run.tasks import CallsUnderWay
 from flock.errors import Failure, stops_the_run
 from flock.handoff import HandOffRequest
 from flock.results import Change, Effect, Note, Reuse, Step, in_order
+from flock.trust import Marks, joined
 
 if TYPE_CHECKING:
     from flock.engine.declare.agent import AnyAgent
@@ -70,6 +71,12 @@ class ActiveStep:
     """What its tools have written, which stands even if it fails."""
     session_writes: Sequence[str] = ()
     """For a tool call's branch, the session's values that it has set."""
+    marks: Marks = {}  # noqa: RUF012
+    """Of the untrusted text that it has read. A tool call's branch has those of its step, and its own."""
+    joined_marks: Marks = {}  # noqa: RUF012
+    """Of what the agents that it has called have given or written."""
+    marked_until = 0
+    """How many of its writes have their marks."""
     has_followed_up = False
     """True once it has made the call that its run awaits, since a subclass may run the loop again."""
     _makers: dict[str, Maker] | None = None
@@ -108,6 +115,11 @@ class ActiveStep:
     def is_pure(self) -> bool:
         """A pure agent's promise covers the agents that it calls."""
         return self.agent.pure or bool(self.scope.caller and self.scope.caller.is_pure)
+
+    def read(self, *marks: Marks) -> None:
+        """It has read something with these marks."""
+        if any(marks):
+            self.marks = joined(self.marks, *marks)
 
     def has_maker(self, name: str) -> bool:
         """Whether the step still has a router or a part of that name."""
@@ -159,7 +171,7 @@ class ActiveStep:
         branch = ActiveStep(self.scope, self.agent, address, variables := WatchedState(self.variables))
         branch.read_names = variables.read_names
         branch.inputs, branch.modules, branch.whole = self.inputs, self.modules, self.whole or self
-        branch.task, branch.made_by = acting_task(), made_by
+        branch.task, branch.made_by, branch.marks = acting_task(), made_by, self.marks
         branch.effects, branch.children, branch.cache = self.effects, self.children, self.cache
         return branch
 

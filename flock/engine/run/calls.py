@@ -15,6 +15,7 @@ from flock.address import Address
 from flock.common.values import as_dict, field_names
 from flock.engine.declare.definition import Definition
 from flock.engine.declare.field import MISSING
+from flock.engine.run import marking
 from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.effects import surviving
 from flock.engine.run.identity import Call, given_fields, key_of
@@ -26,6 +27,7 @@ from flock.errors import FlockError, LimitError, ends_the_step
 from flock.handoff import name_of
 from flock.limits import Budget
 from flock.results import REJECTED, Question, Result, Run, finished_outputs, status_after
+from flock.trust import Marks
 
 if TYPE_CHECKING:
     from flock.engine.declare.agent import AnyAgent
@@ -56,7 +58,9 @@ def call(
     else:
         left_out = set()
     address = maker.claim(_identity(maker.active, agent, values, nested, left_out))
-    return maker.in_turn(address, surviving, maker.active, address, _call, maker, agent, values, address, nested)
+    return maker.in_turn(
+        address, surviving, maker.active, address, _call, maker, agent, values, address, nested, maker.active.marks
+    )
 
 
 def _identity(
@@ -80,7 +84,12 @@ def _read_by(active: ActiveStep, agent: str | AnyAgent, nested: Definition | Non
 
 
 async def _call(
-    maker: Maker, agent: str | AnyAgent, inputs: Mapping[str, Any], address: Address, nested: Definition | None
+    maker: Maker,
+    agent: str | AnyAgent,
+    inputs: Mapping[str, Any],
+    address: Address,
+    nested: Definition | None,
+    marks: Marks,
 ) -> Result:
     active = maker.active
     definition, budget, seconds = active.scope.definition, active.scope.budget, None
@@ -92,6 +101,7 @@ async def _call(
     if not isinstance(agent, str):
         definition, agent = definition.including(agent), agent.name
     scope = Scope(active.scope.run, definition, budget, inputs, maker, address)
+    marking.enter(scope, marks)
     try:
         run = scope.snapshot(await advance_in_time(scope, agent, seconds))
         return _Rejected(run, active) if run.status == "exhausted" and run.steps[-1].is_rejected else Result(run)
@@ -101,6 +111,7 @@ async def _call(
         error.failed_in += ((scope.next_address, upcoming, inputs),)
         raise
     finally:
+        marking.leave(scope)
         active.children.extend(scope.steps)
 
 
@@ -132,6 +143,7 @@ class FanOut:
     ) -> None:
         self._maker, self._wanted, self._keep_going, self._describe = maker, wanted, keep_going, describe
         self._run = run = maker.active.scope.run
+        self._marks = maker.active.marks
         maker.active.collects_failures |= keep_going
         place = maker.next_place(key_of(maker.active.agent.name))
         self._is_new = [True] * len(wanted)
@@ -198,7 +210,7 @@ class FanOut:
             maker.open(_identity(maker.active, agent, inputs), address, is_alone=False)
         self._questions.pop(index, None)
         try:
-            result = await surviving(maker.active, address, _call, maker, agent, inputs, address, None)
+            result = await surviving(maker.active, address, _call, maker, agent, inputs, address, None, self._marks)
             finished_outputs(result)
         except Paused as pause:
             self._questions[index] = pause.questions

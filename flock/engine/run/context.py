@@ -23,7 +23,7 @@ from flock.engine.declare.field import MISSING
 from flock.engine.declare.signature import Signature
 from flock.engine.llm.conversation import Turn, conversation_of, guarded_conversation
 from flock.engine.llm.model_call import MAX_RETRIES, ModelCall
-from flock.engine.run import calls, effects, questions, session_values
+from flock.engine.run import calls, effects, marking, questions, session_values
 from flock.engine.run.active_step import ALL_VALUES, THE_STEP, ActiveStep, Shortlist
 from flock.engine.run.doubts import at_most_once
 from flock.engine.run.identity import Call, key_of
@@ -37,6 +37,7 @@ from flock.handoff import HandOffRequest
 from flock.limits import Priced
 from flock.messages import ChatModel, JsonSchema, Message, ModelChoice, Reply, Request, Schema, Usage
 from flock.results import REJECTED, Audience, Effect, Result, Step
+from flock.trust import Marks, marked, marks_in, without_marks
 
 if TYPE_CHECKING:
     from flock.engine.declare.agent import AnyAgent
@@ -86,6 +87,30 @@ class FlockContext(Generic[Deps]):
             self._active.read_by_router = {*self._active.read_by_router, what}
         return self._active
 
+    def _reading_all(self) -> ActiveStep:
+        if marking.is_wary(active := self._reading()):
+            active.read(marking.marks_of_all(active))
+        return active
+
+    def _read(self, messages: Sequence[Message]) -> list[Message]:
+        self._active.read(marks_in(messages))
+        return list(map(without_marks, messages))
+
+    @property
+    def untrusted(self) -> Marks:
+        """The untrusted text that this step has read so far, by source. It is empty if there is none."""
+        return self._reading().marks
+
+    def distrust(self, source: str, text: str = "") -> None:
+        """Say that this step has read text from outsiders, as from a store of your own. All that it makes is marked."""
+        self._reading().read(marked(source, text))
+
+    def was_given(self, address: str) -> bool:
+        """Whether this web address stood in the input, the history or a tool's result before any model wrote it."""
+        from flock.engine.run.given_addresses import was_given
+
+        return was_given(self._reading(), address)
+
     @property
     def run_id(self) -> str:
         """The id of the run."""
@@ -119,13 +144,13 @@ class FlockContext(Generic[Deps]):
     @property
     def run_input(self) -> Mapping[str, Any]:
         """What the run, or the call that this step belongs to, was given."""
-        return self._watched(self._reading().scope.input)
+        return self._watched(self._reading_all().scope.input)
 
     @property
     def turns(self) -> Sequence[Turn] | None:
         """The conversation's earlier turns. None outside one, and for an agent that another one calls."""
         conversation = conversation_of(self._reading())
-        return [turn for turn in conversation.turns if turn] if conversation else None
+        return [self._read(turn) for turn in conversation.turns if turn] if conversation else None
 
     @property
     def called_at(self) -> str:
@@ -204,13 +229,13 @@ class FlockContext(Generic[Deps]):
     @property
     def history(self) -> Sequence[Step]:
         """The finished steps of this scope."""
-        return self._reading().scope.steps
+        return self._reading_all().scope.steps
 
     @property
     def messages(self) -> list[Message]:
         """The messages of the session's earlier turns."""
         conversation = guarded_conversation(self._reading())
-        return [message for turn in conversation.turns for message in turn] if conversation else []
+        return self._read([message for turn in conversation.turns for message in turn]) if conversation else []
 
     @property
     def given_messages(self) -> list[Message]:
@@ -228,16 +253,20 @@ class FlockContext(Generic[Deps]):
             if active.outputs is not None and active.agent.name == name:
                 rounds.append(active.outputs)
             active = active.scope.caller
+        for field in {field for outputs in rounds for field in outputs}:
+            self._active.read(marking.marks_of(self._active, f"{name}.{field}"))
         return rounds
 
     @property
     def state(self) -> State:
         """The run's values. Assign to change one: a change made in place is not recorded."""
-        return self._reading(ALL_VALUES).variables
+        active = self._reading(ALL_VALUES)
+        return marking.ReadState(active) if marking.is_wary(active) else active.variables
 
     def get_variable(self, name: str, default: Any = None) -> Any:
         """The latest value of that name, else a named agent's output (`triage.team`), else `default`."""
         value = self._reading(name).lookup(name)
+        self._active.read(marking.marks_of(self._active, name))
         return default if value is MISSING else value
 
     def set_variable(self, name: str, value: Any) -> None:
@@ -252,7 +281,7 @@ class FlockContext(Generic[Deps]):
 
     def pop_variable(self, name: str) -> Any:
         """Remove and return a list's last item."""
-        self._reading()
+        self.get_variable(name)
         if not (items := self._list(name)):
             raise InputError(f"Agent {self._active.agent.name!r} pops from {name!r}, which is empty.")
         self._keep_lent(name)

@@ -18,6 +18,7 @@ from flock.errors import ConflictError, Failure, FlockError, WiringError, stops_
 from flock.limits import Priced
 from flock.messages import Reply, Request, Usage
 from flock.results import Effect
+from flock.trust import news
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -29,6 +30,7 @@ async def perform(active: ActiveStep, effect: Effect, work: Callable[[], Awaitab
     if (replay := active.scope.run.replay) and (recorded := replay.find_effect(effect)):
         active.adopt(*replay.work_under(effect.address))
         active.effects.append(recorded)
+        active.read(recorded.untrusted)
         return recorded
     return await act(active, effect, work)
 
@@ -38,8 +40,10 @@ async def act(
 ) -> Effect:
     """`effect` with the result of `work`, once that is on record."""
     tracer = active.scope.run.tracer
-    effect.started = time.time()
+    effect.started, before = time.time(), active.marks
     effect.result = await (tracer.effect(active, effect, work(*args)) if tracer and is_traced else work(*args))
+    if active.marks and effect.kind != "model":
+        effect.untrusted = news(before, active.marks)
     if storing := record(active, effect):
         await storing
     return effect
@@ -84,6 +88,7 @@ async def once(
             effect.origin = started.origin
         elif not call.is_local and (earlier := carried(active, call, effect)):
             earlier.started = time.time()
+            active.read(earlier.untrusted)
             if storing := record(active, earlier):
                 await storing
             return earlier
@@ -142,6 +147,7 @@ async def surviving(active: ActiveStep, address: Address, work: Callable[[*Args]
         raise
     except Exception as error:
         if isinstance(error, FlockError):
+            active.read(error.untrusted)
             error.addresses += (address,)
             error.replayed = error.replayed or bool(recorded)
         else:

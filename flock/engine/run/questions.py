@@ -98,7 +98,7 @@ def _validated(given: Any, answer: Signature, check: Check | None) -> dict[str, 
 async def _as_asked(maker: Maker, question: Question) -> Question:
     """With its run's id, and what has changed if it stands in place of another."""
     run = maker.active.scope.run
-    question = replace(question, run_id=run.id)
+    question = replace(question, run_id=run.id, untrusted=maker.active.marks)
     if not run.replay:
         return question
     if asked := run.replay.find_question(Address(question.id)):

@@ -33,6 +33,8 @@ class Signal:
     """A second signal with the same name and key does not count."""
     value: Any
     sent: float
+    is_untrusted: bool = False
+    """True if it came through a webhook."""
 
     @property
     def id(self) -> str:

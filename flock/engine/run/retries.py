@@ -18,6 +18,7 @@ from flock.errors import shorten
 from flock.handoff import HandOffRequest
 from flock.messages import Message
 from flock.results import Effect, Step
+from flock.trust import with_marks
 
 if TYPE_CHECKING:
     from flock.engine.run.active_step import ActiveStep
@@ -49,6 +50,7 @@ def entry_of(effect: Effect) -> dict[str, Any]:
         "delta": [list(change) for change in effect.delta],
         "is_error": effect.is_error,
         "is_in_doubt": effect.kind == "mark",
+        "untrusted": dict(effect.untrusted),
     }
 
 
@@ -59,10 +61,13 @@ def as_messages(calls: Iterable[Mapping[str, Any]], series: object = "") -> list
         function = {"name": call["name"], "arguments": json.dumps(call["arguments"])}
         asked = {"id": f"call{series}x{number}", "type": "function", "function": function}
         result = call["result"]
-        messages.append({"role": "assistant", "content": None, "tool_calls": [asked]})
-        messages.append(
-            {"role": "tool", "tool_call_id": asked["id"], "content": result if _is_content(result) else as_text(result)}
-        )
+        told = {
+            "role": "tool",
+            "tool_call_id": asked["id"],
+            "content": result if _is_content(result) else as_text(result),
+        }
+        exchange: list[Message] = [{"role": "assistant", "content": None, "tool_calls": [asked]}, told]
+        messages += with_marks(exchange, call.get("untrusted", {}))
     return messages
 
 
@@ -193,7 +198,9 @@ def carried(active: ActiveStep, call: Call, wanted: Effect) -> Effect | None:
         # Its writes stand in the scope that gave it up, but a called agent begins anew.
         delta = () if caller is active else [tuple(change) for change in earlier["delta"]]
         same = {"result": earlier["result"], "ran": earlier["ran"], "reads": earlier["reads"]}
-        return replace(wanted, **same, delta=delta, is_carried=True, replayed=True)
+        return replace(
+            wanted, **same, untrusted=earlier.get("untrusted", {}), delta=delta, is_carried=True, replayed=True
+        )
     return None
 
 

@@ -26,10 +26,10 @@ async def reuse_keyed(maker: Maker, key: Mapping[str, Any], work: Work) -> dict[
         if entry.values is not None and not (replay and replay.has_tool_call(address)):
             return _serve(active, entry)
         written = len(active.variables.delta)
-        done = len(active.effects)
+        done, marks = len(active.effects), active.marks
         entry.values, entry.delta = await work(), active.variables.delta[written:]
         entry.usage = sum((made.result.usage for made in active.effects[done:] if made.kind == "model"), Usage())
-    if not active.degraded:
+    if not active.degraded and active.marks == marks:  # An entry would not say what the work has read.
         await cache.keep([entry])
     active.cache.append(entry.reuse)
     return entry.values

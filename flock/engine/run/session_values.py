@@ -12,6 +12,9 @@ from typing import Any
 from flock.engine.declare.field import MISSING
 from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.makers import Maker
+from flock.engine.run.marking import key_of_marks
+from flock.engine.run.scope import RunState
+from flock.trust import Marks
 
 
 def get_value(maker: Maker, name: str, default: Any) -> Any:
@@ -23,10 +26,23 @@ def get_value(maker: Maker, name: str, default: Any) -> Any:
         held = [values[name] for values in (run.session_values, earlier) if name in values][:1]
         if run.recorder and is_replayed:
             run.recorder.add_session_value(maker, name, held, is_write=False)
+    maker.active.read(_marks_of(run, name))
     return copy.deepcopy(held[0]) if held else default
 
 
+def _marks_of(run: RunState, name: str) -> Marks:
+    earlier = run.conversation.values if run.conversation else {}
+    return run.session_values.get(key_of_marks(name)) or earlier.get(key_of_marks(name), {})  # type: ignore[no-any-return]
+
+
 def set_value(maker: Maker, name: str, value: Any) -> None:
+    """Once it has been marked it stays so, since a resume may be given the value as it was."""
+    if maker.active.marks and not _marks_of(maker.active.scope.run, name):
+        _set(maker, key_of_marks(name), maker.active.marks)
+    _set(maker, name, value)
+
+
+def _set(maker: Maker, name: str, value: Any) -> None:
     active, run = maker.active, maker.active.scope.run
     is_in_tool = active.whole is not None and not maker.name
     if is_in_tool:

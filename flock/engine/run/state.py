@@ -31,6 +31,9 @@ class State(MutableMapping[str, Any]):
             variables = variables._below
         return default
 
+    peek = get
+    """The same, as the engine reads it: it is not noted as something that a tool has read."""
+
     def own(self, name: str, default: Any = None) -> Any:
         """Like `get`, but blind to the callers' scopes, whose counters and feedback are not ours."""
         if name in self.layer:

@@ -20,7 +20,7 @@ from flock.engine.declare.module import is_nothing, overrides
 from flock.engine.declare.router import checked, store
 from flock.engine.llm.conversation import to_active_agent
 from flock.engine.llm.prompts import TemplateWithText
-from flock.engine.run import guarding, retries
+from flock.engine.run import guarding, marking, retries
 from flock.engine.run.active_step import INSTRUCTIONS, ActiveStep
 from flock.engine.run.context import FlockContext, current_context
 from flock.engine.run.makers import named
@@ -44,6 +44,7 @@ from flock.errors import (
 )
 from flock.handoff import HandOffRequest, name_of
 from flock.results import Step
+from flock.trust import joined
 
 T = TypeVar("T")
 _NO_ROUTER = HandOffRequest()
@@ -60,6 +61,8 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
         active.modules = named((*scope.definition.modules, *agent.modules))
     if retries.GIVEN_UP in scope.variables.layer:
         active.earlier_attempts = retries.EarlierAttempts.before(active)
+    if is_wary := (scope.definition.untrusted or marking.SEEN in scope.variables.layer or scope.caller):
+        marking.begin(active, arrival)
     context, handled = FlockContext(active), None
     token = current_context.set(context)
     try:
@@ -82,6 +85,8 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
         else:
             for name in arrival.add_values or ():
                 variables.forget_unless_written(name)
+            if (is_wary or active.marks) and isinstance(result, dict):
+                marking.mark_outputs(active, result)
             hand_off = await _route(agent, result, active)
         if hand_off.result_updates or hand_off.override_context or hand_off.output_to_input_merge_strategy == "add":
             store(hand_off, context)
@@ -93,6 +98,8 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
             hand_off = judged(active, hand_off, has_failed=bool(handled))
         if scope.guards and hand_off.outcome != "next":
             await guarding.check_output(active)
+        if is_wary or active.marks:
+            marking.end(active, hand_off)
         active.raise_pause()
         if active.to_cache:
             await active.keep_replies()
@@ -102,6 +109,8 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
         raise
     except BaseException as stop:
         has_paused = isinstance(stop, Paused) or (isinstance(stop, BaseExceptionGroup) and stop.subgroup(Paused))
+        if active.marks and isinstance(stop, FlockError):
+            stop.untrusted = joined(stop.untrusted, active.marks)
         await (active.keep_replies() if has_paused else active.give_up(stop))
         if scope.caller:  # Also on a pause, since another of its calls may yet fail.
             scope.caller.adopt(active.effects, active.children)
@@ -277,6 +286,7 @@ async def _route_error(agent: AnyAgent, error: Exception, active: ActiveStep) ->
     active.to_cache = ()
     active.variables = State({}, active.scope.variables)  # The failed work's writes are dropped, but not its tools'.
     active.variables.write(*active.tool_writes)
+    active.marked_until = 0
     try:
         for hook, context in _hooks(active, "on_error"):
             await invoke(hook, agent, active.inputs, context, error)

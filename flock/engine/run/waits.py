@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from flock.address import Address
 from flock.common.log import log
+from flock.common.values import as_text
 from flock.engine.declare.signature import Signature
 from flock.engine.run.effects import perform
 from flock.engine.run.identity import Call, key_of
@@ -23,6 +24,7 @@ from flock.engine.run.questions import as_fields, is_due
 from flock.errors import explain
 from flock.events import Answered
 from flock.results import Effect, Question
+from flock.trust import is_closed, marked
 
 IN_PROCESS_SECONDS = 60
 """A sleep of up to this long does not pause its run."""
@@ -87,5 +89,7 @@ async def _next_signal(maker: Maker, wait: Question, schema: Signature) -> dict[
             log.warning("Run {}: a signal {!r} does not fit its schema, and was set aside.", run.id, signal.name)
         else:
             run.recorder.add_receipt(address, signal, "")
+            if signal.is_untrusted and not (schema.fields and all(is_closed(kind) for _, kind in schema.hints)):
+                maker.active.read(marked(f"webhook({signal.name!r})", as_text(value)))
             return value
     return None

@@ -106,6 +106,8 @@ def write_effect(effect: Effect, encoder: Encoder, chains: PromptChains, growing
     fields["digest"] = unkeyed_digest(effect)
     fields["request"] = encoder.shown(effect.request)
     fields["delta"] = write_delta(effect.delta, encoder)
+    if effect.untrusted:
+        fields["untrusted"] = encoder.fields(effect.untrusted)
     if effect.kind == "answer":
         return AnswerRecord(**fields, result=encoder.fields(effect.result), by=effect.by, is_expired=effect.is_error)
     return (MarkRecord if effect.kind == "mark" else ToolRecord)(
@@ -133,7 +135,7 @@ def read_effect(record: EffectRecord, decoder: Decoder, with_prompt: bool = True
         return effect
     assert isinstance(record, ExchangeRecord)
     effect.request = decoder.lenient.fields(record.request)
-    effect.delta = read_delta(record.delta, decoder)
+    effect.delta, effect.untrusted = read_delta(record.delta, decoder), decoder.fields(record.untrusted or {})
     if isinstance(record, ToolRecord):
         effect.result = decoder.field("result", record.result)
         effect.key, effect.acts, effect.ran = record.key, record.acts, decoder.field("ran", record.ran)
@@ -203,6 +205,7 @@ def write_question(question: Question, encoder: Encoder) -> QuestionRecord:
         changed=encoder.fields(question.changed) or None,
         due=question.due.timestamp() if question.due else None,
         signal=question.signal,
+        untrusted=encoder.fields(question.untrusted) or None,
     )
 
 
@@ -211,7 +214,7 @@ def read_question(record: QuestionRecord, run_id: str, decoder: Decoder) -> Ques
     fields |= {"kind": record.what, "tool": record.tool, "to": record.to_whom, "replaces": record.replaces}
     fields |= {"inputs": decoder.fields(record.inputs), "changed": decoder.fields(record.changed or {})}
     fields |= {"due": record.due and datetime.fromtimestamp(record.due, UTC), "signal": record.signal}
-    question = Question(str(record.address), run_id=run_id, **fields)
+    question = Question(str(record.address), run_id=run_id, untrusted=decoder.fields(record.untrusted or {}), **fields)
     return question if record.asked else classified(question)
 
 

@@ -105,6 +105,7 @@ class ExchangeRecord(EffectRecord):
     request: Fields
     result: Stored
     delta: Sequence[StoredChange]
+    untrusted: Fields | None = None
 
 
 @dataclass(kw_only=True)
@@ -165,6 +166,7 @@ class QuestionRecord(Record):
     changed: Fields | None = None
     due: float | None = None
     signal: str | None = None
+    untrusted: Fields | None = None
 
 
 @dataclass(kw_only=True)

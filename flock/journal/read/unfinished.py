@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from flock.address import ROOT
+from flock.common.values import only
 from flock.engine.llm.conversation import DECIDED
 from flock.engine.llm.prompts import user_content, without_background
+from flock.engine.run.marking import SEEN
 from flock.engine.run.retries import as_messages, entry_of, tools_in
 from flock.handoff import HandOffRequest
 from flock.journal.format.encoding import effects_among, read_effect
@@ -14,6 +16,7 @@ from flock.journal.format.records import ModelRecord
 from flock.journal.read.log import RunLog
 from flock.messages import CHANGING, Message
 from flock.results import Change, Question, Step
+from flock.trust import joined, marks_in, with_marks
 
 
 def unfinished_step(log: RunLog) -> Step:
@@ -36,7 +39,9 @@ def unfinished_turn(log: RunLog, withdrawn: Sequence[Question] = ()) -> list[Mes
         return []
     asked = "; ".join(question.question for question in withdrawn)
     ending = f"This question was withdrawn, so nothing was done about it: {asked}" if asked else "It was cut short."
-    return [*so_far, {"role": "assistant", "content": f"[This turn has no answer. {ending}]"}]
+    turn = [*so_far, {"role": "assistant", "content": f"[This turn has no answer. {ending}]"}]
+    seen = log.decoded(only(log.scopes[ROOT], [SEEN])).get(SEEN, {})
+    return with_marks(turn, joined(seen, marks_in(turn), *(question.untrusted for question in withdrawn)))
 
 
 def turn_so_far(log: RunLog) -> list[Message]:

@@ -35,6 +35,8 @@ def mcp_tools(
     approval: ToolNames = False,
     idempotent: ToolNames = False,
     read_only: ToolNames = False,
+    untrusted: ToolNames = False,
+    safe: ToolNames = False,
     prefix: str = "",
     timeout: float = 60,
     env: Mapping[str, str] | None = None,
@@ -43,7 +45,8 @@ def mcp_tools(
 ) -> MCPTools:
     """The tools of the server at a URL, or of the one that a command starts. It connects now, to list them.
 
-    `only`, `approval`, `idempotent` and `read_only` name tools as the server does; True marks them all.
+    `only` and the options of `@tool` name tools as the server does; True marks them all. A tool that the server says
+    reaches an open world is untrusted too.
     """
     with importing("serve"):
         from flock.tools.mcp.address import Address
@@ -56,7 +59,13 @@ def mcp_tools(
         offered = shared.connection.submit(_list_tools, repeatable=True).result()
         names = [tool.name for tool in offered]
         chosen = named(True if only is None else only, names)
-        given = {"approval": approval, "idempotent": idempotent, "read_only": read_only}
+        given = {
+            "approval": approval,
+            "idempotent": idempotent,
+            "read_only": read_only,
+            "untrusted": untrusted,
+            "safe": safe,
+        }
         marked = {mark: named(tools, names) for mark, tools in given.items()}
     except BaseException:
         shared.connection.close()
@@ -101,6 +110,7 @@ class _MCPTool(Tool):
         description = offered.description or ""
         super().__init__(name, description, Signature.of(_AnyObject), **marks)
         self.schema = Schema(name, {"type": "object", "properties": {}, **offered.input_schema}, description)
+        self.untrusted |= bool(offered.annotations and offered.annotations.open_world_hint)
         self._shared = shared
         self._remote_name = offered.name
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
@@ -35,6 +35,8 @@ class HttpTool(Tool):
         parameters: str | type[BaseModel] | Signature | None = None,
         headers: Mapping[str, str] | None = None,
         approval: bool = False,
+        untrusted: bool = False,
+        safe: bool | Callable[..., Any] = False,
         allow_private: Allowed = False,
         timeout: float = TIMEOUT,
         max_bytes: int = MAX_BYTES,
@@ -49,6 +51,7 @@ class HttpTool(Tool):
         self._fetcher = Fetcher(allow_private, timeout, max_bytes)
         signature = Signature.of(parameters).for_model
         super().__init__(name, description, signature, approval=approval, idempotent=self._method == "GET")
+        self.mark(untrusted=untrusted, safe=safe)
 
     def declare(self, definition: Definition) -> Declaration:
         return Declaration(may_pause=bool(self.approval))

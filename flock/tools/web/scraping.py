@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from flock.extend import FunctionTool
+from typing import Any
+
+from flock.extend import FlockContext, FunctionTool
 from flock.tools.web.addresses import Allowed
 from flock.tools.web.errors import WebError, with_library
 from flock.tools.web.fetching import MAX_BYTES, TIMEOUT, Fetcher
@@ -23,7 +25,11 @@ class Scrape(FunctionTool):
     ) -> None:
         self._fetcher = Fetcher(allow_private, timeout, max_bytes)
         self._max_chars = max_chars
-        super().__init__(self._scrape, "scrape", idempotent=True)
+        super().__init__(self._scrape, "scrape", idempotent=True, untrusted=True)
+
+    async def is_safe(self, arguments: dict[str, Any], context: FlockContext) -> bool:
+        """An address that a model has made up could carry data out."""
+        return context.was_given(arguments["url"]) or await super().is_safe(arguments, context)
 
     async def _scrape(self, url: str) -> str:
         """Read the main text of the web page at a URL."""

@@ -26,7 +26,7 @@ class Search(FunctionTool):
         self._api_key = api_key
         self._api_base = api_base
         self._fetcher = Fetcher(allow_private=True, timeout=timeout)  # The user names the address, never a model.
-        super().__init__(self._search, "search", read_only=True)
+        super().__init__(self._search, "search", read_only=True, untrusted=True)
 
     async def _search(
         self, query: str, search_type: SearchType = "search", lang: str = "en", n_results: int = 5

@@ -16,13 +16,14 @@ from pydantic import PositiveInt
 from flock.common.private import create_private_folder
 from flock.common.values import as_list
 from flock.errors import ToolError, WiringError, shorten
-from flock.extend import FlockContext, FunctionTool, Signature, Tool, current_context, tool
+from flock.extend import Declaration, Definition, FlockContext, FunctionTool, Signature, Tool, current_context
 from flock.tools.choosing import ToolNames, named
 from flock.tools.sandbox import Sandbox
 from flock.tools.sandbox.bubblewrap import OPT_OUT, Access, SandboxError
 from flock.tools.workspace.folder import Folder, Place, page
 from flock.tools.workspace.skills import Skills
 
+_MARKED = "flock.marked_workspaces"
 _CAPS = Sandbox(seconds=120, memory_mb=4096, processes=256, scratch_mb=1024)
 # Flock's Python is the command's `python`. `subprocess` gives it back the signals that Python ignores.
 _SHELL = """
@@ -36,7 +37,29 @@ sys.exit(status if status >= 0 else 128 - status)
 """
 
 
-class _Reading(FunctionTool):
+class _Member(FunctionTool):
+    """The folder keeps the marks of what was written to it, and gives them to whoever uses it afterwards."""
+
+    def __init__(self, function: Callable[..., str], workspace: Workspace, **marks: Any) -> None:
+        super().__init__(function, **marks)
+        self._workspace = workspace
+
+    async def run(self, arguments: dict[str, Any], context: FlockContext) -> Any:
+        root = self._workspace.folder().root
+        key = f"{root} {root.stat().st_ino}"
+        if source := await context.store.get(_MARKED, key):
+            context.distrust(f"{source}, through the workspace")
+        elif self.acts and context.untrusted:  # The name of a tool or an input is nobody's text.
+            await context.store.put(_MARKED, key, next(iter(context.untrusted)).partition("(")[0], shared=True)
+        return await super().run(arguments, context)
+
+    def declare(self, definition: Definition) -> Declaration:
+        path = self._workspace.path
+        store = "(workspace)" if callable(path) else f"(workspace {path})"
+        return super().declare(definition) + Declaration(looks_at={store}, keeps={store} if self.acts else set())
+
+
+class _Reading(_Member):
     """It leaves the world as it is, but notes in the session what it saw, which a `read_only` tool may not."""
 
     acts = False
@@ -67,23 +90,24 @@ class Workspace(Tool):
         **caps: Any,
     ) -> None:
         super().__init__("workspace", "", Signature.of(None))
-        self._path: Any = path if callable(path) else Folder(path).root
+        self.path: Any = path if callable(path) else Folder(path).root
         if not isinstance(network, bool):
             raise WiringError("A workspace's network is True or False.")
         self.network = network
         self._mounts = list(map(Folder, as_list(mounts)))
         self._sandbox = replace(_CAPS, isolated=True, **caps)
         members = [
-            _Reading(self.read_file, idempotent=True),
-            tool(self.write_file, idempotent=True),
-            tool(self.edit_file),
-            tool(self.list_files, read_only=True),
-            tool(self.search_files, read_only=True),
-            tool(self.shell),
+            _Reading(self.read_file, self, idempotent=True),
+            _Member(self.write_file, self, idempotent=True),
+            _Member(self.edit_file, self),
+            _Member(self.list_files, self, read_only=True),
+            _Member(self.search_files, self, read_only=True),
+            _Member(self.shell, self),
         ]
         by_name = {member.name: member for member in members}
         for name, member in by_name.items():
-            member.is_local = not (network and name == "shell")
+            member.is_local = member.safe = not (network and name == "shell")
+            member.untrusted = not member.is_local
         for name in named(approval, by_name):
             by_name[name].approval = True
         self._members = [by_name[name] for name in named(only, by_name)]
@@ -93,7 +117,7 @@ class Workspace(Tool):
 
     def read_file(self, path: str, start: PositiveInt = 1, end: PositiveInt | None = None) -> str:
         """Read a text file of the workspace, or its lines from `start` to `end`."""
-        folder = self._folder()
+        folder = self.folder()
         text = folder.read(path)
         current_context.get().set_session_value(_seen(folder, path), _digest(text))
         return page(text, start, end)
@@ -105,7 +129,7 @@ class Workspace(Tool):
     def edit_file(self, path: str, old: str, new: str) -> str:
         """Replace the text `old`, which must stand in the file exactly once, by `new`."""
 
-        self._folder().read(path)  # It must exist.
+        self.folder().read(path)  # It must exist.
 
         def edited(before: str) -> str:
             around = re.split(re.escape(old).replace("\\\n", "\r?\n"), before)
@@ -117,11 +141,11 @@ class Workspace(Tool):
 
     def list_files(self, path: str = ".") -> str:
         """List the files in a folder of the workspace, and in those below it."""
-        return page("\n".join(self._folder().walk(path)))
+        return page("\n".join(self.folder().walk(path)))
 
     def search_files(self, text: str, path: str = ".") -> str:
         """Find the lines that hold this exact text, which is no pattern, in the files at or below `path`."""
-        return page("\n".join(islice(_matches(self._folder(), text, path), 20_000)))
+        return page("\n".join(islice(_matches(self.folder(), text, path), 20_000)))
 
     def shell(self, command: str) -> str:
         """Run a shell command in the workspace. Each starts afresh, and only the workspace's files are kept."""
@@ -130,18 +154,18 @@ class Workspace(Tool):
             if isinstance(given, Skills):
                 folders += given.folders.values()
         read_only = [str(folder.locate(".")) for folder in folders]  # A command may have put a link in one's place.
-        access = Access(str(self._folder().root), read_only, self.network)
+        access = Access(str(self.folder().root), read_only, self.network)
         try:
             return str(self._sandbox.run(_SHELL.format(command, access.folder), access=access))
         except SandboxError as error:  # The run can go on with the file tools.
             raise ToolError(str(error).removesuffix(OPT_OUT)) from None
 
-    def _folder(self) -> Folder:
+    def folder(self) -> Folder:
         """Every tool gets the run's folder here."""
         context = current_context.get()
         owner = context.owner  # To read this also keeps the call out of the step cache.
         names = (*(owner if isinstance(owner, tuple) else [owner or ""]), context.run_id)
-        if callable(path := self._path):
+        if callable(path := self.path):
             path = path(context)
             if ".." in Path(path).parts or any(Path(name).name != name or name[:1] == "~" for name in names):
                 raise ToolError("This run has no workspace: its owner or id is no plain name, or the path holds `..`.")
@@ -151,7 +175,7 @@ class Workspace(Tool):
 
     def _rewrite(self, path: str, change: Callable[[str], str]) -> str:
         context = current_context.get()
-        folder = self._folder()
+        folder = self.folder()
         seen = _seen(folder, path)
 
         def unless_stale(before: str) -> str:
