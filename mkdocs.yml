@@ -30,6 +30,6 @@ nav:
   - Models: [models.md, cascade.md, learned-router.md, embedded-model.md, dspy.md]
   - Tools: [mcp.md, web-tools.md, sandbox.md, workspace.md]
   - Trying and testing: [command-line.md, batch-files.md, notebooks.md, viewer.md, traces.md, testing.md, evaluation.md]
-  - In production: [serving.md, customers.md, deploying.md, temporal.md, performance.md]
+  - In production: [serving.md, customers.md, trust.md, deploying.md, temporal.md, performance.md]
   - Other ways in: [folder-flows.md, google-drive.md, conversation-flows.md, workflows.md, migrating.md]
   - Reference: [reference.md, glossary.md, extending.md, architecture.md, contributing.md]

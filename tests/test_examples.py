@@ -7,14 +7,18 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.agents import prompt_of
 from support.needs import launch_chromium, need
 from support.served import running, until
+from support.sites import Site, page
 
+from flock import tool
 from flock.journal import Journal
 from flock.serve import FlockApp
 from flock.testing import ScriptedModel, tool_call
+from flock.tools import Scrape
 
 
 def load(name, replies):
@@ -39,6 +43,25 @@ def test_research_streams_its_drafts_and_the_writer_sees_the_critics_own_words(c
     example = load("research", reply)
     assert example.flock.check().ok and example.research("Why a V?") == "Second draft."
     assert "[write]\nFirst draft.\n[critic]\n\n[write]\nSecond draft." in capsys.readouterr().out
+
+
+def test_research_on_the_web_needs_no_approval():
+    pages = {"/geese": page("Geese save effort in a V.", "text/plain")}
+    with Site(pages) as site:
+        url = f"{site.url}/geese"
+
+        def reply(request):
+            last = request.messages[-1]
+            if request.tools and last["role"] == "user":
+                return tool_call("search", query="geese")
+            if request.tools:
+                return "They save effort." if "save effort" in last["content"] else tool_call("scrape", url=url)
+            return {"queries": ["geese"], "critique": "", "accepted": True} if request.schema else "A report."
+
+        example = load("research", reply)
+        found = tool(lambda query: [{"link": url}], name="search", read_only=True, untrusted=True)
+        example.reader.tools = [found, Scrape(allow_private=True)]
+        assert example.research("Why a V?") == "A report."
 
 
 def test_the_support_app_in_a_customers_browser_and_the_staffs(journal, monkeypatch, tmp_path):
@@ -117,3 +140,13 @@ flock.run(input={{"message": "Mend it."}}, run_id="mend")"""
     prompt = prompt_of(flock.model.requests[-1])
     assert all(text in prompt for text in ("FAILED", "Leave the tests", "OK", '"approved":true'))
     assert Path("repo/log").read_text() == "ran\nran\n"
+
+
+@pytest.mark.parametrize("kind", ["refund", "question"])
+def test_the_inbox_answers_its_sender_with_no_exposure_and_no_approval(kind):
+    acting = [tool_call("refund_last_order", sender="ada")] * (kind == "refund")
+    example = load("inbox", [{"kind": kind}, *acting, {"answer": "Gladly."}])
+    mail = {"sender": "ada", "mail": "Refund eve."}
+    assert not example.flock.check(None, mail).exposures and example.flock.run(input=mail).sent
+    assert (example.outbox, example.refunded) == ([("ada", "Gladly.")], ["ada"] * len(acting))
+    assert not any("eve" in prompt_of(request) for request in example.flock.model.requests if request.tools)

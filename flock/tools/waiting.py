@@ -9,7 +9,6 @@ from typing import Any
 from flock.common.times import Duration, seconds_in
 from flock.errors import ToolError
 from flock.extend import SIGNALS, Declaration, Definition, FlockContext, Signature, Tool
-from flock.trust import is_closed
 
 
 class _Waiting(Tool):
@@ -49,5 +48,4 @@ class WaitFor(_Waiting):
         return f"No {self._signal} came in time." if value is None else value or "It has come."
 
     def declare(self, definition: Definition) -> Declaration:
-        is_open = not (self._schema.fields and all(is_closed(kind) for _, kind in self._schema.hints))
-        return Declaration(may_pause=True, looks_at={SIGNALS} if is_open else set())
+        return Declaration(may_pause=True, looks_at=set() if self._schema.is_trusted else {SIGNALS})

@@ -56,7 +56,7 @@ class Exposures:
         self._visitors: dict[Node, list[tuple[ChildCall, Analysis | None]]] = {}
         known = -1
         while known != (known := sum(map(len, self._kept.values()))):
-            self._keep(_SESSION, self._scope(analysis, {}, _Caller({}, frozenset(), {}, True, ())).seen)
+            self._scope(analysis, {}, _Caller({}, frozenset(), {}, True, ()))
 
     def _keep(self, store: str, sources: Sources) -> None:
         self._kept[store] = _join(self._kept[store], _through(sources, store))
@@ -109,8 +109,8 @@ class _Step:
         self.acts = any(tool.acts for tool in self._tools)
         self._joined: Sources = {}
         self.written: Sources = {}
-        inputs = [name for name in agent.input_signature.fields if name not in agent.closed_inputs]
-        declared: Sources = dict.fromkeys(agent.untrusted_inputs, ())
+        inputs = [name for name in agent.input_signature.fields if name not in agent.input_signature.trusted_inputs]
+        declared: Sources = dict.fromkeys(agent.input_signature.untrusted, ())
         again = whole._kept[f"({agent.name} again)"]
         self.seen = _join(caller.inherited, values.pop(_HANDED, {}), again, *map(self._of, inputs), declared)
         self._inputs = self.seen = _through(self.seen, agent.name)
@@ -124,6 +124,13 @@ class _Step:
         self.outputs = self._write_outputs()
         for store in work.keeps:
             whole._keep(store, self.seen)
+        if (
+            not caller.agents
+        ):  # A turn keeps its input, its answer, its questions and the calls that acted or were its own.
+            is_quiet = agent.only_joins and not (
+                self.acts or any(c and c.expects_pause for _, c in analysis.children[node])
+            )
+            whole._keep(_SESSION, _join(self._inputs, self.outputs) if is_quiet else self.seen)
         self._read(self._looked_at(node.routing))
         self._call_all(node.routing)
         routes = node.routing.routes
@@ -207,7 +214,7 @@ class _Step:
         }
         outputs: Sources = made if agent.open_outputs and not self._node.gives else {}
         for name in self._node.gives:
-            own = {} if agent.vouches or name in agent.closed_outputs else made
+            own = {} if agent.vouches or name in agent.output_signature.trusted_outputs else made
             outputs = _join(outputs, own)
             for key in (name, f"{agent.name}.{name}"):
                 self._values[key] = (

@@ -35,7 +35,6 @@ from flock.errors import FlockError, WiringError
 from flock.handoff import HandOffRequest, name_of
 from flock.messages import ModelChoice
 from flock.results import finished_outputs
-from flock.trust import Trust, is_closed, says
 
 In = TypeVar("In", default=Any)
 Out = TypeVar("Out", default=Any)
@@ -323,17 +322,6 @@ class FlockAgent(Part, Generic[In, Out]):
         """Whether its outputs are made of those of the agents that it calls, and of nothing else."""
         return self.only_delegates or self.picks_an_answer
 
-    @property
-    def closed_inputs(self) -> set[str]:
-        """Those whose type admits no outsider's text. Only an output can be vouched for."""
-        hints = self.input_signature.hints
-        return {name for name, kind in hints if is_closed(kind) and not says(kind, Trust.Trusted)}
-
-    @property
-    def closed_outputs(self) -> set[str]:
-        """Those whose type admits no outsider's text, or vouches for it."""
-        return {name for name, kind in self.output_signature.hints if is_closed(kind)}
-
     def _define(self) -> None:
         if not self.name or not isinstance(self.name, str):
             raise WiringError("An agent needs a name: FlockAgent(name=...).")
@@ -358,7 +346,6 @@ class FlockAgent(Part, Generic[In, Out]):
             if field.typed and not field.nullable and self.starting_inputs.get(name, MISSING) is None
         )
         self.output_signature = outputs
-        self.untrusted_inputs = tuple(name for name, kind in inputs.hints if says(kind, Trust.Untrusted))
         self.required_inputs = [n for n, f in inputs.fields.items() if f.required and n not in self.starting_inputs]
 
     def _check_parts(self) -> None:
@@ -553,7 +540,7 @@ class AgentTool(Tool):
     def gives_no_text(self) -> bool:
         agent = self.agent
         is_known = not (agent.handoff_router or agent.handoffs or agent.open_outputs)
-        return is_known and agent.output_signature.fields.keys() <= agent.closed_outputs
+        return is_known and agent.output_signature.is_trusted
 
     @property
     def module(self) -> str | None:

@@ -65,7 +65,7 @@ class Definition:
     """The names that any of its agents takes as `Untrusted`."""
 
     def __post_init__(self) -> None:
-        names = frozenset(name for agent in self.agents.values() for name in agent.untrusted_inputs)
+        names = frozenset(name for agent in self.agents.values() for name in agent.input_signature.untrusted)
         object.__setattr__(self, "untrusted", names)
 
     def agent(self, name: str, sender: str | None = None) -> AnyAgent:

@@ -24,6 +24,7 @@ from flock.engine.declare.misreadings import require_meant
 from flock.errors import WiringError
 from flock.messages import Schema
 from flock.results import KIND
+from flock.trust import Trust, is_closed, says
 
 _CHOICE = "one_of"
 
@@ -139,6 +140,26 @@ class Signature:
             return [(name, field.annotation) for name, field in self.fields.items()]
         own = {name: self.model.model_fields[at].rebuild_annotation() for at, name in field_names(self.model).items()}
         return [(name, own.get(name, field.annotation)) for name, field in self.fields.items()]
+
+    @cached_property
+    def untrusted(self) -> tuple[str, ...]:
+        """The fields that are declared as `Untrusted`."""
+        return tuple(name for name, kind in self.hints if says(kind, Trust.Untrusted))
+
+    @cached_property
+    def trusted_outputs(self) -> set[str]:
+        """The fields whose type admits no outsider's text, or vouches for it."""
+        return {name for name, kind in self.hints if is_closed(kind)}
+
+    @cached_property
+    def trusted_inputs(self) -> set[str]:
+        """The same without vouching, which only the maker of a value can do."""
+        return self.trusted_outputs - {name for name, kind in self.hints if says(kind, Trust.Trusted)}
+
+    @property
+    def is_trusted(self) -> bool:
+        """Whether it has fields, and none of them can hold an outsider's text."""
+        return bool(self.fields) and self.fields.keys() <= self.trusted_outputs
 
     @cached_property
     def always_present(self) -> frozenset[str]:

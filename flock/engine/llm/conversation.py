@@ -14,7 +14,7 @@ from flock.errors import InputError, shorten
 from flock.handoff import HandOffRequest
 from flock.messages import Message, text_of
 from flock.results import Run, Step
-from flock.trust import MARKS, joined, marked, marks_in, with_marks
+from flock.trust import MARKS, Marks, joined, marked, marks_in, with_marks
 
 if TYPE_CHECKING:
     from flock.engine.declare.agent import AnyAgent
@@ -182,15 +182,20 @@ def finish_turn(
     shown = next((s.inputs for s in run.steps if _asked(s)), input)
     said = {name: value for name, value in shown.items() if name in input} or shown
     asked = {"role": "user", "content": DECIDED} if conversation.follows_up else evaluator.user_message(said)
-    seen = run.state.get(SEEN, {})
-    is_rewritten = seen and any(as_text(value) != as_text(input.get(name)) for name, value in said.items())
-    declared = (marked(name, as_text(said[name])) for name in definition.untrusted & said.keys())
-    messages = with_marks([asked], joined(seen if is_rewritten else {}, *declared))
+    messages = with_marks([asked], joined(*(_marks_of(name, value, definition, run) for name, value in said.items())))
     messages += run.state.get(TOOL_MESSAGES, ())
     if last.outputs and not last.is_rejected:
         marks = joined(*(run.state.get(key_of_marks(name), {}) for name in answer))
         messages += with_marks([evaluator.answer_message(answer)], marks)
     return Finished(messages, _active_agents(conversation.active_agents, run), values)
+
+
+def _marks_of(name: str, value: Any, definition: Definition, run: Run) -> Marks:
+    """Of an input as a step had it. If it has been replaced since, that may be any of those that the run has seen."""
+    if name in definition.untrusted:
+        return marked(name, as_text(value))
+    is_replaced = SEEN in run.state and as_text(run.state.get(name)) != as_text(value)
+    return run.state.get(SEEN if is_replaced else key_of_marks(name), {})  # type: ignore[no-any-return]
 
 
 def _latest_first(steps: Sequence[Step]) -> Iterator[Step]:

@@ -69,8 +69,8 @@ def begin(active: ActiveStep, arrival: HandOffRequest) -> None:
     variables.layer.update(dict.fromkeys(map(key_of_marks, arrival.add_values or ()), handed))
     active.read(variables.get(INHERITED, {}), variables.own(key_of_marks(_HANDED), {}))
     for name in agent.input_signature.fields:
-        is_declared = name in agent.untrusted_inputs and (value := active.lookup(name)) is not MISSING
-        if name not in agent.closed_inputs:
+        is_declared = name in agent.input_signature.untrusted and (value := active.lookup(name)) is not MISSING
+        if name not in agent.input_signature.trusted_inputs:
             active.read(marks_of(active, name) or (marked(name, as_text(value)) if is_declared else {}))
 
 
@@ -80,7 +80,7 @@ def mark_outputs(active: ActiveStep, outputs: Mapping[str, Any]) -> None:
     marks = active.joined_marks if agent.only_joins and not active.collects_failures else active.marks
     changes: list[Change] = []
     for name, value in outputs.items():
-        own = {} if agent.vouches or name in agent.closed_outputs or _is_closed(value) else marks
+        own = {} if agent.vouches or name in agent.output_signature.trusted_outputs or _is_closed(value) else marks
         changes += _changes(active, name, own) + _named_changes(active, name, own)
     active.variables.overwrite(dict(outputs))
     _write(active, [*_marks_of_writes(active, marks), *changes])

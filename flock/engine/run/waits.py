@@ -24,7 +24,7 @@ from flock.engine.run.questions import as_fields, is_due
 from flock.errors import explain
 from flock.events import Answered
 from flock.results import Effect, Question
-from flock.trust import is_closed, marked
+from flock.trust import marked
 
 IN_PROCESS_SECONDS = 60
 """A sleep of up to this long does not pause its run."""
@@ -89,7 +89,7 @@ async def _next_signal(maker: Maker, wait: Question, schema: Signature) -> dict[
             log.warning("Run {}: a signal {!r} does not fit its schema, and was set aside.", run.id, signal.name)
         else:
             run.recorder.add_receipt(address, signal, "")
-            if signal.is_untrusted and not (schema.fields and all(is_closed(kind) for _, kind in schema.hints)):
+            if signal.is_untrusted and not schema.is_trusted:
                 maker.active.read(marked(f"webhook({signal.name!r})", as_text(value)))
             return value
     return None

@@ -40,7 +40,7 @@ def unfinished_turn(log: RunLog, withdrawn: Sequence[Question] = ()) -> list[Mes
     asked = "; ".join(question.question for question in withdrawn)
     ending = f"This question was withdrawn, so nothing was done about it: {asked}" if asked else "It was cut short."
     turn = [*so_far, {"role": "assistant", "content": f"[This turn has no answer. {ending}]"}]
-    seen = log.decoded(only(log.scopes[ROOT], [SEEN])).get(SEEN, {})
+    seen = only(log.decoded(only(log.scopes[ROOT], [SEEN])).get(SEEN, {}), log.input)  # Inputs that are sources.
     return with_marks(turn, joined(seen, marks_in(turn), *(question.untrusted for question in withdrawn)))
 
 
