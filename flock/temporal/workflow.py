@@ -18,6 +18,7 @@ from temporalio.exceptions import ApplicationError
 from flock.address import ROOT
 from flock.common.values import only
 from flock.engine.declare.definition import Definition
+from flock.engine.declare.signature import Signature
 from flock.engine.run.recording import MESSAGE, Signal
 from flock.engine.run.scheduler import advance
 from flock.engine.run.scope import RunState, Scope
@@ -108,7 +109,7 @@ class FlockWorkflow:
     def _scope(self) -> Scope:
         """The loop needs only the agents' names, and the path so far."""
         progress, limits = self._progress, Limits(**self._progress.terms.limits)
-        agents: Any = {name: SimpleNamespace(name=name) for name in progress.queues}
+        agents: Any = {name: SimpleNamespace(name=name, input_signature=Signature()) for name in progress.queues}
         definition = Definition(progress.terms.flock, agents, None, limits, {}, resolve_model)
         scope = Scope(RunState(workflow.info().workflow_id, self), definition, Budget(limits), {})  # type: ignore[arg-type]
         scope.steps += [_outline("", HandOffRequest())] * (progress.steps - len(progress.recent))

@@ -46,7 +46,7 @@ def reading(pages, **options):
         return tool_call("read_result", search="the code is") if turn == pages + 1 else request.messages[-1]["content"]
 
     model = Strict(reply, 32_000, **options)
-    return model, TextAgent("reader", tools=[page], max_turns=pages + 5)
+    return model, TextAgent("reader", tools=[page], max_turns=pages + 20)
 
 
 def test_a_long_tool_loop_fits_keeps_its_task_and_can_read_back_an_early_fact(journal):

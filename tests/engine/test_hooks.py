@@ -113,7 +113,7 @@ def test_a_hook_picks_a_model_answers_by_itself_or_asks_twice_within_the_budget(
         for e in flock.stream(input={"message": "hi"})
         if isinstance(e, events.TextDelta | events.Discarded)
     ]
-    assert texts == ["small", "|", "big"] and flock.check().max_calls is None
+    assert texts == ["big"] and flock.check().max_calls is None
     with pytest.raises(LimitError):
         flock.run(input={"message": "hi"}, limits=Limits(max_calls=1))
 

@@ -20,7 +20,7 @@ Sources = dict[str, tuple[str, ...]]
 Values = dict[str, Sources]
 """By name. `ANYTHING` stands for the names that code writes undeclared."""
 
-_SESSION, _HANDED, _ACTED = "(session)", "(handed)", "(acted)"
+_SESSION, _TOLD, _HANDED, _ACTED = "(session)", "(told)", "(handed)", "(acted)"
 
 
 class _Caller(NamedTuple):
@@ -111,8 +111,11 @@ class _Step:
         self.written: Sources = {}
         inputs = [name for name in agent.input_signature.fields if name not in agent.input_signature.trusted_inputs]
         declared: Sources = dict.fromkeys(agent.input_signature.untrusted, ())
+        self._told = values.pop(_TOLD, {})
         again = whole._kept[f"({agent.name} again)"]
-        self.seen = _join(caller.inherited, values.pop(_HANDED, {}), again, *map(self._of, inputs), declared)
+        self.seen = _join(
+            caller.inherited, self._told, values.pop(_HANDED, {}), again, *map(self._of, inputs), declared
+        )
         self._inputs = self.seen = _through(self.seen, agent.name)
         self._read(self._looked_at(work))
         if not (agent.model_backed or agent.pure or agent.safe or agent.only_joins):
@@ -177,7 +180,7 @@ class _Step:
             passed_on = agent.input_signature.fields if agent.only_joins else ()
             given = {name: handed for name in call.given if name not in passed_on}
             tool = as_tools.get(call.start.name)
-            inherited = _join(caller.inherited, self.seen if tool or is_code else {})
+            inherited = _join(caller.inherited, self._told, self.seen if tool or is_code else {})
             if child is None:  # It calls itself, or an agent that has called it.
                 self._whole._keep(f"({call.start.name} again)", _join(caller.seen, self.seen))
                 self._read(caller.seen, self._whole._kept[_SESSION])
@@ -242,6 +245,9 @@ class _Step:
             route.label == "transfer" and not self._node.agent.model_backed
         )
         added: Mapping[str, object] = Signature.of(route.add_input_fields).fields
-        handed = [values[_ACTED] if is_redone else {}, self.seen if is_worded else {}]
-        values[_HANDED] = _join(*handed, *(_join(values.get(name, {}), values.get(ANYTHING, {})) for name in added))
+        values[_TOLD] = self.seen if is_worded else {}
+        values[_HANDED] = _join(
+            values[_ACTED] if is_redone else {},
+            *(_join(values.get(name, {}), values.get(ANYTHING, {})) for name in added),
+        )
         return values

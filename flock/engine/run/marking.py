@@ -159,7 +159,9 @@ def enter(scope: Scope, marks: Marks) -> None:
         is_passed_on = caller.agent.only_joins and name in caller.inputs
         if (own := marks_of(caller, name) if is_passed_on else marks) or not _is_declared(scope, name):
             layer[key_of_marks(name)] = own
-    scope.variables.layer.update(layer | {SEEN: {}} | ({INHERITED: marks} if caller.whole and marks else {}))
+    is_instructed = caller.additions and caller.additions.add_description  # Those that it calls are told that too.
+    inherited = marks if caller.whole else caller.variables.own(key_of_marks(_HANDED)) if is_instructed else None
+    scope.variables.layer.update(layer | {SEEN: {}} | ({INHERITED: inherited} if inherited else {}))
 
 
 def leave(scope: Scope) -> None:

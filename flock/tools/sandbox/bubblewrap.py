@@ -86,6 +86,8 @@ def _command(bwrap: str, scratch_bytes: int, access: Access | None) -> list[str]
     user = (65534, 65534)  # Those of nobody.
     if access:
         mounts += _mounts(access.folder, how="--bind") + _mounts(*_FOR_COMMANDS, *access.read_only)
+        # A virtual environment links to the interpreter by any of its names.
+        mounts += _mounts(*(str(Path(PYTHON).with_name(name)) for name in ("python", "python3")))
         user = os.stat(access.folder)[4:6]  # Its owner and group, who may write there.
         if access.network:
             command.append("--share-net")
