@@ -161,4 +161,4 @@ def _index_at(place: Path | Database | str, name: str) -> Index:
         return SQLiteIndex(place / f"{name}.db")
     from flock.search.postgres import PostgresIndex
 
-    return PostgresIndex(open_database(place) if isinstance(place, str) else place.reopened(), name)
+    return PostgresIndex((open_database(place) if isinstance(place, str) else place).reopened(), name)

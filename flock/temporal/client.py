@@ -8,6 +8,7 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from temporalio.client import WorkflowFailureError, WorkflowUpdateFailedError, WorkflowUpdateRPCTimeoutOrCancelledError
@@ -48,10 +49,11 @@ _ANSWER_CHARACTERS = 1_000_000
 
 async def catch_up(cluster: Temporal, run_id: str, journal: RunStore) -> None:
     """Bring the journal up to date with a run that Temporal has, which may have been started anywhere."""
-    known = journal.row(run_id)
+    database = journal.database
+    known = await journal.fetch(run_id)
     if known and known.status in (*ENDED, "cancelled"):
         return
-    if was_deleted(journal.database, run_id) or (handle := await cluster.find(run_id)) is None:
+    if await database.read(partial(was_deleted, database, run_id)) or (handle := await cluster.find(run_id)) is None:
         if not known:
             raise UnknownRunError(f"Temporal at {cluster.address} has no run {run_id!r}.")
         return
@@ -62,10 +64,9 @@ async def catch_up(cluster: Temporal, run_id: str, journal: RunStore) -> None:
         error = progress.fault.error()
         ending.status, ending.failure = status_after(error), kept_failure(error)
     input = next(text for kind, *_, text in rows if kind == InputRecord.kind)
-    add_run(
-        journal.database, row_of(run_id, progress.terms)._replace(input=input, created=time.time(), updated=time.time())
-    )
-    Exchange(journal.database, run_id).catch_up(rows, ending)
+    row = row_of(run_id, progress.terms)._replace(input=input, created=time.time(), updated=time.time())
+    await database.read(partial(add_run, database, row))
+    await database.read(partial(Exchange(database, run_id).catch_up, rows, ending))
 
 
 class WorkflowClient:
@@ -102,7 +103,7 @@ class WorkflowClient:
         except RPCError as error:
             raise self._cluster.unreachable(error) from None
         await self._take_in(progress)
-        self._keep(rows := await self._store.rows(progress.step_log))
+        await self._keep(rows := await self._store.rows(progress.step_log))
         scope.budget.usage = self._seen
         if progress.status == "paused":
             self._log.take_in(rows)
@@ -152,7 +153,7 @@ class WorkflowClient:
 
     async def _beginning(self, start: str, seconds: float | None) -> Progress:
         """All that the journal has: a new run's input, or the records of one that Temporal is not running."""
-        scope, definition, rows = self._scope, self._scope.definition, self._exchange.rows()
+        scope, definition, rows = self._scope, self._scope.definition, await self._database.read(self._exchange.rows)
         onward = [step.hand_off.next_agent for step in scope.steps if step.hand_off.outcome == "next"]
 
         def is_past(row: Row) -> bool:
@@ -205,7 +206,7 @@ class WorkflowClient:
 
     async def _answer(self, handle: Handle) -> int:
         answers, blobs = self._answers()
-        own_limits = [row for row in self._exchange.rows() if row[0] == LimitsRecord.kind][-1:]
+        own_limits = [row for row in await self._database.read(self._exchange.rows) if row[0] == LimitsRecord.kind][-1:]
         resume = Resume(answers, await self._store.fitted(blobs + own_limits), asdict(self._scope.definition.limits))
         resume.by, resume.woken_at = self._scope.run.answered_by, self._scope.run.woken_at
         try:
@@ -219,8 +220,8 @@ class WorkflowClient:
         except TimeoutError:
             raise stopping_all(no_worker(self._queue)) from None
 
-    def _keep(self, rows: list[Row]) -> None:
-        new = self._exchange.add(rows)
+    async def _keep(self, rows: list[Row]) -> None:
+        new = await self._database.read(partial(self._exchange.add, rows))
         self._seen += usage_in(rows)
         if self._batch:
             self._batch.usage += usage_in(new)
@@ -228,7 +229,7 @@ class WorkflowClient:
     async def _take_in(self, progress: Progress) -> None:
         scope, log = self._scope, self._log
         rows = await self._store.rows(progress.log, log.position)
-        self._keep(rows)
+        await self._keep(rows)
         known, taken = len(log.records), len(scope.steps)
         log.take_in(rows)
         for step in log.finished[taken:]:

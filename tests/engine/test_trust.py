@@ -211,7 +211,7 @@ def test_a_webhooks_signal_is_untrusted_and_the_operators_is_not(journal, is_web
 def test_a_file_keeps_what_is_declared(tmp_path):
     clerk = FlockAgent("clerk", input="mail: list[Untrusted[str]]", output="x: Trusted[str]", tools=[read, send])
     flock = Flock(model=Model("openai/gpt-4o"), agents=[clerk], after_untrusted="deny")
-    save_flock(flock, path := tmp_path / "flock.yaml", parts={"read": read.function, "send": send})
-    loaded = load_flock(path, parts={"read": read.function, "send": send})
+    save_flock(flock, path := tmp_path / "flock.yaml", parts={"read": read, "send": send})
+    loaded = load_flock(path, parts={"read": read, "send": send})
     assert loaded.check().exposures == flock.check().exposures and loaded.after_untrusted == "deny"
     assert str(loaded.agents["clerk"].output_signature) == "x: Trusted[str]"

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from support.agents import prompt_of
 from support.stores import holds
+from support.stores import rows as stored_rows
 
 from flock import ConflictError, Flock, FlockContext, InputError, JournalError, RunCancelledError, agent
 from flock.agents import HumanAgent, TextAgent
@@ -149,6 +150,45 @@ def test_a_forgotten_owners_batch_starts_no_more_rows(journal):
     with pytest.raises(RunCancelledError):
         list(Flock(agents=[row], journal=journal).run_batch("row", rows, owner="ada", batch_id="may", concurrency=1))
     assert Journal(journal).runs() == []
+
+
+def test_a_large_value_stays_until_its_last_use_goes(journal):
+    flock, text = desk(journal), 'shingles "blob":" ' * 500
+    for owner in ("ada", "bob"):
+        for _ in range(3):
+            flock.run(input={"message": text}, owner=owner, session="s")
+    flock.forget_owner("ada")
+    Journal(journal).prune()
+    assert text in repr(desk(journal).messages("s", owner="bob"))
+    flock.forget_owner("bob")
+    assert not any(stored_rows(journal, f"SELECT 1 FROM {table}") for table in ("blobs", "blob_uses", "loose_blobs"))
+
+
+def test_a_large_value_that_nothing_came_to_use_goes_too(journal):
+    flock = desk(journal)
+    flock.run(input={"message": "Hello."}, owner="ada", run_id="taken")
+    with pytest.raises(ConflictError):
+        flock.run(input={"message": "shingles " * 1000}, owner="ada", run_id="taken")
+    flock.forget_owner("ada")
+    assert not is_stored(journal, "shingles")
+
+
+def test_runs_that_store_what_another_replica_is_deleting_keep_it(postgres):
+    flock, other, text = desk(postgres), desk(postgres).run_service.journal(), "shingles " * 1000
+    for _ in range(25):
+        flock.run(input={"message": text}, owner="ada")
+        (forgetting := threading.Thread(target=other.forget_owner, args=["ada"])).start()
+        run = flock.run(input={"message": text}, owner="bob").run
+        forgetting.join()
+        assert other.read(run.id).state["message"] == text
+        flock.forget_owner("bob")
+
+
+def test_an_owner_with_many_runs_is_counted_whole(journal):
+    flock = desk(journal)
+    list(flock.run_batch("note", [{"message": f"shingles {n}"} for n in range(60)], owner="ada"))
+    assert flock.forget_owner("ada") == Removed(runs=60, cached_steps=60, values=60)
+    assert not is_stored(journal, "shingles")
 
 
 def test_an_empty_owner_does_not_stand_for_none(journal):

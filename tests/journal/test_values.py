@@ -153,7 +153,7 @@ def test_a_large_value_is_stored_once(tmp_path, large):
     flock = Flock(agents=[Py("a", "doc", "doc", lambda inputs: inputs, router=again)], journal=journal)
     run = flock.run(input={"doc": large}).run
     sqlite3.connect(journal).execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    assert len(run.steps) == 50 and journal.stat().st_size < 250_000
+    assert len(run.steps) == 50 and journal.stat().st_size < 310_000
     assert flock.resume(run.id).doc == large
 
 

@@ -68,6 +68,12 @@ def pgvector():
         connection.execute("SELECT '[1]'::halfvec")
 
 
+@probe("PostgreSQL and pgbouncer: `apt-get install postgresql pgbouncer`.")
+def pgbouncer():
+    with PostgresServer() as server, server.behind_pgbouncer():
+        pass
+
+
 @probe("Temporal's command line, `temporal`, on the path: conda-forge has it as `temporalio-cli`.")
 def temporal():
     with tempfile.TemporaryDirectory() as folder, TemporalServer(Path(folder)):

@@ -112,7 +112,7 @@ def batch_of(
             return await begin(row, prepared)
         await sources.record()
         try:
-            if not service.store().row(run_id):
+            if not await service.store().fetch(run_id):
                 return await prepared.begin(run_id)
             before = await service.find(run_id)
             result = await service.resume(run_id, deps=deps, limits=row_limits, batch=budget)

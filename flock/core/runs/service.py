@@ -265,7 +265,7 @@ class RunService:
         store, answers = self.store(), None
         patience = time.monotonic() + _ANSWER_PATIENCE_SECONDS
         while True:
-            log = store.read(row.id, self.definition())
+            log = await store.database.read(partial(store.read, row.id, self.definition()))
             if (row := log.row).is_closed:
                 why = "is a batch's row that could not be read" if row.unreadable else "was cancelled"
                 refusal = ConflictError(f"Run {row.id} {why}, so it cannot go on. Start a new run, or fork this one.")
@@ -342,7 +342,7 @@ class RunService:
         from flock.journal.write.forks import add_fork
 
         row, store, definition = await self.find(run_id, owner), self.store(), self.definition()
-        log = store.read(row.id, definition)
+        log = await store.database.read(partial(store.read, row.id, definition))
         if row.start not in definition.agents:
             log.require_fit()
         options["limits"] = log.limits.updated(options.get("limits")) if log.limits else options.get("limits")
@@ -352,18 +352,18 @@ class RunService:
         for name in values.keys() - {*declared, *log.input_values}:
             warnings.warn(f"The fork sets {name!r}, which no agent declares. {nearest(name, declared)}", stacklevel=3)
         self._require_deps(options.get("deps"), row)
-        add_fork(store, log, fork_id := fork_id or new_id(), step, values)
+        await store.database.read(partial(add_fork, store, log, fork_id := fork_id or new_id(), step, values))
         return await self.resume(fork_id, **options)
 
     async def cancel(self, run_id: str, *, owner: Owner | None = None) -> None:
         """End a running or paused run for good, whichever process holds it. With a journal, twice is no error."""
         stopper, store = self.running.get(run_id := as_id(run_id)), self.store()
-        if stopper and owner_key(owner) in (None, stopper.owner) and not store.row(run_id):
+        if stopper and owner_key(owner) in (None, stopper.owner) and not await store.fetch(run_id):
             stopper.stop(RunCancelledError(f"Run {run_id} was cancelled."))
             return
         is_open = (await self.find(run_id, owner)).status in ("running", "paused")  # Only a write upgrades a journal.
         is_ended_now = is_open and await store.cancel(run_id)
-        if not is_ended_now and (status := self.journal().summary(run_id).status) != "cancelled":
+        if not is_ended_now and (status := (await self.find(run_id)).status) != "cancelled":
             raise ConflictError(f"Run {run_id} has ended as {status}, so it cannot be cancelled.")
         if cluster := self.cluster():
             await cluster.cancel_if_running(run_id)

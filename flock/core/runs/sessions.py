@@ -22,6 +22,7 @@ from flock.journal.read.log import RunLog
 from flock.journal.storage import Database
 from flock.journal.storage.runs import is_held
 from flock.journal.storage.turns import last_turn
+from flock.journal.storage.writer import Write
 from flock.journal.write import edits, sessions
 from flock.journal.write.journal_recorder import session_lock
 from flock.journal.write.runs import SessionBusy
@@ -85,14 +86,13 @@ async def _is_free(run: PreparedRun, withdraw: bool, on_abandoned: OnAbandoned |
             return False
         if row.status == "paused":
             if not withdraw:
-                raise _paused_error(database, row)
+                raise await database.read(partial(_paused_error, database, row))
             if await journal.cancel(row.id, withdraw=True) and run.temporal:
                 await run.temporal.cancel_if_running(row.id)
-        elif last_turn(database, owner, run.session) == (row.last_turn or 0):
+        elif await database.read(partial(last_turn, database, owner, run.session)) == (row.last_turn or 0):
             if on_abandoned and await on_abandoned(row.id):
                 return False
-            with database.transaction(*session_lock(row)):
-                journal.add_unfinished_turn(row)
+            await database.writer.write(Write(work=partial(journal.add_unfinished_turn, row), locks=session_lock(row)))
     return True
 
 

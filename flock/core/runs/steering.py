@@ -58,11 +58,13 @@ async def send_message(
 
 async def _pass_guards(service: RunService, log: RunLog, text: str, deps: Any) -> None:
     """In the place of the input's `message` or first text, in a run of its own that does nothing else."""
-    definition, given, owner = service.definition(), log.input, log.row.owner or None
+    definition, owner = service.definition(), log.row.owner or None
     if definition.guards:
+        given = await service.store().database.read(lambda: log.input)
+        deps = await service.deps(deps, owner, dict(given), log.row)
         texts = [name for name, value in given.items() if isinstance(value, str)]
         given |= dict.fromkeys(["message"] if "message" in texts or not texts else texts[:1], text)
-        run = RunState(log.row.id, LocalRuntime(), await service.deps(deps, owner, log.input, log.row), owner=owner)
+        run = RunState(log.row.id, LocalRuntime(), deps, owner=owner)
         run.open_store = lambda: service.store().values_of(run.id, owner, log.row.session)
         idle = replace(definition, agents={"message": FlockAgent("message")})
         await advance(Scope(run, idle, Budget(definition.limits), given), "message")

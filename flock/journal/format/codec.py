@@ -184,14 +184,14 @@ class Decoder:
     _strict = True
 
     def __init__(self, read_blob: Callable[[str], bytes], classes: Classes | None) -> None:
-        self._read_blob, self._classes = read_blob, classes
+        self.read_blob, self._classes = read_blob, classes
         self._texts: dict[str, str] = {}
         self._grown: dict[str, Any] = {}
 
     @cached_property
     def lenient(self) -> Decoder:
         """For values that are only looked at: a class that is unknown, or has changed, is no error."""
-        lenient = Decoder(self._read_blob, self._classes)
+        lenient = Decoder(self.read_blob, self._classes)
         lenient._strict, lenient._texts = False, self._texts
         return lenient
 
@@ -217,19 +217,19 @@ class Decoder:
                 return {key: self._decode(item) for key, item in stored.items()}
             case "text":
                 if (digest := stored["blob"]) not in self._texts:
-                    self._texts[digest] = self._read_blob(digest).decode(errors="surrogatepass")
+                    self._texts[digest] = self.read_blob(digest).decode(errors="surrogatepass")
                 return self._texts[digest]
             case "data":
-                return self._read_blob(stored["blob"])
+                return self.read_blob(stored["blob"])
             case "json":
-                data = self._read_blob(stored["blob"])
+                data = self.read_blob(stored["blob"])
                 parsed = json.loads(data, object_hook=lambda part: part)  # A hook lets other threads run meanwhile.
                 return self._decode(parsed) if b'"$"' in data else parsed
             case "chain":
                 runs = []
                 while isinstance(stored, dict):
                     runs.append(stored["v"])
-                    stored = json.loads(self._read_blob(stored["after"]["blob"]))
+                    stored = json.loads(self.read_blob(stored["after"]["blob"]))
                 return self._decode([item for run in (stored, *reversed(runs)) for item in run])
             case "joined":
                 return [item for part in stored["v"] for item in self._decode(part)]
@@ -257,7 +257,7 @@ class Decoder:
         """A value that was stored as an earlier one and what was added to it."""
         additions, digest = [], stored["blob"]
         while stored["$"] == "grown" and stored["blob"] not in self._grown:
-            additions.append(json.loads(self._read_blob(stored["blob"])))
+            additions.append(json.loads(self.read_blob(stored["blob"])))
             stored = additions[-1]["after"]
         value = copy.copy(self._grown[stored["blob"]]) if stored["$"] == "grown" else self._decode(stored)
         for addition in reversed(additions):

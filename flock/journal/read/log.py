@@ -33,6 +33,7 @@ from flock.journal.format.rows import RunRow
 from flock.journal.format.spelling import from_row
 from flock.journal.read.steps import LoggedStep, Value, Values, values_of
 from flock.journal.storage import Database
+from flock.journal.storage.blobs import Blobs
 from flock.journal.storage.records import read_input, read_rows
 from flock.journal.storage.runs import find_run
 from flock.limits import Limits
@@ -54,6 +55,9 @@ class Correction:
 
 class RunLog:
     """A run as far as its records have been taken in. It reads each once, and decodes a value only when asked."""
+
+    fetched: Blobs | None = None
+    """If its decoder reads from these, they are fetched with the records, so that decoding waits for no store."""
 
     def __init__(self, row: RunRow, decoder: Decoder) -> None:
         self.row = row
@@ -100,6 +104,8 @@ class RunLog:
         """Take in what the journal has recorded since. `row` is the run's as it is now, so they include its ending."""
         rows, self.position = read_rows(database, row.number, self.position)
         self.row = row
+        if self.fetched is not None:
+            self.fetched.fetch([row.input, *(body for *_, body in rows)])
         first = [] if self.records else [read_input(database, row)]
         self.extend(first + [database.parsed(from_row, *stored) for stored in rows])
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from flock.journal.format.codec import HOLDS_BLOB, blobs_named_in
+from flock.journal.format.codec import blobs_named_in
+from flock.journal.storage.blob_uses import UNUSED
 from flock.journal.storage.database import Database
 from flock.journal.storage.records import like
 
@@ -13,39 +14,41 @@ _BLOBS_AT_ONCE, _ROWS_AT_ONCE = 200, 2000
 _TEXTS = {
     "runs": ("number", "number", "input"),
     "records": ("rowid", "run", "body"),
-    "turns": ("number", "run", "body"),
-    "cache": ("rowid", "NULL", "value"),
 }
 """For each table that holds stored values: its order, its run, and the column that has them."""
 
 
+class Blobs(dict[str, bytes]):
+    """Large values by their digests. Those that were not fetched ahead are read when they are asked for."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def __missing__(self, digest: str) -> bytes:
+        return self._database.blob(digest)
+
+    def fetch(self, texts: Iterable[str | bytes]) -> None:
+        """Those that these texts refer to, directly or through one another."""
+        while wanted := [digest for digest in set().union(*map(blobs_named_in, texts)) if digest not in self]:
+            found = dict(self._database.among("SELECT digest, data FROM blobs WHERE digest IN ({})", wanted))
+            self.update(found)
+            texts = found.values()
+
+
 def blobs_in(database: Database, texts: Iterable[str]) -> dict[str, bytes]:
-    """The large values that these texts refer to, directly or through one another."""
-    return dict(sorted(_reachable(database, texts)))
+    (blobs := Blobs(database)).fetch(texts)
+    return dict(sorted(blobs.items()))
 
 
-def _reachable(database: Database, texts: Iterable[str]) -> Iterator[tuple[str, bytes]]:
-    found = {digest for text in texts for digest in blobs_named_in(text)}
-    waiting = list(found)
-    for digest in waiting:
-        for (data,) in database.query("SELECT data FROM blobs WHERE digest = ?", digest):
-            yield digest, bytes(data)
-            waiting += (inner := blobs_named_in(bytes(data)) - found)
-            found |= inner
-
-
-def drop_unused_blobs(database: Database) -> None:
-    with database.transaction():
-        database.lock_blobs()
-        texts = (text for table in _TEXTS for _, text in texts_containing(database, table, HOLDS_BLOB))
-        used = {digest for digest, _ in _reachable(database, texts)}
-        for (digest,) in database.query("SELECT digest FROM blobs"):
-            if digest not in used:
-                database.query("DELETE FROM blobs WHERE digest = ?", digest)
-
-
-def count_blobs(database: Database) -> int:
-    return int(database.query("SELECT count(*) FROM blobs")[0][0])
+def drop_loose_blobs(database: Database) -> bool:
+    """Within a transaction, delete some of those that have no use left. Says whether there may be more."""
+    loose = dict(database.query(f"SELECT number, digest FROM loose_blobs ORDER BY number LIMIT {_BLOBS_AT_ONCE}"))
+    unused = f"FROM blobs WHERE digest IN ({{}}) AND {UNUSED}"
+    if database.for_update:  # It waits for those who are about to use one, so that the next statement sees them.
+        database.among(f"SELECT 1 {unused} ORDER BY digest FOR UPDATE", [*loose.values()])
+    database.among(f"DELETE {unused}", [*loose.values()])
+    database.among("DELETE FROM loose_blobs WHERE number IN ({})", [*loose])
+    return bool(loose)
 
 
 def all_blobs(database: Database) -> Iterator[tuple[str, bytes]]:

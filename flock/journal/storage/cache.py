@@ -50,9 +50,9 @@ def replace_entries(database: Database, entries: Mapping[CachePlace, str]) -> No
 
 def latest_parts(database: Database, place: CachePlace) -> dict[str, str] | None:
     """Of the same maker's last entry with these inputs, or else of its last."""
-    latest = "SELECT parts FROM cache WHERE maker = ? AND owner || '' = ? {} ORDER BY rowid DESC LIMIT 1"
-    rows = database.query(latest.format("AND inputs = ?"), place.maker, place.owner, place.inputs)
-    rows = rows or database.query(latest.format(""), place.maker, place.owner)
+    latest = "SELECT parts FROM cache WHERE maker = ? AND {} ORDER BY rowid DESC LIMIT 1"
+    rows = database.query(latest.format("owner || '' = ? AND inputs = ?"), place.maker, place.owner, place.inputs)
+    rows = rows or database.query(latest.format("owner = ?"), place.maker, place.owner)
     return database.parsed(json.loads, rows[0][0]) if rows else None
 
 
@@ -64,4 +64,8 @@ def unowned_entries(database: Database, maker: str, inputs: str) -> list[tuple[s
 
 def change_key(database: Database, old: str, new: str, parts: Mapping[str, str]) -> None:
     if not occurrences_of(database, new):
-        database.query("UPDATE cache SET key = ?, parts = ? WHERE key = ?", new, dumps(parts), old)
+        # As new rows, since the uses of blobs are noted under the key.
+        same = "occurrence, address, maker, inputs, value"
+        copy = f"INSERT INTO cache(key, parts, {same}) SELECT ?, ?, {same} FROM cache WHERE key = ?"
+        database.query(f"{copy} ON CONFLICT DO NOTHING", new, dumps(parts), old)
+        database.query("DELETE FROM cache WHERE key = ?", old)

@@ -15,6 +15,7 @@ def copy_journal(source: Database, target: Database) -> dict[str, int]:
     if source.path is None or target.path is not None:
         raise JournalError("A journal is copied from a SQLite file to a postgresql:// URL.")
     _require_empty(target)  # Before it is upgraded.
+    target = target.reopened()
     with source.transaction(upgrades=False), target.transaction("migration"):
         for row in select_runs(source, status="running"):
             require_idle(source, row)

@@ -27,7 +27,9 @@ class Custody(NamedTuple):
 def within(owner: str) -> tuple[str, list[Any]]:
     """The SQL condition, and its values, for the rows of that owner and of those beneath it."""
     above = owner + LEVEL
-    return "owner <> '' AND (owner = ? OR substr(owner, 1, ?) = ?)", [owner, len(above), above]
+    exactly = "(owner = ? OR substr(owner, 1, ?) = ?)"
+    # The range is for the index. A space is the character after `LEVEL`.
+    return f"owner <> '' AND owner BETWEEN ? AND ? AND {exactly}", [owner, f"{owner} ", owner, len(above), above]
 
 
 def mark_deleted(database: Database, run_ids: Iterable[str]) -> None:
@@ -55,6 +57,6 @@ def revision_of(database: Database, table: str) -> str:
 
 
 def revise(database: Database, table: str) -> None:
-    row = _REVISIONS, table, "", dumps(os.urandom(8).hex())
-    replacing = "ON CONFLICT (space, key) DO UPDATE SET value = excluded.value"
-    database.insert("state(space, key, owner, value)", [row], replacing)
+    database.insert("state(space, key, owner, value)", [(_REVISIONS, table, "", "")], "ON CONFLICT DO NOTHING")
+    revision = dumps(os.urandom(8).hex())
+    database.query("UPDATE state SET value = ? WHERE space = ? AND key = ?", revision, _REVISIONS, table)

@@ -8,7 +8,7 @@ import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -19,12 +19,12 @@ from flock.journal.storage.schema import AS_THE_NEXT_FORMAT
 from flock.journal.storage.writer import Write, Writer
 
 T = TypeVar("T")
-_ROWS_AT_ONCE = 200
+_ROWS_AT_ONCE, _KEYS_AT_ONCE = 200, 5000
 _READS = ("SELECT", "WITH")
 
 
 class Database(ABC):
-    """A journal's tables. Its threads share two connections, so that reading never waits for a commit.
+    """A journal's tables. Reading has connections of its own, so that it never waits for a commit.
 
     One in an older format is read as it is. Only the first write upgrades it.
     """
@@ -33,6 +33,10 @@ class Database(ABC):
     """Where it is, for messages. It holds no password."""
     path: Path | None = None
     is_durable = True
+    is_remote = False
+    """Whether it is across a network, so that no event loop may wait for it."""
+    seconds: float | None = None
+    """How long a statement may take, if it is remote."""
     for_update = ""
     """Ends a SELECT whose rows must stay as they are until the transaction ends."""
     now = "NULL"
@@ -65,16 +69,25 @@ class Database(ABC):
         self._require_own_process()
         is_in_transaction, is_read = self._writing == threading.get_ident(), sql.startswith(_READS)
         reads = is_read and self.is_durable and not is_in_transaction
-        with self._locks[reads]:
+        with nullcontext() if reads else self._lock:
             if self.format < FORMAT and is_read:
                 sql = self._in_its_format(sql, reads)
             elif self.format < FORMAT and not is_in_transaction:
                 self.upgrade()
             return self._execute(reads, sql, parameters)
 
+    def query_leases(self, sql: str, *parameters: Any) -> list[Any]:
+        """`query`, where leases can expire on a connection that nothing else holds up."""
+        return self.query(sql, *parameters)
+
+    def among(self, sql: str, keys: Sequence[Any], *before: Any) -> list[Any]:
+        """The rows of a statement whose `{}` stands for a list of any length, after any other parameters."""
+        parts = (keys[start : start + _KEYS_AT_ONCE] for start in range(0, len(keys), _KEYS_AT_ONCE))
+        return [row for some in parts for row in self.query(sql.format(",".join("?" * len(some))), *before, *some)]
+
     def upgrade(self) -> None:
         """Bring it to this release's format. Raises `StorageError` while an older release is at work on it."""
-        with self._locks[False]:
+        with self._lock:
             if self.format < FORMAT:
                 self._migrate()
                 self.format = FORMAT
@@ -87,7 +100,7 @@ class Database(ABC):
         return sql
 
     async def read(self, queries: Callable[[], T]) -> T:
-        """What a function that only reads gives. A store across a network runs it away from the event loop."""
+        """What a function of some queries gives. A store across a network runs it away from the event loop."""
         return queries()
 
     def insert(self, into: str, rows: Sequence[Sequence[Any]], ending: str = "") -> None:
@@ -101,7 +114,7 @@ class Database(ABC):
     def transaction(self, *locks: str, upgrades: bool = True) -> Iterator[None]:
         """All of the statements within it count, or none. No two that name the same lock overlap."""
         self._require_own_process()
-        with self._locks[False]:
+        with self._lock:
             if self._writing is not None:
                 self._take_locks(locks)
                 yield
@@ -121,9 +134,10 @@ class Database(ABC):
                 self._writing = None
 
     def reopened(self) -> Self:
-        """The same database on connections of its own, for work that must not hold up the journal."""
+        """The same database on connections of its own, with no deadline, for long work."""
         other = copy.copy(self)
         Database.__init__(other)
+        other.seconds = None
         return other
 
     def blob(self, digest: str) -> bytes:
@@ -161,7 +175,7 @@ class Database(ABC):
         """Connections, locks, threads and leases must not cross a fork."""
         if self._process != (process := os.getpid()):
             self._inherited.append(dict(vars(self)))  # Closing them here would disturb the parent.
-            self._locks = threading.RLock(), threading.RLock()
+            self._lock = threading.RLock()
             self._writing = None
             self._leases, self._writer, self._process = Leases(self), Writer(self), process
             try:
@@ -172,7 +186,7 @@ class Database(ABC):
 
     @abstractmethod
     def is_alive(self, lease: str, expires: float | None) -> bool:
-        """Whether another process's lease still holds."""
+        """Whether another process's lease holds. `expires` is None if it had run out when its row was read."""
 
     def add_alone(self, write: Write) -> bool:
         """Store a write's one record in a single statement that checks its lease, if the store can. Says if it did."""
@@ -180,9 +194,6 @@ class Database(ABC):
 
     def hold(self, lease: str) -> None:  # noqa: B027
         """Do what it takes to show other processes that this one is alive."""
-
-    def lock_blobs(self) -> None:  # noqa: B027
-        """Within a transaction, keep others from adding large values until it ends."""
 
     def shrink(self) -> None:  # noqa: B027
         """Wipe deleted rows from its files and give back their space, where the store does not by itself."""

@@ -15,7 +15,6 @@ from flock.journal.storage.runs import delete_runs, find_run, is_held, require_i
 from flock.journal.storage.turns import sessions_idle_since
 from flock.results import ENDED
 
-_KEYS_AT_ONCE = 5000
 _OVER = (*ENDED, "cancelled")
 
 
@@ -97,9 +96,7 @@ def remove(database: Database, chosen: Selection) -> Removed:
         counts[table] += len(database.query(f"DELETE FROM {table} WHERE {where} RETURNING 1", *values))
 
     def delete_of_runs(table: str, keys: Sequence[Any]) -> None:
-        for start in range(0, len(keys), _KEYS_AT_ONCE):
-            some = keys[start : start + _KEYS_AT_ONCE]
-            delete(table, f"run IN ({','.join('?' * len(some))})", *some)
+        counts[table] += len(database.among(f"DELETE FROM {table} WHERE run IN ({{}}) RETURNING 1", keys))
 
     numbers = sorted(row.number for row in chosen.runs)
     delete_runs(database, numbers)  # First: it waits for the writes that these runs have under way.

@@ -98,17 +98,18 @@ class Leases:
                 error = 'Its journal could not be written.' WHERE number = ? AND epoch = ? AND status = 'running'"""
             with suppress(JournalError, ValueError):
                 for lease in self._owed[:]:
-                    database.query(release, lease.number, lease.epoch)
+                    database.query_leases(release, lease.number, lease.epoch)
                     self._owed.remove(lease)
 
     def check(self, leases: Sequence[Lease], locking: str = "") -> None:
         """Mark those that are lost."""
         database = self._database()
         assert database
+        query = database.query if locking else database.query_leases
         for start in range(0, len(leases), _RUNS_AT_ONCE):
             some = leases[start : start + _RUNS_AT_ONCE]
             found = f"SELECT number, epoch, status FROM runs WHERE number IN ({','.join('?' * len(some))}) {locking}"
-            rows = {row[0]: row for row in database.query(found, *(lease.number for lease in some))}
+            rows = {row[0]: row for row in query(found, *(lease.number for lease in some))}
             for lease in some:
                 _, epoch, status = rows.get(lease.number, (0, None, None))
                 if epoch != lease.epoch:
@@ -140,5 +141,9 @@ class Leases:
 
     def _renew(self, database: Database) -> None:
         if database.now != "NULL":
-            renew = f"UPDATE runs SET expires = {database.now} + ? WHERE lease = ? AND id = ANY(?)"
-            database.query(renew, self.seconds, self._token, list(self.held))
+            # The rows are locked in the order in which a commit locks them.
+            own = (
+                f"SELECT number FROM runs WHERE status = 'running' AND lease = ? AND id = ANY(?) {database.for_update}"
+            )
+            renew = f"UPDATE runs SET expires = {database.now} + ? WHERE number IN ({own})"
+            database.query_leases(renew, self.seconds, self._token, list(self.held))

@@ -6,12 +6,14 @@ import asyncio
 import hashlib
 import os
 import re
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
 from itertools import count
+from queue import Empty, LifoQueue
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -25,6 +27,7 @@ from flock.journal.storage.writer import Unavailable
 with importing("postgres"):
     import psycopg
     from psycopg.conninfo import conninfo_to_dict
+    from psycopg.pq import TransactionStatus
 
 T = TypeVar("T")
 _DEFAULTS = {
@@ -34,12 +37,36 @@ _DEFAULTS = {
     "application_name": f"flock, format {FORMAT}",
 }
 _OLDER_APPLICATION = "flock"
-_TABLE = re.compile(rf"\b(FROM|INTO|UPDATE|JOIN|TABLE|ON) ({'|'.join(TABLES)})\b")
+_TABLE = re.compile(rf"\b(FROM|INTO|UPDATE|JOIN|TABLE|ON) ({'|'.join(TABLES)}|blob_uses|loose_blobs)\b")
+_NAME = re.compile(r"\b(id|owner|session|batch|flock|space|key|maker) (= \$\d+|IN \([$\d, ]+\))")
+_OWNERS = re.compile(r"\bowner BETWEEN (\$\d+) AND (\$\d+)")
+_SHORT_OWNERS = (
+    r"flock.short(owner) BETWEEN flock.short(left(\1, 200)) AND flock.short(left(\2, 200)) || '\\xff'::bytea"
+)
+_READERS = 4
 # Another replica or the server's operator ended the transaction, and it can be made again.
 _PASSING = (psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure, psycopg.errors.ReadOnlySqlTransaction)
 
 
+class _Connection(psycopg.Connection[Any]):
+    """The deadline is kept on this side, since a server that is frozen, or behind a pooler, enforces none."""
+
+    seconds: float | None = None
+
+    def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
+        return super().wait(gen, interval, timeout or self.seconds)
+
+
+def _slots(size: int) -> LifoQueue[Any]:
+    """Each holds a connection's cursor, or None until one is needed."""
+    slots = LifoQueue[Any]()
+    for _ in range(size):
+        slots.put(None)
+    return slots
+
+
 class PostgreSQL(Database):
+    is_remote = True
     for_update = "ORDER BY number FOR UPDATE"
     now = "extract(epoch FROM clock_timestamp())::float8"
 
@@ -57,24 +84,32 @@ class PostgreSQL(Database):
         user, host, port, name = (self._settings.get(part) or "" for part in ("user", "host", "port", "dbname"))
         self.name = f"postgresql://{user}{'@' if user else ''}{host}{':' if port else ''}{port}/{name}"
         self._may_create = create
+        self.seconds = float(os.environ.get("FLOCK_DATABASE_SECONDS") or 10)
         super().__init__()
 
     async def read(self, queries: Callable[[], T]) -> T:
         self._require_own_process()
-        return await asyncio.get_running_loop().run_in_executor(self._reader, queries)
+        asked = time.monotonic()
+
+        def in_time() -> T:
+            if self.seconds and time.monotonic() - asked > self.seconds:
+                raise self._too_slow()
+            return queries()
+
+        return await asyncio.get_running_loop().run_in_executor(self._reader, in_time)
+
+    def query_leases(self, sql: str, *parameters: Any) -> list[Any]:
+        return self._execute_in(self._for_leases, sql, parameters)
 
     def is_alive(self, lease: str, expires: float | None) -> bool:
-        return bool(expires and expires > self.query(f"SELECT {self.now}")[0][0])
-
-    def lock_blobs(self) -> None:
-        self.query("LOCK TABLE blobs IN EXCLUSIVE MODE")
+        return expires is not None
 
     def version(self) -> str:
         return str(self.query("SELECT pg_current_snapshot()::text")[0][0])
 
     def _connect(self) -> None:
-        self._cursors: dict[bool, Any] = {}
-        self._reader = ThreadPoolExecutor(1, "flock-journal-reader")
+        self._for_reads, self._for_writes, self._for_leases = _slots(_READERS), _slots(1), _slots(1)
+        self._reader = ThreadPoolExecutor(_READERS, "flock-journal-reader")
         self.format = self._stored_format(False)
         if not (self.format or self._may_create):
             raise JournalError(f"There is no journal at {self.name}.")
@@ -87,6 +122,13 @@ class PostgreSQL(Database):
         return self._known(self._execute(reads, "SELECT version FROM flock.format", ())[0][0])
 
     def _migrate(self) -> None:
+        seconds, self.seconds = self.seconds, None  # It takes as long as the journal is large.
+        try:
+            self._migrate_tables()
+        finally:
+            self.seconds = seconds
+
+    def _migrate_tables(self) -> None:
         with self.transaction("migration", upgrades=False):
             if not self.query("SELECT 1 FROM pg_namespace WHERE nspname = 'flock'"):
                 self.query("CREATE SCHEMA flock")
@@ -107,34 +149,51 @@ class PostgreSQL(Database):
             raise self.older_process(f"process {lease.partition('-')[0]}")
 
     def _execute(self, reads: bool, sql: str, parameters: Sequence[Any]) -> list[Any]:
-        is_alone = reads or self._writing is None
-        for was_open in (reads in self._cursors, False):
-            try:
-                cursor = self._cursors.get(reads) or self._open(reads)
-                cursor.execute(_in_dialect(sql), parameters or None)
-                return cursor.fetchall() if cursor.pgresult.nfields else []
-            except (psycopg.DataError, UnicodeEncodeError) as error:
-                raise JournalError(f"A name cannot be stored in the journal: {self._told(error)}") from None
-            except psycopg.Error as error:
-                is_lost = reads not in self._cursors or self._cursors[reads].connection.closed
-                if is_lost:
-                    self._cursors.pop(reads, None)
-                if is_lost and is_alone and was_open:  # The server may only have closed an idle connection.
-                    continue
-                if is_lost and sql == "COMMIT":
-                    lost = f"The journal {self.name} was lost during a write, which may have been stored."
-                    raise StorageError(lost) from None
+        return self._execute_in(self._for_reads if reads else self._for_writes, sql, parameters)
+
+    def _execute_in(self, slots: LifoQueue[Any], sql: str, parameters: Sequence[Any]) -> list[Any]:
+        is_alone = slots is not self._for_writes or self._writing is None
+        try:
+            cursor = slots.get(timeout=self.seconds)
+        except Empty:
+            raise self._too_slow() from None
+        may_be_stale = cursor and is_alone
+        try:
+            if not (cursor or is_alone):
+                raise self.failure("its connection was lost", Unavailable)
+            cursor = cursor or self._open()
+            cursor.connection.seconds = self.seconds
+            cursor.execute(_in_dialect(sql, self.format == FORMAT), parameters or None)
+            return cursor.fetchall() if cursor.pgresult.nfields else []
+        except (psycopg.DataError, UnicodeEncodeError) as error:
+            raise JournalError(f"A name cannot be stored in the journal: {self._told(error)}") from None
+        except psycopg.Error as error:
+            is_late = cursor and cursor.connection.info.transaction_status == TransactionStatus.ACTIVE
+            if is_late:  # Or its backend would go on waiting, beside those of later tries.
+                with suppress(psycopg.Error):
+                    cursor.connection.cancel_safe(timeout=1)
+            if is_lost := not cursor or is_late or cursor.connection.closed:
+                cursor = cursor and cursor.connection.close()
+            if is_lost and sql == "COMMIT":
+                lost = f"The journal {self.name} was lost during a write, which may have been stored."
+                raise StorageError(lost) from None
+            if is_late:
+                raise self._too_slow() from None
+            if not (is_lost and may_be_stale):
                 kind = Unavailable if is_lost or isinstance(error, _PASSING) else StorageError
                 raise self.failure(self._told(error), kind) from None
-        raise AssertionError("unreachable")
+        finally:
+            slots.put(cursor)
+        return self._execute_in(slots, sql, parameters)  # The server may only have closed an idle connection.
 
-    def _open(self, reads: bool) -> Any:
-        if not reads and self._writing is not None:
-            raise self.failure("its connection was lost", Unavailable)
-        connection = psycopg.connect(**self._settings, autocommit=True, prepare_threshold=None)
-        self._cursors[reads] = cursor = psycopg.RawCursor(connection)
+    def _open(self) -> Any:
+        connection = _Connection.connect(**self._settings, autocommit=True, prepare_threshold=None)
+        cursor = psycopg.RawCursor(connection)
         weakref.finalize(cursor, _close, connection, os.getpid())
         return cursor
+
+    def _too_slow(self) -> StorageError:
+        return self.failure(f"it did not answer within {self.seconds} s (FLOCK_DATABASE_SECONDS)", Unavailable)
 
     def _begin(self) -> None:
         # A replica that freezes inside a transaction must not keep its rows locked for longer than its leases last.
@@ -142,8 +201,8 @@ class PostgreSQL(Database):
         self._execute(False, f"BEGIN ISOLATION LEVEL READ COMMITTED; {patience}", ())
 
     def _roll_back(self) -> None:
-        with suppress(KeyError, psycopg.Error):
-            self._cursors[False].execute("ROLLBACK")
+        with suppress(StorageError):
+            self._execute(False, "ROLLBACK", ())
 
     def _take_locks(self, names: Sequence[str]) -> None:
         if keys := sorted(int.from_bytes(hashlib.sha256(ascii(n).encode()).digest()[:8], signed=True) for n in names):
@@ -155,9 +214,15 @@ class PostgreSQL(Database):
 
 
 @lru_cache(maxsize=1024)
-def _in_dialect(sql: str) -> str:
+def _in_dialect(sql: str, has_short_names: bool) -> str:
+    """Conditions on the journal's names compare them as its indexes hold them."""
     numbers = count(1)
-    return re.sub(r"\?(\d*)", lambda mark: f"${mark[1] or next(numbers)}", _TABLE.sub(r"\1 flock.\2", sql))
+    sql, tables = _TABLE.subn(r"\1 flock.\2", re.sub(r"\?(\d*)", lambda mark: f"${mark[1] or next(numbers)}", sql))
+    if not (tables and has_short_names):
+        return sql
+    start, where, conditions = sql.partition(" WHERE ")
+    conditions = _NAME.sub(lambda found: re.sub(r"^\w+|\$\d+", r"flock.short(\g<0>)", found[0]), conditions)
+    return start + where + _OWNERS.sub(_SHORT_OWNERS, conditions)
 
 
 def _close(connection: Any, opener: int) -> None:

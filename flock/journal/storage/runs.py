@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from flock.common.names import storable
@@ -14,16 +14,22 @@ from flock.journal.storage.database import Database
 from flock.journal.storage.leases import Lease
 from flock.results import Status
 
-_SELECT = f"SELECT {', '.join(RunRow._fields)} FROM runs"
+_COLUMNS = ", ".join(RunRow._fields)
 _PAGE = 500
 NO_LIMIT = 2**62
 DEATHS = "flock.deaths"
 """The space of `state` that notes where a run stood when it was first found abandoned."""
 
 
+def _select(database: Database) -> str:
+    """A row says whether its lease has run out, so that nobody has to ask the store's clock afterwards."""
+    unexpired = f"CASE WHEN lease IS NOT NULL AND expires > {database.now} THEN expires END"
+    return f"SELECT {_COLUMNS.replace('expires', unexpired)} FROM runs"
+
+
 def look_up_run(database: Database, run_id: str, locking: bool = False) -> RunRow | None:
     """With `locking`, it stays as it is until the transaction ends."""
-    rows = database.query(f"{_SELECT} WHERE id = ? {database.for_update * locking}", storable(run_id))
+    rows = database.query(f"{_select(database)} WHERE id = ? {database.for_update * locking}", storable(run_id))
     return RunRow._make(rows[0]) if rows and rows[0][1] == run_id else None
 
 
@@ -62,7 +68,7 @@ def status_of(database: Database, row: RunRow) -> Status:
 def select_runs(database: Database, before: int = NO_LIMIT, **wanted: Any) -> Iterator[RunRow]:
     """Newest first, a page at a time. See `conditions` for `wanted`."""
     where, values = conditions(database, **wanted)
-    page = f"{_SELECT} WHERE {where} AND number < ? ORDER BY number DESC LIMIT {_PAGE}"
+    page = f"{_select(database)} WHERE {where} AND number < ? ORDER BY number DESC LIMIT {_PAGE}"
     while rows := database.query(page, *values, before):
         yield from map(RunRow._make, rows)
         if len(rows) < _PAGE:
@@ -90,7 +96,7 @@ def latest_flocks(database: Database, limit: int) -> list[str]:
 
 def abandoned_runs(database: Database) -> list[RunRow]:
     """Oldest first."""
-    rows = map(RunRow._make, database.query(f"{_SELECT} WHERE status = 'running' ORDER BY number"))
+    rows = map(RunRow._make, database.query(f"{_select(database)} WHERE status = 'running' ORDER BY number"))
     return [row for row in rows if not is_held(database, row)]
 
 
@@ -133,13 +139,14 @@ def add_run(database: Database, row: RunRow) -> int | None:
 
 def paused_runs(database: Database, flock: str, owner: str | None) -> list[RunRow]:
     where, values = conditions(database, within=owner, flock=flock, is_evaluation=0)
-    paused = f"{_SELECT} WHERE status = 'paused' AND {where} ORDER BY number"
+    paused = f"{_select(database)} WHERE status = 'paused' AND {where} ORDER BY number"
     return list(map(RunRow._make, database.query(paused, *values)))
 
 
 def due_runs(database: Database, flock: str, now: float, limit: int = NO_LIMIT) -> list[RunRow]:
     """Those that are to be woken, or whose process died while they were. The longest overdue come first."""
-    due = f"{_SELECT} WHERE flock = ? AND due IS NOT NULL AND due <= ? AND is_evaluation = 0 ORDER BY due LIMIT ?"
+    where = "flock = ? AND due IS NOT NULL AND due <= ? AND is_evaluation = 0"
+    due = f"{_select(database)} WHERE {where} ORDER BY due LIMIT ?"
     return [row for row in map(RunRow._make, database.query(due, flock, now, limit)) if not is_held(database, row)]
 
 
@@ -184,13 +191,11 @@ def rename_flock(database: Database, old: str, new: str) -> int:
         return len(database.query("UPDATE runs SET flock = ? WHERE flock = ? RETURNING 1", new, old))
 
 
-def delete_runs(database: Database, numbers: Iterable[int]) -> None:
+def delete_runs(database: Database, numbers: Sequence[int]) -> None:
     with database.transaction():
-        for number in numbers:
-            # First, so that no record can follow.
-            for (run_id,) in database.query("DELETE FROM runs WHERE number = ? RETURNING id", number):
-                database.query(
-                    "DELETE FROM state WHERE space IN (?, ?)", signals.space_of(run_id), webhooks.space_of(run_id)
-                )
-                database.query("DELETE FROM state WHERE space = ? AND key = ?", DEATHS, run_id)
-            database.query("DELETE FROM records WHERE run = ?", number)
+        # First, so that no record can follow.
+        ids = [run_id for (run_id,) in database.among("DELETE FROM runs WHERE number IN ({}) RETURNING id", numbers)]
+        spaces = [*map(signals.space_of, ids), *map(webhooks.space_of, ids)]
+        database.among("DELETE FROM state WHERE space IN ({})", spaces)
+        database.among("DELETE FROM state WHERE space = ? AND key IN ({})", ids, DEATHS)
+        database.among("DELETE FROM records WHERE run IN ({})", numbers)

@@ -2,6 +2,8 @@
 
 import time
 
+from flock.journal.storage.blob_uses import POSTGRES, SQLITE, tracking_uses
+
 APPLICATION_ID = int.from_bytes(b"FLCK")
 
 LEASE_MARK = "-f3"
@@ -40,7 +42,6 @@ _TO_3 = [
     "ALTER TABLE runs ADD COLUMN has_deps INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE runs ADD COLUMN sample INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE runs ADD COLUMN is_evaluation INTEGER NOT NULL DEFAULT 0",
-    "CREATE INDEX runs_paused ON runs(flock, number) WHERE status = 'paused'",
     # The check keeps out an older process that had the journal open but was idle, and so could not be seen.
     f"""ALTER TABLE runs ADD COLUMN unreadable INTEGER NOT NULL DEFAULT 0
         CONSTRAINT a_newer_flock_has_upgraded_this_journal CHECK (lease LIKE '%{LEASE_MARK}')""",
@@ -48,7 +49,6 @@ _TO_3 = [
         WHERE status IN ('interrupted', 'unreadable')""",
     "CREATE INDEX runs_running ON runs(status, number) WHERE status = 'running'",
     "ALTER TABLE runs ADD COLUMN due DOUBLE PRECISION",
-    "CREATE INDEX runs_due ON runs(flock, due) WHERE due IS NOT NULL",
     "ALTER TABLE runs ADD COLUMN awaits TEXT",
     "ALTER TABLE cache ADD COLUMN run TEXT",
     *(
@@ -56,6 +56,7 @@ _TO_3 = [
         for column in ("run TEXT", "session TEXT", "ages_from DOUBLE PRECISION")
     ),
     *(f"ALTER TABLE turns ADD COLUMN {column}" for column in ("flock TEXT", "created DOUBLE PRECISION")),
+    "CREATE INDEX turns_by_run ON turns(run)",
 ]
 # A turn whose run is gone belongs to the flock that next continues its session, and is as old as the upgrade.
 _OF_ITS_RUN = """coalesce((SELECT runs.{0} FROM runs WHERE runs.number = turns.run), (
@@ -158,8 +159,56 @@ SQLITE_MIGRATIONS: list[list[str]] = [
         f"CREATE TABLE state(number INTEGER PRIMARY KEY AUTOINCREMENT, {_STATE})",
         *_INDEXES_OF_2,
     ],
-    [*_TO_3, _TURNS_TO_3, "DROP INDEX runs_unended"],
+    [
+        *_TO_3,
+        _TURNS_TO_3,
+        "DROP INDEX runs_unended",
+        "CREATE INDEX runs_paused ON runs(flock, number) WHERE status = 'paused'",
+        "CREATE INDEX runs_due ON runs(flock, due) WHERE due IS NOT NULL",
+        "DROP INDEX cache_by_maker",
+        "CREATE INDEX cache_by_maker ON cache(maker, owner)",
+        "CREATE INDEX cache_by_run ON cache(run)",
+        "CREATE INDEX state_by_run ON state(run) WHERE run IS NOT NULL",
+        "CREATE INDEX state_by_session ON state(session, owner) WHERE session IS NOT NULL",
+        *tracking_uses(SQLITE),
+    ],
 ]
+
+# An entry of PostgreSQL's indexes holds 2,704 bytes, and a name may have 4,000. So they hold `short` of each name:
+# its first 200 characters, and a digest if there are more. `postgres.py` compares names in that form.
+_POSTGRES_TO_3 = """
+    CREATE FUNCTION flock.short(name text) RETURNS bytea IMMUTABLE STRICT PARALLEL SAFE LANGUAGE plpgsql AS $$ BEGIN
+        RETURN convert_to(CASE WHEN length(name) <= 200 THEN name
+            ELSE left(name, 200) || encode(sha256(convert_to(name, 'UTF8')), 'hex') END, 'UTF8');
+    END $$;
+    CREATE FUNCTION flock.as_text(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT $1';
+    CREATE FUNCTION flock.as_text(bytea) RETURNS text IMMUTABLE LANGUAGE sql AS $$ SELECT encode($1, 'escape') $$;
+    DROP INDEX flock.runs_unended, flock.runs_by_session, flock.runs_by_batch, flock.runs_by_owner,
+        flock.turns_by_session, flock.cache_by_maker, flock.cache_by_inputs, flock.cache_by_owner,
+        flock.state_by_space, flock.state_by_owner;
+    ALTER TABLE runs DROP CONSTRAINT runs_id_key;
+    ALTER TABLE cache DROP CONSTRAINT cache_key_occurrence_key;
+    ALTER TABLE state DROP CONSTRAINT state_space_key_key;
+    CREATE UNIQUE INDEX runs_by_id ON runs(flock.short(id));
+    CREATE INDEX runs_by_session ON runs(flock.short(session), flock.short(owner), status);
+    CREATE INDEX runs_by_batch ON runs(flock.short(batch));
+    CREATE INDEX runs_by_owner ON runs(flock.short(owner));
+    CREATE INDEX runs_paused ON runs(flock.short(flock), number) WHERE status = 'paused';
+    CREATE INDEX runs_due ON runs(flock.short(flock), due) WHERE due IS NOT NULL;
+    CREATE INDEX turns_by_session ON turns(flock.short(owner), flock.short(session), number);
+    CREATE UNIQUE INDEX cache_by_key ON cache(flock.short(key), occurrence);
+    CREATE INDEX cache_by_maker ON cache(flock.short(maker), flock.short(owner), rowid);
+    CREATE INDEX cache_by_inputs ON cache(flock.short(maker), inputs, rowid);
+    CREATE INDEX cache_by_owner ON cache(flock.short(owner), flock.short(session));
+    CREATE INDEX cache_unowned ON cache(rowid) WHERE owner IS NULL;
+    CREATE INDEX cache_by_run ON cache USING hash(run);
+    CREATE INDEX open_batches_by_key ON open_batches(flock.short(key));
+    CREATE UNIQUE INDEX state_by_key ON state(flock.short(space), flock.short(key));
+    CREATE INDEX state_by_space ON state(flock.short(space), number);
+    CREATE INDEX state_by_owner ON state(flock.short(owner), flock.short(session));
+    CREATE INDEX state_by_run ON state USING hash(run);
+    ANALYZE flock.runs, flock.turns, flock.cache, flock.state
+"""
 
 POSTGRES_MIGRATIONS: dict[int, list[str]] = {
     2: [
@@ -216,5 +265,5 @@ POSTGRES_MIGRATIONS: dict[int, list[str]] = {
         f"CREATE TABLE state(number BIGSERIAL PRIMARY KEY, {_STATE})",
         *_INDEXES_OF_2,
     ],
-    3: [*_TO_3, _TURNS_TO_3, "DROP INDEX flock.runs_unended"],
+    3: [*_TO_3, _TURNS_TO_3, _POSTGRES_TO_3, *tracking_uses(POSTGRES)],
 }

@@ -46,7 +46,7 @@ class SQLite(Database):
 
     def add_alone(self, write: Write) -> bool:
         assert write.lease
-        with self._locks[False]:
+        with self._lock:
             try:
                 return bool(self._writing_file.change(_ADD, (*write.records[0], write.lease.number, write.lease.epoch)))
             except sqlite3.Error:  # A whole transaction meets it again, and says what it is.
@@ -60,9 +60,10 @@ class SQLite(Database):
             raise self.failure(error) from None
 
     def shrink(self) -> None:
+        # `secure_delete` would cost less, but it misses the copies of rows that rebalanced pages keep in their gaps.
         self.query("VACUUM")
         deadline = time.monotonic() + BUSY_SECONDS
-        while self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:  # It does not wait for another's checkpoint.
+        while not self._empty_log():
             if time.monotonic() > deadline:
                 raise _not_wiped(f"{self.path}-wal", "another program keeps reading the journal")
             time.sleep(0.05)
@@ -73,6 +74,15 @@ class SQLite(Database):
                     trim_copy(self.path, copy)
             except sqlite3.Error as error:
                 raise _not_wiped(copy, error) from None
+
+    def _empty_log(self) -> bool:
+        """Nobody can write while this waits for a reader, so it soon gives up."""
+        with self._lock:
+            self.query("PRAGMA busy_timeout = 20")
+            try:
+                return not self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+            finally:
+                self.query(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
 
     def version(self) -> str:
         return str(self.query("SELECT * FROM pragma_data_version")[0][0])

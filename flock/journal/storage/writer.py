@@ -7,7 +7,7 @@ import copy
 import threading
 import time
 import weakref
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -41,7 +41,7 @@ class Write:
     """Further statements. It may be called again after its transaction has been rolled back."""
     locks: Sequence[str] = ()
     error: BaseException | None = None
-    done: asyncio.Future[None] | None = None
+    done: _Commit | None = None
 
 
 class Writer:
@@ -51,21 +51,22 @@ class Writer:
         self._changed = threading.Condition()
         self._has_thread = self._is_busy = False
 
-    def submit(self, write: Write) -> Awaitable[None] | None:
+    def submit(self, write: Write) -> asyncio.Future[None] | None:
         """Gives what to await until it is on disk, or None if it already is. It is not undone by a cancellation."""
         database = self._database()
         assert database
         # A run that is alone on its loop holds nobody up, and a thread would cost it more than the commit does.
-        is_alone = len(database.leases.held) <= 1 and not self._is_busy and _is_only_task(write.lease)
-        if is_alone or not database.is_durable:
+        is_quiet = not (database.is_remote or self._is_busy) and len(database.leases.held) <= 1
+        if (is_quiet and _is_only_task(write.lease)) or not database.is_durable:
             if len(write.records) == 1 and not (write.blobs or write.work) and database.add_alone(write):
                 return None
             _commit(database, [write])
             if write.error is None:
                 return None
-            if not isinstance(write.error, Unavailable):
-                raise write.error
-        write.done = _Commit(loop=asyncio.get_running_loop())
+            raise write.error
+        write.done = _Commit()
+        if not ((task := asyncio.current_task()) and task.cancelling()):
+            write.done.retries_until = time.monotonic() + PATIENCE_SECONDS
         with self._changed:
             self._waiting.append(write)
             if not self._has_thread:
@@ -91,17 +92,15 @@ class Writer:
                     self._has_thread = False
                     return
                 writes, self._waiting = self._waiting[:_WRITES_AT_ONCE], self._waiting[_WRITES_AT_ONCE:]
-            _commit_patiently(database, writes)
+            _commit(database, writes)
+            if again := list(filter(_may_be_retried, writes)):
+                writes = [write for write in writes if write not in again]
+                time.sleep(_RETRY_SECONDS)
             with self._changed:
+                self._waiting[:0] = again
                 self._is_busy = bool(self._waiting)
-            by_loop: dict[asyncio.AbstractEventLoop, list[Write]] = {}
-            for write in writes:
-                assert write.done
-                by_loop.setdefault(write.done.get_loop(), []).append(write)
-            for loop, finished in by_loop.items():
-                with suppress(RuntimeError):  # The loop has closed.
-                    loop.call_soon_threadsafe(_announce, finished)
-            del database, writes, write, by_loop, finished
+            _report(writes)
+            del database, writes
 
 
 def _is_only_task(lease: Lease | None) -> bool:
@@ -115,8 +114,12 @@ def _is_only_task(lease: Lease | None) -> bool:
 
 
 class _Commit(asyncio.Future[None]):
+    retries_until = 0.0
+    """A task that is being cancelled does not wait for a store that is away, so that its process can stop."""
+
     def cancel(self, msg: Any = None) -> bool:
         """The task that waits for it is cancelled once it is done, and so never takes stored work for undone."""
+        self.retries_until = 0.0
         return False
 
 
@@ -126,12 +129,19 @@ def _announce(writes: Sequence[Write]) -> None:
         write.done.set_exception(write.error) if write.error else write.done.set_result(None)
 
 
-def _commit_patiently(database: Database, writes: Sequence[Write]) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    _commit(database, writes)
-    while (writes := [w for w in writes if isinstance(w.error, Unavailable)]) and time.monotonic() < deadline:
-        time.sleep(_RETRY_SECONDS)
-        _commit(database, writes)
+def _report(writes: Sequence[Write]) -> None:
+    by_loop: dict[asyncio.AbstractEventLoop, list[Write]] = {}
+    for write in writes:
+        assert write.done
+        by_loop.setdefault(write.done.get_loop(), []).append(write)
+    for loop, finished in by_loop.items():
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(_announce, finished)
+
+
+def _may_be_retried(write: Write) -> bool:
+    assert write.done
+    return isinstance(write.error, Unavailable) and time.monotonic() < write.done.retries_until
 
 
 def _commit(database: Database, writes: Sequence[Write]) -> None:

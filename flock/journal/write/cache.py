@@ -66,9 +66,9 @@ class RunCache:
         maker = f"{active.scope.definition.name}/{active.agent.name}/{part}"
         inputs, database = parts.get("inputs", ""), self._database
         if "signature" not in parts and not (self._owner or self._sample):
-            for old_key, old_parts in cache.unowned_entries(database, maker, inputs):
+            for old_key, old_parts in await database.read(partial(cache.unowned_entries, database, maker, inputs)):
                 if is_same_cache_entry(old_parts, parts):
-                    cache.change_key(database, old_key, whole, parts)
+                    await database.writer.write(Write(work=partial(cache.change_key, database, old_key, whole, parts)))
         occurrence = (await database.read(partial(self._occurrences, whole))).take(active.address)
         place = cache.CachePlace(
             whole,
@@ -85,7 +85,8 @@ class RunCache:
         entry = CacheEntry(Reuse(part, whole, occurrence, False), place=(place, classes))
         if text := await database.read(partial(cache.read_entry, database, place)):
             with suppress(JournalError):  # An entry that no longer fits is made anew.
-                entry.values, entry.delta, saved = database.parsed(read_cached, text, Decoder(database.blob, classes))
+                decode = partial(database.parsed, read_cached, text, Decoder(database.blob, classes))
+                entry.values, entry.delta, saved = await database.read(decode)
                 entry.reuse = replace(entry.reuse, saved=saved)
                 entry.is_known = True
                 return entry
@@ -115,7 +116,7 @@ class RunCache:
 
     def _occurrences(self, key: str) -> _Occurrences:
         if key not in self._keys:
-            self._keys[key] = _Occurrences(cache.occurrences_of(self._database, key))
+            self._keys.setdefault(key, _Occurrences(cache.occurrences_of(self._database, key)))  # Threads race here.
         return self._keys[key]
 
 

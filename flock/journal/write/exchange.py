@@ -10,6 +10,7 @@ from typing import Any
 
 from flock.common.names import storable
 from flock.journal.format.records import ConversationRecord, EndRecord, InputRecord, Record
+from flock.journal.format.rows import RunRow
 from flock.journal.format.spelling import from_row, to_row
 from flock.journal.read.log import RunLog
 from flock.journal.storage import Database
@@ -37,7 +38,7 @@ def records_among(rows: Iterable[Row]) -> list[Record]:
 
 class Exchange:
     def __init__(self, database: Database, run_id: str, lease: Lease | None = None) -> None:
-        self._database, self._run, self._lease = database, find_run(database, run_id), lease
+        self._database, self._run_id, self._lease = database, run_id, lease
 
     def rows(self) -> list[Row]:
         """All that the journal has of the run. Large values come before the rows that refer to them."""
@@ -78,6 +79,10 @@ class Exchange:
             error = ending.failure and storable(str(ending.failure))
             status = "running" if status in ENDED else status
             update_run(database, run.number, status=status, updated=time.time(), error=error, calls=None, lease=None)
+
+    @cached_property
+    def _run(self) -> RunRow:
+        return find_run(self._database, self._run_id)
 
     @cached_property
     def _known(self) -> set[int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import operator
 import os
 import time
@@ -45,6 +46,7 @@ from flock.limits import Limits
 from flock.results import ENDED, FAILED, Note, Run, Status
 
 _LOGS_KEPT = 64
+_HEALTH_SECONDS = 3
 
 
 class SessionBusy(Exception):
@@ -69,7 +71,6 @@ class RunStore:
         self._known: tuple[Any, About] = ((), About({}, ""))
         self._logs: dict[str, ResumableLog] = {}
         """Of the runs that have paused here lately, so that a resume reads only the records that are new."""
-        self._blobs_in_use = 0
 
     def values_of(self, run_id: str, owner: str | None, session: str | None) -> StoredValues:
         """As that run has them: what is put there is in its custody."""
@@ -98,7 +99,12 @@ class RunStore:
         return await self.database.read(partial(self.row, run_id))
 
     async def require_writable(self) -> None:
-        await self.database.writer.write(Write(work=partial(revise, self.database, "health")))
+        if storing := self.database.writer.submit(Write(work=partial(revise, self.database, "health"))):
+            storing.add_done_callback(asyncio.Future.exception)  # Or a late failure would be logged as unheard.
+            await asyncio.wait([storing], timeout=_HEALTH_SECONDS)
+            if not storing.done():
+                raise self.database.failure(f"a write has not gone through in {_HEALTH_SECONDS} s")
+            storing.result()
 
     async def progress(self, keys: Sequence[str | tuple[str, str]]) -> dict[Any, Any]:
         """For runs by id, and for sessions by owner and name, values that change whenever they go on."""
@@ -182,7 +188,7 @@ class RunStore:
             lease.number = (write.error is None and numbers[-1]) or 0
             leases.drop(lease, is_released=False)
             if lease.number:  # It was interrupted, and the store is well.
-                leases.release_owed()
+                await self.database.read(leases.release_owed)
             raise
         lease.number = numbers[-1] or 0
         if not lease.number:
@@ -194,7 +200,9 @@ class RunStore:
         row = runs.find_run(self.database, run_id)
         log = self._logs.pop(run_id, None)
         if not (log and log.row[:5] == row[:5] and log.definition.agents is definition.agents):
-            log = ResumableLog(row, self.decoder(definition), definition)
+            fetched = blobs.Blobs(self.database)
+            log = ResumableLog(row, Decoder(fetched.__getitem__, self.about(definition).classes), definition)
+            log.fetched = fetched if self.database.is_remote else None
         log.read_on(self.database, row)
         return log
 
@@ -226,6 +234,9 @@ class RunStore:
         encoder = Encoder(None)
         restart = [_restart(log, restart_at, encoder)] if restart_at else []
 
+        if isinstance(scope.run.cache, RunCache):
+            await database.read(partial(scope.run.cache.already_used, log.reused))
+
         # A follow-up takes its turn once its question is settled, after all that the session has said meanwhile.
         chat = await database.read(partial(sessions.session_of, database, row, is_now=sessions.takes_turn(row)))
         turn = row._replace(last_turn=chat.last_turn) if chat and sessions.takes_turn(row) else row
@@ -250,10 +261,8 @@ class RunStore:
         about = self.about(scope.definition)
         log.restore(scope, about.digest)
         scope.run.conversation = chat.conversation.with_own(log.conversation) if chat else log.conversation
-        scope.run.replay = Replay(log.calls(), about.classes, database.blob, row.epoch)
+        scope.run.replay = Replay(log.calls(), about.classes, log.decoder.read_blob, row.epoch)
         scope.budget.usage, scope.run.also_returned = log.usage, log.also_returned
-        if isinstance(scope.run.cache, RunCache):
-            scope.run.cache.already_used(log.reused)
         return self._recorder(row, lease, scope, log, chat)
 
     def _recorder(
@@ -301,10 +310,9 @@ class RunStore:
 
     def _discard(self, row: RunRow) -> None:
         runs.delete_runs(self.database, [row.number])
-        # Seldom enough to cost little, and never while a run may be about to refer to one.
-        if len(self.database.leases.held) <= 1 and blobs.count_blobs(self.database) > 2 * self._blobs_in_use:
-            blobs.drop_unused_blobs(self.database)
-            self._blobs_in_use = blobs.count_blobs(self.database)
+        # Never while a run may be about to refer to one.
+        while len(self.database.leases.held) <= 1 and blobs.drop_loose_blobs(self.database):
+            pass
 
     def add_unfinished_turn(self, row: RunRow, is_withdrawn: bool = False) -> None:
         """Tell the session what a run's tools did before it stopped, and any question that the user passed over."""
@@ -336,7 +344,8 @@ class RunStore:
                 runs.update_run(database, row.number, status=status, updated=time.time(), error=why, **released)
                 ended.append(row)
 
-        await database.writer.write(Write(work=work, locks=session_lock(runs.find_run(database, run_id))))
+        locks = session_lock(await database.read(partial(runs.find_run, database, run_id)))
+        await database.writer.write(Write(work=work, locks=locks))
         if ended and (lease := database.leases.held.get(run_id)):
             lease.lose(status)
         if ended and not database.is_durable:
