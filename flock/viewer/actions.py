@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import Any
 from weakref import WeakValueDictionary
 
 from flock.agents.handoff import FINISH
 from flock.common.threads import in_background, run_blocking
+from flock.common.values import as_text
 from flock.core import Flock, RunService
 from flock.core.nested import inputs_of
 from flock.core.runs.background import BackgroundRun, Work
 from flock.core.runs.prepared import new_id
 from flock.core.runs.service import Chat
-from flock.errors import InputError, LimitError, nearest
+from flock.core.runs.steering import send_message
+from flock.core.runs.waking import send_signal
+from flock.display.html.words import gist
+from flock.errors import ConflictError, InputError, LimitError, nearest
 from flock.extend import Analysis, AnyAgent, Signature
 from flock.journal.format.rows import RunRow
 from flock.journal.read.outline import RunOutline
@@ -30,13 +36,19 @@ from flock.viewer.source import Source
 Values = Mapping[str, Typed]
 
 
+class AnsweredAlready(ConflictError):
+    """Someone else's answer has counted."""
+
+
 class Actions:
-    """Its methods block, and each gives the id of the run that it acted on."""
+    """Its methods block. Most give the id of the run that it acted on."""
 
     def __init__(self, browser: Browser, source: Source) -> None:
         self._browser, self.source, self.live = browser, source, Live()
         self._routes_taken = lru_cache(4)(lambda flock, _period: by_agent(browser, flock=flock).routes)
         self._at_work: set[BackgroundRun] = set()
+        self.queued: dict[str, tuple[str | None, Mapping[str, Any]]] = {}
+        """The messages that wait for their turn, by the id that their run will have, each after its session."""
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def flock_of(self, row: RunRow) -> Flock | None:
@@ -67,15 +79,38 @@ class Actions:
         given = checked(service.start_agent(start).input_signature, given, {})
         chat = Chat(session, withdraw=True)
         run_id = new_id()
-        return self._set_going(service, run_id, lambda: service.start(service.prepare(start, given), run_id, chat))
+        self.queued[run_id] = session, given
+        self.live.version += 1
+        try:
+            return self._set_going(service, run_id, lambda: service.start(service.prepare(start, given), run_id, chat))
+        finally:
+            del self.queued[run_id]
+            self.live.version += 1
 
-    def answer(self, run_id: str, question: str, values: Values) -> str:
+    def answer(self, run_id: str, question: str, values: Values, by: str | None) -> str:
+        service, answer = self._service(run_id), read(values)
+        try:
+            if question not in [asked.id for asked in self._browser.outline(run_id).run.pending]:
+                raise ConflictError("This question is not open any more.")
+            work = partial(service.resume, run_id, {question: answer}, by=by)
+            return self._set_going(service, run_id, work, to_its_end=True)
+        except ConflictError as error:
+            counted = (given for given in self._browser.outline(run_id).answers_given() if given.address == question)
+            why = next(
+                (f"{g.by or 'Someone'} had answered {as_text(g.result)}." for g in counted if not g.is_error), error
+            )
+            raise AnsweredAlready(f"Your answer did not count. {why}") from None
+
+    def signal(self, run_id: str, name: str, values: Values) -> str:
         service = self._service(run_id)
-        if question not in [asked.id for asked in self._browser.outline(run_id).run.pending]:
-            raise InputError("This question is not open any more.")
-        return self._set_going(
-            service, run_id, lambda: service.resume(run_id, {question: read(values)}), to_its_end=True
-        )
+        run_blocking(send_signal(service, run_id, name, read(values)))
+        if self._browser.outline(run_id).row.due is None or service.flock.temporal:
+            return run_id
+        return self._set_going(service, run_id, lambda: service.resume(run_id))
+
+    def send(self, run_id: str, values: Values) -> str:
+        run_blocking(send_message(self._service(run_id), run_id, read(values).get("text", ""), None, None, None))
+        return run_id
 
     def resume(self, run_id: str, values: Values) -> str:
         """`values` may raise the limit that it reached."""
@@ -89,29 +124,32 @@ class Actions:
         run_blocking((flock.run_service if flock else self._service(run_id)).cancel(run_id))
         return run_id
 
-    def fork(self, run_id: str, index: int, values: Values) -> str:
+    def fork(self, run_id: str, address: str, values: Values) -> str:
+        """From a step, with other inputs, or from the round of its loop that `values` name."""
         service, outline = self._service(run_id), self._browser.outline(run_id)
-        inputs = step.inputs if (step := outline.steps.get(str(index))) else {}
+        if not address:
+            address, values = read(values).get("round", ""), {}
+        inputs = step.inputs if (step := outline.steps.get(address)) else {}
         agent = step and self.agent_of(outline, step)
         changed = checked(agent.input_signature if agent else Signature(), read(values, inputs), inputs)
-        fork_id = new_id()
-        return self._set_going(service, fork_id, lambda: service.fork(run_id, index, changed, fork_id=fork_id))
+        fork_id, point = new_id(), int(address) if re.fullmatch("-?[0-9]+", address) else address
+        return self._set_going(service, fork_id, lambda: service.fork(run_id, point, changed, fork_id=fork_id))
 
     def correct(self, run_id: str, address: str, route: str | None, values: Values, confirms: bool) -> str:
-        """With `confirms`, the outputs that `values` leaves out count as right too."""
+        """Says what it has noted. With `confirms`, the outputs that `values` leaves out count as right too."""
         step = step_at(outline := self._browser.outline(run_id), address)
         if route is not None:
             if route not in (routes := self.routes_from(outline, step)):
                 raise InputError(f"{step.agent!r} has no route to {route!r}. {nearest(route, routes)}")
             self._browser.review(run_id, address, route)
-            return run_id
+            return f"Labelled as {route}: {gist(step.inputs)}"
         earlier, agent = outline.corrections.get(address), self.agent_of(outline, step)
         outputs = {**step.outputs, **(reviewed := earlier.outputs if earlier else {})}
         if unknown := (changed := read(values, outputs)).keys() - outputs.keys():
             raise InputError(f"{step.agent!r} has no output {min(unknown)!r}. {nearest(min(unknown), outputs)}")
         changed = checked(agent.output_signature if agent else Signature(), changed, outputs)
         self._browser.review(run_id, address, (outputs if confirms else reviewed) | changed)
-        return run_id
+        return f"Labelled as {gist(changed or outputs)}: {gist(step.inputs)}"
 
     def _service(self, run_id: str) -> RunService:
         row = self._browser.outline(run_id).row

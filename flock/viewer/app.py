@@ -20,14 +20,14 @@ from flock.journal.reports.listings import Browser
 from flock.journal.reports.reviews import Label, Reviews
 from flock.media import MAX_BYTES
 from flock.tables import json_line
-from flock.viewer.actions import Actions
+from flock.viewer.actions import Actions, AnsweredAlready
 from flock.viewer.forms import Typed
 from flock.viewer.pages import Pages
 from flock.viewer.reports import Reports
 from flock.viewer.source import Source
 from flock.viewer.trying import Trying
 
-PUBLIC = ("/", "/viewer.css", "/viewer.js", "/patch.js", "/icon.svg")
+PUBLIC = ("/", "/viewer.css", "/viewer.js", "/patch.js", "/place.js", "/notice.js", "/icon.svg")
 MAX_BODY = MAX_BYTES * 3 // 2
 """Room for the largest file that a model may be given, as base 64."""
 _HEADERS = {
@@ -68,7 +68,7 @@ def create_app(
 
     @app.exception_handler(FlockError)
     def explain(_: Request, error: FlockError) -> Response:
-        return JSONResponse({"detail": harmless(str(error))}, 400)
+        return JSONResponse({"detail": harmless(str(error))}, 409 if isinstance(error, AnsweredAlready) else 400)
 
     @app.get("/")
     def shell() -> str:
@@ -76,6 +76,8 @@ def create_app(
 
     @app.get("/viewer.js")
     @app.get("/patch.js")
+    @app.get("/place.js")
+    @app.get("/notice.js")
     def script(request: Request) -> Response:
         return Response(_read(request.url.path.rpartition("/")[2]), media_type="text/javascript")
 
@@ -99,14 +101,16 @@ def create_app(
     app.get("/compare")(pages.compare)
     app.get("/try")(trying.form)
     app.get("/chat")(trying.chat)
+    app.get("/inbox")(reports.inbox)
     app.get("/review")(reports.review)
     app.get("/overview")(reports.overview)
     app.get("/cascades")(reports.cascades)
     app.get("/evaluations")(reports.evaluations)
 
     @app.get("/corrections")
-    def corrections(flock: str, start: str, agent: str, output: str = "") -> Response:
-        lines = (f"{json_line(row)}\n" for row in Reviews(browser, flock).rows(Label(start, agent, output)))
+    def corrections(flock: str, start: str, agent: str, output: str = "", column: str = "") -> Response:
+        label = Label(start, agent, output, column or (f"{agent}.{output}" if output else "route"))
+        lines = (f"{json_line(row)}\n" for row in Reviews(browser, flock).exports.get(label, ()))
         return Response("".join(lines).encode(errors="backslashreplace"), media_type="application/jsonl")
 
     @app.get("/recording")
@@ -118,8 +122,16 @@ def create_app(
         return JSONResponse({"run": actions.start(start, values, session)})
 
     @app.post("/answer")
-    def answer(run: Text, question: Text, values: dict[str, Typed]) -> Response:
-        return JSONResponse({"run": actions.answer(run, question, values)})
+    def answer(run: Text, question: Text, values: dict[str, Typed], by: Maybe = None) -> Response:
+        return JSONResponse({"run": actions.answer(run, question, values, by or None), "said": "Your answer counted."})
+
+    @app.post("/signal")
+    def signal(run: Text, name: Text, values: dict[str, Typed]) -> Response:
+        return JSONResponse({"run": actions.signal(run, name, values), "said": f"The signal {name!r} was sent."})
+
+    @app.post("/send")
+    def send(run: Text, values: dict[str, Typed]) -> Response:
+        return JSONResponse({"run": actions.send(run, values), "said": "The run's model will get your message."})
 
     @app.post("/resume")
     def resume(run: Text, values: dict[str, Typed] | None = None) -> Response:
@@ -130,14 +142,19 @@ def create_app(
         return JSONResponse({"run": actions.cancel(run)})
 
     @app.post("/fork")
-    def fork(run: Text, step: Annotated[int, Body()], values: dict[str, Typed]) -> Response:
-        return JSONResponse({"run": actions.fork(run, step, values)})
+    def fork(run: Text, step: Annotated[int | str, Body()], values: dict[str, Typed]) -> Response:
+        return JSONResponse({"run": actions.fork(run, str(step), values)})
 
     @app.post("/correct")
     def correct(
         run: Text, step: Text, values: dict[str, Typed], route: Maybe = None, confirms: Flag = False
     ) -> Response:
-        return JSONResponse({"run": actions.correct(run, step, route, values, confirms)})
+        return JSONResponse({"run": run, "said": actions.correct(run, step, route, values, confirms)})
+
+    @app.post("/uncorrect")
+    def uncorrect(run: Text, step: Text, route: Maybe = None) -> Response:
+        browser.withdraw_review(run, step, is_route=route is not None)
+        return JSONResponse({"run": run})
 
     return app
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import zip_longest
 
+from flock.address import Address
 from flock.common.steps import walk
 from flock.extend import MISSING
-from flock.journal.read.outline import UnfinishedStep
-from flock.results import Effect, Run, Step
+from flock.journal.read.outline import RunOutline, UnfinishedStep
+from flock.results import Effect, Run, Step, in_order
 
 _LONGEST_ALIGNED = 300  # Aligning takes more than linear time, so longer runs are paired by position.
 
@@ -22,7 +23,7 @@ def pairs(left: Run, right: Run) -> Iterator[tuple[Step | None, Step | None]]:
         yield from zip_longest(left.steps[start:stop], right.steps[other_start:other_stop])
 
 
-def differences(left: Step | None, right: Step | None) -> str:
+def differences(left: Step | None, right: Step | None, outlines: Sequence[RunOutline]) -> str:
     if not (left and right):
         return "Only on the left" if left else "Only on the right"
     if left.agent != right.agent:
@@ -34,6 +35,10 @@ def differences(left: Step | None, right: Step | None) -> str:
     own = [requests[key] for requests in asked if (key := (left.agent, "")) in requests]
     parts += ["prompt"] * (not parts and len(own) == 2 and own[0].request.messages != own[1].request.messages)
     parts += ["model"] * any(one.name != other.name for one, other in shared)
+    done = [_done_in(step, outline) for step, outline in zip((left, right), outlines, strict=True)]
+    if left.is_unfinished != right.is_unfinished:  # The other has simply got further.
+        done = [{what: own[what][: min(len(other[what]) for other in done)] for what in own} for own in done]
+    parts += [what for what in done[0] if done[0][what] != done[1][what]]
     if left.is_unfinished != right.is_unfinished:
         waiting = f"Not finished on the {'left' if left.is_unfinished else 'right'}"
         return f"{waiting}, and differs in {', '.join(parts)}" if parts else waiting
@@ -42,6 +47,23 @@ def differences(left: Step | None, right: Step | None) -> str:
     parts += [name for name in one | other if one.get(name, MISSING) != other.get(name, MISSING)]
     parts += ["route"] * (len({(step.hand_off.next_agent, step.hand_off.outcome) for step in (left, right)}) > 1)
     return f"Differs in {', '.join(parts)}" if parts else ""
+
+
+def _done_in(step: Step, outline: RunOutline) -> dict[str, list[object]]:
+    """What it and the agents that it called have asked for and been told, and how they have failed."""
+    steps = list(walk([step]))
+    effects = [effect for inner in steps for effect in sorted(inner.effects, key=in_order)]
+    wishes = [(call.name, call.arguments) for e in effects if e.kind == "model" for call in e.result.tool_calls]
+    tools = [effect for effect in effects if effect.kind == "tool" and not effect.address.is_inside_model]
+    pending = [asked for asked in outline.run.pending if Address(asked.id).is_within(step.address)]
+    errors = [*(inner.error for inner in steps), outline.row.error if step.is_unfinished else None]
+    return {
+        "tool calls": [*wishes, *((tool.name, tool.ran or tool.request) for tool in tools if tool.ran or not wishes)],
+        "tool results": [tool.result for tool in tools],
+        "questions": [(asked.question, asked.inputs) for asked in pending],
+        "answers": [effect.result for effect in effects if effect.kind == "answer"],
+        "error": [error for error in errors if error],
+    }
 
 
 def _differ_in_inputs(left: Step, right: Step) -> bool:

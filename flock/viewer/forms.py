@@ -12,15 +12,20 @@ from typing import Any, Literal
 
 import pydantic
 from markupsafe import Markup, escape
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import core_schema
 
 from flock.common.values import as_dict, as_plain, only
 from flock.display.text import harmless
 from flock.errors import InputError, shorten
 from flock.extend import MISSING, Signature
 from flock.messages import JsonSchema
+from flock.results import Question
 
 _LONGEST_SHOWN = 20_000
 _DEEPEST = 4
+_FILE = '"an uploaded file\'s name"'
+_ANY: JsonSchema = {}
 _LOST_IN_A_FORM = re.compile("[\0\ud800-\udfff]|\r(?!\n)")
 _KINDS = {"string": "text", "integer": "number", "number": "number"}
 _BOUNDS = {
@@ -63,11 +68,15 @@ class Entry:
     text: str = ""
     hint: str = ""
     required: bool = False
-    when_empty: Literal["", "null", "always null"] = ""
-    """Whether emptying it gives None, and whether that is so even if it was empty from the start."""
+    when_empty: Literal["", "null", "always null", "always object"] = ""
+    """What emptying it gives, and whether that is so even if it was empty from the start."""
     choices: Sequence[tuple[str, str]] = ()
     """Each one's JSON and its label."""
     members: Sequence[Entry] = ()
+    names_files: bool = False
+    """True if its JSON has files, each as the name of one that is uploaded with it."""
+    is_message: bool = False
+    """True of the one that a chat clears once it is sent."""
 
     @property
     def verbatim(self) -> Markup:
@@ -75,10 +84,15 @@ class Entry:
         return escape(self.text)
 
 
+class _WithNames(GenerateJsonSchema):
+    def enum_schema(self, schema: core_schema.EnumSchema) -> JsonSchema:
+        return super().enum_schema(schema) | {"names": [member.name for member in schema["members"]]}
+
+
 def schema_of(signature: Signature) -> JsonSchema:
     """A field whose type has no JSON form takes any value."""
     with suppress(pydantic.PydanticUserError):
-        return signature.adapter.json_schema()
+        return signature.adapter.json_schema(schema_generator=_WithNames)
     return {"properties": {name: {} for name in signature.fields}}
 
 
@@ -87,6 +101,24 @@ def entries(schema: JsonSchema, values: Mapping[str, Any] | None = None) -> list
     if "properties" not in _resolved(schema, schema)[0]:
         schema = {"properties": {name: {} for name in values or ()}}
     return list(_members(_resolved(schema, schema)[0], schema, [], values or {}, values is None))
+
+
+def answer_entries(question: Question) -> list[Entry]:
+    """An approval shows its call's arguments, of which only those that are changed are sent."""
+    found = entries(question.schema)
+    for entry in found:
+        if question.kind == "approval" and entry.path == ["arguments"]:
+            entry.kind, entry.when_empty, entry.hint = "group", "", "change any, to approve it so"
+            entry.members = list(
+                _members({"properties": dict.fromkeys(question.inputs, _ANY)}, {}, entry.path, question.inputs, False)
+            )
+    return [entry for entry in found if entry.kind != "group" or entry.members]
+
+
+def round_entry(rounds: Mapping[str, int]) -> Entry:
+    return Entry(
+        ["round"], "choice", required=True, choices=[(_json(at), str(number)) for at, number in rounds.items()]
+    )
 
 
 def _members(
@@ -102,6 +134,7 @@ def _members(
         if entry.kind == "group" and len(above) < _DEEPEST:
             inner = value if isinstance(value, Mapping) else {}
             entry.members = list(_members(field, root, entry.path, inner, entry.required))
+            entry.when_empty = "always object" if entry.required else entry.when_empty
         elif entry.kind in ("file", "files", "bytes"):
             hints += [] if value is MISSING else ["left empty, it stays as it is"]
         else:
@@ -118,14 +151,22 @@ def _fill(entry: Entry, field: JsonSchema, root: JsonSchema, value: Any) -> list
         entry.kind = "json"
     if entry.kind == "choice":
         choices = field.get("enum") or ([field["const"]] if "const" in field else [True, False])
-        entry.choices = [(_json(c), ("No", "Yes")[c] if isinstance(c, bool) else harmless(c)) for c in choices]
+        entry.choices = list(zip(map(_json, choices), _labels(choices, field), strict=True))
     if value is not MISSING and value is not None:
-        entry.text = value if entry.kind == "text" and isinstance(value, str) else _json(value)
+        plain = value if isinstance(value, str) or entry.kind != "text" else as_plain(value)  # A date is typed as text.
+        entry.text = plain if entry.kind == "text" and isinstance(plain, str) else _json(value)
+    entry.names_files = entry.kind == "json" and _FILE in _sketch(field, root)
     if len(entry.text) > _LONGEST_SHOWN:
         entry.text = ""
         return ["Too long to edit here. Left empty, it stays as it is."]
     takes = {"json": "JSON: {}", "either": "{}", "number": "{}"}.get(entry.kind, "").format(_sketch(field, root))
     return [takes, *(words.format(field[bound]) for bound, words in _BOUNDS.items() if bound in field)]
+
+
+def _labels(choices: Sequence[Any], field: JsonSchema) -> Iterator[str]:
+    for choice, name in zip(choices, field.get("names") or [""] * len(choices), strict=True):
+        text = ("No", "Yes")[choice] if isinstance(choice, bool) else harmless(choice)
+        yield f"{name} ({text})" if name and not isinstance(choice, str) else text
 
 
 def _sketch(field: JsonSchema, root: JsonSchema, depth: int = 0) -> str:
@@ -135,10 +176,17 @@ def _sketch(field: JsonSchema, root: JsonSchema, depth: int = 0) -> str:
     def inner(part: Any) -> str:
         return _sketch(part, root, depth + 1) if isinstance(part, dict) and depth < _DEEPEST else "…"
 
+    if _is_file(field, root):
+        return _FILE
     if options := field.get("anyOf") or field.get("oneOf"):
         return " or ".join(map(inner, options))
     if "enum" in field or "const" in field:
-        return " or ".join(map(_json, field.get("enum") or [field["const"]]))
+        choices = field.get("enum") or [field["const"]]
+        names = field.get("names") or [""] * len(choices)
+        pairs = zip(choices, names, strict=True)
+        return " or ".join(
+            _json(one) + (f" for {name}" if name and not isinstance(one, str) else "") for one, name in pairs
+        )
     if field.get("type") == "array":
         return f"[{', '.join(map(inner, field.get('prefixItems', ()))) or inner(field.get('items')) + ', …'}]"
     if field.get("type") == "object":
@@ -158,8 +206,8 @@ def _resolved(field: JsonSchema, root: JsonSchema) -> tuple[JsonSchema, bool]:
 
 
 def _kind(field: JsonSchema, root: JsonSchema, value: Any) -> str:
-    if _is_file(field) or _is_file(_resolved(field.get("items") or {}, root)[0]):
-        return "file" if _is_file(field) else "files"
+    if _is_file(field, root) or _is_file(field.get("items") or {}, root):
+        return "file" if _is_file(field, root) else "files"
     if field.get("format") == "binary" or isinstance(value, bytes):
         return "bytes"
     if field.keys() & {"enum", "const"} or field.get("type") == "boolean":
@@ -173,7 +221,10 @@ def _kind(field: JsonSchema, root: JsonSchema, value: Any) -> str:
     return "text" if value is MISSING or value is None or isinstance(value, str) else "json"
 
 
-def _is_file(field: JsonSchema) -> bool:
+def _is_file(field: JsonSchema, root: JsonSchema) -> bool:
+    field = _resolved(field, root)[0]
+    if options := [option for option in field.get("anyOf", ()) if option.get("type") != "null"]:
+        return all("$ref" in option and _is_file(option, root) for option in options)
     return bool(field.get("properties", {}).keys() >= {"data", "media_type", "name"})
 
 
@@ -201,7 +252,7 @@ def read(typed: Mapping[str, Typed], before: Mapping[str, Any] | None = None) ->
 
 
 def _value(name: str, given: Typed, before: Any) -> Any:
-    if given.files:
+    if given.files and given.kind != "json":
         files = [file.data if given.kind == "bytes" else dict(file) for file in given.files]
         return files if given.kind == "files" else files[0]
     if not given.is_json:  # A browser gives every line's end as a bare newline.
@@ -217,8 +268,19 @@ def _value(name: str, given: Typed, before: Any) -> Any:
                     return number(given.text)
             raise InputError(f"{name} takes a number, such as 12 or 0.5, not {shorten(given.text, 40)!r}.") from None
         raise InputError(f'{name} takes JSON, such as 12, true or ["a", "b"]: {error}') from None
+    if given.files:
+        return _with_files(value, {file.name: dict(file) for file in given.files})
     is_rounded = isinstance(value, float) and str(value) != given.text  # As a Decimal would be.
     return given.text if is_rounded and given.kind == "either" else value
+
+
+def _with_files(value: Any, files: Mapping[str, Any]) -> Any:
+    """With each upload in the place of its name."""
+    if isinstance(value, dict):
+        return {name: _with_files(inner, files) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [_with_files(inner, files) for inner in value]
+    return files.get(value, value) if isinstance(value, str) else value
 
 
 def checked(signature: Signature, values: Mapping[str, Any], others: Mapping[str, Any] | None = None) -> dict[str, Any]:

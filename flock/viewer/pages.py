@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -13,6 +14,7 @@ from flock.journal.read.outline import RunOutline
 from flock.journal.reports.listings import Browser
 from flock.journal.reports.statistics import failures_by_cause, over_time
 from flock.results import Status
+from flock.tools.plan import PLAN
 from flock.viewer.actions import Actions, limit_reached, step_at
 from flock.viewer.comparison import differences, pairs
 from flock.viewer.forms import Entry
@@ -29,7 +31,13 @@ class Filters(BaseModel):
     flock: str = ""
     batch: str = ""
     session: str = ""
+    days: int = Field(0, ge=0, le=100_000)
     before: int | None = Field(None, ge=0, lt=2**63)
+
+
+def since(days: int) -> float:
+    """When a period of so many days began. With none, it is all time."""
+    return time.time() - 86400 * days if days else 0
 
 
 class Pages:
@@ -42,6 +50,7 @@ class Pages:
     def runs(self, filters: Annotated[Filters, Query()]) -> str:
         browser = self._browser
         exact = filters.model_dump(include={"flock", "batch", "session"}, exclude_defaults=True)
+        exact["since"] = since(filters.days)
         found = browser.search(filters.q.strip(), filters.status, before=filters.before, limit=PAGE_SIZE + 1, **exact)
         return render(
             "runs.html",
@@ -49,13 +58,13 @@ class Pages:
             found=found[:PAGE_SIZE],
             has_older=len(found) > PAGE_SIZE,
             filters=filters,
-            kept=filters.model_dump(exclude={"before"}),
+            kept=filters.model_dump(exclude={"before"}) | {"days": filters.days or None},
             statuses=browser.statuses(filters.q.strip(), **exact),
             flocks=browser.flocks(),
             batch=filters.batch and self._batch(filters.batch),
         )
 
-    def run(self, run: str, step: Many = (), more: Many = ()) -> str:
+    def run(self, run: str, step: Many = (), more: Many = (), focus: str = "") -> str:
         outline = self._browser.outline(run)
         messages = [message for turn in self._browser.earlier_turns(outline.row) for message in turn]
         limits = []
@@ -64,6 +73,8 @@ class Pages:
                 Entry([reached.limit], "number", hint=f"it reached {reached.allowed:g}; give a higher one to go on")
             ]
         about = self._about(outline, step, more)
+        about["timeline"].focused = focus
+        about["plan"] = outline.last_written(PLAN)
         changed = self._browser.found(outline.row).changed if outline.row.forked_from else {}
         return render("run.html", self._actions, **about, messages=messages, limits=limits, changed=changed)
 
@@ -84,7 +95,7 @@ class Pages:
             raise HTTPException(400, "Choose two runs to compare.")
         first, second = map(self._browser.outline, run)
         paired = list(pairs(first.run, second.run))
-        shown = [(pair, differences(*pair)) for pair in paired[start : start + PAGE_SIZE]]
+        shown = [(pair, differences(*pair, (first, second))) for pair in paired[start : start + PAGE_SIZE]]
         sides = [self._about(first, left, more), self._about(second, right, more)]
         return render(
             "compare.html", self._actions, sides=sides, shown=shown, start=start, total=len(paired), size=PAGE_SIZE

@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 
 from jinja2 import ChoiceLoader, PackageLoader
 
+from flock.common.names import owner_name
 from flock.common.values import without_empty
 from flock.core.nested import inputs_of
 from flock.display.html.templates import environment
@@ -18,7 +19,7 @@ from flock.extend import CheckReport
 from flock.journal.reports.statistics import Tally
 from flock.messages import Usage
 from flock.viewer.actions import Actions
-from flock.viewer.forms import entries, schema_of
+from flock.viewer.forms import Entry, answer_entries, entries, round_entry, schema_of
 from flock.viewer.source import Source
 
 ROOM = Room(head=100, tail=20, steps=None, characters=100_000, items=200)
@@ -47,10 +48,13 @@ def render(template: str, actions: Actions, **values: Any) -> str:
 assert environment.loader
 _templates = environment.overlay(loader=ChoiceLoader([PackageLoader(__package__, "."), environment.loader]))
 _templates.globals = {**environment.globals, "room": ROOM, "link": link, "entries": entries, "schema_of": schema_of}
+_templates.globals |= {"entry": Entry, "answer_entries": answer_entries, "round_entry": round_entry}
 _templates.filters = environment.filters | {
     "dollars": lambda cost: environment.filters["money"](Usage(cost=cost)),
     "moment": lambda seconds: datetime.fromtimestamp(seconds).strftime("%b %d, %H:%M:%S"),
     "latency": Tally.latency,
     "typed": lambda values: {name: {"text": json.dumps(value), "is_json": True} for name, value in values.items()},
+    "owner": owner_name,
+    "filled": lambda values: {name: value for name, value in values.items() if value not in (None, "")},
     "percent": "{:.1%}".format,
 }

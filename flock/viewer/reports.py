@@ -20,11 +20,11 @@ from flock.journal.reports.reviews import Reviews
 from flock.journal.reports.statistics import by_agent, over_time
 from flock.viewer.actions import Actions
 from flock.viewer.evaluations import read_saved, saved_in
-from flock.viewer.pages import Index
+from flock.viewer.pages import Index, since
 from flock.viewer.rendering import render
 
 QUEUE_SHOWN = 10
-_CASES_SHOWN = 50
+_CASES_SHOWN, _MESSAGES_SHOWN = 50, 20
 
 
 class Reports:
@@ -32,7 +32,19 @@ class Reports:
         self._folder = evaluations
         self._browser = browser
         self._actions = actions
+        self._questions_at = lru_cache(4)(lambda flock, *_version: browser.questions(flock))
         self._savings_at = lru_cache(1)(lambda _version: browser.savings())
+
+    def inbox(self, flock: str = "", start: Index = 0) -> str:
+        about, browser = self._about(flock), self._browser
+        questions, shown = self._questions_at(about["flock"], browser.version(), time.time() // 10), []
+        for asked in questions[start : start + QUEUE_SHOWN]:
+            found = browser.found(browser.outline(asked.run_id).row)
+            session = found.row.session
+            messages = browser.messages(session, owner=found.summary.owner)[-_MESSAGES_SHOWN:] if session else []
+            shown.append((asked, found, messages))
+        about |= {"total": len(questions), "answered": browser.latest_answers(about["flock"], QUEUE_SHOWN)}
+        return render("inbox.html", self._actions, **about, shown=shown, start=start)
 
     def review(self, flock: str = "", start: Index = 0) -> str:
         about = self._about(flock)
@@ -42,8 +54,9 @@ class Reports:
 
     def overview(self, flock: str = "", days: Annotated[int, Query(ge=0, le=100_000)] = 0) -> str:
         about = self._about(flock)
-        since = time.time() - 86400 * days if days else 0
-        times, steps = (read(self._browser, since, flock=about["flock"] or None) for read in (over_time, by_agent))
+        times, steps = (
+            read(self._browser, since(days), flock=about["flock"] or None) for read in (over_time, by_agent)
+        )
         return render("overview.html", self._actions, **about, days=days, times=times, steps=steps)
 
     def cascades(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 import threading
 from collections.abc import Callable, Collection, Sequence
@@ -34,16 +35,19 @@ class Source:
 
     def refresh(self) -> None:
         with self._lock:
-            if not self._load or (saved := {file: _saved_at(file) for file in self._saved}) == self._saved:
+            watched = [*self._saved, *(self._nearby() if self.error else ())]
+            if not self._load or (saved := {file: _saved_at(file) for file in watched}) == self._saved:
                 return
+            importlib.invalidate_caches()
             for name in self._own_modules():
                 del sys.modules[name]
             try:
                 self.flock, self.error = self._load(), None
             except FlockError as error:
                 self.error = str(error)
-                if isinstance(cause := error.__cause__, SyntaxError) and cause.filename:
-                    saved.setdefault(Path(cause.filename), _saved_at(Path(cause.filename)))
+                cause = error.__cause__
+                broken = [Path(cause.filename)] if isinstance(cause, SyntaxError) and cause.filename else []
+                saved = {file: _saved_at(file) for file in (*broken, *self._nearby())} | saved
             self._saved = {file: _saved_at(file) for file in self._own_modules().values()} | saved
             self.reloads += 1
 
@@ -55,6 +59,10 @@ class Source:
         if not self.flock:
             raise InputError("This needs the flock's file. Start the viewer as: flockctl view FILE.py")
         return self.flock
+
+    def _nearby(self) -> list[Path]:
+        """The files that may mend a fault, though no import has got as far as them."""
+        return [file for folder in self._folders for pattern in ("*.py", "*/*.py") for file in folder.glob(pattern)]
 
     def _own_modules(self) -> dict[str, Path]:
         new = {name: module for name, module in list(sys.modules.items()) if name not in self._modules_before}

@@ -48,6 +48,11 @@ class Trying:
         turns = [(one, self._turn_at(one.row, one.summary.status == "running" and new_id())) for one in found]
         latest = browser.outline(found[-1].row.id).run if found and self._actions.flock_of(found[-1].row) else None
         drawn = picture(flock, latest, about["start"])
+        texts = [field for field in about["fields"] if field.kind == "text"]
+        for field in sorted(texts, key=lambda field: (field.path != ["message"], not field.required))[:1]:
+            field.is_message = True
+        begun, waiting = {one.row.id for one in found}, dict(self._actions.queued)
+        about["queued"] = [(id, given) for id, (its, given) in waiting.items() if its == session and id not in begun]
         return render("chat.html", self._actions, **about, turns=turns, session=session, picture=drawn)
 
     def _about(self, start: str | None) -> dict[str, Any]:

@@ -1,13 +1,16 @@
 // The server renders and escapes all HTML, from the address alone. This fetches it, keeps it current, and sends forms.
+import { tell } from "./notice.js";
 import { patch, patchChildren } from "./patch.js";
+import { holding, recall, remember } from "./place.js";
 
-const POLL_MS = 1000, BUSY_POLL_MS = 100, TYPING_MS = 250;
-const PAGES = ["try", "chat", "review", "overview", "cascades", "evaluations"];
-const main = document.querySelector("main"), pulse = document.querySelector("#pulse");
+const POLL_MS = 1000, BUSY_POLL_MS = 100, TYPING_MS = 250, DOUBLE_CLICK_MS = 500;
+const PAGES = ["try", "chat", "inbox", "review", "overview", "cascades", "evaluations"];
+const main = document.querySelector("main"), pulse = document.querySelector("#pulse"), person = document.querySelector("#person");
 const all = (selector, within = main) => [...within.querySelectorAll(selector)];
 const query = () => new URLSearchParams(location.search);
 const drafts = new Map(); // Forms that have been typed in, by key. They outlive their place on the page.
 let shown = null, seen = null, asked = 0, followed = 0, timer, typing, scrolling;
+let labelled = { card: null, at: 0 };
 
 // The token arrives after the #, which a browser sends to no server.
 function takeToken() {
@@ -23,7 +26,8 @@ async function request(address, body) {
   if (response.ok) return response;
   if (response.status === 401) throw new Error("This viewer needs its token. Add #token=YOUR_TOKEN to the address.");
   const { detail } = await response.json().catch(() => ({ detail: response.statusText }));
-  throw new Error(Array.isArray(detail) ? detail.map((fault) => `${fault.loc.at(-1)}: ${fault.msg}`).join(" ") : detail);
+  const message = Array.isArray(detail) ? detail.map((fault) => `${fault.loc.at(-1)}: ${fault.msg}`).join(" ") : detail;
+  throw Object.assign(new Error(message), { isConflict: response.status === 409 });
 }
 
 // ---- Showing the page that the address names
@@ -35,12 +39,14 @@ function pageName() {
 
 async function refresh() {
   const turn = ++asked, page = pageName(), template = document.createElement("template");
-  const html = await (await request(page + location.search)).text();
+  const parameters = query(), focused = document.activeElement.closest(".fl-step");
+  if (focused) parameters.set("focus", focused.dataset.step); // So that its row stays while a long run moves on.
+  const html = await (await request(`${page}?${parameters}`)).text();
   if (turn !== asked) return false;
   template.innerHTML = html;
   const isNew = shown === null, card = all(".card").indexOf(document.activeElement.closest(".card"));
   const wasAtEnd = innerHeight + scrollY >= document.body.scrollHeight - 40;
-  isNew ? main.replaceChildren(template.content) : patchChildren(main, template.content);
+  isNew ? main.replaceChildren(template.content) : holding(main, () => patchChildren(main, template.content));
   shown = page;
   restoreDrafts();
   showTicks();
@@ -55,10 +61,10 @@ function arrive() {
   for (const link of all("nav a:not(.brand)", document)) {
     link.ariaCurrent = new URLSearchParams(link.search).get("page") === query().get("page") ? "page" : null;
   }
-  main.querySelector(".card, .composer textarea")?.focus({ preventScroll: shown !== "chat" });
+  main.querySelector(".card, .composer [data-message]")?.focus({ preventScroll: shown !== "chat" });
   const step = all(".fl-step[open]").at(-1);
-  if (history.state?.scroll !== undefined) scrollTo(0, history.state.scroll);
-  else if (step) step.scrollIntoView();
+  if (recall(main)) return;
+  if (step) step.scrollIntoView();
   else if (shown !== "chat") scrollTo(0, 0);
 }
 
@@ -102,7 +108,7 @@ function show() {
   follow();
 }
 
-const keepPlace = () => shown && history.replaceState({ scroll: scrollY }, "");
+const keepPlace = () => shown && remember();
 
 function go(search) {
   keepPlace();
@@ -114,7 +120,8 @@ function go(search) {
 function amend(change, delay = 0) {
   const parameters = query();
   change(parameters);
-  history.replaceState({ scroll: scrollY }, "", `?${parameters}`);
+  history.replaceState(null, "", `?${parameters}`);
+  remember();
   asked++;
   clearTimeout(typing);
   seen = null;
@@ -173,19 +180,21 @@ async function valuesOf(form) {
   const values = {};
   for (const field of all("[data-path]", form)) {
     const { path, kind, empty, was = field.defaultValue } = field.dataset;
-    if (field.value === was && empty !== "always null") continue;
-    const isNull = !field.value && empty, files = await Promise.all([...(field.files ?? [])].map(readFile));
-    const text = isNull ? "null" : field.value;
-    values[path] = { path: JSON.parse(path), kind, files, text, is_json: Boolean(isNull) || kind !== "text" };
+    if (field.value === was && !empty.startsWith("always")) continue;
+    const uploads = field.files ?? (kind === "json" && field.parentElement.querySelector("[type=file]")?.files);
+    const isEmpty = !field.value && empty, files = await Promise.all([...(uploads || [])].map(readFile));
+    const text = !isEmpty ? field.value : empty === "always object" ? "{}" : "null";
+    values[path] = { path: JSON.parse(path), kind, files, text, is_json: Boolean(isEmpty) || kind !== "text" };
   }
   return values;
 }
 
 async function send(form, button) {
   const { action, key } = form.dataset, sent = JSON.parse(form.dataset.sent);
-  const body = { ...sent, values: await valuesOf(form), ...JSON.parse(button?.value || "{}") };
+  const body = { ...sent, by: person.value, values: await valuesOf(form), ...JSON.parse(button?.value || "{}") };
   if (sent.session) return say(form, body);
-  const { run } = await (await request(action, body)).json();
+  const { run, said } = await (await request(action, body)).json();
+  if (said) tell(said, { undo: action === "correct" && (() => request("uncorrect", body).then(follow)) });
   if (action !== "start") drafts.delete(key), form.reset(); // A start's inputs stay for the next try.
   if (run === sent.run) await follow(); // Until its card has gone, a key meant for the next must not reach this form.
   else go(`?${new URLSearchParams({ run })}`);
@@ -193,7 +202,7 @@ async function send(form, button) {
 
 // A message may have to wait for the reply before it, so its box is freed at once for the next one.
 async function say(form, body) {
-  const box = form.querySelector("textarea") ?? { value: "" }, message = box.value;
+  const box = form.querySelector("[data-message]") ?? { value: "" }, message = box.value;
   box.value = "";
   try {
     await request("start", body);
@@ -221,6 +230,7 @@ async function submit(form, button) {
     await (form.dataset.download ? download(form) : send(form, button));
   } catch (error) {
     output.textContent = error.message;
+    if (form.dataset.action === "answer" && error.isConflict) tell(error.message, { isProblem: true });
     drafts.set(form.dataset.key, form);
   }
   output.ariaBusy = null;
@@ -228,7 +238,18 @@ async function submit(form, button) {
 
 // ---- Events
 
+// The second click of a double click may land on the card that has moved up.
+function isStray(event) {
+  const card = event.target.closest(".card:has(.choice)");
+  if (!(card && event.detail)) return false;
+  const isOnAnother = card !== labelled.card && (event.detail > 1 || event.timeStamp - labelled.at < DOUBLE_CLICK_MS);
+  if (isOnAnother && labelled.card) return true;
+  if (event.target.closest(".choice")) labelled = { card, at: event.timeStamp };
+  return false;
+}
+
 document.addEventListener("click", (event) => {
+  if (isStray(event)) return event.preventDefault();
   const link = event.target.closest("a[href^='?']"), row = event.target.closest(".fl-step > summary")?.parentElement;
   if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) event.preventDefault(), go(link.search || "?");
   else if (row) event.preventDefault(), toggle(row);
@@ -252,7 +273,7 @@ main.addEventListener("submit", (event) => {
 document.addEventListener("keydown", (event) => {
   const { target, key } = event;
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
-  if (key === "Enter" && !event.shiftKey && target.matches(".composer textarea")) {
+  if (key === "Enter" && !event.shiftKey && target.matches(".composer [data-message]")) {
     event.preventDefault();
     target.form.requestSubmit();
   } else if (shown === "review" && !target.matches("input, textarea, select")) {
@@ -262,6 +283,8 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
+person.value = localStorage.person ?? "";
+person.oninput = () => (localStorage.person = person.value);
 history.scrollRestoration = "manual";
 addEventListener("scroll", () => (clearTimeout(scrolling), (scrolling = setTimeout(keepPlace, TYPING_MS))));
 addEventListener("popstate", show);

@@ -227,7 +227,7 @@ def test_retention_takes_idle_conversations_whole_and_spares_those_in_use(journa
     time.sleep(1)
     flock.run(input={"message": "Again"}, session="active")
     assert Journal(journal).prune(older_than=timedelta(seconds=time.time() - cut - 0.1)) == 3
-    assert [len(flock.messages(session)) for session in ("idle", "active", "paused")] == [0, 4, 2]
+    assert [len(flock.messages(session)) for session in ("idle", "active", "paused")] == [0, 4, 3]
     assert not is_stored(journal, "shingles")
 
 

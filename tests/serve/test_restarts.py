@@ -53,7 +53,7 @@ def test_an_answer_that_was_taken_outlives_the_server(shop, tmp_path):
 
 
 def test_two_servers_share_a_journal_and_one_takes_over_only_when_the_other_stops(shop, tmp_path, monkeypatch):
-    monkeypatch.setattr("flock.serve.runs._SWEEP_SECONDS", 0.02)
+    monkeypatch.setattr("flock.serve.keeping._SWEEP_SECONDS", 0.02)
     shop.hold.touch()
     with running(FlockApp(shop.flock)) as second:
         with flockctl_serve(tmp_path) as (_, first), ThreadPoolExecutor(8) as pool:

@@ -28,6 +28,14 @@ def _calls(step: Step) -> list[Effect]:
     )
 
 
+def _rounds(step: Step) -> dict[str, int]:
+    """The numbers of the agent's own model calls by their addresses, if they make a loop with tools."""
+    own = [
+        e for e in _calls(step) if e.kind == "model" and e.address.role == "agent" and e.address.parent == step.address
+    ]
+    return {e.address: number for number, e in enumerate(own, 1)} if any(e.result.tool_calls for e in own) else {}
+
+
 environment = Environment(
     loader=PackageLoader(__package__, "."),
     autoescape=True,
@@ -39,6 +47,7 @@ environment = Environment(
 )
 environment.filters |= {
     "clip": words.clip,
+    "line": lambda text, most: words.directed(words.clip(text, most), is_data=True),
     "spelled": words.spelled,
     "gist": lambda values: words.directed(words.gist(values), is_data=True),
     "directed": words.directed,
@@ -52,6 +61,7 @@ environment.filters |= {
     "number": "{:,}".format,
     "spending": spending,
     "calls": _calls,
+    "rounds": _rounds,
 }
 environment.tests |= {"gap": lambda row: isinstance(row, Gap)}
 # Without PLAIN, a notebook typesets the text between two dollar signs as mathematics.

@@ -39,6 +39,8 @@ class Timeline:
         self._left = most
         self.opened: set[str] = set()
         """In the viewer, the steps that are open. They are shown wherever they lie."""
+        self.focused = ""
+        """In the viewer, the step whose row has the focus, and so is shown too."""
         self.more: dict[str, list[int]] = {}
         """In the viewer, the places from which more of the steps under an address are shown."""
         *starts, self.seconds = accumulate((step.seconds for step in run.steps), initial=0.0)
@@ -57,8 +59,8 @@ class Timeline:
         asked = (range(at, at + head + tail) for at in self.more.get(address, ()))
         ranges = (range(start, start + head), range(stop - tail, stop), *asked)
         shown = {index for some in ranges for index in some if start <= index < stop}
-        if self.opened:
-            shown |= {index for index in range(start, stop) if steps[index].address in self.opened}
+        if kept := self.opened | {self.focused} - {""}:
+            shown |= {index for index in range(start, stop) if steps[index].address in kept}
         rows: list[Row | Gap] = []
         for index in [*sorted(shown), stop]:
             rows += [Gap(address, start, index)] * (index > start)
@@ -78,6 +80,7 @@ class Timeline:
 class Spending:
     agent: str
     steps: int = 0
+    failures: int = 0
     usage: Usage = field(default_factory=Usage)
     share: float = 0
     """In per cent of the dearest agent's cost, or of its tokens if there are no prices."""
@@ -89,9 +92,10 @@ def spending(run: Run) -> list[Spending]:
     for step in walk(run.steps):
         spent = agents.get(step.agent) or agents.setdefault(step.agent, Spending(step.agent))
         spent.steps += 1
+        spent.failures += bool(step.error or (step.is_unfinished and run.status == "failed"))
         spent.usage += step.own_usage
-    payers = [spent for spent in agents.values() if spent.usage.calls]
-    priced = all(spent.usage.cost for spent in payers)
+    payers = [spent for spent in agents.values() if spent.usage.calls or spent.failures]
+    priced = all(spent.usage.cost for spent in payers if spent.usage.calls)
     weights = [(spent.usage.cost or 0) if priced else spent.usage.total_tokens for spent in payers]
     heaviest = max(weights, default=0) or 1
     for spent, weight in zip(payers, weights, strict=True):

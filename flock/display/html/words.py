@@ -19,6 +19,8 @@ _OF_A_FILE = {"data", "media_type", "name"}
 _DEEPEST_FILE = 2
 _MOST_FILES = 100
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
+_QUOTED = re.compile(r"""("(?:[^"\\]|\\.)*"|(?<!\w)'(?:[^'\\]|\\.)*'(?!\w))""")
+_LABEL = re.compile(r"[ -~]*: ")
 _WORD = re.compile(r"[^\W\d_]+")
 
 
@@ -76,12 +78,21 @@ def direction(text: str) -> str:
 
 
 def directed(text: str, is_data: bool = False) -> str:
-    """With each right-to-left line, field or JSON string set apart, so that its words keep their order."""
+    """With each right-to-left line, field or quoted value set apart, so that its words keep their order."""
     if not _RIGHT_TO_LEFT.search(text):
         return text
-    pieces = re.split(r'(\n| · |(?<!\\)")' if is_data else r"(\n)", harmless(text))
+    lines = re.split(r"(\n| · )" if is_data else r"(\n)", harmless(text))
+    return Markup().join(_directed_line(line, is_data) for line in lines)
+
+
+def _directed_line(line: str, is_data: bool) -> str:
+    pieces = _QUOTED.split(line)
+    if direction(" ".join(pieces[::2])) == "rtl" and not _LABEL.match(line):
+        return Markup('<bdi dir="rtl"{}>{}</bdi>').format("" if is_data else Markup(' class="fl-line"'), line)
+    # It is code or a message of ours, in which a value stands in quotes or after a colon.
+    values = (part for at, piece in enumerate(pieces) for part in ([piece] if at % 2 else re.split("(: )", piece)))
     apart = Markup('<bdi dir="rtl">{}</bdi>')
-    return Markup().join(apart.format(piece) if direction(piece) == "rtl" else piece for piece in pieces)
+    return Markup().join(apart.format(value) if direction(value) == "rtl" else value for value in values)
 
 
 def duration(seconds: float) -> str:

@@ -290,3 +290,5 @@ class CorrectionRecord(Record):
     agent: str | None
     """The agent that should have come next."""
     outputs: Mapping[str, Any] | None = None
+    withdraws: str | None = None
+    """`route` or `outputs`, if it takes back the latest word on that."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -45,12 +45,22 @@ from flock.results import Question, Run, Status
 class Correction:
     """What people have said that a step should have done. A later word replaces an earlier one."""
 
-    route: str | None = None
-    outputs: dict[str, Any] = field(default_factory=dict)
+    routes: list[str] = field(default_factory=list)
+    given_outputs: list[Mapping[str, Any]] = field(default_factory=list)
+
+    @property
+    def route(self) -> str | None:
+        return self.routes[-1] if self.routes else None
+
+    @property
+    def outputs(self) -> dict[str, Any]:
+        return {name: value for given in self.given_outputs for name, value in given.items()}
 
     def add(self, record: CorrectionRecord) -> None:
-        self.route = record.agent or self.route
-        self.outputs |= record.outputs or {}
+        if record.withdraws:
+            del (self.routes if record.withdraws == "route" else self.given_outputs)[-1:]
+        self.routes += filter(None, [record.agent])
+        self.given_outputs += filter(None, [record.outputs])
 
 
 class RunLog:

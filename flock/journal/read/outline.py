@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 from typing import Any, Self
 
 from flock.address import ROOT, Address
+from flock.engine.run.effects import CUT_OFF
 from flock.errors import UnknownRunError
-from flock.journal.format.records import EffectRecord, EndRecord, Fields, Record, StepRecord
+from flock.journal.format.encoding import read_effect
+from flock.journal.format.records import (
+    CallRecord,
+    EffectRecord,
+    EndRecord,
+    FailureRecord,
+    Fields,
+    Record,
+    StepRecord,
+    ToolRecord,
+)
 from flock.journal.read.log import RunLog
 from flock.journal.read.steps import LoggedStep, values_of
 from flock.journal.storage import Database
@@ -50,9 +61,54 @@ class RunOutline(RunLog):
         if self.ending and self.row.status == "failed":
             self.failure = self.ending
             self.failed_in = [self._unfinished(Address(at), *call) for at, *call in reversed(self.ending.failed_in)]
+        for address, error in self._failed_calls():
+            self._show_failed(address, error)
         pending = self.unanswered if status == "running" else self.pending
         self.run = Run(self.row.id, status, steps, {}, self.usage, pending)
         return self
+
+    def _failed_calls(self) -> Iterator[tuple[Address, str]]:
+        """The calls that failed and whose callers went on, with those that the failure passed through."""
+        calls = {r.address for r in self.records if isinstance(r, CallRecord)}
+        inside_tools = {address.parent: address for address in calls}
+        for record in self.records:
+            if isinstance(record, FailureRecord) and record.failure.kind != CUT_OFF:
+                for address in (record.address, *map(Address, record.failure.addresses)):
+                    yield address, str(record.failure)
+            elif type(record) is ToolRecord and record.is_error and record.address in inside_tools:
+                yield (
+                    inside_tools[record.address],
+                    record.error or str(self.decoder.lenient.field("result", record.result)),
+                )
+
+    def _show_failed(self, call: Address, error: str) -> None:
+        """If that is the call of an agent, the step at which it stopped."""
+        if not (agent := self._agents_called.get(call)):
+            return
+        address = call.child(0)
+        while (step := self.steps.get(address)) and not step.is_unfinished:
+            agent, address = step.hand_off.next_agent, call.child(address.number + 1)
+        if agent:
+            self._unfinished(address, agent, {}).error = error
+
+    @cached_property
+    def _agents_called(self) -> dict[Address, str]:
+        """A tool's call has its arguments' key besides, and a recorded value has its result."""
+        has_result = {record.address for record in self.records if isinstance(record, EffectRecord)}
+        calls = (record for record in self.records if isinstance(record, CallRecord) and not record.written_key)
+        return {call.address: call.name for call in calls if call.address not in has_result}
+
+    def answers_given(self) -> list[Effect]:
+        """What people have answered, in order."""
+        asked = (address for address, record in self.questions.items() if record.what not in ("timer", "signal"))
+        return [read_effect(self.answers[at], self.decoder.lenient) for at in asked if at in self.answers]
+
+    def last_written(self, name: str) -> Any:
+        """What a tool has set a value to most lately, even in a step that has not finished. None if none has."""
+        changes = (
+            c for record in reversed(self.records) if isinstance(record, ToolRecord) for c in reversed(record.delta)
+        )
+        return next((self.decoder.lenient.field(name, value) for _, written, value in changes if written == name), None)
 
     def failed_request(self) -> Effect | None:
         """The model call that raised."""

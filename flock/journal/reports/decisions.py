@@ -51,6 +51,20 @@ def add_correction(
     add_rows(database, log.row.number, [to_row(CorrectionRecord(step=named[0].address, agent=route, outputs=outputs))])
 
 
+def withdraw_correction(database: Database, run_id: str, address: str, is_route: bool) -> None:
+    """The one before it counts again, for the cascades too."""
+    log = RunLog.read(database, run_id)
+    correction = log.corrections[address]
+    record = CorrectionRecord(step=address, agent=None, withdraws="route" if is_route else "outputs")
+    store = StoredValues(database, Custody(run_id, log.row.owner, log.row.session))
+    if wrong := correction.route if is_route else correction.outputs:
+        correction.add(record)
+        run_blocking(teach(store, [log.steps[address]], wrong, log.row.owner or None, forgets=True))
+        if right := correction.route if is_route else correction.outputs:
+            run_blocking(teach(store, [log.steps[address]], right, log.row.owner or None))
+        add_rows(database, log.row.number, [to_row(record)])
+
+
 def decisions_of(database: Database, agent: str) -> Iterator[Decision]:
     """Newest run first. Of an evaluation, only those that a person has corrected."""
     for run_id in runs_with(database, StepRecord, spelling_of("agent", agent)):

@@ -13,18 +13,20 @@ from typing import Any
 from flock.common.threads import run_blocking
 from flock.engine.llm.conversation import Turn
 from flock.journal.format.codec import Decoder
-from flock.journal.format.records import StepRecord
+from flock.journal.format.encoding import read_effect
+from flock.journal.format.records import AnswerRecord, StepRecord
 from flock.journal.format.rows import RunRow
 from flock.journal.format.spelling import spelling_of
 from flock.journal.journal import Journal, RunSummary
 from flock.journal.read.outline import RunOutline
-from flock.journal.reports.decisions import add_correction
+from flock.journal.reports.decisions import add_correction, withdraw_correction
+from flock.journal.reports.questions import open_questions
 from flock.journal.reports.search import runs_that_mention
 from flock.journal.storage import Database, runs
 from flock.journal.storage.records import count_records, read_input, select_records
 from flock.journal.write.batches import SIZES
 from flock.journal.write.sessions import session_of
-from flock.results import Status
+from flock.results import Effect, Question, Status
 
 _OUTLINES_KEPT, _SEARCHES_KEPT = 8, 4
 _MOST_NAMES = 200
@@ -53,7 +55,7 @@ class Browser(Journal):
         self._mentions_at = lru_cache(_SEARCHES_KEPT)(lambda text, _version: runs_that_mention(self.database, text))
 
     def search(
-        self, text: str = "", status: Status | None = None, *, before: int | None = None, limit: int = 50, **exact: str
+        self, text: str = "", status: Status | None = None, *, before: int | None = None, limit: int = 50, **exact: Any
     ) -> list[Found]:
         """Runs, newest first, numbered below `before`."""
         wanted: dict[str, Any] = {"shown": status, **TRAFFIC, **exact}
@@ -93,6 +95,19 @@ class Browser(Journal):
     def review(self, run_id: str, address: str, right: str | Mapping[str, Any]) -> None:
         """Like `correct`, but outputs are kept even if no cascade learns them."""
         add_correction(self.database, run_id, address, right, must_teach=False)
+
+    def withdraw_review(self, run_id: str, address: str, *, is_route: bool) -> None:
+        """Take back the latest correction of a step's route, or of its outputs."""
+        withdraw_correction(self.database, run_id, address, is_route)
+
+    def questions(self, flock: str) -> list[Question]:
+        """Oldest first."""
+        return open_questions(self.database, flock, None, Decoder(self.database.blob, None))
+
+    def latest_answers(self, flock: str, limit: int) -> list[tuple[str, Effect]]:
+        """Of those who gave their name, newest first, each after its run's id."""
+        found = select_records(self.database, AnswerRecord, flock=flock, containing=[spelling_of("by")], limit=limit)
+        return [(run_id, read_effect(record, Decoder(self.database.blob, None))) for run_id, record in found]
 
     def version(self, *run_ids: str) -> str:
         """A text that changes whenever one of these runs does, or with none given, anything in the journal."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from flock.address import Address
-from flock.journal.format.codec import Decoder
+from flock.journal.format.codec import Decoder, any_digest
 from flock.journal.format.encoding import read_hand_off
 from flock.journal.format.records import CorrectionRecord, StepRecord
 from flock.journal.format.spelling import spelling_of
@@ -16,6 +17,7 @@ from flock.journal.reports.listings import Browser
 from flock.journal.storage.records import select_records
 from flock.models.cascade.log import space_of
 from flock.models.cascade.shape import ROUTE, WHOLE
+from flock.results import Step
 
 LATEST_DECISIONS, _LATEST_AUDITS = 5_000, 1_000
 
@@ -39,6 +41,15 @@ class Label(NamedTuple):
     output: str
     """Empty for the agent's route."""
 
+    column: str
+    """Its name in a row, which no input has."""
+
+
+def _are_retried(steps: Sequence[Step]) -> bool:
+    """Whether each way through them back to the first one's agent is a retry."""
+    returns = (step for step in steps if step.hand_off.next_agent == steps[0].agent)
+    return all(step.hand_off.retry or step.error for step in returns)
+
 
 class Reviews:
     """One flock's corrections, and what still awaits one."""
@@ -48,6 +59,8 @@ class Reviews:
         self.corrections = defaultdict[tuple[str, str], Correction](Correction)
         for run_id, record in reversed(select_records(self._database, CorrectionRecord, flock=flock)):
             self.corrections[run_id, record.step].add(record)
+            if (said := self.corrections.pop((run_id, record.step))).route or said.outputs:  # The latest goes last.
+                self.corrections[run_id, record.step] = said
 
     def queue(self) -> list[Doubt]:
         """Unsure decisions, then failed audits, then other decisions from the least confident up."""
@@ -59,26 +72,29 @@ class Reviews:
                 once.setdefault((doubt.run_id, doubt.address, bool(doubt.answers)), doubt)
         return list(once.values())
 
-    def labels(self) -> Counter[Label]:
-        """How many rows each has."""
-        return Counter(label for label, _, _ in self._labelled())
+    @cached_property
+    def exports(self) -> dict[Label, list[dict[str, Any]]]:
+        """Each corrected run's input with its label, as `flockctl eval` reads them. An input has its latest label."""
+        rows = defaultdict[Label, dict[str, dict[str, Any]]](dict)
+        for label, input, right in self._labelled():
+            rows[label][any_digest(input)] = {**input, label.column: right}
+        return {label: list(own.values()) for label, own in rows.items()}
 
-    def rows(self, label: Label) -> Iterator[dict[str, Any]]:
-        """Each corrected run's input with its label, as `flockctl eval` reads them."""
-        column = f"{label.agent}.{label.output}" if label.output else "route"
-        for own, run_id, right in self._labelled():
-            if own == label:
-                yield {**self._browser.outline(run_id).input, column: right}
+    def _labelled(self) -> Iterator[tuple[Label, dict[str, Any], Any]]:
+        """An evaluation starts from a run's input, and scores an agent's first route and its last outputs.
 
-    def _labelled(self) -> Iterator[tuple[Label, str, Any]]:
-        """An evaluation starts from a run's input, and scores an agent's first route and its last outputs."""
+        A step that was tried again stands for the same visit as its retries.
+        """
         for (run_id, address), correction in self.corrections.items():
             if Address(address).is_top and not (log := RunLog.read(self._database, run_id)).row.forked_from:
-                agent = log.steps[address].agent
-                visits = [step.address for step in log.top if step.agent == agent]
-                right = {"": correction.route} if correction.route and address == visits[0] else {}
-                for output, value in (right | (correction.outputs if address == visits[-1] else {})).items():
-                    yield Label(log.row.start, agent, output), run_id, value
+                agent, number = log.steps[address].agent, Address(address).number
+                visits = [step for step in log.top if step.agent == agent]
+                is_first = _are_retried(log.top[visits[0].address.number : number])
+                is_last = _are_retried(log.top[number : visits[-1].address.number])
+                right = {"": correction.route} if correction.route and is_first else {}
+                for output, value in (right | (correction.outputs if is_last else {})).items():
+                    column = f"{agent}.{output}" if output else "right_route" if "route" in log.input else "route"
+                    yield Label(log.row.start, agent, output, column), log.input, value
 
     def _decisions(self) -> Iterator[tuple[float, Doubt]]:
         marks = [spelling_of("confidence"), spelling_of("decided_by"), spelling_of("outcome", "unsure")]

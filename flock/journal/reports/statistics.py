@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from flock.journal.format.codec import Decoder
 from flock.journal.format.records import ModelRecord
 from flock.journal.journal import DIED
-from flock.journal.read.log import RunLog
+from flock.journal.read.outline import RunOutline
 from flock.journal.reports.listings import TRAFFIC, Browser
 from flock.journal.storage.records import usage_of
 from flock.journal.storage.runs import columns_of_runs, find_run, select_runs, status_of
@@ -86,25 +87,23 @@ class ByAgent(NamedTuple):
 
 
 def by_agent(browser: Browser, since: float = 0, **exact: Any) -> ByAgent:
-    """Of the latest runs. A call counts for the agent that made it, and a failed run for the one that it stopped at."""
+    """Of the latest runs. A call counts for the agent that made it, and a failure for each step that it ended."""
     agents, routes = defaultdict[str, Tally](Tally), defaultdict[str, Counter[str]](Counter)
     runs = records = 0
     for row in islice(select_runs(browser.database, since=since, **TRAFFIC, **exact), LATEST_RUNS):
-        log = RunLog(row, Decoder(browser.database.blob, None))
+        log = RunOutline(row, Decoder(browser.database.blob, None))
         log.read_on(browser.database, row)
-        stands_at = log.upcoming or log.top[-1].agent
+        log.show(status := status_of(browser.database, row))
         for record in log.records:
-            if isinstance(record, ModelRecord) and not record.is_copied:
-                step = log.step_around(record.address)
-                agents[step.agent if step else stands_at].spend(record.usage.cost)
+            if isinstance(record, ModelRecord) and not record.is_copied and (step := log.step_around(record.address)):
+                agents[step.agent].spend(record.usage.cost)
         for step in (step for step in log.steps.values() if not step.is_copied):
-            agents[step.agent].add(bool(step.error), step.seconds)
-            outcome = step.hand_off.outcome
-            routes[step.agent][
-                step.hand_off.next_agent or ("end" if outcome in ("abstain", "finish") else outcome)
-            ] += 1
-        if status_of(browser.database, row) == "failed" and not row.unreadable:
-            agents[stands_at].add(True, None)
+            if not step.is_unfinished:
+                agents[step.agent].add(bool(step.error), step.seconds)
+                ending = "end" if step.hand_off.outcome in ("abstain", "finish") else step.hand_off.outcome
+                routes[step.agent][step.hand_off.next_agent or ending] += 1
+            elif step.error or (status == "failed" and not row.unreadable):
+                agents[step.agent].add(True, None)
         runs += 1
         records += len(log.records)
         if records >= LATEST_RECORDS:
@@ -118,8 +117,27 @@ class Failed(NamedTuple):
     error: str
 
 
-def failures_by_cause(browser: Browser, **exact: Any) -> list[tuple[bool, list[Failed]]]:
-    """Commonest first, each after whether its rows were refused. Errors that differ only in values are one cause."""
+class Cause(NamedTuple):
+    is_refused: bool
+    rows: list[Failed]
+
+    @property
+    def label(self) -> str:
+        """What all of its errors say, with an ellipsis where they differ."""
+        each = [row.error.split() for row in self.rows]
+        if len(set(map(len, each))) == 1:
+            words = [column[0] if len(set(column)) == 1 else "…" for column in zip(*each, strict=True)]
+        else:
+            words = [*_shared_start(each), "…", *reversed(_shared_start([own[::-1] for own in each]))]
+        return re.sub("(… )+…", "…", " ".join(words))
+
+
+def _shared_start(texts: list[list[str]]) -> list[str]:
+    return [column[0] for column in takewhile(lambda column: len(set(column)) == 1, zip(*texts, strict=False))]
+
+
+def failures_by_cause(browser: Browser, **exact: Any) -> list[Cause]:
+    """Commonest first. Errors that differ only in values are one cause."""
     causes = defaultdict[tuple[bool, str], list[Failed]](list)
     rows = [row for status in FAILED for row in select_runs(browser.database, shown=status, **exact)]
     for row in sorted(rows, key=lambda row: (row.line or 0, row.number)):
@@ -127,4 +145,4 @@ def failures_by_cause(browser: Browser, **exact: Any) -> list[tuple[bool, list[F
         causes[row.status == "refused" or bool(row.unreadable), row.cause or error].append(
             Failed(row.id, row.line, error)
         )
-    return sorted(((is_refused, rows) for (is_refused, _), rows in causes.items()), key=lambda cause: -len(cause[1]))
+    return sorted((Cause(key[0], rows) for key, rows in causes.items()), key=lambda cause: -len(cause.rows))

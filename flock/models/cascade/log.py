@@ -31,8 +31,13 @@ async def pages(store: Store, task: str) -> AsyncIterator[list[tuple[int, str, A
         after = page[-1][0]
 
 
-async def teach(store: Store, steps: Sequence[Step], right: str | Mapping[str, Any], owner: str | None) -> bool:
-    """Give the right route or outputs to the `Learned` stage that a step asked for them. False if there was none."""
+async def teach(
+    store: Store, steps: Sequence[Step], right: str | Mapping[str, Any], owner: str | None, forgets: bool = False
+) -> bool:
+    """Give the right route or outputs to the `Learned` stage that a step asked for them. False if there was none.
+
+    With `forgets`, take them away again.
+    """
     given = {ROUTE: right} if isinstance(right, str) else right
     for plan in _plans(steps):
         task = await store.get(TASKS, plan["task"])
@@ -47,7 +52,10 @@ async def teach(store: Store, steps: Sequence[Step], right: str | Mapping[str, A
         correction = {"request": plan["request"], "text": plan["text"], "answer": answer}
         correction["is_whole"] = plan.get("is_whole", True)
         key = _correction_key(plan["request"], owner)
-        await store.put(space_of(plan["task"]), key, {"correction": correction}, owner=owner)
+        if forgets:
+            await store.delete(space_of(plan["task"]), key)
+        else:
+            await store.put(space_of(plan["task"]), key, {"correction": correction}, owner=owner)
         return True
     return False
 
