@@ -4,6 +4,7 @@ from typing import Any
 
 from flock.address import Address
 from flock.core import Flock, FlockAgent, FlockContext, FlockFactory, FlockModule, FlockRouter, HandOffRequest
+from flock.core.batch.options import Deferred
 from flock.core.batch.outcomes import Batch, Outcome
 from flock.engine.check.report import CheckReport, Exposure, Finding
 from flock.engine.declare.function_agent import agent
@@ -22,6 +23,7 @@ from flock.errors import (
     ResumeError,
     RoutingError,
     RunCancelledError,
+    StillWaitingError,
     StorageError,
     ToolError,
     UnknownRunError,
@@ -44,6 +46,7 @@ __all__ = [
     "CheckReport",
     "ConflictError",
     "ContextOverflowError",
+    "Deferred",
     "Effect",
     "Exposure",
     "Finding",
@@ -78,6 +81,7 @@ __all__ = [
     "RunCancelledError",
     "Schema",
     "Step",
+    "StillWaitingError",
     "StorageError",
     "Tool",
     "ToolCall",

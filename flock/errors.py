@@ -63,6 +63,10 @@ class FlockError(Exception):
         _KINDS.setdefault(cls.__name__, cls)
 
 
+class StillWaitingError(FlockError):
+    """A deferred batch that was told not to wait has requests out. The same call goes on with it later."""
+
+
 class WiringError(FlockError, ValueError):
     """An agent, a router or a flock is defined in a way that cannot work."""
 

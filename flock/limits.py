@@ -75,12 +75,14 @@ def checked_limits(limits: Limits | None) -> Limits:
 class Budget:
     """Spending against limits. A run's budget counts toward its batch's, a nested flock's toward its run's."""
 
-    __slots__ = ("_in_flight", "_outer", "_wakes", "limits", "slept", "subject", "timer", "usage")
+    __slots__ = ("_in_flight", "_outer", "_wakes", "committed", "limits", "slept", "subject", "timer", "usage")
 
     def __init__(self, limits: Limits, subject: str = "run", outer: Budget | None = None) -> None:
         self.limits = limits
         self.subject = subject
         self.usage = _NOTHING
+        self.committed = _NOTHING
+        """The most that the requests in providers' batches can still add to `usage`."""
         self._outer = outer
         self._in_flight = 0
         self.timer: asyncio.Timeout | None = None
@@ -117,6 +119,24 @@ class Budget:
         if self._outer:
             self._outer.reserve(model)
         self._in_flight += 1
+
+    def can_commit(self, most: Usage) -> bool:
+        """Whether the limits hold even if this and all that is committed is spent. One call alone always may go."""
+        total = self.usage + self.committed + most
+        amounts = [
+            (self.limits.max_calls, total.calls),
+            (self.limits.max_tokens, total.total_tokens),
+            (self.limits.max_cost, total.cost or 0),
+        ]
+        if self.committed.calls > 0 and any(limit is not None and amount > limit for limit, amount in amounts):
+            return False
+        return not self._outer or self._outer.can_commit(most)
+
+    def commit(self, most: Usage) -> None:
+        """Set that much aside. Negative amounts give it back."""
+        self.committed += most
+        if self._outer:
+            self._outer.commit(most)
 
     def require_room(self) -> None:
         """Raise `LimitError` if no further call may be made."""

@@ -127,6 +127,8 @@ class Request:
     """How many invalid replies came before. The messages then end in the last one's correction."""
     changing: int = field(default=0, compare=False, repr=False)
     """How many of the last messages the next request will not have, so that a provider need not cache them."""
+    defer: Callable[..., Reply | None] | None = field(default=None, compare=False, repr=False)
+    """Set by a deferred batch. It takes the place of the HTTP request, unless it gives None."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -199,8 +199,8 @@ class Question:
     inputs: Mapping[str, Any] = field(default_factory=dict)
     """What the person needs to see: the agent's inputs, or a tool's arguments."""
     run_id: str = ""
-    kind: Literal["input", "approval", "in_doubt", "timer", "signal"] = "input"
-    """`in_doubt` asks whether to repeat a tool call that was interrupted. No person answers the last two."""
+    kind: Literal["input", "approval", "in_doubt", "timer", "signal", "model"] = "input"
+    """`in_doubt` asks whether to repeat a tool call that was interrupted. No person answers the last three."""
     tool: str | None = None
     """The tool that an approval or a doubt is about."""
     to: Audience = "staff"
@@ -218,7 +218,7 @@ class Question:
 
     @property
     def is_for_people(self) -> bool:
-        """False if time or a signal answers it."""
+        """False if time, a signal or a provider's batch answers it."""
         return self.kind in ("input", "approval", "in_doubt")
 
 

@@ -21,6 +21,7 @@ from flock.cli.questions import ask_until_done, explain_pause
 from flock.cli.results import Layout, row_writer
 from flock.common.names import Owner
 from flock.core.batch.frames import run_of
+from flock.core.batch.options import Deferred
 from flock.core.batch.outcomes import Batch, Outcome
 from flock.core.batch.rows import FileRow
 from flock.core.runs.prepared import new_id
@@ -91,12 +92,12 @@ class BatchJob:
                 tell(f"Continuing batch {batch_id}.")
         return batch_id, key
 
-    def run(self, named_id: str | None) -> int:
+    def run(self, named_id: str | None, deferred: Deferred | None) -> int:
         """Gives the exit status."""
         flock = self.target.flock
         batch_id, key = self.open(named_id)
         batch = flock.run_batch(
-            self.start, self.rows, concurrency=self.concurrency, batch_id=batch_id, owner=self.owner
+            self.start, self.rows, concurrency=self.concurrency, batch_id=batch_id, owner=self.owner, deferred=deferred
         )
         statuses = self._write(batch)
         if key:
@@ -125,7 +126,7 @@ class BatchJob:
                         write(outcome)
                     statuses[outcome.status] += 1
                     if outcome.error and not outcome.error.affects_all and failures_in(statuses) == 1 and not on_screen:
-                        tell(f"Row {statuses.total():,} is the first to fail: {outcome.error}")
+                        tell(f"Row {outcome.input.line:,} is the first to fail: {outcome.error}")
                     usage += run.usage if (run := run_of(outcome)) else Usage()
                     bar.advance(failures_in(statuses))
             except (KeyboardInterrupt, FlockError) as stop:

@@ -10,9 +10,9 @@ from typing import Any
 import click
 
 from flock.cli import commands
-from flock.cli.exits import INTERRUPTED, exit_for_error
+from flock.cli.exits import INTERRUPTED, PAUSED, exit_for_error
 from flock.cli.output import tell
-from flock.errors import FlockError
+from flock.errors import FlockError, StillWaitingError
 
 
 class Commands(click.Group):
@@ -30,6 +30,9 @@ class Commands(click.Group):
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_: tell(f"Warning: {message}")
                 return super().invoke(ctx)
+        except StillWaitingError as waiting:
+            tell(str(waiting))
+            ctx.exit(PAUSED)
         except FlockError as error:
             tell(f"Error: {error}", *getattr(error, "__notes__", ()))
             ctx.exit(exit_for_error(error))

@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import Any
 
 import click
 
 from flock.cli.loading import kept, load_flock
-from flock.cli.output import reserve_output
+from flock.cli.output import reserve_output, tell
 from flock.common.files import refuse_empty
 from flock.common.log import log
 from flock.common.redaction import public_url
 from flock.common.values import without_empty
 from flock.core import Flock
+from flock.core.batch.options import Deferred
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 DEFAULT_JOURNAL = ".flock/journal.db"
 MOST_RUNS = 10**9
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 FLOCK_FILE = "FILE.py[:name]|FILE.yaml"
 
 start_option = click.option("--start", metavar="AGENT", help="The agent to start at. By default, the first.")
@@ -79,6 +83,29 @@ parts_option = _kept_option(
 trust_option = _kept_option(
     "--trust", is_flag=True, help="Let a YAML file name servers, which get your keys, and any path for its journal."
 )
+
+
+def duration(text: str) -> timedelta:
+    if not (found := re.fullmatch(r"([0-9]{1,7}(?:\.[0-9]+)?) ?([smhdw])", text.strip())):
+        raise ValueError(f"{text!r} is not an age or a length of time. Write it like 90m, 12h, 30d or 2w.")
+    return timedelta(**{_UNITS[found[2]]: float(found[1])})
+
+
+def may_defer(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives the command `deferred`. Each of these options implies the first."""
+
+    @click.option("--deferred", is_flag=True, help="Use the providers' batch APIs: half the price, in slow waves.")
+    @click.option("--no-wait", is_flag=True, help="Defer, send, and exit with 3. The same command goes on later.")
+    @click.option("--deadline", type=duration, metavar="TIME", help="Defer, but ask live what is out after, say, 6h.")
+    @click.option("--allow-live", is_flag=True, help="Defer, but ask live the models that have no batch API.")
+    @functools.wraps(command)
+    def with_options(
+        *target: Target, deferred: bool, no_wait: bool, deadline: timedelta | None, allow_live: bool, **rest: Any
+    ) -> None:
+        options = Deferred(deadline=deadline, wait=not no_wait, allow_live=allow_live, progress=tell)
+        command(*target, deferred=options if deferred or options != Deferred(progress=tell) else None, **rest)
+
+    return with_options
 
 
 def set_option(help: str) -> Decorator:

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypedDict, Unpac
 from flock.common.files import refuse_empty
 from flock.common.names import Owner, owner_key
 from flock.common.threads import run_blocking
+from flock.common.times import Duration
+from flock.core.batch.options import Deferred
 from flock.core.batch.outcomes import Batch
 from flock.core.batch.rows import batch_of
 from flock.core.nested import DEFAULT_NAME, NestedFlock
@@ -274,12 +276,19 @@ class Flock(Drawn):
         batch_id: str | None = None,
         deps: Any = None,
         owner: Owner | None = None,
+        ordered: bool = True,
+        deferred: bool | Deferred | None = False,
+        deadline: Duration | datetime | None = None,
     ) -> Batch:
-        """One outcome a row, in order. `limits` cover the whole batch, on top of each run's own.
+        """One outcome a row: in order, or with `ordered=False` as they end. `limits` cover the whole batch.
 
         The same `batch_id` skips the finished rows and resumes the others, wherever they now stand. It needs a journal.
+        So does `deferred`, which asks the models through their providers' batch APIs, at half the price and in waves
+        that may each take a day. What is still out at the `deadline` is cancelled and asked live.
         """
-        return batch_of(self.run_service, start_agent, inputs, concurrency, limits, batch_id, deps, owner)
+        options = Deferred.of(deferred, deadline)
+        given = inputs, concurrency, limits, batch_id, deps, owner
+        return batch_of(self.run_service, start_agent, *given, ordered=ordered, deferred=options)
 
     def estimate(self, start_agent: Start = None, inputs: Iterable[Input] = (), **options: Any) -> Estimate:
         """What `run_batch` would cost on these rows. The options are those of `flock.evaluation.estimate`."""

@@ -125,8 +125,8 @@ async def _begin_sample(row: Any, prepared: PreparedRun) -> Result:
         return await row.begin(prepared)
     sampled = prepared.service.sampled
     key = sampled_key(prepared)
-    if key not in sampled:
-        sampled[key] = await prepared.begin(), prepared.definition
+    if key not in sampled or sampled[key][1].deps != prepared.deps:
+        sampled[key] = await prepared.begin(), prepared
     return sampled[key][0]
 
 

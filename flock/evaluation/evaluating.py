@@ -9,6 +9,7 @@ from typing import Any
 
 from flock.common.names import Owner
 from flock.core import Flock
+from flock.core.batch.options import Deferred
 from flock.core.batch.rows import batch_of
 from flock.core.runs.service import Start
 from flock.errors import WiringError, shorten
@@ -41,10 +42,12 @@ def compare(
     deps: Any = None,
     encoding: str = "utf-8-sig",
     sheet: str | None = None,
+    deferred: bool | Deferred | None = False,
 ) -> Comparison:
     """Score each named flock on the same rows, and test how it differs from the first.
 
     Each row is run `repeats` times, and counts once, with the mean of its scores. `limits` cover all runs together.
+    `deferred` is as for `run_batch`; the variants then take their turns.
     """
     if not (isinstance(variants, Mapping) and variants):
         raise WiringError(f"compare takes flocks by name, as {{'small': flock}}, not {shorten(repr(variants), 80)}.")
@@ -52,7 +55,7 @@ def compare(
     exams = trials_of(variants.values(), Source(data, encoding, sheet), metrics, start_agent, cache, repeats)
     budget = Budget(checked_limits(limits), "batch")
     reports = {
-        name: Report(flock.name, list(scored(trials, concurrency, budget, owner, deps)), repeats)
+        name: Report(flock.name, list(scored(trials, concurrency, budget, owner, deps, Deferred.of(deferred))), repeats)
         for (name, flock), trials in zip(variants.items(), exams, strict=True)
     }
     return Comparison(reports)
@@ -84,12 +87,20 @@ def trials_of(
 
 
 def scored(
-    trials: Sequence[Trial], concurrency: int, budget: Budget | None, owner: Owner | None, deps: Any = None
+    trials: Sequence[Trial],
+    concurrency: int,
+    budget: Budget | None,
+    owner: Owner | None,
+    deps: Any = None,
+    deferred: Deferred | None = None,
 ) -> Generator[Case]:
     """An error that stops the batch is raised: a score over some of the rows would pass for the whole."""
     scorer = trials[0].scorer
     service = scorer.flock.run_service
-    with closing(batch_of(service, scorer.start, trials, concurrency, budget, None, deps, owner, Trial.begin)) as batch:
+    batch = batch_of(
+        service, scorer.start, trials, concurrency, budget, None, deps, owner, Trial.begin, deferred=deferred
+    )
+    with closing(batch):
         for outcome in batch:
             if outcome.error and outcome.error.affects_all:
                 raise outcome.error

@@ -199,6 +199,7 @@ class Trial(dict[str, Any]):
 
     async def begin(self, prepared: PreparedRun) -> Result:
         """Its judges follow at once, as the same sample and on the same budget."""
+        self.judging = Usage()
         prepared.is_evaluation = True
         prepared.sample = self.row.sample
         result = await prepared.service.start(replace(prepared), chat=Chat(messages=self.row.messages))

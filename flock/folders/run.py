@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,8 @@ from filelock import FileLock, Timeout
 from flock.common.private import PRIVATE, create_private_folder
 from flock.common.threads import run_blocking
 from flock.core import Flock
+from flock.core.batch.options import Deferred
+from flock.core.batch.outcomes import Outcome
 from flock.core.runs.prepared import new_id
 from flock.documents.sources.atomic import write_atomically
 from flock.errors import FlockError, InputError
@@ -53,11 +56,13 @@ def run_flow(
     reads: Sight | None = None,
     encoding: str = "utf-8-sig",
     temporal: str | Temporal | None = None,
+    deferred: bool | Deferred | None = False,
 ) -> FlowResult:
     """Do what the folder's prompt.md asks. A file that fails is in `result.failures`; anything else raises.
 
     `reads` says what the model takes, where LiteLLM's table lacks it. `limits` cover the work on the files.
     With `temporal` that server schedules the steps, and this process takes them, since the folder is here.
+    `deferred` is as for `run_batch`, for each stage of the flow in turn.
     """
     started = time.monotonic()
     root = Path(folder).expanduser().resolve()
@@ -70,7 +75,7 @@ def run_flow(
     chosen = resolve_model(model or os.environ.get("LLM_MODEL") or None)
     with _state_of(root) as ledger:
         workspace = Workspace(result, Target(root / TARGET, ledger, result))
-        _Flow(root, chosen, limits, workspace, temporal).run(prompt, reads, encoding)
+        _Flow(root, chosen, limits, workspace, temporal, deferred).run(prompt, reads, encoding)
     result.warnings = list(dict.fromkeys(result.warnings))
     result.seconds = time.monotonic() - started
     return result
@@ -109,6 +114,7 @@ class _Flow:
     limits: Limits | None
     workspace: Workspace
     temporal: str | Temporal | None
+    deferred: bool | Deferred | None
     needed_calls: int = 0
     """What the run would have taken with nothing to reuse."""
 
@@ -171,8 +177,9 @@ class _Flow:
                     result.failures[name] = str(error)
             else:
                 self.needed_calls += (ledger.outputs[path] if path else ledger.rows[name]).calls
-        if outdated:
-            done = self._run(agents, self.limits, documents=outdated)
+        # A deferred file is a row of its own, so that its run is found again when others are no longer outdated.
+        groups = [[document] for document in outdated] if self.deferred else [outdated]
+        for done in self._run_each(agents, self.limits, [{"documents": group} for group in groups if group]):
             result.failures |= failures_in(done["errors"])
             self.needed_calls += sum(written["stands_for"] for written in done["results"])
         if plan.table:
@@ -205,14 +212,26 @@ class _Flow:
         return str(concluded["answer"])
 
     def _run(self, agents: list[AnyAgent], limits: Limits | None = None, **inputs: Any) -> Result:
+        (done,) = self._run_each(agents, limits, [inputs])
+        return done
+
+    def _run_each(self, agents: list[AnyAgent], limits: Limits | None, rows: list[dict[str, Any]]) -> Iterator[Result]:
         journal = self.root / STATE / "journal.db"
         flock = Flock(
             "flow", model=self.model, agents=agents, limits=limits, deps=self.workspace, journal=journal, cache=True
         )
-        done = run_blocking(_on_temporal(flock, self.temporal, inputs)) if self.temporal else flock.run(None, inputs)
-        self.workspace.result.usage += done.run.usage
-        self.needed_calls += done.get("calls", 0)
-        return done
+        if self.deferred:
+            flock.temporal = self.temporal  # So that it is refused.
+            results = map(Outcome.require_result, flock.run_batch(None, rows, limits=limits, deferred=self.deferred))
+        else:
+            results = map(partial(self._run_now, flock), rows)
+        for done in results:
+            self.workspace.result.usage += done.run.usage
+            self.needed_calls += done.get("calls", 0)
+            yield done
+
+    def _run_now(self, flock: Flock, inputs: dict[str, Any]) -> Result:
+        return run_blocking(_on_temporal(flock, self.temporal, inputs)) if self.temporal else flock.run(None, inputs)
 
     def _store(self, plan: Plan) -> None:
         path = self.root / STATE / STORED_PLAN

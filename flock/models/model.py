@@ -191,6 +191,10 @@ class Model:
         states_cost = self._plugin.has_price() if self._plugin else self._route.name.startswith("openrouter/")
         return (states_cost or self._price is not None) and all(fallback.has_price() for fallback in self._fallbacks)
 
+    def has_batch_api(self) -> bool:
+        """Whether a deferred batch can send its requests, and its fallbacks', to a provider's batch API."""
+        return self._route.has_batch_api() and all(map(has_batch_api, self._fallbacks))
+
     def identity(self) -> Mapping[str, Any]:
         """The JSON values that decide what the model answers, for the step cache. Never a key."""
         base = self._route.keyed_address()
@@ -235,6 +239,12 @@ class Model:
         link = self._link
         if link is None or link.endpoint != endpoint:
             link = await self._connect(endpoint)
+        if request.defer and self._route.has_batch_api():
+            link = replace(link, pacer=Pacer(None, None))  # A batch does not count towards the rate limits.
+            request.observer.cut_off(Usage())  # Nothing is in flight, so a cancellation costs nothing.
+            request = replace(request, defer=partial(request.defer, self._price or FREE))
+        elif request.defer:
+            request = replace(request, defer=None)
         if self._fallbacks and not self._max_retries and link.pacer.is_paused:
             raise Failure("still rate-limited", status=429)
         if self._settings:
@@ -286,7 +296,7 @@ class Model:
     async def _send(self, link: _Link, request: Request, listener: Listener | None) -> Reply:
         seconds = self._route.timeout
         on_text: OnText | None = listener
-        if seconds and (longest := self._route.longest_reply(request.settings)) > seconds:
+        if seconds and not request.defer and (longest := self._route.longest_reply(request.settings)) > seconds:
             seconds = longest  # It is streamed, and only a silence is held to the timeout.
             on_text = listener or (lambda _: None)
         try:
@@ -377,6 +387,12 @@ def as_model(model: str | ChatModel) -> ChatModel:
     if not hasattr(model, "complete"):
         raise WiringError(f"A model is a name or a Model, not a {type(model).__name__}.")
     return model
+
+
+def has_batch_api(model: ChatModel) -> bool:
+    if isinstance(model, CompositeModel):
+        return all(map(has_batch_api, model.models))
+    return bool(getattr(model, "has_batch_api", bool)())
 
 
 def _is_number(value: object, whole: bool = False) -> bool:

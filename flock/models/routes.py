@@ -76,6 +76,10 @@ class Route:
             key = "" if is_elsewhere(self.name, self.api_base) else first_set(self.provider.key_variables)
         return self.api_base or first_set(self.provider.base_variables) or self.provider.default_base, key
 
+    def has_batch_api(self) -> bool:
+        is_covered = self.provider is DIRECT["openai"] or self.provider is DIRECT["anthropic"]
+        return is_covered and not self._needs_litellm(self.endpoint())
+
     def key_holder(self) -> object:
         """Equal for routes that one key serves: those to a provider, or to some other server."""
         if self.api_base and is_elsewhere(self.name, self.api_base):

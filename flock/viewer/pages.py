@@ -50,7 +50,7 @@ class Pages:
     def runs(self, filters: Annotated[Filters, Query()]) -> str:
         browser = self._browser
         exact = filters.model_dump(include={"flock", "batch", "session"}, exclude_defaults=True)
-        exact["since"] = since(filters.days)
+        exact |= {"since": since(filters.days), "is_dropped": 0 if filters.batch else None}
         found = browser.search(filters.q.strip(), filters.status, before=filters.before, limit=PAGE_SIZE + 1, **exact)
         return render(
             "runs.html",
@@ -103,11 +103,14 @@ class Pages:
 
     def _batch(self, batch: str) -> dict[str, Any]:
         browser = self._browser
+        standing: dict[str, Any] = {"batch": batch, "is_dropped": 0}
         return {
-            "statuses": browser.statuses(batch=batch),
+            "statuses": browser.statuses(**standing),
             "size": browser.batch_size(batch),
-            "total": over_time(browser, batch=batch).total,
-            "causes": failures_by_cause(browser, batch=batch),
+            "total": over_time(browser, **standing).total,
+            "dropped": over_time(browser, batch=batch, is_dropped=1).total,
+            "causes": failures_by_cause(browser, **standing),
+            "waves": browser.batch_waves(batch),
         }
 
     def _about(self, outline: RunOutline, opened: Sequence[str], more: Sequence[str]) -> dict[str, Any]:

@@ -1,10 +1,12 @@
+import asyncio
 import importlib
 import random
 import sys
 
 import pytest
+from support.servers import OpenAIServer, http_error
 
-from flock import Flock, FlockAgent, FlockError, LimitError, Limits
+from flock import Flock, FlockAgent, FlockError, LimitError, Limits, ModelError, agent
 from flock.journal import Journal
 from flock.testing import ScriptedModel, tool_call
 
@@ -95,3 +97,46 @@ def test_a_batch_id_that_could_keep_nothing_is_refused(journal):
         payer(None, []).run_batch(inputs=as_rows([1]), batch_id="b")
     with pytest.raises(FlockError, match="named by text"):
         payer(journal, []).run_batch(inputs=as_rows([1]), batch_id="")
+
+
+def test_rows_go_on_behind_a_slow_one_within_a_bound(monkeypatch):
+    monkeypatch.setattr("flock.core.batch.outcomes._MOST_HELD", 40)
+    done = []
+
+    @agent(output="meanwhile")
+    async def work(number: int) -> int:
+        while number == 0 and len(done) < 40:
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.3 if number == 0 else 0)
+        done.append(number)
+        return len(done) - 1
+
+    outcomes = list(Flock(agents=[work]).run_batch(inputs=({"number": n} for n in range(200)), concurrency=2))
+    assert [outcome.index for outcome in outcomes] == list(range(200))
+    assert 40 <= outcomes[0].result["meanwhile"] <= 56
+
+
+def test_unordered_outcomes_come_as_they_end_and_a_frame_keeps_its_order():
+    import pandas
+
+    @agent(output="double")
+    async def work(number: int) -> int:
+        await asyncio.sleep(0.2 if number == 0 else 0)
+        return 2 * number
+
+    batch = Flock(agents=[work]).run_batch(inputs=pandas.DataFrame({"number": [0, 1, 2]}, [*"abc"]), ordered=False)
+    assert [outcome.index for outcome in batch] == [1, 2, 0]
+    assert batch.to_pandas()["double"].to_dict() == {"a": 0, "b": 2, "c": 4}
+
+
+def test_bad_rows_side_by_side_stop_a_batch_only_once(journal):
+    def reply(body):
+        return http_error(400, "Computer says no.") if "bad" in body["messages"][-1]["content"] else {"reply": "ok"}
+
+    rows = [{"text": f"bad {number}"} for number in range(6)] + [{"text": "good"}]
+    with OpenAIServer(reply) as server:
+        flock = Flock(model=server.model(), agents=[FlockAgent("clerk", input="text", output="reply")], journal=journal)
+        with pytest.raises(ModelError):
+            list(flock.run_batch(inputs=rows, batch_id="b", concurrency=1))
+        again = flock.run_batch(inputs=rows, batch_id="b", concurrency=1)
+        assert [outcome.status for outcome in again] == ["failed"] * 6 + ["finished"]

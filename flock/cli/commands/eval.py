@@ -15,6 +15,7 @@ from flock.cli.options import (
     concurrency_option,
     encoding_option,
     estimate_option,
+    may_defer,
     overwrite_option,
     owner_option,
     runs_a_flock,
@@ -26,6 +27,7 @@ from flock.cli.out_file import OutFile
 from flock.cli.output import reserve_output, tell
 from flock.cli.progress import ProgressBar
 from flock.common.names import Owner
+from flock.core.batch.options import Deferred
 from flock.errors import FlockError, InputError, nearest
 from flock.evaluation import Comparison, Prompts, Report, close, contains, exact, overlap, route
 from flock.evaluation.evaluating import scored, trials_of
@@ -68,6 +70,7 @@ _BUILT_IN = {metric.__name__: metric for metric in (exact, contains, overlap, cl
 @owner_option
 @estimate_option
 @sample_option
+@may_defer
 def command(
     target: Target,
     start: str | None,
@@ -87,6 +90,7 @@ def command(
     owner: Owner | None,
     estimate: bool,
     sample: int,
+    deferred: Deferred | None,
 ) -> None:
     """Score a flock on a labelled file, or compare two variants."""
     check_sample(sample, estimate, target.flock.journal and not no_cache)
@@ -105,7 +109,7 @@ def command(
         for trials in exams:
             show_estimate(trials[0].scorer.flock, start, trials, sample=sample, concurrency=concurrency, owner=owner)
         return
-    reports = [_sit(trials, concurrency, owner) for trials in exams]
+    reports = [_sit(trials, concurrency, owner, deferred) for trials in exams]
     found: Report | Comparison = reports[1].against(reports[0]) if len(reports) > 1 else reports[0]
     if (output := reserve_output()).is_terminal:
         output.text(as_plain(found.tables(), shutil.get_terminal_size().columns))
@@ -121,11 +125,11 @@ def command(
     click.get_current_context().exit(exit_for_statuses(faults) or (NOT_ACCEPTED if missed else SUCCESS))
 
 
-def _sit(trials: Sequence[Trial], concurrency: int, owner: Owner | None) -> Report:
+def _sit(trials: Sequence[Trial], concurrency: int, owner: Owner | None, deferred: Deferred | None) -> Report:
     flock = trials[0].scorer.flock
     cases = []
     failures = 0
-    with ProgressBar(len(trials)) as bar, closing(scored(trials, concurrency, None, owner)) as scoring:
+    with ProgressBar(len(trials)) as bar, closing(scored(trials, concurrency, None, owner, None, deferred)) as scoring:
         try:
             for case in scoring:
                 cases.append(case)

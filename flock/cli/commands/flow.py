@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from flock.cli.exits import FAILED, SUCCESS
+from flock.cli.options import may_defer
 from flock.cli.output import reserve_output, tell
 from flock.common.log import log
 from flock.display.text import harmless
@@ -23,6 +24,7 @@ from flock.errors import FlockError
 @click.option("--encoding", default="utf-8-sig", metavar="NAME", help="Of the text files; UTF-8 by default.")
 @click.option("--temporal", metavar="HOST:PORT", help="Schedule the steps on this Temporal server.")
 @click.option("-v", "--verbose", count=True, help="Log each turn; with -vv, each request too.")
+@may_defer
 def command(folder: Path, stats: bool, plan: bool, watch: bool, verbose: int, **options: Any) -> None:
     """Do what DIR/prompt.md asks of a folder, redoing only what changed."""
     from flock.folders import run_flow, views  # Here, so that `flockctl --help` stays quick.

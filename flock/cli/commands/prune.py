@@ -1,24 +1,15 @@
 from __future__ import annotations
 
-import re
 from datetime import timedelta
 from typing import Any
 
 import click
 
-from flock.cli.options import MOST_RUNS, journal_option, owner_option
+from flock.cli.options import MOST_RUNS, duration, journal_option, owner_option
 from flock.cli.output import tell
 from flock.cli.recorded import open_journal
 from flock.common.names import Owner
 from flock.journal import Journal
-
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-
-
-def _age(text: str) -> timedelta:
-    if not (found := re.fullmatch(r"([0-9]{1,7}(?:\.[0-9]+)?) ?([smhdw])", text.strip())):
-        raise ValueError(f"{text!r} is not an age. Write it like 90m, 12h, 30d or 2w.")
-    return timedelta(**{_UNITS[found[2]]: float(found[1])})
 
 
 def _forget(records: Journal, session: str | None, owner: Owner | None) -> str:
@@ -49,7 +40,9 @@ def _open(journal: str, run_ids: tuple[str, ...], temporal: str | None, **settin
 @click.command("prune")
 @click.argument("run_ids", metavar="[RUN]...", nargs=-1)
 @journal_option
-@click.option("--older-than", type=_age, metavar="AGE", help="Delete runs and conversations this old: 12h, 30d, 2w.")
+@click.option(
+    "--older-than", type=duration, metavar="AGE", help="Delete runs and conversations this old: 12h, 30d, 2w."
+)
 @click.option("--keep", type=click.IntRange(0, MOST_RUNS), metavar="N", help="Spare the newest N runs.")
 @click.option("--unfinished", is_flag=True, help="Delete paused and failed runs and unfinished batches too.")
 @click.option("--session", metavar="NAME", help="Delete this conversation, with its runs.")

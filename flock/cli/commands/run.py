@@ -15,6 +15,7 @@ from flock.cli.options import (
     encoding_option,
     estimate_option,
     events_option,
+    may_defer,
     overwrite_option,
     owner_option,
     runs_a_flock,
@@ -28,6 +29,7 @@ from flock.cli.output import tell
 from flock.cli.results import Layout, possible_outputs
 from flock.cli.single import see_through
 from flock.common.names import Owner
+from flock.core.batch.options import Deferred
 from flock.core.nested import inputs_of
 from flock.core.runs.prepared import new_id
 from flock.errors import InputError
@@ -52,6 +54,7 @@ from flock.tables.writing import checked_format
 @estimate_option
 @sample_option
 @events_option
+@may_defer
 def command(
     target: Target,
     start: str | None,
@@ -67,11 +70,12 @@ def command(
     owner: Owner | None,
     estimate: bool,
     sample: int,
+    deferred: Deferred | None,
 ) -> None:
     """Run a flock once, or on every row of a file."""
     flock = target.flock
-    if not inputs and (limit or batch or sheet):
-        raise click.UsageError("--sheet, --limit and --batch apply to the rows of --inputs.")
+    if not inputs and (limit or batch or sheet or deferred):
+        raise click.UsageError("--deferred, --sheet, --limit and --batch apply to the rows of --inputs.")
     if inputs and kept("--stream"):
         raise click.UsageError("--stream applies to a single run, not to the rows of --inputs.")
     if batch and not flock.journal:
@@ -111,4 +115,5 @@ def command(
         )
     for name in rows.replaced:
         tell(f"Warning: --set {name} replaces the column of that name.")
-    click.get_current_context().exit(BatchJob(target, start, rows, layout, out_file, concurrency, owner).run(batch))
+    status = BatchJob(target, start, rows, layout, out_file, concurrency, owner).run(batch, deferred)
+    click.get_current_context().exit(status)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 from flock.common.values import as_dict
@@ -55,11 +56,12 @@ def import_pandas() -> Any:
 def frame_of(read: Callable[[], Sequence[Outcome]], given: Any) -> pandas.DataFrame:
     """On a clash the run's facts keep the column's name, and then the output, as in the command line's rows."""
     pandas = import_pandas()
-    outcomes = read()
+    outcomes = sorted(read(), key=attrgetter("index"))
     if given is None:
         inputs = pandas.DataFrame([row if isinstance(row := as_dict(o.input), dict) else {} for o in outcomes])
     else:
-        inputs = given.iloc[: len(outcomes)].reset_index(drop=True)
+        given = given.iloc[[outcome.index for outcome in outcomes]]
+        inputs = given.reset_index(drop=True)
     outputs = pandas.DataFrame([{} if o.result is None else outputs_of(o.result) for o in outcomes])
     facts = pandas.DataFrame(map(_facts, outcomes), columns=list(_ABOUT_THE_RUN))
     if any(outcome.outdated for outcome in outcomes):
@@ -69,7 +71,7 @@ def frame_of(read: Callable[[], Sequence[Outcome]], given: Any) -> pandas.DataFr
     inputs.columns = [claim(name, "input", taken) for name in inputs.columns]
     facts[claim("notes", "run", taken)] = pandas.Series(map(notes_of, outcomes), dtype=object)
     frame = pandas.concat([inputs, outputs, facts], axis="columns")
-    return frame if given is None else frame.set_axis(given.index[: len(outcomes)])  # type: ignore[no-any-return]
+    return frame if given is None else frame.set_axis(given.index)  # type: ignore[no-any-return]
 
 
 def run_of(outcome: Outcome) -> Run | None:

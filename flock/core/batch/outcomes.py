@@ -1,10 +1,9 @@
-"""Many runs of one flock: rows are read as they are needed, and outcomes come in their order."""
+"""Many runs of one flock: rows are read as they are needed, and outcomes come in their order or as they end."""
 
 from __future__ import annotations
 
 import asyncio
 import warnings
-from collections import deque
 from collections.abc import (
     AsyncGenerator,
     AsyncIterator,
@@ -15,7 +14,7 @@ from collections.abc import (
     Iterator,
     Sequence,
 )
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from flock.core.batch.frames import frame_of, is_frame, rows_of
@@ -23,14 +22,15 @@ from flock.core.notebook import batch_progress, is_followed
 from flock.core.runs.streams import Stream, cancel
 from flock.errors import FlockError, InputError
 from flock.limits import Budget
-from flock.models.calling.refusals import Refusals
 from flock.results import Drawn, Result, Status, status_after
 
 if TYPE_CHECKING:
     import pandas
 
-# Rows that may finish ahead of a slow one, for each that runs at once.
 _LOOK_AHEAD = 8
+"""Rows that may run ahead of the reader, for each that runs at once."""
+_MOST_HELD = 4096
+"""Outcomes that may wait behind a slow row."""
 OUTDATED = "outdated"
 
 
@@ -41,6 +41,14 @@ class Outcome:
     input: Any
     result: Result | None = None
     error: FlockError | None = None
+    index: int = field(default=0, compare=False)
+    """Where its row stands among the inputs, from 0."""
+
+    def require_result(self) -> Result:
+        """Its result. Raises its error if it has none."""
+        if self.result is None:
+            raise self.error  # type: ignore[misc]
+        return self.result
 
     @property
     def status(self) -> Status:
@@ -161,56 +169,71 @@ def _count(rows: Iterable[Any]) -> int | None:
 
 
 async def run_rows(
-    rows: Iterable[Any], run_row: Callable[[int, Any], Awaitable[Result]], concurrency: int, budget: Budget
+    rows: Iterable[Any],
+    run_row: Callable[[int, Any], Awaitable[Result | None]],
+    concurrency: int,
+    budget: Budget,
+    ordered: bool,
 ) -> AsyncGenerator[Outcome]:
-    """An error that every row would meet starts no more of them; it is raised after those in flight."""
+    """An error that every row would meet starts no more of them; it is raised after those in flight.
+
+    A row for which `run_row` gives None has no outcome.
+    """
     slots, stops = asyncio.Semaphore(concurrency), list[BaseException]()
-    refusals = Refusals()
     seconds = budget.limits.max_time
     deadline = None if seconds is None else asyncio.get_running_loop().time() + seconds
 
-    async def outcome_of(index: int, row: Any) -> Outcome:
+    async def outcome_of(index: int, row: Any) -> Outcome | None:
         try:
             try:
                 if deadline is not None and asyncio.get_running_loop().time() >= deadline:
                     raise TimeoutError  # A row that never waits would not notice.
                 async with asyncio.timeout_at(deadline):
                     result = await run_row(index, row)
-                refusals.note(None)
-                return Outcome(row, result)
+                return None if result is None else Outcome(row, result, index=index)
             except TimeoutError:
                 raise budget.reached("max_time") from None
         except FlockError as error:
-            refusals.note(error)
             if error.affects_all:
                 stops.append(error)
-            return Outcome(row, error=error)
+            return Outcome(row, error=error, index=index)
 
     async def attempt(index: int, row: Any) -> Outcome | None:
         is_followed.set(True)
-        async with slots:
-            if stops:
-                return None
-            count_row((outcome := await outcome_of(index, row)).status)
-            return outcome
+        try:
+            async with slots:
+                if outcome := None if stops else await outcome_of(index, row):
+                    count_row(outcome.status)
+                return outcome
+        finally:
+            ended.put_nowait(index)
 
-    window: deque[asyncio.Task[Outcome | None]] = deque()
+    running: dict[int, asyncio.Task[Outcome | None]] = {}
+    ended = asyncio.Queue[int]()
+    held: dict[int, Outcome | None] = {}
+    turn = 0
     unread, unreadable = enumerate(rows_of(rows) if is_frame(rows) else rows), None
+
+    def has_room() -> bool:
+        return len(running) < concurrency * _LOOK_AHEAD and len(held) < _MOST_HELD and not stops
+
     with batch_progress(budget, _count(rows)) as count_row:
         try:
             while True:
                 try:
-                    while len(window) < concurrency * _LOOK_AHEAD and not stops and (numbered := next(unread, None)):
-                        window.append(asyncio.create_task(attempt(*numbered)))
+                    while has_room() and (numbered := next(unread, None)):
+                        running[numbered[0]] = asyncio.create_task(attempt(*numbered))
                 except Exception as error:  # The rows before it still get their outcomes.
                     unread, unreadable = enumerate(()), error
-                if not window:
+                if not running:
                     break
-                outcome = await window[0]
-                window.popleft()
-                if outcome:
-                    yield outcome
+                index = await ended.get()
+                held[index if ordered else turn] = await running.pop(index)
+                while turn in held:
+                    if outcome := held.pop(turn):
+                        yield outcome
+                    turn += 1
             if stopped := stops[0] if stops else unreadable:
                 raise stopped
         finally:
-            await cancel(*window)
+            await cancel(*running.values())

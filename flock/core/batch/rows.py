@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sized
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Mapping, Sized
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from flock.common.names import Owner, is_within, owner_key, require_name
+from flock.common.redaction import digest
 from flock.common.values import only
-from flock.core.batch.outcomes import OUTDATED, Batch, run_rows
+from flock.core.batch.options import Deferred, Waiting
+from flock.core.batch.outcomes import OUTDATED, Batch, Outcome, run_rows
 from flock.core.nested import inputs_of
-from flock.core.runs.prepared import PreparedRun
+from flock.core.runs.prepared import PreparedRun, new_id
 from flock.core.runs.service import Input, RunService, Start
 from flock.errors import FlockError, RunCancelledError, WiringError
 from flock.limits import Budget, Limits, checked_limits, require_prices
-from flock.results import Note, Result
+from flock.models.calling.refusals import Refusals
+from flock.results import FAILED, Note, Result
 
 if TYPE_CHECKING:
     from flock.core.batch.sources import SourceHistory
     from flock.journal.write.batches import BatchRows
 
 Begin = Callable[[Any, PreparedRun], Awaitable[Result]]
-"""Runs a row of a batch that has no id."""
+"""Runs a row. In a deferred batch it is called again in each wave."""
 _POSITION = "flock.index"
 """An input that only numbers the rows."""
 
@@ -34,19 +38,20 @@ class FileRow(dict[str, Any]):
         self.line, self.error = line, error
 
 
-async def begin_unless_sampled(_row: Input, prepared: PreparedRun) -> Result:
+async def _begin_unless_sampled(prepared: PreparedRun) -> Result:
     """A row that an estimate has run is taken over, once."""
     sampled = prepared.service.sampled
-    if sampled and (kept := sampled.pop(sampled_key(prepared), None)):
-        return kept[0]
+    kept = sampled.get(key := sampled_key(prepared)) if sampled and not prepared.take_over else None
+    if kept and kept[1].deps == prepared.deps:
+        return sampled.pop(key)[0]
     return await prepared.begin()
 
 
 def sampled_key(prepared: PreparedRun) -> str:
-    """Any edit gives a flock a new mapping of agents. Whoever keeps this must keep the definition, whose ids it has."""
+    """Any edit gives a flock a new mapping of agents. Whoever keeps this must keep the run, whose ids it has."""
     from flock.journal.format.codec import any_digest
 
-    objects = [*map(id, (prepared.definition.agents, prepared.definition.model, prepared.deps))]
+    objects = [*map(id, (prepared.definition.agents, prepared.definition.model))]
     return any_digest([objects, prepared.start.name, prepared.owner, prepared.input, prepared.sample])
 
 
@@ -69,7 +74,10 @@ def batch_of(
     batch_id: str | None,
     deps: Any,
     owner: Owner | None,
-    begin: Begin = begin_unless_sampled,
+    begin: Begin | None = None,
+    *,
+    ordered: bool = True,
+    deferred: Deferred | None = None,
 ) -> Batch:
     if concurrency < 1:
         raise WiringError(f"concurrency is at least 1, not {concurrency}.")
@@ -81,14 +89,33 @@ def batch_of(
     if budget.limits.max_cost is not None:
         require_prices(service.analyse(start).models())
     key = owner_key(owner)
+    waves = None
+    if deferred:
+        from flock.core.batch.rereading import Reread
+        from flock.core.batch.waves import Waves
+
+        waves = Waves(service, start.name, deferred, budget, batch_id, key)
+        batch_id = waves.batch_id
+        inputs = Reread(inputs) if isinstance(inputs, Iterator) else inputs
     known, sources = (None, None) if batch_id is None else _earlier_passes(service, batch_id, key)
     if known:
-        budget.usage = known.usage
-    count_repeat = _repeat_counter(service, start) if flock.cache or service.sampled else None
+        budget.usage += known.usage
+    # A row that is woken later must find the limits, so such a batch has an id even if it was given none.
+    keeps_limits = bool(flock.journal and (known or (budget.limits.given and service.analyse(start).may_pause)))
+    batch_id = new_id()[:8] if keeps_limits and batch_id is None else batch_id
+    count_repeat = None
+    refusals = Refusals()
     has_warned = False
     forgotten_before = len(service.store().forgotten) if key else 0
 
-    async def run_row(index: int, row: Input) -> Result:
+    def each_row() -> AsyncGenerator[Outcome]:
+        nonlocal count_repeat
+        count_repeat = _repeat_counter(service, start) if flock.cache or service.sampled else None
+        if known:
+            known.begin_pass()
+        return run_rows(inputs, run_row, concurrency, budget, ordered)
+
+    async def run_row(index: int, row: Input) -> Result | None:
         if key and any(is_within(key, gone) for gone in service.store().forgotten[forgotten_before:]):
             stop = RunCancelledError("The batch's owner has been forgotten.")
             stop.affects_all = True
@@ -99,7 +126,7 @@ def batch_of(
                 raise row.error
             prepared = service.prepare(start, row, deps=deps, limits=row_limits, owner=owner)
             prepared.sample = count_repeat(prepared.input) if count_repeat else 0
-            run_id = known.next_id(start.name, prepared.input) if known else None
+            run_id = known.next_id(start.name, prepared.input, line) if known else None
         except FlockError as error:
             if known and not error.affects_all:
                 await known.refuse(flock.name, start.name, line, row, error)
@@ -107,15 +134,43 @@ def batch_of(
         finally:  # Only now, since the rows must be counted in their order.
             if known and index == 0 and isinstance(inputs, Sized):
                 await known.expect(len(inputs))
+            if keeps_limits and index == 0:
+                from flock.journal.write.batches import keep_limits
+
+                await keep_limits(service.store().database, str(batch_id), key or "", budget.limits)
+        if waves and waves.has_told(index):
+            return None
         prepared.batch, prepared.batch_id, prepared.line = budget, batch_id, line
-        if not (run_id and sources):
-            return await begin(row, prepared)
+        before = await service.store().fetch(run_id) if run_id else None
+        if run_id:
+            prepared.take_over = partial(take_over, run_id)
+        try:
+            result = await (begin(row, prepared) if begin else _begin_unless_sampled(prepared))
+        except Waiting:
+            result = None
+        except FlockError as error:
+            if not (before and before.status in FAILED):  # Rows that are bad would otherwise stop every rerun.
+                refusals.note(error)
+            raise
+        refusals.note(None)
+        return result
+
+    def take_over(run_id: str, prepared: PreparedRun) -> Awaitable[Result]:
+        if prepared.service is not service:  # A further run for the row, such as its judge's.
+            run_id += f"-{digest(prepared.input)}"
+        return waves.run(partial(go_on, run_id), run_id, prepared) if waves else go_on(run_id, prepared)
+
+    async def go_on(run_id: str, prepared: PreparedRun) -> Result:
+        assert sources
+        service = prepared.service
         await sources.record()
         try:
             if not await service.store().fetch(run_id):
                 return await prepared.begin(run_id)
             before = await service.find(run_id)
-            result = await service.resume(run_id, deps=deps, limits=row_limits, batch=budget)
+            result = await service.resume(
+                run_id, deps=deps, limits=row_limits, batch=budget, deferral=prepared.deferral
+            )
         finally:
             await sources.record()
         now = service.store().about(prepared.definition).digest
@@ -134,7 +189,7 @@ def batch_of(
             fix = "They are kept, and marked `outdated`. To run them again, give the batch a new id."
             warnings.warn(f"Batch {batch_id!r} has rows that ran {when}. {fix}", stacklevel=1)
 
-    outcomes = run_rows(inputs, run_row, concurrency, budget)
+    outcomes = waves.outcomes(each_row, ordered) if waves else each_row()
     return Batch(known.kept_open(outcomes, inputs) if known else outcomes, inputs)
 
 

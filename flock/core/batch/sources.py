@@ -61,7 +61,7 @@ class SourceHistory:
 
 def _own_modules() -> Modules:
     modules = {}
-    for name, module in list(sys.modules.items()):
+    for name, module in sys.modules.copy().items():  # Another thread may be importing.
         # Asking the module itself would load a lazy one.
         names = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
         file = names.get("__file__")

@@ -47,6 +47,16 @@ def bound_answers(what: What, answer: Any, log: RunLog) -> dict[str, Any]:
     )
 
 
+def require_nothing_deferred(log: RunLog) -> None:
+    """Going on without its batch would ask the model live, and so pay twice."""
+    is_waiting = log.ending and log.ending.status in ("paused", "running")
+    if is_waiting and any(log.questions[id].what == "model" for id in log.waits_on):
+        fix = "Run its batch again as deferred. With a deadline of 0, that cancels what is out and asks it live."
+        refusal = ConflictError(f"Run {log.row.id} waits for a provider's batch. {fix}")
+        refusal.affects_all = True
+        raise refusal
+
+
 def require_open(answers: Collection[str], log: RunLog) -> None:
     """They may be while the run works on another's answer."""
     for id in answers:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -29,6 +29,7 @@ from flock.results import Result
 from flock.traces import attach_tracer
 
 if TYPE_CHECKING:
+    from flock.core.batch.deferring import RunRequests
     from flock.core.runs.service import RunService
     from flock.journal.format.rows import RunRow
     from flock.journal.read.resumable import ResumableLog
@@ -60,6 +61,9 @@ class PreparedRun:
     """For a follow-up, the key of its call."""
     listeners: Sequence[Listener] = ()
     batch: Budget | None = None
+    deferral: RunRequests | None = None
+    take_over: Callable[[PreparedRun], Awaitable[Result]] | None = None
+    """Stands in for `begin` without an id. A deferred batch finds there the run of an earlier wave."""
     batch_id: str | None = None
     line: int | None = None
     sample: int = 0
@@ -78,6 +82,8 @@ class PreparedRun:
 
     async def begin(self, run_id: str | None = None, chat: Session | None = None, waited: float = 0.0) -> Result:
         """`chat` is its session so far, and `waited` how long that was busy."""
+        if self.take_over and run_id is None:
+            return await self.take_over(self)
         deps = await self._deps(None)
         scope = self._scope(new_id() if run_id is None else as_id(run_id), deps)
         scope.run.conversation = chat.conversation.with_own(self.conversation) if chat else self.conversation
@@ -143,7 +149,9 @@ class PreparedRun:
             run.listeners, run.streams_text = [Screen(run.listeners, run.streams_text)], False
         if self.is_cached:
             run.cache = self.service.store().step_cache(self.definition, self.owner, self.session, self.sample)
-        return Scope(run, self.definition, Budget(self.definition.limits, "run", self.batch), self.input)
+        budget = Budget(self.definition.limits, "run", self.batch)
+        run.deferral = self.deferral and self.deferral.within(budget)
+        return Scope(run, self.definition, budget, self.input)
 
     def _traced(
         self, scope: Scope, recorder: JournalRecorder | None, spent: float, end: Ending | None = None

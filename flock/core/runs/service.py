@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from pydantic import BaseModel
 
@@ -17,7 +18,7 @@ from flock.address import ROOT
 from flock.common.names import Owner, owner_key, owner_of
 from flock.common.threads import invoke
 from flock.core.registry import AgentRegistry
-from flock.core.runs.answers import What, bound_answers, require_open, run_id_of
+from flock.core.runs.answers import What, bound_answers, require_nothing_deferred, require_open, run_id_of
 from flock.core.runs.prepared import PreparedRun, as_id, new_id
 from flock.core.runs.stopping import Stopper
 from flock.engine.check.analysis import Analysis
@@ -36,6 +37,7 @@ from flock.models import resolve_model
 from flock.results import ENDED, Effect, Question, Result, Step
 
 if TYPE_CHECKING:
+    from flock.core.batch.deferring import RunRequests
     from flock.core.flock import Flock
     from flock.core.runs.sessions import OnAbandoned
     from flock.journal import Journal
@@ -84,9 +86,11 @@ class RunService:
         self.stores: dict[str | None, RunStore] = original.stores if original else {}
         """By location. With no journal that is None, and the store is in memory."""
         self.running: dict[str, Stopper] = original.running if original else {}
-        self.sampled: dict[str, tuple[Result, Definition]] = original.sampled if original else {}
+        self.sampled: dict[str, tuple[Result, PreparedRun]] = original.sampled if original else {}
         """The rows that an estimate has run, until a batch takes them over."""
         self._definition: Definition | None = None
+        self._budgets = WeakValueDictionary[tuple[str, str], Budget]()
+        """Those of the batches whose rows are being woken."""
 
     def definition(self, limits: Limits | None = None) -> Definition:
         """The flock as it is now, with these limits over its own."""
@@ -251,6 +255,7 @@ class RunService:
         listeners: Sequence[Listener] = (),
         batch: Budget | None = None,
         woken_at: float = 0.0,
+        deferral: RunRequests | None = None,
     ) -> Result:
         """Go on with a recorded run. `batch` is the budget of the batch whose row it is.
 
@@ -263,6 +268,7 @@ class RunService:
         if not isinstance(by, str | None):
             raise InputError(f"`by` is the name of the person who answers, not {shorten(repr(by))}.")
         store, answers = self.store(), None
+        batch = await self._budget_of(row) if woken_at and row.batch else batch
         patience = time.monotonic() + _ANSWER_PATIENCE_SECONDS
         while True:
             log = await store.database.read(partial(store.read, row.id, self.definition()))
@@ -273,6 +279,8 @@ class RunService:
                 raise refusal
             if woken_at and (row.due is None or row.due > woken_at):
                 raise ConflictError(f"Run {row.id} is not due.")
+            if row.batch and not deferral:
+                require_nothing_deferred(log)
             if answers is None:
                 answers = {} if restart else bound_answers(what, answer, log)
             if not (self.flock.temporal and row.status == "running"):  # Then only its workflow knows.
@@ -290,8 +298,16 @@ class RunService:
             prepared = self.continuation(log, deps, limits, restart)
             prepared.answers, prepared.answered_by = answers, by
             prepared.listeners, prepared.batch, prepared.woken_at = listeners, batch, woken_at
+            prepared.deferral = deferral
             if (resumed := await prepared.resume(log, row, restart)) is not None:
                 return resumed
+
+    async def _budget_of(self, row: RunRow) -> Budget | None:
+        from flock.journal.write.batches import budget_of
+
+        key = row.owner, row.batch or ""
+        budget = self._budgets.get(key) or await budget_of(self.store().database, row)
+        return budget and self._budgets.setdefault(key, budget)
 
     async def _until_idle(self, row: RunRow, deadline: float) -> None:
         """An answer waits while the run is at work on the answer to another question, or its session on a turn."""

@@ -283,13 +283,15 @@ class ModelCall:
         if entry and entry.values is not None:
             run.emit(ModelReplied(run.id, address, active.agent.name, kept := reply_from(entry.values, Usage())))
             return kept
+        defer = run.deferral.for_call(self._maker, address, model) if run.deferral else None
         budget.reserve(model)
         reply: Reply | None = None
         observer, started = stream or BudgetObserver(budget), time.time()
         try:
             sent = _as_sent(request)
             sent.observer = observer
-            reply = await model.complete(sent, stream.text if stream else None)
+            sent.defer = defer
+            reply = await model.complete(sent, stream.text if stream and not defer else None)
         except asyncio.CancelledError:  # The provider bills it all the same.
             if observer.usage_if_cut_off.calls:
                 reply = Reply(usage=observer.usage_if_cut_off, model=model.name, truncated=True)

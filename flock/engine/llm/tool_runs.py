@@ -41,6 +41,7 @@ async def _run(branch: ActiveStep, effect: Effect, tool: Tool, arguments: dict[s
             return {"result": branch.scope.run.secrets.kept_from(tool_content(result))}
 
     branch.origin = effect.origin
+    branch.is_unrepeatable = effect.acts and not (tool.idempotent or tool.is_internal)
     if tool.untrusted:  # Also for what it writes before it returns.
         branch.read(marked(spelled(effect.name, effect.request), ""))
     token = current_context.set(context := FlockContext(branch))

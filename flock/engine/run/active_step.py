@@ -62,6 +62,8 @@ class ActiveStep:
     """Replies that are kept once the code that asked for them has accepted them."""
     whole: ActiveStep | None = None
     """For a tool call's branch, the step itself."""
+    is_unrepeatable = False
+    """True for a tool's call that may change something, and so must not pause unless its author has it do so."""
     origin: Address | None = None
     """For the branch of a call that is tried again, its first attempt."""
     read_names: set[str] | None = None

@@ -19,7 +19,7 @@ from flock.errors import LimitError
 from flock.events import Event, Listener
 from flock.handoff import HandOffRequest
 from flock.limits import Budget
-from flock.messages import Usage
+from flock.messages import ChatModel, Reply, Usage
 from flock.results import Change, Effect, Note, Question, Result, Reusable, Reuse, Run, Status, Step
 
 if TYPE_CHECKING:
@@ -121,6 +121,19 @@ class Store(Protocol):
         """Delete these entries."""
 
 
+class Deferral(Protocol):
+    """One run's requests to providers' batch APIs."""
+
+    def for_call(self, maker: Maker, address: Address, model: ChatModel) -> Callable[..., Reply | None] | None:
+        """The request's `defer`, which pauses the run until the reply is in. None if the call is to be made live."""
+
+    def has_reply_in(self, step: Address) -> bool:
+        """Whether a reply that has been paid for waits to be taken by that step."""
+
+    def store(self, run: Run) -> None:
+        """Keep the requests that the run waits on. It is called in the transaction that pauses or ends the run."""
+
+
 class Tracer(Protocol):
     """Each method does the work that it is given inside a span. Replayed work never comes here."""
 
@@ -162,6 +175,7 @@ class RunState:
     """Answers given to `resume`, by question id, until their questions come up."""
     answered_by: str | None = None
     inbox: Inbox | None = None
+    deferral: Deferral | None = None
     woken_at: float = 0.0
     """A time by which its recorded waits count as due, if that is later than the clock's."""
     session_values: dict[str, Any] = field(default_factory=dict)

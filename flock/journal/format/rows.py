@@ -51,6 +51,8 @@ class RunRow(NamedTuple):
     """How many equal rows came before it in its batch."""
     is_evaluation: int = 0
     """1 if it scores the flock, and so is neither traffic nor an example to learn from."""
+    is_dropped: int = 0
+    """1 if its batch has since been run without its row, as when the row was corrected."""
     awaits: str | None = None
     """The key of the tool call that it sees through, if it follows up an approval in the background."""
     steps: int | None = None

@@ -87,7 +87,7 @@ class CallIndex(RunLog):
                         self.acts_under[outer].add(address.base)
                 if address.call == address and not isinstance(record, MarkRecord):
                     self._end(address.base, position)
-            case QuestionRecord() if record.what not in ("timer", "signal"):
+            case QuestionRecord() if record.what not in ("timer", "signal", "model"):
                 self._note(self.asking, record)
                 self.replaced.add(record.replaces or "")
             case StepRecord() if not self.steps[address].hand_off.next_agent:

@@ -24,7 +24,7 @@ from flock.journal.reports.questions import open_questions
 from flock.journal.reports.search import runs_that_mention
 from flock.journal.storage import Database, runs
 from flock.journal.storage.records import count_records, read_input, select_records
-from flock.journal.write.batches import SIZES
+from flock.journal.write.batches import SIZES, WAVES
 from flock.journal.write.sessions import session_of
 from flock.results import Effect, Question, Status
 
@@ -69,6 +69,10 @@ class Browser(Journal):
     def batch_size(self, batch: str) -> int | None:
         """How many rows its latest pass was given, unless they came from a generator."""
         return run_blocking(self.store.get(SIZES, batch))  # type: ignore[no-any-return]
+
+    def batch_waves(self, batch: str) -> str | None:
+        """How far a deferred batch has got, in the words of the command line."""
+        return run_blocking(self.store.get(WAVES, batch))  # type: ignore[no-any-return]
 
     def found(self, row: RunRow) -> Found:
         decoder, input = Decoder(self.database.blob, None), read_input(self.database, row).values

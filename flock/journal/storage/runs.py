@@ -199,3 +199,4 @@ def delete_runs(database: Database, numbers: Sequence[int]) -> None:
         database.among("DELETE FROM state WHERE space IN ({})", spaces)
         database.among("DELETE FROM state WHERE space = ? AND key IN ({})", ids, DEATHS)
         database.among("DELETE FROM records WHERE run IN ({})", numbers)
+        database.among("DELETE FROM deferred WHERE run IN ({})", ids)

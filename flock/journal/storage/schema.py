@@ -8,7 +8,7 @@ APPLICATION_ID = int.from_bytes(b"FLCK")
 
 LEASE_MARK = "-f3"
 """Ends the lease of every process that knows this format."""
-TABLES = ("runs", "records", "blobs", "turns", "cache", "open_batches", "state")
+TABLES = ("runs", "records", "blobs", "turns", "cache", "open_batches", "state", "deferred")
 
 _ADDED_TO_RUNS = [
     "owner TEXT NOT NULL DEFAULT ''",
@@ -50,7 +50,23 @@ _TO_3 = [
     "CREATE INDEX runs_running ON runs(status, number) WHERE status = 'running'",
     "ALTER TABLE runs ADD COLUMN due DOUBLE PRECISION",
     "ALTER TABLE runs ADD COLUMN awaits TEXT",
+    "ALTER TABLE runs ADD COLUMN is_dropped INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE cache ADD COLUMN run TEXT",
+    """CREATE TABLE deferred(
+        id TEXT PRIMARY KEY,
+        run TEXT NOT NULL,
+        job TEXT NOT NULL,
+        question TEXT NOT NULL,
+        lane TEXT NOT NULL,
+        shipment TEXT,
+        tokens BIGINT NOT NULL,
+        cost DOUBLE PRECISION NOT NULL,
+        asked TEXT NOT NULL,
+        results TEXT NOT NULL DEFAULT '',
+        body TEXT
+    )""",
+    "CREATE INDEX deferred_by_run ON deferred(run)",
+    "CREATE INDEX deferred_by_shipment ON deferred(shipment, id) WHERE shipment IS NOT NULL",
     *(
         f"ALTER TABLE state ADD COLUMN {column}"
         for column in ("run TEXT", "session TEXT", "ages_from DOUBLE PRECISION")
@@ -84,13 +100,15 @@ AS_THE_NEXT_FORMAT = {
         "runs": f"""SELECT number, id, flock, start, input, created, updated, batch, forked_from, session, last_turn,
             lease, owner, epoch, expires, format, definition, line, error, steps, calls, input_tokens, output_tokens,
             cached_tokens, cost, seconds, {_STATUS_IN_2} AS status, CAST(NULL AS TEXT) AS cause, 0 AS has_deps,
-            0 AS sample, 0 AS is_evaluation, CAST(NULL AS TEXT) AS awaits,
+            0 AS sample, 0 AS is_evaluation, 0 AS is_dropped, CAST(NULL AS TEXT) AS awaits,
             CASE status WHEN 'unreadable' THEN 1 ELSE 0 END AS unreadable, CAST(NULL AS DOUBLE PRECISION) AS due
             FROM runs""",
         "turns": f"SELECT *, {_FLOCK_OF_TURN} AS flock, {_TIME_OF_TURN} AS created FROM turns",
         "cache": """SELECT rowid, key, occurrence, address, maker, inputs, parts, value, owner, session, NULL AS run
             FROM cache""",
         "state": "SELECT *, NULL AS run, NULL AS session, NULL AS ages_from FROM state",
+        "deferred": """SELECT '' AS id, '' AS run, '' AS job, '' AS question, '' AS lane, '' AS shipment, 0 AS tokens,
+            0 AS cost, '' AS asked, '' AS results, '' AS body WHERE false""",
     },
 }
 """For each older format, its tables as its migration would leave them, so that reading needs no migration."""

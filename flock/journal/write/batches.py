@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from flock.common.names import storable
+from flock.common.values import without
 from flock.errors import Failure
 from flock.journal.format.codec import Encoder, digest, dumps
 from flock.journal.format.records import Fields, InputRecord
@@ -17,11 +18,12 @@ from flock.journal.format.spelling import to_row
 from flock.journal.storage import Database
 from flock.journal.storage.batches import Repeats, close_key, open_batch
 from flock.journal.storage.records import read_input, usage_of
-from flock.journal.storage.runs import add_run, columns_of_runs, delete_runs, select_runs
+from flock.journal.storage.runs import add_run, columns_of_runs, delete_runs, select_runs, update_run
 from flock.journal.storage.values import StoredValues
 from flock.journal.storage.writer import Write
 from flock.journal.write.failures import cause_of
 from flock.journal.write.sessions import require_among
+from flock.limits import Budget, Limits
 from flock.messages import Usage
 from flock.results import ENDED
 
@@ -29,31 +31,58 @@ T = TypeVar("T")
 
 SIZES = "flock.batch_sizes"
 """The space of lasting values that has each batch's number of rows, where that is known."""
+WAVES, _LIMITS = "flock.batch_waves", "flock.batch_limits"
+"""Those that have how far each deferred batch has got, and each batch's limits."""
+
+
+async def keep_limits(database: Database, batch_id: str, owner: str, limits: Limits) -> None:
+    given = {name: getattr(limits, name) for name in limits.given}
+    await StoredValues(database).put(_LIMITS, digest([owner, batch_id]), given, owner=owner)
+
+
+async def budget_of(database: Database, row: RunRow) -> Budget | None:
+    """That of a run's batch, with what all its rows have spent. Time is counted only while the batch is at work."""
+    if not (given := await StoredValues(database).get(_LIMITS, digest([row.owner, row.batch]))):
+        return None
+    budget = Budget(Limits(**without(given, "max_time")), "batch")
+    rows = partial(select_runs, database, batch=row.batch, owner=row.owner)
+    budget.usage = await database.read(lambda: sum((usage_of(database, other) for other in rows()), Usage()))
+    return budget
 
 
 class BatchRows:
-    """One pass through a named batch."""
+    """The rows of a named batch."""
 
     def __init__(self, database: Database, batch_id: str, owner: str, flocks: Sequence[str]) -> None:
         """Raises if the batch is not one of these flocks'."""
         self._database, self._batch_id, self._owner = database, batch_id, owner
-        self._repeats = Repeats()
         self.usage = Usage()
         """What its earlier passes spent."""
-        for (flock,) in set(columns_of_runs(database, "flock", batch=batch_id, owner=owner)):
+        for (flock,) in set(columns_of_runs(database, "flock", batch=batch_id, owner=owner, is_evaluation=0)):
             require_among(flocks, flock, f"The batch {batch_id!r}")
         delete_runs(database, [row.number for row in select_runs(database, batch=batch_id, owner=owner, unreadable=1)])
+        self._named = []
+        self._places: dict[str, tuple[int, int | None, int]] = {}
+        """Of the runs of earlier passes that this one has not met: their numbers, lines, and whether they are dropped."""
+        self._moved: list[tuple[int, int]] = []
         for row in select_runs(database, batch=batch_id, owner=owner):
             self.usage += usage_of(database, row)
+            self._places[row.id] = row.number, row.line, row.is_dropped
             if row.has_shared_count:  # Its id holds its position, which may since have changed.
                 content = self._content(row.start, read_input(database, row).values)
-                self._repeats.name(content, row.id, row.status not in ENDED)
+                self._named.append((content, row.id, row.status not in ENDED))
+
+    def begin_pass(self) -> None:
+        """Count the rows from the first again."""
+        self._repeats = Repeats()
+        for named in self._named:
+            self._repeats.name(*named)
 
     async def kept_open(self, outcomes: AsyncGenerator[T], rows: object) -> AsyncGenerator[T]:
         """The same outcomes. Until the last of them the batch is open, which keeps its rows from being pruned."""
         database, key = self._database, digest(["pass", self._owner, self._batch_id])
         await database.writer.write(Write(work=partial(open_batch, database, [key], self._batch_id)))
-        close = partial(close_key, database, key)
+        close = partial(self._close, key)
         left = len(rows) if isinstance(rows, Sized) else -1
         async with aclosing(outcomes):
             async for outcome in outcomes:
@@ -64,13 +93,25 @@ class BatchRows:
         if left:
             await database.writer.write(Write(work=close))
 
+    def _close(self, key: str) -> None:
+        """The batch now stands as this pass had it."""
+        close_key(self._database, key)
+        for number, line in self._moved:
+            update_run(self._database, number, line=line, is_dropped=0)
+        for number, _, is_dropped in self._places.values():
+            if not is_dropped:
+                update_run(self._database, number, is_dropped=1)
+
     async def expect(self, rows: int) -> None:
         await StoredValues(self._database).put(SIZES, self._batch_id, rows, owner=self._owner)
 
-    def next_id(self, start: str, input: Mapping[str, Any]) -> str:
+    def next_id(self, start: str, input: Mapping[str, Any], line: int) -> str:
         content = self._content(start, Encoder(None).fields(input))
         repeat, named = self._repeats.count(content)
-        return named or f"{self._batch_id}-{content}-{repeat}"
+        run_id = named or f"{self._batch_id}-{content}-{repeat}"
+        if (place := self._places.pop(run_id, None)) and place[1:] != (line, 0):
+            self._moved.append((place[0], line))
+        return run_id
 
     async def refuse(self, flock: str, start: str, line: int, values: Any, error: Exception) -> None:
         """Note a row that could not be run, until the batch's next pass."""

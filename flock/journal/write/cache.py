@@ -83,6 +83,8 @@ class RunCache:
         )
         classes = with_classes_of([active.agent], self._classes)
         entry = CacheEntry(Reuse(part, whole, occurrence, False), place=(place, classes))
+        if (deferral := active.scope.run.deferral) and deferral.has_reply_in(active.address):
+            return entry  # Its own reply has been paid for, and must be counted.
         if text := await database.read(partial(cache.read_entry, database, place)):
             with suppress(JournalError):  # An entry that no longer fits is made anew.
                 decode = partial(database.parsed, read_cached, text, Decoder(database.blob, classes))

@@ -176,6 +176,8 @@ class JournalRecorder(Recorder):
             update_run(database, row.number, **values, lease=None, updated=time.time())
             if further:
                 further()
+            if deferral := self.scope.run.deferral:
+                deferral.store(run)
 
         return Write(self.lease, self._waiting, self._blobs, work, session_lock(row))
 
@@ -191,7 +193,7 @@ class JournalRecorder(Recorder):
         """Whether a resume was refused, or failed before it came to the question that it was to answer."""
         if self.has_written or run.status not in FAILED or len(run.steps) > len(past.finished):
             return False
-        has_acted = any(kind in ("model", "tool", "answer") for kind, *_ in self._waiting)
+        has_acted = self.scope.run.deferral or any(kind in ("model", "tool", "answer") for kind, *_ in self._waiting)
         return isinstance(error, ResumeError) or (self.row.status == "paused" and not has_acted)
 
 

@@ -65,8 +65,10 @@ class Price:
 
         def rate(name: str, otherwise: float) -> float:
             for rates in (in_range, self._entry):
-                if (found := rates.get(f"{name}_{tier}", rates.get(name))) is not None:
+                if (found := rates.get(f"{name}_{tier}")) is not None:
                     return float(found)
+                if (found := rates.get(name)) is not None:
+                    return float(found) / (2 if tier == "batches" else 1)
             return otherwise
 
         fresh = rate(_INPUT, 0)

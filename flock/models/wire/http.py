@@ -17,6 +17,7 @@ from yarl import URL
 
 from flock.common.json_text import compact_json
 from flock.common.redaction import public_url, redact
+from flock.common.values import without
 from flock.messages import OnText, Reply, Request
 from flock.models.adapting.adjustments import Body
 from flock.models.adapting.dialect import Dialect
@@ -85,16 +86,23 @@ class DirectTransport:
             authority = body.pop("ssl_verify", authority)
             version = body.pop("api_version", None) if self._target.provider == "azure" else None
         url = self._url(wire, version, on_text is not None)
+        data = _encoded(body, request)
+        if request.defer:
+            from flock.models.batch_apis import api_for
+
+            api = api_for(self._target, wire, url, functools.partial(self._open, headers, authority), self._secrets)
+            if deferred := request.defer(api, body, data):
+                return deferred
         try:
-            async with await self._open(url, body, request, headers, authority) as response:
+            async with await self._open(headers, authority, "POST", url, data) as response:
                 if response.status == 200 and (parser := _PARSERS.get(response.content_type)):
                     stream = wire.stream(on_text, request.observer.reasoning)
                     await _read_stream(response, parser(), stream)
                     return wire.read_stream(stream)
-                data = bytearray()
+                received = bytearray()
                 while chunk := await response.content.readany():
-                    data += chunk
-                    _check_size(len(data))
+                    received += chunk
+                    _check_size(len(received))
         except (
             aiohttp.ClientConnectorError,
             aiohttp.ConnectionTimeoutError,
@@ -110,7 +118,7 @@ class DirectTransport:
             wait = 0 if "write request body" in str(error) else None
             raise dropped(str(error) or type(error).__name__, wait) from None
 
-        text = data.decode("utf-8-sig", "replace")
+        text = received.decode("utf-8-sig", "replace")
         if 300 <= response.status < 400:
             location = response.headers.get("Location", "").partition("?")[0]
             message = f"HTTP {response.status}: redirects are not followed; set api_base to match {location!r}"
@@ -148,24 +156,39 @@ class DirectTransport:
         return self._base.with_path(path + wire.path).with_query(query)
 
     async def _open(
-        self, url: URL, body: Body, request: Request, headers: dict[str, str], authority: str | None
+        self, headers: dict[str, str], authority: str | None, method: str, url: URL, data: Any
     ) -> aiohttp.ClientResponse:
         proxy = pool.proxy_for(url.scheme, self._target.host)
         if proxy and not proxy.startswith(("http://", "https://")):
             raise Failure(f"only HTTP proxies are supported, and the environment names {proxy}", affects_all=True)
         session = await pool.session()
+        if isinstance(data, aiohttp.FormData):  # It brings its own.
+            headers = without(headers, "Content-Type")
         try:
-            if request.settings:  # The rest is known to be JSON.
-                _strict_json({name: body.get(name) for name in request.settings})
-            data = compact_json(body)
             trust = pool.trusting(authority) if authority and url.scheme == "https" else True
-            return await session.post(
-                url, data=data, headers=headers, proxy=proxy, ssl=trust, timeout=self._timeout, allow_redirects=False
+            return await session.request(
+                method,
+                url,
+                data=data,
+                headers=headers,
+                proxy=proxy,
+                ssl=trust,
+                timeout=self._timeout,
+                allow_redirects=False,
             )
         except aiohttp.ClientSSLError:  # A bad certificate is a ValueError too.
             raise
         except (TypeError, ValueError) as error:
             raise Failure(f"the request cannot be sent: {error}") from None
+
+
+def _encoded(body: Body, request: Request) -> bytes:
+    try:
+        if request.settings:  # The rest is known to be JSON.
+            _strict_json({name: body.get(name) for name in request.settings})
+        return compact_json(body)
+    except (TypeError, ValueError) as error:
+        raise Failure(f"the request cannot be sent: {error}") from None
 
 
 async def _read_stream(response: aiohttp.ClientResponse, parser: LineParser, stream: Stream) -> None:
