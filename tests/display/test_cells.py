@@ -82,7 +82,7 @@ def test_a_step_opens_to_its_prompt_reply_tools_decision_and_reuse():
     text = drawn(flock.run("clerk", {"question": "How many?"})).text
     for part in ("answer Plenty", "question How many?", "system Count them.", 'arguments {"item":"kettle"}'):
         assert part in text
-    for part in ("result 41", 'reply {"n":41}', "confidence 0.87", "It fits.", "45 tokens", "clerk 1 3 30 15 $1.50"):
+    for part in ("result 41", 'reply {"n":41}', "confidence 0.87", "It fits.", "45 tokens", "clerk 1 0 3 30 15 $1.50"):
         assert part in text
     assert "Reused" not in text
     assert "Reused from the step cache" in drawn(flock.run("clerk", {"question": "How many?"})).text

@@ -37,7 +37,7 @@ def test_a_run_shows_its_path_fan_out_detail_and_costs(page, url, flock):
     expect(open_step(page, "2").locator(".fl-step")).to_have_count(3)
     expect(open_step(page, "2/0/1/0").locator(".fl-from-reply")).to_contain_text('{"text":"bees"}')
     expect(page.locator(".fl-costs td")).to_have_text(
-        ["echo", "", "3", "3", "30", "15", "$0.7500", "write", "", "1", "1", "10", "5", "$0.2500"]
+        ["echo", "", "3", "0", "3", "30", "15", "$0.7500", "write", "", "1", "0", "1", "10", "5", "$0.2500"]
     )
 
 

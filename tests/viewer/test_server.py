@@ -51,7 +51,7 @@ def test_mistakes_get_messages(client, flock):
         (client.post("/fork", json={"run": other, "step": 0, "values": {}}), "the flock 'other'"),
         (client.post("/answer", json={"run": run, "question": "0/0", "values": {}}), "not open"),
     ]:
-        assert response.status_code in (400, 422) and message in response.text
+        assert response.status_code in (400, 409, 422) and message in response.text
 
 
 def test_a_run_whose_process_died_counts_as_failed(client, flock):

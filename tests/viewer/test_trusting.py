@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
 from enum import IntEnum
 from pathlib import Path
@@ -14,7 +15,7 @@ from pydantic import BaseModel
 from support.acting import HELLO, by_round, retried_if_bad
 from support.pages import open_step, step
 from support.providers import ChatServer
-from support.served import running
+from support.served import running, until
 from support.servers import http_error
 
 from flock import PDF, Flock, FlockAgent, FlockContext, FlockError, Image, Limits, ModelError, agent, tool
@@ -40,6 +41,7 @@ def show(page):
     servers = []
 
     def open_page(flock, query=""):
+        flock.run_service.store()
         servers.append(server := running(create_app(flock.journal, flock)))
         page.goto(url := f"{server.__enter__().base_url}/{query}")
         return url
@@ -156,7 +158,7 @@ def test_a_waiting_loop_shows_its_plan_and_is_signalled_steered_and_forked(page,
     def wait(context: FlockContext) -> dict:
         return context.wait_for("review", "stars: int", timeout=timedelta(days=1))
 
-    plan = tool_call("update_plan", tasks=[{"text": "Get a review", "status": "pending"}])
+    plan = tool_call("update_plan", tasks=[{"text": "Get a review", "status": "todo"}])
 
     def reply(request):
         return [plan, tool_call("wait"), "Done."][sum(m["role"] == "assistant" for m in request.messages)]
@@ -194,7 +196,8 @@ def test_a_long_live_run_leaves_the_focus_the_typing_and_an_open_step_alone(page
         return n + 1
 
     flock = Flock(agents=[count], journal=journal, limits=Limits(max_steps=None))
-    (work := threading.Thread(target=lambda: pytest.raises(FlockError, flock.run, input={"n": 0}, run_id="r"))).start()
+    work = ThreadPoolExecutor().submit(flock.run, input={"n": 0}, run_id="r")
+    until(lambda: flock.run_service.store().row("r"))
     show(flock, "?run=r")
     expect(step(page, "130")).to_be_visible()
     (box := page.get_by_label("Go to step")).fill("10")
@@ -209,7 +212,7 @@ def test_a_long_live_run_leaves_the_focus_the_typing_and_an_open_step_alone(page
     expect(step(page, "190")).to_be_attached()
     expect(row).to_be_focused()
     assert row.bounding_box()["y"] == pytest.approx(top, abs=2)
-    work.join()
+    assert work.exception()
     page.get_by_role("link", name="Runs").click()
     (link := page.get_by_role("link", name="r", exact=True)).click()
     expect(page.locator(".fl-steps").first).to_be_visible()

@@ -63,7 +63,7 @@ class BatchRows:
         delete_runs(database, [row.number for row in select_runs(database, batch=batch_id, owner=owner, unreadable=1)])
         self._named = []
         self._places: dict[str, tuple[int, int | None, int]] = {}
-        """Of the runs of earlier passes that this one has not met: their numbers, lines, and whether they are dropped."""
+        """The runs of earlier passes that this one has not met, each with its number, line and `is_dropped`."""
         self._moved: list[tuple[int, int]] = []
         for row in select_runs(database, batch=batch_id, owner=owner):
             self.usage += usage_of(database, row)
