@@ -23,6 +23,7 @@ from flock.extend import (
     takes_class_settings,
 )
 from flock.results import Result, outputs_of
+from flock.trust import Untrusted
 
 __all__ = ["MapAgent"]
 
@@ -77,7 +78,8 @@ class MapAgent(FlockAgent):
         self._item: str = self.item or ("item" if "item" in needed or not needed else needed[0])
         outputs = [Field(self.into, list[Any] if self.collect else list[dict[str, Any]])]
         outputs += [Field(self.errors_into, list[dict[str, Any]])] if self.errors_into else []
-        return Signature([Field(self.over, list[Any])]), Signature(outputs)
+        is_untrusted = not isinstance(self.agent, str) and self._item in self.agent.input_signature.untrusted
+        return Signature([Field(self.over, Untrusted[list[Any]] if is_untrusted else list[Any])]), Signature(outputs)
 
     async def evaluate(self, inputs: dict[str, Any]) -> dict[str, Any]:
         items = inputs[self.over]

@@ -86,7 +86,9 @@ class FeedbackRetryRouter(ConfiguredRouter[FeedbackRetryRouterConfig]):
         return {name: field.annotation for name, field in fields.items() if name not in critic.output_signature.fields}
 
     def verdicts(self, agent: AnyAgent) -> list[str]:
-        return [self._key(agent)] if name_of(self.config.retry_agent or agent) != agent.name else []
+        if name_of(self.config.retry_agent or agent) == agent.name:
+            return []
+        return [self._key(agent), *(name for name in agent.output_signature.fields if name not in agent.required_inputs)]
 
     def starting_inputs(self) -> Mapping[str, Any]:
         return {self.config.feedback_context_key: None}

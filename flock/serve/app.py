@@ -82,9 +82,7 @@ class FlockApp:
             exception_handlers={Refusal: refuse, JournalError: refuse},
         )
         api.include_router(routes(runs, caller := _caller(owner or _nothing, deps or _nothing, staff or _nothing)))
-        api.include_router(session_routes(runs, caller))
-        if staff:
-            api.include_router(inbox_routes(runs, caller))
+        api.include_router((inbox_routes if staff else session_routes)(runs, caller))
         api.include_router(chat_routes(runs, caller))
         api.include_router(ag_ui_routes(runs, caller))
         if mcp:

@@ -40,6 +40,8 @@ class Audience:
     """Whether their system messages join the agents' instructions."""
 
     def __post_init__(self) -> None:
+        if isinstance(self.show, str) or isinstance(self.inputs, str):
+            raise WiringError("`show` and `inputs` are lists of names.")
         for name in set(self.show).difference(_GRANTS):
             raise WiringError(f"`show` is a list of {', '.join(_GRANTS)}, not of {name!r}. {nearest(name, _GRANTS)}")
 

@@ -18,6 +18,7 @@ from flock.messages import JsonSchema
 from flock.serve.checking import MOST_FAULTS, check
 from flock.serve.reading import ServedRun
 from flock.serve.refusals import Invalid, fault
+from flock.errors import nearest
 
 ANSWER: JsonSchema = {
     "type": "object",
@@ -40,6 +41,8 @@ class Contract:
         whole = flock.as_agent(self.start)
         fields = [self._as_given(field) for field in whole.input_signature.fields.values()]
         self._required = [field.name for field in fields if not field.optional]
+        for name in set(granted) - (known := {field.name for field in fields}):
+            raise WiringError(f"The flock has no input {name!r} to grant. {nearest(name, known)}")
         if flock.checks_first:
             flock.check(self.start, self._required).raise_problems()
         analysis = flock.run_service.analyse(self.start, self._required)

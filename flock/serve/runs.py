@@ -187,7 +187,9 @@ class Runs:
             await send_message(self.service, run_id, text, key, None, deps)
 
     async def cancel(self, run_id: str, caller: Caller) -> None:
-        await self.find(run_id, caller)
+        row = await self.find(run_id, caller)
+        if row.awaits and row.status == "running" and not self.audience.answers:
+            raise Refusal(409, "This has been decided, and is being carried out.")
         with _as_refusals():
             await self.service.cancel(run_id)
         if run := self.keeper.running(run_id):
@@ -255,11 +257,13 @@ class Runs:
         return row.owner == (caller.owner or "") and (row.id.startswith(self._prefix) or is_apps)
 
     def _written(self, row: RunRow) -> Sequence[str]:
-        """The inputs that a caller may have written. A follow-up begins with inner values."""
+        """The inputs that a caller may have written. Nobody wrote a follow-up's anew."""
         return () if row.awaits else self.contract.input_names
 
     async def _deps(self, row: RunRow, caller: Caller) -> Any:
-        return await self.keeper.deps_of(row) if caller.deps is None and row.has_deps else caller.deps
+        """A customer's run does not go on with the deps of whoever of the staff has answered, if it has its own."""
+        own = await self.keeper.deps_of(row) if caller.staff or (caller.deps is None and row.has_deps) else None
+        return caller.deps if own is None else own
 
     async def _open_question(self, run_id: str, question: str, caller: Caller) -> Question:
         if (await self.find(run_id, caller)).status == "paused" and (pausing := self.keeper.running(run_id)):

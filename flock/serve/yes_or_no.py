@@ -13,7 +13,7 @@ from flock.results import Question
 from flock.serve.runs import Caller, Runs
 
 _REFERENCE = re.compile(r"\[Question ([0-9a-f]{8})[0-9a-f]{4}\]\s*$")
-_MOST_PAUSED = 1000
+_MOST_RUNS = 1000
 _WORDS = {"yes": True, "no": False}
 
 
@@ -32,8 +32,8 @@ async def take_answer(
     *_, asking, last = {"role": ""}, *messages
     if not (asking["role"] == "assistant" and (reference := _REFERENCE.search(text_of(asking)))):
         return None
-    for row in await runs.rows(who, _MOST_PAUSED, status="paused"):
-        for question in (await runs.shown(row)).pending if _digest(row.id, 8) == reference[1] else ():
+    for row in (row for row in await runs.rows(who, _MOST_RUNS) if _digest(row.id, 8) == reference[1]):
+        for question in (await runs.shown(row)).pending:
             if (asked := as_asked(question)) and text_of(asking).rstrip().endswith(asked):
                 if (answer := _answer(question, text_of(last))) is None:
                     await runs.cancel(row.id, who)
@@ -41,6 +41,8 @@ async def take_answer(
                 after = await runs.last_event(row.id, who)
                 await runs.answer(row.id, question.id, answer, who, follower)
                 return row.id, after
+        if row.status != "cancelled":  # The answer has been sent again.
+            return row.id, await runs.last_event(row.id, who)
     return None
 
 

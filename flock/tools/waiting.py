@@ -48,4 +48,5 @@ class WaitFor(_Waiting):
         return f"No {self._signal} came in time." if value is None else value or "It has come."
 
     def declare(self, definition: Definition) -> Declaration:
-        return Declaration(may_pause=True, looks_at=set() if self._schema.is_trusted else {SIGNALS})
+        looks_at = set() if self._schema.is_trusted else {SIGNALS}
+        return Declaration(may_pause=True, looks_at=looks_at, sources={"signal"} if self._schema.untrusted else set())

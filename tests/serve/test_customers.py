@@ -101,7 +101,7 @@ def test_a_customers_next_message_answers_their_question_once(journal, said, mov
         asked = text_of(complete(http, ("user", "Move it.")))
         assert asked.startswith("Allow move(order=1)? Please answer yes or no.")
         answers = [complete(http, ("user", "Move it."), ("assistant", asked), ("user", said)) for _ in range(2)]
-    assert (list(map(text_of, answers)), done) == (["Right.", "Again?"], moved)
+    assert (list(map(text_of, answers)), done) == (["Right.", "Again?" if "?" in said else "Right."], moved)
     assert not Journal(journal).runs(status="paused")
 
 

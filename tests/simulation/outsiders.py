@@ -150,7 +150,7 @@ class Program:
     def reply(self, request):
         saw = MARKER in str(request.messages)
         text = MARKER if saw else "Plain."
-        arguments = {"saw": saw, "task": text, "fact": text, "tasks": [{"text": text, "status": "todo"}]}
+        arguments = {"saw": saw, "task": text, "fact": text, "tasks": [{"text": text, "status": "to_do"}]}
         turn = next(
             at
             for at, m in reversed(list(enumerate(request.messages)))

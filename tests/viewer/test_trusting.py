@@ -158,7 +158,7 @@ def test_a_waiting_loop_shows_its_plan_and_is_signalled_steered_and_forked(page,
     def wait(context: FlockContext) -> dict:
         return context.wait_for("review", "stars: int", timeout=timedelta(days=1))
 
-    plan = tool_call("update_plan", tasks=[{"text": "Get a review", "status": "todo"}])
+    plan = tool_call("update_plan", tasks=[{"text": "Get a review", "status": "to_do"}])
 
     def reply(request):
         return [plan, tool_call("wait"), "Done."][sum(m["role"] == "assistant" for m in request.messages)]

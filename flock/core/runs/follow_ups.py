@@ -32,7 +32,8 @@ async def open_follow_up(turn: PreparedRun, turn_id: str, follow_up: FollowUp) -
         return False
     else:
         limits = None if turn.definition.limits == service.flock.limits else turn.definition.limits
-        prepared = service.prepare(follow_up.agent, follow_up.values, turn.deps, limits, owner_of(owner))
+        given = list(follow_up.call["values"])
+        prepared = service.prepare(follow_up.agent, follow_up.input, turn.deps, limits, owner_of(owner), None, given)
         prepared.session, prepared.is_recorded, prepared.awaits = session, True, follow_up.key
         prepared.conversation, prepared.uses_cache = Conversation(follows_up=follow_up.call), turn.uses_cache
         chat = await store.database.read(lambda: sessions.read_session(store.database, owner, session))

@@ -35,6 +35,7 @@ from flock.limits import Budget, Limits, require_prices
 from flock.messages import Message
 from flock.models import resolve_model
 from flock.results import ENDED, Effect, Question, Result, Step
+from flock.trust import MARKS, marked
 
 if TYPE_CHECKING:
     from flock.core.batch.deferring import RunRequests
@@ -217,7 +218,7 @@ class RunService:
 
     def _require_deps(self, given: Any, row: RunRow) -> None:
         if row.has_deps and given is None and not self.flock.deps_for:
-            fix = "Pass them again as `deps=`, or give the flock `deps_for`, which makes them."
+            fix = "Pass them again as `deps=`, or give the flock `deps_for`, or its server `restart_deps`."
             raise ResumeError(
                 f"Run {row.id} was given deps of its own, which are never stored. {fix} The run is as it was."
             )
@@ -227,7 +228,7 @@ class RunService:
         if chat and chat.messages is not None:
             if chat.session is not None and not chat.client:
                 raise InputError("Give `session` or `messages`, not both: each is the conversation so far.")
-            given = prepared.conversation = Conversation.of(chat.messages)
+            given = prepared.conversation = self._marked(Conversation.of(chat.messages), prepared)
             if chat.client:
                 brought, is_customers = [(0, turn) for turn in given.turns], chat.client.is_customer
                 prepared.conversation = Conversation(system=given.system, brought=brought, is_customers=is_customers)
@@ -241,6 +242,15 @@ class RunService:
 
         prepared.session, prepared.is_recorded = chat.session, True
         return take_turn(prepared, starting_at, run_id, chat)
+
+    def _marked(self, given: Conversation, prepared: PreparedRun) -> Conversation:
+        """A caller's history does not say what its answers were made from, so where that matters they are untrusted."""
+        is_outsiders = not prepared.definition.untrusted.isdisjoint(prepared.input)
+        if not (is_outsiders or (given.turns and self.analyse(prepared.start, prepared.input).report.exposures)):
+            return given
+        marks = {MARKS: marked("the caller's history", "")}
+        turns = [[m if m["role"] == "user" and not is_outsiders else marks | m for m in turn] for turn in given.turns]
+        return replace(given, turns=turns, is_marked=True)
 
     async def resume(
         self,
@@ -326,6 +336,7 @@ class RunService:
         if restart_at is None:
             log.require_fit()
         given = [*log.also_given, *(log.scopes[ROOT] if restart_at else ())]
+        given += log.conversation.follows_up["values"] if log.conversation and log.conversation.follows_up else ()
         owner = owner_of(log.row.owner)
         prepared = self.prepare(
             restart_at or log.start,

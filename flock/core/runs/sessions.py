@@ -28,6 +28,8 @@ from flock.journal.write.journal_recorder import session_lock
 from flock.journal.write.runs import SessionBusy
 from flock.limits import Budget
 from flock.results import Result
+from flock.journal.storage.runs import select_runs
+from flock.journal.format.entries import marks_of
 
 _FIRST_LOOK, _RAREST_LOOK = 0.005, 0.1
 OnAbandoned = Callable[[str], Awaitable[bool]]
@@ -61,6 +63,7 @@ async def take_turn(
                     if gone and given.client and given.client.is_whole:
                         taking_back = edits.taking_back(journal.database, owner, name, chat, gone, _harmless(first))
                         await journal.database.writer.write(taking_back)
+                        await _withdraw_approvals(first, {mark for place in gone for mark in chat.kept[place].marks})
                         continue
                     prepared = replace(prepared, conversation=replace(own, brought=brought))
                 with suppress(SessionBusy):
@@ -94,6 +97,19 @@ async def _is_free(run: PreparedRun, withdraw: bool, on_abandoned: OnAbandoned |
                 return False
             await database.writer.write(Write(work=partial(journal.add_unfinished_turn, row), locks=session_lock(row)))
     return True
+
+
+async def _withdraw_approvals(run: PreparedRun, marks: set[str]) -> None:
+    """Those in the background that came of the messages with these marks."""
+    store = run.service.store()
+
+    def find() -> list[str]:
+        paused = select_runs(store.database, session=run.session, owner=run.owner or "", status="paused")
+        inputs = {row.id: RunLog.read(store.database, row.id).input for row in paused if row.awaits}
+        return [run_id for run_id, input in inputs.items() if marks.issuperset(marks_of(input))]
+
+    for run_id in await store.database.read(find):
+        await store.cancel(run_id, withdraw=True)
 
 
 def _harmless(run: PreparedRun) -> set[str]:

@@ -54,8 +54,14 @@ class Exposures:
         self.found: dict[tuple[str, str, str | None], Exposure] = {}
         self._kept: defaultdict[str, Sources] = defaultdict(dict)
         self._visitors: dict[Node, list[tuple[ChildCall, Analysis | None]]] = {}
+        definition, reached = analysis.graph.definition, {node.agent.name for _, node in analysis.walk()}
+        unreached = definition.agents.keys() - reached - definition.called_only
+        others = [Analysis(definition, definition.agents[name], {}) for name in sorted(unreached)]
         known = -1
         while known != (known := sum(map(len, self._kept.values()))):
+            for other in others:  # Runs that start elsewhere count only for what they leave behind.
+                self._scope(other, {}, _Caller({}, frozenset(), {}, True, ()))
+            self.found.clear()
             self._scope(analysis, {}, _Caller({}, frozenset(), {}, True, ()))
 
     def _keep(self, store: str, sources: Sources) -> None:
@@ -218,6 +224,8 @@ class _Step:
         outputs: Sources = made if agent.open_outputs and not self._node.gives else {}
         for name in self._node.gives:
             own = {} if agent.vouches or name in agent.output_signature.trusted_outputs else made
+            if name in agent.output_signature.untrusted:
+                self._read(own := _join(own, {name: (agent.name,)}))
             outputs = _join(outputs, own)
             for key in (name, f"{agent.name}.{name}"):
                 self._values[key] = (
@@ -244,7 +252,8 @@ class _Step:
         is_worded = ANYTHING in self._node.routing.looks_at or (
             route.label == "transfer" and not self._node.agent.model_backed
         )
-        added: Mapping[str, object] = Signature.of(route.add_input_fields).fields
+        shown = (*route.writes, *route.lends) if is_redone else ()  # As a retry's feedback is.
+        added = [*Signature.of(route.add_input_fields).fields, *shown]
         values[_TOLD] = self.seen if is_worded else {}
         values[_HANDED] = _join(
             values[_ACTED] if is_redone else {},

@@ -35,6 +35,7 @@ from flock.errors import FlockError, WiringError
 from flock.handoff import HandOffRequest, name_of
 from flock.messages import ModelChoice
 from flock.results import finished_outputs
+from flock.engine.declare.code import objects_in
 
 In = TypeVar("In", default=Any)
 Out = TypeVar("Out", default=Any)
@@ -453,6 +454,8 @@ class FlockAgent(Part, Generic[In, Out]):
         """What one step may do: in its work, modules included, and then in its routing."""
         modules = (*definition.modules, *self.modules)
         work = sum((module.declare() for module in modules), self.declare_work(definition))
+        if not self.model_backed:
+            work += Declaration(sources={tool.name for tool in objects_in(self.code(), Tool) if tool.untrusted})
         if callable(self.instructions) or self.reminder:
             work += Declaration(max_calls=None, looks_at={ANYTHING})
         transfers = [Route(name_of(to), label="transfer", skips_outputs=True) for to in self.handoffs]

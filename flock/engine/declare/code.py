@@ -10,11 +10,14 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from flock.common.threads import EitherWay
+from typing import TypeVar
+from contextlib import suppress
 
 WAITS = ("ask", "sleep", "wait_for")
 """The context's methods that pause a run."""
 PAUSES = "<pauses>"
 """It is among a function's names if that uses one of these, and not a module's function such as `time.sleep`."""
+T = TypeVar("T")
 LOADS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 _MUTATORS = {"append", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "discard", "clear"}
 
@@ -53,6 +56,17 @@ def read_code(code: CodeType) -> Bytecode:
         frozenset(imports).union(*(other.imports for other in inner.values())),
         any(itertools.starmap(_passes_self, itertools.pairwise(steps))) or any(o.passes_self for o in inner.values()),
     )
+
+
+def objects_in(function: Any, kind: type[T]) -> list[T]:
+    """The objects of that class that a function names, as globals or from the function around it."""
+    if not isinstance(function := getattr(function, "__func__", function), FunctionType):
+        return []
+    found = [function.__globals__.get(name) for name in read_code(function.__code__).names]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # It is not assigned yet.
+            found.append(cell.cell_contents)
+    return [value for value in found if isinstance(value, kind)]
 
 
 def names_in(*functions: Any) -> set[str]:

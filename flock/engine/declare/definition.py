@@ -62,10 +62,11 @@ class Definition:
     denies_after_untrusted: bool = False
     """True if a call that would need a person's approval because of untrusted text is denied instead."""
     untrusted: frozenset[str] = field(init=False)
-    """The names that any of its agents takes as `Untrusted`."""
+    """The names that any of its agents takes or gives as `Untrusted`."""
 
     def __post_init__(self) -> None:
-        names = frozenset(name for agent in self.agents.values() for name in agent.input_signature.untrusted)
+        signatures = (s for agent in self.agents.values() for s in (agent.input_signature, agent.output_signature))
+        names = frozenset(name for signature in signatures for name in signature.untrusted)
         object.__setattr__(self, "untrusted", names)
 
     def agent(self, name: str, sender: str | None = None) -> AnyAgent:

@@ -23,6 +23,8 @@ from flock.engine.run.context import FlockContext
 from flock.errors import WiringError, nearest
 from flock.messages import Schema
 from flock.results import Audience, audience
+from flock.trust import Trust, says
+from flock.engine.run.context import current_context
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 MAX_YIELDED = 100_000
@@ -219,6 +221,8 @@ class FunctionTool(Tool, Generic[P, R]):
         marks = source.marks | without_empty(marks) if isinstance(source, Tool) else marks
         name = name or getattr(source, "__name__", type(source).__name__)
         super().__init__(name, docstring_of(function), self.parameters, **marks)
+        if says(self.parameters.returns, Trust.Untrusted):
+            self.untrusted = True
 
     @cached_property
     def schema(self) -> Schema:
@@ -246,6 +250,8 @@ class FunctionTool(Tool, Generic[P, R]):
     else:  # Other libraries read these annotations, and know nothing of `P`.
 
         def __call__(self, *args: Any, **kwargs: Any) -> Any:
+            if self.untrusted and (context := current_context.get(None)):
+                context.distrust(self.name)
             return self.function(*args, **kwargs)
 
     @overload

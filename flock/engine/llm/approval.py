@@ -56,14 +56,12 @@ async def approved(
         if not asked and not (tool and (is_sure or await tool.needs_approval(call.arguments, context))):
             if not is_suspect:
                 break
-            if (
-                branch.outermost.scope.definition.denies_after_untrusted
-                or branch.scope.definition.denies_after_untrusted
-            ):
+            if any(maker.active.scope.definition.denies_after_untrusted for maker in branch.maker().outwards()):
                 raise NotRun("This call is not allowed after untrusted text, so it did not run.")
         if put_off and not (asked or is_sure):
             await put_off()
-        if asked and asked.tool != call.name:  # A hook has put another tool in its place.
+        # A hook has put another tool in its place, or a deploy has taken the decision away from the customer.
+        if asked and (asked.tool != call.name or (tool and (asked.to, tool.approver) == ("customer", "staff"))):
             earlier = asked.id
             continue
         shown = asked.inputs if asked and replay and replay.was_shown_whole(address) else as_plain(call.arguments)

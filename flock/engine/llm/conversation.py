@@ -15,6 +15,7 @@ from flock.handoff import HandOffRequest
 from flock.messages import Message, text_of
 from flock.results import Run, Step
 from flock.trust import MARKS, Marks, joined, marked, marks_in, with_marks
+from flock.engine.declare.definition import SIGNALS
 
 if TYPE_CHECKING:
     from flock.engine.declare.agent import AnyAgent
@@ -66,7 +67,7 @@ class Conversation:
     is_customers: bool = False
     """True if all of those pass the guards, and not only the user's messages."""
     follows_up: Mapping[str, Any] | None = None
-    """The `name` and `arguments` of the call whose approval in the background this run sees through."""
+    """The `name` and `arguments` of the call whose approval this run sees through, and the `values` that it had."""
     _windows: dict[int, tuple[int, Window]] = field(default_factory=dict, repr=False, compare=False)
 
     @staticmethod
@@ -97,7 +98,8 @@ class Conversation:
 
     def with_turns(self, turns: Sequence[Turn]) -> Conversation:
         """With these in place of its own. One that was taken back is empty, so that the others keep their numbers."""
-        return replace(self, turns=turns, brought=(), _windows={})
+        is_marked = any(map(marks_in, turns))
+        return replace(self, turns=turns, brought=(), is_marked=is_marked, _windows={})
 
     def window(self, room: int) -> Window:
         """The turns, fitted into `room` bytes. Only those that are new since the last time are worked through."""
@@ -136,7 +138,7 @@ def hears_outsiders(agent: AnyAgent, definition: Definition) -> bool:
     work = agent.declare(definition)[0]
     is_prose = hasattr(agent.evaluator, "shape") and agent.evaluator.shape(agent) is None
     has_source = any(member.untrusted for tool in agent.tools for member in tool.members())
-    return bool(is_prose or has_source or work.looks_at or work.sources or work.children)
+    return bool(is_prose or has_source or SIGNALS in work.looks_at or work.sources or work.children)
 
 
 def guarded_conversation(active: ActiveStep) -> Conversation | None:

@@ -6,6 +6,7 @@ from flock.engine.llm.conversation import TOOL_MESSAGES
 from flock.engine.run.makers import Maker
 from flock.engine.run.recording import MESSAGE
 from flock.messages import Message
+from flock.trust import marked, with_marks
 
 
 async def new_messages(maker: Maker, replies: int) -> list[Message]:
@@ -18,5 +19,7 @@ async def new_messages(maker: Maker, replies: int) -> list[Message]:
             run.recorder.add_receipt(address, signal, signal.value)
             texts.append(signal.value)
     messages: list[Message] = [{"role": "user", "content": text} for text in texts]
+    if "message" in active.scope.definition.untrusted:
+        messages = with_marks(messages, marked("message", " ".join(texts)))
     active.keep_tool_writes([("append", TOOL_MESSAGES, message) for message in messages])
     return messages

@@ -201,7 +201,7 @@ class _ToolUse:
                 if acts and inner.scope.run.conversation and not self._raises:
                     background.require_nothing_awaited(inner)
                 is_awaited = self._is_awaited and identity is self.identity
-                put_off = partial(background.put_off, inner, identity) if self._may_put_off(tool) else None
+                put_off = partial(background.put_off, inner, identity, tool) if tool and self._may_put_off(tool) else None
                 arguments, amended = await approved(inner, call, tool, shown, self._seen, is_awaited, put_off)
                 if tool is None:
                     assert refusal
@@ -242,11 +242,11 @@ class _ToolUse:
         self._is_error = done.is_error
         return done.result
 
-    def _may_put_off(self, tool: Tool | None) -> bool:
+    def _may_put_off(self, tool: Tool) -> bool:
         """Only a call that the model of one of the run's own steps has made can be told of in a later turn."""
         scope = self._maker.active.scope
-        is_models = tool and tool.name == self._call.name and not (self._raises or scope.caller)
-        return bool(is_models and tool and tool.background and scope.run.open_follow_up)
+        is_models = tool.name == self._call.name and not (self._raises or scope.caller)
+        return bool(is_models and tool.background and scope.run.open_follow_up)
 
 
 def _key(tool: Tool, written: Mapping[str, Any], valid: Mapping[str, Any]) -> str:

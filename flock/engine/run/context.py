@@ -144,7 +144,9 @@ class FlockContext(Generic[Deps]):
     @property
     def run_input(self) -> Mapping[str, Any]:
         """What the run, or the call that this step belongs to, was given."""
-        return self._watched(self._reading_all().scope.input)
+        active = self._reading()
+        input = self._watched(active.scope.input)
+        return marking.ReadInput(active, input) if marking.is_wary(active) else input
 
     @property
     def turns(self) -> Sequence[Turn] | None:

@@ -11,6 +11,11 @@ from flock.engine.llm.conversation import guarded_conversation
 from flock.engine.run.active_step import ActiveStep
 from flock.messages import text_of
 from flock.results import Effect, Step
+import math
+from operator import itemgetter
+from flock.engine.declare.tool import all_members
+from flock.trust import MARKS
+from flock.common.values import parsed
 
 
 def was_given(active: ActiveStep, address: str) -> bool:
@@ -21,24 +26,37 @@ def was_given(active: ActiveStep, address: str) -> bool:
 
 
 def _texts(active: ActiveStep) -> Iterator[tuple[str, bool]]:
-    """In the order of their coming, each with whether a model wrote it."""
-    top, conversation = active.outermost, guarded_conversation(active)
+    """In the order of their coming, each with whether a model wrote it, or may have pieced it together in a store."""
+    top, conversation, definition = active.outermost, guarded_conversation(active), active.scope.definition
+    tools = (tool for agent in definition.agents.values() for tool in all_members(agent.tools))
+    stores = {tool.name for tool in tools if tool.declare(definition).looks_at and (tool.acts or not tool.untrusted)}
+    has_used_a_store = False
     for message in (message for turn in (conversation.turns if conversation else ()) for message in turn):
-        yield f"{text_of(message)} {message.get('tool_calls', '')}", message["role"] == "assistant"
-    yield as_text(top.scope.input).replace("\\n", " "), False
+        if calls := [call["function"] for call in message.get("tool_calls") or ()]:
+            has_used_a_store = any(call["name"] in stores for call in calls)
+        is_models = message["role"] == "assistant" or (message["role"] == "tool" and has_used_a_store and MARKS in message)
+        yield _plain(text_of(message), *(call["arguments"] for call in calls)), is_models
+    yield _plain(as_text(top.scope.input)), False
     steps, effects = list[Step](), list[Effect]()
     step: ActiveStep | None = active
     while step:
-        yield str(step.scope.definition.agents.get(step.agent.name, top.agent).description), False
         steps, effects = [*steps, *step.scope.steps, *step.children], [*effects, *step.effects]
         step = step.scope.caller
-    for effect in sorted((*effects, *_effects_of(steps)), key=attrgetter("started")):
+    began = min((effect.started for effect in active.effects), default=math.inf)
+    timed = [(began, _plain(str(active.agent.description), as_text(active.inputs)), False)]
+    for effect in (*effects, *_effects_of(steps)):
         if effect.kind == "model":
-            calls = " ".join(call.arguments for call in effect.result.tool_calls)
-            yield f"{effect.result.text} {calls}".replace("\\/", "/").replace("\\n", " "), True
+            said = effect.result.text, *(call.arguments for call in effect.result.tool_calls)
+            timed.append((effect.started, _plain(*said), True))
         else:
-            yield as_text(effect.request), True
-            yield as_text(effect.result).replace("\\n", " "), False
+            is_pieced = effect.name in stores and bool(effect.untrusted)
+            timed.append((effect.started, _plain(as_text(effect.result)), is_pieced))
+    yield from (entry[1:] for entry in sorted(timed, key=itemgetter(0)))
+
+
+def _plain(*texts: str) -> str:
+    """Without JSON's escapes, which could hide an address or run it into a word."""
+    return " ".join(as_text(parsed(text) or text) for text in texts).replace("\\n", " ")
 
 
 def _effects_of(steps: Sequence[Step]) -> Iterator[Effect]:

@@ -16,6 +16,7 @@ from flock.engine.run.state import State
 from flock.handoff import HandOffRequest
 from flock.results import Change
 from flock.trust import Marks, joined, marked
+from collections.abc import Iterator
 
 if TYPE_CHECKING:
     from flock.engine.run.active_step import ActiveStep
@@ -66,6 +67,9 @@ def begin(active: ActiveStep, arrival: HandOffRequest) -> None:
         return
     variables, agent = active.variables, active.agent
     handed = variables.own(_HANDED, {})
+    for name in active.scope.definition.untrusted.intersection(active.scope.run.forked_in):
+        variables.discard(key_of_marks(name))
+    active.marked_until = len(variables.delta)
     variables.layer.update(dict.fromkeys(map(key_of_marks, arrival.add_values or ()), handed))
     active.read(variables.get(INHERITED, {}), variables.own(key_of_marks(_HANDED), {}))
     for name in agent.input_signature.fields:
@@ -81,6 +85,8 @@ def mark_outputs(active: ActiveStep, outputs: Mapping[str, Any]) -> None:
     changes: list[Change] = []
     for name, value in outputs.items():
         own = {} if agent.vouches or name in agent.output_signature.trusted_outputs or _is_closed(value) else marks
+        if name in agent.output_signature.untrusted:
+            active.read(own := joined(own, marked(name, as_text(value))))
         changes += _changes(active, name, own) + _named_changes(active, name, own)
     active.variables.overwrite(dict(outputs))
     _write(active, [*_marks_of_writes(active, marks), *changes])
@@ -201,3 +207,24 @@ class ReadState(State):
     def snapshot(self) -> dict[str, Any]:
         self._active.read(marks_of_all(self._active))
         return self._active.variables.snapshot()
+
+
+class ReadInput(Mapping[str, Any]):
+    """The same for what its scope was given. A call's may since have been replaced, along with its marks."""
+
+    def __init__(self, active: ActiveStep, input: Mapping[str, Any]) -> None:
+        self._active, self._input = active, input
+
+    def __getitem__(self, name: str) -> Any:
+        active, value = self._active, self._input[name]
+        if active.scope.caller:
+            active.read(marks_of(active, name) if active.lookup(name) is value else marks_of_all(active))
+        elif _is_declared(active.scope, name):
+            active.read(marked(name, as_text(value)))
+        return value
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._input)
+
+    def __len__(self) -> int:
+        return len(self._input)

@@ -20,6 +20,8 @@ from flock.engine.run.pause import Paused
 from flock.errors import GuardError, InputError, explain, nearest, shorten
 from flock.events import Answered
 from flock.results import Audience, Effect, Question, audience
+from flock.trust import marked
+from flock.common.values import as_text
 
 Check = Callable[[dict[str, Any]], object]
 """Raises `InputError` for an answer that fits its schema and still cannot be used."""
@@ -77,6 +79,7 @@ async def answer_to(maker: Maker, question: Question, answer: Signature, check: 
         run.emit(Answered(run.id, address, question.agent, done.result, done.by))
     if done.is_error:
         raise TimeoutError(f"Nobody answered in time: {shorten(question.question, 200)}")
+    maker.active.read(*(marked(name, as_text(done.result.get(name))) for name in answer.untrusted))
     return dict(done.result)
 
 

@@ -149,7 +149,7 @@ class FollowUp(NamedTuple):
 
     address: Address
     agent: str
-    values: dict[str, Any]
+    input: dict[str, Any]
     key: str
     call: Mapping[str, Any]
 

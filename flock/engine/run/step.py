@@ -61,7 +61,10 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
         active.modules = named((*scope.definition.modules, *agent.modules))
     if retries.GIVEN_UP in scope.variables.layer:
         active.earlier_attempts = retries.EarlierAttempts.before(active)
-    if is_wary := (scope.definition.untrusted or marking.SEEN in scope.variables.layer or scope.caller):
+    follows_up = scope.run.conversation and not (scope.steps or scope.caller) and scope.run.conversation.follows_up
+    if follows_up:
+        active.keep_tool_writes([("set", name, value) for name, value in follows_up["values"].items()])
+    if is_wary := (scope.definition.untrusted or marking.SEEN in scope.variables.layer or scope.caller or follows_up):
         marking.begin(active, arrival)
     context, handled = FlockContext(active), None
     token = current_context.set(context)

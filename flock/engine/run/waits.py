@@ -89,7 +89,7 @@ async def _next_signal(maker: Maker, wait: Question, schema: Signature) -> dict[
             log.warning("Run {}: a signal {!r} does not fit its schema, and was set aside.", run.id, signal.name)
         else:
             run.recorder.add_receipt(address, signal, "")
-            if signal.is_untrusted and not schema.is_trusted:
-                maker.active.read(marked(f"webhook({signal.name!r})", as_text(value)))
+            if schema.untrusted or (signal.is_untrusted and not schema.is_trusted):
+                maker.active.read(marked(f"{'webhook' if signal.is_untrusted else 'signal'}({signal.name!r})", as_text(value)))
             return value
     return None

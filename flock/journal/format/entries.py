@@ -40,9 +40,8 @@ def mark_of(text: str) -> str:
     return digest(text)[:16]
 
 
-def marks_of(row: RunRow, input: Mapping[str, Any]) -> list[str]:
-    """No user wrote a follow-up's input."""
-    return [] if row.awaits else [mark_of(value) for value in input.values() if isinstance(value, str)]
+def marks_of(input: Mapping[str, Any]) -> list[str]:
+    return [mark_of(value) for value in input.values() if isinstance(value, str)]
 
 
 def write_cached(entry: CacheEntry, encoder: Encoder) -> str:

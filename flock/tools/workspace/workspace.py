@@ -46,11 +46,15 @@ class _Member(FunctionTool):
 
     async def run(self, arguments: dict[str, Any], context: FlockContext) -> Any:
         root = self._workspace.folder().root
-        key = f"{root} {root.stat().st_ino}"
-        if source := await context.store.get(_MARKED, key):
-            context.distrust(f"{source}, through the workspace")
-        elif self.acts and context.untrusted:  # The name of a tool or an input is nobody's text.
-            await context.store.put(_MARKED, key, next(iter(context.untrusted)).partition("(")[0], shared=True)
+        is_marked = False
+        for folder in (root, *root.parents):  # A workspace may lie inside another.
+            source, inode = await context.store.get(_MARKED, str(folder)) or ("", None)
+            if source and inode == folder.stat().st_ino:
+                context.distrust(f"{source}, through the workspace")
+                is_marked = True
+        if self.acts and context.untrusted and not is_marked:
+            source = next(iter(context.untrusted)).partition("(")[0]  # The name of a tool or an input is nobody's text.
+            await context.store.put(_MARKED, str(root), [source, root.stat().st_ino], shared=True)
         return await super().run(arguments, context)
 
     def declare(self, definition: Definition) -> Declaration:
