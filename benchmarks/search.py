@@ -2,10 +2,11 @@
 
 python benchmarks/search.py retrieval     the answering characters within five passages, on ../shared/data/retrieval
 python benchmarks/search.py tools [N]     the right tool among five, for N requests of ../shared/data/toole
+python benchmarks/search.py parts [N]     the same for N messages that each join three requests, and plain BM25 on both
 python benchmarks/search.py speed [URL]   a search among 100,000 passages, in SQLite or in that PostgreSQL database
 python benchmarks/search.py reopen        an unchanged folder of 10,000 files
 
-The first two use the embedded embedder. The others use random vectors of its size.
+The first three use the embedded embedder. The others use random vectors of its size.
 """
 
 import csv
@@ -14,6 +15,7 @@ import json
 import os
 import random
 import re
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -27,6 +29,7 @@ import numpy as np
 
 from flock import tool
 from flock.search import Knowledge, ToolSearch
+from flock.search.words import spelled_out, terms_of
 
 DATA = Path(os.environ.get("FLOCK_DATA") or Path(__file__).parents[2] / "shared/data")
 
@@ -75,6 +78,33 @@ def tools(folder, count="4000"):
         for row in own:
             search.learn(row["Query"], known[name].name)
     score("after ten uses of each")
+
+
+def parts(folder, count="500"):
+    known = {name: described(name, text) for name, text in json.loads((DATA / "toole/tools.json").read_text()).items()}
+    requests = random.Random(2).sample(rows("toole/queries.csv"), 3 * int(count))
+    plain = sqlite3.connect(":memory:")
+    plain.execute("CREATE VIRTUAL TABLE tools USING fts5(name UNINDEXED, text, tokenize='porter unicode61')")
+    texts = [(name, f"{spelled_out(name)}: {one.description}") for name, one in known.items()]
+    plain.executemany("INSERT INTO tools VALUES (?, ?)", texts)
+
+    def bm25(text):
+        any_of = " OR ".join(f'"{term}"' for term in terms_of(text))
+        return [known[name] for (name,) in plain.execute("SELECT name FROM tools(?) ORDER BY rank LIMIT 5", [any_of])]
+
+    searches = {
+        "plain BM25": bm25,
+        "words alone": ToolSearch(known.values(), embedder=False).search,
+        "words and vectors": ToolSearch(known.values()).search,
+    }
+    for label, search in searches.items():
+        for size in (1, 3):
+            shares = []
+            for at in range(0, len(requests), size):
+                joined = requests[at : at + size]
+                found = search(" ".join(row["Query"] for row in joined))
+                shares += [known[row["Tool"]] in found for row in joined]
+            print(f"{label}, {size} in a message: {fmean(shares):.1%}", flush=True)
 
 
 embedded = []
@@ -137,5 +167,5 @@ def reopen(folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        parts = {part.__name__: part for part in (retrieval, tools, speed, searches, reopen)}
-        parts[sys.argv[1]](Path(scratch), *sys.argv[2:]) if sys.argv[1:] else sys.exit(__doc__)
+        known = {part.__name__: part for part in (retrieval, tools, parts, speed, searches, reopen)}
+        known[sys.argv[1]](Path(scratch), *sys.argv[2:]) if sys.argv[1:] else sys.exit(__doc__)

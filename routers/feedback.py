@@ -88,7 +88,10 @@ class FeedbackRetryRouter(ConfiguredRouter[FeedbackRetryRouterConfig]):
     def verdicts(self, agent: AnyAgent) -> list[str]:
         if name_of(self.config.retry_agent or agent) == agent.name:
             return []
-        return [self._key(agent), *(name for name in agent.output_signature.fields if name not in agent.required_inputs)]
+        return [
+            self._key(agent),
+            *(name for name in agent.output_signature.fields if name not in agent.required_inputs),
+        ]
 
     def starting_inputs(self) -> Mapping[str, Any]:
         return {self.config.feedback_context_key: None}

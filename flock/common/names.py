@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+from pathlib import PurePath
 from typing import Any, overload
 from uuid import UUID
 
@@ -59,6 +61,12 @@ def owner_of(key: str | None) -> str | tuple[str, ...] | None:
 def owner_name(key: str | None) -> str | None:
     """A stored owner as people read it."""
     return key.replace(LEVEL, "/") if key else None
+
+
+def stays_apart(path: str | os.PathLike[str], owner: str | tuple[str, ...] | None, *more: str) -> bool:
+    """Whether a path that was made from an owner's levels, or from `more` names, cannot be another's."""
+    names = (*(owner if isinstance(owner, tuple) else [owner or ""]), *more)
+    return ".." not in PurePath(path).parts and all(PurePath(name).name == name and name[:1] != "~" for name in names)
 
 
 def is_within(key: str | None, top: str) -> bool:

@@ -235,3 +235,11 @@ def field_name(attribute: str, info: FieldInfo) -> str:
     """What a run calls a field of a Pydantic class: its alias, the first plain one of several, or its attribute."""
     aliases = getattr(info.validation_alias, "choices", [info.validation_alias])
     return next((alias for alias in aliases if isinstance(alias, str)), attribute)
+
+
+def parsed(text: str) -> Any:
+    """The value that the text spells in JSON, or else the text."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text

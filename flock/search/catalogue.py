@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Mapping
+import math
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from flock.common.names import storable
 from flock.common.redaction import digest
 from flock.common.threads import in_thread
 from flock.extend import FlockContext, Store
@@ -13,11 +16,16 @@ from flock.models.calling.gate import Gate
 from flock.search.embedding import Embedding, matrix
 from flock.search.index import Entry, Source
 from flock.search.sqlite import SQLiteIndex
-from flock.search.words import MAX_QUERY, spelled_out, storable
+from flock.search.words import query_of, spelled_out
 
 MAX_USES = 30
-_KEYWORD_WEIGHT = 1 / 3
-"""Less than for documents, since a request seldom has the words of a description."""
+_KEYWORD_WEIGHT = 1 / 8
+"""What a word that only one description has adds to its cosine, however long the request is."""
+_PART_END = re.compile(r"(?<=[.!?;])\s+|(?<=[。！？；])|\n|, (?=(?:and|then) )")
+_MOST_PARTS = 24
+_COST_OF_A_PLACE = 0.2
+_NAME = re.compile(r"(?<=`)[\w-]+(?=`)|\b[\w-]*?(?:[_-]|[a-z\d][A-Z])[\w-]*", re.ASCII)
+"""A name that is an ordinary word, such as `search`, counts only in backticks, or as the whole request."""
 
 
 class Catalogue:
@@ -35,6 +43,7 @@ class Catalogue:
         self._uses: dict[str, dict[str, tuple[str, bytes | None]]] = {name: {} for name in descriptions}
         """For each name, its latest requests with their vectors, by their keys in the store."""
         self._outdated = set(descriptions)
+        self._is_embedded = False
         self._lock = Gate(1)
         self._read: tuple[Any, int] = None, 0
 
@@ -42,17 +51,42 @@ class Catalogue:
         self, text: str, limit: int, context: FlockContext | None, store: Store | None = None
     ) -> list[str]:
         """The names that fit best. By keyword alone, they may be fewer than `limit`."""
+        text = query_of(text)
+        parts = list(dict.fromkeys(filter(str.strip, [text, *_PART_END.split(text)])))[:_MOST_PARTS]
+        vectors = await self._embedding.if_up(parts, context)
         async with self._lock:
             await self._read_uses(store)
-            await self._update(context)
-        vector = await self._embedding.of(text[:MAX_QUERY], context)
-        hits = await in_thread(lambda: self._index.search(self._index.query(text, vector), limit, _KEYWORD_WEIGHT))
-        return [hit.source for hit in hits]
+            if any(vectors) and not self._is_embedded:
+                with self._embedding.or_keywords(context):
+                    new = [about for about in self._texts.values() if about not in self._vectors]
+                    self._vectors.update(zip(new, await self._embedding.of_all(new, context), strict=True))
+                    self._outdated = set(self._texts)
+                    self._is_embedded = True
+            if self._outdated:
+                await in_thread(self._index.replace, [self._source(name) for name in sorted(self._outdated)])
+                self._outdated = set()
+        ranked = await in_thread(self._ranked, zip(parts, vectors, strict=True), limit)
+        named = [name for name in (text, *_NAME.findall(text)) if name in self._texts]
+        return list(dict.fromkeys(named + ranked))[:limit]
+
+    def _ranked(self, parts: Iterable[tuple[str, bytes | None]], limit: int) -> list[str]:
+        """Each name scores by the part that it fits best.
+
+        Half of a part's best score is taken off, so that small talk takes no place. Each further place of one part
+        costs more, so that tools that are alike do not take them all.
+        """
+        scored: list[tuple[float, str]] = []
+        for part, vector in parts:
+            query = self._index.query(part, vector)
+            weight = _KEYWORD_WEIGHT * query.weight / math.log(len(self._texts) + 2)
+            hits = self._index.search(query, limit, weight)
+            for place, hit in enumerate(hits):
+                scored.append((hits[0].score / 2 + place * _COST_OF_A_PLACE - hit.score, hit.source))
+        return [name for _, name in sorted(scored)]
 
     async def use_of(self, name: str, request: str, context: FlockContext | None) -> dict[str, Any]:
         """What `learn` takes. It is made apart, so that a tool's end is not held up by an embedding."""
-        known = next((v for text, v in list(self._uses[name].values()) if text == request), None)
-        vector = known or await self._embedding.of(request, context)
+        vector = await self._embedding.of(request, context)
         return {"name": name, "request": request, "vector": vector and base64.b64encode(vector).decode()}
 
     async def learn(self, use: dict[str, Any], store: Store, owner: str | None) -> None:
@@ -84,16 +118,9 @@ class Catalogue:
         if oldest:
             await store.delete(self._space, *oldest)
 
-    async def _update(self, context: FlockContext | None) -> None:
-        if self._outdated:
-            new = [text for text in self._texts.values() if text not in self._vectors]
-            self._vectors.update(zip(new, await self._embedding.of_all(new, context), strict=True))
-            await in_thread(self._index.replace, [self._source(name) for name in sorted(self._outdated)])
-            self._outdated = set()
-
     def _source(self, name: str) -> Source:
         uses = self._uses[name].values()
-        vector = self._vectors[self._texts[name]]
+        vector = self._vectors.get(self._texts[name])
         if vector:
             total = matrix([vector, *(other for _, other in uses if other and len(other) == len(vector))]).sum(axis=0)
             vector = (total / max(float(total @ total) ** 0.5, 1e-12)).astype("<f4").tobytes()

@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+import asyncio
+import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, Literal
 
 from flock.common.extras import needs
+from flock.common.threads import in_thread
+from flock.errors import FlockError, ModelError
 from flock.extend import FlockContext
 from flock.models.embeddings import DEFAULT_EMBEDDER, Embedder, Kind, Vectors, resolve_embedder
+from flock.models.litellm_bridge import load_litellm
 
 EmbedderChoice = str | Embedder | Callable[[list[str]], Any] | Literal[False] | None
+_PATIENCE = 30
+"""The seconds that a search waits for a hosted embedder."""
+_REST = 4
+"""After a failure, searches do without the embedder for so many times as long as it took to fail."""
 
 
 class Embedding:
@@ -23,6 +34,7 @@ class Embedding:
             self.embedder = None
         self.name = " at ".join(filter(None, self.embedder.identity().values())) if self.embedder else ""
         """Vectors can be compared only if this is the same."""
+        self._rests_until = 0.0
 
     @property
     def max_calls(self) -> int | None:
@@ -36,13 +48,43 @@ class Embedding:
         if not (embedder and texts):
             return [None] * len(texts)
         if context and embedder.is_hosted:
-            vectors = await context.paid(embedder, lambda: embedder.embed_with_usage(texts, kind))
+            vectors = await context.paid_for_texts(embedder, texts, partial(embedder.embed_with_usage, kind=kind))
         else:
             vectors = await embedder.embed_async(texts, kind)
         return [vector.astype("<f4").tobytes() for vector in vectors]
 
+    async def if_up(
+        self, texts: Sequence[str], context: FlockContext | None, kind: Kind = "query"
+    ) -> Sequence[bytes | None]:
+        """The vectors of a few short texts, or None for each while the embedder is down."""
+        if is_hosted := self.max_calls is None:
+            await in_thread(load_litellm)  # That takes seconds, which are not the embedder's.
+        started = time.monotonic()
+        with self.or_keywords(context):
+            if started < self._rests_until:
+                raise ModelError("it was down a moment ago")
+            async with asyncio.timeout(_PATIENCE if is_hosted else None):
+                return await self.of_all(texts, context, kind)
+        self._rests_until = max(self._rests_until, started + _REST * (time.monotonic() - started))
+        return [None] * len(texts)
+
     async def of(self, text: str, context: FlockContext | None, kind: Kind = "query") -> bytes | None:
-        return (await self.of_all([text], context, kind))[0] if text.strip() else None
+        return (await self.if_up([text], context, kind))[0] if text.strip() else None
+
+    @contextmanager
+    def or_keywords(self, context: FlockContext | None) -> Iterator[None]:
+        """Within this, an embedder's failure is a warning, and a note on the step."""
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, FlockError) and not isinstance(error, ModelError):
+                raise
+            # A function's own client raises what it likes, and may quote its key.
+            cause = error if isinstance(error, ModelError) else type(error).__name__
+            remark = f"Searching by keyword alone, since the embedder failed: {cause}"
+            warnings.warn(remark, stacklevel=1)
+            if context:
+                context.note("search", remark)
 
 
 def matrix(vectors: Sequence[bytes]) -> Vectors:

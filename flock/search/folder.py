@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from flock.common.names import storable
 from flock.common.threads import in_thread
 from flock.common.values import batches
 from flock.documents import read_document
@@ -22,13 +23,13 @@ from flock.errors import InputError
 from flock.extend import FlockContext
 from flock.models.calling.gate import Gate
 from flock.search.embedding import Embedding
-from flock.search.index import Index, Source
+from flock.search.index import FORMAT, Index, Source
 from flock.search.passages import entries_of
-from flock.search.words import storable
 
 _FILES_AT_ONCE = 64
 _TEXTS_AT_ONCE = 96
-_QUICK_SECONDS, _QUICK_REMOTE_SECONDS = 0.01, 0.5
+_QUICK_REMOTE_SECONDS = 0.5
+_QUICK_SECONDS = 0.01
 """A folder that is listed in this time is listed for every search."""
 _SHARE_OF_TIME = 1 / 50
 _LONGEST_PAUSE = 30
@@ -55,8 +56,7 @@ class Reading:
         except InputError as error:
             return Source(name, [], problem=storable(str(error)))
         problem = " ".join(document.warnings + ["its pictures are not searched."] * bool(document.pictures))
-        entries = list(entries_of(document, self.size))
-        return Source(name, entries, _digest(data), os.path.splitext(name)[0], storable(problem) or None)
+        return Source(name, list(entries_of(name, document, self.size)), _digest(data), storable(problem) or None)
 
 
 class _Remarks(dict[str, str]):
@@ -73,8 +73,10 @@ class IndexedFolder:
         self._reading = reading
         self._is_local = isinstance(source, LocalFolder)
         self._seen: Seen = {}
-        self._indexed: dict[str, str] | None = None
-        """The digests that the index was last brought up to, unless that was cut short."""
+        self.versions: dict[str, str] = {}
+        """The digests of the files, as this process last saw them."""
+        self._revision: int | None = None
+        """The index's revision when it was last compared with those, unless that was cut short."""
         self._unread: dict[str, str] = {}
         self._next_look = 0.0
         self._lock = Gate(1)
@@ -84,30 +86,35 @@ class IndexedFolder:
         found = (self._seen.get(name) for name in names)
         return any(seen is None or (self._is_local and (not seen[1] or _stamp(seen[0]) != seen[1])) for seen in found)
 
-    async def update(self, context: FlockContext | None, at_once: bool = False) -> None:
+    async def update(self, at_once: bool = False) -> None:
         """A folder that takes long to list is listed so seldom that it takes a small share of the time."""
-        if not (at_once or self._is_due()):
-            return
         async with self._lock:
-            if not (at_once or self._is_due()):
+            revision = await in_thread(self.index.revision)
+            at_once = at_once or revision != self._revision
+            if not at_once and time.monotonic() < self._next_look:
                 return
             remarks = _Remarks()
             seen = await in_thread(self._look, remarks)
             digests = {name: digest for name, (_, _, digest) in seen.items()}
-            if at_once or digests != self._indexed:
-                done, self._indexed = self._indexed or {}, None
-                await self._index(seen, done)
-                await self._embed(context)
+            if at_once or digests != self.versions:
+                self._revision = None
+                await self._index(seen)
                 self._unread = await in_thread(self.index.problems)
-            self._seen, self._indexed = seen, digests
+            self._seen, self.versions, self._revision = seen, digests, revision
             self._report(self._unread | remarks)
 
-    async def rebuild(self) -> None:
-        await in_thread(self.index.drop_vectors)
-        await self.update(None, at_once=True)
-
-    def _is_due(self) -> bool:
-        return self._indexed is None or time.monotonic() >= self._next_look
+    async def embed(self, context: FlockContext | None) -> None:
+        """Give vectors to the passages that have none. A batch at a time, so that an interruption loses little."""
+        async with self._lock:
+            if not (self._embedding.name and (total := await in_thread(self.index.count_unembedded))):
+                return
+            with _progress("Embedding", total, "passage") as advance:
+                while texts := await in_thread(self.index.unembedded, _TEXTS_AT_ONCE):
+                    found = filter(None, await self._embedding.of_all([*texts.values()], context))
+                    vectors = dict(zip(texts, found, strict=True))
+                    await in_thread(self.index.add_vectors, self._embedding.name, vectors)
+                    advance(len(texts))
+            await in_thread(self.index.optimize)
 
     def _look(self, remarks: Any) -> Seen:
         started = time.monotonic()
@@ -129,14 +136,12 @@ class IndexedFolder:
         self._next_look = time.monotonic() + (0 if is_quick else min(spent / _SHARE_OF_TIME, _LONGEST_PAUSE))
         return seen
 
-    async def _index(self, seen: Seen, done: dict[str, str]) -> None:
-        if self._embedding.name:
-            await in_thread(self.index.require_embedder, self._embedding.name)
+    async def _index(self, seen: Seen) -> None:
         indexed = await in_thread(self.index.sources)
         changed = [
             (name, path)
             for name, (path, _, digest) in seen.items()
-            if indexed.get(name) != digest and not (indexed.get(name) == "" and done.get(name) == digest)
+            if indexed.get(name) != digest and not (indexed.get(name) == "" and self.versions.get(name) == digest)
         ]
         with _progress("Reading", len(changed), "file") as advance:
             for files in batches(changed, _FILES_AT_ONCE):
@@ -153,18 +158,6 @@ class IndexedFolder:
                 self.index.replace(sources)
                 sources = []
         self.index.replace(sources)
-
-    async def _embed(self, context: FlockContext | None) -> None:
-        """A batch at a time, so that an interruption loses little."""
-        if not self._embedding.name or not (total := await in_thread(self.index.count_unembedded)):
-            return
-        with _progress("Embedding", total, "passage") as advance:
-            while texts := await in_thread(self.index.unembedded, _TEXTS_AT_ONCE):
-                found = filter(None, await self._embedding.of_all(list(texts.values()), context))
-                vectors = dict(zip(texts, found, strict=True))
-                await in_thread(self.index.add_vectors, self._embedding.name, vectors)
-                advance(len(texts))
-        await in_thread(self.index.optimize)
 
     def _report(self, problems: dict[str, str]) -> None:
         new = [f"{name}: {why}" for name, why in problems.items() if self.problems.get(name) != why]
@@ -196,4 +189,4 @@ def _stamp(path: str) -> Stamp:
 
 
 def _digest(data: bytes) -> str:
-    return f"{digest_of_bytes(data)} {READER_VERSION}"
+    return f"{digest_of_bytes(data)} {READER_VERSION} {FORMAT}"

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from itertools import count
 from typing import Any
 
-from flock.common.names import Owner, owner_key
+from flock.common.names import Owner, owner_key, storable
 from flock.common.redaction import digest
 from flock.common.threads import in_thread, run_blocking
 from flock.errors import InputError, WiringError
@@ -20,10 +20,12 @@ from flock.journal.storage import open_database
 from flock.journal.storage.values import StoredValues
 from flock.search.embedding import EmbedderChoice, Embedding
 from flock.search.sqlite import SQLiteIndex
-from flock.search.words import MAX_QUERY, request_in, require_count, storable
+from flock.search.words import query_of, request_in, require_count
 
 MAX_FACTS = 2000
 MAX_CHARACTERS = 2000
+_MOST_RECALLED = 100
+"""Past this, a session lets go of the facts that have not fitted for longest."""
 _RECALL = "Search what you have remembered about this user."
 _REMEMBER = (
     "Remember a lasting fact about this user for later conversations, in one sentence that stands alone. "
@@ -73,7 +75,8 @@ class Facts:
 
 
 class Memory(Tool):
-    """The tools `remember`, `recall` and `forget`. The `limit` facts that fit a request come with it unasked.
+    """The tools `remember`, `recall` and `forget`. The `limit` facts that fit a request come with it unasked,
+    and stay for the rest of the session.
 
     Agents share their facts if their memories have the same `name`. Facts are an owner's, so a run needs an `owner`.
     With `shared=True`, the runs that have none share one set of facts, as suits an assistant with a single user.
@@ -87,7 +90,8 @@ class Memory(Tool):
         self._name = name
         self._embedding = Embedding(embedder)
         self._is_shared = shared
-        self._members = self, _Remember(self), _Forget(self)
+        remember = _Change(self, "remember", _REMEMBER, "fact: str, replaces: str | None = None")
+        self._members = self, remember, _Change(self, "forget", _FORGET, "id: str")
 
     def of(self, journal: Any, owner: Owner | None = None) -> Facts:
         """An owner's facts in a flock, a `Journal`, or the journal at a path or URL."""
@@ -106,7 +110,10 @@ class Memory(Tool):
         request = request_in(context.inputs)
 
         async def recall() -> str:
-            return _lines(await kept.search(request, self.limit, fill=True))
+            recalled = f"recalled.{self._name}"
+            found = await kept.search(request, self.limit, context.get_session_value(recalled, ()))
+            context.set_session_value(recalled, [fact.id for fact in found])
+            return _lines(found)
 
         facts = await context.recorded(self.name, {"query": request}, recall, read_only=True)
         return f"{_HEADING}\n{facts}" if facts else None
@@ -126,32 +133,24 @@ class Memory(Tool):
         return _Kept(self, context.store, context.owner, context)
 
 
-class _Remember(Tool):
-    def __init__(self, memory: Memory) -> None:
-        super().__init__(
-            "remember", _REMEMBER, Signature.of("fact: str, replaces: str | None = None"), idempotent=True, safe=True
-        )
+class _Change(Tool):
+    """`remember` or `forget`."""
+
+    def __init__(self, memory: Memory, name: str, description: str, parameters: str) -> None:
+        super().__init__(name, description, Signature.of(parameters), idempotent=True, safe=True)
         self._memory = memory
 
     async def run(self, arguments: dict[str, Any], context: FlockContext) -> str:
-        fact = await self._memory._in(context).write(arguments["fact"], _as_id(arguments.get("replaces") or "") or None)
+        kept = self._memory._in(context)
+        id = (arguments.get("id") or arguments.get("replaces") or "").strip(" []")
+        if self.name == "forget":
+            await kept.delete(id)
+            return "Forgotten."
+        fact = await kept.write(arguments["fact"], id or None)
         return f"Remembered as [{fact.id}]."
 
     def declare(self, definition: Definition) -> Declaration:
         return self._memory.declare(definition) + Declaration(keeps={self._memory.store_name})
-
-
-class _Forget(Tool):
-    def __init__(self, memory: Memory) -> None:
-        super().__init__("forget", _FORGET, Signature.of("id: str"), idempotent=True, safe=True)
-        self._memory = memory
-
-    async def run(self, arguments: dict[str, Any], context: FlockContext) -> str:
-        await self._memory._in(context).delete(_as_id(arguments["id"]))
-        return "Forgotten."
-
-    def declare(self, definition: Definition) -> Declaration:
-        return Declaration()
 
 
 class _Kept:
@@ -196,37 +195,42 @@ class _Kept:
         _require(id, await self._store.get(self._space, storable(id)) is not None)
         await self._store.delete(self._space, id)
 
-    async def search(self, text: str, limit: int, fill: bool = False) -> list[Fact]:
-        """With `fill`, the newest make up the number, and if there are no more than that, nothing is searched."""
+    async def search(self, text: str, limit: int, recalled: Sequence[str] | None = None) -> list[Fact]:
+        """With the ids of those `recalled` earlier, the newest make up the number, and then those follow."""
+        text = query_of(text)
         known = await self.read()
         ids = []
-        if len(known) > (limit if fill else 0):
-            vector = await self._embedding.of(text[:MAX_QUERY], self._context)
+        if len(known) > (0 if recalled is None else limit):
+            vector = await self._embedding.of(text, self._context)
             if vector:
-                await self._embed_again(known, vector)
+                with self._embedding.or_keywords(self._context):
+                    await self._embed_again(known, vector)
 
             def find() -> list[str]:
                 index = SQLiteIndex.of(
-                    (id, v["text"], vector and base64.b64decode(v["vector"])) for id, v in known.items()
+                    (id, value["text"], value["vector"] and base64.b64decode(value["vector"]))
+                    for id, value in known.items()
                 )
                 return [hit.source for hit in index.search(index.query(text, vector), limit, 0.5)]
 
             ids = await in_thread(find)
-        chosen = list(dict.fromkeys([*ids, *(reversed(known) if fill else ())]))[:limit]
-        for id in chosen:
+        if recalled is not None:
+            ids = list(dict.fromkeys([*ids, *reversed(known)]))[:limit]
+            ids += [id for id in recalled if id in known and id not in ids][:_MOST_RECALLED]
+        for id in ids:
             if self._context and (source := known[id].get("untrusted")):
                 self._context.distrust(f"{source}, through the fact {id}", known[id]["text"])
-        return [_fact(id, known[id]) for id in chosen]
+        return [_fact(id, known[id]) for id in ids]
 
     async def _embed_again(self, known: dict[str, Any], like: bytes) -> None:
         """Vectors from another embedder are never compared with this one's."""
         mine = self._embedding.name, len(base64.b64encode(like))
-        others = [id for id, value in known.items() if (value["embedder"], len(value["vector"] or "")) != mine]
-        vectors = await self._embedding.of_all([known[id]["text"] for id in others], self._context)
-        for id, vector in zip(others, vectors, strict=True):
-            is_unchanged = await self._store.get(self._space, id) == known[id]
+        stored = {id: value for id, value in known.items() if (value["embedder"], len(value["vector"] or "")) != mine}
+        known |= {id: value | self._embedded(None) for id, value in stored.items()}  # In case the embedder fails.
+        vectors = await self._embedding.of_all([value["text"] for value in stored.values()], self._context)
+        for id, vector in zip(stored, vectors, strict=True):
             known[id] |= self._embedded(vector)
-            if is_unchanged:
+            if await self._store.get(self._space, id) == stored[id]:
                 await self._store.update(self._space, id, known[id])
 
     def _embedded(self, vector: bytes | None) -> dict[str, Any]:
@@ -243,10 +247,6 @@ def _id_for(text: str, known: dict[str, Any]) -> str:
 def _require(id: str, is_known: bool) -> None:
     if not is_known:
         raise InputError(f"There is no fact with the id {id!r}.")
-
-
-def _as_id(written: str) -> str:
-    return written.strip(" []")
 
 
 def _fact(id: str, value: dict[str, Any]) -> Fact:

@@ -6,16 +6,20 @@ passage takes in the neighbouring sentences, on the side that has more of the qu
 
 from __future__ import annotations
 
+import json
+import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from flock.common.names import storable
 from flock.documents import Document
 from flock.documents.splitting import split_by_content
 from flock.search.index import Entry, Hit, Index, Query
+from flock.search.outline import marks_of
 from flock.search.sqlite import coverage
-from flock.search.words import storable
 
 _GAP = re.compile(r"[.!?\n。！？](?:(?<=[.!?])\s+|(?<![.!?])\s*)")
 _HITS_A_PASSAGE = 4
@@ -35,54 +39,73 @@ class Passage:
     """The page, slide or sheet, from 1, in a file that has them."""
     score: float = 0.0
     """Higher is better, among the passages of one search."""
+    headings: tuple[str, ...] = ()
+    """The lines above `text` that it needs: its sections' headings from the top, and then its table's header."""
 
 
-def entries_of(document: Document, size: int) -> Iterator[Entry]:
+def entries_of(name: str, document: Document, size: int) -> Iterator[Entry]:
+    """Each is also found by its file's name and by its headings."""
     text = storable(document.text)
+    marks = list(marks_of(name, text))
+    places = [place for place, _ in marks]
     for page, (start, end) in enumerate(pairwise([*(document.page_starts or [0]), len(text)]), 1):
         for piece in split_by_content(text[start:end], size, len):
             if piece.strip():
-                yield Entry(piece, start, page if document.page_starts else None)
+                own = marks[bisect_right(places, start) - 1 : bisect_right(places, start + len(piece))]
+                title = " ".join([os.path.splitext(name)[0], *_unless_in(piece, own[0][1])])
+                yield Entry(piece, start, page if document.page_starts else None, None, json.dumps(own), title)
             start += len(piece)
 
 
-def best_passages(index: Index, query: Query, limit: int, size: int) -> list[Passage]:
-    """They are at most `size` long, and overlap by at most half."""
+def best_passages(index: Index, query: Query, limit: int, size: int, versions: Mapping[str, str]) -> list[Passage]:
+    """They are at most `size` long, and overlap by at most half.
+
+    They come only from these `versions` of the files, whatever another process has put into the index.
+    """
     hits = index.search(query, _HITS_A_PASSAGE * limit + 4)
-    options = [(hit, start, text) for hit in hits for start, text in _around(index, hit, size)]
-    covered = coverage([text for *_, text in options], query.terms)
-    scores = [hit.similarity + (hit.keywords + share) / 2 for (hit, *_), share in zip(options, covered, strict=True)]
+    current = (hit for hit in hits if hit.entry.version == versions.get(hit.source))
+    options = [(hit, passage) for hit in current for passage in dict.fromkeys(_around(index, hit, size))]
+    covered = coverage(["\n".join([*passage.headings, passage.text]) for _, passage in options], query.ranked)
+    scored = [
+        (replace(passage, score=hit.similarity + (hit.keywords + share / query.weight) / 2), hit.entry.text.strip())
+        for (hit, passage), share in zip(options, covered, strict=True)
+    ]
     chosen: list[Passage] = []
-    for score, (hit, start, text) in sorted(zip(scores, options, strict=True), key=lambda option: -option[0]):
-        others = [passage for passage in chosen if passage.path == hit.source]
-        own = hit.entry.text.strip()
-        shared = sum(max(0, min(start + len(text), other.end) - max(start, other.start)) for other in others)
-        is_shown = any(other.start < start + len(text) and start < other.end and own in other.text for other in others)
-        if len(chosen) < limit and 2 * shared <= len(text) and not is_shown:
-            chosen.append(Passage(hit.source, text, start, start + len(text), hit.entry.page, score))
+    for new, own in sorted(scored, key=lambda option: -option[0].score):
+        overlaps = [(old, min(new.end, old.end) - max(new.start, old.start)) for old in chosen if old.path == new.path]
+        shared = sum(len(new.text) if own in old.text else length for old, length in overlaps if length > 0)
+        if len(chosen) < limit and 2 * shared <= len(new.text):
+            chosen.append(new)
     return chosen
 
 
-def _around(index: Index, hit: Hit, size: int) -> Iterator[tuple[int, str]]:
+def _around(index: Index, hit: Hit, size: int) -> Iterator[Passage]:
     """The hit with sentences on both sides, with those after it, and with those before it."""
-    offset = hit.entry.start
-    text = hit.entry.text
-    near = [e for e in index.between(hit.source, offset - 2 * size, offset + size) if e.page == hit.entry.page]
-    for entry in near:
-        text += entry.text if entry.start == offset + len(text) else ""
-    for entry in reversed(near):
-        if entry.start + len(entry.text) == offset:
+    own = hit.entry
+    near = index.between(hit.source, own.start - 2 * size, own.start + size)
+    near = [entry for entry in near if (entry.page, entry.version) == (own.page, own.version)]
+    marks = [mark for entry in near for mark in json.loads(entry.outline)]
+    offset = own.start
+    text = own.text
+    for entry in [*near, *reversed(near)]:
+        if entry.start == offset + len(text):
+            text += entry.text
+        elif entry.start + len(entry.text) == offset:
             offset = entry.start
             text = entry.text + text
-    first = hit.entry.start - offset
-    last = first + len(hit.entry.text)
+    first = own.start - offset
+    last = first + len(own.text)
     gaps = [0, *(gap.end() for gap in _GAP.finditer(text)), len(text)]
-    room = size - len(hit.entry.text)
-    spans = dict[tuple[int, int], None]()
+    room = size - len(own.text)
     for before in (room // 2, 0, room):
         start = min([first, *(gap for gap in gaps if gap >= first - before)])
         end = max([last, *(gap for gap in gaps if gap <= start + size)])
-        spans[min([start, *(gap for gap in gaps if gap >= end - size)]), end] = None
-    for start, end in spans:
-        piece = text[start:end]
-        yield offset + end - len(piece.lstrip()), piece.strip()
+        piece = text[min([start, *(gap for gap in gaps if gap >= end - size)]) : end].lstrip()
+        start = offset + end - len(piece)
+        piece = piece.rstrip()
+        headings = next((lines for place, lines in reversed(marks) if place <= start), ())
+        yield Passage(hit.source, piece, start, start + len(piece), own.page, headings=_unless_in(piece, headings))
+
+
+def _unless_in(text: str, lines: Sequence[str]) -> tuple[str, ...]:
+    return tuple(line for line in lines if line not in text.split("\n"))

@@ -10,17 +10,19 @@ from typing import Any
 
 from flock.errors import JournalError
 from flock.journal.storage import Database
-from flock.search.index import FORMAT, Index
+from flock.search.index import Index
 
 _EXACT_UP_TO = 10_000
 _MOST_DIMENSIONS = 4000
-_SCHEMA = f"""
+_MOST_EXPLORED = 1000
+_SCHEMA = """
+DROP TABLE IF EXISTS $about, $sources, $entries;
 CREATE TABLE $about(format INTEGER, embedder TEXT, dimensions INTEGER);
-INSERT INTO $about VALUES ({FORMAT}, NULL, NULL);
+INSERT INTO $about VALUES (1, NULL, NULL);
 CREATE TABLE $sources(name TEXT PRIMARY KEY, digest TEXT, problem TEXT);
 CREATE TABLE $entries(
-    id BIGSERIAL PRIMARY KEY, source TEXT, start INTEGER, page INTEGER, digest TEXT, vector vector, text TEXT,
-    words TEXT, found_by tsvector GENERATED ALWAYS AS (to_tsvector('english', words)) STORED
+    id BIGSERIAL PRIMARY KEY, source TEXT, start INTEGER, page INTEGER, digest TEXT, vector pgvector.vector,
+    text TEXT, words TEXT, found_by tsvector GENERATED ALWAYS AS (to_tsvector('english', words)) STORED
 );
 CREATE INDEX ON $entries(source, start);
 CREATE INDEX ON $entries(digest) WHERE vector IS NOT NULL;
@@ -50,33 +52,44 @@ FROM unnest(?2::text[]) AS term, plainto_tsquery('english', term) AS wanted WHER
 
 
 class PostgresIndex(Index):
-    _vector = "?::vector"
+    """In its SQL, `pgvector.` stands for the schema of that extension, which need not be on the search path."""
+
+    _vector = "?::pgvector.vector"
+    _extension = ""
 
     def __init__(self, database: Database, key: str) -> None:
-        """`database` is its alone, since building the index of vectors may take minutes."""
+        """`database` is for indexes alone, since building the index of vectors may take minutes."""
         self.name = f"{key} in {database.name}"
         self._database = database
         self._key = f"{key}_nearest"
         self._tables = f"flock_search.{key}_"
-        with database.transaction("flock_search"):
-            if not self._query("SELECT 1 FROM pg_extension WHERE extname = 'vector'"):
+        self._set_up()
+
+    def _exists(self) -> bool:
+        return all(self._query("SELECT to_regclass('$about'), to_regclass('$sources'), to_regclass('$entries')")[0])
+
+    def _set_up(self) -> None:
+        find = "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'"
+        with self._database.transaction("flock_search"):
+            if not self._query(find):
                 try:
                     self._query("CREATE EXTENSION vector")
                 except JournalError as error:
                     fix = "Install it and run CREATE EXTENSION vector, or give a folder as `index=`"
                     raise self.failure(f"it needs pgvector. {fix}") from error
+            ((self._extension,),) = self._query(find)
             if not self._query("SELECT 1 FROM pg_namespace WHERE nspname = 'flock_search'"):
                 self._query("CREATE SCHEMA flock_search")
-            if not self._query("SELECT to_regclass('$about')")[0][0]:
+            if not self._exists():
                 self._query(_SCHEMA)
-        self._require_format()
+            self._upgrade("ALTER TABLE $about ADD COLUMN revision BIGINT;")
 
     def optimize(self) -> None:
         with self._writing():
             self._query("ANALYZE $entries")
             if (vectors := self._indexable()) and self._frequencies(())[0] > _EXACT_UP_TO:
                 self._query("SET LOCAL maintenance_work_mem = '256MB'")
-                method = f"hnsw(({vectors}) halfvec_ip_ops)"
+                method = f"hnsw(({vectors}) pgvector.halfvec_ip_ops)"
                 self._query(f"CREATE INDEX IF NOT EXISTS {self._key} ON $entries USING {method}")
 
     def drop_vectors(self) -> None:
@@ -87,12 +100,12 @@ class PostgresIndex(Index):
     def _indexable(self) -> str:
         """SQL for the vectors as pgvector can index them, if it can."""
         ((count,),) = self._query("SELECT dimensions FROM $about")
-        return f"vector::halfvec({count})" if count and count <= _MOST_DIMENSIONS else ""
+        return f"vector::pgvector.halfvec({count})" if count and count <= _MOST_DIMENSIONS else ""
 
     def _query(self, sql: str, *values: Any) -> list[Any]:
-        return self._database.query(sql.replace("$", self._tables), *values)
+        return self._database.query(sql.replace("$", self._tables).replace("pgvector.", f"{self._extension}."), *values)
 
-    def _writing(self) -> AbstractContextManager[None]:
+    def _transaction(self) -> AbstractContextManager[None]:
         return self._database.transaction(self._tables)
 
     def _stored(self, vector: bytes) -> str:
@@ -111,6 +124,13 @@ class PostgresIndex(Index):
         return dict(self._query(_MATCHING, list(terms), list(terms.values()), most))
 
     def _nearest(self, vector: bytes, count: int) -> list[int]:
-        distance = f"{vectors} <#> ?::halfvec" if (vectors := self._indexable()) else "vector <#> ?::vector"
-        select = f"SELECT id FROM $entries WHERE vector IS NOT NULL ORDER BY {distance} LIMIT ?"
-        return [id for (id,) in self._query(select, self._stored(vector), count)]
+        """The HNSW index gives only as many as it explores, less any that were deleted. Then all are compared."""
+        exact = "vector OPERATOR(pgvector.<#>) ?::pgvector.vector"
+        rough = f"{vectors} OPERATOR(pgvector.<#>) ?::pgvector.halfvec" if (vectors := self._indexable()) else exact
+        explore = f"SELECT set_config('hnsw.ef_search', '{min(2 * count, _MOST_EXPLORED)}', true)"
+        select = f"SELECT id FROM $entries WHERE vector IS NOT NULL AND ({explore}) <> ''"
+        for distance in (rough, exact):
+            found = self._query(f"{select} ORDER BY {distance} LIMIT ?", self._stored(vector), count)
+            if len(found) == count:
+                break
+        return [id for (id,) in found]

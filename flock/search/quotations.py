@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import json
 import re
 import unicodedata
@@ -14,50 +15,75 @@ from flock.common.values import as_dict
 from flock.errors import shorten
 from flock.extend import FlockContext
 from flock.messages import text_of
-from flock.search.words import texts_in
+from flock.search.words import UNSPACED, texts_in
 
 _QUOTATION = re.compile(r'(?<!\w)"([^"]+)"|[“„]([^“”„]+)[”“]|«([^«»]+)»|「([^「」]+)」|(?<!\w)‘((?:[^‘’]|’(?=\w))++)’')
-_ELLIPSIS = re.compile(r"\[?\.\.\.\]?")
-_ALIKE = str.maketrans('‘’“”„«»"‐–—', "'" * 8 + "---", "*`\xad")
+_ALIKE = str.maketrans('‘’“”„«»"‐–—', "'" * 8 + "-- ", "*_`\\[]\xad\u200b")
+_MARKUP = re.compile(
+    r"<((?:https?|mailto):[^<>\s]+)>|"
+    r"(?<=\])\((?:[^()\n]|\([^()\n]*\))*\)"
+    r"|</?(?:a|b|i|u|em|strong|span|sup|sub|code|kbd)\b[^<>]*>|~~|\xad\n|^[ \t]*[>#]+ ",
+    re.MULTILINE,
+)
+"""A bare address's brackets, a link's address, tags, and the marks of headings and block quotes."""
+_FOOTNOTE = re.compile(r"\\?\[\^?\d{1,3}\\?\]")
+_BREAK = re.compile(r"(?<=[^\W\d])-(?:[ \t]*\n\s*)?(?=[^\W\d])")
+"""A hyphen within a word. At the end of a line nobody can tell whether it belongs there, so none counts."""
+_GAP = re.compile(r"(?:\s|\||<br ?/?>|-+(?=\s))+")
+_NEEDLESS_SPACE = re.compile(rf" (?=[,;:!?)%{UNSPACED}]|\.(?!\d))|(?<=[({UNSPACED}]) ")
+_LETTER = "[a-z0-9\xe0-\u052f]"
+_NEGATION = (
+    r"\b(?:not?|never|none|nor|neither|nobody|nothing|without|cannot|unless|except"
+    r"|nicht|kein(?:e[mnrs]?)?|nie|niemals|ohne|ne|pas|jamais|aucune?|sans|non|nunca|ni|sin|não|sem|niet|geen|inte|ikke"
+    r"|не|нет|ни|без|нельзя|لا|لم|لن|ليس|לא|אין|안|못)\b|n't|[不没沒無无未非勿않없]|ない|ません|ไม่|नहीं"
+)
+_NAMES_A_CONTROL = re.compile(r"\b(?:click|press|tap|select|choose|button|menu|tab|link)\b", re.IGNORECASE)
 
 
 def quotation_rule(tool: str, field: str | None) -> Callable[..., str | None]:
     def quoted(result: Any, inputs: Any, context: FlockContext) -> str | None:
         outputs = as_dict(result)
         if field is None:
-            quotations = ["".join(parts) for text in texts_in(outputs) for parts in _QUOTATION.findall(text)]
+            quotations = [quotation for text in texts_in(outputs) for quotation in _quotations_in(text)]
         elif field in outputs:
             quotations = texts_in(outputs[field])
         else:
             return f"There is no output {field!r} with a quotation."
-        passages = [_plain(text) for text in _retrieved(tool, context)]
+        passages = list(map(_plain, _retrieved(tool, context)))
         for quotation in quotations:
             if not _stands_in(quotation, passages):
-                return f"The quotation {shorten(quotation)!r} is in no passage that {tool} gave. Quote word for word."
+                fix = "Quote word for word, and leave out no negation."
+                return f"The quotation {shorten(quotation)!r} is in no passage that {tool} gave. {fix}"
         return None
 
     return quoted
 
 
+def _quotations_in(text: str) -> Iterator[str]:
+    """What is in quotation marks, but for names: two words with a capital, or four beside a word such as "click"."""
+    for found in _QUOTATION.finditer(text):
+        quotation = found[0][1:-1]
+        is_control = _NAMES_A_CONTROL.search(text, found.start() - 20, found.end() + 10)
+        most = 4 if is_control else 0 if quotation[0].islower() else 2
+        words = re.findall(rf"[{UNSPACED}]{{1,2}}|\S+", quotation)
+        if len(words) > most or re.search(rf"\d|\.\.\.|{_NEGATION}", _plain(quotation)):
+            yield quotation
+
+
 def _stands_in(quotation: str, passages: list[str]) -> bool:
-    """Letter case, line breaks and the shapes of marks may differ, and `...` may stand for words left out."""
-    parts = [part for piece in _ELLIPSIS.split(_plain(quotation)) if (part := piece.strip(" '.,;:!?"))]
-    # So that 30 days are not found in 130 days.
-    patterns = [re.compile(rf"(?<![a-z0-9]){re.escape(part)}(?![a-z0-9]|(?<=\d)[.,]\d)") for part in parts]
-
-    def holds(passage: str) -> bool:
-        at = 0
-        for pattern in patterns:
-            if not (found := pattern.search(passage, at)):
-                return False
-            at = found.end()
-        return True
-
-    return not parts or any(map(holds, passages))
+    """`...` may stand for words left out. No negation may be among them, or just before the quotation."""
+    parts = [part for piece in _plain(quotation).split("...") if (part := piece.strip(" '.,;:!?"))]
+    # So that 30 days are not found in 130 days, nor "can" in "can't".
+    first, *rest = [rf"(?<!{_LETTER}){re.escape(part)}(?!{_LETTER}|(?<=\d)[.,]\d|'t\b)" for part in parts] or [""]
+    pattern = f"((?:{_NEGATION}) ?)?{first}" + "".join(f"(?>(?:(?!{_NEGATION}).)*?{part})" for part in rest)
+    return not parts or any(not found[1] for passage in passages for found in re.finditer(pattern, passage))
 
 
 def _plain(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).translate(_ALIKE).casefold().split())
+    """The words as a person sees them, whatever their case, line breaks and shapes of marks."""
+    text = _FOOTNOTE.sub("", _MARKUP.sub(r"\1", unicodedata.normalize("NFKC", html.unescape(text))))
+    text = _BREAK.sub("", text.translate(_ALIKE))
+    return _NEEDLESS_SPACE.sub("", _GAP.sub(" ", text)).casefold()
 
 
 def _retrieved(tool: str, context: FlockContext) -> Iterator[str]:
@@ -71,4 +97,5 @@ def _retrieved(tool: str, context: FlockContext) -> Iterator[str]:
             results.append(text_of(message))
     for result in results:
         with suppress(ValueError, TypeError, KeyError):  # An error, or that nothing was found.
-            yield from [passage["text"] for passage in json.loads(result)]
+            for passage in json.loads(result):
+                yield from [passage["text"], *passage.get("headings", ())]

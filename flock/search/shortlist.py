@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -18,17 +19,15 @@ class Shortlister:
     def __init__(self, embedder: EmbedderChoice) -> None:
         self.choice = embedder
         self.embedding = Embedding(embedder)
-        self._catalogues: dict[tuple[tuple[str, str], ...], Catalogue] = {}
-        self._vectors: dict[str, bytes | None] = {}
+        vectors: dict[str, bytes | None] = {}
+        # Which agents are ready may differ from run to run.
+        self._catalogue = lru_cache(_MOST_OFFERS)(lambda *offer: Catalogue(dict(offer), self.embedding, vectors))
 
     async def shortlist(self, offer: Mapping[str, str], values: Any, count: int, context: FlockContext) -> list[str]:
         """It is recorded, so a resume shows the model the same ones. Without a text to go by, all are kept."""
         if len(offer) <= count or not (request := request_in(values)):
             return list(offer)
-        if (catalogue := self._catalogues.get(key := tuple(offer.items()))) is None:
-            if len(self._catalogues) >= _MOST_OFFERS:  # Which agents are ready may differ from run to run.
-                self._catalogues = {}
-            catalogue = self._catalogues[key] = Catalogue(offer, self.embedding, self._vectors)
+        catalogue = self._catalogue(*offer.items())
         found = await context.recorded(
             "shortlist", {"query": request}, lambda: catalogue.search(request, count, context), read_only=True
         )

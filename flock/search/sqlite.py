@@ -4,26 +4,27 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from flock.common.sqlite import SQLiteFile
 from flock.search.embedding import matrix
-from flock.search.index import FORMAT, Index
+from flock.search.index import Index
 from flock.search.words import words
 
-_TOKENS = "tokenize='porter unicode61 remove_diacritics 2'"
-_SCHEMA = f"""
+_SCHEMA = """
 BEGIN IMMEDIATE;
 CREATE TABLE about(format INTEGER, revision INTEGER, embedder TEXT, dimensions INTEGER);
-INSERT INTO about VALUES ({FORMAT}, 0, NULL, NULL);
+INSERT INTO about VALUES (1, 0, NULL, NULL);
 CREATE TABLE sources(name TEXT PRIMARY KEY, digest TEXT, problem TEXT) WITHOUT ROWID;
 CREATE TABLE entries(id INTEGER PRIMARY KEY, source, start, page, digest, vector, text, words);
 CREATE INDEX entries_by_source ON entries(source, start);
 CREATE INDEX entries_by_digest ON entries(digest) WHERE vector IS NOT NULL;
 CREATE INDEX entries_unembedded ON entries(digest) WHERE vector IS NULL;
-CREATE VIRTUAL TABLE found_by USING fts5(words, content=entries, content_rowid=id, {_TOKENS});
+CREATE VIRTUAL TABLE found_by USING fts5(
+    words, content=entries, content_rowid=id, tokenize='porter unicode61 remove_diacritics 2'
+);
 CREATE TRIGGER added AFTER INSERT ON entries BEGIN INSERT INTO found_by(rowid, words) VALUES (new.id, new.words); END;
 CREATE TRIGGER removed AFTER DELETE ON entries
     BEGIN INSERT INTO found_by(found_by, rowid, words) VALUES ('delete', old.id, old.words); END;
@@ -36,13 +37,7 @@ class SQLiteIndex(Index):
         self.name = str(path or "in memory")
         self._file = SQLiteFile(path, "synchronous = NORMAL")  # A power cut may cost the last writes, which are redone.
         self._loaded: dict[str, tuple[int, Any]] = {}
-        try:
-            with self._connected(), self._file.setting_up() as connection:
-                if not self._query("SELECT 1 FROM sqlite_master"):
-                    connection.executescript(_SCHEMA)
-        except OSError as error:
-            raise self.failure(f"{error}. Give another place as `index=`") from None
-        self._require_format()
+        self._set_up()
 
     @classmethod
     def of(cls, texts: Iterable[tuple[str, str, bytes | None]]) -> SQLiteIndex:
@@ -53,6 +48,19 @@ class SQLiteIndex(Index):
             rows = ((name, text, " ".join(words(text)), vector) for name, text, vector in texts)
             connection.executemany(add, rows)
         return index
+
+    def _exists(self) -> bool:
+        return not self._file.path or self._file.path.exists()
+
+    def _set_up(self) -> None:
+        self._file.close()  # It may have been deleted while it was open.
+        try:
+            with self._connected(), self._file.setting_up() as connection:
+                if not self._query("SELECT 1 FROM sqlite_master"):
+                    connection.executescript(_SCHEMA)
+                self._upgrade()
+        except OSError as error:
+            raise self.failure(f"{error}. Give another place as `index=`") from None
 
     def _query(self, sql: str, *values: Any) -> list[Any]:
         with self._connected() as connection:
@@ -68,10 +76,9 @@ class SQLiteIndex(Index):
             raise self.failure(f"{error}. {fix}") from None
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _transaction(self) -> Iterator[None]:
         with self._connected() as connection, connection:
             connection.execute("BEGIN IMMEDIATE")
-            connection.execute("UPDATE about SET revision = revision + 1")
             yield
 
     def _frequencies(self, terms: Sequence[str]) -> tuple[int, dict[str, int]]:
@@ -85,9 +92,7 @@ class SQLiteIndex(Index):
 
     def _nearest(self, vector: bytes, count: int) -> list[int]:
         ids, vectors = self._current("vectors", lambda: self._vectors(len(vector)))
-        if len(ids) <= count:
-            return list(ids)
-        return [ids[at] for at in (vectors @ matrix([vector])[0]).argpartition(-count)[-count:]]
+        return [ids[at] for at in (vectors @ matrix([vector])[0]).argpartition(-min(count, len(ids)))[-count:]]
 
     def _vectors(self, size: int) -> tuple[list[int], Any]:
         import numpy as np
@@ -113,12 +118,8 @@ class SQLiteIndex(Index):
 def coverage(texts: Sequence[str], terms: Mapping[str, float]) -> list[float]:
     """For each text, the sum of the weights of the terms that it has in any form."""
     found = [0.0] * len(texts)
-    with closing(sqlite3.connect(":memory:")) as connection:
-        connection.execute(f"CREATE VIRTUAL TABLE texts USING fts5(words, content='', {_TOKENS})")
-        connection.executemany(
-            "INSERT INTO texts(rowid, words) VALUES (?, ?)", enumerate(" ".join(words(text)) for text in texts)
-        )
-        for term, weight in terms.items():
-            for (at,) in connection.execute("SELECT rowid FROM texts(?)", [f'"{term}"']):
-                found[at] += weight
+    index = SQLiteIndex.of(("", text, None) for text in texts)
+    for term, weight in terms.items():
+        for id in index._matching({term: weight}, len(texts)):
+            found[id - 1] += weight
     return found

@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -69,8 +68,6 @@ class ToolSearch(Tool):
 
     async def search_async(self, text: str, limit: int | None = None) -> list[Tool]:
         """`search`, for async code."""
-        if not isinstance(text, str):
-            raise InputError(f"A search takes text, not {type(text).__name__}.")
         limit = self.limit if limit is None else require_count("limit", limit)
         return [self._by_name[name] for name in await self._catalogue.search(text, limit, None, self._store)]
 
@@ -145,30 +142,39 @@ class _Learning(Tool):
     """A tool that notes the request of each call that succeeds."""
 
     def __init__(self, tool: Tool, catalogue: Catalogue) -> None:
-        super().__init__(
-            tool.name,
-            tool.description,
-            tool.parameters,
-            approval=tool.approval,
-            idempotent=tool.idempotent,
-            read_only=tool.read_only,
-        )
+        super().__init__(tool.name, tool.description, tool.parameters, **tool.marks)
+        self.is_local = tool.is_local
         self._tool = tool
         self._catalogue = catalogue
+
+    @property
+    def acts(self) -> bool:
+        return self._tool.acts
+
+    @property
+    def needs_trust(self) -> bool:
+        return self._tool.needs_trust
+
+    @property
+    def gives_no_text(self) -> bool:
+        return self._tool.gives_no_text
+
+    async def is_safe(self, arguments: dict[str, Any], context: FlockContext) -> bool:
+        return await self._tool.is_safe(arguments, context)
 
     @property
     def schema(self) -> Schema:
         return self._tool.schema
 
     async def run(self, arguments: dict[str, Any], context: FlockContext) -> Any:
-        use = None
-        with _as_warning():
-            if request := request_in(context.inputs):
-                use = await self._catalogue.use_of(self.name, request, context)
+        request = request_in(context.inputs)
+        use = request and await self._catalogue.use_of(self.name, request, context)
         result = await self._tool.run(arguments, context)
-        if use:
-            with _as_warning():
+        try:
+            if use:
                 await self._catalogue.learn(use, context.store, owner_key(context.owner))
+        except FlockError as error:  # A tool's work must not be lost for want of learning from it.
+            warnings.warn(f"A tool's use was not learned: {error}", stacklevel=1)
         return result
 
     async def needs_approval(self, arguments: dict[str, Any], context: FlockContext) -> bool:
@@ -179,12 +185,3 @@ class _Learning(Tool):
 
     def code(self) -> Callable[..., Any]:
         return self._tool.code()
-
-
-@contextmanager
-def _as_warning() -> Iterator[None]:
-    """A tool's work must not be lost for want of learning from it."""
-    try:
-        yield
-    except FlockError as error:
-        warnings.warn(f"A tool's use was not learned: {error}", stacklevel=1)

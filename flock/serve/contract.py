@@ -12,13 +12,12 @@ import pydantic
 from flock.common.threads import in_thread
 from flock.common.values import field_names, only
 from flock.core import Flock
-from flock.errors import WiringError
+from flock.errors import WiringError, nearest
 from flock.extend import MISSING, AnyAgent, Field, Signature
 from flock.messages import JsonSchema
 from flock.serve.checking import MOST_FAULTS, check
 from flock.serve.reading import ServedRun
 from flock.serve.refusals import Invalid, fault
-from flock.errors import nearest
 
 ANSWER: JsonSchema = {
     "type": "object",
@@ -29,7 +28,11 @@ ANSWER: JsonSchema = {
     "required": ["question", "answer"],
     "additionalProperties": False,
 }
-MESSAGE: JsonSchema = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
+MESSAGE: JsonSchema = {
+    "type": "object",
+    "properties": {"text": {"type": "string", "pattern": r"[^\s\x1c-\x1f\x85]"}},
+    "required": ["text"],
+}
 
 
 class Contract:

@@ -109,7 +109,10 @@ class FlockWorkflow:
     def _scope(self) -> Scope:
         """The loop needs only the agents' names, and the path so far."""
         progress, limits = self._progress, Limits(**self._progress.terms.limits)
-        agents: Any = {name: SimpleNamespace(name=name, input_signature=Signature(), output_signature=Signature()) for name in progress.queues}
+        agents: Any = {
+            name: SimpleNamespace(name=name, input_signature=Signature(), output_signature=Signature())
+            for name in progress.queues
+        }
         definition = Definition(progress.terms.flock, agents, None, limits, {}, resolve_model)
         scope = Scope(RunState(workflow.info().workflow_id, self), definition, Budget(limits), {})  # type: ignore[arg-type]
         scope.steps += [_outline("", HandOffRequest())] * (progress.steps - len(progress.recent))

@@ -69,4 +69,4 @@ def test_a_search_says_which_text_is_the_query(tmp_path, name, document, query):
     (notes / "birds.md").write_text("Starlings gather at dusk.")
     with OpenAIServer(vectors) as server:
         Knowledge(notes, embedder=Embedder(name, server.url, KEY), index=tmp_path / "index.db").search("When?")
-    assert document in json.dumps(server.requests[0]) and query in json.dumps(server.requests[-1])
+    assert query in json.dumps(server.requests[0]) and document in json.dumps(server.requests[-1])

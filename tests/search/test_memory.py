@@ -173,3 +173,21 @@ def test_facts_do_not_stay_in_a_session_through_a_turn_that_was_withdrawn(journa
     memory.of(flock, "ada").delete(fact.id)
     say(flock, "Never mind.", owner="ada", session="1", withdraw=True)
     assert "diabetes" not in seen(flock) and flock.messages("1", owner="ada")[0]["content"] == "Pay for it."
+
+
+def test_a_recalled_fact_stays_for_its_session_as_it_is_now(either_store):
+    flock = chat(memory := Memory(limit=1, embedder=False), *["Fine."] * 5, journal=either_store)
+    allergy = (facts := memory.of(flock, "ada")).add("No peanuts in any food.")
+    facts.add("Has a cat.")
+
+    def recalls(word, message, session="dinner"):
+        say(flock, message, owner="ada", session=session)
+        return word in seen(flock)
+
+    assert recalls("peanuts", "Thai food?") and recalls("peanuts", "Which one?")
+    assert not recalls("peanuts", "Which one?", "other")
+    facts.edit(allergy.id, "No cashews in any food.")
+    facts.add("Has a dog.")
+    assert recalls("cashews", "And then?")
+    facts.delete(allergy.id)
+    assert not recalls("cashews", "And then?")

@@ -152,3 +152,25 @@ def test_a_router_shows_the_model_a_shortlist(embed):
         assert flock.run("front", {"text": "About w217"}).run.path == ["front", "a217"]
     names = flock.model.requests[0].schema.json["properties"]["next_agent"]["enum"]
     assert len(names) == 5 and {"a217", "finish"} < set(names) and len(embed.texts) == 302
+
+
+@pytest.mark.parametrize("has_vectors", [True, False])
+def test_each_part_of_a_request_finds_its_tool(tools, embed, done, has_vectors):
+    trips = [tool_for(f"cheap_night_train_{number}", done) for number in range(6)]
+    search = ToolSearch([*tools, *trips], embedder=has_vectors and embed)
+    found = search.search("Hello! Book a cheap night train. How is the weather, and then play music.")
+    assert {"weather_desk", "music_desk"} < {one.name for one in found}
+
+
+def test_a_tool_that_is_named_comes_first(tools, embed):
+    def book() -> str:
+        """Looks up an ISBN."""
+
+    search = ToolSearch([*tools, book], embedder=embed)
+    assert [one.name for one in search.search("A car, a car! Use stock_desk and `book`.", 2)] == ["stock_desk", "book"]
+    assert best(search, "book") == ["book"] and best(search, "book a flight, it handles a flight") == ["flight_desk"]
+
+
+def test_a_tool_keeps_its_marks(done):
+    marked = tool_for("car", done, approval=True, approver="customer", timeout=5)
+    assert ToolSearch([marked], embedder=False).members()[1].marks == marked.marks

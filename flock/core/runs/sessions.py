@@ -16,11 +16,12 @@ from flock.core.runs.service import Chat
 from flock.engine.declare.agent import AnyAgent
 from flock.engine.declare.tool import all_members
 from flock.errors import InputError, RunCancelledError, WiringError
+from flock.journal.format.entries import marks_of
 from flock.journal.format.older import with_first_agent
 from flock.journal.format.rows import RunRow
 from flock.journal.read.log import RunLog
 from flock.journal.storage import Database
-from flock.journal.storage.runs import is_held
+from flock.journal.storage.runs import is_held, select_runs
 from flock.journal.storage.turns import last_turn
 from flock.journal.storage.writer import Write
 from flock.journal.write import edits, sessions
@@ -28,8 +29,6 @@ from flock.journal.write.journal_recorder import session_lock
 from flock.journal.write.runs import SessionBusy
 from flock.limits import Budget
 from flock.results import Result
-from flock.journal.storage.runs import select_runs
-from flock.journal.format.entries import marks_of
 
 _FIRST_LOOK, _RAREST_LOOK = 0.005, 0.1
 OnAbandoned = Callable[[str], Awaitable[bool]]

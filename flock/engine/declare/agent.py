@@ -20,7 +20,7 @@ from typing_extensions import TypeVar
 from flock.common.threads import either_way, invoke
 from flock.common.types import union
 from flock.common.values import as_dict, without, without_none
-from flock.engine.declare.code import names_in
+from flock.engine.declare.code import names_in, objects_in
 from flock.engine.declare.definition import ANYTHING, Declaration, Definition, Edits, Route, reachable
 from flock.engine.declare.field import MISSING
 from flock.engine.declare.module import FlockModule
@@ -35,7 +35,6 @@ from flock.errors import FlockError, WiringError
 from flock.handoff import HandOffRequest, name_of
 from flock.messages import ModelChoice
 from flock.results import finished_outputs
-from flock.engine.declare.code import objects_in
 
 In = TypeVar("In", default=Any)
 Out = TypeVar("Out", default=Any)

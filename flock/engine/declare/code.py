@@ -6,12 +6,11 @@ import dis
 import functools
 import itertools
 from collections.abc import Container, Iterator
+from contextlib import suppress
 from types import CodeType, FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from flock.common.threads import EitherWay
-from typing import TypeVar
-from contextlib import suppress
 
 WAITS = ("ask", "sleep", "wait_for")
 """The context's methods that pause a run."""

@@ -22,6 +22,7 @@ from flock.engine.declare.field import MISSING, Field
 from flock.engine.declare.signature import Signature, _hint
 from flock.engine.run.context import FlockContext
 from flock.errors import WiringError
+from flock.trust import Trust
 
 _NAMES_CONTEXT = re.compile(r"(\w+\.)*FlockContext\b")
 _resolved: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
@@ -37,9 +38,11 @@ class Parameters(Signature):
         # A partial that was given its function's name would pass for the function.
         called = partial(partials[0].func, *partials[0].args, **partials[0].keywords) if partials else function
         try:
-            parameters = inspect.signature(called).parameters.values()
+            signature = inspect.signature(called)
         except (TypeError, ValueError):
             raise WiringError(f"The parameters of {_name(layers[-1])} cannot be read. Wrap it in a function.") from None
+        parameters = signature.parameters.values()
+        self.returns = _returned(signature.return_annotation, layers[-1])
         bound = {name for layer in partials for name in layer.keywords}
         self.bound = {f"{at}_": value for layer in partials for at, value in enumerate(layer.args)}
         """The values that `partial` has bound, and a method's object, among which keys may be."""
@@ -176,6 +179,14 @@ def _read_hint(parameter: Parameter, source: Any) -> Any:
             fix = "Import or define it at module level, or use @tool where it is defined."
             raise WiringError(f"The type hints of {_name(source)} cannot be read: {error}. {fix}") from None
     return known[parameter.name]
+
+
+def _returned(written: Any, source: Any) -> Any:
+    """A result's type is read only for its marks, so one that is imported for type checkers alone is no fault."""
+    try:
+        return _read_hint(Parameter("_returned", Parameter.KEYWORD_ONLY, annotation=written), source)
+    except (WiringError, TypeError, SyntaxError, AttributeError):
+        return Trust.Untrusted if "Untrusted" in str(written) else Any
 
 
 def _locals_of(function: Any) -> dict[str, Any]:

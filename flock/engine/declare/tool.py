@@ -19,12 +19,11 @@ from flock.engine.declare.definition import Declaration, Definition
 from flock.engine.declare.parameters import Parameters, docstring_of, source_of
 from flock.engine.declare.part import Part
 from flock.engine.declare.signature import Signature
-from flock.engine.run.context import FlockContext
+from flock.engine.run.context import FlockContext, current_context
 from flock.errors import WiringError, nearest
 from flock.messages import Schema
 from flock.results import Audience, audience
 from flock.trust import Trust, says
-from flock.engine.run.context import current_context
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 MAX_YIELDED = 100_000

@@ -6,16 +6,15 @@ import json
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
+from flock.common.values import without
+from flock.engine.declare.definition import ANYTHING
+from flock.engine.declare.tool import Tool
 from flock.engine.llm.approval import NotRun
 from flock.engine.run.active_step import ActiveStep
-from flock.engine.run.identity import Call
+from flock.engine.run.identity import Call, key_of
 from flock.engine.run.marking import INHERITED, SEEN, is_wary
 from flock.engine.run.scope import FollowUp
 from flock.messages import Reply, ToolCall
-from flock.engine.declare.tool import Tool
-from flock.engine.declare.definition import ANYTHING
-from flock.engine.run.identity import key_of
-from flock.common.values import without
 
 _AWAITING = "flock.awaiting"
 """The name of the tool whose approval this turn has left open."""
@@ -33,7 +32,7 @@ async def put_off(branch: ActiveStep, call: Call, tool: Tool) -> NoReturn:
     values = dict((branch.whole or branch).inputs) | {name: branch.variables[name] for name in kept}
     if branch.marks or is_wary(branch):
         values |= {SEEN: branch.variables.get(SEEN, {}), INHERITED: branch.marks}
-    # A tool that has the context may go by an input, such as an order's number. What the user wrote tells no calls apart.
+    # A tool that has the context may go by an input, such as an order's number. The chat itself does not count.
     has_context = ANYTHING in tool.declare(branch.scope.definition).looks_at
     key = key_of(call.key, without(input, "message")) if has_context and len(input) > 1 else call.key
     asked = {"name": call.name, "arguments": json.dumps(call.request), "values": values}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from flock.common.values import as_text
+from flock.engine.declare.definition import SIGNALS
 from flock.engine.declare.field import MISSING
 from flock.engine.llm.window import Window
 from flock.engine.run.marking import SEEN, key_of_marks
@@ -15,7 +16,6 @@ from flock.handoff import HandOffRequest
 from flock.messages import Message, text_of
 from flock.results import Run, Step
 from flock.trust import MARKS, Marks, joined, marked, marks_in, with_marks
-from flock.engine.declare.definition import SIGNALS
 
 if TYPE_CHECKING:
     from flock.engine.declare.agent import AnyAgent

@@ -201,7 +201,9 @@ class _ToolUse:
                 if acts and inner.scope.run.conversation and not self._raises:
                     background.require_nothing_awaited(inner)
                 is_awaited = self._is_awaited and identity is self.identity
-                put_off = partial(background.put_off, inner, identity, tool) if tool and self._may_put_off(tool) else None
+                put_off = (
+                    partial(background.put_off, inner, identity, tool) if tool and self._may_put_off(tool) else None
+                )
                 arguments, amended = await approved(inner, call, tool, shown, self._seen, is_awaited, put_off)
                 if tool is None:
                     assert refusal

@@ -22,6 +22,7 @@ from flock.engine.declare.definition import Definition
 from flock.engine.declare.field import MISSING
 from flock.engine.declare.signature import Signature
 from flock.engine.llm.conversation import Turn, conversation_of, guarded_conversation
+from flock.engine.llm.hooked_texts import HookedTexts
 from flock.engine.llm.model_call import MAX_RETRIES, ModelCall
 from flock.engine.run import calls, effects, marking, questions, session_values
 from flock.engine.run.active_step import ALL_VALUES, THE_STEP, ActiveStep, Shortlist
@@ -474,6 +475,10 @@ class FlockContext(Generic[Deps]):
         Only what it cost is recorded. Call it inside a tool or `recorded`, so that a resume does not pay again.
         """
         return for_caller(effects.pay(self._active, model, _as_async(work)))  # type: ignore[no-any-return]
+
+    def paid_for_texts(self, model: Priced, texts: Sequence[str], work: Callable[..., Any]) -> Any:
+        """`paid`, for async `work` that sends texts to a provider. It gets them as `around_model` hooks leave them."""
+        return for_caller(HookedTexts(self._maker, model, texts, work).result())
 
     def cached(self, key: Mapping[str, Any], work: Callable[[], Any]) -> Awaitable[dict[str, Any]]:
         """With the step cache on, the values that `work` gave for an equal `key`; otherwise it is done.

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator, Sequence
-from operator import attrgetter
+from operator import itemgetter
 
-from flock.common.values import as_text
+from flock.common.values import as_text, parsed
+from flock.engine.declare.tool import all_members
 from flock.engine.llm.conversation import guarded_conversation
 from flock.engine.run.active_step import ActiveStep
 from flock.messages import text_of
 from flock.results import Effect, Step
-import math
-from operator import itemgetter
-from flock.engine.declare.tool import all_members
 from flock.trust import MARKS
-from flock.common.values import parsed
 
 
 def was_given(active: ActiveStep, address: str) -> bool:
@@ -34,7 +32,9 @@ def _texts(active: ActiveStep) -> Iterator[tuple[str, bool]]:
     for message in (message for turn in (conversation.turns if conversation else ()) for message in turn):
         if calls := [call["function"] for call in message.get("tool_calls") or ()]:
             has_used_a_store = any(call["name"] in stores for call in calls)
-        is_models = message["role"] == "assistant" or (message["role"] == "tool" and has_used_a_store and MARKS in message)
+        is_models = message["role"] == "assistant" or (
+            message["role"] == "tool" and has_used_a_store and MARKS in message
+        )
         yield _plain(text_of(message), *(call["arguments"] for call in calls)), is_models
     yield _plain(as_text(top.scope.input)), False
     steps, effects = list[Step](), list[Effect]()

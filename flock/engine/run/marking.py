@@ -5,7 +5,7 @@ A value's marks are a variable of their own, so they are stored, resumed and for
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,6 @@ from flock.engine.run.state import State
 from flock.handoff import HandOffRequest
 from flock.results import Change
 from flock.trust import Marks, joined, marked
-from collections.abc import Iterator
 
 if TYPE_CHECKING:
     from flock.engine.run.active_step import ActiveStep

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from flock.address import Address
-from flock.common.values import as_dict, as_json
+from flock.common.values import as_dict, as_json, as_text
 from flock.engine.declare.signature import Signature
 from flock.engine.run.effects import perform
 from flock.engine.run.identity import Call, key_of
@@ -21,7 +21,6 @@ from flock.errors import GuardError, InputError, explain, nearest, shorten
 from flock.events import Answered
 from flock.results import Audience, Effect, Question, audience
 from flock.trust import marked
-from flock.common.values import as_text
 
 Check = Callable[[dict[str, Any]], object]
 """Raises `InputError` for an answer that fits its schema and still cannot be used."""

@@ -90,6 +90,8 @@ async def _next_signal(maker: Maker, wait: Question, schema: Signature) -> dict[
         else:
             run.recorder.add_receipt(address, signal, "")
             if schema.untrusted or (signal.is_untrusted and not schema.is_trusted):
-                maker.active.read(marked(f"{'webhook' if signal.is_untrusted else 'signal'}({signal.name!r})", as_text(value)))
+                maker.active.read(
+                    marked(f"{'webhook' if signal.is_untrusted else 'signal'}({signal.name!r})", as_text(value))
+                )
             return value
     return None

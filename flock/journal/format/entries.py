@@ -13,7 +13,6 @@ from flock.journal.format.codec import Decoder, Encoder, digest, dumps
 from flock.journal.format.deltas import PromptChains
 from flock.journal.format.encoding import read_delta, without_files, write_delta
 from flock.journal.format.older import upgraded_turn
-from flock.journal.format.rows import RunRow
 from flock.messages import Usage, text_of
 from flock.results import Change
 

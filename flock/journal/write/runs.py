@@ -288,7 +288,9 @@ class RunStore:
                 run,
                 scope.run.session_values,
             )
-            turn = write_turn(finished._replace(marks=() if row.awaits else marks_of(scope.input)), encoder, recorder.chains)
+            turn = write_turn(
+                finished._replace(marks=() if row.awaits else marks_of(scope.input)), encoder, recorder.chains
+            )
             chat.next_chains = turn, recorder.chains
         if recorder.past and status == row.status == "paused":  # After a restart its log is ahead of its position.
             self._keep(recorder.past)
@@ -323,7 +325,9 @@ class RunStore:
         messages = unfinished_turn(log, log.pending if is_withdrawn or row.awaits else ())
         if messages or log.session_values:
             agents = sessions.read_session(database, row.owner, row.session).conversation.active_agents
-            finished = Finished(messages, agents, log.decoded(log.session_values), () if row.awaits else marks_of(log.input))
+            finished = Finished(
+                messages, agents, log.decoded(log.session_values), () if row.awaits else marks_of(log.input)
+            )
             turn = write_turn(finished, encoder)
             database.add_blobs(encoder.blobs)
             turns.add_turn(database, row, turn)

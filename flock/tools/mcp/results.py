@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import base64
-import json
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from flock.common.values import as_text
+from flock.common.values import as_text, parsed
 from flock.media import PDF, Image, Media
 
 if TYPE_CHECKING:
@@ -21,14 +20,6 @@ def read_result(result: types.CallToolResult) -> tuple[str, list[Media]]:
     if (data := result.structured_content) is not None and not _repeats(texts, data):
         texts.append(as_text(data))
     return "\n".join(texts), [part for part in parts if isinstance(part, Media)]
-
-
-def parsed(text: str) -> Any:
-    """The value that the text spells in JSON, or else the text."""
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text
 
 
 def _read_block(block: types.ContentBlock) -> str | Media:

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import BaseModel
 
 from flock.common.extras import importing
+from flock.common.values import parsed
 from flock.errors import WiringError
 from flock.extend import Declaration, Definition, FlockContext, Signature, Tool
 from flock.messages import Schema
 from flock.tools.choosing import ToolNames, named
 from flock.tools.mcp.errors import MCPError
-from flock.tools.mcp.results import parsed, read_result
+from flock.tools.mcp.results import read_result
 
 if TYPE_CHECKING:
     from mcp import Client, types

@@ -8,11 +8,11 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from pydantic import PositiveInt
 
+from flock.common.names import stays_apart
 from flock.common.private import create_private_folder
 from flock.common.values import as_list
 from flock.errors import ToolError, WiringError, shorten
@@ -168,10 +168,9 @@ class Workspace(Tool):
         """Every tool gets the run's folder here."""
         context = current_context.get()
         owner = context.owner  # To read this also keeps the call out of the step cache.
-        names = (*(owner if isinstance(owner, tuple) else [owner or ""]), context.run_id)
         if callable(path := self.path):
             path = path(context)
-            if ".." in Path(path).parts or any(Path(name).name != name or name[:1] == "~" for name in names):
+            if not stays_apart(path, owner, context.run_id):
                 raise ToolError("This run has no workspace: its owner or id is no plain name, or the path holds `..`.")
         folder = Folder(path)
         create_private_folder(folder.root)

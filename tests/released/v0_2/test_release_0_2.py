@@ -440,13 +440,13 @@ def assert_that_only_the_query_is_embedded(library):
     assert library.embedded == ["refund"]
 
 
-def test_an_index_in_sqlite_is_searched_as_it_is(tmp_path):
+def test_an_index_in_sqlite_is_rebuilt_with_its_vectors(tmp_path):
     library = Library(tmp_path / "handbook", tmp_path / "search")
     restore("index", tmp_path / f"search/{library.index_name}.db")
     assert_that_only_the_query_is_embedded(library)
 
 
-def test_an_index_in_postgres_is_searched_as_it_is(tmp_path, pgvector):
+def test_an_index_in_postgres_is_rebuilt_with_its_vectors(tmp_path, pgvector):
     library = Library(tmp_path / "handbook", pgvector)
     restore_postgres((STORED / "index.postgres.sql").read_text().replace("{index}", library.index_name), pgvector)
     assert_that_only_the_query_is_embedded(library)

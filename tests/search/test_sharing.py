@@ -1,0 +1,184 @@
+"""Replicas and tenants, and the services that a search depends on."""
+
+import json
+import shutil
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import psycopg
+import pytest
+from support.sites import Site, page
+
+from flock import Flock, FlockModule, Reply, WiringError
+from flock.agents import TextAgent
+from flock.models.embeddings import Embedder
+from flock.search import Knowledge, Memory, ToolSearch
+from flock.testing import ScriptedModel, tool_call
+
+
+def texts(passages):
+    return [passage.text for passage in passages]
+
+
+def desk(*tools, **options):
+    """It looks up each message, and replies with what it was told."""
+
+    def reply(request):
+        last = request.messages[-1]
+        return last["content"] if last["role"] == "tool" else tool_call("search_knowledge", query="refund")
+
+    return Flock(agents=[TextAgent("desk", tools=tools)], model=ScriptedModel(reply), **options)
+
+
+def test_after_a_rollback_a_replica_gives_the_file_as_it_is(docs, index):
+    def publish(text):
+        (docs / "returns.md").write_text(text)
+        time.sleep(0.06)
+
+    one, other = (Knowledge(docs, embedder=False, index=index) for _ in range(2))
+    for later in ("A refund of 5000 euros.", "Nothing."):
+        publish("A refund of 50 euros.")
+        one.update()
+        one.update()
+        publish(later)
+        other.update()
+        publish("A refund of 50 euros.")
+        assert texts(one.search("refund")) == texts(other.search("refund")) == ["A refund of 50 euros."]
+
+
+def test_a_write_in_the_middle_of_a_search_is_never_served(docs, index):
+    def embed(texts):
+        if texts != ["refund"] and not interrupted:
+            interrupted.append((docs / "returns.md").read_text())
+            (docs / "returns.md").write_text("A refund of 5000 euros.")
+            Knowledge(docs, embedder=False, index=index).update()
+            (docs / "returns.md").write_text(interrupted[0])
+        return [[1, 0]] * len(texts)
+
+    interrupted = []
+    assert "5000" not in str(Knowledge(docs, embedder=embed, index=index).search("refund")) and interrupted
+
+
+def test_an_index_that_is_dropped_is_built_again(docs, embed, index):
+    knowledge = Knowledge(docs, embedder=embed, index=index)
+    for mend in (knowledge.update, knowledge.rebuild, lambda: None, lambda: None):
+        mend()
+        assert knowledge.search("automobile")[0].path == "parking.txt"
+        if index == "index":
+            assert list(Path(index).glob("*.db"))
+            shutil.rmtree(index)
+        else:
+            with psycopg.connect(index, autocommit=True) as connection:
+                connection.execute("DROP SCHEMA flock_search CASCADE")
+
+
+def test_pgvector_may_be_in_any_schema_and_gives_as_many_as_are_asked_for(docs, embed, pgvector, monkeypatch):
+    monkeypatch.setattr("flock.search.postgres._EXACT_UP_TO", 100)
+    with psycopg.connect(pgvector, autocommit=True) as connection:
+        connection.execute('DROP EXTENSION IF EXISTS vector; CREATE SCHEMA "Add ons"')
+        connection.execute('CREATE EXTENSION vector SCHEMA "Add ons"')
+        for number in range(300):
+            (docs / f"{number}.txt").write_text(f"Parcel p{number} q{number % 7}.")
+        knowledge = Knowledge(docs, embedder=embed, index=f"{pgvector}?options=-cenable_seqscan%3Doff")
+        assert [len(knowledge.search("automobile", limit)) for limit in (5, 60, 300)] == [5, 60, 300]
+        assert connection.execute("SELECT 1 FROM pg_indexes WHERE indexdef LIKE '%hnsw%'").fetchall()
+
+
+@pytest.fixture
+def tenants():
+    for name in ("acme", "zenith"):
+        Path("tenants", name).mkdir(parents=True)
+        Path("tenants", name, "terms.md").write_text(f"A refund at {name}.")
+    return "acme", "zenith"
+
+
+@pytest.mark.parametrize("most_open", [1, 64])
+def test_each_tenant_searches_its_own_folder(tenants, embed, index, journal, monkeypatch, most_open):
+    monkeypatch.setattr("flock.search.knowledge._MOST_OPEN", most_open)
+    knowledge = Knowledge(lambda context: f"tenants/{context.owner[0]}", embedder=embed, index=index)
+    flock = desk(knowledge, journal=journal, cache=True)
+    for name in tenants * 2:
+        told = json.loads(flock.run(input={"message": "Refunds?"}, owner=(name, "ada")).reply)
+        assert [passage["text"] for passage in told] == [f"A refund at {name}."]
+    assert len([text for text in embed.texts if text != "refund"]) == 2
+    with pytest.raises(WiringError, match="depends on the run"):
+        knowledge.search("refund")
+
+
+def test_the_step_cache_keeps_folders_apart_that_do_not_go_by_owner(tenants, journal):
+    flock = desk(Knowledge(lambda context: f"tenants/{context.deps}", embedder=False), journal=journal, cache=True)
+    assert all(name in flock.run(input={"message": "Refunds?"}, deps=name).reply for name in tenants)
+
+
+@pytest.mark.parametrize("owner", ["..", ".", "x/../acme", "acme/", "nobody", None])
+def test_an_owner_reaches_no_folder_but_its_own(tenants, owner):
+    flock = desk(Knowledge(lambda context: f"tenants/{context.owner}", embedder=False))
+    assert "has no documents" in flock.run(input={"message": "Refunds?"}, owner=owner).reply
+
+
+def lookup(city: str) -> str:
+    """Finds a car."""
+    return city
+
+
+def test_while_the_embedder_is_down_a_chat_goes_on_by_keyword(docs, embed, journal):
+    knowledge, memory, tools = Knowledge(docs, embedder=embed), Memory(limit=1, embedder=embed), [lookup]
+    flock = desk(knowledge, memory, search := ToolSearch(tools, embedder=embed), journal=journal)
+    (facts := memory.of(flock, "ada")).add("Likes tea.")
+    embed.is_down = True
+    with pytest.warns(UserWarning, match="keyword alone"):
+        facts.add("Drives a car.")
+        facts.add("Has a cat.")
+        result = flock.run(input={"message": "My car?"}, owner="ada")
+    first = flock.model.requests[0]
+    assert "30 days" in result.reply and "Drives" in str(first.messages) and first.tools[-1].name == "lookup"
+    (note,) = result.run.steps[0].notes
+    assert "keyword alone" in note.text and "sk-secret" not in note.text
+    with pytest.raises(ConnectionError):
+        knowledge.update()
+    embed.is_down = False
+    time.sleep(0.5)
+    assert knowledge.search("automobile")[0].path == "parking.txt" and search.search("automobile")
+    assert facts.search("automobile")[0].text == "Drives a car."
+
+
+@pytest.fixture
+def hosted():
+    def embeddings(request):
+        rows = [{"index": at, "embedding": [1, len(text)]} for at, text in enumerate(json.loads(request.body)["input"])]
+        return page(json.dumps({"object": "list", "data": rows, "model": "e"}), "application/json")
+
+    with Site({"/embeddings": embeddings}) as server:
+        yield Embedder("openai/text-embedding-3-small", server.url, "key"), server
+
+
+class Redact(FlockModule):
+    def around_model(self, request, proceed, context):
+        messages = [json.loads(json.dumps(message).replace("ada@", "[name]@")) for message in request.messages]
+        return proceed(replace(request, messages=[{"role": "system", "content": "Be brief."}, *messages]))
+
+
+def test_hooks_see_all_that_goes_to_a_hosted_embedder(docs, hosted, journal):
+    embedder, server = hosted
+    (docs / "contact.md").write_text("Ask ada@example.com for a refund.")
+    memory = Memory(limit=1, embedder=embedder)
+    tools = Knowledge(docs, embedder=embedder), memory, ToolSearch([lookup], embedder=embedder)
+    flock = desk(*tools, modules=[Redact()], journal=journal)
+    for fact in ("Writes from ada@example.com.", "Has a cat."):
+        Memory(embedder=False).of(flock, "ada").add(fact)
+    run = flock.run(input={"message": "I am ada@example.com."}, owner="ada").run
+    sent = str([json.loads(request.body)["input"] for request in server.requests])
+    assert sent.count("[name]@") == 4 and "ada@" not in sent and "brief" not in sent
+    assert run.usage.calls == 2 + len(server.requests) == flock.resume(run.id).run.usage.calls
+
+
+def test_what_a_hook_holds_back_is_not_embedded(docs, hosted):
+    class HoldBack(FlockModule):
+        async def around_model(self, request, proceed, context):
+            return Reply("No.") if isinstance(request.model, Embedder) else await proceed(request)
+
+    embedder, server = hosted
+    with pytest.warns(UserWarning, match="hook did not pass on"):
+        result = desk(Knowledge(docs, embedder=embedder), modules=[HoldBack()]).run(input={"message": "Refunds?"})
+    assert "30 days" in result.reply and server.requests == []
