@@ -154,7 +154,10 @@ class _Decider(DeclarativeEvaluator):
 
 
 class HandoffAgent(FlockAgent):
-    """The agent router's default. Give it a `description` or a `model` of your own, or subclass it."""
+    """Reads the run so far and chooses the next agent. An `AgentRouter` uses it unless it is given another.
+
+    Give it a `description` or a `model` of your own, or subclass it.
+    """
 
     description = INSTRUCTIONS
     input = "current_agent: str, inputs: dict, result: dict, history: list[str], candidates: dict[str, str]"

@@ -29,12 +29,27 @@ __all__ = ["MapAgent"]
 
 
 class MapAgent(FlockAgent):
-    """Runs an agent on every item of a list.
+    """Runs an agent on every item of a list, side by side.
 
-    It gives each item of the input `over` to `agent` as its input `item`, in a scope of its own.
+    Args:
+        agent: The agent for each item, which runs in a scope of its own.
+        over: The input that holds the list.
+        item: The input under which `agent` gets its item.
+        into: The output that lists the items' outputs, in input order.
+        collect: The one output of each item to list, in place of all.
+        errors_into: An output for the `{"index", "item", "error"}` of each item that fails, which is then left out of
+            `into`. Without it, a failed item raises.
+        concurrency: How many items run at once.
+        max_items: A longer list raises `LimitError`.
+        options: Those of `FlockAgent`, such as `router`.
 
-    The output `into` lists the children's outputs in input order, or with `collect`, that one value of each. A failed
-    item raises, unless `errors_into` names an output for `{"index", "item", "error"}`; it is then left out of `into`.
+    Example:
+        >>> @agent(output="length")
+        ... def measure(word: str) -> int:
+        ...     return len(word)
+        >>> each = MapAgent("each", agent=measure, over="words", into="lengths", collect="length")
+        >>> Flock().run(each, {"words": ["bee", "hive"]}).lengths
+        [3, 4]
     """
 
     description = ""

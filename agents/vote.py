@@ -21,6 +21,12 @@ class VoteAgent(GroupAgent):
 
     `choose` decides otherwise. It is a function from the list of answers, which are dicts, to the one to give. Or it is
     a judging agent, which finds that list in its input `answers`, and has the same outputs as `agent`.
+
+    Example:
+        >>> solve = FlockAgent("solve", input="question", output="answer: int")
+        >>> model = ScriptedModel([{"answer": 41}, {"answer": 42}, {"answer": 42}])
+        >>> Flock(model=model).run(VoteAgent("vote", agent=solve, n=3), {"question": "Six sevens?"}).answer
+        42
     """
 
     description = ""

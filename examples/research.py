@@ -1,4 +1,4 @@
-"""Plans searches, makes them side by side, and writes a report until a critic accepts it. The writing is streamed.
+"""Plans searches, makes them side by side, and writes a report, which a critic may send back once. It is streamed.
 
 python examples/research.py "Why do geese fly in a V?"
 """
@@ -7,7 +7,7 @@ import sys
 
 from flock import Flock, FlockAgent, agent, events
 from flock.agents import MapAgent, TextAgent
-from flock.routers import SwitchRouter
+from flock.routers import ConditionalRouter
 
 NOTES = [
     "A bird in a V flies in the upwash of the wingtip ahead, which saves effort.",
@@ -40,7 +40,13 @@ critic = FlockAgent(
     description="Accept the report if the findings support all of it. Otherwise say what to mend.",
     input="report, findings",
     output="critique: str, accepted: bool",
-    router=SwitchRouter(on="accepted", cases={True: "publish", False: "write"}),
+    router=ConditionalRouter(
+        condition_context_key="accepted",
+        expected_bool=True,
+        success_agent="publish",
+        retry_on_failure=True,
+        retry_agent="write",
+    ),
 )
 
 
@@ -60,8 +66,10 @@ def research(question: str) -> str:
             case events.StepStarted() if "/" not in event.address:
                 print(f"\n[{event.agent}]", flush=True)
             case events.RunFinished():
-                report = event.result.report
-    return report
+                run = event.result.run
+    if run.status != "finished":
+        print(f"The critic has not accepted it: {run.state['critique']}")
+    return run.state["report"]
 
 
 if __name__ == "__main__":

@@ -1,11 +1,10 @@
 """Typed multi-agent programs: checked before they run, durable while they run, free when they run again."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from flock.address import Address
+from flock.common.lazy import on_demand
 from flock.core import Flock, FlockAgent, FlockContext, FlockFactory, FlockModule, FlockRouter, HandOffRequest
-from flock.core.batch.options import Deferred
-from flock.core.batch.outcomes import Batch, Outcome
 from flock.engine.check.report import CheckReport, Exposure, Finding
 from flock.engine.declare.function_agent import agent
 from flock.engine.declare.tool import Tool, tool
@@ -33,9 +32,16 @@ from flock.limits import Limits
 from flock.media import PDF, Image
 from flock.messages import ChatModel, Message, Reply, Request, Schema, ToolCall, ToolRequest, Usage
 from flock.models import Model
-from flock.modules import Guard
 from flock.results import Drawn, Effect, Note, Question, Result, Run, Step
 from flock.trust import Trusted, Untrusted
+
+if TYPE_CHECKING:
+    from flock.core.batch.options import Deferred
+    from flock.core.batch.outcomes import Batch, Outcome
+    from flock.modules import Guard
+else:
+    _LATER = {"core.batch.options": "Deferred", "core.batch.outcomes": "Batch Outcome", "modules": "Guard"}
+    __getattr__, __dir__ = on_demand(__name__, **_LATER)
 
 __all__ = [
     "PDF",

@@ -28,7 +28,11 @@ class AgentRouterConfig(ChoosingConfig):
 
 
 class AgentRouter(ChoosingRouter[AgentRouterConfig]):
-    """Lets an agent choose the next agent."""
+    """Lets an agent choose the next agent.
+
+    Use it in place of an `LLMRouter` when the choice needs tools or code of your own.
+    Its settings are the fields of `AgentRouterConfig`.
+    """
 
     if TYPE_CHECKING:
 

@@ -42,7 +42,11 @@ class ConditionalRouterConfig(ConditionConfig):
 
 
 class ConditionalRouter(ConfiguredRouter[ConditionalRouterConfig]):
-    """Branches on whether a value of the run meets a condition, with retries."""
+    """Branches on whether a value of the run meets a condition, with retries.
+
+    Give it exactly one condition. A missing value, or one of the wrong kind, is an error.
+    Its settings are the fields of `ConditionalRouterConfig`.
+    """
 
     _built: tuple[int, Test | None] = (-1, None)
 

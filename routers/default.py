@@ -38,7 +38,11 @@ class DefaultRouterConfig(RouterConfig):
 
 
 class DefaultRouter(ConfiguredRouter[DefaultRouterConfig]):
-    """Hands off to a fixed agent, or to the one that a function names."""
+    """Hands off to a fixed agent, or to the one that a function names.
+
+    Use it for a fixed order, or when a line of Python can make the choice.
+    Its settings are the fields of `DefaultRouterConfig`.
+    """
 
     if TYPE_CHECKING:
 

@@ -34,6 +34,8 @@ class FeedbackRetryRouter(ConfiguredRouter[FeedbackRetryRouterConfig]):
     """Runs its agent again, with the feedback on its last attempt.
 
     No feedback means success: it then abstains, so `FeedbackRetryRouter() | other` goes on to `other`.
+
+    Its settings are the fields of `FeedbackRetryRouterConfig`.
     """
 
     if TYPE_CHECKING:

@@ -32,7 +32,11 @@ class IterativeListGeneratorRouterConfig(RouterConfig):
 
 
 class IterativeListGeneratorRouter(ConfiguredRouter[IterativeListGeneratorRouterConfig]):
-    """Runs its agent again and again to build a list, one item a round."""
+    """Runs its agent again and again to build a list, one item a round.
+
+    Use it when each item should take the earlier ones into account.
+    Its settings are the fields of `IterativeListGeneratorRouterConfig`.
+    """
 
     if TYPE_CHECKING:
 

@@ -41,7 +41,12 @@ class LLMRouterConfig(ChoosingConfig):
 
 
 class LLMRouter(ChoosingRouter[LLMRouterConfig]):
-    """Lets a model choose the next agent."""
+    """Lets a model choose the next agent.
+
+    It reads the candidates' descriptions, and is unsure below its `confidence_threshold`. A name that is no candidate
+    is asked for again twice, and then raises `RoutingError`.
+    Its settings are the fields of `LLMRouterConfig`.
+    """
 
     if TYPE_CHECKING:
 

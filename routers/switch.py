@@ -33,6 +33,16 @@ class SwitchRouter(ConfiguredRouter[SwitchRouterConfig]):
     """Hands off to the agent of the case that a value matches. The check proves that every value has a case.
 
     A value with no case and no default is an error, unless another router follows with `|`.
+
+    Its settings are the fields of `SwitchRouterConfig`.
+
+    Example:
+        >>> pay = FlockAgent("pay", input="message", output="reply")
+        >>> by_kind = SwitchRouter(on="kind", cases={"refund": pay, "spam": None})
+        >>> sort = FlockAgent("sort", input="message", output="kind: Literal['refund', 'spam']", router=by_kind)
+        >>> model = ScriptedModel([{"kind": "refund"}, {"reply": "Paid."}])
+        >>> Flock(model=model).run(sort, {"message": "My money, please."}).run.path
+        ['sort', 'pay']
     """
 
     _is_followed = False

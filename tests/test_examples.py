@@ -45,6 +45,18 @@ def test_research_streams_its_drafts_and_the_writer_sees_the_critics_own_words(c
     assert "[write]\nFirst draft.\n[critic]\n\n[write]\nSecond draft." in capsys.readouterr().out
 
 
+def test_research_ends_when_its_critic_never_accepts(capsys):
+    def reply(request):
+        task = request.messages[0]["content"]
+        if task.startswith("Accept"):
+            return {"critique": "Too short.", "accepted": False}
+        return {"queries": []} if task.startswith("Plan") else "A draft."
+
+    assert load("research", reply).research("Why a V?") == "A draft."
+    printed = capsys.readouterr().out
+    assert printed.count("[write]") == 2 and printed.endswith("The critic has not accepted it: Too short.\n")
+
+
 def test_research_on_the_web_needs_no_approval():
     pages = {"/geese": page("Geese save effort in a V.", "text/plain")}
     with Site(pages) as site:

@@ -13,9 +13,6 @@ from flock.common.files import refuse_empty
 from flock.common.names import Owner, owner_key
 from flock.common.threads import run_blocking
 from flock.common.times import Duration
-from flock.core.batch.options import Deferred
-from flock.core.batch.outcomes import Batch
-from flock.core.batch.rows import batch_of
 from flock.core.nested import DEFAULT_NAME, NestedFlock
 from flock.core.registry import AgentRegistry
 from flock.core.runs.answers import What
@@ -35,6 +32,8 @@ from flock.messages import Message, ModelChoice
 from flock.results import Drawn, Output, Question, Result
 
 if TYPE_CHECKING:
+    from flock.core.batch.options import Deferred
+    from flock.core.batch.outcomes import Batch
     from flock.evaluation import Estimate
     from flock.journal import Removed, SessionSummary
     from flock.temporal import Temporal
@@ -68,10 +67,36 @@ class RunOptions(ContinueOptions, total=False):
 class Flock(Drawn):
     """A set of agents, with the model, limits and journal that they run under.
 
-    It holds no run state, so one flock serves any number of runs at once.
+    It holds no run state, so one flock serves any number of runs at once. Each blocking method that runs something has
+    an `_async` twin, and works inside a running loop too.
 
-    Each blocking method that runs something has an `_async` twin, and works inside a running loop.
-    `start_agent` is a name or an agent, by default the first.
+    Args:
+        name: What its runs, sessions and batches are stored under.
+        model: A `Model` or its name, for the agents that have none. By default `$FLOCK_MODEL`, or the embedded model.
+        agents: The first is where a run starts unless told otherwise. Agents that they hold as objects join too.
+        limits: The most that each run may spend.
+        deps: Your application's own object, which tools and agents find as `context.deps`. It is never stored.
+        callables: Functions that routers and YAML files refer to by name.
+        check: False starts a run without first following every path for missing inputs.
+        journal: A file's path or a `postgresql://` URL, where runs are recorded so that they can be resumed.
+        cache: True reuses the steps of earlier runs whose inputs and definitions are the same.
+        temporal: A Temporal server's address, to run there.
+        modules: Hooks around every agent's work.
+        guards: What checks each run's input and final outputs.
+        deps_for: Makes `deps` from a run's owner and input, wherever none are given.
+        description: What it is for, where it is offered as a tool.
+        shares_with: The names of other flocks on its journal whose sessions and batches it may continue.
+        after_untrusted: Whether to "ask" a person about, or to "deny", a call that acts after outsiders' text.
+
+    Raises:
+        WiringError: A setting cannot work, or two different agents have one name.
+
+    Example:
+        >>> model = ScriptedModel([{"text": "Bees dance."}, {"title": "The dance"}])
+        >>> write = FlockAgent("write", input="topic", output="text", router="name")
+        >>> name = FlockAgent("name", input="text", output="title")
+        >>> Flock(model=model, agents=[write, name]).run(input={"topic": "bees"}).title
+        'The dance'
     """
 
     estimator: ClassVar[Callable[[], Callable[..., Estimate]]]
@@ -169,18 +194,38 @@ class Flock(Drawn):
         return agent
 
     def as_agent(self, start_agent: Start = None, *, name: str | None = None, **options: Any) -> AnyAgent:
-        """This flock as an agent of another. `options` are those of `FlockAgent`."""
+        """Make this flock one agent of another, with its own agents' names, limits and guards.
+
+        Args:
+            start_agent: Where its runs start. By default its first agent.
+            name: The agent's name. By default the flock's.
+            options: Those of `FlockAgent`, such as `router`.
+        """
         service = self.run_service
         if self.description is not None:
             options.setdefault("description", self.description)
         return NestedFlock(service.definition, service.start_agent(start_agent), name or self.name, **options)
 
     def as_tool(self, start_agent: Start = None, **options: Any) -> Tool:
-        """This flock as a tool of an agent."""
+        """Make this flock a tool that a model can call. It takes the arguments of `as_agent`."""
         return self.as_agent(start_agent, **options).as_tool()
 
     def check(self, start_agent: Start = None, input_fields: Iterable[str] | None = None) -> CheckReport:
-        """Follow every path, given the names that a run will supply (by default, the start agent's inputs)."""
+        """Find faults before anything runs or is paid for, by following every path through the flock.
+
+        Args:
+            start_agent: An agent or its name. By default the flock's first.
+            input_fields: The names that a run will supply. By default the start agent's inputs.
+
+        Returns:
+            The problems, the warnings, the most model calls that a run can make, and where untrusted text can reach.
+
+        Example:
+            >>> write = FlockAgent("write", input="topic", output="text", router="name")
+            >>> name = FlockAgent("name", input="txet", output="title")
+            >>> len(Flock(agents=[write, name]).check().problems)
+            1
+        """
         start = self.run_service.start_agent(start_agent)
         if isinstance(input_fields, str):
             input_fields = Signature.of(input_fields).fields
@@ -200,7 +245,36 @@ class Flock(Drawn):
         self, start_agent: Start = None, input: Input = None, *, output: None = None, **options: Unpack[RunOptions]
     ) -> Result: ...
     def run(self, start_agent: Start = None, input: Input = None, **options: Any) -> Any:
-        """Run to the end and give the last agent's outputs. The options are those of `run_async`."""
+        """Run the flock from `start_agent` until it finishes or pauses.
+
+        Args:
+            start_agent: An agent or its name. By default the flock's first.
+            input: The first values of the run, as a dict or a Pydantic object.
+            output: A class to fill from the run's values, and to return in place of a `Result`.
+            run_id: The id to record it under. By default a new one.
+            session: The conversation that this run continues, after any turn of it that is under way.
+            messages: The conversation so far, from a caller who keeps it.
+            withdraw: True drops a question that the session is waiting on.
+            owner: Whose run it is. Sessions, cached steps and memories are never shared between owners.
+            deps: In place of the flock's.
+            limits: Changes those of the flock's limits that it names.
+            cache: In place of the flock's setting.
+
+        Returns:
+            The last agent's outputs. `result.run` has the status, the steps, the usage and any open questions.
+
+        Raises:
+            WiringError: The check found a fault, so nothing ran.
+            FlockError: A step failed, a guard refused or a limit was reached. `error.run` is the run so far.
+
+        Example:
+            >>> @agent(output="total")
+            ... def add(a: int, b: int) -> int:
+            ...     return a + b
+            >>> result = Flock(agents=[add]).run(input={"a": 1, "b": 2})
+            >>> result.total, result.run.status
+            (3, 'finished')
+        """
         return run_blocking(self.run_async(start_agent, input, **options))
 
     @overload
@@ -230,12 +304,7 @@ class Flock(Drawn):
         limits: Limits | None = None,
         cache: bool | None = None,
     ) -> Any:
-        """`output` fills that class from the run's state instead. `deps`, `limits` and `cache` override the flock's.
-
-        `session` continues that conversation, after any turn of it that is under way; with `withdraw`, a question
-        that it waits on is dropped. `messages` are the conversation so far, from a caller who keeps it. `owner` is
-        whose run it is: sessions, cached steps and memories are never shared between owners.
-        """
+        """`run`, to be awaited."""
         service = self.run_service
         chat = None if session is None and messages is None else Chat(session, messages, withdraw)
         prepared = service.prepare(start_agent, input, deps, limits, owner, output)
@@ -257,7 +326,18 @@ class Flock(Drawn):
         limits: Limits | None = None,
         cache: bool | None = None,
     ) -> Stream[Event]:
-        """The run's events, for `for` or `async for`. The last is `RunFinished`, unless the run raises."""
+        """Run the flock, and hear of each step, tool call and piece of text as it happens.
+
+        It takes the arguments of `run`, and raises what that does. Use it with `for` or `async for`. The last event is
+        `RunFinished`, whose `result` is what `run` would have returned.
+
+        Example:
+            >>> from flock.agents import TextAgent
+            >>> from flock.events import TextDelta
+            >>> flock = Flock(model=ScriptedModel("Hello."), agents=[TextAgent("greet")])
+            >>> [event.text for event in flock.stream(input={"message": "Hi"}) if isinstance(event, TextDelta)]
+            ['Hello.']
+        """
 
         async def run(listener: Listener) -> Result:
             prepared = self.run_service.prepare(start_agent, input, deps, limits, owner)
@@ -280,12 +360,31 @@ class Flock(Drawn):
         deferred: bool | Deferred | None = False,
         deadline: Duration | datetime | None = None,
     ) -> Batch:
-        """One outcome a row: in order, or with `ordered=False` as they end. `limits` cover the whole batch.
+        """Run the flock on many rows side by side, and give one `Outcome` for each. A row that fails stops no other.
 
-        The same `batch_id` skips the finished rows and resumes the others, wherever they now stand. It needs a journal.
-        So does `deferred`, which asks the models through their providers' batch APIs, at half the price and in waves
-        that may each take a day. What is still out at the `deadline` is cancelled and asked live.
+        Args:
+            start_agent: An agent or its name. By default the flock's first.
+            inputs: The rows, each the input of one run.
+            concurrency: How many rows run at once.
+            limits: What the whole batch may spend.
+            batch_id: With a journal, the same id skips the finished rows and resumes the others.
+            deps: In place of the flock's.
+            owner: Whose rows they are.
+            ordered: False gives the outcomes as they end.
+            deferred: True asks the models through their providers' batch APIs, at half the price and in waves that
+                may each take a day. It needs a journal.
+            deadline: When to cancel what a deferred batch still has out, and ask it live.
+
+        Example:
+            >>> @agent(output="twice")
+            ... def double(n: int) -> int:
+            ...     return 2 * n
+            >>> [outcome.result.twice for outcome in Flock(agents=[double]).run_batch(inputs=[{"n": 1}, {"n": 2}])]
+            [2, 4]
         """
+        from flock.core.batch.options import Deferred
+        from flock.core.batch.rows import batch_of
+
         options = Deferred.of(deferred, deadline)
         given = inputs, concurrency, limits, batch_id, deps, owner
         return batch_of(self.run_service, start_agent, *given, ordered=ordered, deferred=options)
@@ -297,13 +396,27 @@ class Flock(Drawn):
     def resume(self, what: What, answer: Any = None, **options: Unpack[ResumeOptions]) -> Result:
         """Go on after a crash, an error, a limit or a pause, repeating nothing that was recorded.
 
-        `what` is a `Question`, a `Run` or a run's id, and `answer` is for that question, or the one that this `Run`
-        shows. With only an id, give `{question.id: answer}` once the run has asked more than one.
+        Args:
+            what: A `Question`, a `Run` or a run's id.
+            answer: For that question, or for the one that the `Run` shows. With only an id, give
+                `{question.id: answer}` once the run has asked more than one.
+            by: Who answers.
+            restart_at: Give up the step under way and go on at this agent, which is told what the step's tools did.
+            deps: Needed again if the run began with its own.
+            limits: New limits, as for a run that has reached one.
+            owner: Only this owner's run is found.
 
-        `by` names who answers. `restart_at` gives up the step under way and goes on at that agent, which is told what
-        the step's tools did. A run that began with `deps` needs them again. With an `owner`, only that owner's run is
-        found. Raises `ConflictError` if the question is not open any more, and `ResumeError` if the flock no longer
-        fits the run.
+        Raises:
+            UnknownRunError: There is no such run.
+            ConflictError: The question is not open any more, or another process holds the run.
+            ResumeError: The flock no longer fits the run.
+
+        Example:
+            >>> from flock.agents import HumanAgent
+            >>> flock = Flock(agents=[HumanAgent("review", description="Publish it?", input="text", output="ok: bool")])
+            >>> (question,) = flock.run(input={"text": "Bees dance."}).run.pending
+            >>> flock.resume(question, {"ok": True}).ok
+            True
         """
         return run_blocking(self.resume_async(what, answer, **options))
 
@@ -324,8 +437,16 @@ class Flock(Drawn):
     ) -> None:
         """Give a run what its `context.wait_for(name)` waits for, or will. A server or `wake` then continues it.
 
-        A repeated `key` counts once. Raises `InputError` if the value does not fit what the run is waiting for, and
-        `ConflictError` if the run has ended.
+        Args:
+            run_id: The run that is to get it.
+            name: The signal's name.
+            value: Its content.
+            key: Signals with the same key count once, so a sender may try again.
+            owner: Only this owner's run is found.
+
+        Raises:
+            InputError: The value does not fit what the run is waiting for.
+            ConflictError: The run has ended.
         """
         run_blocking(self.signal_async(run_id, name, value, key=key, owner=owner))
 
@@ -356,7 +477,16 @@ class Flock(Drawn):
     ) -> None:
         """Steer a run that is under way, from any process. Its model sees the message before its next call.
 
-        Raises `GuardError` if a guard refuses the text, and `ConflictError` if the run ends before a model has seen it.
+        Args:
+            run_id: The run to steer.
+            text: The message.
+            key: Messages with the same key count once, so a sender may try again.
+            owner: Only this owner's run is found.
+            deps: For the input guards, in place of the flock's.
+
+        Raises:
+            GuardError: A guard refused the text.
+            ConflictError: The run ended before a model had seen it.
         """
         run_blocking(self.send_async(run_id, text, key=key, owner=owner, deps=deps))
 
@@ -369,7 +499,10 @@ class Flock(Drawn):
         await send_message(self.run_service, run_id, text, key, owner, deps)
 
     def cancel(self, run_id: str, *, owner: Owner | None = None) -> None:
-        """End a running or paused run for good, in whichever process it is. Its caller gets `RunCancelledError`."""
+        """End a running or paused run for good, in whichever process it is. Its caller gets `RunCancelledError`.
+
+        With an `owner`, only that owner's run is found. Raises `UnknownRunError` if there is no such run.
+        """
         run_blocking(self.cancel_async(run_id, owner=owner))
 
     async def cancel_async(self, run_id: str, *, owner: Owner | None = None) -> None:
@@ -379,10 +512,17 @@ class Flock(Drawn):
     def fork(
         self, run_id: str, step: ForkPoint, values: Mapping[str, Any] | None = None, **options: Unpack[ContinueOptions]
     ) -> Result:
-        """A new run from just before `step`, with `values` set.
+        """Try a recorded run again from one of its steps, as a new run that does not pay for the steps before it.
 
-        `step` is an index into `run.steps` or an agent's name. It may also be one of a step's `children` or `effects`,
-        or the address of one. So a fork can redo one item of a fan-out, or a tool loop from one of its model calls.
+        Args:
+            run_id: The run to start from. It stays as it is.
+            step: An index into `run.steps` or an agent's name. It may also be one of a step's `children` or `effects`,
+                or the address of one, to redo one item of a fan-out, or a tool loop from one of its model calls.
+            values: Values to set just before that step.
+            options: `deps`, `limits` and `owner`, as for `resume`.
+
+        Raises:
+            UnknownRunError: There is no such run.
         """
         return run_blocking(self.fork_async(run_id, step, values, **options))
 

@@ -60,10 +60,22 @@ class _Link:
 class Model:
     """A chat model. Its limits are shared by every run and thread that uses this object.
 
-    `timeout` is in seconds per attempt. `price` is (input, output) in US dollars per million tokens.
-    `fallbacks` are asked in order when this model fails. `extra` holds any other request parameters.
-    `context_tokens` is the size of its context, where LiteLLM's table lacks it. `reasoning` is how hard it
-    thinks, from "none" to "max"; a model that lacks the level gets its nearest.
+    Args:
+        name: The provider and the model, as in "openai/gpt-4o-mini".
+        api_base: The address of a server other than the provider's own.
+        api_key: By default the provider's environment variable, which goes only to that provider's address.
+        max_retries: How often a request is sent again after a passing failure.
+        timeout: In seconds for each attempt.
+        fallbacks: Models that are asked in order when this one fails.
+        max_concurrency: The most requests in flight.
+        rpm: The most requests a minute.
+        tpm: The most tokens a minute.
+        price: US dollars for a million input tokens and a million output tokens, in place of the listed price.
+        temperature: For every call, unless an agent has its own.
+        max_tokens: The longest reply, unless an agent has its own.
+        extra: Any other request parameters.
+        context_tokens: The size of its context, where LiteLLM's table lacks it.
+        reasoning: How hard it thinks, from "none" to "max". A model that lacks the level gets its nearest.
     """
 
     def __init__(

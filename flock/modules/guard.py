@@ -19,6 +19,15 @@ class Guard:
 
     An output rule holds the answer back until it is whole. With `stream`, it is released a sentence at a time, once
     all of it so far has passed. `reply` is what a chat client is told in place of a refusal.
+
+    Example:
+        >>> no_cards = Guard(input=lambda values: "Send no card numbers." if "4111" in values["message"] else None)
+        >>> desk = FlockAgent("desk", input="message", output="reply")
+        >>> try:
+        ...     Flock(model=ScriptedModel(), guards=[no_cards]).run(desk, {"message": "4111 1111"})
+        ... except GuardError as error:
+        ...     print(error.reason)
+        Send no card numbers.
     """
 
     stream = False

@@ -91,7 +91,11 @@ class _Fitted:
 
 
 class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
-    """Classifies `input_field` among the agents in `examples`, and is unsure where it might break `max_error`."""
+    """Classifies `input_field` among the agents in `examples`, and is unsure where it might break `max_error`.
+
+    It needs no model call, so use it when one for each choice is too slow or too dear.
+    Its settings are the fields of `LearnedRouterConfig`.
+    """
 
     def __init__(self, config: LearnedRouterConfig | None = None, **fields: Unpack[LearnedKeywords]) -> None:
         super().__init__(config, **fields)

@@ -101,7 +101,9 @@ async def wake(service: RunService, now: datetime | float | None) -> list[Result
         except (ConflictError, UnknownRunError):  # Another process was quicker.
             return None
         except FlockError as error:
-            warnings.warn(f"Run {rows[index].id} was due, and could not go on: {error}", stacklevel=1)
-            return Result(error.run) if error.run and error.run.status in FAILED else None
+            failed = error.run if error.run and error.run.status in FAILED else None
+            what = "was woken, and has failed" if failed else "was due, and could not go on"
+            warnings.warn(f"Run {rows[index].id} {what}: {error}", stacklevel=1)
+            return Result(failed) if failed else None
 
     return [result for result in await fan_out(len(rows), go_on, _WOKEN_AT_ONCE) if result is not None]

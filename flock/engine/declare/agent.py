@@ -80,7 +80,31 @@ class FlockAgent(Part, Generic[In, Out]):
     """An agent: typed inputs and outputs, work that turns one into the other, and a router for what follows.
 
     Without an `evaluate` of its own, a model answers. Each argument may also be a class attribute, or be assigned
-    later. `router` may be the next agent, or its name.
+    later.
+
+    Args:
+        name: How routers and runs refer to it. By default its class's name, in snake case.
+        description: The model's instructions. `{name}` is replaced by the input of that name.
+        input: What it reads from the run: text such as `"topic, words: int"`, or a Pydantic class.
+        output: What it writes, in the same forms.
+        model: In place of the flock's.
+        router: What decides on the next agent, or simply that agent or its name. With none, the run ends here.
+        tools: Functions, agents and flocks that its model may call.
+        modules: Hooks around its work.
+        handoffs: Agents that it may pass the work to instead of answering.
+        instructions: Text, or a function of the context that gives it, to add to the description in each step.
+        max_turns: How many rounds of tool calls the model gets before it must answer.
+        pure: True promises that its outputs depend on its inputs alone, so the step cache may reuse them.
+
+    The rarer arguments are described with the attributes of the same names.
+
+    Raises:
+        WiringError: A signature cannot be read, or a setting cannot work.
+
+    Example:
+        >>> rate = FlockAgent("rate", description="Rate the review.", input="review", output="stars: int")
+        >>> Flock(model=ScriptedModel({"stars": 5})).run(rate, {"review": "Splendid."}).stars
+        5
     """
 
     name: str = ""

@@ -111,5 +111,12 @@ def agent(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
 
     Its parameters are the inputs. A returned Pydantic class or TypedDict gives the outputs; any other
     type is one output, named by `output=` or else after the function.
+
+    Example:
+        >>> @agent(output="words")
+        ... def count(text: str) -> int:
+        ...     return len(text.split())
+        >>> Flock().run(count, {"text": "Bees dance."}).words
+        2
     """
     return FunctionAgent(function, **options) if function else lambda later: FunctionAgent(later, **options)

@@ -288,10 +288,33 @@ def tool(function: Callable[P, R], /, *, name: str | None = None, **marks: Unpac
 @overload
 def tool(*, name: str | None = None, **marks: Unpack[ToolMarks]) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
 def tool(function: Callable[..., Any] | None = None, /, *, name: str | None = None, **marks: Any) -> Any:
-    """Make a function a tool with options. The attributes of `Tool` say what each means.
+    """Give a function the options of a tool. One that needs none can go into `tools=` as it is.
 
-    @tool(approval=lambda euros: euros > 100, expires=timedelta(days=2))
-    def refund(euros: int) -> str: ...
+    The model is shown the function's name, docstring and typed parameters.
+
+    Args:
+        name: In place of the function's.
+        approval: Whether a person must agree to each call, or a function of its arguments that says so.
+        approver: Whom an approval asks: "staff" or "customer".
+        background: True lets a session's chat go on while an approval waits.
+        expires: An approval that nobody has given after this long is denied.
+        idempotent: True if it is safe to repeat after a crash.
+        read_only: True if it changes nothing, and sends nothing to a place of the model's choosing.
+        untrusted: True if outsiders write its result.
+        safe: Whether a call needs no approval after untrusted text, or a function of its arguments that says so.
+        timeout: A call is cut off after this long.
+
+    Raises:
+        WiringError: An option is unknown, or the function's type hints cannot be read.
+
+    Example:
+        >>> @tool(approval=lambda euros: euros > 100)
+        ... def refund(euros: int) -> str:
+        ...     return "Paid."
+        >>> desk = FlockAgent("desk", input="message", output="reply", tools=[refund])
+        >>> model = ScriptedModel([tool_call("refund", euros=900)])
+        >>> Flock(model=model).run(desk, {"message": "My money, please."}).run.pending[0].question
+        'Allow refund(euros=900)?'
     """
     mark: Callable[[Any], FunctionTool] = partial(FunctionTool, name=name, **marks)
     return mark(function) if function else mark

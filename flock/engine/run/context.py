@@ -273,17 +273,17 @@ class FlockContext(Generic[Deps]):
         return default if value is MISSING else value
 
     def set_variable(self, name: str, value: Any) -> None:
-        """Write a value of the run."""
+        """Write a value of the run, which later agents can take as an input of that name."""
         self._active.variables[name] = value
 
     def append_variable(self, name: str, item: Any) -> None:
-        """Add to a list, starting one if needed. Only the item is recorded."""
+        """Add an item to the list of that name, starting one if needed. Raises `InputError` if it is no list."""
         self._list(name)
         self._keep_lent(name)
         self._active.variables.write(("append", name, item))
 
     def pop_variable(self, name: str) -> Any:
-        """Remove and return a list's last item."""
+        """Remove and return the last item of the run's list of that name. Raises `InputError` if it is empty."""
         self.get_variable(name)
         if not (items := self._list(name)):
             raise InputError(f"Agent {self._active.agent.name!r} pops from {name!r}, which is empty.")
@@ -309,9 +309,25 @@ class FlockContext(Generic[Deps]):
         *,
         within: Definition | None = None,
     ) -> AwaitableResult:
-        """Run an agent, and those it hands off to, in a scope that reads this one. Gives a `Result`.
+        """Run another agent, and those it hands off to, and give its `Result`.
 
-        `within` is another flock to run it in, which keeps its own limits.
+        Args:
+            agent: An agent or its name.
+            inputs: Its values. It can also read this run's, but what it writes stays with it.
+            within: Another flock's definition to run it in, which keeps its own limits.
+
+        Raises:
+            FlockError: The called agent failed.
+
+        Example:
+            >>> @agent(output="loud")
+            ... def shout(text: str) -> str:
+            ...     return text.upper()
+            >>> @agent(output="greeting")
+            ... def greet(name: str, context: FlockContext) -> str:
+            ...     return context.call(shout, {"text": f"hello {name}"}).loud
+            >>> Flock().run(greet, {"name": "Ada"}).greeting
+            'HELLO ADA'
         """
         return self._do(calls.call(self._maker, agent, inputs or {}, nested=within))  # type: ignore[no-any-return]
 
@@ -323,10 +339,13 @@ class FlockContext(Generic[Deps]):
         keep_going: bool = False,
         place: Callable[[int], str] | None = None,
     ) -> Awaitable[Sequence[Result | FlockError]]:
-        """Run agents side by side, each on its inputs, and give their results in that order.
+        """Run agents side by side, and give their results in order. On Temporal they may be spread over workers.
 
-        A call that does not finish raises, with `place(index)` before its message. With `keep_going` its error stands
-        in the list instead. On Temporal the calls may be spread over workers.
+        Args:
+            wanted: Each agent, with its inputs.
+            concurrency: How many run at once.
+            keep_going: True puts the error of a call that does not finish in the list. Otherwise it is raised.
+            place: Gives the words that go before an error's message, from the call's index.
         """
         return self._do(calls.FanOut(self._maker, wanted, concurrency, keep_going, place).results())  # type: ignore[no-any-return]
 
@@ -363,11 +382,29 @@ class FlockContext(Generic[Deps]):
         template: Any = None,
         **settings: Any,
     ) -> Any:
-        """Ask the agent's model, within the run's limits. Gives a `Reply`.
+        """Ask a model from your own code, and give its `Reply`. It is recorded, and counts against the run's limits.
 
-        With a schema, an invalid reply is asked for again and the value is `reply.parsed`. Tools are offered but not
-        run: the model's wishes are in `reply.tool_calls`. `keep_truncated` accepts text that the token limit cut off.
-        `reusable` lets the step cache answer an equal request. `template` is what the prompt was made from.
+        Args:
+            messages: A user's text, or a list of messages in OpenAI's shape.
+            schema: The shape of the answer, which is then `reply.parsed`. An invalid reply is asked for again.
+            tools: These are offered but not run: the model's wishes are in `reply.tool_calls`.
+            model: In place of the agent's.
+            max_retries: How often an invalid reply is asked for again.
+            keep_truncated: True accepts text that the token limit cut off.
+            reusable: True lets the step cache answer an equal request.
+            template: What the prompt was made from, by which a cascade knows the task.
+            settings: Request parameters, such as `temperature`.
+
+        Raises:
+            ModelError: The model could not be reached, or gave no valid reply.
+            LimitError: The run may spend no more.
+
+        Example:
+            >>> @agent(output="poem")
+            ... def rhyme(topic: str, context: FlockContext) -> str:
+            ...     return context.complete(f"One line on {topic}.").text
+            >>> Flock(model=ScriptedModel("Bees dance.")).run(rhyme, {"topic": "bees"}).poem
+            'Bees dance.'
         """
         from flock.engine.declare.tool import as_tool  # Tools take a context, so they import this module.
 
@@ -393,10 +430,19 @@ class FlockContext(Generic[Deps]):
         to: Audience = "staff",
         expires: Duration | datetime | None = None,
     ) -> AwaitableAnswer:
-        """Pause the run until a person, who is also shown `inputs`, answers. Gives the answer's fields as a dict.
+        """Pause the run until a person answers, and give the answer's fields as a dict.
 
-        `to` says whom it asks. If nobody has answered when it `expires`, this raises `TimeoutError`. On a resume the
-        step starts again from the top, with its calls and answers replayed.
+        On a resume the step starts again from the top, with its calls and answers replayed.
+
+        Args:
+            question: What the person is asked.
+            schema: The fields of the answer.
+            inputs: Values to show with the question.
+            to: Whom it asks: "staff" or "customer".
+            expires: How long, or until when, it waits.
+
+        Raises:
+            TimeoutError: Nobody answered before it expired.
         """
         due = None if expires is None else moment_of(expires, "expires")
         return self._do(questions.ask(self._maker, question, Signature.of(schema), inputs or {}, to, due))  # type: ignore[no-any-return]
@@ -456,7 +502,11 @@ class FlockContext(Generic[Deps]):
     ) -> Any:
         """Do `work` once, and give the same result on a resume. Use it for a new id, the time, or a price.
 
-        It is known by `name` and `arguments`, and counts as a tool that acts unless it is `read_only`.
+        Args:
+            name: With `arguments`, what a resumed run knows this work by.
+            arguments: The values that the work depends on.
+            work: A function that takes nothing.
+            read_only: True if it changes nothing. Otherwise a person is asked what it has done if a crash cuts it off.
         """
         maker, key = self._maker, key_of(name, arguments)
         call = Call("value", name, key, arguments, key_for=lambda other: key_of(name, other))

@@ -20,9 +20,19 @@ _METHODS = ("GET", "POST", "PUT", "DELETE", "PATCH")
 
 
 class HttpTool(Tool):
-    """The model fills in `parameters`, which are sent as a JSON body, or for GET as the query.
+    """A tool that sends a request to one fixed address, and gives the response's text, whatever its status.
 
-    The result is the response's text, whatever its status. `headers` are never shown to the model.
+    Args:
+        name: What the model calls it.
+        description: What the model is told that it does.
+        url: Where the request goes.
+        method: The HTTP method.
+        parameters: The fields that the model fills in. They are sent as a JSON body, or for GET as the query.
+        headers: Sent with each request, and never shown to the model.
+        approval: As for `@tool`, and so are `untrusted` and `safe`.
+        allow_private: Lets it reach addresses on this machine and its network, which are refused by default.
+        timeout: In seconds.
+        max_bytes: A larger response raises `WebError`.
     """
 
     def __init__(

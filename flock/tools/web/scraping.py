@@ -13,7 +13,14 @@ _PAGES = ("text/html", "application/xhtml+xml")
 
 
 class Scrape(FunctionTool):
-    """Text past `max_chars` is cut off, and the result says so."""
+    """The tool `scrape(url)`, which gives a model the main text of a web page. That text is untrusted.
+
+    Args:
+        allow_private: Lets it reach addresses on this machine and its network, which are refused by default.
+        timeout: In seconds.
+        max_bytes: A larger response raises `WebError`.
+        max_chars: Text past this is cut off, and the result says so.
+    """
 
     def __init__(
         self,

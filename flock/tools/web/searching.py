@@ -20,7 +20,13 @@ _LANGUAGE = re.compile(r"([a-z]{2,3})(?:[-_]([a-z]{2}))?")
 
 
 class Search(FunctionTool):
-    """The key and address of Serper default to `$SERPER_API_KEY` and `$SERPER_BASE_URL`."""
+    """The tool `search(query)`, which searches the web through Serper. Its results are untrusted.
+
+    Args:
+        api_key: By default `$SERPER_API_KEY`.
+        api_base: By default `$SERPER_BASE_URL`, or else Serper's own address.
+        timeout: In seconds.
+    """
 
     def __init__(self, *, api_key: str | None = None, api_base: str | None = None, timeout: float = TIMEOUT) -> None:
         self._api_key = api_key

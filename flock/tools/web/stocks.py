@@ -15,7 +15,7 @@ _PRICES = ("Open", "High", "Low", "Close")
 
 
 class Stock(FunctionTool):
-    """A share's latest quote."""
+    """The tool `stock(ticker)`, which gives a model a share's latest prices. `timeout` is in seconds."""
 
     def __init__(self, *, timeout: float = TIMEOUT) -> None:
         self._timeout = timeout
