@@ -57,6 +57,13 @@ def markdown(html: str) -> Document:
         tag.attrs = {name: value for name, value in tag.attrs.items() if not str(value).startswith("data:")}
     for table in page.find_all("table"):
         _line_up(table, page)
+    for words in page.find_all(string=re.compile(r"\|")):
+        if words.find_parent(_CELLS):  # Or it would move the next cells under other headings.
+            words.replace_with(type(words)(words.replace("|", r"\|")))
+    for tag in page.find_all("strike"):
+        tag.name = "s"
+    for tag in page.find_all("ol"):
+        _number(tag)
     converter = library("markdownify").MarkdownConverter(heading_style="atx", escape_underscores=False)
     try:
         text = converter.convert_soup(page)
@@ -82,6 +89,30 @@ def _entry(field: Any) -> str:
     return "" if kind in ("hidden", "password") or _is_hidden(field) else f"[{field.get('value', '')}]"
 
 
+def _number(ordered: Any) -> None:
+    """Markdown only counts up in digits, so any other list gets its labels as text."""
+    items = ordered.find_all("li", recursive=False)
+    kind, step = ordered.get("type", "1"), -1 if ordered.has_attr("reversed") else 1
+    if kind == "1" and step == 1 and not any(item.has_attr("value") for item in items):
+        return
+    ordered.name = "ul"
+    number = _whole(ordered, "start", 1 if step == 1 else len(items))
+    for item in items:
+        number = _whole(item, "value", number)
+        label = _label(number, kind.lower())
+        item.insert(0, f"{label.upper() if kind.isupper() else label}. ")
+        number += step
+
+
+def _label(number: int, kind: str) -> str:
+    if kind == "a" and number > 0:
+        before, last = divmod(number - 1, 26)
+        return (_label(before, kind) if before else "") + chr(ord("a") + last)
+    if kind == "i" and 0 < number < 40:
+        return "x" * (number // 10) + ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")[number % 10]
+    return str(number)
+
+
 def _line_up(table: Any, page: Any) -> None:
     """Keep each cell under its heading, though Markdown has no cell that spans rows or holds a table."""
     if (cell := table.find_parent(_CELLS)) and cell.parent.name == "tr":
@@ -103,8 +134,12 @@ def _line_up(table: Any, page: Any) -> None:
 
 
 def _span(cell: Any, name: str) -> int:
-    given = cell.get(name, "")[:9]
-    return max(1, int(given)) if given.isdecimal() else 1
+    return max(1, _whole(cell, name, 1))
+
+
+def _whole(tag: Any, name: str, default: int) -> int:
+    given = tag.get(name, "")[:9]
+    return int(given) if given.isdecimal() else default
 
 
 def read_html(data: bytes, encoding: str) -> Document:

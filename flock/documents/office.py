@@ -6,6 +6,7 @@ anydoc reads them. Each is first rewritten to say what a person sees: XML by the
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
@@ -16,8 +17,9 @@ from flock.documents.extra import library
 _REWRITTEN = re.compile(r"(word/(charts/)?|ppt/(slides|notesSlides|comments|charts)/)?\w+\.xml")
 _SLIDE = "\ufdd0"  # The marks that `shown.xsl` sets. Unicode keeps them out of texts.
 _HIDDEN_SLIDE = "\ufdd1"
-_RTF_HIDDEN = re.compile(rb"\\v1?\b(?<!\\\\v)(?:\\[\\{}]|\{[^{}]*+\}|(?!\\v0|\\plain)[^{}])*+")
-_RTF_RAISED = re.compile(rb"\\super\b(?![^{}]{0,200}\\chftn) ?")
+_RTF_TOKEN = re.compile(rb"\\([a-zA-Z]+)(-?\d+)? ?|\\'..|\\.|[{}]|[^\\{}]+", re.DOTALL)
+_RTF_CHARACTER = re.compile(rb"u|tab|line|bullet|e[mn](dash|space)|[lr](dbl)?quote")
+_RTF_RAISED = re.compile(rb"(\\\\)|\\super\b(?![^{}]{0,200}\\chftn) ?")
 _CHAPTER = re.compile(r"\.x?html?$")
 _BOOK_RAISED = re.compile(rb"<sup\b[^<>]*>(?!<a)")
 
@@ -48,8 +50,28 @@ def read_slides(data: bytes) -> Document:
 
 
 def read_rich_text(data: bytes) -> Document:
-    shown = _RTF_RAISED.sub(b"^", _RTF_HIDDEN.sub(b"{}", data))
+    shown = _RTF_RAISED.sub(lambda found: found[1] or b"^", b"".join(_seen_tokens(data)))
     return Document(_markdown(shown, "rtf"), warnings=unread([data]))
+
+
+def _seen_tokens(data: bytes) -> Iterator[bytes]:
+    """RTF without text that is hidden or deleted. A group inherits either, and may switch it off for itself."""
+    unseen = frozenset[bytes]()
+    outer = []
+    for found in _RTF_TOKEN.finditer(data):
+        token, word = found[0], found[1]
+        if token == b"{":
+            outer.append(unseen)
+        elif token == b"}":
+            unseen = outer.pop() if outer else unseen
+        elif word == b"plain":
+            unseen = frozenset()
+        elif word in (b"v", b"deleted"):
+            unseen = unseen - {word} if found[2] == b"0" else unseen | {word}
+        elif unseen and (_RTF_CHARACTER.fullmatch(word) if word else token != rb"\*"):
+            continue
+        if not (unseen and word == b"super"):
+            yield token
 
 
 def read_book(data: bytes) -> Document:

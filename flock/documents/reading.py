@@ -10,7 +10,7 @@ from flock.documents.pdf import read_pdf
 from flock.documents.text import decode, reading
 from flock.errors import InputError
 
-READER_VERSION = 2
+READER_VERSION = 3
 """Raise it when a reader would make other text of the same file."""
 MAX_DEPTH = 5
 _PACKED = {

@@ -31,7 +31,7 @@ from flock.search.sqlite import SQLiteIndex
 from flock.search.words import query_of, require_count
 
 DEFAULT_PLACE = ".flock/search"
-_MAIL = (".eml", ".msg")
+_MAIL = (".eml", ".emlx", ".mbox", ".mht", ".mhtml", ".msg")
 _MOST_OPEN = 64
 """So many tenants' indexes are kept open. Opening another again embeds nothing."""
 Location = Path | tuple[str, Any]
@@ -158,7 +158,7 @@ class Knowledge(Tool):
     def _mark(self, passages: list[Passage], context: FlockContext | None) -> None:
         for passage in passages:
             if context and (self.untrusted or (self._distrusts_mail and passage.path.lower().endswith(_MAIL))):
-                context.distrust(self.name, passage.text)
+                context.distrust(self.name, "\n".join([*passage.headings, passage.text]))
 
     def _find(self, folder: IndexedFolder, text: str, vector: bytes | None, limit: int) -> list[Passage]:
         if vector:

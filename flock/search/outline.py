@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterator
 
 _PART = re.compile(
-    r"^```(?s:.*?)^```|^(?P<level>#{1,6}) .+|(?P<table>(?:^\|.*\n?){2,}|(?:^.*\S\t.*\n{0,2}){2,})",
+    r"^(?P<fence>```|~~~)(?s:.*?)^(?P=fence)|"
+    r"^(?P<level>#{1,6}) .+|(?P<table>(?:^\|.*\n?){2,}|(?:^.*\S\t.*\n{0,2}){2,})",
     re.MULTILINE,
 )
 _HEADER = re.compile(r"^(?!.*\d[.,]\d\d\b)(?=.*[^\s|-] *[|\t][ \t|]*[^\s|-]).+", re.MULTILINE)

@@ -32,6 +32,8 @@ _BREAK = re.compile(r"(?<=[^\W\d])-(?:[ \t]*\n\s*)?(?=[^\W\d])")
 _GAP = re.compile(r"(?:\s|\||<br ?/?>|-+(?=\s))+")
 _NEEDLESS_SPACE = re.compile(rf" (?=[,;:!?)%{UNSPACED}]|\.(?!\d))|(?<=[({UNSPACED}]) ")
 _LETTER = "[a-z0-9\xe0-\u052f]"
+_START = rf"(?<!{_LETTER})(?!(?:(?<=[-−])|(?<=\d[.,:/^])|(?<= \.))\d)"
+"""Not within a word or a number: 5 mg is not in 0.5 mg, nor 5 degrees in -5 degrees."""
 _NEGATION = (
     r"\b(?:not?|never|none|nor|neither|nobody|nothing|without|cannot|unless|except"
     r"|nicht|kein(?:e[mnrs]?)?|nie|niemals|ohne|ne|pas|jamais|aucune?|sans|non|nunca|ni|sin|não|sem|niet|geen|inte|ikke"
@@ -74,8 +76,8 @@ def _stands_in(quotation: str, passages: list[str]) -> bool:
     """`...` may stand for words left out. No negation may be among them, or just before the quotation."""
     parts = [part for piece in _plain(quotation).split("...") if (part := piece.strip(" '.,;:!?"))]
     # So that 30 days are not found in 130 days, nor "can" in "can't".
-    first, *rest = [rf"(?<!{_LETTER}){re.escape(part)}(?!{_LETTER}|(?<=\d)[.,]\d|'t\b)" for part in parts] or [""]
-    pattern = f"((?:{_NEGATION}) ?)?{first}" + "".join(f"(?>(?:(?!{_NEGATION}).)*?{part})" for part in rest)
+    first, *rest = [rf"{_START}{re.escape(part)}(?!{_LETTER}|(?<=\d)[.,]\d|'t\b)" for part in parts] or [""]
+    pattern = f"((?:{_NEGATION}) ?'?)?{first}" + "".join(f"(?>(?:(?!{_NEGATION}).)*?{part})" for part in rest)
     return not parts or any(not found[1] for passage in passages for found in re.finditer(pattern, passage))
 
 

@@ -27,6 +27,12 @@ _NUMBERS = re.compile(r"(?<!\d)\d{1,20}(?:[-.:/]\d{1,20}){1,7}")
 """A version, a date or a clause's number, whose parts mean something else in another order."""
 _ACCENTS = re.compile("[\u0300-\u036f\u05b0-\u05bd\u0640\u064b-\u0655]")
 """Those of Latin, Greek and Cyrillic, and the vowel points of Hebrew and Arabic. People type without them."""
+_SPELLINGS = str.maketrans(
+    {"ß": "ss", "\xad": None}
+    | dict(zip("łŁøØđĐı\u06a9\u06cc", "lLoOdDi\u0643\u064a", strict=True))
+    | {chr(zero + digit): str(digit) for zero in (0x660, 0x6F0, 0x966) for digit in range(10)}
+)
+"""What Unicode keeps apart and another keyboard does not: letters with strokes, Persian's kaf and yeh, and digits."""
 _STEMMERS = {"CYRILLIC": "russian", "GREEK": "greek", "ARMENIAN": "armenian", "DEVANAGARI": "hindi", "TAMIL": "tamil"}
 # Snowball has no Hebrew or Korean, and gives an Arabic noun another stem with its article than without.
 _AFFIXES = re.compile(
@@ -43,8 +49,8 @@ _COMMON = frozenset(_COMMON_WORDS.split())
 
 
 def words(text: str) -> list[str]:
-    """All that a text is found by. A change here needs a new format of the index."""
-    text = _ACCENTS.sub("", unicodedata.normalize("NFKC", text))
+    """All that a text is found by. A change here needs a new `FORMAT` or `READER_VERSION`."""
+    text = _ACCENTS.sub("", unicodedata.normalize("NFKC", text).translate(_SPELLINGS))
     numbers = [re.sub(r"\D", "x", number) for number in _NUMBERS.findall(text)]  # One word to both databases.
     return [form for word in _WORD.findall(text) for form in _forms(word)] + numbers
 

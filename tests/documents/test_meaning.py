@@ -492,3 +492,31 @@ def test_an_entry_on_the_line_of_a_form_is_no_copy():
 )
 def test_a_font_that_does_not_say_its_letters_is_a_warning(options):
     assert "which letters" in read_document(drawn(at(60, 700, "abc cab"), **options), ".pdf").warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("body", "seen"),
+    [
+        (r"Pay {\v one {\b two {\i three}} \u1055?\'e9\super four}70", "Pay 70"),
+        (r"Pay {\v one {\v0 70} two}", "Pay 70"),
+        (r"Pay {\deleted 90}{\revised 70}", "Pay 70"),
+        (r"Open C:\\v1 or C:\\super now", r"Open C:\v1 or C:\super now"),
+    ],
+)
+def test_rich_text_reads_as_it_is_seen(body, seen):
+    assert text_of(rich(body), ".rtf").replace("\\\\", "\\") == seen
+
+
+@pytest.mark.parametrize(
+    ("page", "seen"),
+    [
+        ("<ol type=A start=26><li>Rent<li>Pets</ol>", "* Z. Rent\n* AA. Pets"),
+        ("<ol type=i start=13><li>Rent<li>Pets</ol>", "* xiii. Rent\n* xiv. Pets"),
+        ("<ol><li>Rent<li value=7>Pets<li>Keys</ol>", "* 1. Rent\n* 7. Pets\n* 8. Keys"),
+        ("<ol reversed><li>Rent<li>Pets</ol>", "* 2. Rent\n* 1. Pets"),
+        ("<strike>90</strike> 70", "~~90~~ 70"),
+        ("<table><tr><th>a|b<!-- | --><th>c</table>", "| a\\|b | c |\n| --- | --- |"),
+    ],
+)
+def test_a_web_page_keeps_its_labels_and_marks(page, seen):
+    assert text_of(page.encode(), ".html") == seen

@@ -39,6 +39,10 @@ KINDS = {
         канал:каналов цена:цены сцена:сцены центр:центре новый:новых заказ:заказов система:систем"""),
     ),
     "Greek": ("Για {}.", forms("βιβλίο:βιβλίων επιστροφή:επιστροφές πελάτης:πελάτη λογαριασμός:λογαριασμού")),
+    "keyboards": (
+        "Zu {} hier.",
+        forms("STRASSE:Straße Lodz:Łódź Tromso:Tromsø subscription:sub\xadscription 1234:١٢٣٤ كتاب:\u06a9تاب"),
+    ),
     "Hindi": ("यहाँ {} हैं।", forms("किताब:किताबें लड़का:लड़कों भाषा:भाषाओं")),
 }
 
@@ -100,3 +104,8 @@ def test_a_passage_is_found_by_its_heading(docs, index):
     knowledge = Knowledge(docs, embedder=False, index=index, passage_size=200)
     assert "5 days" in knowledge.search("delivery to Chile")[0].text
     assert "2 days" in knowledge.search("delivery to Norway")[0].text
+
+
+def test_a_comment_between_tildes_is_no_heading(docs):
+    (docs / "setup.md").write_text("# Setup\n\n~~~\n# comment\n~~~\n\n" + "Some more words. " * 20 + "A zebra.")
+    assert Knowledge(docs, embedder=False, passage_size=40).search("zebra")[0].headings == ("# Setup",)

@@ -15,6 +15,8 @@ from flock.testing import tool_call
     ("file", "options", "asks", "is_exposed"),
     [
         ("note.EML", {}, True, True),
+        ("note.mht", {"only": "*.mht"}, True, True),
+        ("note.mbox", {}, True, True),
         ("note.txt", {}, False, True),
         ("note.txt", {"only": "*.txt"}, False, False),
         ("note.txt", {"untrusted": True, "only": "*.txt"}, True, True),
