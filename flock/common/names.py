@@ -66,6 +66,8 @@ def owner_name(key: str | None) -> str | None:
 def stays_apart(path: str | os.PathLike[str], owner: str | tuple[str, ...] | None, *more: str) -> bool:
     """Whether a path that was made from an owner's levels, or from `more` names, cannot be another's."""
     names = (*(owner if isinstance(owner, tuple) else [owner or ""]), *more)
+    if owner is None and "None" in PurePath(path).parts:  # It would be the folder of an owner of that name.
+        return False
     return ".." not in PurePath(path).parts and all(PurePath(name).name == name and name[:1] != "~" for name in names)
 
 

@@ -175,7 +175,7 @@ class Knowledge(Tool):
         if path and stays_apart(path, context.owner):
             with suppress(WiringError):
                 return _located(path)
-        raise ToolError("This run has no documents: it has no folder, or its owner is no plain name.")
+        raise ToolError("This run has no documents: it has no folder, or its owner is missing or no plain name.")
 
     async def _folder(self, context: FlockContext | None) -> IndexedFolder:
         """Outside a run, it stays with the index that it used last."""

@@ -27,6 +27,7 @@ _MARKUP = re.compile(
 )
 """A bare address's brackets, a link's address, tags, and the marks of headings and block quotes."""
 _FOOTNOTE = re.compile(r"\\?\[\^?\d{1,3}\\?\]")
+_STRUCK_OUT = re.compile(r"~~[^~]+~~")
 _BREAK = re.compile(r"(?<=[^\W\d])-(?:[ \t]*\n\s*)?(?=[^\W\d])")
 """A hyphen within a word. At the end of a line nobody can tell whether it belongs there, so none counts."""
 _GAP = re.compile(r"(?:\s|\||<br ?/?>|-+(?=\s))+")
@@ -39,6 +40,9 @@ _NEGATION = (
     r"|nicht|kein(?:e[mnrs]?)?|nie|niemals|ohne|ne|pas|jamais|aucune?|sans|non|nunca|ni|sin|não|sem|niet|geen|inte|ikke"
     r"|не|нет|ни|без|нельзя|لا|لم|لن|ليس|לא|אין|안|못)\b|n't|[不没沒無无未非勿않없]|ない|ません|ไม่|नहीं"
 )
+_SENTENCE_END = r"(?:[.!?](?= |$)|[。])"
+_LEFT_OUT = rf"(?:(?='?{_SENTENCE_END})(?:(?!{_NEGATION}).)*?|(?:(?!{_NEGATION}|{_SENTENCE_END}).)*?)"
+"""What `...` may stand for: no negation, and nothing that joins half a sentence to another."""
 _NAMES_A_CONTROL = re.compile(r"\b(?:click|press|tap|select|choose|button|menu|tab|link)\b", re.IGNORECASE)
 
 
@@ -51,9 +55,10 @@ def quotation_rule(tool: str, field: str | None) -> Callable[..., str | None]:
             quotations = texts_in(outputs[field])
         else:
             return f"There is no output {field!r} with a quotation."
-        passages = list(map(_plain, _retrieved(tool, context)))
+        passages = {text: _plain(_STRUCK_OUT.sub("", text)) for text in _retrieved(tool, context)}
         for quotation in quotations:
-            if not _stands_in(quotation, passages):
+            numbers = _bracketed(quotation)
+            if not _stands_in(quotation, [plain for text, plain in passages.items() if numbers <= _bracketed(text)]):
                 fix = "Quote word for word, and leave out no negation."
                 return f"The quotation {shorten(quotation)!r} is in no passage that {tool} gave. {fix}"
         return None
@@ -77,8 +82,13 @@ def _stands_in(quotation: str, passages: list[str]) -> bool:
     parts = [part for piece in _plain(quotation).split("...") if (part := piece.strip(" '.,;:!?"))]
     # So that 30 days are not found in 130 days, nor "can" in "can't".
     first, *rest = [rf"{_START}{re.escape(part)}(?!{_LETTER}|(?<=\d)[.,]\d|'t\b)" for part in parts] or [""]
-    pattern = f"((?:{_NEGATION}) ?'?)?{first}" + "".join(f"(?>(?:(?!{_NEGATION}).)*?{part})" for part in rest)
+    pattern = f"((?:{_NEGATION}) ?'?)?{first}" + "".join(f"(?>{_LEFT_OUT}{part})" for part in rest)
     return not parts or any(not found[1] for passage in passages for found in re.finditer(pattern, passage))
+
+
+def _bracketed(text: str) -> set[str]:
+    """A quotation may leave a footnote's number out, but not change it: a form's value looks the same."""
+    return {number.strip("\\[]^") for number in _FOOTNOTE.findall(text)}
 
 
 def _plain(text: str) -> str:

@@ -30,6 +30,8 @@ def passes(docs, text, answer):
         ("Write to <https://a.example/help> or call.", "Write to https://a.example/help or call"),
         ("> Fish &amp; chips cost 5\\*2\n> euros — each.", "Fish & chips cost 5*2 euros - each"),
         ("Doses:\n- 5 mg daily, or 0.5 mg hourly", "5 mg daily, ... 0.5 mg"),
+        ("Dogs are banned. So are rats. Cats are allowed.", "Dogs are banned. ... Cats are allowed."),
+        ("The fee is ~~5 euros~~ 9 euros.", "fee is 9 euros"),
         ("退款需要\n五天。", "退款需要五天"),
         ("A refund is not, as a rule, possible.", "refund is not ... possible"),
         ("No dogs. A refund is, as a rule, possible.", "A refund is [...] possible"),
@@ -61,6 +63,9 @@ def test_a_quotation_is_compared_with_what_a_person_sees(docs, text, quotation):
         ("See [the terms](https://a.example/free-for-all).", "free for all"),
         ("Refunds are rare.", "Refunds are free"),
         ("Refunds are rare.", "No refunds"),
+        ("Dogs are banned. Cats are allowed.", "Dogs are ... allowed"),
+        ("The amount due is [500] euros.", "amount due is [900] euros"),
+        ("The fee is ~~5 euros~~ 9 euros.", "fee is 5 euros"),
     ],
 )
 def test_a_quotation_that_says_something_else_is_refused(docs, text, quotation):

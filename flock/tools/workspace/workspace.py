@@ -171,7 +171,7 @@ class Workspace(Tool):
         if callable(path := self.path):
             path = path(context)
             if not stays_apart(path, owner, context.run_id):
-                raise ToolError("This run has no workspace: its owner or id is no plain name, or the path holds `..`.")
+                raise ToolError("This run has no workspace: it has no owner, or a name in its path is not plain.")
         folder = Folder(path)
         create_private_folder(folder.root)
         return folder
