@@ -106,6 +106,10 @@ class Effect:
     """Empty if it is trusted. Otherwise the sources that it has brought in, or else one that its step had read."""
 
 
+OUTDATED = "outdated"
+"""The kind of note on work that the flock would no longer do in that way."""
+
+
 @dataclass(frozen=True, slots=True)
 class Note:
     """Something that a step wants known, such as that it ran out of turns or left messages out."""

@@ -19,9 +19,11 @@ from flock.cli.output import reserve_output, tell
 from flock.cli.progress import ProgressBar
 from flock.cli.questions import ask_until_done, explain_pause
 from flock.cli.results import Layout, row_writer
-from flock.common.names import Owner
+from flock.common.names import Owner, owner_key
+from flock.common.redaction import digest
+from flock.common.threads import run_blocking
 from flock.core.batch.frames import run_of
-from flock.core.batch.options import Deferred
+from flock.core.batch.options import Deferred, Repeated
 from flock.core.batch.outcomes import Batch, Outcome
 from flock.core.batch.rows import FileRow
 from flock.core.runs.prepared import new_id
@@ -34,6 +36,9 @@ from flock.models import resolve_model
 from flock.models.default import model_from_environment
 from flock.tables import json_line, read_rows
 from flock.tables.paths import as_written, takes_files, with_paths
+
+_ENDED = "flock.ended_batches"
+"""The space of lasting values that has the deferred batch which each command finished last."""
 
 
 class InputRows:
@@ -78,35 +83,51 @@ class BatchJob:
     concurrency: int
     owner: Owner | None = None
     _outdated_rows: int = 0
+    _is_repeated: bool = False
 
-    def open(self, named_id: str | None) -> tuple[str | None, str | None]:
-        """The batch's id, and the key by which the same command finds it again until it is finished."""
+    def open(self, named_id: str | None, polls: bool = False) -> tuple[str | None, str | None]:
+        """The batch's id, and the key by which the same command finds it again until it is finished.
+
+        A command that `polls` is repeated blindly, so it finds its batch even after that.
+        """
         flock = self.target.flock
         batch_id = named_id
         key = None
         if flock.journal and named_id is None:
             key, *earlier = map(self._key, self._model_names())
             fresh = new_id()[:8]
-            batch_id = flock.run_service.journal().open_batch(key, fresh, *earlier)
-            if batch_id != fresh:
+            ended = run_blocking(flock.run_service.store().values.get(_ENDED, self._owned(key))) if polls else None
+            batch_id = flock.run_service.journal().open_batch(key, ended or fresh, *earlier)
+            self._is_repeated = batch_id == ended
+            if self._is_repeated:
+                tell(f"Batch {batch_id} has ended already. To run its rows anew, name another with --batch.")
+            elif batch_id != fresh:
                 tell(f"Continuing batch {batch_id}.")
         return batch_id, key
 
     def run(self, named_id: str | None, deferred: Deferred | None) -> int:
         """Gives the exit status."""
         flock = self.target.flock
-        batch_id, key = self.open(named_id)
+        batch_id, key = self.open(named_id, polls := bool(deferred and not deferred.wait))
+        if deferred and self._is_repeated:
+            deferred = Repeated(wait=False, allow_live=deferred.allow_live, progress=deferred.progress)
         batch = flock.run_batch(
             self.start, self.rows, concurrency=self.concurrency, batch_id=batch_id, owner=self.owner, deferred=deferred
         )
         statuses = self._write(batch)
         if key:
+            if deferred:
+                run_blocking(flock.run_service.store().values.put(_ENDED, self._owned(key), batch_id, owner=self.owner))
             flock.run_service.journal().close_batch(key)
         if batch_id and (failures_in(statuses) or statuses["paused"]):
             tell(f"To go on with the unfinished rows and keep the others, run it again with --batch {batch_id}")
         if self._outdated_rows:
-            tell(f"{self._outdated_rows:,} row(s) are outdated. Without --batch, this command now runs every row anew.")
+            how = "With a new --batch" if polls else "Without --batch"
+            tell(f"{self._outdated_rows:,} row(s) are outdated. {how}, this command now runs every row anew.")
         return exit_for_statuses(+statuses) or (NOT_ACCEPTED if self._outdated_rows else SUCCESS)
+
+    def _owned(self, key: str) -> str:
+        return digest([key, owner_key(self.owner)])
 
     def _write(self, batch: Batch) -> Counter[str]:
         statuses = Counter[str]()

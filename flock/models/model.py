@@ -8,11 +8,11 @@ import functools
 import math
 import threading
 import warnings
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from flock.common.log import log
 from flock.common.redaction import digest, is_secret, public_query, public_url, redact, secrets_in
@@ -32,6 +32,9 @@ from flock.models.catalog.table import table_entry
 from flock.models.catalog.tokens import estimate_input, estimate_output
 from flock.models.keys import is_elsewhere, withheld
 from flock.models.routes import Endpoint, Route, Send, is_http_url, plugged_in
+
+if TYPE_CHECKING:
+    from flock.models.batch_apis.base import BatchApi
 
 _DEFAULT_RETRIES = 2
 _UNLISTED_CONTEXT = 8192
@@ -405,6 +408,19 @@ def has_batch_api(model: ChatModel) -> bool:
     if isinstance(model, CompositeModel):
         return all(map(has_batch_api, model.models))
     return bool(getattr(model, "has_batch_api", bool)())
+
+
+def batch_apis(model: ChatModel) -> Iterator[BatchApi]:
+    """Those of a model and of the models that it asks, for batches that no request leads to any more."""
+    if isinstance(model, CompositeModel):
+        for inner in model.models:
+            yield from batch_apis(inner)
+    elif isinstance(model, Model):
+        if model._route.has_batch_api():
+            with suppress(Failure):  # It has no key, which its first request will say.
+                yield model._route.batch_api(model._settings)
+        for fallback in model._fallbacks:
+            yield from batch_apis(fallback)
 
 
 def _is_number(value: object, whole: bool = False) -> bool:

@@ -21,6 +21,7 @@ from flock.models.keys import first_set, is_elsewhere, origin_of, provider_of
 from flock.models.providers import COMPATIBLE, DIRECT, LITELLM_SETTING, Provider, Target, WireName
 
 if TYPE_CHECKING:
+    from flock.models.batch_apis.base import BatchApi
     from flock.models.wire.http import DirectTransport
 
 _CLAUDE_SECONDS_A_TOKEN = 3600 / 128_000
@@ -79,6 +80,9 @@ class Route:
     def has_batch_api(self) -> bool:
         is_covered = self.provider is DIRECT["openai"] or self.provider is DIRECT["anthropic"]
         return is_covered and not self._needs_litellm(self.endpoint())
+
+    def batch_api(self, settings: Mapping[str, Any]) -> BatchApi:
+        return self._direct(self.endpoint()).batch_api(settings)
 
     def key_holder(self) -> object:
         """Equal for routes that one key serves: those to a provider, or to some other server."""

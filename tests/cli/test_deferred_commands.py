@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.batches import ChatBatches
-from support.servers import KEY
+from support.servers import KEY, answer
 
 
 @pytest.fixture
@@ -30,6 +30,17 @@ def test_no_wait_sends_and_the_same_command_collects(flockctl, provider):
     assert flockctl(*command).exit_code == 0
     assert [json.loads(line)["reply"] for line in Path("out.jsonl").read_text().splitlines()] == ["ok"] * 3
     assert (provider.sizes, provider.live, provider.leftovers) == ([3], [], [])
+
+
+@pytest.mark.parametrize("status", [0, 1])
+def test_no_wait_pays_nothing_once_it_has_finished(flockctl, provider, status):
+    command = "run", "app.py", "--inputs", "rows.csv", "--out", "out.jsonl", "--no-wait"
+    if status:
+        provider._script = lambda body: answer("", finish="length")
+    assert [flockctl(*command).exit_code for _ in range(4)] == [3, status, status, status]
+    assert (len(provider.batches), len(Path("out.jsonl").read_text().splitlines())) == (1, 3)
+    Path("rows.csv").write_text("text,reply\nd,ok\n")
+    assert (flockctl(*command).exit_code, len(provider.batches)) == (3, 2)
 
 
 def test_without_deferred_what_is_out_is_not_paid_for_again(flockctl, provider):

@@ -378,10 +378,102 @@ def test_a_batch_that_is_refused_whole_says_why_and_its_file_is_removed(chat, jo
     assert len(replies(flock.run_batch(inputs=ROWS, deferred=True, deadline=0))) == 6
 
 
-def test_rows_that_wait_for_a_model_that_is_gone_are_reported(chat, journal):
+OTHER_ROWS = [{"message": f"other {number}"} for number in range(6)]
+
+
+def echoes(rows):
+    return [f"Re: {row['message']}" for row in rows]
+
+
+def test_a_reply_to_an_earlier_prompt_is_outdated_and_never_cached(chat, journal):
+    def deployed(prompt):
+        return Flock(model=chat.model(), agents=[TextAgent("clerk", description=prompt)], journal=journal, cache=True)
+
+    chat.reply = lambda body: "old" if "OLD" in str(body) else "new"
+    send_and_leave(chat, deployed("OLD"), ROWS[:1], batch_id="b")
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="has changed"):
+            (outcome,) = deployed("NEW").run_batch(inputs=ROWS[:1], deferred=True, batch_id="b")
+        assert (outcome.result["reply"], outcome.outdated) == ("old", True)
+    assert deployed("NEW").run("clerk", ROWS[0])["reply"] == "new"
+
+
+def test_a_row_stays_outdated_through_later_waves(chat, journal):
+    def deployed(tokens):
+        return Flock(model=chat.model(max_tokens=tokens), agents=[twice], journal=journal)
+
+    send_and_leave(chat, deployed(20), ROWS[:1], batch_id="b")
+    with pytest.warns(UserWarning, match="outdated"):
+        (outcome,) = deployed(30).run_batch(inputs=ROWS[:1], deferred=True, batch_id="b")
+    assert (outcome.outdated, chat.sizes) == (True, [1, 1])
+
+
+@pytest.mark.parametrize(("deadline", "batched", "live"), [(None, 6, 0), (0, 0, 6)])
+def test_the_wave_of_a_model_that_is_gone_is_cancelled(chat, journal, deadline, batched, live):
     send_and_leave(chat, one_step(chat, journal), batch_id="b")
-    with pytest.raises(ConflictError, match="no longer asks"):
-        list(one_step(chat, journal, name="openai/gpt-4o").run_batch(inputs=ROWS, deferred=True, batch_id="b"))
+    flock = one_step(chat, journal, name="openai/gpt-4o")
+    assert replies(flock.run_batch(inputs=ROWS, deferred=True, batch_id="b", deadline=deadline)) == echoes(ROWS)
+    assert ([body["model"] for body in chat.batched], len(chat.live)) == (["gpt-4o"] * batched, live)
+    assert chat.leftovers == []
+
+
+def test_the_wave_of_a_provider_that_is_gone_is_left_for_a_flock_that_reaches_it(chat, journal):
+    send_and_leave(chat, one_step(chat, journal), batch_id="b")
+    with MessageBatches(echo) as other, pytest.warns(UserWarning, match="cannot be cancelled"):
+        assert replies(one_step(other, journal).run_batch(inputs=ROWS, deferred=True, batch_id="b")) == echoes(ROWS)
+    list(one_step(chat, journal).run_batch(inputs=OTHER_ROWS, deferred=True))
+    assert (len(chat.batched), chat.leftovers) == (6, [])
+
+
+def test_two_lists_without_a_name_are_each_paid_for_once(server, journal):
+    flock = one_step(server, journal)
+    send_and_leave(server, flock)
+    for rows in (OTHER_ROWS, ROWS):
+        assert replies(flock.run_batch(inputs=rows, deferred=True)) == echoes(rows)
+    assert (server.sizes, server.leftovers, stored(journal, "open_batches")) == ([6, 6], [], [])
+
+
+def test_the_wave_of_replaced_rows_is_cancelled_and_frees_the_limit(chat, journal):
+    flock, options = one_step(chat, journal), {"batch_id": "b", "limits": Limits(max_calls=6)}
+    send_and_leave(chat, flock, **options)
+    assert replies(flock.run_batch(inputs=OTHER_ROWS, deferred=True, **options)) == echoes(OTHER_ROWS)
+    assert (len(chat.batched), chat.leftovers) == (6, [])
+
+
+def test_what_replaced_rows_were_answered_counts_against_the_limit(chat, journal):
+    flock, options = one_step(chat, journal), {"batch_id": "b", "limits": Limits(max_calls=6)}
+    send_and_leave(chat, flock, **options)
+    chat.done_before_cancel = 2
+    with pytest.raises(LimitError):
+        list(flock.run_batch(inputs=OTHER_ROWS, deferred=True, **options))
+    assert len(chat.batched) == 6
+
+
+@pytest.mark.parametrize("sent", [3, 6])
+def test_the_wave_of_cancelled_rows_is_removed_and_the_others_go_on(server, journal, sent):
+    flock, options = one_step(server, journal), {"batch_id": "b", "limits": Limits(max_calls=sent)}
+    send_and_leave(server, flock, ROWS[:sent], **options)
+    for run in Journal(journal).runs():
+        flock.cancel(run.id)
+    statuses = [outcome.status for outcome in flock.run_batch(inputs=ROWS, deferred=True, **options)]
+    assert statuses == ["cancelled"] * sent + ["finished"] * (6 - sent)
+    assert (len(server.batched), server.leftovers) == (6 - sent, [])
+
+
+def test_any_batch_removes_the_wave_of_a_forgotten_owner_and_no_other(chat, journal):
+    flock = one_step(chat, journal)
+    send_and_leave(chat, flock, owner="ada")
+    send_and_leave(chat, flock, OTHER_ROWS, owner="bob")
+    flock.forget_owner("ada")
+    list(flock.run_batch(inputs=ROWS[:1], deferred=True))
+    assert (len(chat.batched), len(chat.leftovers)) == (1, 1)
+    assert replies(flock.run_batch(inputs=OTHER_ROWS, deferred=True, owner="bob")) == echoes(OTHER_ROWS)
+    assert (len(chat.batched), chat.leftovers) == (7, [])
+
+
+def test_a_row_that_lacks_an_input_speaks_only_of_itself(chat, journal):
+    good, bad = one_step(chat, journal).run_batch(inputs=[ROWS[0], {}], deferred=True)
+    assert (good.status, "this run did not start" in str(bad.error)) == ("finished", True)
 
 
 def test_one_process_at_a_time_has_a_batch(chat, journal):

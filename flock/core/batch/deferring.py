@@ -14,9 +14,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from flock.address import Address
-from flock.common.redaction import digest, public_url
+from flock.common.redaction import digest
 from flock.engine.run.makers import Maker
 from flock.engine.run.pause import Paused
+from flock.journal.format.codec import any_digest
 from flock.journal.storage.deferred import StoredCall
 from flock.limits import Budget
 from flock.messages import ChatModel, Reply, Usage
@@ -24,7 +25,7 @@ from flock.models.batch_apis.base import BatchApi, Json
 from flock.models.calling.failures import http_failure
 from flock.models.catalog.prices import Metered, Price
 from flock.models.wire import WIRES
-from flock.results import ENDED, Question, Run
+from flock.results import ENDED, OUTDATED, Note, Question, Run
 
 if TYPE_CHECKING:
     from flock.core.batch.waves import Waves
@@ -46,6 +47,7 @@ class RunRequests:
         self._taken: dict[str, list[Any]] = {}
         """Each with its results that have not been served."""
         self._queued: dict[str, tuple[StoredCall, str, str]] = {}
+        self._outdated: set[str] = set()
         self.is_live = waves.is_overdue
         self.has_replies = any(call.results for call in self._untaken.values())
         # A lane is known once a call has come to it, so a new process resumes one run for each.
@@ -59,7 +61,13 @@ class RunRequests:
     def has_reply_in(self, step: Address) -> bool:
         return self._owed[step] > 0
 
-    def for_call(self, maker: Maker, address: Address, model: ChatModel) -> Callable[..., Reply | None] | None:
+    def notes_on(self, call: Address) -> list[Note]:
+        is_outdated = digest([self._run_id, call]) in self._outdated
+        return [Note(OUTDATED, "Its request changed while it waited for the reply.")] if is_outdated else []
+
+    def for_call(
+        self, maker: Maker, address: Address, model: ChatModel, content: object
+    ) -> Callable[..., Reply | None] | None:
         id = digest([self._run_id, address])
         place = maker.active.address.child(f"batch:{id}")
         question = Question(
@@ -67,14 +75,15 @@ class RunRequests:
         )
         budget = maker.active.scope.budget
         self._waves.require_batch_api(model)
+        post = partial(self._post, budget, question, id, any_digest(content))
         if call := self._untaken.get(id):
             results = list(map(json.loads, call.results.splitlines()))
             if not call.is_waiting:
                 self._take(call, results)
-            return partial(self._post, budget, question, id, results, len(results) >= _MOST_REFUSALS)
+            return partial(post, results, len(results) >= _MOST_REFUSALS)
         self._commit(budget, question, Usage())
         is_live = self.is_live or any(outer.active.is_unrepeatable for outer in maker.outwards())
-        return None if is_live else partial(self._post, budget, question, id, [], False)
+        return None if is_live else partial(post, [], False)
 
     def _take(self, call: StoredCall, results: list[Any]) -> None:
         del self._untaken[call.id]
@@ -88,6 +97,7 @@ class RunRequests:
         budget: Budget,
         question: Question,
         id: str,
+        content: str,
         results: list[Any],
         takes_any: bool,
         price: Price,
@@ -95,14 +105,17 @@ class RunRequests:
         body: Json,
         data: bytes,
     ) -> Reply | None:
-        lane = f"{api.target.model} at {public_url(str(api.url))}"
+        lane = api.lane
         self._waves.post.apis[lane] = api
-        asked = [api.target.model, api.wire.path, digest(data)]
+        asked = [api.target.model, api.wire.path, written := digest(data), content]
         for result in results:
-            (model, path, sent), (status, value) = result
+            (model, path, *sent), (status, value) = result
             # A reply stands even if the request would now be written otherwise, as a recorded one does.
-            if model == api.target.model and (status == 200 or takes_any or sent == asked[-1]):
+            if model == api.target.model and (status == 200 or takes_any or written in sent):
                 results.remove(result)
+                # The same content is written more plainly by a process that has met a refusal.
+                if status == 200 and written not in sent and content not in sent:
+                    self._outdated.add(id)
                 return self._read(path, status, value, price)
         if id in self._untaken:
             raise Paused([question])

@@ -38,3 +38,7 @@ class Deferred:
 
 class Waiting(Exception):
     """The row has no outcome in this wave."""
+
+
+class Repeated(Deferred):
+    """For a batch that has ended, and is only read again. Its failed rows stay failed, so nothing is paid for."""

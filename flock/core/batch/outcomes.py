@@ -22,7 +22,7 @@ from flock.core.notebook import batch_progress, is_followed
 from flock.core.runs.streams import Stream, cancel
 from flock.errors import FlockError, InputError
 from flock.limits import Budget
-from flock.results import Drawn, Result, Status, status_after
+from flock.results import OUTDATED, Drawn, Result, Status, status_after
 
 if TYPE_CHECKING:
     import pandas
@@ -31,7 +31,6 @@ _LOOK_AHEAD = 8
 """Rows that may run ahead of the reader, for each that runs at once."""
 _MOST_HELD = 4096
 """Outcomes that may wait behind a slow row."""
-OUTDATED = "outdated"
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +59,7 @@ class Outcome:
 
     @property
     def outdated(self) -> bool:
-        """Whether an earlier pass ran it under another definition of the flock, or before a module was edited."""
+        """Whether it ran under another definition of the flock, before a module was edited, or on an earlier prompt."""
         steps = () if self.result is None else self.result.run.steps[-1:]
         return any(note.kind == OUTDATED for step in steps for note in step.notes)
 

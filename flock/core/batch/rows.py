@@ -11,14 +11,14 @@ from flock.common.names import Owner, is_within, owner_key, require_name
 from flock.common.redaction import digest
 from flock.common.values import only
 from flock.core.batch.options import Deferred, Waiting
-from flock.core.batch.outcomes import OUTDATED, Batch, Outcome, run_rows
+from flock.core.batch.outcomes import Batch, Outcome, run_rows
 from flock.core.nested import inputs_of
 from flock.core.runs.prepared import PreparedRun, new_id
 from flock.core.runs.service import Input, RunService, Start
 from flock.errors import FlockError, RunCancelledError, WiringError
 from flock.limits import Budget, Limits, checked_limits, require_prices
 from flock.models.calling.refusals import Refusals
-from flock.results import FAILED, Note, Result
+from flock.results import FAILED, OUTDATED, Note, Result, Step
 
 if TYPE_CHECKING:
     from flock.core.batch.sources import SourceHistory
@@ -178,6 +178,8 @@ def batch_of(
             mark_outdated(result, "under another definition of the flock")
         elif edited := await sources.edited_since(result.run):
             mark_outdated(result, f"before a change to the module {', '.join(edited)}")
+        elif _has_outdated(result.run.steps):
+            mark_outdated(result, "on the reply to a request that has changed since")
         return result
 
     def mark_outdated(result: Result, when: str) -> None:
@@ -191,6 +193,10 @@ def batch_of(
 
     outcomes = waves.outcomes(each_row, ordered) if waves else each_row()
     return Batch(known.kept_open(outcomes, inputs) if known else outcomes, inputs)
+
+
+def _has_outdated(steps: Iterable[Step]) -> bool:
+    return any(any(note.kind == OUTDATED for note in step.notes) or _has_outdated(step.children) for step in steps)
 
 
 def limits_of_a_row(batch: Budget) -> Limits | None:

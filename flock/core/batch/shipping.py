@@ -9,7 +9,8 @@ import asyncio
 import json
 import tempfile
 import time
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -17,6 +18,7 @@ from typing import Any
 
 from flock.core.runs.prepared import new_id
 from flock.errors import ModelError, shorten
+from flock.journal.storage.database import Database
 from flock.journal.storage.deferred import DeferredCalls
 from flock.journal.storage.values import StoredValues
 from flock.journal.storage.writer import Write
@@ -55,7 +57,11 @@ class Post:
         self._most: dict[str, int] = kept.get("most", {})
         """For each lane whose queue at the provider was found full, how many requests it is sent at a time."""
         self._shipments = [Shipment(**shipment) for shipment in kept.get("shipments", ())]
+        self.is_shared: bool = kept.get("is_shared", False)
+        """Whether rows that this call was not given have had a wave out."""
         self._cancelled: set[str] = set()
+        self._adopted: dict[str, bool] = {}
+        """The shipments that no row at hand waits for, each with whether it is to be cancelled."""
         self.trouble = ""
 
     @classmethod
@@ -66,6 +72,9 @@ class Post:
 
     async def save(self) -> None:
         kept = {"since": self.since, "wave": self.wave, "saved": self.saved, "most": self._most}
+        await self._keep(kept | {"is_shared": self.is_shared})
+
+    async def _keep(self, kept: Json) -> None:
         await self._values.put(_JOBS, self._calls.job, kept | {"shipments": list(map(asdict, self._shipments))})
 
     async def close(self) -> None:
@@ -73,6 +82,44 @@ class Post:
         await self.write(self._calls.drop_unused)
         if not self._shipments:
             await self._values.delete(_JOBS, self._calls.job)
+        elif not any(self._calls.is_awaited(shipment.name) for shipment in self._shipments):
+            await self._keep({})
+
+    @staticmethod
+    async def jobs_to_sweep(database: Database) -> list[DeferredCalls]:
+        """Those with a shipment whose runs have all been cancelled or deleted."""
+        jobs = [(DeferredCalls(database, job), kept) for _, job, kept in await StoredValues(database).read(_JOBS)]
+        return [calls for calls, kept in jobs if Post(calls, kept)._unwanted()]
+
+    def _unwanted(self) -> list[Shipment]:
+        return [shipment for shipment in self._shipments if shipment.id and not self._calls.is_awaited(shipment.name)]
+
+    async def sweep(self, apis: Sequence[BatchApi]) -> None:
+        """Cancel and remove what no run waits for. What is slow to end, or cannot be reached, is left for next time."""
+        for shipment in self._unwanted():
+            if api := _api_for(shipment, apis):
+                self._adopted[shipment.name] = True
+                with suppress(Failure, Undecided):
+                    await self._follow(shipment, api, cancels=True)
+
+    async def adopt(self, apis: Sequence[BatchApi], cancels: bool) -> bool:
+        """Follow the shipments that no row has led to, and drop such calls as are queued. Says if there were any."""
+        strays = [shipment for shipment in self._shipments if shipment.count and shipment.lane not in self.apis]
+        had_queued = bool(self._calls.queued_lanes())
+        await self.write(partial(self._calls.unqueue, everything=True))
+        for shipment in strays:
+            if api := _api_for(shipment, apis):
+                self.apis[shipment.lane] = api
+                self._adopted[shipment.name] = cancels or not self._calls.is_awaited(shipment.name)
+            else:
+                why = "since the flock no longer has a model there. They may still be charged for"
+                warnings.warn(f"The requests to {shipment.lane} cannot be cancelled, {why}.", stacklevel=1)
+                await self.write(partial(self._calls.drop_unanswered, shipment.name))
+                await self.write(partial(self._calls.unload, shipment.name))
+                shipment.count = 0  # It stays on record, for a flock that can reach it to remove.
+        self.is_shared |= bool(strays)
+        await self.save()
+        return bool(strays) or had_queued
 
     async def write(self, work: Callable[[], Any]) -> None:
         await self._calls.database.writer.write(Write(work=work))
@@ -137,11 +184,12 @@ class Post:
             shipment.id = await api.find(shipment.name, shipment.count, shipment.sent)
         refusal = None
         if shipment.id and shipment.leftovers is None:
+            if self._adopted.get(shipment.name):
+                await self._cancel(shipment.id, api)
             batch = await api.look(shipment.id)
             if not api.has_ended(batch):
-                if cancels and shipment.id not in self._cancelled:
-                    await api.cancel(shipment.id)
-                    self._cancelled.add(shipment.id)
+                if cancels:
+                    await self._cancel(shipment.id, api)
                 return
             if not (refusal := api.refusal(batch)):
                 await self._store_results(shipment, api, batch)
@@ -149,11 +197,18 @@ class Post:
             await self.save()
         for path in shipment.leftovers or ():
             await api.remove(path)
+        if is_adopted := shipment.name in self._adopted:  # Or they would be sent again.
+            await self.write(partial(self._calls.drop_unanswered, shipment.name))
         await self._unload(shipment)
-        if refusal:
+        if refusal and not is_adopted:
             raise refusal
         if most := self._most.get(shipment.lane):
             self._most[shipment.lane] = min(most + most // 4 + 1, MOST_REQUESTS)
+
+    async def _cancel(self, id: str, api: BatchApi) -> None:
+        if id not in self._cancelled:
+            await api.cancel(id)
+            self._cancelled.add(id)
 
     async def _store_results(self, shipment: Shipment, api: BatchApi, batch: Json) -> None:
         page = []
@@ -178,3 +233,9 @@ class Post:
         if failure.status == 429 and shipment not in self._shipments:
             self._most[shipment.lane] = max(shipment.count // 2, 1)
         self.trouble = f" Trying again. {message}"
+
+
+def _api_for(shipment: Shipment, apis: Sequence[BatchApi]) -> BatchApi | None:
+    """Its own model's if that is among them, since another may have another account's key."""
+    reaching = [api for api in apis if api.reaches(shipment.lane)]
+    return min(reaching, key=lambda api: api.lane != shipment.lane, default=None)

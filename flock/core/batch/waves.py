@@ -8,7 +8,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from flock.common.private import PRIVATE
 from flock.common.redaction import digest
 from flock.common.times import seconds_in
 from flock.core.batch.deferring import RunRequests
-from flock.core.batch.options import Deferred, Waiting
+from flock.core.batch.options import Deferred, Repeated, Waiting
 from flock.core.batch.outcomes import Outcome
 from flock.core.batch.shipping import Post
 from flock.core.runs.prepared import PreparedRun, new_id
@@ -31,8 +31,9 @@ from flock.journal.storage.runs import count_statuses
 from flock.journal.storage.values import StoredValues
 from flock.journal.write.batches import WAVES
 from flock.limits import Budget
-from flock.messages import ChatModel
-from flock.models.model import has_batch_api
+from flock.messages import ChatModel, Usage
+from flock.models.batch_apis.base import BatchApi
+from flock.models.model import batch_apis, has_batch_api
 from flock.results import ENDED, FAILED, Result
 
 _FIRST_ROWS = 50
@@ -59,7 +60,7 @@ class Waves:
             seconds_in(options.deadline, "deadline")
         self._options = options
         self.budget = budget
-        models = service.analyse(start).models()
+        self._models = models = service.analyse(start).models()
         for model in models:
             self.require_batch_api(model)
         self._learns = any(isinstance(model, CompositeModel) for model in models)
@@ -74,6 +75,7 @@ class Waves:
         self.is_overdue = self.is_full = self._is_stopped = False
         self._told = bytearray()
         self._line = ""
+        self._written_off = Usage()
 
     def require_batch_api(self, model: ChatModel) -> None:
         if not (self._options.allow_live or has_batch_api(model)):
@@ -87,8 +89,9 @@ class Waves:
 
     async def outcomes(self, each_row: Callable[[], AsyncGenerator[Outcome]], ordered: bool) -> AsyncGenerator[Outcome]:
         """`each_row` takes all the rows as far as they can go now."""
-        with self._alone():
+        with self._alone(self.calls.job):
             self.post = await Post.open(self.calls)
+            await self._sweep()
             stop = None
             before = None
             while True:
@@ -109,14 +112,41 @@ class Waves:
                 if await self._wave():
                     before = None
                 elif before == (before := (self._waiting, self.budget.usage)):
-                    why = "wait for a model that the flock no longer asks, or for money that is committed to one"
-                    raise ConflictError(f"{self._waiting:,} row(s) {why}. Go on as before, or name a new batch.")
+                    await self._clear_the_way()
+                    before = None
+            await self._sweep()
             await self._report()
             await self.post.close()
             if stop:
                 raise stop
-            if not self._is_named:
+            # Another list of rows gets the chance to come back for its replies.
+            if not (self._is_named or (self.post.is_shared and self.calls.committed().calls)):
                 await self.post.write(lambda: close_batch(self._database, self._key))
+
+    def _apis(self) -> list[BatchApi]:
+        return [api for model in self._models for api in batch_apis(model)]
+
+    async def _sweep(self) -> None:
+        """Of every job, since that of a forgotten owner never runs again."""
+        for calls in await Post.jobs_to_sweep(self._database):
+            if calls.job == self.calls.job:
+                await self.post.sweep(self._apis())
+                continue
+            with suppress(ConflictError), self._alone(calls.job):
+                post = await Post.open(calls)
+                await post.sweep(self._apis())
+                await post.close()
+
+    async def _clear_the_way(self) -> None:
+        """The rows wait behind requests that none of them will take: those of other rows, or to another model."""
+        # Without a name, the batch may be shared with another list of rows, which still wants its replies.
+        if await self.post.adopt(self._apis(), cancels=self._is_named):
+            await self._wave()
+        elif (unclaimed := self.budget.committed).calls > 0:  # They were paid for, so the limits count them as spent.
+            self.budget.usage += unclaimed
+            self._written_off += Usage(-unclaimed.calls, -unclaimed.total_tokens, cost=-(unclaimed.cost or 0))
+        else:
+            raise ConflictError(f"{self._waiting:,} row(s) wait, although no request is out. Name a new batch.")
 
     def _is_next(self, index: int, in_order: bool) -> bool:
         if self.has_told(index) or (in_order and index != len(self._told)):
@@ -129,7 +159,7 @@ class Waves:
         post = self.post
         self.is_overdue = self._seconds_left() <= 0 and not post.out
         await post.write(lambda: self.calls.unqueue(everything=self.is_overdue))
-        self.budget.committed = self.calls.committed()
+        self.budget.committed = self.calls.committed() + self._written_off
         self.is_full = False
         self._waiting = 0
         begun = sum(count_statuses(self._database, batch=str(self.batch_id), owner=self._owner).values())
@@ -143,7 +173,8 @@ class Waves:
         """Take a run as far as it can go now. Raises `Waiting` if it has not got to an outcome."""
         store = prepared.service.store()
         row = store.row(run_id)
-        if row and row.status in FAILED and (row.updated >= self.post.since or self._is_stopped):
+        tries_nothing = self._is_stopped or isinstance(self._options, Repeated)
+        if row and row.status in FAILED and (row.updated >= self.post.since or tries_nothing):
             self._raise_again(prepared, run_id)
         requests = prepared.deferral = RunRequests(self, run_id, bool(row and row.status == "paused"))
         if not (row and (row.status in ENDED or row.is_closed)):
@@ -216,11 +247,11 @@ class Waves:
         self._line = line
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _alone(self, job: str) -> Iterator[None]:
         """A second process would take a shipment that is being sent for a lost one."""
         journal = self._database.path
         folder = journal.with_name(f"{journal.name}-owners") if journal else Path(tempfile.gettempdir())
-        lock = FileLock(folder / f"flock-{self.calls.job}.lock", mode=PRIVATE, thread_local=False)
+        lock = FileLock(folder / f"flock-{job}.lock", mode=PRIVATE, thread_local=False)
         try:
             lock.acquire(blocking=False)
         except Timeout:

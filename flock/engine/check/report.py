@@ -79,7 +79,7 @@ class CheckReport:
         if self.problems:
             listed = "".join(f"\n- {problem}" for problem in self.problems[:20])
             kind = MissingInputError if all(p.kind == "input" for p in self.problems) else WiringError
-            raise kind(f"The check found {len(self.problems)} problem(s), so nothing ran:{listed}")
+            raise kind(f"The check found {len(self.problems)} problem(s), so this run did not start:{listed}")
 
     def __str__(self) -> str:
         lines = [f"problem: {text}" for text in self.problems] + [f"warning: {text}" for text in self.warnings]

@@ -39,7 +39,7 @@ from flock.messages import (
     said_in,
     text_of,
 )
-from flock.results import Effect, Reusable
+from flock.results import OUTDATED, Effect, Reusable
 
 if TYPE_CHECKING:
     from flock.engine.declare.agent import AnyAgent
@@ -65,6 +65,8 @@ class ModelCall:
     _to_cache: tuple[CacheEntry, ...] = ()
     _sent = 0
     _is_new = _is_replayed = False
+    _is_outdated = False
+    """True once it has a reply to another request, which the cache must not keep under this one's key."""
     _is_held = False
     """True if its text is streamed only once the hooks have seen the whole reply."""
 
@@ -139,7 +141,7 @@ class ModelCall:
                         self._stream.discarded()
             if self._stream:
                 self._stream.accept(reply)
-        if self._to_cache:
+        if self._to_cache and not self._is_outdated:
             (self._active.whole or self._active).to_cache += self._to_cache
         return reply
 
@@ -239,9 +241,15 @@ class ModelCall:
         assert replay
         self._is_replayed = True
         self._active.adopt(*(replay.work_under(effect.address) if effect.is_final else ([effect], [])))
+        self._take_notes(effect)
+        return effect.result  # type: ignore[no-any-return]
+
+    def _take_notes(self, effect: Effect) -> None:
         for note in effect.notes:
             self._active.note(note.kind, note.text)
-        return effect.result  # type: ignore[no-any-return]
+            if note.kind == OUTDATED:
+                self._is_outdated = True
+                self._active.degrade()
 
     def _place(self, address: Address) -> Address:
         return address.suffixed(f"~{self._sent}") if self._sent else address
@@ -261,7 +269,7 @@ class ModelCall:
         if replay and (recorded := replay.find_effect(wanted)):
             active.cache += [entry.reuse] if entry else []
             return self._replayed(recorded)
-        effect = await act(active, wanted, self._answer, address, request, stream, entry, is_traced=not is_cached)
+        effect = await act(active, wanted, self._answer, wanted, request, stream, entry, is_traced=not is_cached)
         reply: Reply = effect.result
         if is_cached:
             self._is_replayed = True
@@ -276,14 +284,15 @@ class ModelCall:
         return reply
 
     async def _answer(
-        self, address: Address, request: Request, stream: ReplyStream | None, entry: CacheEntry | None
+        self, effect: Effect, request: Request, stream: ReplyStream | None, entry: CacheEntry | None
     ) -> Reply:
-        active, model = self._active, request.model
+        active, address, model = self._active, effect.address, request.model
         run, budget = active.scope.run, active.scope.budget
         if entry and entry.values is not None:
             run.emit(ModelReplied(run.id, address, active.agent.name, kept := reply_from(entry.values, Usage())))
             return kept
-        defer = run.deferral.for_call(self._maker, address, model) if run.deferral else None
+        deferral = run.deferral
+        defer = deferral.for_call(self._maker, address, model, self._cache_key(request)[1]) if deferral else None
         budget.reserve(model)
         reply: Reply | None = None
         observer, started = stream or BudgetObserver(budget), time.time()
@@ -307,6 +316,9 @@ class ModelCall:
         assert isinstance(reply, Reply)
         if reply.model not in ("", model.name):
             active.degrade()
+        if deferral and (notes := deferral.notes_on(address)):
+            effect.notes = notes  # So that a later resume finds them with the recorded reply.
+            self._take_notes(effect)
         if run.listeners:
             run.emit(ModelReplied(run.id, address, active.agent.name, reply))
         return reply

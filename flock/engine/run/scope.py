@@ -124,8 +124,16 @@ class Store(Protocol):
 class Deferral(Protocol):
     """One run's requests to providers' batch APIs."""
 
-    def for_call(self, maker: Maker, address: Address, model: ChatModel) -> Callable[..., Reply | None] | None:
-        """The request's `defer`, which pauses the run until the reply is in. None if the call is to be made live."""
+    def for_call(
+        self, maker: Maker, address: Address, model: ChatModel, content: object
+    ) -> Callable[..., Reply | None] | None:
+        """The request's `defer`, which pauses the run until the reply is in. None if the call is to be made live.
+
+        `content` is all that decides the reply.
+        """
+
+    def notes_on(self, call: Address) -> list[Note]:
+        """There is one if the call was given the reply to a request that has changed since it was sent."""
 
     def has_reply_in(self, step: Address) -> bool:
         """Whether a reply that has been paid for waits to be taken by that step."""

@@ -94,6 +94,15 @@ class DeferredCalls:
             results = CASE WHEN body IS NULL THEN results || asked || ? ELSE results END WHERE shipment = ?"""
         self.database.query(update, "\n", shipment)
 
+    def is_awaited(self, shipment: str) -> bool:
+        """Whether any of its calls has a run that may still take the reply."""
+        select = """SELECT 1 FROM deferred JOIN runs ON runs.id = run WHERE shipment = ?
+            AND status NOT IN ('finished', 'unsure', 'exhausted', 'cancelled') LIMIT 1"""
+        return bool(self.database.query(select, shipment))
+
+    def drop_unanswered(self, shipment: str) -> None:
+        self.database.query("DELETE FROM deferred WHERE shipment = ? AND body IS NOT NULL", shipment)
+
     def drop_unused(self) -> None:
         """A run that can be resumed keeps the replies that it has not taken."""
         ended = """DELETE FROM deferred WHERE job = ? AND EXISTS (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from typing import IO, Any, NoReturn
 import aiohttp
 from yarl import URL
 
-from flock.common.redaction import redact
+from flock.common.redaction import public_url, redact
 from flock.models.calling.failures import Failure, dropped, http_failure
 from flock.models.providers import Target
 from flock.models.wire import Wire
@@ -24,6 +25,7 @@ MOST_REQUESTS = 50_000
 MOST_BYTES = 190_000_000
 """Of one batch. OpenAI takes 50,000 requests and 200 MB, and Anthropic 100,000 and 256 MB."""
 _CLOCKS_DIFFER = 3600
+_LIVE_PATH = re.compile(r"/(chat/completions|responses)(?=$|\?)")
 
 
 class Undecided(Exception):
@@ -45,6 +47,15 @@ class BatchApi(ABC):
     """That of a live request."""
     open: Open = field(repr=False)
     secrets: Iterable[str | None] = field(repr=False)
+
+    @property
+    def lane(self) -> str:
+        """Names the calls that can share a batch. It holds no key."""
+        return f"{self.target.model} at {public_url(str(self.url))}"
+
+    def reaches(self, lane: str) -> bool:
+        """Whether it can collect or cancel that lane's batches, as it can those of any model at its endpoint."""
+        return _LIVE_PATH.sub("", lane.rpartition(" at ")[2]) == _LIVE_PATH.sub("", self.lane.rpartition(" at ")[2])
 
     @abstractmethod
     async def send(self, name: str, requests: Iterable[tuple[str, str]], scratch: IO[bytes]) -> str:
@@ -114,7 +125,7 @@ class BatchApi(ABC):
             raise Failure("the reply is not a batch API's; check api_base", status=200) from None
 
     async def lines(self, method: str, path: str, data: Any = None, **query: str) -> AsyncIterator[str]:
-        root = self.url.path.removesuffix("/chat/completions").removesuffix("/responses")
+        root = _LIVE_PATH.sub("", self.url.path)
         url = self.url.with_path(f"{root}/{path}").with_query({**self.url.query, **query})
         parser = LineParser()
         try:

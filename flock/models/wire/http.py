@@ -8,8 +8,9 @@ import functools
 import json
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import aiohttp
 from pydantic_core import from_json
@@ -28,6 +29,9 @@ from flock.models.wire import WIRES, Wire
 from flock.models.wire.base import Stream, stated_cost
 from flock.models.wire.ollama import SHOW
 from flock.models.wire.sse import EventParser, LineParser
+
+if TYPE_CHECKING:
+    from flock.models.batch_apis.base import BatchApi
 
 MAX_REPLY_BYTES = 64 * 2**20
 """Counted on the wire after decompression; a streamed token takes about 300 bytes."""
@@ -74,6 +78,14 @@ class DirectTransport:
     async def ollama_size(self) -> int | None:
         reply = await self._post(SHOW, {"model": self._target.model}, Request(()), None)
         return reply.parsed  # type: ignore[no-any-return]
+
+    def batch_api(self, settings: Mapping[str, Any]) -> BatchApi:
+        from flock.models.batch_apis import api_for
+
+        wire = WIRES[self._target.wire]
+        headers = {**self._headers, **(settings.get("headers") or {}), **(settings.get("extra_headers") or {})}
+        opens = functools.partial(self._open, headers, settings.get("ssl_verify", self._authority))
+        return api_for(self._target, wire, self._url(wire, None, False), opens, self._secrets)
 
     async def _post(self, wire: Wire, body: Body, request: Request, on_text: OnText | None) -> Reply:
         headers = self._headers
