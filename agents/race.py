@@ -74,10 +74,14 @@ class RaceAgent(GroupAgent):
     async def _race(self, inputs: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
         """The answer, and the winner's name if the step cache has its work."""
         context = self.context
-        runners = [asyncio.ensure_future(context.call(agent, inputs)) for agent in self.agents]
+        # A replay has no delays to decide it, so there they run one by one, in the order in which they had arrived.
+        named = {name_of(agent): agent for agent in self.agents}
+        in_order = [named[name] for name in context.recorded_arrivals if name in named]
+        runners = [] if in_order else [asyncio.ensure_future(context.call(agent, inputs)) for agent in self.agents]
+        arrivals = (context.call(agent, inputs) for agent in in_order) if in_order else asyncio.as_completed(runners)
         rejected, errors = [], []
         try:
-            for arrival in asyncio.as_completed(runners):
+            for arrival in arrivals:
                 try:
                     answer = finished_outputs(done := await arrival)
                 except FlockError as error:

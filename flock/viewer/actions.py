@@ -6,6 +6,7 @@ import asyncio
 import re
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -104,9 +105,10 @@ class Actions:
     def signal(self, run_id: str, name: str, values: Values) -> str:
         service = self._service(run_id)
         run_blocking(send_signal(service, run_id, name, read(values)))
-        if self._browser.outline(run_id).row.due is None or service.flock.temporal:
-            return run_id
-        return self._set_going(service, run_id, lambda: service.resume(run_id))
+        if not service.flock.temporal:
+            with suppress(ConflictError):  # It does not wait for this signal yet, or another process has woken it.
+                self._set_going(service, run_id, lambda: service.resume(run_id, woken_at=time.time()))
+        return run_id
 
     def send(self, run_id: str, values: Values) -> str:
         run_blocking(send_message(self._service(run_id), run_id, read(values).get("text", ""), None, None, None))
@@ -135,21 +137,20 @@ class Actions:
         fork_id, point = new_id(), int(address) if re.fullmatch("-?[0-9]+", address) else address
         return self._set_going(service, fork_id, lambda: service.fork(run_id, point, changed, fork_id=fork_id))
 
-    def correct(self, run_id: str, address: str, route: str | None, values: Values, confirms: bool) -> str:
-        """Says what it has noted. With `confirms`, the outputs that `values` leaves out count as right too."""
+    def correct(self, run_id: str, address: str, route: str | None, values: Values, confirms: bool) -> tuple[str, int]:
+        """Gives what it has noted, and its revision. With `confirms`, the outputs left out count as right too."""
         step = step_at(outline := self._browser.outline(run_id), address)
         if route is not None:
             if route not in (routes := self.routes_from(outline, step)):
                 raise InputError(f"{step.agent!r} has no route to {route!r}. {nearest(route, routes)}")
-            self._browser.review(run_id, address, route)
-            return f"Labelled as {route}: {gist(step.inputs)}"
+            return f"Labelled as {route}: {gist(step.inputs)}", self._browser.review(run_id, address, route)
         earlier, agent = outline.corrections.get(address), self.agent_of(outline, step)
         outputs = {**step.outputs, **(reviewed := earlier.outputs if earlier else {})}
         if unknown := (changed := read(values, outputs)).keys() - outputs.keys():
             raise InputError(f"{step.agent!r} has no output {min(unknown)!r}. {nearest(min(unknown), outputs)}")
         changed = checked(agent.output_signature if agent else Signature(), changed, outputs)
-        self._browser.review(run_id, address, (outputs if confirms else reviewed) | changed)
-        return f"Labelled as {gist(changed or outputs)}: {gist(step.inputs)}"
+        revision = self._browser.review(run_id, address, (outputs if confirms else reviewed) | changed)
+        return f"Labelled as {gist(changed or outputs)}: {gist(step.inputs)}", revision
 
     def _service(self, run_id: str) -> RunService:
         row = self._browser.outline(run_id).row

@@ -149,11 +149,13 @@ def create_app(
     def correct(
         run: Text, step: Text, values: dict[str, Typed], route: Maybe = None, confirms: Flag = False
     ) -> Response:
-        return JSONResponse({"run": run, "said": actions.correct(run, step, route, values, confirms)})
+        said, revision = actions.correct(run, step, route, values, confirms)
+        undo = {"run": run, "step": step, "revision": revision, "is_route": route is not None}
+        return JSONResponse({"run": run, "said": said, "undo": undo})
 
     @app.post("/uncorrect")
-    def uncorrect(run: Text, step: Text, route: Maybe = None) -> Response:
-        browser.withdraw_review(run, step, is_route=route is not None)
+    def uncorrect(run: Text, step: Text, revision: Annotated[int, Body()], is_route: Flag) -> Response:
+        browser.withdraw_review(run, step, revision, is_route=is_route)
         return JSONResponse({"run": run})
 
     return app

@@ -30,6 +30,8 @@ class Filters(BaseModel):
     status: Status | None = None
     flock: str = ""
     batch: str = ""
+    owner: str = ""
+    """Whose batch."""
     session: str = ""
     days: int = Field(0, ge=0, le=100_000)
     before: int | None = Field(None, ge=0, lt=2**63)
@@ -50,7 +52,11 @@ class Pages:
     def runs(self, filters: Annotated[Filters, Query()]) -> str:
         browser = self._browser
         exact = filters.model_dump(include={"flock", "batch", "session"}, exclude_defaults=True)
-        exact |= {"since": since(filters.days), "is_dropped": 0 if filters.batch else None}
+        exact["since"] = since(filters.days)
+        owners = browser.batch_owners(filters.batch) if filters.batch else []
+        if filters.batch:
+            filters.owner = filters.owner or next(iter(owners), "")
+            exact |= {"owner": filters.owner, "is_dropped": 0}
         found = browser.search(filters.q.strip(), filters.status, before=filters.before, limit=PAGE_SIZE + 1, **exact)
         return render(
             "runs.html",
@@ -61,7 +67,8 @@ class Pages:
             kept=filters.model_dump(exclude={"before"}) | {"days": filters.days or None},
             statuses=browser.statuses(filters.q.strip(), **exact),
             flocks=browser.flocks(),
-            batch=filters.batch and self._batch(filters.batch),
+            batch=filters.batch and self._batch(filters.batch, filters.owner),
+            owners=owners,
         )
 
     def run(self, run: str, step: Many = (), more: Many = (), focus: str = "") -> str:
@@ -101,16 +108,16 @@ class Pages:
             "compare.html", self._actions, sides=sides, shown=shown, start=start, total=len(paired), size=PAGE_SIZE
         )
 
-    def _batch(self, batch: str) -> dict[str, Any]:
+    def _batch(self, batch: str, owner: str) -> dict[str, Any]:
         browser = self._browser
-        standing: dict[str, Any] = {"batch": batch, "is_dropped": 0}
+        standing: dict[str, Any] = {"batch": batch, "owner": owner, "is_dropped": 0}
         return {
             "statuses": browser.statuses(**standing),
-            "size": browser.batch_size(batch),
+            "size": browser.batch_size(batch, owner),
             "total": over_time(browser, **standing).total,
-            "dropped": over_time(browser, batch=batch, is_dropped=1).total,
+            "dropped": over_time(browser, batch=batch, owner=owner, is_dropped=1).total,
             "causes": failures_by_cause(browser, **standing),
-            "waves": browser.batch_waves(batch),
+            "waves": browser.batch_waves(batch, owner),
         }
 
     def _about(self, outline: RunOutline, opened: Sequence[str], more: Sequence[str]) -> dict[str, Any]:

@@ -3,14 +3,15 @@ import { tell } from "./notice.js";
 import { patch, patchChildren } from "./patch.js";
 import { holding, recall, remember } from "./place.js";
 
-const POLL_MS = 1000, BUSY_POLL_MS = 100, TYPING_MS = 250, DOUBLE_CLICK_MS = 500;
+const POLL_MS = 1000, BUSY_POLL_MS = 100, TYPING_MS = 250, DOUBLE_CLICK_MS = 500, DOUBLE_CLICK_PX = 16;
 const PAGES = ["try", "chat", "inbox", "review", "overview", "cascades", "evaluations"];
 const main = document.querySelector("main"), pulse = document.querySelector("#pulse"), person = document.querySelector("#person");
 const all = (selector, within = main) => [...within.querySelectorAll(selector)];
 const query = () => new URLSearchParams(location.search);
 const drafts = new Map(); // Forms that have been typed in, by key. They outlive their place on the page.
+const freed = new WeakSet(); // Chat forms whose message has left its box. They may send a new one while it waits.
 let shown = null, seen = null, asked = 0, followed = 0, timer, typing, scrolling;
-let labelled = { card: null, at: 0 };
+let clicked = null;
 
 // The token arrives after the #, which a browser sends to no server.
 function takeToken() {
@@ -105,7 +106,7 @@ function show() {
     const session = `chat-${crypto.getRandomValues(new BigUint64Array(1))[0].toString(36)}`;
     history.replaceState(null, "", `${location.search}&session=${session}`);
   }
-  follow();
+  return follow();
 }
 
 const keepPlace = () => shown && remember();
@@ -113,7 +114,7 @@ const keepPlace = () => shown && remember();
 function go(search) {
   keepPlace();
   history.pushState(null, "", search);
-  show();
+  return show();
 }
 
 // A change within a page: its filters, or which steps are open.
@@ -193,17 +194,18 @@ async function send(form, button) {
   const { action, key } = form.dataset, sent = JSON.parse(form.dataset.sent);
   const body = { ...sent, by: person.value, values: await valuesOf(form), ...JSON.parse(button?.value || "{}") };
   if (sent.session) return say(form, body);
-  const { run, said } = await (await request(action, body)).json();
-  if (said) tell(said, { undo: action === "correct" && (() => request("uncorrect", body).then(follow)) });
+  const { run, said, undo } = await (await request(action, body)).json();
+  if (said) tell(said, { undo: undo && (() => request("uncorrect", undo).then(follow)) });
   if (action !== "start") drafts.delete(key), form.reset(); // A start's inputs stay for the next try.
-  if (run === sent.run) await follow(); // Until its card has gone, a key meant for the next must not reach this form.
-  else go(`?${new URLSearchParams({ run })}`);
+  // The form stays busy until the page shows what it did, so that no key can send it again.
+  await (run === sent.run ? follow() : go(`?${new URLSearchParams({ run })}`));
 }
 
 // A message may have to wait for the reply before it, so its box is freed at once for the next one.
 async function say(form, body) {
   const box = form.querySelector("[data-message]") ?? { value: "" }, message = box.value;
   box.value = "";
+  freed.add(form);
   try {
     await request("start", body);
   } catch (error) {
@@ -222,7 +224,8 @@ async function download(form) {
 
 async function submit(form, button) {
   const output = form.querySelector("output");
-  if (output.ariaBusy) return;
+  if (output.ariaBusy && !(freed.has(form) && form.querySelector("[data-message]")?.value)) return;
+  freed.delete(form);
   Object.assign(output, { ariaBusy: "true", textContent: "" });
   clearTimeout(timer);
   timer = setTimeout(follow, BUSY_POLL_MS);
@@ -238,18 +241,17 @@ async function submit(form, button) {
 
 // ---- Events
 
-// The second click of a double click may land on the card that has moved up.
-function isStray(event) {
-  const card = event.target.closest(".card:has(.choice)");
-  if (!(card && event.detail)) return false;
-  const isOnAnother = card !== labelled.card && (event.detail > 1 || event.timeStamp - labelled.at < DOUBLE_CLICK_MS);
-  if (isOnAnother && labelled.card) return true;
-  if (event.target.closest(".choice")) labelled = { card, at: event.timeStamp };
-  return false;
-}
+// The second click of a double click lands on whatever has moved under the pointer, so it presses no button, and after
+// a button it does nothing at all. Not every touch screen counts taps, so time and place count too.
+document.addEventListener("click", (event) => {
+  if (!event.detail) return; // From the keyboard.
+  const before = clicked, { clientX: x, clientY: y, timeStamp: at } = event;
+  clicked = { x, y, at, isButton: Boolean(event.target.closest("button")) };
+  const isRepeat = before && at - before.at < DOUBLE_CLICK_MS && Math.hypot(x - before.x, y - before.y) < DOUBLE_CLICK_PX;
+  if ((event.detail > 1 || isRepeat) && (clicked.isButton || before?.isButton)) event.preventDefault(), event.stopPropagation();
+}, { capture: true });
 
 document.addEventListener("click", (event) => {
-  if (isStray(event)) return event.preventDefault();
   const link = event.target.closest("a[href^='?']"), row = event.target.closest(".fl-step > summary")?.parentElement;
   if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) event.preventDefault(), go(link.search || "?");
   else if (row) event.preventDefault(), toggle(row);
@@ -257,6 +259,7 @@ document.addEventListener("click", (event) => {
 });
 
 main.addEventListener("input", ({ target }) => {
+  clicked = null; // A click after typing or choosing is a new one.
   if (target.type === "checkbox") tick(target);
   else if (target.form?.matches(".filters")) filter(target.form);
   else if (target.form?.dataset.key) drafts.set(target.form.dataset.key, target.form);

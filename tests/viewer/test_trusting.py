@@ -77,7 +77,8 @@ def test_a_corrected_batch_is_shown_as_it_stands_and_a_cause_is_true_of_its_rows
     expect(page.locator(".cause")).to_contain_text([re.compile("HTTP 500 for request …"), "HTTP 429 for request 4290"])
     list(flock.run_batch(inputs=[{"x": x} for x in (2, 3, 1)], batch_id="b"))
     expect(page.locator(".fl-stats strong")).to_contain_text(["3 of 3", "3", "0", "0"])
-    expect(page.locator(".runs tbody tr")).to_contain_text([re.compile(r"(?s)Row 2.*x: 3"), "Row 1", "Row 3"])
+    for line, x in enumerate((2, 3, 1), 1):  # Rows run side by side, so they may be listed in any order.
+        expect(page.locator(".runs tbody tr", has_text=f"Row {line}")).to_contain_text(f"x: {x}")
 
 
 def test_a_called_agent_has_its_own_failures_and_cost(page, show, journal):
@@ -140,6 +141,111 @@ def test_a_double_click_labels_one_card_and_can_be_undone(page, url, flock):
     page.get_by_role("button", name="Undo").click()
     expect(page.locator(".card").first).to_contain_text("2%")
     assert labels() == [None, None]
+
+
+def click_twice(page, button, how, between):
+    """The second click comes when the first has had its effect. A touch screen may report both as single."""
+    button.scroll_into_view_if_needed()
+    box = button.bounding_box()
+    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+    for count in (1, 2 if how == "mouse" else 1):
+        page.mouse.down(click_count=count)
+        page.mouse.up(click_count=count)
+        between()
+
+
+@pytest.mark.parametrize("how", ["mouse", "touch"])
+def test_a_double_click_answers_one_question(page, show, journal, how):
+    flock = refunds(journal, paid := [])
+    for euros in ("10", "9000"):
+        flock.run(input={"message": euros})
+    if how == "touch":  # However slow the machine, the taps are close in time.
+        page.add_init_script("Object.defineProperty(Event.prototype, 'timeStamp', { get: () => 0 })")
+    show(flock, "?page=inbox")
+    for at in (1, 0):
+        page.get_by_label("approved").nth(at).select_option("Yes")
+    answer = page.get_by_role("button", name="Answer")
+    click_twice(page, answer.first, how, lambda: expect(answer).to_have_count(1))
+    page.get_by_label("approved").select_option("No")
+    answer.click()
+    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+    assert paid == [10]
+
+
+def test_a_form_starts_one_run_while_it_is_still_on_the_page(page, show, journal):
+    flock, held, starts = Flock(model=by_round("Hi."), agents=[TextAgent("a")], journal=journal), [], []
+    show(flock, "?page=try")
+    page.get_by_label("message").fill("Hello")
+    page.route("**/run?*", lambda route: held.append(route))
+    page.on("request", lambda request: request.method == "POST" and starts.append(request))
+    click_twice(page, page.get_by_role("button", name="Run"), "mouse", lambda: page.wait_for_url(re.compile("run=")))
+    page.keyboard.press("Enter")
+    page.unroute("**/run?*")
+    page.reload()
+    expect(page.locator(".fl-head .fl-chip")).to_have_text("finished")
+    assert (len(starts), len(flock.model.requests)) == (1, 1)
+
+
+def test_a_signal_continues_a_wait_that_has_no_timeout(page, show, either_store):
+    @agent(output="total")
+    def add(context: FlockContext) -> int:
+        return context.wait_for("go", "n: int")["n"] * 10 + context.wait_for("again", "m: int")["m"]
+
+    flock = Flock(agents=[add], journal=either_store)
+    show(flock, f"?run={flock.run(input={}).run.id}")
+    for name, value in (("n", "5"), ("m", "6")):
+        page.get_by_label(name, exact=True).fill(value)
+        page.get_by_role("button", name="Send the signal").click()
+    expect(page.locator(".fl-head .fl-chip")).to_have_text("finished")
+    expect(page.locator(".fl-columns").last).to_contain_text("56")
+
+
+def test_undo_leaves_a_later_label_alone(page, show, either_store):
+    sort = FlockAgent("sort", input="topic", output="mood: Literal['calm', 'angry', 'sad']")
+    flock = Flock(model=by_round({"mood": "calm"}), agents=[sort], journal=either_store)
+    run_id, colleague = flock.run(input={"topic": "rain"}).run.id, Browser(either_store)
+    show(flock, f"?run={run_id}&step=0")
+    page.get_by_role("button", name="angry").click()
+    expect(page.locator("#notice")).to_contain_text("Labelled")
+    colleague.review(run_id, "0", {"mood": "sad"})
+    page.get_by_role("button", name="Undo").click()
+    expect(page.locator("#notice")).to_contain_text("has since been changed")
+    assert colleague.outline(run_id).corrections["0"].outputs == {"mood": "sad"}
+    page.get_by_role("button", name="calm").click()
+    page.get_by_role("button", name="Undo").click()
+    expect(page.locator("#notice")).to_contain_text("Undone")
+    assert colleague.outline(run_id).corrections["0"].outputs == {"mood": "sad"}
+
+
+@agent(output="y")
+def raises(text: str) -> str:
+    if text.isalpha():
+        return text
+    raise ValueError(text)
+
+
+def test_owners_who_use_one_batch_id_have_a_page_each(page, show, either_store):
+    flock = Flock(agents=[raises], journal=either_store)
+    for owner, texts in {("acme", "ada"): ["a", "b", "no good"], "bob": ["c"], None: ["d", "e"]}.items():
+        list(flock.run_batch(inputs=[{"text": text} for text in texts], batch_id="b", owner=owner))
+    show(flock, "?batch=b")
+    for tab, rows, failed in (("Without an owner", 2, 0), ("Of acme/ada", 3, 1), ("Of bob", 1, 0)):
+        page.get_by_role("link", name=tab).click()
+        expect(page.locator(".fl-stats strong")).to_contain_text([f"{rows} of {rows}", str(rows), "0", str(failed)])
+        expect(page.locator(".runs tbody tr")).to_have_count(rows)
+        expect(page.locator(".cause")).to_have_count(failed)
+    page.get_by_role("link", name="Row 1").click()
+    page.get_by_role("link", name="Batch b").click()
+    expect(page.locator(".fl-stats strong").first).to_have_text("1 of 1")
+
+
+def test_unrelated_errors_from_one_line_are_separate_causes(page, show, journal):
+    texts = ["account 'ada' is closed", "account 'bob lee' is closed", "HTTP 429", "HTTP 500", "out of stock"]
+    flock = Flock(agents=[raises], journal=journal)
+    list(flock.run_batch(inputs=[{"text": text} for text in texts], batch_id="b"))
+    show(flock, "?batch=b")
+    expect(page.locator(".cause")).to_contain_text(["account … is closed", *texts[2:]])
+    expect(page.locator(".cause .fl-muted")).to_have_text(["Rows 1, 2", "Row 3", "Row 4", "Row 5"])
 
 
 def test_an_export_has_retried_steps_one_label_for_each_input_and_every_input(journal):
@@ -237,8 +343,9 @@ def test_a_chat_over_http_queues_stops_fails_and_clears_only_its_message(page, s
             expect(page.locator(".asked").last).to_contain_text(message)
         expect(page.locator(".queued")).to_be_visible()
         page.get_by_role("button", name="Stop").click()
+        expect(page.locator(".bubble")).to_contain_text(["slow", "cancelled"])
+        held.set()  # The server answers nothing else while it is held.
         expect(page.locator(".bubble")).to_contain_text(["slow", "cancelled", "next", "Quick."])
-        held.set()
         page.get_by_label("message").fill("fail")
         page.keyboard.press("Enter")
         expect(page.locator(".bubble .fl-problem").last).to_contain_text("401")

@@ -241,7 +241,8 @@ class Waves:
         if self.is_full:
             line += " The limits hold back more, since each counts at its longest reply; max_tokens shortens that."
         if line != self._line:
-            await StoredValues(self._database).put(WAVES, str(self.batch_id), line, owner=self._owner)
+            key = digest([self._owner, str(self.batch_id)])
+            await StoredValues(self._database).put(WAVES, key, line, owner=self._owner)
             if self._options.progress:
                 self._options.progress(line)
         self._line = line

@@ -95,7 +95,8 @@ def spending(run: Run) -> list[Spending]:
         spent.failures += bool(step.error or (step.is_unfinished and run.status == "failed"))
         spent.usage += step.own_usage
     payers = [spent for spent in agents.values() if spent.usage.calls or spent.failures]
-    priced = all(spent.usage.cost for spent in payers if spent.usage.calls)
+    costs = [spent.usage.cost for spent in payers if spent.usage.calls]
+    priced = any(costs) and None not in costs
     weights = [(spent.usage.cost or 0) if priced else spent.usage.total_tokens for spent in payers]
     heaviest = max(weights, default=0) or 1
     for spent, weight in zip(payers, weights, strict=True):

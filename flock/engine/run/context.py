@@ -196,6 +196,12 @@ class FlockContext(Generic[Deps]):
         """Add to `step.notes`, in place of any note of that kind."""
         self._active.note(kind, text)
 
+    @property
+    def recorded_arrivals(self) -> list[str]:
+        """Under `flock.testing.replay`, the agents that this step called, in the order they ended. Otherwise empty."""
+        replay = self._active.scope.run.replay
+        return list(replay.arrivals(self._active.address)) if replay else []
+
     def reject(self, reason: str) -> None:
         """Mark the step's answer as not good enough. Streams are told, and it does not become a chat's history."""
         active, run = self._active, self._active.scope.run

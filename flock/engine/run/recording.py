@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
@@ -145,6 +145,9 @@ class Replay(Protocol):
         """Those that were sent to the run, and taken there."""
 
     def has_record(self, address: Address) -> bool: ...
+
+    def arrivals(self, step: Address) -> Sequence[str]:
+        """If a whole run is played back, the agents that this step called and that ended, in the order they did."""
 
     def has_reply(self, maker: Maker) -> bool:
         """Whether the next reply of an agent's loop is on record."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from flock.errors import JournalError
@@ -41,6 +41,8 @@ class Recording:
     conversation: Stored
     owner: str | None
     blobs: Mapping[str, bytes]
+    arrivals: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By a step's address, the agents that it called, in the order in which they ended. A race goes by it."""
 
 
 def write_recording(recording: Recording, blobs_in: Callable[[Iterable[str]], Mapping[str, bytes]]) -> dict[str, Any]:
@@ -64,6 +66,7 @@ def write_recording(recording: Recording, blobs_in: Callable[[Iterable[str]], Ma
         "inputs": {str(r.address): r.values for r in records if isinstance(r, DefaultsRecord)},
         "conversation": recording.conversation,
         "owner": recording.owner,
+        "arrivals": recording.arrivals,
     }
     blobs = {**blobs_in([dumps(document)]), **recording.blobs}
     return document | {"blobs": {digest: base64.b64encode(blobs[digest]).decode() for digest in sorted(blobs)}}
@@ -89,4 +92,5 @@ def read_recording(document: Any) -> Recording:
         document.get("conversation"),
         document.get("owner"),
         {digest: base64.b64decode(text) for digest, text in document["blobs"].items()},
+        document.get("arrivals", {}),
     )

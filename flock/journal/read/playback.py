@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -45,7 +45,19 @@ def export_run(database: Database, log: RunLog, conversation: Conversation | Non
     steps = [(step.agent, step.record.outputs) for step in log.top]
     turns = conversation and encoder.field("messages", conversation.as_data())
     recording = Recording(row.format, row.start, input, row.status, steps, log.records, turns, row.owner, encoder.blobs)
+    recording.arrivals = _arrivals(log)
     return write_recording(recording, partial(blobs_in, database))
+
+
+def _arrivals(log: RunLog) -> dict[str, list[str]]:
+    first: dict[Address, str] = {}
+    ended: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for step in (step for step in log.steps.values() if not step.address.is_top):
+        call = step.address.parent
+        agent = first.setdefault(call, step.agent)
+        if call.parent in log.steps and not (step.error or step.hand_off.next_agent):
+            ended[str(call.parent)][agent] = None
+    return {address: list(agents) for address, agents in ended.items()}
 
 
 class Playback(Replay):
@@ -71,6 +83,9 @@ class Playback(Replay):
 
     def as_counted(self, maker: Maker, address: Address) -> Address:
         return self._older.counted(maker, address, knows_places=False) if self._older else address
+
+    def arrivals(self, step: Address) -> Sequence[str]:
+        return self._recording.arrivals.get(step, ())
 
     def has_result(self, wanted: Effect) -> bool:
         """A composite model is gone through again, with its inner calls played back."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from flock.address import INSIDE_MODEL, Address
@@ -150,6 +150,9 @@ class Replay(Accounts):
 
     def has_record(self, address: Address) -> bool:
         return address in self.index.at
+
+    def arrivals(self, step: Address) -> Sequence[str]:
+        return ()
 
     def has_reply(self, maker: Maker) -> bool:
         found = self._first((maker.base, ""), lambda: self._replies(maker, maker.base))

@@ -8,14 +8,14 @@ from typing import Any
 
 from flock.common.threads import run_blocking
 from flock.common.values import as_plain
-from flock.errors import JournalError
+from flock.errors import ConflictError, JournalError
 from flock.handoff import HandOffRequest
 from flock.journal.format.records import CorrectionRecord, StepRecord
 from flock.journal.format.spelling import spelling_of, to_row
 from flock.journal.read.log import RunLog
 from flock.journal.storage import Database
 from flock.journal.storage.custody import Custody
-from flock.journal.storage.records import add_rows, runs_with
+from flock.journal.storage.records import add_rows, runs_with, select_records
 from flock.journal.storage.values import StoredValues
 from flock.models.cascade.log import teach
 from flock.results import Step
@@ -33,10 +33,10 @@ class Decision:
 
 def add_correction(
     database: Database, run_id: str, step: int | str, right: str | Mapping[str, Any], *, must_teach: bool = True
-) -> None:
+) -> int:
     """`right` is the agent that should have come next, or the outputs that the step should have given.
 
-    With `must_teach`, outputs that no cascade can learn are refused.
+    With `must_teach`, outputs that no cascade can learn are refused. Gives the revision by which to withdraw it.
     """
     log = RunLog.read(database, run_id)
     named = [logged for logged in log.steps.values() if str(step) in (logged.address, logged.agent)]
@@ -48,21 +48,33 @@ def add_correction(
         fields = ", ".join(map(str, right)) or "nothing"
         raise JournalError(f"In step {step!r} of run {run_id}, no cascade with Learned() was asked for {fields}.")
     route, outputs = (right, None) if isinstance(right, str) else (None, as_plain(right))
-    add_rows(database, log.row.number, [to_row(CorrectionRecord(step=named[0].address, agent=route, outputs=outputs))])
+    record = CorrectionRecord(step=named[0].address, agent=route, outputs=outputs)
+    with database.transaction(f"corrections {log.row.number}"):
+        add_rows(database, log.row.number, [to_row(record)])
+        return _revision(database, run_id, record.step, route is not None)
 
 
-def withdraw_correction(database: Database, run_id: str, address: str, is_route: bool) -> None:
-    """The one before it counts again, for the cascades too."""
+def withdraw_correction(database: Database, run_id: str, address: str, is_route: bool, revision: int) -> None:
+    """Only if it is still the latest. The one before it counts again, for the cascades too."""
     log = RunLog.read(database, run_id)
     correction = log.corrections[address]
     record = CorrectionRecord(step=address, agent=None, withdraws="route" if is_route else "outputs")
     store = StoredValues(database, Custody(run_id, log.row.owner, log.row.session))
+    with database.transaction(f"corrections {log.row.number}"):
+        if _revision(database, run_id, address, is_route) != revision:
+            raise ConflictError("Nothing was undone: this label has since been changed.")
+        add_rows(database, log.row.number, [to_row(record)])
     if wrong := correction.route if is_route else correction.outputs:
         correction.add(record)
         run_blocking(teach(store, [log.steps[address]], wrong, log.row.owner or None, forgets=True))
         if right := correction.route if is_route else correction.outputs:
             run_blocking(teach(store, [log.steps[address]], right, log.row.owner or None))
-        add_rows(database, log.row.number, [to_row(record)])
+
+
+def _revision(database: Database, run_id: str, address: str, is_route: bool) -> int:
+    """How often a label of the step's route, or of its outputs, has been given or withdrawn."""
+    own = (record for _, record in select_records(database, CorrectionRecord, run_id=run_id) if record.step == address)
+    return sum((record.agent is not None or record.withdraws == "route") == is_route for record in own)
 
 
 def decisions_of(database: Database, agent: str) -> Iterator[Decision]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from flock.common.threads import run_blocking
 from flock.engine.llm.conversation import Turn
-from flock.journal.format.codec import Decoder
+from flock.journal.format.codec import Decoder, digest
 from flock.journal.format.encoding import read_effect
 from flock.journal.format.records import AnswerRecord, StepRecord
 from flock.journal.format.rows import RunRow
@@ -24,6 +24,7 @@ from flock.journal.reports.questions import open_questions
 from flock.journal.reports.search import runs_that_mention
 from flock.journal.storage import Database, runs
 from flock.journal.storage.records import count_records, read_input, select_records
+from flock.journal.storage.values import StoredValues
 from flock.journal.write.batches import SIZES, WAVES
 from flock.journal.write.sessions import session_of
 from flock.results import Effect, Question, Status
@@ -66,13 +67,24 @@ class Browser(Journal):
         rows = runs.select_runs(self.database, before or runs.NO_LIMIT, **wanted)
         return [self.found(row) for row in islice(rows, limit)]
 
-    def batch_size(self, batch: str) -> int | None:
-        """How many rows its latest pass was given, unless they came from a generator."""
-        return run_blocking(self.store.get(SIZES, batch))  # type: ignore[no-any-return]
+    def batch_owners(self, batch: str) -> list[str]:
+        """Each has a batch of its own under that id. Sorted, so that nobody's, which is empty, comes first."""
+        return sorted(runs.owners_of_runs(self.database, batch=batch, **TRAFFIC))
 
-    def batch_waves(self, batch: str) -> str | None:
+    def batch_size(self, batch: str, owner: str) -> int | None:
+        """How many rows its latest pass was given, unless they came from a generator."""
+        return self._about_batch(SIZES, batch, owner)  # type: ignore[no-any-return]
+
+    def batch_waves(self, batch: str, owner: str) -> str | None:
         """How far a deferred batch has got, in the words of the command line."""
-        return run_blocking(self.store.get(WAVES, batch))  # type: ignore[no-any-return]
+        return self._about_batch(WAVES, batch, owner)  # type: ignore[no-any-return]
+
+    def _about_batch(self, space: str, batch: str, owner: str) -> Any:
+        store = StoredValues(self.database)
+        for key in (digest([owner, batch]), batch):  # What is kept under the id alone may be another owner's.
+            if run_blocking(store.owner_of(space, key)) == owner:
+                return run_blocking(store.get(space, key))
+        return None
 
     def found(self, row: RunRow) -> Found:
         decoder, input = Decoder(self.database.blob, None), read_input(self.database, row).values
@@ -96,13 +108,13 @@ class Browser(Journal):
     def flocks(self) -> list[str]:
         return sorted(runs.latest_flocks(self.database, _MOST_NAMES))
 
-    def review(self, run_id: str, address: str, right: str | Mapping[str, Any]) -> None:
-        """Like `correct`, but outputs are kept even if no cascade learns them."""
-        add_correction(self.database, run_id, address, right, must_teach=False)
+    def review(self, run_id: str, address: str, right: str | Mapping[str, Any]) -> int:
+        """Like `correct`, but outputs are kept even if no cascade learns them. Gives the label's revision."""
+        return add_correction(self.database, run_id, address, right, must_teach=False)
 
-    def withdraw_review(self, run_id: str, address: str, *, is_route: bool) -> None:
-        """Take back the latest correction of a step's route, or of its outputs."""
-        withdraw_correction(self.database, run_id, address, is_route)
+    def withdraw_review(self, run_id: str, address: str, revision: int, *, is_route: bool) -> None:
+        """Take back that label of a step's route, or of its outputs. Raises `ConflictError` if it has been changed."""
+        withdraw_correction(self.database, run_id, address, is_route, revision)
 
     def questions(self, flock: str) -> list[Question]:
         """Oldest first."""

@@ -21,6 +21,13 @@ LATEST_RUNS, LATEST_RECORDS = 2_000, 20_000
 """Steps and calls are read one by one, so figures about them cover only so many."""
 _MOST_PERIODS = 48
 _LENGTHS = (1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 86400, 7 * 86400, 30 * 86400, 365 * 86400)
+_VALUE = re.compile(
+    r"""(?P<status>\b(?:HTTP|[Ss]tatus|[Cc]ode):?\ \d{3}\b)  # Kept: it says what went wrong.
+    | (?<!\w)(?:'[^']*'?|"[^"]*"?) | \[.*\] | \{.*\}  # Quoted, or data.
+    | (?<!\S)(?=\S*[\d@/_])[^\s'"]+  # A number, an id, an address or a path.
+    """,
+    re.VERBOSE,
+)
 
 
 @dataclass(slots=True)
@@ -136,13 +143,17 @@ def _shared_start(texts: list[list[str]]) -> list[str]:
     return [column[0] for column in takewhile(lambda column: len(set(column)) == 1, zip(*texts, strict=False))]
 
 
+def _wording(error: str) -> str:
+    """Without its values, since one line of code may raise errors that have nothing else in common."""
+    return _VALUE.sub(lambda found: found["status"] or "…", error)
+
+
 def failures_by_cause(browser: Browser, **exact: Any) -> list[Cause]:
     """Commonest first. Errors that differ only in values are one cause."""
-    causes = defaultdict[tuple[bool, str], list[Failed]](list)
+    causes = defaultdict[tuple[bool, str | None, str], list[Failed]](list)
     rows = [row for status in FAILED for row in select_runs(browser.database, shown=status, **exact)]
     for row in sorted(rows, key=lambda row: (row.line or 0, row.number)):
         error = row.error or DIED
-        causes[row.status == "refused" or bool(row.unreadable), row.cause or error].append(
-            Failed(row.id, row.line, error)
-        )
+        is_refused = row.status == "refused" or bool(row.unreadable)
+        causes[is_refused, row.cause, _wording(error)].append(Failed(row.id, row.line, error))
     return sorted((Cause(key[0], rows) for key, rows in causes.items()), key=lambda cause: -len(cause.rows))

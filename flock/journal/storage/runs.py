@@ -89,6 +89,11 @@ def count_statuses(database: Database, **wanted: Any) -> dict[Status, int]:
     return dict(database.query(counted, *values))
 
 
+def owners_of_runs(database: Database, **wanted: Any) -> list[str]:
+    where, values = conditions(database, **wanted)
+    return [owner for (owner,) in database.query(f"SELECT DISTINCT owner FROM runs WHERE {where}", *values)]
+
+
 def latest_flocks(database: Database, limit: int) -> list[str]:
     latest = "SELECT flock FROM runs WHERE is_evaluation = 0 GROUP BY flock ORDER BY max(number) DESC LIMIT ?"
     return [name for (name,) in database.query(latest, limit)]

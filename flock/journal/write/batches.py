@@ -103,7 +103,7 @@ class BatchRows:
                 update_run(self._database, number, is_dropped=1)
 
     async def expect(self, rows: int) -> None:
-        await StoredValues(self._database).put(SIZES, self._batch_id, rows, owner=self._owner)
+        await StoredValues(self._database).put(SIZES, digest([self._owner, self._batch_id]), rows, owner=self._owner)
 
     def next_id(self, start: str, input: Mapping[str, Any], line: int) -> str:
         content = self._content(start, Encoder(None).fields(input))
