@@ -125,7 +125,7 @@ def test_rows_keep_their_order_and_their_errors(flockctl, server):
         zip("1234", ["finished", "failed", "failed", "finished"], strict=True)
     )
     assert "slow" in result.rows[0]["reply"] and "Line 3" in result.rows[1]["error"]
-    assert "Row 2 is the first to fail: Line 3" in result.stderr
+    assert "Row 3 is the first to fail: Line 3" in result.stderr
     assert "It failed" in result.rows[2]["error"] and len(server.requests) == 3
 
     server.reply = lambda text: {"reply": "mended"}

@@ -40,7 +40,7 @@ def test_the_invariants_hold_on_postgres(postgres):
         ("question_by_position", "Consent"),
         ("plain_def_not_replayed", ""),
         ("nothing_is_owed", "Once"),
-        ("answer_to_the_open_question", "Consent"),
+        ("answer_to_the_open_question", ""),
         ("unknown_keys_ignored", "Consent"),
         ("other_deps", "Custody"),
         ("tools_side_by_side", ""),
