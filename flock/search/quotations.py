@@ -41,8 +41,13 @@ _NEGATION = (
     r"|не|нет|ни|без|нельзя|لا|لم|لن|ليس|לא|אין|안|못)\b|n't|[不没沒無无未非勿않없]|ない|ません|ไม่|नहीं"
 )
 _SENTENCE_END = r"(?:[.!?](?= |$)|[。])"
-_LEFT_OUT = rf"(?:(?='?{_SENTENCE_END})(?:(?!{_NEGATION}).)*?|(?:(?!{_NEGATION}|{_SENTENCE_END}).)*?)"
-"""What `...` may stand for: no negation, and nothing that joins half a sentence to another."""
+_ANY_WORDS = rf"(?:(?!{_NEGATION}).)*?"
+_LEFT_OUT = (
+    rf"(?:(?='?{_SENTENCE_END}){_ANY_WORDS}"
+    rf"|(?:(?!{_NEGATION}|{_SENTENCE_END}).)*?"
+    rf"|{_ANY_WORDS}{_SENTENCE_END} ?'?)"
+)
+"""What `...` may stand for: no negation, and nothing that joins the halves of two sentences."""
 _NAMES_A_CONTROL = re.compile(r"\b(?:click|press|tap|select|choose|button|menu|tab|link)\b", re.IGNORECASE)
 
 

@@ -85,6 +85,7 @@ def overrides(module: FlockModule, hook: str) -> bool:
 
 
 def may_change(module: FlockModule, *hooks: str) -> bool:
+    """Whether a module has one of these hooks, and has not promised to leave replies alone."""
     return module.changes_replies and any(overrides(module, hook) for hook in hooks)
 
 

@@ -43,6 +43,7 @@ REPLY = Call("reply")
 
 
 def key_of(*parts: Any) -> str:
+    """A digest by which a resumed run knows a call again. Equal values give the same one."""
     return hashlib.sha256(_dumps(canonical(parts)).encode()).hexdigest()[:32]
 
 
