@@ -71,11 +71,17 @@ class ConditionalRouter(ConfiguredRouter[ConditionalRouterConfig]):
 
     async def route(self, current_agent: AnyAgent, result: dict[str, Any], context: FlockContext) -> HandOffRequest:
         config = self.config
-        holds, message = await self._evaluate(context)
+        if config.condition_callable is None:
+            holds = self._holds(context)
+            message = None
+        else:
+            holds, message = await self._ask_function(context)
         step = current_agent, result, context
         if holds:
             if config.retry_on_failure:
                 self._end_retries(result, context)
+            if type(config.success_agent) is str:
+                return HandOffRequest(config.success_agent)
             return await hand_to(config.success_agent, "abstain", step)
         why = message or config.feedback_on_failure or f"This must hold, and does not: {self._wants()}."
         key = config.feedback_context_key
@@ -125,25 +131,28 @@ class ConditionalRouter(ConfiguredRouter[ConditionalRouterConfig]):
             self._built = Edits.count, build_test(self.config)
         return self._built[1]
 
-    async def _evaluate(self, context: FlockContext) -> tuple[bool, str | None]:
+    def _holds(self, context: FlockContext) -> bool:
         config = self.config
-        test = self._test
-        key = config.condition_context_key
-        value = context.get_variable(key, MISSING)
-        if test is None and config.condition_callable is None:
-            return (value is not MISSING) == config.check_exists, None
+        value = context.get_variable(config.condition_context_key, MISSING)
+        if (test := self._test) is None:
+            return (value is not MISSING) == config.check_exists
         if value is MISSING:
-            raise missing_value(key, context)
-        if test is None:
-            verdict = await invoke(self._callable(context.definition), value)
-            return (bool(verdict[0]), verdict[1]) if isinstance(verdict, tuple) else (bool(verdict), None)
+            raise missing_value(config.condition_context_key, context)
         try:
-            return passes(test, config, value), None
+            return passes(test, config, value)
         except (TypeError, ValueError):
             found = f"{shorten(repr(value), 80)} ({type(value).__name__})"
             raise RoutingError(
                 f"The router of {context.agent.name!r} cannot tell if {self._wants()}: it is {found}."
             ) from None
+
+    async def _ask_function(self, context: FlockContext) -> tuple[bool, str | None]:
+        """Its verdict, and any message with that."""
+        key = self.config.condition_context_key
+        if (value := context.get_variable(key, MISSING)) is MISSING:
+            raise missing_value(key, context)
+        verdict = await invoke(self._callable(context.definition), value)
+        return (bool(verdict[0]), verdict[1]) if isinstance(verdict, tuple) else (bool(verdict), None)
 
     def _callable(self, definition: Definition) -> Callable[[Any], Any]:
         given = self.config.condition_callable

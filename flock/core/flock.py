@@ -9,6 +9,7 @@ from datetime import datetime
 from types import MappingProxyType, UnionType
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypedDict, Unpack, overload
 
+from flock import events
 from flock.common.files import refuse_empty
 from flock.common.names import Owner, owner_key
 from flock.common.threads import run_blocking
@@ -24,7 +25,6 @@ from flock.engine.declare.signature import Signature
 from flock.engine.declare.tool import Tool
 from flock.engine.run.scope import Store
 from flock.errors import WiringError, shorten
-from flock.events import Event, Listener
 from flock.limits import Limits, checked_limits
 from flock.messages import Message, ModelChoice
 from flock.results import Drawn, Output, Question, Result
@@ -326,7 +326,7 @@ class Flock(Drawn):
         deps: Any = None,
         limits: Limits | None = None,
         cache: bool | None = None,
-    ) -> Stream[Event]:
+    ) -> Stream[events.Event]:
         """Run the flock, and hear of each step, tool call and piece of text as it happens.
 
         It takes the arguments of `run`, and raises what that does. Use it with `for` or `async for`. The last event is
@@ -340,7 +340,7 @@ class Flock(Drawn):
             ['Hello.']
         """
 
-        async def run(listener: Listener) -> Result:
+        async def run(listener: events.Listener) -> Result:
             prepared = self.run_service.prepare(start_agent, input, deps, limits, owner)
             prepared.listeners = [listener]
             prepared.uses_cache = cache
@@ -432,7 +432,7 @@ class Flock(Drawn):
         """`resume`, to be awaited."""
         return await self.run_service.resume(what, answer, **options)
 
-    def stream_resume(self, what: What, answer: Any = None, **options: Unpack[ResumeOptions]) -> Stream[Event]:
+    def stream_resume(self, what: What, answer: Any = None, **options: Unpack[ResumeOptions]) -> Stream[events.Event]:
         """`resume`, as the events of what is still to happen."""
         return Stream(events_of(lambda heard: self.run_service.resume(what, answer, listeners=[heard], **options)))
 

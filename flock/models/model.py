@@ -10,6 +10,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
+from contextvars import Context
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -297,7 +298,9 @@ class Model:
             seconds = longest  # It is streamed, and only a silence is held to the timeout.
             on_text = listener or (lambda _: None)
         try:
-            async with asyncio.timeout(seconds) as deadline:
+            async with asyncio.timeout(None) as deadline:
+                if seconds:  # A loop keeps cancelled timers for a while, and this one must not keep the run with it.
+                    Context().run(deadline.reschedule, asyncio.get_running_loop().time() + seconds)
                 return await link.send(request, on_text)
         except TimeoutError:
             if not deadline.expired():

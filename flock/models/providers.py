@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from flock.models.catalog.table import Entry
 
 WireName = Literal["chat", "responses", "messages", "gemini", "ollama"]
 
 
-@dataclass(frozen=True)
-class Provider:
+class Provider(NamedTuple):
     """A service, with the variables that LiteLLM reads for it."""
 
     key_variables: tuple[str, ...]

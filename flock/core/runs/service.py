@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 
 from pydantic import BaseModel
 
+from flock import events
 from flock.address import ROOT
 from flock.common.names import Owner, owner_key, owner_of
 from flock.common.threads import invoke
@@ -29,7 +30,6 @@ from flock.engine.run.runtime import LocalRuntime
 from flock.engine.run.scheduler import drive
 from flock.engine.run.scope import RunState, Scope, Store
 from flock.errors import ConflictError, InputError, ResumeError, RunCancelledError, WiringError, nearest, shorten
-from flock.events import Listener, RunFinished
 from flock.limits import Budget, Limits, require_prices
 from flock.messages import Message
 from flock.models import resolve_model
@@ -267,7 +267,7 @@ class RunService:
         limits: Limits | None = None,
         owner: Owner | None = None,
         restart_at: Start = None,
-        listeners: Sequence[Listener] = (),
+        listeners: Sequence[events.Listener] = (),
         batch: Budget | None = None,
         woken_at: float = 0.0,
         deferral: RunRequests | None = None,
@@ -309,7 +309,7 @@ class RunService:
             if row.status in ENDED:
                 result = Result(log.ended_run())
                 for listener in listeners:
-                    listener(RunFinished(row.id, ROOT, result.run.path[-1], result))
+                    listener(events.RunFinished(row.id, ROOT, result.run.path[-1], result))
                 return result
             if not (log.upcoming or log.misfit):  # It has taken its last step, so there is none to give up.
                 restart = None

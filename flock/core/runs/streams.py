@@ -7,8 +7,8 @@ import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator
 from typing import Any, Generic, TypeVar
 
+from flock import events
 from flock.common.threads import run_blocking
-from flock.events import Event, Listener
 
 T = TypeVar("T")
 _END: Any = object()
@@ -55,9 +55,9 @@ def _blocking(items: AsyncGenerator[T]) -> Generator[T]:
             run_blocking(close())
 
 
-async def events_of(run: Callable[[Listener], Awaitable[Any]]) -> AsyncGenerator[Event]:
+async def events_of(run: Callable[[events.Listener], Awaitable[Any]]) -> AsyncGenerator[events.Event]:
     """What `run` tells its listener, and then its error, if any."""
-    queue: asyncio.Queue[Event] = asyncio.Queue()
+    queue: asyncio.Queue[events.Event] = asyncio.Queue()
     task = asyncio.ensure_future(run(queue.put_nowait))
     task.add_done_callback(lambda _: queue.put_nowait(_END))
     try:

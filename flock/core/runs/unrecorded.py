@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
+from flock import events
 from flock.address import Address
 from flock.engine.declare.signature import Signature
 from flock.engine.run.identity import Call
@@ -13,7 +14,6 @@ from flock.engine.run.makers import Maker
 from flock.engine.run.recording import Signal
 from flock.engine.run.scope import Scope
 from flock.errors import Failure, JournalError
-from flock.events import ToolReturned
 from flock.results import Effect, Question, Run, Step
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class HeldRecords:
     def add_effect(self, effect: Effect) -> None:
         self._held.append(effect)
 
-    def add_returned(self, returned: ToolReturned) -> None:
+    def add_returned(self, returned: events.ToolReturned) -> None:
         self._held.append(methodcaller("add_returned", returned))
 
     def add_failure(self, address: Address, failure: Failure) -> None:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -31,8 +30,7 @@ from flock.messages import ChatModel
 _FINDINGS_PER_NAME = 20  # One missing name may concern a thousand agents.
 
 
-@dataclass(frozen=True)
-class Need:
+class Need(NamedTuple):
     """A name that an agent reads."""
 
     name: str
@@ -304,7 +302,7 @@ class Analysis:
             in_router = any(call is other for other in node.routing.children)
             for need in child.needs if child else ():
                 proven = need.proven and not node.work.writes_anything
-                yield need.name, replace(need, proven=proven), None if in_router else node.incoming
+                yield need.name, need._replace(proven=proven), None if in_router else node.incoming
 
     def _check_need(self, flow: Flow, node: Node, need: Need, trail: Arrival, kind: Kind = "input") -> None:
         value = trail.value
@@ -327,7 +325,7 @@ class Analysis:
             self._findings[name, absent, proven] -= 1
             proven = False
         if absent and value.from_outside:
-            self.needs.append(replace(need, proven=proven, inner_path=tuple(path)))
+            self.needs.append(need._replace(proven=proven, inner_path=tuple(path)))
             if self._callers:
                 return
         if absent:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from flock import events
 from flock.common.threads import invoke
 from flock.common.values import as_dict, as_text, without_none
 from flock.engine.declare.definition import Declaration, Definition
@@ -22,7 +23,6 @@ from flock.engine.run.context import FlockContext
 from flock.engine.run.identity import REPLY, Call, key_of
 from flock.engine.run.makers import part_name
 from flock.errors import ContextOverflowError, WiringError
-from flock.events import Discarded
 from flock.handoff import HandOffRequest, name_of
 from flock.messages import CHANGING, Message, Reply, Request, Schema
 from flock.results import MAX_TURNS
@@ -229,7 +229,7 @@ class _Dialogue:
             return False
         if answer:
             active = self._context._active
-            active.scope.run.emit(Discarded(active.scope.run.id, active.address, self._agent.name, "retry"))
+            active.scope.run.emit(events.Discarded(active.scope.run.id, active.address, self._agent.name, "retry"))
             messages.insert(0, self._evaluator.answer_message(as_dict(answer)))
         self.transcript.add(messages)
         return True

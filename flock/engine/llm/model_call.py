@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
+from flock import events
 from flock.address import INSIDE_MODEL, ROUTER, Address
 from flock.common.threads import for_caller, invoke
 from flock.common.values import without
@@ -25,7 +26,6 @@ from flock.engine.run.effects import act, record_cut_off, surviving
 from flock.engine.run.identity import REPLY, Call, key_of
 from flock.engine.run.makers import Maker
 from flock.errors import AgentError, ModelError, OutputError, ReplyError, explain, shorten
-from flock.events import ModelReplied
 from flock.messages import (
     CHANGING,
     DIGEST_ONLY,
@@ -315,7 +315,7 @@ class ModelCall:
         run = active.scope.run
         budget = active.scope.budget
         if entry and entry.values is not None:
-            run.emit(ModelReplied(run.id, address, active.agent.name, kept := reply_from(entry.values, Usage())))
+            run.emit(events.ModelReplied(run.id, address, active.agent.name, kept := reply_from(entry.values, Usage())))
             return kept
         deferral = run.deferral
         defer = deferral.for_call(self._maker, address, model, self._cache_key(request)[1]) if deferral else None
@@ -347,7 +347,7 @@ class ModelCall:
             effect.notes = notes  # So that a later resume finds them with the recorded reply.
             self._take_notes(effect)
         if run.listeners:
-            run.emit(ModelReplied(run.id, address, active.agent.name, reply))
+            run.emit(events.ModelReplied(run.id, address, active.agent.name, reply))
         return reply
 
     def _may_reuse(self) -> bool:

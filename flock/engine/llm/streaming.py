@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic_core import from_json
 
+from flock import events
 from flock.address import Address
 from flock.common.values import as_dict
 from flock.engine.declare.module import RESULT_HOOKS, FlockModule, may_change
@@ -18,7 +19,6 @@ from flock.engine.declare.signature import Signature
 from flock.engine.run.makers import named
 from flock.engine.run.pause import Paused
 from flock.errors import FlockError
-from flock.events import Discarded, Partial, ReasoningDelta, TextDelta
 from flock.limits import Budget
 from flock.messages import CallObserver, Reply, Usage
 
@@ -65,7 +65,7 @@ class ReplyStream(BudgetObserver):
 
     def text(self, text: str) -> None:
         self._pieces.append(text)
-        self._run.emit(TextDelta(*self._where, text, self._is_answer))
+        self._run.emit(events.TextDelta(*self._where, text, self._is_answer))
         if self._outputs is not None:
             self._length += len(text)
             if self._length > self._parse_at:
@@ -73,14 +73,14 @@ class ReplyStream(BudgetObserver):
                 self._emit_partial()
 
     def reasoning(self, text: str) -> None:
-        self._run.emit(ReasoningDelta(*self._where, text))
+        self._run.emit(events.ReasoningDelta(*self._where, text))
 
     def discarded(self, reason: Literal["retry", "tool_call"] = "retry") -> None:
         if self._pieces:
             self._pieces = []
             self._length = 0
             self._parse_at = 0.0
-            self._run.emit(Discarded(*self._where, reason))
+            self._run.emit(events.Discarded(*self._where, reason))
 
     async def catch_up(self, reply: Reply) -> None:
         """The reply may be the cache's, or one that a hook has changed."""
@@ -91,7 +91,7 @@ class ReplyStream(BudgetObserver):
 
     def accept(self, reply: Reply) -> None:
         if reply.parsed is not None and self._outputs is not None:
-            self._run.emit(Partial(*self._where, dict(as_dict(reply.parsed))))
+            self._run.emit(events.Partial(*self._where, dict(as_dict(reply.parsed))))
 
     def _emit_partial(self) -> None:
         assert self._outputs is not None
@@ -102,7 +102,7 @@ class ReplyStream(BudgetObserver):
                 if self._outputs.for_prompt is not self._outputs:
                     value = next(iter(value.values()), None)
                 if value and isinstance(value, dict):
-                    self._run.emit(Partial(*self._where, value))
+                    self._run.emit(events.Partial(*self._where, value))
 
 
 class GuardedStream(ReplyStream):
@@ -152,7 +152,7 @@ class GuardedStream(ReplyStream):
             with suppress(FlockError, Paused):  # It is held back. The check of the whole answer decides.
                 for name, guard in named(active.scope.guards):
                     await guard.check_output({output: so_far}, FlockContext(active, name))
-                self._run.emit(TextDelta(*self._where, so_far[self._released :], is_answer=True))
+                self._run.emit(events.TextDelta(*self._where, so_far[self._released :], is_answer=True))
                 self._released = len(so_far)
 
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from flock.engine.declare.signature import Signature
@@ -146,8 +145,7 @@ def _can_be_remembered(model: ChatModel) -> bool:
     return isinstance(model, Hashable) and hasattr(model, "__weakref__")
 
 
-@dataclass(frozen=True)
-class _Faded:
+class _Faded(NamedTuple):
     transcript: Transcript
     end: Position
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Generic, overload
 from pydantic import BaseModel
 from typing_extensions import TypeVar
 
+from flock import events
 from flock.address import ROUTER
 from flock.common.names import owner_of
 from flock.common.threads import for_caller, invoke, is_in_thread
@@ -30,7 +31,6 @@ from flock.engine.run.makers import Maker
 from flock.engine.run.scope import Store
 from flock.engine.run.state import State, WatchedInputs
 from flock.errors import FlockError, InputError
-from flock.events import Discarded
 from flock.handoff import HandOffRequest
 from flock.limits import Priced
 from flock.messages import ChatModel, JsonSchema, Message, ModelChoice, Reply, Request, Schema, Usage
@@ -217,7 +217,7 @@ class FlockContext(Generic[Deps]):
         active = self._active
         run = self._active.scope.run
         active.note(REJECTED, reason)
-        run.emit(Discarded(run.id, active.address, active.agent.name, "rule"))
+        run.emit(events.Discarded(run.id, active.address, active.agent.name, "rule"))
 
     @property
     def shortlist(self) -> Shortlist | None:

@@ -36,7 +36,7 @@ def key_of_marks(name: str) -> str:
 def marks_of(active: ActiveStep, name: str) -> Marks:
     """Of the value that the step would find under that name."""
     marks: Marks | None = active.variables.peek(key_of_marks(name))
-    if marks is None and _is_declared(active.scope, name) and (value := active.lookup(name)) is not MISSING:
+    if marks is None and name in active.scope.untrusted and (value := active.lookup(name)) is not MISSING:
         return marked(name, as_text(value))
     return marks or {}
 
@@ -47,10 +47,6 @@ def marks_of_all(active: ActiveStep) -> Marks:
     declared = (marks_of(active, name) for name in scope.definition.untrusted)
     outer = marks_of_all(scope.caller) if scope.caller else {}
     return joined(outer, *declared, active.variables.own(SEEN, {}))
-
-
-def _is_declared(scope: Scope, name: str) -> bool:
-    return name in scope.definition.untrusted or bool(scope.caller and _is_declared(scope.caller.scope, name))
 
 
 def is_wary(active: ActiveStep) -> bool:
@@ -136,7 +132,7 @@ def _marks_of_writes(active: ActiveStep, marks: Marks) -> list[Change]:
 
 def _changes(active: ActiveStep, name: str, marks: Marks) -> list[Change]:
     known = active.variables.peek(key_of_marks(name))
-    is_same = marks == known or not (marks or known or _is_declared(active.scope, name))
+    is_same = marks == known or not (marks or known or name in active.scope.untrusted)
     return [] if is_same else [("set", key_of_marks(name), marks)]
 
 
@@ -165,7 +161,7 @@ def enter(scope: Scope, marks: Marks) -> None:
     layer = {key_of_marks(name): joined(marks_of(caller, name), marks) for name in unmarked}
     for name in scope.input:
         is_passed_on = caller.agent.only_joins and name in caller.inputs
-        if (own := marks_of(caller, name) if is_passed_on else marks) or not _is_declared(scope, name):
+        if (own := marks_of(caller, name) if is_passed_on else marks) or name not in scope.untrusted:
             layer[key_of_marks(name)] = own
     is_instructed = caller.additions and caller.additions.add_description  # Those that it calls are told that too.
     inherited = marks if caller.whole else caller.variables.own(key_of_marks(_HANDED)) if is_instructed else None
@@ -224,7 +220,7 @@ class ReadInput(Mapping[str, Any]):
         value = self._input[name]
         if active.scope.caller:
             active.read(marks_of(active, name) if active.lookup(name) is value else marks_of_all(active))
-        elif _is_declared(active.scope, name):
+        elif name in active.scope.untrusted:
             active.read(marked(name, as_text(value)))
         return value
 

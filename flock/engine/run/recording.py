@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
+from flock import events
 from flock.address import Address
 from flock.engine.declare.signature import Signature
 from flock.engine.run.identity import Call, key_of
 from flock.errors import Failure
-from flock.events import ToolReturned
 from flock.messages import Usage
 from flock.results import Effect, Question, Run, Step
 
@@ -65,7 +65,7 @@ class Recorder(Protocol):
 
     def add_effect(self, effect: Effect) -> None: ...
 
-    def add_returned(self, returned: ToolReturned) -> None:
+    def add_returned(self, returned: events.ToolReturned) -> None:
         """What a tool's caller was told, where hooks stand between the two."""
 
     def add_failure(self, address: Address, failure: Failure) -> None:

@@ -7,13 +7,13 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
+from flock import events
 from flock.common.log import log, log_start
 from flock.engine.declare.agent import AnyAgent
 from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.calls import fan_out
 from flock.engine.run.scope import Items, Scope
 from flock.engine.run.step import take_step
-from flock.events import StepStarted
 from flock.handoff import HandOffRequest
 from flock.results import Step
 
@@ -38,7 +38,7 @@ class LocalRuntime:
         if self._logs is None:
             self._logs = log_start(run.id)
         if run.listeners:
-            run.emit(StepStarted(run.id, scope.next_address, agent.name))
+            run.emit(events.StepStarted(run.id, scope.next_address, agent.name))
         if scope.caller and run.replay:
             if forked := run.replay.forked.get(scope.next_address):
                 scope.input = {**scope.input, **forked}

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
+from flock import events
 from flock.address import ROOT
 from flock.common.redaction import KnownSecrets
 from flock.common.threads import acting_task
@@ -14,7 +15,6 @@ from flock.engine.run.pause import Paused
 from flock.engine.run.recording import Ending
 from flock.engine.run.scope import Scope
 from flock.errors import FlockError, InputError
-from flock.events import HandedOff, RunFinished, RunStarted, StepFinished
 from flock.handoff import HandOffRequest
 from flock.limits import Budget, too_many_steps
 from flock.results import Result, Status, status_after
@@ -43,9 +43,9 @@ async def advance(scope: Scope, start: str) -> Status:
         hand_off = step.hand_off
         sender = step.agent
         if run.listeners:
-            run.emit(StepFinished(run.id, step.address, sender, step))
+            run.emit(events.StepFinished(run.id, step.address, sender, step))
             if hand_off.outcome == "next":
-                run.emit(HandedOff(run.id, step.address, sender, hand_off))
+                run.emit(events.HandedOff(run.id, step.address, sender, hand_off))
     return hand_off.outcome if hand_off.outcome in ("unsure", "exhausted") else "finished"
 
 
@@ -74,7 +74,7 @@ async def drive(
     """Advance a run's outermost scope, and account for however it ends."""
     run = scope.run
     if run.listeners:
-        run.emit(RunStarted(run.id, ROOT, start, scope.input, tuple(scope.steps)))
+        run.emit(events.RunStarted(run.id, ROOT, start, scope.input, tuple(scope.steps)))
     error: BaseException | None = None
     with KnownSecrets(run.secrets.all):
         try:
@@ -98,7 +98,7 @@ async def drive(
             del error  # Its traceback holds this frame.
     result = Result(ended)
     if run.listeners:
-        run.emit(RunFinished(run.id, ROOT, ended.steps[-1].agent if ended.steps else start, result))
+        run.emit(events.RunFinished(run.id, ROOT, ended.steps[-1].agent if ended.steps else start, result))
     return result
 
 

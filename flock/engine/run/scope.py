@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
+from flock import events
 from flock.address import ROOT, Address
 from flock.common.names import Owner
 from flock.engine.declare.definition import Definition
@@ -16,7 +17,6 @@ from flock.engine.run.recording import Inbox, Recorder, Replay
 from flock.engine.run.secrets import Secrets
 from flock.engine.run.state import State
 from flock.errors import LimitError
-from flock.events import Event, Listener
 from flock.handoff import HandOffRequest
 from flock.limits import Budget
 from flock.messages import ChatModel, Reply, Usage
@@ -175,7 +175,7 @@ class RunState:
     cache: StepCache | None = None
     uses_cache: bool | None = None
     """What its caller said, if that is not left to the flock."""
-    listeners: Sequence[Listener] = ()
+    listeners: Sequence[events.Listener] = ()
     streams_text: bool = False
     streams_guarded: bool = False
     """True if only an answer's text streams, and only once the output guards have passed it."""
@@ -209,7 +209,7 @@ class RunState:
     def __post_init__(self) -> None:
         self.secrets = Secrets(self.deps)
 
-    def emit(self, event: Event) -> None:
+    def emit(self, event: events.Event) -> None:
         for listener in self.listeners:
             listener(event)
 
@@ -228,7 +228,7 @@ class Scope:
 
     __slots__ = (
         *("budget", "caller", "definition", "depth", "guards", "input", "made_by", "outputs", "_prefix", "run"),
-        *("steps", "task", "variables"),
+        *("steps", "task", "untrusted", "variables"),
     )
 
     def __init__(
@@ -251,6 +251,10 @@ class Scope:
         self.depth: int = caller.scope.depth + 1 if caller else 0
         self.variables = State(dict(input), caller.variables if caller else None, starts_scope=True)
         self.guards = () if caller and definition.guards is caller.scope.definition.guards else definition.guards
+        self.untrusted: frozenset[str] = definition.untrusted
+        """The names that its flock, or that of a caller, declares as `Untrusted`."""
+        if caller and caller.scope.untrusted:
+            self.untrusted |= caller.scope.untrusted
         self.task: asyncio.Task[Any] | None = None
         """The task that takes its steps, which would cost each of them a system call to find."""
         self.steps: list[Step] = []

@@ -22,7 +22,8 @@ class GrowingValues:
         self._last: dict[Hashable, tuple[type, int, Any, Any]] = {}
 
     def encode(self, encoder: Encoder, scope: str, name: str, value: Any) -> Any:
-        if ((kind := type(value)) is str and len(value) < LARGE) or kind is bool:
+        kind = type(value)
+        if (kind is str and len(value) < LARGE) or kind is bool:
             return value
         if kind not in (list, dict, str):
             return encoder.field(name, value)

@@ -194,7 +194,7 @@ class Database(ABC):
             self._lock = threading.RLock()
             self._writing = None
             self._leases = Leases(self)
-            self._writer = Writer(self)
+            self._writer = Writer(self, self._leases.held)
             self._process = process
             try:
                 self._connect()

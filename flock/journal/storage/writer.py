@@ -7,7 +7,7 @@ import copy
 import threading
 import time
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -47,8 +47,10 @@ class Write:
 
 
 class Writer:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, held: Sized) -> None:
+        """`held` are the leases of this process."""
         self._database = weakref.ref(database)
+        self._held = held
         self._waiting: list[Write] = []
         self._changed = threading.Condition()
         self._has_thread = self._is_busy = False
@@ -58,7 +60,7 @@ class Writer:
         database = self._database()
         assert database
         # A run that is alone on its loop holds nobody up, and a thread would cost it more than the commit does.
-        is_quiet = not (database.is_remote or self._is_busy) and len(database.leases.held) <= 1
+        is_quiet = not (database.is_remote or self._is_busy) and len(self._held) <= 1
         if (is_quiet and _is_only_task(write.lease)) or not database.is_durable:
             if len(write.records) == 1 and not (write.blobs or write.work) and database.add_alone(write):
                 return None

@@ -48,6 +48,7 @@ class JournalRecorder(Recorder):
         self.past = past
         self.has_written = False
         self._database = database
+        self._writer = database.writer
         scope.run.inbox = StoredInbox(database, row.id, self.taken)
         self._seconds = past.seconds if past else 0.0
         self._opened: float | None = time.monotonic()
@@ -87,7 +88,7 @@ class JournalRecorder(Recorder):
         self._blobs = {}
         self.has_written = True
         try:
-            if storing := self._database.writer.submit(write):
+            if storing := self._writer.submit(write):
                 assert write.done
                 write.done.add_done_callback(self._note_failure)
         except JournalError as error:
@@ -117,7 +118,7 @@ class JournalRecorder(Recorder):
         is_released = bool(self.lease.lost)
         try:
             if not self.lease.lost:
-                await self._database.writer.write(
+                await self._writer.write(
                     self._ending(run, error, time.monotonic() - self._opened - self.scope.budget.slept)
                 )
                 is_released = True

@@ -28,7 +28,8 @@ _LISTED_AS = {
     "moonshotai": "moonshot",
     "qwen": "dashscope",
 }
-_SPACE = re.compile(r"\s*")
+_LONGEST_ENTRY = 2**17
+"""In bytes. Those of today have a few thousand."""
 _DECORATIONS = (
     r"^.*/",  # A route, a region or an ARN.
     r"^(us|eu|apac|jp|au|ca|in|us-gov|global)\.",  # Bedrock's inference profiles.
@@ -96,15 +97,16 @@ def _resolved(key: str) -> Entry:
 
 def _listed(key: str) -> Entry:
     """Only this entry is parsed, since all of the table would take a tenth of the time to a first reply."""
-    text = _table()
-    label = f"{json.dumps(key)}:"
-    if (at := text.rfind(label)) < 0:
+    label = f"{json.dumps(key)}:".encode()
+    if (at := _table().rfind(label)) < 0:
         return {}
-    entry, _ = json.JSONDecoder().raw_decode(text, _SPACE.match(text, at + len(label)).end())  # type: ignore[union-attr]
+    start = at + len(label)
+    text = _table()[start : start + _LONGEST_ENTRY].decode(errors="ignore")
+    entry, _ = json.JSONDecoder().raw_decode(text.lstrip())
     is_a_model = isinstance(entry, dict) and not entry.keys().isdisjoint(("litellm_provider", "alias_of"))
     return entry if is_a_model else {}
 
 
 @functools.cache
-def _table() -> str:
-    return path.read_text(encoding="utf-8") if (path := table_path()) else ""
+def _table() -> bytes:
+    return path.read_bytes() if (path := table_path()) else b""

@@ -7,7 +7,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
@@ -25,8 +25,7 @@ MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
 """What reading raises when some other service has answered."""
 
 
-@dataclass(frozen=True)
-class Stops:
+class Stops(NamedTuple):
     """The reasons to stop that a protocol's reader accepts: each kind's, in lower case, with spaces between."""
 
     whole: str

@@ -1,10 +1,8 @@
-"""What a run announces as it goes. Streams, progress displays and traces all consume these."""
+"""The kinds of event."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -13,24 +11,6 @@ from flock.errors import Failure
 from flock.handoff import HandOffRequest
 from flock.messages import Reply
 from flock.results import Result, Status, Step
-
-__all__ = [
-    "Answered",
-    "Discarded",
-    "Event",
-    "HandedOff",
-    "ModelReplied",
-    "Partial",
-    "ReasoningDelta",
-    "RunFinished",
-    "RunStarted",
-    "RunStopped",
-    "StepFinished",
-    "StepStarted",
-    "TextDelta",
-    "ToolCalled",
-    "ToolReturned",
-]
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,17 +128,3 @@ class RunStopped(Event):
 
     status: Status
     failure: Failure | None
-
-
-Listener = Callable[[Event], None]
-watchers: ContextVar[tuple[tuple[Listener, bool], ...]] = ContextVar("watchers", default=())
-
-
-@contextmanager
-def watching(listener: Listener, text: bool = False) -> Iterator[None]:
-    """Tell `listener` of every run that begins or resumes within this; with `text`, of models' text deltas too."""
-    token = watchers.set((*watchers.get(), (listener, text)))
-    try:
-        yield
-    finally:
-        watchers.reset(token)
