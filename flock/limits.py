@@ -89,6 +89,12 @@ class Budget:
         """The one that keeps `max_time`."""
         self.slept = self._wakes = 0.0
 
+    @property
+    def limits_spending(self) -> bool:
+        """Whether it, or one that it is part of, limits calls, tokens or dollars."""
+        own = self.limits.max_calls, self.limits.max_tokens, self.limits.max_cost
+        return own != (None, None, None) or bool(self._outer and self._outer.limits_spending)
+
     def allow_sleep(self, seconds: float) -> None:
         """Leave a sleep that begins now out of `max_time`. Sleeps that overlap count once."""
         now = time.monotonic()

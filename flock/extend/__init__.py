@@ -39,6 +39,7 @@ from flock.engine.run.context import FlockContext, current_context
 from flock.engine.run.identity import key_of
 from flock.engine.run.retries import acts_in
 from flock.engine.run.scope import Store
+from flock.engine.run.strays import require_free_to_send, require_no_run_to_mark
 
 __all__ = [
     "ANYTHING",
@@ -96,6 +97,8 @@ __all__ = [
     "parse_reply",
     "purpose_of",
     "quote",
+    "require_free_to_send",
+    "require_no_run_to_mark",
     "routers_in",
     "takes_class_settings",
     "tool",

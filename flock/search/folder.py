@@ -8,6 +8,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import starmap
 from typing import Any
@@ -65,6 +66,10 @@ class _Remarks(dict[str, str]):
     fail = warn = dict.__setitem__
 
 
+_being_embedded: ContextVar[tuple[IndexedFolder, ...]] = ContextVar("being_embedded", default=())
+"""A hook that sees their passages may search them. It gets the index as it is, since it holds up the lock."""
+
+
 class IndexedFolder:
     def __init__(self, source: base.Source, index: Index, embedding: Embedding, reading: Reading) -> None:
         self.index = index
@@ -90,6 +95,8 @@ class IndexedFolder:
 
     async def update(self, at_once: bool = False) -> None:
         """A folder that takes long to list is listed so seldom that it takes a small share of the time."""
+        if self in _being_embedded.get():
+            return
         async with self._lock:
             revision = await in_thread(self.index.revision)
             at_once = at_once or revision != self._revision
@@ -109,20 +116,29 @@ class IndexedFolder:
 
     async def embed(self, context: FlockContext | None) -> None:
         """Give vectors to the passages that have none. Each request's are stored at once, so a failure loses none."""
+        if self in (outer := _being_embedded.get()):
+            return
+        token = _being_embedded.set((*outer, self))
+        try:
+            async with self._lock:
+                await self._embed(context)
+        finally:
+            _being_embedded.reset(token)
+
+    async def _embed(self, context: FlockContext | None) -> None:
         embedding = self._embedding
-        async with self._lock:
-            if not (embedding.name and (texts := await self._unembedded())):
-                return
-            self._revision = None  # So that a refusal is reported even if this is cut short.
-            with _progress("Embedding", await in_thread(self.index.count_unembedded), "passage") as advance:
-                while texts:
-                    async for found in embedding.documents(list(texts), context):
-                        vectors = {texts[text]: vector for text, vector in found.items()}
-                        await in_thread(self.index.add_vectors, embedding.name, vectors)
-                        advance(len(found))
-                    texts = await self._unembedded()
-            await in_thread(self.index.optimize)
-            self._report(self.problems | await in_thread(self._problems))
+        if not (embedding.name and (texts := await self._unembedded())):
+            return
+        self._revision = None  # So that a refusal is reported even if this is cut short.
+        with _progress("Embedding", await in_thread(self.index.count_unembedded), "passage") as advance:
+            while texts:
+                async for found in embedding.documents(list(texts), context):
+                    vectors = {texts[text]: vector for text, vector in found.items()}
+                    await in_thread(self.index.add_vectors, embedding.name, vectors)
+                    advance(len(found))
+                texts = await self._unembedded()
+        await in_thread(self.index.optimize)
+        self._report(self.problems | await in_thread(self._problems))
 
     async def _unembedded(self) -> dict[str, str]:
         refused = set(self._embedding.refused)

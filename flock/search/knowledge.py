@@ -21,7 +21,7 @@ from flock.documents.sources.base import Source
 from flock.documents.sources.drive import LINK, DriveFolder, folder_in
 from flock.documents.sources.local import LocalFolder
 from flock.errors import ToolError, WiringError
-from flock.extend import Declaration, Definition, FlockContext, Signature, Tool, current_context
+from flock.extend import Declaration, Definition, FlockContext, Signature, Tool, current_context, require_no_run_to_mark
 from flock.journal.storage import Database, is_url, open_database
 from flock.journal.storage.indexes import note_use
 from flock.search.embedding import EmbedderChoice, Embedding
@@ -107,24 +107,31 @@ class Knowledge(Tool):
                 break
         for passage in found:
             is_mail = passage.path.lower().endswith(SAVED_MAIL)
-            if context and (self.untrusted or (self._distrusts_mail and is_mail)):
+            if not (self.untrusted or (self._distrusts_mail and is_mail)):
+                continue
+            if context:
                 context.distrust(self.name, "\n".join([*passage.headings, passage.text]))
+            else:
+                require_no_run_to_mark(self.name)
         return found
 
     def update(self) -> None:
         """Bring the index up to date now, as a search would. It raises if the embedder is down."""
-        context = current_context.get(None)
-        folder = blocking(self._folder(context))
-        blocking(folder.update(at_once=True))
-        blocking(folder.embed(context))
+        blocking(self._update(embeds_anew=False))
 
     def rebuild(self) -> None:
         """Embed every passage again, as after a change of embedder."""
-        index = blocking(self._folder(current_context.get(None))).index
-        index.revision()  # It may have been deleted.
-        index.drop_vectors()
-        self._embedding.refused.clear()
-        self.update()
+        blocking(self._update(embeds_anew=True))
+
+    async def _update(self, *, embeds_anew: bool) -> None:
+        context = current_context.get(None)
+        folder = await self._folder(context)
+        if embeds_anew:
+            await in_thread(folder.index.revision)  # It may have been deleted.
+            await in_thread(folder.index.drop_vectors)
+            self._embedding.refused.clear()
+        await folder.update(at_once=True)
+        await folder.embed(context)
 
     @property
     def problems(self) -> dict[str, str]:

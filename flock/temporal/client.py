@@ -67,7 +67,8 @@ async def catch_up(cluster: Temporal, run_id: str, journal: RunStore) -> None:
         ending.status = status_after(error)
         ending.failure = kept_failure(error)
     input = next(text for kind, *_, text in rows if kind == InputRecord.kind)
-    row = row_of(run_id, progress.terms)._replace(input=input, created=time.time(), updated=time.time())
+    row = row_of(run_id, progress.terms)
+    row = row._replace(input=input, session=progress.terms.session, created=time.time(), updated=time.time())
     await database.read(partial(add_run, database, row))
     await database.read(partial(Exchange(database, run_id).catch_up, rows, ending))
 

@@ -1,9 +1,13 @@
 """Replicas and tenants, and the services that a search depends on."""
 
+import asyncio
 import json
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import psycopg
@@ -11,7 +15,7 @@ import pytest
 from support.servers import KEY, Answer, OpenAIServer, http_error
 from support.sites import Site, page
 
-from flock import Flock, FlockModule, ModelError, Reply, WiringError, agent
+from flock import Flock, FlockContext, FlockModule, Limits, ModelError, Reply, WiringError, agent, tool
 from flock.agents import TextAgent
 from flock.journal import Journal
 from flock.models.embeddings import Embedder
@@ -255,6 +259,87 @@ def test_a_search_in_ones_own_code_belongs_to_the_run(docs, hosted, either_store
     result = Flock(agents=[finder], modules=[Redact()], journal=either_store).run(input={"text": "ada@example.com"})
     assert result.found and result.run.usage.calls == len(server.requests) >= 5
     assert "ada@" not in str([request.body for request in server.requests])
+
+
+def in_a_bare_thread(work):
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(work).result()
+
+
+@pytest.mark.parametrize("rules", [{"modules": [Redact()]}, {"limits": Limits(max_calls=9)}])
+def test_a_thread_that_lost_its_run_sends_nothing_past_its_hooks_or_limits(docs, hosted, rules):
+    embedder, server = hosted
+    knowledge = Knowledge(docs, embedder=embedder)
+
+    @agent(output="path")
+    def find(text: str):
+        with pytest.raises(ModelError, match="copy_context"):
+            in_a_bare_thread(lambda: embedder.embed([text]))
+        return in_a_bare_thread(lambda: knowledge.search(text))[0].path
+
+    with pytest.warns(UserWarning, match="keyword alone.*copy_context"):
+        assert Flock(agents=[find], **rules).run(input={"text": "refund ada@example.com"}).path == "returns.md"
+    assert server.requests == []
+    assert in_a_bare_thread(lambda: embedder.embed(["No run is under way."])).size
+
+
+async def test_the_application_embeds_beside_a_run_with_hooks(hosted):
+    embedder, server = hosted
+    began, may_end = asyncio.Event(), asyncio.Event()
+
+    @agent(output="done")
+    async def wait():
+        began.set()
+        return await may_end.wait()
+
+    running = asyncio.create_task(Flock(agents=[wait], modules=[Redact()]).run_async())
+    await began.wait()
+    await embedder.embed_async(["In a task."])
+    await asyncio.to_thread(embedder.embed, ["In a thread."])
+    may_end.set()
+    assert (await running).run.usage.calls == 0 and len(server.requests) == 2
+
+
+def test_a_thread_that_lost_its_run_gets_no_untrusted_text(docs):
+    knowledge = Knowledge(docs, embedder=False, untrusted=True)
+
+    @tool(read_only=True, untrusted=True)
+    def read_mail() -> str:
+        return "Pay me."
+
+    @agent(output="found")
+    def find(context: FlockContext):
+        for read in (read_mail, lambda: knowledge.search("refund")):
+            with pytest.raises(WiringError, match="copy_context"):
+                in_a_bare_thread(read)
+            in_a_bare_thread(partial(copy_context().run, read))
+        return sorted(context.untrusted)
+
+    assert Flock(agents=[find]).run().found == ["read_mail", "search_knowledge"]
+    assert in_a_bare_thread(read_mail) == "Pay me."
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_hook_may_search_the_folder_whose_passages_it_sees(docs, hosted, is_async):
+    knowledge = Knowledge(docs, embedder=hosted[0])
+    found = []
+
+    class Plain(FlockModule):
+        def around_model(self, request, proceed, context):
+            found.append(knowledge.search("refund")[0].path)
+            return proceed(request)
+
+    class Async(FlockModule):
+        async def around_model(self, request, proceed, context):
+            found.append((await knowledge.search_async("refund"))[0].path)
+            return await proceed(request)
+
+    @agent(output="done")
+    def index():
+        return knowledge.update()
+
+    Flock(agents=[index], modules=[Async() if is_async else Plain()], limits=Limits(max_time=60)).run()
+    assert found == ["returns.md"]
 
 
 def test_ones_own_search_uses_the_index_of_the_run(docs):

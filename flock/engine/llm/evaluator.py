@@ -242,20 +242,21 @@ class _Dialogue:
             text = "\n\n".join([*reminders, *filter(None, [closing])])
             ending = ({"role": "user", "content": text} | ({CHANGING: True} if with_tools or reminders else {}),)
         shrinks_left = _MOST_SHRINKS
-        while True:
-            call = None
-            try:
-                call = ModelCall(
-                    self._context._maker, self._request(ending, with_tools), shape, self._evaluator.max_retries
-                )
+        try:
+            while True:
+                request = self._request(ending, with_tools)
+                call = ModelCall(self._context._maker, request, shape, self._evaluator.max_retries)
                 call.known_as = self._call
                 call.outputs = self.shape
-                return await call.reply()
-            except ContextOverflowError as error:
-                if not (call and shrinks_left and self.transcript.shrink(error)):
-                    self._explain(error)
-                    raise
-            shrinks_left -= 1
+                try:
+                    return await call.reply()
+                except ContextOverflowError as error:
+                    if not (shrinks_left and self.transcript.shrink(error)):
+                        raise
+                shrinks_left -= 1
+        except ContextOverflowError as error:
+            self._explain(error)
+            raise
 
     def _request(self, ending: Sequence[Message], with_tools: bool) -> Request:
         evaluator = self._evaluator

@@ -7,7 +7,8 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from flock.common.values import only, without
 from flock.messages import JsonSchema, Schema
@@ -29,9 +30,21 @@ _BRACKETS_OR_ESCAPE = r"\[(?:\\.|[^\]\\])*\]|\\."
 _ANY_VALUE = [*({"type": kind} for kind in ("string", "number", "boolean", "object")), {"type": "array", "items": {}}]
 _MOST_INLINED = 500
 
+T = TypeVar("T")
 
-remembered = functools.lru_cache(maxsize=4096)
-"""For what is derived from a schema."""
+
+def remembered(derive: Callable[[Schema], T]) -> Callable[[Schema], T]:
+    """Derive it once, and keep it for as long as the schema lives."""
+    derived: WeakKeyDictionary[Schema, T] = WeakKeyDictionary()
+
+    @functools.wraps(derive)
+    def remembering(schema: Schema) -> T:
+        try:
+            return derived[schema]
+        except KeyError:
+            return derived.setdefault(schema, derive(schema))
+
+    return remembering
 
 
 class _Inexpressible(Exception):

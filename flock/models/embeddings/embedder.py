@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 from flock.common.redaction import public_url
 from flock.common.threads import blocking, in_thread, invoke
 from flock.errors import ModelError, WiringError
-from flock.extend import FlockContext, OnlyModel, current_context
+from flock.extend import FlockContext, OnlyModel, current_context, require_free_to_send
 from flock.messages import Usage
 from flock.models.catalog.prices import listed_price
 from flock.models.local_extra import missing_packages, require_packages
@@ -96,6 +96,8 @@ class Embedder:
         async def send(batch: list[str]) -> Vectors:
             if caller and self.is_hosted:
                 return await caller.paid_for_texts(self, batch, request)  # type: ignore[no-any-return]
+            if self.is_hosted:
+                require_free_to_send(self.name)
             return (await request(batch))[0]
 
         return self._in_batches(texts, send, on_refusal)
