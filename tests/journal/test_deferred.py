@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import tempfile
 import time
 import uuid
 from collections import Counter
@@ -490,6 +491,31 @@ def test_one_process_at_a_time_has_a_batch(chat, journal):
     seen = []
     asyncio.run(main())
     assert chat.sizes == [6]
+
+
+async def test_a_batch_is_held_across_machines_and_after_a_lost_connection(chat, postgres, tmp_path, monkeypatch):
+    database = open_database(postgres)
+    here = "(SELECT oid FROM pg_database WHERE datname = current_database())"
+    holders = f"SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND database = {here}"
+    waiting = (
+        f"SELECT pid FROM pg_stat_activity WHERE pid IN ({holders}) AND query = 'SELECT 1' AND backend_xmin IS NULL"
+    )
+
+    async def holder():
+        async with asyncio.timeout(60):
+            while not (found := database.column(waiting)):
+                await asyncio.sleep(0.02)
+        return found[0]
+
+    chat.holds = True
+    first = asyncio.ensure_future(one_step(chat, postgres).run_batch(inputs=ROWS, deferred=True))
+    assert database.column("SELECT pg_terminate_backend(?::int, 5000)", await holder()) == [True]
+    await holder()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))  # The second shares no file with the first.
+    with pytest.raises(ConflictError, match="running already"):
+        await one_step(chat, postgres).run_batch(inputs=ROWS, deferred=NO_WAIT)
+    chat.holds = False
+    assert (len(replies(await first)), chat.sizes, database.column(holders)) == (6, [6], [])
 
 
 def test_forgetting_an_owner_removes_their_requests_and_no_key_is_stored(chat, journal):

@@ -2,12 +2,15 @@
 
 import asyncio
 import json
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.model_calls import ask, failure_of, isolated  # noqa: F401
 from support.servers import KEY, OpenAIServer, answer, delayed, http_error
 
+from flock import Flock
+from flock.agents import TextAgent
 from flock.errors import WiringError
 from flock.messages import Reply, Usage
 from flock.models import Cascade, Model, choice, resolve_model
@@ -200,3 +203,20 @@ def test_identity_follows_what_shapes_the_answer_and_holds_no_secret():
     secret = {"api_key": KEY, "extra": {"aws_secret_access_key": KEY}, "rpm": 5}
     assert identity(f"http://user:{KEY}@127.0.0.1/v1?key={KEY}", **secret) == identity()
     assert len({identity(), identity(temperature=0), identity(max_tokens=1), identity(fallbacks=["b"])}) == 4
+
+
+async def test_a_call_does_not_keep_its_run_alive():
+    class Shop:
+        pass
+
+    with OpenAIServer(lambda _: "Hello.") as server:
+        flock = Flock(model=server.model(), agents=[TextAgent("clerk")])
+        await flock.run_async(input={"message": "This one opens the connection."})
+        shop = Shop()
+        kept = weakref.ref(shop)
+        earlier_timer = asyncio.get_running_loop().call_later(300, print)
+        await flock.run_async(input={"message": "Hi."}, deps=shop)
+        del shop
+        await asyncio.sleep(0)
+        assert kept() is None
+        earlier_timer.cancel()

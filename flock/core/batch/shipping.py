@@ -70,6 +70,11 @@ class Post:
         await post.save()
         return post
 
+    async def catch_up(self) -> None:
+        """Take the shipments as another process may have left them."""
+        kept = await self._values.get(_JOBS, self._calls.job) or {}
+        self._shipments = [Shipment(**shipment) for shipment in kept.get("shipments", ())]
+
     async def save(self) -> None:
         kept = {"since": self.since, "wave": self.wave, "saved": self.saved, "most": self._most}
         await self._keep(kept | {"is_shared": self.is_shared})

@@ -4,17 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import math
-import tempfile
 import time
 import warnings
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager, suppress
 from datetime import datetime
-from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from flock.common.private import PRIVATE
 from flock.common.redaction import digest
 from flock.common.times import seconds_in
 from flock.core.batch.deferring import RunRequests
@@ -26,6 +21,7 @@ from flock.core.runs.service import RunService
 from flock.engine.llm.composite import CompositeModel
 from flock.errors import ConflictError, FlockError, StillWaitingError, WiringError
 from flock.journal.storage.batches import close_batch, open_batch
+from flock.journal.storage.database import Claim
 from flock.journal.storage.deferred import DeferredCalls
 from flock.journal.storage.runs import count_statuses
 from flock.journal.storage.values import StoredValues
@@ -44,6 +40,7 @@ _LONGEST_LOOK = 60
 
 class Waves:
     post: Post
+    _claim: Claim
 
     def __init__(
         self,
@@ -89,7 +86,7 @@ class Waves:
 
     async def outcomes(self, each_row: Callable[[], AsyncGenerator[Outcome]], ordered: bool) -> AsyncGenerator[Outcome]:
         """`each_row` takes all the rows as far as they can go now."""
-        with self._alone(self.calls.job):
+        async with self._alone(self.calls.job) as self._claim:
             self.post = await Post.open(self.calls)
             await self._sweep()
             stop = None
@@ -132,10 +129,11 @@ class Waves:
             if calls.job == self.calls.job:
                 await self.post.sweep(self._apis())
                 continue
-            with suppress(ConflictError), self._alone(calls.job):
-                post = await Post.open(calls)
-                await post.sweep(self._apis())
-                await post.close()
+            with suppress(ConflictError):
+                async with self._alone(calls.job):
+                    post = await Post.open(calls)
+                    await post.sweep(self._apis())
+                    await post.close()
 
     async def _clear_the_way(self) -> None:
         """The rows wait behind requests that none of them will take: those of other rows, or to another model."""
@@ -216,6 +214,7 @@ class Waves:
             return False
         post.wave += not post.out
         while True:
+            await self._stay_alone()
             is_late = self._seconds_left() <= 0
             await post.collect(cancels=is_late)
             if is_late:
@@ -247,17 +246,22 @@ class Waves:
                 self._options.progress(line)
         self._line = line
 
-    @contextmanager
-    def _alone(self, job: str) -> Iterator[None]:
+    @asynccontextmanager
+    async def _alone(self, job: str) -> AsyncIterator[Claim]:
         """A second process would take a shipment that is being sent for a lost one."""
-        journal = self._database.path
-        folder = journal.with_name(f"{journal.name}-owners") if journal else Path(tempfile.gettempdir())
-        lock = FileLock(folder / f"flock-{job}.lock", mode=PRIVATE, thread_local=False)
+        claim = self._database.claim(job)
         try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise ConflictError(f"The deferred batch {self.batch_id} is running already.") from None
-        try:
-            yield
+            await self._take(claim)
+            yield claim
         finally:
-            lock.release()
+            claim.release()
+
+    async def _take(self, claim: Claim) -> None:
+        if not await self._database.read(claim.take):
+            raise ConflictError(f"The deferred batch {self.batch_id} is running already.")
+
+    async def _stay_alone(self) -> None:
+        """Another process may have had the batch while the claim was lost."""
+        if not await self._database.read(self._claim.is_held):
+            await self._take(self._claim)
+            await self.post.catch_up()

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 from flock.common.values import batches
 from flock.errors import StorageError
@@ -23,6 +23,18 @@ T = TypeVar("T")
 _ROWS_AT_ONCE = 200
 _KEYS_AT_ONCE = 5000
 _READS = ("SELECT", "WITH")
+
+
+class Claim(Protocol):
+    """Keeps long work to one process among all that share a journal. It is free as soon as that process ends."""
+
+    def take(self) -> bool:
+        """False if another process has it."""
+
+    def is_held(self) -> bool:
+        """False if it has been lost since, as with a connection."""
+
+    def release(self) -> None: ...
 
 
 class Database(ABC):
@@ -205,6 +217,10 @@ class Database(ABC):
     @abstractmethod
     def is_alive(self, lease: str, expires: float | None) -> bool:
         """Whether another process's lease holds. `expires` is None if it had run out when its row was read."""
+
+    @abstractmethod
+    def claim(self, name: str) -> Claim:
+        """The claim on that name, not yet taken."""
 
     def add_alone(self, write: Write) -> bool:
         """Store a write's one record in a single statement that checks its lease, if the store can. Says if it did."""

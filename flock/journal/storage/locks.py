@@ -47,6 +47,22 @@ class ProcessLocks:
         return FileLock(self.file_of(name), mode=self._mode, thread_local=False)
 
 
+class FileClaim:
+    def __init__(self, file: Path) -> None:
+        self._lock = FileLock(file, mode=PRIVATE, thread_local=False)
+
+    def take(self) -> bool:
+        with contextlib.suppress(Timeout):
+            self._lock.acquire(blocking=False)
+        return self.is_held()
+
+    def is_held(self) -> bool:
+        return self._lock.is_locked
+
+    def release(self) -> None:
+        self._lock.release()
+
+
 def _release(lock: Any, holder: int) -> None:
     if holder == os.getpid():
         lock.release()

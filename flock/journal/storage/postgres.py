@@ -10,7 +10,7 @@ import time
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import lru_cache
 from itertools import count
 from queue import Empty, LifoQueue
@@ -103,6 +103,9 @@ class PostgreSQL(Database):
 
     def is_alive(self, lease: str, expires: float | None) -> bool:
         return expires is not None
+
+    def claim(self, name: str) -> _Claim:
+        return _Claim(self, _lock_key(f"claim {name}"))
 
     def version(self) -> str:
         return self.value("SELECT pg_current_snapshot()::text", default="")
@@ -212,13 +215,49 @@ class PostgreSQL(Database):
             self._execute(False, "ROLLBACK", ())
 
     def _take_locks(self, names: Sequence[str]) -> None:
-        if keys := sorted(int.from_bytes(hashlib.sha256(ascii(n).encode()).digest()[:8], signed=True) for n in names):
+        if keys := sorted(map(_lock_key, names)):
             self.query("SELECT pg_advisory_xact_lock(key) FROM unnest(?::bigint[]) AS key", keys)
 
     def _told(self, error: Exception) -> str:
         text = " ".join(str(error).split())
         password = str(self._settings.get("password") or "")
         return text.replace(password, "…").replace(quote(password, safe=""), "…") if password else text
+
+
+class _Claim:
+    """A lock in a transaction of its own. That reads and writes no row, so it holds up no vacuum however long it is."""
+
+    def __init__(self, database: PostgreSQL, key: int) -> None:
+        self._database = database
+        self._key = key
+        self._cursor: Any = None
+
+    def take(self) -> bool:
+        self.release()
+        try:
+            self._cursor = self._database._open()
+            self._cursor.connection.seconds = self._database.seconds
+            self._cursor.execute(
+                "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0"
+            )
+            return bool(self._cursor.execute(f"SELECT pg_try_advisory_xact_lock('{self._key}'::bigint)").fetchone()[0])
+        except psycopg.Error as error:
+            raise self._database.failure(self._database._told(error), Unavailable) from None
+
+    def is_held(self) -> bool:
+        with suppress(psycopg.Error):
+            return bool(self._cursor and self._cursor.execute("SELECT 1"))
+        return False
+
+    def release(self) -> None:
+        if cursor := self._cursor:
+            self._cursor = None
+            with suppress(psycopg.Error), closing(cursor.connection):
+                cursor.execute("ROLLBACK")  # Closing alone would free it only a moment later.
+
+
+def _lock_key(name: str) -> int:
+    return int.from_bytes(hashlib.sha256(ascii(name).encode()).digest()[:8], signed=True)
 
 
 @lru_cache(maxsize=1024)

@@ -14,7 +14,7 @@ from flock.common.sqlite import BUSY_SECONDS, SQLiteFile
 from flock.errors import JournalError, StorageError
 from flock.journal.format.rows import FORMAT
 from flock.journal.storage.database import Database
-from flock.journal.storage.locks import ProcessLocks
+from flock.journal.storage.locks import FileClaim, ProcessLocks
 from flock.journal.storage.older_copy import COPIES, trim_copy
 from flock.journal.storage.schema import APPLICATION_ID, LEASE_MARK, SQLITE_MIGRATIONS
 from flock.journal.storage.writer import Write
@@ -45,6 +45,10 @@ class SQLite(Database):
 
     def is_alive(self, lease: str, expires: float | None) -> bool:
         return bool(self._processes and self._processes.is_held(lease))
+
+    def claim(self, name: str) -> FileClaim:
+        assert self._processes
+        return FileClaim(self._processes.file_of(f"flock-{name}"))
 
     def add_alone(self, write: Write) -> bool:
         assert write.lease
