@@ -50,14 +50,14 @@ def require_found(fault, invariant, first, *options):
 @pytest.mark.parametrize(
     ("fault", "invariant", "first"),
     [
-        ("by_position", "", 27),
+        ("by_position", "Progress", 109),
         ("question_by_position", "Consent", 200),
-        ("plain_def_not_replayed", "", 103),
+        ("plain_def_not_replayed", "Progress", 103),
         ("nothing_is_owed", "Once", 36),
         ("answer_to_the_open_question", "Consent", 159),
         ("unknown_keys_ignored", "Consent", 77),
         ("other_deps", "Custody", 8),
-        ("tools_side_by_side", "", 21),
+        ("tools_side_by_side", "Once", 21),
         ("retry_acts_again", "Once", 1),
         ("cascade_by_its_calls", "Once", 0),
         ("session_writes_lost", "Once", 4),
