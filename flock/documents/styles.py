@@ -16,7 +16,13 @@ INVISIBLE = "INVISIBLE"
 MAX_STEPS = 2000
 """For each element, on average. Some selectors take time in the square of a page's size, or worse."""
 _LEAST_ELEMENTS = 1000
-_HIDING = {"display": ("none",), "visibility": ("hidden", "collapse"), "animation": (), "animation-name": ()}
+_HIDING = {
+    "display": ("none",),
+    "visibility": ("hidden", "collapse"),
+    "content-visibility": ("hidden",),
+    "animation": (),
+    "animation-name": (),
+}
 _PSEUDO_CLASS = re.compile(r"(?<![:\\]):[\w-]+(\([^()]*\))?")
 _UNLAYERED = (math.inf,)
 
@@ -61,9 +67,9 @@ def _mark(tag: Any, settings: list[_Setting]) -> None:
         inline = library("tinycss2").parse_blocks_contents(tag["style"])
         settings += filter(None, (_setting(item, is_inline=True) for item in inline))
     values = {name: value for name, value, _ in sorted(settings, key=lambda setting: setting.precedence)}
-    is_closed = tag.name == "dialog" and not tag.has_attr("open")
+    is_closed = (tag.name == "dialog" and not tag.has_attr("open")) or tag.has_attr("popover")
     is_marked = is_closed or tag.get("hidden") not in (None, "until-found")
-    if values.get("display", "none" if is_marked else "") == "none":
+    if values.get("display", "none" if is_marked else "") == "none" or values.get("content-visibility") == "hidden":
         tag[UNDISPLAYED] = ""
     visibility = values.get("visibility", "inherit")
     may_fade_in = values.get("animation", "none") != "none"
@@ -76,7 +82,8 @@ def _setting(item: Any, layer: tuple[float, ...] = _UNLAYERED, is_inline: bool =
     if item.type != "declaration" or item.lower_name not in _HIDING:
         return None
     rank = [-place for place in layer] if item.important else list(layer)
-    value = _text(item.value).lower()
+    if not (value := _text(item.value).lower()):
+        return None
     return _Setting(item.lower_name.removesuffix("-name"), value, (item.important, is_inline, rank))
 
 
@@ -90,7 +97,8 @@ class _Sheets:
         self._layers: dict[tuple[str, ...], int] = {}
         self._steps_left = MAX_STEPS * max(len(tags), _LEAST_ELEMENTS)
         for sheet in tags:
-            if sheet.name == "style" and not sheet.find_parent(["noscript", "template"]):
+            is_css = sheet.name == "style" and sheet.get("type", "").lower() in ("", "text/css")
+            if is_css and not sheet.find_parent(["noscript", "template"]):
                 media = self._css.parse_component_value_list(sheet.get("media", ""))
                 self._read_for(media, self._css.parse_stylesheet(sheet.get_text()), _Scope())
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
@@ -14,6 +14,7 @@ __all__ = [
     "Discarded",
     "Event",
     "HandedOff",
+    "Listener",
     "ModelReplied",
     "Partial",
     "ReasoningDelta",
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
         Discarded,
         Event,
         HandedOff,
+        Listener,
         ModelReplied,
         Partial,
         ReasoningDelta,
@@ -48,7 +50,6 @@ if TYPE_CHECKING:
 else:  # A run that nobody listens to makes no event.
     __getattr__, __dir__ = on_demand(__name__, kinds=" ".join(__all__))
 
-Listener = Callable[["Event"], None]
 watchers: ContextVar[tuple[tuple[Listener, bool], ...]] = ContextVar("watchers", default=())
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -128,3 +128,6 @@ class RunStopped(Event):
 
     status: Status
     failure: Failure | None
+
+
+Listener = Callable[[Event], None]

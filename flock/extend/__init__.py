@@ -35,11 +35,11 @@ from flock.engine.llm.streaming import has_last_word
 from flock.engine.run import webhooks
 from flock.engine.run.active_step import Shortlist
 from flock.engine.run.calls import fan_out
-from flock.engine.run.context import FlockContext, current_context
+from flock.engine.run.context import FlockContext, current_context, distrust, sources_read
 from flock.engine.run.identity import key_of
 from flock.engine.run.retries import acts_in
 from flock.engine.run.scope import Store
-from flock.engine.run.strays import require_free_to_send, require_no_run_to_mark
+from flock.engine.run.strays import require_free_to_send
 
 __all__ = [
     "ANYTHING",
@@ -88,6 +88,7 @@ __all__ = [
     "current_context",
     "decision_of",
     "declared_by",
+    "distrust",
     "fan_out",
     "fill",
     "has_last_word",
@@ -98,8 +99,8 @@ __all__ = [
     "purpose_of",
     "quote",
     "require_free_to_send",
-    "require_no_run_to_mark",
     "routers_in",
+    "sources_read",
     "takes_class_settings",
     "tool",
     "type_arguments",

@@ -24,7 +24,7 @@ from flock.documents.reading import SAVED_MAIL
 from flock.documents.sources.atomic import write_atomically
 from flock.documents.text import decode
 from flock.errors import FlockError, InputError
-from flock.extend import AnyAgent, current_context
+from flock.extend import AnyAgent, distrust
 from flock.folders.compiler import mapping, recipe_of, reduction
 from flock.folders.content import Reading
 from flock.folders.ledger import Ledger, Origin, why_outdated
@@ -76,9 +76,8 @@ def run_flow(
     with _state_of(root) as ledger:
         workspace = Workspace(result, Target(root / TARGET, ledger, result))
         _Flow(root, chosen, limits, workspace, temporal, deferred).run(prompt, reads, encoding)
-    caller = current_context.get(None)
-    if caller and any(name.lower().endswith(SAVED_MAIL) for name in [*workspace.sources.digests, *result.failures]):
-        caller.distrust("run_flow", result.answer)
+    if any(name.lower().endswith(SAVED_MAIL) for name in [*workspace.sources.digests, *result.failures]):
+        distrust("run_flow", result.answer)
     result.warnings = list(dict.fromkeys(result.warnings))
     result.seconds = time.monotonic() - started
     return result

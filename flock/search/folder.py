@@ -66,8 +66,8 @@ class _Remarks(dict[str, str]):
     fail = warn = dict.__setitem__
 
 
-_being_embedded: ContextVar[tuple[IndexedFolder, ...]] = ContextVar("being_embedded", default=())
-"""A hook that sees their passages may search them. It gets the index as it is, since it holds up the lock."""
+_is_embedding = ContextVar("is_embedding", default=False)
+"""A hook that sees passages may search. It must wait for no folder, since its caller holds the lock of one."""
 
 
 class IndexedFolder:
@@ -87,6 +87,7 @@ class IndexedFolder:
         self._unread: dict[str, str] = {}
         self._next_look = 0.0
         self._lock = Gate(1)
+        self._embedding_lock = Gate(1)
 
     def has_changed(self, names: Iterable[str]) -> bool:
         """Whether any of these files is not as it was indexed."""
@@ -95,8 +96,6 @@ class IndexedFolder:
 
     async def update(self, at_once: bool = False) -> None:
         """A folder that takes long to list is listed so seldom that it takes a small share of the time."""
-        if self in _being_embedded.get():
-            return
         async with self._lock:
             revision = await in_thread(self.index.revision)
             at_once = at_once or revision != self._revision
@@ -116,14 +115,14 @@ class IndexedFolder:
 
     async def embed(self, context: FlockContext | None) -> None:
         """Give vectors to the passages that have none. Each request's are stored at once, so a failure loses none."""
-        if self in (outer := _being_embedded.get()):
+        if _is_embedding.get() and self._embedding_lock.is_full:
             return
-        token = _being_embedded.set((*outer, self))
+        token = _is_embedding.set(True)
         try:
-            async with self._lock:
+            async with self._embedding_lock:
                 await self._embed(context)
         finally:
-            _being_embedded.reset(token)
+            _is_embedding.reset(token)
 
     async def _embed(self, context: FlockContext | None) -> None:
         embedding = self._embedding

@@ -21,7 +21,7 @@ from flock.documents.sources.base import Source
 from flock.documents.sources.drive import LINK, DriveFolder, folder_in
 from flock.documents.sources.local import LocalFolder
 from flock.errors import ToolError, WiringError
-from flock.extend import Declaration, Definition, FlockContext, Signature, Tool, current_context, require_no_run_to_mark
+from flock.extend import Declaration, Definition, FlockContext, Signature, Tool, current_context, distrust
 from flock.journal.storage import Database, is_url, open_database
 from flock.journal.storage.indexes import note_use
 from flock.search.embedding import EmbedderChoice, Embedding
@@ -107,12 +107,8 @@ class Knowledge(Tool):
                 break
         for passage in found:
             is_mail = passage.path.lower().endswith(SAVED_MAIL)
-            if not (self.untrusted or (self._distrusts_mail and is_mail)):
-                continue
-            if context:
-                context.distrust(self.name, "\n".join([*passage.headings, passage.text]))
-            else:
-                require_no_run_to_mark(self.name)
+            if self.untrusted or (self._distrusts_mail and is_mail):
+                distrust(self.name, "\n".join([*passage.headings, passage.text]), context)
         return found
 
     def update(self) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import os
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import count
@@ -15,7 +15,17 @@ from flock.common.names import Owner, owner_key, storable
 from flock.common.redaction import digest
 from flock.common.threads import blocking, in_thread
 from flock.errors import InputError, WiringError
-from flock.extend import Declaration, Definition, FlockContext, Signature, Store, Tool, current_context
+from flock.extend import (
+    Declaration,
+    Definition,
+    FlockContext,
+    Signature,
+    Store,
+    Tool,
+    current_context,
+    distrust,
+    sources_read,
+)
 from flock.journal.storage import open_database
 from flock.journal.storage.values import StoredValues
 from flock.search.embedding import EmbedderChoice, Embedding
@@ -55,7 +65,8 @@ class Facts:
 
     def list(self) -> list[Fact]:
         """All of them, oldest first."""
-        return [_fact(id, value) for id, value in blocking(self._kept.read()).items()]
+        known = blocking(self._kept.read())
+        return self._kept.given_out(known, known)
 
     def search(self, text: str, limit: int = 5) -> Sequence[Fact]:
         """Those that fit best, best first."""
@@ -188,8 +199,8 @@ class _Kept:
             raise InputError(f"The memory is full, at {MAX_FACTS:,} facts. Replace or forget one.")
         value = {"text": text, "date": datetime.now(UTC).isoformat(), "run": self._given and self._given.run_id}
         value |= self._embedded(await self._embedding.of(text, self._context, "document"))
-        if self._context and self._context.untrusted:
-            value["untrusted"] = next(iter(self._context.untrusted)).partition("(")[0]
+        if sources := list(self._given.untrusted) if self._given else sources_read():
+            value["untrusted"] = sources[0].partition("(")[0]
         await self._store.put(self._space, id, value, owner=self._owner)
         return _fact(id, value)
 
@@ -219,9 +230,13 @@ class _Kept:
         if recalled is not None:
             ids = list(dict.fromkeys([*ids, *reversed(known)]))[:limit]
             ids += [id for id in recalled if id in known and id not in ids][:_MOST_RECALLED]
+        return self.given_out(ids, known)
+
+    def given_out(self, ids: Collection[str], known: dict[str, Any]) -> list[Fact]:
+        """These facts, whose marks pass to whoever reads them."""
         for id in ids:
-            if self._context and (source := known[id].get("untrusted")):
-                self._context.distrust(f"{source}, through the fact {id}", known[id]["text"])
+            if source := known[id].get("untrusted"):
+                distrust(f"{source}, through the fact {id}", known[id]["text"], self._given)
         return [_fact(id, known[id]) for id in ids]
 
     async def _embed_again(self, known: dict[str, Any], like: bytes) -> None:

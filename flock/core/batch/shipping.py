@@ -27,7 +27,7 @@ from flock.models.calling.failures import Failure
 
 _JOBS = "flock.deferred_jobs"
 _RESULTS_AT_ONCE = 200
-_SETTLING_SECONDS = 2
+SETTLING_SECONDS = 2
 """How long a batch whose sender was cut off is given to show at the provider."""
 
 
@@ -185,7 +185,7 @@ class Post:
 
     async def _follow(self, shipment: Shipment, api: BatchApi, cancels: bool) -> None:
         if shipment.id is None:
-            await asyncio.sleep(_SETTLING_SECONDS)
+            await asyncio.sleep(SETTLING_SECONDS)
             shipment.id = await api.find(shipment.name, shipment.count, shipment.sent)
         refusal = None
         if shipment.id and shipment.leftovers is None:

@@ -15,7 +15,7 @@ from flock.common.times import seconds_in
 from flock.core.batch.deferring import RunRequests
 from flock.core.batch.options import Deferred, Repeated, Waiting
 from flock.core.batch.outcomes import Outcome
-from flock.core.batch.shipping import Post
+from flock.core.batch.shipping import SETTLING_SECONDS, Post
 from flock.core.runs.prepared import PreparedRun, new_id
 from flock.core.runs.service import RunService
 from flock.engine.llm.composite import CompositeModel
@@ -216,10 +216,8 @@ class Waves:
         while True:
             await self._stay_alone()
             is_late = self._seconds_left() <= 0
-            await post.collect(cancels=is_late)
-            if is_late:
-                await post.write(lambda: self.calls.unqueue(everything=True))
-            await post.send()
+            if not await self._while_alone(self._exchange(is_late)):
+                continue
             if not post.is_busy:
                 return True
             await self._report()
@@ -227,6 +225,12 @@ class Waves:
                 raise StillWaitingError("Requests are out. Run the same again later to go on.")
             pause = min(0.05 + (time.monotonic() - began) / 10, _LONGEST_LOOK)
             await asyncio.sleep(pause if is_late else min(pause, self._seconds_left()))
+
+    async def _exchange(self, is_late: bool) -> None:
+        await self.post.collect(cancels=is_late)
+        if is_late:
+            await self.post.write(lambda: self.calls.unqueue(everything=True))
+        await self.post.send()
 
     def _seconds_left(self) -> float:
         deadline = self._options.deadline
@@ -265,3 +269,16 @@ class Waves:
         if not await self._database.read(self._claim.is_held):
             await self._take(self._claim)
             await self.post.catch_up()
+
+    async def _while_alone(self, work: Awaitable[None]) -> bool:
+        """Says if it was done. With the claim lost it is cut off, as by a kill, before another process looks for it."""
+        task = asyncio.ensure_future(work)
+        try:
+            while not (await asyncio.wait([task], timeout=SETTLING_SECONDS / 8))[0]:
+                if not await self._database.read(self._claim.is_held):
+                    return False
+            task.result()
+            return True
+        finally:
+            task.cancel()
+            await asyncio.wait([task])

@@ -11,6 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
+from flock import events
 from flock.core.notebook import run_progress, shows_progress
 from flock.core.runs.stopping import Stopper
 from flock.core.runs.unrecorded import HeldRecords
@@ -22,7 +23,6 @@ from flock.engine.run.runtime import LocalRuntime
 from flock.engine.run.scheduler import Advancing, advance_in_time, drive
 from flock.engine.run.scope import RunState, Scope, Store
 from flock.errors import InputError, shorten
-from flock.events import Listener, watchers
 from flock.limits import Budget, Limits
 from flock.results import Result
 
@@ -57,7 +57,7 @@ class PreparedRun:
     """The caller's own messages, or what it adds to its session's."""
     awaits: str | None = None
     """For a follow-up, the key of its call."""
-    listeners: Sequence[Listener] = ()
+    listeners: Sequence[events.Listener] = ()
     batch: Budget | None = None
     deferral: RunRequests | None = None
     take_over: Callable[[PreparedRun], Awaitable[Result]] | None = None
@@ -142,7 +142,7 @@ class PreparedRun:
         run.also_returned = self.also_returned
         run.uses_cache = self.uses_cache
         run.is_evaluation = self.is_evaluation
-        for listener, wants_text in watchers.get():
+        for listener, wants_text in events.watchers.get():
             run.listeners = (*run.listeners, listener)
             run.streams_text = run.streams_text or wants_text
         if self.is_screened and run.listeners:

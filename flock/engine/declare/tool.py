@@ -19,8 +19,7 @@ from flock.engine.declare.definition import Declaration, Definition
 from flock.engine.declare.parameters import Parameters, docstring_of, source_of
 from flock.engine.declare.part import Part
 from flock.engine.declare.signature import Signature
-from flock.engine.run.context import FlockContext, current_context
-from flock.engine.run.strays import require_no_run_to_mark
+from flock.engine.run.context import FlockContext, distrust
 from flock.errors import WiringError, nearest
 from flock.messages import Schema
 from flock.results import Audience, audience
@@ -252,10 +251,8 @@ class FunctionTool(Tool, Generic[P, R]):
     else:  # Other libraries read these annotations, and know nothing of `P`.
 
         def __call__(self, *args: Any, **kwargs: Any) -> Any:
-            if self.untrusted and (context := current_context.get(None)):
-                context.distrust(self.name)
-            elif self.untrusted:
-                require_no_run_to_mark(self.name)
+            if self.untrusted:
+                distrust(self.name)
             return self.function(*args, **kwargs)
 
     @overload

@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Awaitable
 from functools import partial
 from typing import Any
+from weakref import ref
 
 from flock.common.times import seconds_in
 from flock.engine.declare.tool import Tool
@@ -19,6 +20,7 @@ from flock.engine.run.questions import spelled
 from flock.engine.run.retries import digests_of
 from flock.engine.run.reuse import reuse_pure
 from flock.engine.run.session_values import record_writes
+from flock.engine.run.strays import under_way
 from flock.errors import AgentError, JournalError, ToolError, described
 from flock.messages import text_of
 from flock.results import Effect
@@ -45,6 +47,7 @@ async def _run(branch: ActiveStep, effect: Effect, tool: Tool, arguments: dict[s
     if tool.untrusted:  # Also for what it writes before it returns.
         branch.read(marked(spelled(effect.name, effect.request), ""))
     token = current_context.set(context := FlockContext(branch))
+    under_way.add(reference := ref(branch))
     try:
         if branch.scope.run.cache and branch.is_pure and not tool.is_internal:
             done = await reuse_pure(branch, [tool.code()], {"inputs": arguments, "tools": tool.name}, run)
@@ -58,6 +61,7 @@ async def _run(branch: ActiveStep, effect: Effect, tool: Tool, arguments: dict[s
         _keep_traces(branch, effect, tool, described(error))
         raise
     finally:
+        under_way.discard(reference)
         current_context.reset(token)
     _keep_traces(branch, effect, tool, text_of({"content": done["result"]}))
     if tool.read_only and (written := [*(name for _, name, _ in effect.delta), *branch.session_writes]):

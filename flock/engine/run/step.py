@@ -7,6 +7,7 @@ import copy
 import warnings
 from dataclasses import asdict, replace
 from typing import Any, TypeVar
+from weakref import ref
 
 from pydantic import ValidationError
 
@@ -27,7 +28,7 @@ from flock.engine.run.makers import named
 from flock.engine.run.pause import Paused
 from flock.engine.run.scope import Scope
 from flock.engine.run.state import State
-from flock.engine.run.strays import steps_under_way
+from flock.engine.run.strays import under_way
 from flock.engine.run.verdict import SHORTFALLS, cached_in, gives_up, judged, turned_down
 from flock.errors import (
     AgentError,
@@ -55,7 +56,7 @@ _FINAL = "flock.validated"
 async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> Step:
     active = _begin(scope, agent, arrival)
     token = current_context.set(FlockContext(active))
-    steps_under_way[id(active)] = active.modules, scope.budget
+    under_way.add(reference := ref(active))
     handled = None
     try:
         if scope.guards:
@@ -76,7 +77,7 @@ async def take_step(scope: Scope, agent: AnyAgent, arrival: HandOffRequest) -> S
             raise
         raise error from stop
     finally:
-        del steps_under_way[id(active)]
+        under_way.discard(reference)
         current_context.reset(token)
     return active.close(hand_off, handled)
 

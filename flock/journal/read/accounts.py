@@ -38,6 +38,8 @@ class Accounts:
         self._ends: defaultdict[Address, asyncio.Event] = defaultdict(asyncio.Event)
         self._before: dict[str, dict[Address | None, Address]] = {}
         self._have_tasks: set[str] = set()
+        self._refused: ResumeError | None = None
+        """Code that catches it must not go on to act, or to finish its step, as if those records had been met."""
 
     @property
     def may_be_refused(self) -> bool:
@@ -76,9 +78,11 @@ class Accounts:
         return ((call and call.after) or 0) + PATIENCE_SECONDS - maker.seconds
 
     async def require_accounted(self, maker: Maker) -> None:
+        if self._refused:
+            raise self._refused
         for outer in maker.outwards():
             if owed := await self._still(outer, lambda: self._owed(outer)):  # noqa: B023
-                raise self._refusal(owed)
+                self._refuse_for(owed)
 
     async def _still(self, maker: Maker, find: Callable[[], Iterator[tuple[Address, Record]]]) -> Record | None:
         """The first that `find` gives, once the maker's other tasks have had the time to come to their calls."""
@@ -149,29 +153,33 @@ class Accounts:
     def require_caught_up(self, maker: Maker, error: Exception) -> None:
         if not getattr(error, "replayed", False) and next(self._owed(maker), None):
             failed = f"Agent {maker.active.agent.name!r} raised {described(error)}"
-            raise ResumeError(f"{failed}, before it was back where it had stopped. Resume the run again.") from error
+            self._refused = ResumeError(f"{failed}, before it was back where it had stopped. Resume the run again.")
+            raise self._refused from error
 
     def require_used(self, address: Address, maker: str | None = None) -> None:
         if maker is not None and self.index.row.has_shared_count:  # Its records do not say who made a call.
             return
         for name in self._makers_in(address) if maker is None else [maker]:
             for _, record in self._not_met(address, name, self.index.acting):
-                raise self._refusal(record)
+                self._refuse_for(record)
 
     def finish_step(self, scope: Scope, step: Step) -> None:
+        if self._refused:
+            raise self._refused
         self.require_used(step.address)
         self.settle(step.address)
         if not scope.caller:
             answers = scope.run.answers
             for question in () if step.error else answers:
                 if question in self.index.questions and self._is_a_yes(answers, question):
-                    raise self._refusal(self.index.questions[question])
+                    self._refuse_for(self.index.questions[question])
             answers.clear()
 
     def refuse(self, what: str) -> NoReturn:
-        raise cannot_go_on(self.index.row.id, f"{what} {_FRESH_VALUES}")
+        self._refused = cannot_go_on(self.index.row.id, f"{what} {_FRESH_VALUES}")
+        raise self._refused
 
-    def _refusal(self, record: Record) -> ResumeError:
+    def _refuse_for(self, record: Record) -> NoReturn:
         if isinstance(record, ToolRecord):
             done = read_effect(record, self.index.decoder.lenient)
             call = shorten(spelled(done.name, done.request), 200)
@@ -179,4 +187,4 @@ class Accounts:
         else:
             (asked,) = self.index.read_questions([record.address])
             what = f"nothing asks the question {shorten(asked.question, 200)!r} now."
-        return cannot_go_on(self.index.row.id, f"{what} {_FRESH_VALUES}")
+        self.refuse(what)

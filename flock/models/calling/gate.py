@@ -20,6 +20,10 @@ class Gate:
     def has_queue(self) -> bool:
         return bool(self._waiting)
 
+    @property
+    def is_full(self) -> bool:
+        return not self._free
+
     async def __aenter__(self) -> None:
         with self._lock:
             if self._free:

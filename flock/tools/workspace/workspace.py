@@ -140,11 +140,16 @@ class Workspace(Tool):
         context = current_context.get()
         text = self.folder().read(path)
         # An edit that only adds to `old` would fit again, and a retry's model may not know of its first attempt.
-        added = [_with_endings(part, text) for part in new.split(old, 1) if part] if old and old in new else []
-        counts = list(map(text.count, added))
+        added = [part for part in new.split(old, 1) if part] if old and old in new else []
+        counts = [text.count(_with_endings(part, text)) for part in (new, *added)]
         before_the_first = context.get_session_value(attempt := f"edit.{context.idempotency_key}") if added else None
-        if before_the_first and all(map(operator.gt, counts, before_the_first)):
-            return f"{path} has this edit already, from an earlier attempt."
+        if before_the_first:
+            has_it_whole, *has_parts = map(operator.gt, counts, before_the_first)
+            if has_it_whole:
+                return f"{path} has this edit already, from an earlier attempt."
+            if all(has_parts):
+                now = "Its text is no longer next to `old`, so nothing was changed. Read the file again."
+                return f"{path} had this edit in an earlier attempt. {now}"
 
         def edited(before: str) -> str:
             around = re.split(re.escape(old).replace("\\\n", "\r?\n"), before)
