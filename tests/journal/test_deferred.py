@@ -3,9 +3,11 @@
 import asyncio
 import json
 import tempfile
+import threading
 import time
 import uuid
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 from aiohttp import web
@@ -516,6 +518,32 @@ async def test_a_batch_is_held_across_machines_and_after_a_lost_connection(chat,
         await one_step(chat, postgres).run_batch(inputs=ROWS, deferred=NO_WAIT)
     chat.holds = False
     assert (len(replies(await first)), chat.sizes, database.column(holders)) == (6, [6], [])
+
+
+async def test_a_wave_is_not_sent_by_a_process_that_has_lost_its_batch(postgres):
+    class Slow(ChatBatches):
+        async def _upload(self, request):
+            if not uploading.is_set():
+                uploading.set()
+                await asyncio.to_thread(may_end.wait)
+            return await super()._upload(request)
+
+    uploading, may_end = threading.Event(), threading.Event()
+    here = "(SELECT oid FROM pg_database WHERE datname = current_database())"
+    cut = f"SELECT pg_terminate_backend(pid, 5000) FROM pg_locks WHERE locktype = 'advisory' AND database = {here}"
+    with Slow(echo) as server:
+
+        async def run():
+            with suppress(ConflictError):
+                return replies(await one_step(server, postgres).run_batch(inputs=ROWS, deferred=True, batch_id="b"))
+
+        first = asyncio.ensure_future(run())
+        await asyncio.to_thread(uploading.wait)
+        assert open_database(postgres).column(cut) == [True]
+        second = await run()
+        may_end.set()
+        assert len(await first or second) == 6
+        assert server.sizes == [6]
 
 
 def test_forgetting_an_owner_removes_their_requests_and_no_key_is_stored(chat, journal):

@@ -242,3 +242,35 @@ def test_a_pause_that_the_check_did_not_foresee_needs_no_journal():
     flock = Flock(model=ScriptedModel([{"draft": "Once, "}]), agents=[first], deps=Service())
     result = flock.resume(flock.run().run.id, "yes")
     assert (result.answer, result.run.usage.calls) == ("Once, yes", 1)
+
+
+@pytest.mark.parametrize("then", ["goes on", "pays another way"])
+def test_code_that_catches_a_refused_resume_neither_acts_nor_finishes(journal, then):
+    paid = []
+    outages = []
+
+    @tool
+    def pay(euros: int) -> str:
+        paid.append(euros)
+        return "Paid."
+
+    @agent(output="done")
+    def clerk(context: FlockContext):
+        if outages:
+            raise outages.pop()
+        context.call_tool(pay, '{"euros": 5}')
+        return context.ask("Anything else?")["answer"]
+
+    @agent(output="done")
+    def lead(context: FlockContext):
+        try:
+            return context.call(clerk).done
+        except Exception:
+            return context.call_tool(pay, '{"euros": 5}') if then == "pays another way" else "Nothing was paid."
+
+    flock = Flock(agents=[lead], journal=journal)
+    run = flock.run().run
+    outages.append(ConnectionError("The service is down."))
+    with pytest.raises(ResumeError, match="before it was back"):
+        flock.resume(run.id, {"answer": "No."})
+    assert (flock.resume(run.id, {"answer": "No."}).done, paid) == ("No.", [5])

@@ -316,3 +316,13 @@ def test_refused_and_repeated_messages_cannot_make_a_guard_pass_the_runs_limit(j
     assert len(judge.requests) == 4
     assert flock.resume(run, "yes", limits=Limits(max_calls=9)).run.usage.calls == len(judge.requests) + 1
     assert said_by_user(flock.model.requests[0]) == ["Hello", "Be brief."]
+
+
+def test_no_guard_is_asked_about_a_message_to_a_run_that_has_ended(journal):
+    checked = []
+    guard = Guard(input=lambda values: checked.append(values["message"]))
+    flock = Flock(model=ScriptedModel(["Done."]), agents=[TextAgent("a")], guards=[guard], journal=journal)
+    run = flock.run(input={"message": "Go."}).run
+    with pytest.raises(ConflictError, match="has ended"):
+        flock.send(run.id, "Stop.")
+    assert checked == ["Go."]

@@ -13,10 +13,11 @@ import pytest
 from support.servers import KEY, Answer, OpenAIServer, http_error
 from support.sites import Site, page
 
-from flock import Flock, FlockModule, Limits, ModelError, Reply, Untrusted, WiringError, agent, tool
+from flock import Flock, FlockAgent, FlockModule, Limits, ModelError, Reply, Untrusted, WiringError, agent, tool
 from flock.agents import TextAgent
 from flock.journal import Journal
 from flock.models.embeddings import Embedder
+from flock.routers import LearnedRouter
 from flock.search import Knowledge, Memory, ToolSearch
 from flock.testing import ScriptedModel, tool_call
 
@@ -493,3 +494,13 @@ def test_a_refused_description_or_fact_is_not_sent_again(choosy):
     assert all(len(one.search("cat")) >= 1 for one in searched)
     server.requests.clear()
     assert all(len(one.search("cat")) >= 1 for one in searched) and len(server.requests) == 2
+
+
+def test_a_router_that_is_fitted_in_a_run_shows_its_examples_to_the_hooks(hosted):
+    embedder, server = hosted
+    examples = {name: [f"ada@example.com wants {name} {n}" for n in range(4)] for name in ("refund", "parking")}
+    router = LearnedRouter(examples=examples, input_field="text", embedder=embedder, max_error=None)
+    agents = [FlockAgent("desk", input="text", router=router), *map(FlockAgent, examples)]
+    Flock(agents=agents, model=ScriptedModel([]), modules=[Redact()]).run(input={"text": "A refund."})
+    sent = str([request.body for request in server.requests])
+    assert sent.count("[name]@") == 8 and "ada@" not in sent

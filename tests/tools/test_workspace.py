@@ -397,3 +397,19 @@ def test_a_retry_makes_an_edit_that_failed_or_was_undone_although_its_text_stand
     retry = ConditionalRouter(condition_context_key="reply", expected_string="Good.", retry_on_failure=True)
     Flock(model=model).run(TextAgent("coder", tools=[Workspace(folder)], router=retry), {"message": "Go."})
     assert (folder / "a").read_text() == "one\none\ntwo\n"
+
+
+@pytest.mark.parametrize(
+    ("later", "text", "told"),
+    [
+        ([edit("a", "# new\none", "one")], "one\n# new\ntwo\n", "has this edit already"),
+        ([edit("a", "# new\ntwo", "# new\n# more\ntwo")], "# new\none\n# new\n# more\ntwo\n", "no longer next to"),
+    ],
+)
+def test_a_retry_knows_its_edit_whatever_else_has_changed(folder, later, text, told):
+    (folder / "a").write_text("# new\none\ntwo\n")
+    same = edit("a", "two", "# new\ntwo")
+    model = ScriptedModel([same, *later, "Bad.", same, "Good."])
+    retry = ConditionalRouter(condition_context_key="reply", expected_string="Good.", retry_on_failure=True)
+    Flock(model=model).run(TextAgent("coder", tools=[Workspace(folder)], router=retry), {"message": "Go."})
+    assert (folder / "a").read_text() == text and told in model.requests[-1].messages[-1]["content"]
