@@ -392,6 +392,11 @@ def styled(sheet):
         (".ods", lambda: hiding_ods(shown="false")),
         (".ods", lambda: hiding_ods(row="filter")),
         (".ods", lambda: hiding_ods(column="collapse")),
+        (".html", lambda: b"<p popover>secret</p><p style='content-visibility: hidden'>secret</p>Seen"),
+        (
+            ".html",
+            lambda: b"<style type=text/less>b{display:none}</style><i style='display:none;display:'>secret</i><b>Seen",
+        ),
         (".html", lambda: b"<dialog>secret</dialog><dialog open>Seen</dialog>"),
         (".html", lambda: styled("<!-- p::before, h1 > a, /* old */ .c { color: red; DISPLAY: none } -->")),
         (".html", lambda: styled("#a p { visibility: hidden } .b { visibility: visible; display: block }")),

@@ -90,8 +90,8 @@ class PreparedRun:
         record = partial(self._record, scope, chat)
         if self.is_recorded:
             return await self._traced(scope, await record(), waited)
-        held = scope.run.recorder = HeldRecords()
-        return await self._traced(scope, None, waited, partial(held.end, record))
+        held = scope.run.recorder = HeldRecords(record)
+        return await self._traced(scope, None, waited, held.end)
 
     async def resume(self, log: ResumableLog, row: RunRow, restart_at: str | None = None) -> Result | None:
         """None if the run has changed since `row` was read."""

@@ -23,9 +23,10 @@ Begin = Callable[[], Awaitable["JournalRecorder"]]
 
 
 class HeldRecords:
-    __slots__ = ("_held",)
+    __slots__ = ("_begin", "_held")
 
-    def __init__(self) -> None:
+    def __init__(self, begin: Begin) -> None:
+        self._begin = begin
         self._held: list[Any] = []
         """The run's own steps and the effects as they are. All else is a call to make on a recorder."""
 
@@ -59,9 +60,11 @@ class HeldRecords:
     def commit(self, *, is_urgent: bool = False) -> None:
         """What is held in memory is as safe as the run itself."""
 
-    def end(self, begin: Begin, run: Run, error: BaseException | None) -> Awaitable[None] | None:
+    def end(self, run: Run, error: BaseException | None) -> Awaitable[None] | None:
         """A run that has paused is recorded after all, by the recorder that `begin` gives."""
+        begin = self._begin
         held = self._held
+        del self._begin  # Both refer back to the run, which would be left to the garbage collector.
         self._held = []
         return _record(begin, held, run, error) if run.status == "paused" else None
 

@@ -165,7 +165,7 @@ async def _instruct(active: ActiveStep, instructions: Instructions) -> None:
 
 def _gather(active: ActiveStep) -> dict[str, Any]:
     agent = active.agent
-    starting = active.agent.starting_inputs
+    starting = agent.starting_inputs
     values = {}
     for name, field in agent.input_signature.fields.items():
         if name in starting:
@@ -316,7 +316,7 @@ async def _recover(agent: AnyAgent, active: ActiveStep, stop: BaseException) -> 
 async def _settle(active: ActiveStep, hand_off: HandOffRequest, handled: str | None) -> HandOffRequest:
     """All that follows from the router's decision. The run's verdict and its output guards have the last word."""
     scope = active.scope
-    run = active.scope.run
+    run = scope.run
     if hand_off.result_updates or hand_off.override_context or hand_off.output_to_input_merge_strategy == "add":
         store(hand_off, FlockContext(active))
     if handled or hand_off.retry or active.earlier_attempts:
