@@ -23,19 +23,10 @@ _loops: dict[tuple[int, int], asyncio.AbstractEventLoop] = {}
 _loops_lock = threading.Lock()
 _thread = threading.local()
 _stands_for: contextvars.ContextVar[tuple[Any, asyncio.Task[Any] | None]] = contextvars.ContextVar("stands_for")
-_has_origin = contextvars.ContextVar("has_origin", default=False)
-"""True in the main program's context, and so in every task and thread that was given a copy of that."""
-_has_origin.set(True)
-
-
-def has_lost_context() -> bool:
-    """Whether this code descends from a thread that was started with no context, as threads are by default."""
-    return not (_has_origin.get() or threading.current_thread() is threading.main_thread())
 
 
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:
     """Run `work` on the shared background loop and wait. Ctrl-C cancels it, and lets it clean up."""
-    _has_origin.set(not has_lost_context())  # The loop's thread is not the main one.
     loop = _background_loop()
     outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
     tasks: list[asyncio.Task[None]] = []

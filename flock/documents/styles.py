@@ -67,7 +67,7 @@ def _mark(tag: Any, settings: list[_Setting]) -> None:
         inline = library("tinycss2").parse_blocks_contents(tag["style"])
         settings += filter(None, (_setting(item, is_inline=True) for item in inline))
     values = {name: value for name, value, _ in sorted(settings, key=lambda setting: setting.precedence)}
-    is_closed = (tag.name == "dialog" and not tag.has_attr("open")) or tag.has_attr("popover")
+    is_closed = not tag.has_attr("open") if tag.name == "dialog" else tag.has_attr("popover")
     is_marked = is_closed or tag.get("hidden") not in (None, "until-found")
     if values.get("display", "none" if is_marked else "") == "none" or values.get("content-visibility") == "hidden":
         tag[UNDISPLAYED] = ""

@@ -170,6 +170,11 @@ class Model:
         """Whether it was given a key, which `arguments` leaves out."""
         return self._route.api_key is not None
 
+    @property
+    def only_asks_providers(self) -> bool:
+        """False if a plug-in, or a fallback of another class, may do work of its own."""
+        return not self._plugin and all(type(one) is Model and one.only_asks_providers for one in self._fallbacks)
+
     def arguments(self) -> dict[str, Any]:
         """The arguments that would build this model again, other than its name, its key and any default."""
         return dict(self._given)

@@ -11,7 +11,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
-from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, Unpack
 
@@ -32,10 +31,8 @@ from flock.extend import (
     FlockRouter,
     Route,
     Shortlist,
-    current_context,
 )
 from flock.handoff import HandOffRequest
-from flock.messages import Usage
 from flock.models.embeddings import Embedder, resolve_embedder
 from flock.routers.base import ConfiguredRouter, RouterConfig, Target, hand_to, missing_value, route_to
 from flock.routers.keywords import LearnedKeywords
@@ -232,7 +229,7 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
         return sum(map(bool, self.config.examples.values())) >= 2
 
     async def _predict(self, texts: list[str], context: FlockContext | None = None) -> list[Prediction]:
-        learned, calibration = await self._fitted(context=context)
+        learned, calibration = await self._fitted()
         from flock.routers.learned.classifier import score
         from flock.routers.learned.fitted import readable
 
@@ -260,42 +257,22 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
             predictions.append(Prediction(best, round(float(confidence[row]), 4), doubt is None, why, likeliest))
         return predictions
 
-    async def _fitted(self, learned: Fit | None = None, context: FlockContext | None = None) -> _Fitted:
+    async def _fitted(self, learned: Fit | None = None) -> _Fitted:
         """Fitted once for all runs and loops, in a thread that a run's cancellation does not disturb."""
         config = self.config
         wanted = (config.examples, config.embedder, config.max_error, config.confidence)
         counts = [len(texts) for texts in config.examples.values()]  # Examples may be added in place.
-        examples = config.examples
-        if is_stale := self._is_stale(wanted, counts):
-            examples = await self._as_hooks_leave(examples, context or current_context.get(None))
         with self._lock:
-            if is_stale and self._is_stale(wanted, counts):
+            unchanged = counts == self._counts and all(a is b for a, b in zip(wanted, self._fitted_for, strict=True))
+            if not unchanged or (self._fitting.done() and self._fitting.exception()):
                 self._embedder = resolve_embedder(config.embedder)
-                self._fitting = in_background(self._fit(learned, examples))
+                self._fitting = in_background(self._fit(learned))
                 self._fitted_for = wanted
                 self._counts = counts
             fitting = self._fitting
         return fitting.result() if fitting.done() else await asyncio.shield(asyncio.wrap_future(fitting))
 
-    def _is_stale(self, wanted: tuple[Any, ...], counts: list[int]) -> bool:
-        unchanged = counts == self._counts and all(a is b for a, b in zip(wanted, self._fitted_for, strict=True))
-        return not unchanged or (self._fitting.done() and bool(self._fitting.exception()))
-
-    async def _as_hooks_leave(
-        self, examples: dict[str, list[str]], context: FlockContext | None
-    ) -> dict[str, list[str]]:
-        """Examples may be customers' messages, so a run's hooks see them before a hosted embedder does."""
-        embedder = resolve_embedder(self.config.embedder)
-        if not (context and embedder.is_hosted):
-            return examples
-
-        async def unsent(texts: list[str]) -> tuple[list[str], Usage]:
-            return texts, Usage()
-
-        hooked = iter(await context.paid_for_texts(embedder, [*chain(*examples.values())], unsent))
-        return {agent: list(islice(hooked, len(texts))) for agent, texts in examples.items()}
-
-    async def _fit(self, learned: Fit | None, examples: dict[str, list[str]]) -> _Fitted:
+    async def _fit(self, learned: Fit | None) -> _Fitted:
         if not self._has_examples():
             raise WiringError("A LearnedRouter needs examples of at least two agents.")
         _require_extra()
@@ -307,7 +284,7 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
             return (await self._embedder.embed_with_usage(texts))[0]
 
         config = self.config
-        learned = learned or await Fit.of(examples, embed)
+        learned = learned or await Fit.of(config.examples, embed)
         calibration = Calibration(
             learned.margin, learned.familiarity, learned.right, config.max_error, config.confidence
         )

@@ -244,8 +244,8 @@ def test_a_pause_that_the_check_did_not_foresee_needs_no_journal():
     assert (result.answer, result.run.usage.calls) == ("Once, yes", 1)
 
 
-@pytest.mark.parametrize("then", ["goes on", "pays another way"])
-def test_code_that_catches_a_refused_resume_neither_acts_nor_finishes(journal, then):
+@pytest.mark.parametrize("then", ["goes on", "pays another way", "asks", "sleeps"])
+def test_code_that_catches_a_refused_resume_leaves_the_run_as_it_was(journal, then):
     paid = []
     outages = []
 
@@ -266,7 +266,12 @@ def test_code_that_catches_a_refused_resume_neither_acts_nor_finishes(journal, t
         try:
             return context.call(clerk).done
         except Exception:
-            return context.call_tool(pay, '{"euros": 5}') if then == "pays another way" else "Nothing was paid."
+            return {
+                "goes on": lambda: "Nothing was paid.",
+                "pays another way": lambda: context.call_tool(pay, '{"euros": 5}'),
+                "asks": lambda: context.ask("Pay by hand?"),
+                "sleeps": lambda: context.sleep(3600),
+            }[then]()
 
     flock = Flock(agents=[lead], journal=journal)
     run = flock.run().run

@@ -19,7 +19,7 @@ from flock.core.batch.shipping import SETTLING_SECONDS, Post
 from flock.core.runs.prepared import PreparedRun, new_id
 from flock.core.runs.service import RunService
 from flock.engine.llm.composite import CompositeModel
-from flock.errors import ConflictError, FlockError, StillWaitingError, WiringError
+from flock.errors import ConflictError, FlockError, StillWaitingError, StorageError, WiringError
 from flock.journal.storage.batches import close_batch, open_batch
 from flock.journal.storage.database import Claim
 from flock.journal.storage.deferred import DeferredCalls
@@ -271,12 +271,13 @@ class Waves:
             await self.post.catch_up()
 
     async def _while_alone(self, work: Awaitable[None]) -> bool:
-        """Says if it was done. With the claim lost it is cut off, as by a kill, before another process looks for it."""
+        """Says if it was done. It is cut off if another process has the claim, before that looks for its shipments."""
         task = asyncio.ensure_future(work)
         try:
             while not (await asyncio.wait([task], timeout=SETTLING_SECONDS / 8))[0]:
-                if not await self._database.read(self._claim.is_held):
-                    return False
+                with suppress(StorageError):  # Nobody else can take it while the journal is away.
+                    if not await self._database.read(lambda: self._claim.is_held() or self._claim.take()):
+                        return False
             task.result()
             return True
         finally:

@@ -30,7 +30,7 @@ from flock.engine.run.identity import Call, key_of
 from flock.engine.run.makers import Maker
 from flock.engine.run.scope import Store
 from flock.engine.run.state import State, WatchedInputs
-from flock.engine.run.strays import possible_callers
+from flock.engine.run.strays import LOST_THREAD, possible_callers
 from flock.errors import FlockError, InputError
 from flock.handoff import HandOffRequest
 from flock.limits import Priced
@@ -591,16 +591,17 @@ current_context: ContextVar[FlockContext] = ContextVar("flock_context")
 def distrust(source: str, text: str = "", context: FlockContext | None = None) -> None:
     """`context.distrust`, for code that anyone may call. Outside a run it does nothing.
 
-    From a thread that has lost its run, all that may have started the thread are marked, and shown none of the text.
+    From a thread that has lost its run, all that may have started the thread are marked, and told nothing more.
     """
     if context := context or current_context.get(None):
         context.distrust(source, text)
     else:
         for active in possible_callers():
-            FlockContext(active).distrust(source)
+            FlockContext(active).distrust(LOST_THREAD)
 
 
 def sources_read() -> list[str]:
     """The sources of the untrusted text that the calling code has read, or may have, if it has lost its run."""
-    context = current_context.get(None)
-    return list(context.untrusted) if context else [name for active in possible_callers() for name in active.marks]
+    if context := current_context.get(None):
+        return list(context.untrusted)
+    return [LOST_THREAD] if any(active.marks for active in possible_callers()) else []

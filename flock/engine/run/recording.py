@@ -187,6 +187,9 @@ class Replay(Protocol):
     async def require_accounted(self, maker: Maker) -> None:
         """Before something new acts: raise unless this maker and those around it have met their acting calls again."""
 
+    def require_not_refused(self) -> None:
+        """Raise again what has refused this resume, which a step's code may have caught."""
+
     def require_caught_up(self, maker: Maker, error: Exception) -> None:
         """Its step has failed. Nobody may handle that while it has recorded acts or answers still to come back to."""
 

@@ -354,6 +354,8 @@ async def _abandon(active: ActiveStep, stop: BaseException) -> None:
     if scope.caller:  # Also on a pause, since another of its calls may yet fail.
         scope.caller.adopt(active.effects, active.children)
     if has_paused:
+        if scope.run.replay:
+            scope.run.replay.require_not_refused()
         active.raise_pause()
     if isinstance(stop, GuardError) and scope.run.cache:  # What was refused may have come from any step.
         await scope.run.cache.drop([*cached_in([*scope.steps, active.finish(_NO_ROUTER, None)])])

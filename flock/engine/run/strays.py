@@ -5,11 +5,11 @@ It is taken to work for every step or tool call that is running a user's code at
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import asyncio
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 from weakref import ref
 
-from flock.common.threads import has_lost_context
 from flock.engine.declare.module import overrides
 from flock.errors import ModelError
 
@@ -18,21 +18,37 @@ if TYPE_CHECKING:
 
 under_way: set[ref[ActiveStep]] = set()
 """Steps, and the branches of tool calls. A strong reference would keep a task alive after its loop has closed."""
+LOST_THREAD = "a thread with no run"
+"""The source of such a thread's marks. The true name may be about another owner."""
+
+_has_origin = ContextVar("flock_has_origin", default=False)
+"""True in the context that imported Flock, and so in every task and thread that was given a copy of that."""
+_has_origin.set(True)
 
 
-def possible_callers() -> Iterator[ActiveStep]:
+def possible_callers() -> list[ActiveStep]:
     """For code with no context: those that may have started its thread."""
-    for reference in list(under_way) if has_lost_context() else ():
-        if (active := reference()) and _may_run_users_code(active):
-            yield active
+    found = () if _has_origin.get() else (reference() for reference in list(under_way))
+    return [active for active in found if active and not _only_waits(active)]
 
 
-def _may_run_users_code(active: ActiveStep) -> bool:
+def _only_waits(active: ActiveStep) -> bool:
+    """Whether it waits for a provider, or for calls that are under way themselves, with no user's code at work."""
     agent = active.agent
-    is_ours = agent.only_joins or (agent.model_backed and agent.evaluator.reusable)
+    is_executing = active.task and asyncio.current_task(active.task.get_loop()) is active.task
     is_routing = active.outputs is not None
     has_functions = callable(agent.instructions) or agent.reminder or active.modules or active.scope.guards
-    return bool(active.whole or not is_ours or is_routing or has_functions)
+    if active.whole or is_executing or is_routing or has_functions:
+        return False
+    if not agent.model_backed:
+        return agent.only_delegates and _is_flocks(agent)
+    model = active.scope.definition.model_for(agent.model)
+    has_our_loop = agent.evaluator.reusable and _is_flocks(agent.evaluator) and all(map(_is_flocks, agent.tools))
+    return has_our_loop and _is_flocks(model) and getattr(model, "only_asks_providers", False)
+
+
+def _is_flocks(part: object) -> bool:
+    return type(part).__module__.startswith("flock.")
 
 
 def require_free_to_send(model: str) -> None:

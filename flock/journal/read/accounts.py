@@ -39,11 +39,15 @@ class Accounts:
         self._before: dict[str, dict[Address | None, Address]] = {}
         self._have_tasks: set[str] = set()
         self._refused: ResumeError | None = None
-        """Code that catches it must not go on to act, or to finish its step, as if those records had been met."""
+        """Code that catches it must not go on to act, pause or finish, as if those records had been met."""
 
     @property
     def may_be_refused(self) -> bool:
         return bool(self.unmet)
+
+    def require_not_refused(self) -> None:
+        if self._refused:
+            raise self._refused
 
     def meet(self, address: Address) -> None:
         self.claimed.add(address)
@@ -78,8 +82,7 @@ class Accounts:
         return ((call and call.after) or 0) + PATIENCE_SECONDS - maker.seconds
 
     async def require_accounted(self, maker: Maker) -> None:
-        if self._refused:
-            raise self._refused
+        self.require_not_refused()
         for outer in maker.outwards():
             if owed := await self._still(outer, lambda: self._owed(outer)):  # noqa: B023
                 self._refuse_for(owed)
@@ -164,8 +167,7 @@ class Accounts:
                 self._refuse_for(record)
 
     def finish_step(self, scope: Scope, step: Step) -> None:
-        if self._refused:
-            raise self._refused
+        self.require_not_refused()
         self.require_used(step.address)
         self.settle(step.address)
         if not scope.caller:

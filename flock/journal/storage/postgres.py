@@ -240,9 +240,13 @@ class _Claim:
             self._cursor.execute(
                 "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0"
             )
-            return bool(self._cursor.execute(f"SELECT pg_try_advisory_xact_lock('{self._key}'::bigint)").fetchone()[0])
+            (is_taken,) = self._cursor.execute(f"SELECT pg_try_advisory_xact_lock('{self._key}'::bigint)").fetchone()
         except psycopg.Error as error:
+            self.release()
             raise self._database.failure(self._database._told(error), Unavailable) from None
+        if not is_taken:
+            self.release()
+        return bool(is_taken)
 
     def is_held(self) -> bool:
         with suppress(psycopg.Error):
