@@ -184,6 +184,12 @@ class People:
                 case.status = case.status if case.status in ENDINGS else "unknown"
         elif (status == "ResumeError" and is_troubled) or (status == "not due" and self._is_unsure(case)):
             case.status = "unknown"
+        elif (
+            status == "RoutingError"
+            and case.job.max_calls
+            and "near the end of its turns or its budget" in outcome.text
+        ):
+            case.status = "given up"  # A called agent has wrapped up, and its caller takes no answer that is not whole.
         elif self._is_expected(case, status, is_troubled):
             case.status, case.run = status, outcome.run
         else:
