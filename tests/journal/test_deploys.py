@@ -23,6 +23,7 @@ from flock.core.runs.deploys import stuck_runs
 from flock.evaluators import DeclarativeEvaluator
 from flock.journal import Journal
 from flock.modules import AssertionCheckerModule
+from flock.routers import ConditionalRouter
 from flock.testing import ScriptedModel, tool_call
 
 
@@ -279,3 +280,35 @@ def test_code_that_catches_a_refused_resume_leaves_the_run_as_it_was(journal, th
     with pytest.raises(ResumeError, match="before it was back"):
         flock.resume(run.id, {"answer": "No."})
     assert (flock.resume(run.id, {"answer": "No."}).done, paid) == ("No.", [5])
+
+
+def test_what_was_done_before_a_restart_is_not_done_again_after_a_later_retry(journal):
+    paid = []
+    sums = iter([10, 11, 10])
+    verdicts = iter([False, True])
+
+    @tool
+    def pay(euros: int) -> str:
+        paid.append(euros)
+        return "Paid."
+
+    again = ConditionalRouter(
+        condition_context_key="is_good", expected_bool=True, retry_on_failure=True, retry_agent="clerk"
+    )
+
+    @agent(output="opened", router="clerk")
+    def door():
+        return True
+
+    @agent(output="receipt", router="critic")
+    def clerk(context: FlockContext):
+        receipt = context.call_tool(pay, f'{{"euros": {next(sums)}}}')
+        return context.ask("Go on?") if len(paid) == 1 else receipt
+
+    @agent(output="is_good", router=again)
+    def critic():
+        return next(verdicts)
+
+    flock = Flock(agents=[door, clerk, critic], journal=journal)
+    assert flock.resume(flock.run().run.id, restart_at="door").is_good
+    assert paid == [10, 11]

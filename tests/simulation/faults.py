@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from functools import cache
+from types import SimpleNamespace
 
 from flock.core.runs import answers, service, steering
 from flock.engine.llm import model_call, tool_calls, tool_runs
@@ -102,6 +103,7 @@ def tool_writes_lost():
 
 def edits_are_repeated():
     """An edit that a kill cut off is made again, and nobody is asked."""
+    workspace.operator = SimpleNamespace(gt=lambda now, before: False)
     at_most_once = tool_runs.at_most_once
     tool_runs.at_most_once = lambda *call, is_idempotent: at_most_once(
         *call, is_idempotent=is_idempotent or call[1].name == "edit_file"

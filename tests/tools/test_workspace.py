@@ -15,7 +15,7 @@ from support import workspaces
 from support.temporal import eventually
 from support.workspaces import GO, calling, edit, read, results, shell, told, write
 
-from flock import Flock, FlockAgent, RunCancelledError, WiringError, tool
+from flock import Flock, FlockAgent, RunCancelledError, StorageError, WiringError, tool
 from flock.agents import MapAgent, TextAgent
 from flock.definitions import load_flock, save_flock
 from flock.journal import Journal
@@ -413,3 +413,23 @@ def test_a_retry_knows_its_edit_whatever_else_has_changed(folder, later, text, t
     retry = ConditionalRouter(condition_context_key="reply", expected_string="Good.", retry_on_failure=True)
     Flock(model=model).run(TextAgent("coder", tools=[Workspace(folder)], router=retry), {"message": "Go."})
     assert (folder / "a").read_text() == text and told in model.requests[-1].messages[-1]["content"]
+
+
+def test_a_restart_knows_an_edit_whose_result_was_lost(folder, journal, monkeypatch):
+    def replace_and_stop(*paths, **folders):
+        replace_file(*paths, **folders)
+        monkeypatch.undo()
+        raise StorageError("The disk is gone.")
+
+    check = tool(lambda: "", name="check", approval=True)
+    same = edit("a", "three", "more\nthree")
+    model = ScriptedModel([same])
+    flock = Flock(model=model, agents=[TextAgent("coder", tools=[Workspace(folder), check])], journal=journal)
+    replace_file = os.replace
+    monkeypatch.setattr(os, "replace", replace_and_stop)
+    with pytest.raises(StorageError):
+        flock.run(input={"message": "Go."}, run_id="r")
+    flock.model = ScriptedModel([tool_call("check"), same, "Done."])
+    flock.resume(flock.resume("r").run, {"run_again": False})
+    flock.resume("r", restart_at="coder")
+    assert (folder / "a").read_text() == "one\ntwo\nmore\nthree\n"

@@ -88,14 +88,24 @@ def first_redone(steps: Sequence[Step], target: str) -> int:
 def given_up(earlier: Mapping[str, Any] | None, steps: Sequence[Step], target: str) -> dict[str, Any] | None:
     """The variable after the last of `steps` is given up for `target`."""
     earlier = earlier or {"calls": [], "until": []}
-    calls = {entry["origin"]: entry for entry in earlier["calls"]}
-    for effect in acts_in(steps[first_redone(steps, target) :]):
+    first = first_redone(steps, target)
+    calls = {entry["origin"]: entry for entry in (*_dropped_too_soon(steps, first), *earlier["calls"])}
+    for effect in acts_in(steps[first:]):
         if (entry := entry_of(effect))["origin"] not in calls or not effect.is_carried:
             calls[entry["origin"]] = entry
     if not calls:
         return None
     until = sorted({*earlier["until"], steps[-1].agent})
     return {"calls": list(calls.values()), "used": [], "next": len(steps), "until": until}
+
+
+def _dropped_too_soon(steps: Sequence[Step], first: int) -> Sequence[Mapping[str, Any]]:
+    """The calls that were held before step `first`, if a step that is now given up dropped them when it succeeded."""
+    if not any(change[:2] == ("delete", GIVEN_UP) for step in steps[first:] for change in step.delta):
+        return ()
+    changes = (change for step in reversed(steps[:first]) for change in reversed(step.delta))
+    held = next((value for _, name, value in changes if name == GIVEN_UP), None)
+    return held["calls"] if held else ()
 
 
 def hand_on(active: ActiveStep, hand_off: HandOffRequest, *, has_failed: bool) -> None:

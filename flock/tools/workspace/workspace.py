@@ -25,6 +25,7 @@ from flock.tools.sandbox.bubblewrap import OPT_OUT, Access, SandboxError
 from flock.tools.workspace.folder import Folder, Place, page
 from flock.tools.workspace.skills import Skills
 
+_EDITS = "flock.workspace.edits"
 _MARKED = "flock.marked_workspaces"
 _CAPS = Sandbox(seconds=120, memory_mb=4096, processes=256, scratch_mb=1024)
 # Flock's Python is the command's `python`. `subprocess` gives it back the signals that Python ignores.
@@ -142,8 +143,8 @@ class Workspace(Tool):
         # An edit that only adds to `old` would fit again, and a retry's model may not know of its first attempt.
         added = [part for part in new.split(old, 1) if part] if old and old in new else []
         counts = [text.count(_with_endings(part, text)) for part in (new, *added)]
-        before_the_first = context.get_session_value(attempt := f"edit.{context.idempotency_key}") if added else None
-        if before_the_first:
+        store: Any = context.store  # Unlike a session's value, what is kept here outlasts a crash in mid-call.
+        if before_the_first := added and store.get(_EDITS, context.idempotency_key):
             has_it_whole, *has_parts = map(operator.gt, counts, before_the_first)
             if has_it_whole:
                 return f"{path} has this edit already, from an earlier attempt."
@@ -155,12 +156,11 @@ class Workspace(Tool):
             around = re.split(re.escape(old).replace("\\\n", "\r?\n"), before)
             if len(around) != 2:
                 raise ToolError(f"`old` must stand in {path} exactly once, not {len(around) - 1} times.")
+            if added:
+                store.put(_EDITS, context.idempotency_key, counts, expires=True)
             return _with_endings(new, before).join(around)
 
-        said = self._rewrite(path, edited)
-        if added:
-            context.set_session_value(attempt, counts)
-        return said
+        return self._rewrite(path, edited)
 
     def list_files(self, path: str = ".") -> str:
         """List the files in a folder of the workspace, and in those below it."""
