@@ -175,7 +175,9 @@ def test_a_long_prompt_has_its_own_price(monkeypatch):
         "output_cost_per_token": 2,
         "input_cost_per_token_above_200k_tokens": 3,
     }
-    monkeypatch.setattr(table, "_table", lambda: json.dumps({"tiered/model": entry | {"litellm_provider": "tiered"}}))
+    monkeypatch.setattr(
+        table, "_table", lambda: json.dumps({"tiered/model": entry | {"litellm_provider": "tiered"}}).encode()
+    )
     price = prices.listed_price("tiered/model")
     assert (price.of(Usage(1, 200_000, 1)), price.of(Usage(1, 200_001, 1))) == (200_002, 600_005)
 
