@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import starmap
-from typing import Any
+from typing import Any, TypeVar
 
 from flock.common.names import storable
 from flock.common.threads import in_thread
@@ -66,6 +66,7 @@ class _Remarks(dict[str, str]):
     fail = warn = dict.__setitem__
 
 
+T = TypeVar("T")
 _is_embedding = ContextVar("is_embedding", default=False)
 """A hook that sees passages may search. It must wait for no folder, since its caller holds the lock of one."""
 
@@ -86,6 +87,8 @@ class IndexedFolder:
         """The index's revision when it was last compared with those, unless that was cut short."""
         self._unread: dict[str, str] = {}
         self._next_look = 0.0
+        self._edition: object | None = None
+        """Stands for the index as it agrees with `versions`. None while it is being changed."""
         self._lock = Gate(1)
         self._embedding_lock = Gate(1)
 
@@ -105,13 +108,23 @@ class IndexedFolder:
             seen = await in_thread(self._look, remarks)
             digests = {name: digest for name, (_, _, digest) in seen.items()}
             if at_once or digests != self.versions:
-                self._revision = None
+                self._revision = self._edition = None
                 await self._index(seen)
                 self._unread = await in_thread(self._problems)
             self._seen = seen
             self.versions = digests
+            self._edition = self._edition or object()
             self._revision = revision
             self._report(self._unread | remarks)
+
+    async def read(self, find: Callable[[], T]) -> T:
+        """What `find` gives in a thread. If an update overlaps it, it misses the changed files, and is repeated."""
+        if edition := self._edition:
+            found: T = await in_thread(find)
+            if self._edition is edition:
+                return found
+        async with self._lock:
+            return await in_thread(find)  # type: ignore[no-any-return]
 
     async def embed(self, context: FlockContext | None) -> None:
         """Give vectors to the passages that have none. Each request's are stored at once, so a failure loses none."""

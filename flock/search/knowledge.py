@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import astuple
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -102,7 +103,7 @@ class Knowledge(Tool):
             if vector:
                 with self._embedding.or_keywords(context):
                     await folder.embed(context)
-            found: list[Passage] = await in_thread(self._find, folder, text, vector, limit)
+            found = await folder.read(partial(self._find, folder, text, vector, limit))
             if not folder.has_changed({passage.path for passage in found}):
                 break
         for passage in found:

@@ -22,6 +22,7 @@ from flock.extend import DeclarativeEvaluator, distrust
 from flock.journal import Journal
 from flock.models.embeddings import Embedder
 from flock.search import Knowledge, Memory, ToolSearch
+from flock.search.sqlite import SQLiteIndex
 from flock.testing import ScriptedModel, tool_call
 
 
@@ -525,3 +526,17 @@ def test_a_refused_description_or_fact_is_not_sent_again(choosy):
     assert all(len(one.search("cat")) >= 1 for one in searched)
     server.requests.clear()
     assert all(len(one.search("cat")) >= 1 for one in searched) and len(server.requests) == 2
+
+
+def test_a_search_that_an_update_overtakes_still_finds_the_changed_file(docs, monkeypatch):
+    def edit_first(*arguments):
+        monkeypatch.setattr(SQLiteIndex, "search", search)
+        (docs / "returns.md").write_text("A refund takes nine days.")
+        knowledge.update()
+        return search(*arguments)
+
+    knowledge = Knowledge(docs, embedder=False)
+    knowledge.update()
+    search = SQLiteIndex.search
+    monkeypatch.setattr(SQLiteIndex, "search", edit_first)
+    assert texts(knowledge.search("refund"))[:1] == ["A refund takes nine days."]

@@ -418,7 +418,7 @@ def test_a_retry_knows_its_edit_whatever_else_has_changed(folder, later, text, t
 def test_a_restart_knows_an_edit_whose_result_was_lost(folder, journal, monkeypatch):
     def replace_and_stop(*paths, **folders):
         replace_file(*paths, **folders)
-        monkeypatch.undo()
+        monkeypatch.setattr(os, "replace", replace_file)
         raise StorageError("The disk is gone.")
 
     check = tool(lambda: "", name="check", approval=True)
