@@ -199,7 +199,7 @@ class _Kept:
             raise InputError(f"The memory is full, at {MAX_FACTS:,} facts. Replace or forget one.")
         value = {"text": text, "date": datetime.now(UTC).isoformat(), "run": self._given and self._given.run_id}
         value |= self._embedded(await self._embedding.of(text, self._context, "document"))
-        if sources := list(self._given.untrusted) if self._given else sources_read():
+        if sources := sources_read(self._given):
             value["untrusted"] = sources[0].partition("(")[0]
         await self._store.put(self._space, id, value, owner=self._owner)
         return _fact(id, value)

@@ -30,7 +30,7 @@ from flock.limits import Budget
 from flock.messages import ChatModel, Usage
 from flock.models.batch_apis.base import BatchApi
 from flock.models.model import batch_apis, has_batch_api
-from flock.results import ENDED, FAILED, Result
+from flock.results import FAILED, Result
 
 _FIRST_ROWS = 50
 _GROWTH = 0.4
@@ -175,7 +175,7 @@ class Waves:
         if row and row.status in FAILED and (row.updated >= self.post.since or tries_nothing):
             self._raise_again(prepared, run_id)
         requests = prepared.deferral = RunRequests(self, run_id, bool(row and row.status == "paused"))
-        if not (row and (row.status in ENDED or row.is_closed)):
+        if not (row and row.takes_no_more_steps):
             if self._is_stopped or requests.must_wait or (self.is_full and not requests.has_replies):
                 raise self._wait()
             if not row and self._room < 1:

@@ -28,7 +28,6 @@ from flock.journal.storage.signals import StoredInbox, delete_signal
 from flock.journal.storage.writer import Write
 from flock.limits import Budget, Limits
 from flock.messages import Usage
-from flock.results import ENDED
 
 _LOOK_SECONDS = 0.05
 
@@ -46,8 +45,7 @@ async def send_message(
     if service.flock.guards:
         waiting = await database.read(StoredInbox(database, row.id, log.taken).left)
         has_passed = message.id in log.taken or any((sent.id, sent.value) == (message.id, text) for sent in waiting)
-        has_ended = row.status in ENDED or row.is_closed
-        if not (has_passed or has_ended):  # No guard is paid for a message that cannot be delivered.
+        if not (has_passed or row.takes_no_more_steps):  # No guard is paid for a message that cannot be delivered.
             await _pass_guards(service, log, text, deps, waiting)
     await deliver(service, row, message)
     while True:

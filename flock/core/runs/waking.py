@@ -28,7 +28,7 @@ from flock.journal.storage.records import select_records
 from flock.journal.storage.runs import find_run, update_run
 from flock.journal.storage.signals import add_signal, find_signal
 from flock.journal.storage.writer import Write
-from flock.results import ENDED, FAILED, Question, Result
+from flock.results import FAILED, Question, Result
 
 MAX_SIGNAL_CHARACTERS = 200_000
 _WOKEN_AT_ONCE = 16
@@ -70,7 +70,7 @@ async def deliver(service: RunService, row: RunRow, signal: Signal) -> None:
             if not any(receipt.text and not receipt.is_message for _, receipt in receipts):
                 return
             signal = replace(signal, key=f"{signal.key}+")  # The one before was set aside, so this may be its repair.
-        if now.status in ENDED or now.is_closed:
+        if now.takes_no_more_steps:
             raise ConflictError(f"Run {row.id} has ended as {now.status}, so nothing can be sent to it.")
         pending = questions_of(database, now, decoder).pending if now.status == "paused" and signal.name else ()
         for wait in [question for question in pending if question.signal == signal.name][:1]:

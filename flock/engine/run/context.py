@@ -600,8 +600,8 @@ def distrust(source: str, text: str = "", context: FlockContext | None = None) -
             FlockContext(active).distrust(LOST_THREAD)
 
 
-def sources_read() -> list[str]:
+def sources_read(context: FlockContext | None = None) -> list[str]:
     """The sources of the untrusted text that the calling code has read, or may have, if it has lost its run."""
-    if context := current_context.get(None):
+    if context := context or current_context.get(None):
         return list(context.untrusted)
     return [LOST_THREAD] if any(active.marks for active in possible_callers()) else []

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from flock.messages import Usage
-from flock.results import Status
+from flock.results import ENDED, Status
 
 FORMAT = 3
 
@@ -69,6 +69,10 @@ class RunRow(NamedTuple):
         if self.calls is None or self.status == "running":
             return None
         return Usage(self.calls, self.input_tokens or 0, self.output_tokens or 0, self.cost, self.cached_tokens or 0)
+
+    @property
+    def takes_no_more_steps(self) -> bool:
+        return self.status in ENDED or self.is_closed
 
     @property
     def is_closed(self) -> bool:
