@@ -95,8 +95,13 @@ def typed_calls():
     return lambda count: asyncio.run(run(count))
 
 
+def is_context_node(thing):
+    """Python keeps context variables in a tree by their memory address, so its nodes differ from process to process."""
+    return type(thing).__name__.startswith("hamt_")
+
+
 async def objects_in_flight(count):
-    """All that the garbage collector tracks while so many runs wait for their model."""
+    """The new objects that the garbage collector tracks while so many runs wait for their model."""
     waiting, go_on = asyncio.Semaphore(0), asyncio.Event()
 
     async def reply(request):
@@ -105,11 +110,13 @@ async def objects_in_flight(count):
         return {"label": "x", "score": 0.5}
 
     team = labeller(reply)
+    gc.freeze()  # Older objects may die at any moment, as those of a closed journal's thread do.
     runs = [asyncio.create_task(team.run_async(input={"text": "y"})) for _ in range(count)]
     for _ in runs:
         await waiting.acquire()
     gc.collect()
-    alive = len(gc.get_objects())
+    alive = sum(not is_context_node(thing) for thing in gc.get_objects())
+    gc.unfreeze()
     go_on.set()
     await asyncio.gather(*runs)
     return alive
