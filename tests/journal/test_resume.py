@@ -13,6 +13,7 @@ from flock import (
     FlockAgent,
     FlockContext,
     FlockError,
+    FlockRouter,
     HandOffRequest,
     InputError,
     JournalError,
@@ -410,3 +411,49 @@ def test_a_fork_warns_of_an_unknown_name_and_overrides_a_lent_value(journal):
     assert flock.fork("r", "b", {"note": "mine"}).note == "mine"
     with pytest.warns(UserWarning, match="Did you mean 'note'"):
         flock.fork("r", "b", {"noet": "mine"})
+
+
+@pytest.mark.parametrize("idempotent", [False, True])
+def test_code_that_catches_a_limit_cannot_repeat_the_tool_that_it_cut_off(journal, idempotent):
+    paid = []
+
+    @tool(idempotent=idempotent)
+    def pay(to: str, context: FlockContext) -> str:
+        paid.append(to)
+        return context.complete("Write a receipt.").text
+
+    @agent(output="refused")
+    def clerk(context: FlockContext) -> int:
+        refused = 0
+        for to in ("ada", "ada", "ada", "bob"):
+            try:
+                context.call_tool(pay, f'{{"to": "{to}"}}')
+            except LimitError:
+                refused += 1
+        return refused
+
+    flock = Flock(model=ScriptedModel([]), agents=[clerk], journal=journal, limits=Limits(max_calls=0))
+    assert flock.run().refused == 4
+    assert paid == (["ada", "ada", "ada", "bob"] if idempotent else ["ada", "bob"])
+
+
+@pytest.mark.parametrize("is_durable", [False, True])
+def test_an_error_edge_does_not_repeat_a_tool_that_was_cut_off_by_a_call_of_its_own(journal, is_durable):
+    paid = []
+
+    class Again(FlockRouter):
+        def route(self, current_agent, result, context):
+            return HandOffRequest()
+
+        def route_error(self, current_agent, error, context):
+            return HandOffRequest("a")
+
+    def pay(context: FlockContext) -> str:
+        paid.append(1)
+        return context.complete("Write a receipt.").text
+
+    model = ScriptedModel([tool_call("pay"), ModelError("Bad key.", affects_all=True), tool_call("pay"), {"n": "1"}])
+    clerk = FlockAgent("a", output="n", tools=[pay], router=Again())
+    assert Flock(model=model, agents=[clerk], journal=journal if is_durable else None).run().n == "1"
+    assert paid == [1]
+    assert "its result is unknown" in prompt_of(model.requests[-1])

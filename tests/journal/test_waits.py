@@ -318,6 +318,24 @@ def test_refused_and_repeated_messages_cannot_make_a_guard_pass_the_runs_limit(j
     assert said_by_user(flock.model.requests[0]) == ["Hello", "Be brief."]
 
 
+def test_messages_that_are_sent_at_once_cannot_make_a_guard_pass_the_runs_limit(journal):
+    async def slowly(request):
+        await asyncio.sleep(0.05)
+        return "Fine."
+
+    def is_fine(values, inputs, context):
+        return context.complete(values["message"], model=judge).text == "Fine."
+
+    judge = ScriptedModel(slowly)
+    first = HumanAgent("first", output="ok", router=TextAgent("desk"))
+    flock = Flock(model=by_round("Done."), agents=[first], journal=journal, guards=[Guard(input=is_fine)])
+    run = flock.run(input=HELLO, limits=Limits(max_calls=4)).run
+    with ThreadPoolExecutor(10) as pool:
+        sent = [pool.submit(flock.send, run.id, f"Point {number}.") for number in range(10)]
+    assert sum(isinstance(one.exception(), LimitError) for one in sent) == 7
+    assert len(judge.requests) == 4
+
+
 def test_no_guard_is_asked_about_a_message_to_a_run_that_has_ended(journal):
     checked = []
     guard = Guard(input=lambda values: checked.append(values["message"]))

@@ -3,6 +3,7 @@ import functools
 import json
 import random
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 from support.agents import choice, constant, prompt_of
 from support.sites import Site, page
 
-from flock import Flock, FlockAgent, InputError, LimitError, Limits, RoutingError, WiringError
+from flock import Flock, FlockAgent, FlockModule, InputError, LimitError, Limits, Reply, RoutingError, WiringError
 from flock.journal import Journal
 from flock.models.embeddings import Embedder
 from flock.routers import LLMRouter
@@ -219,22 +220,82 @@ def test_misuse_gets_a_message(tmp_path, monkeypatch):
         router(5, max_error=1e-300).fit()
 
 
-def test_a_hosted_embedders_decision_counts_in_usage_and_against_limits(tmp_path):
+def test_a_hosted_embedders_decision_counts_in_usage_and_against_limits(hosted, tmp_path):
+    examples = {route: [f"{route}{n}" for n in range(6)] for route in ROUTES}
+    router = LearnedRouter(examples=examples, input_field="text", embedder=hosted[0], max_error=None)
+    agents = [FlockAgent("desk", input="text", router=router), *map(FlockAgent, ROUTES)]
+    flock = Flock(agents=agents, model=ScriptedModel([]), journal=tmp_path / "j.db")
+    run = flock.run(input={"text": "blue1"}).run
+    assert (run.path[-1], run.usage.calls, run.usage.input_tokens) == ("blue", 1, 7)
+    assert flock.check().max_calls == 1
+    save_run(tmp_path / "j.db", run.id, tmp_path / "run.json")
+    assert replay(flock, tmp_path / "run.json").run.path == run.path
+    with pytest.raises(LimitError, match="max_calls=0"):
+        flock.run(input={"text": "red1"}, limits=Limits(max_calls=0))
+
+
+@pytest.fixture
+def hosted():
+    """A provider's embedder, and all the texts that it is sent."""
+    sent = []
+
     def embeddings(request):
-        rows = [{"index": at, "embedding": list(v)} for at, v in enumerate(embed(json.loads(request.body)["input"]))]
+        sent.extend(texts := json.loads(request.body)["input"])
+        assert all(texts)
+        rows = [{"index": at, "embedding": list(vector)} for at, vector in enumerate(embed(texts))]
         usage = {"prompt_tokens": 7, "total_tokens": 7}
         return page(json.dumps({"object": "list", "data": rows, "model": "e", "usage": usage}), "application/json")
 
     with Site({"/embeddings": embeddings}) as server:
-        examples = {route: [f"{route}{n}" for n in range(6)] for route in ROUTES}
-        embedder = Embedder("openai/text-embedding-3-small", server.url, "key")
-        router = LearnedRouter(examples=examples, input_field="text", embedder=embedder, max_error=None)
-        agents = [FlockAgent("desk", input="text", router=router), *map(FlockAgent, ROUTES)]
-        flock = Flock(agents=agents, model=ScriptedModel([]), journal=tmp_path / "j.db")
-        run = flock.run(input={"text": "blue1"}).run
-        assert (run.path[-1], run.usage.calls, run.usage.input_tokens) == ("blue", 1, 7)
-        assert flock.check().max_calls == 1
-        save_run(tmp_path / "j.db", run.id, tmp_path / "run.json")
-        assert replay(flock, tmp_path / "run.json").run.path == run.path
-        with pytest.raises(LimitError, match="max_calls=0"):
-            flock.run(input={"text": "red1"}, limits=Limits(max_calls=0))
+        yield Embedder("openai/text-embedding-3-small", server.url, "key"), sent
+
+
+def desk_with_hook(embedder, change):
+    """Its hook sends `change(text, context)` for each text, and nothing if that is None."""
+
+    class Hook(FlockModule):
+        async def around_model(self, request, proceed, context):
+            (message,) = request.messages
+            if (text := change(message["content"], context)) is None:
+                return Reply()
+            return await proceed(replace(request, messages=[message | {"content": text}]))
+
+    examples = {route: [f"{route} card 4111 1111 1111 111{n} {route}" for n in range(3)] for route in ROUTES}
+    router = LearnedRouter(examples=examples, input_field="text", embedder=embedder, max_error=None)
+    return router, Flock(
+        agents=[FlockAgent("desk", input="text", router=router), *map(FlockAgent, ROUTES)], modules=[Hook()]
+    )
+
+
+def test_a_hosted_embedder_gets_no_more_of_the_examples_than_a_runs_hooks_allow(hosted, tmp_path):
+    embedder, sent = hosted
+    router, flock = desk_with_hook(embedder, lambda text, _: text.replace("4111 1111 1111", "MASKED"))
+    run = flock.run(input={"text": "blue"}, limits=Limits(max_calls=1)).run
+    assert run.path[-1] == "blue"
+    assert "red card … 1111 red" in sent
+    router.save(tmp_path / "router.npz")
+    assert LearnedRouter.load(tmp_path / "router.npz", embedder=embedder).config.examples == router.config.examples
+    assert not [text for text in sent if "4111" in text or text.count("1111") > 1]
+
+
+def test_what_a_hook_adds_for_one_owner_is_no_part_of_the_shared_fit(hosted):
+    embedder, sent = hosted
+    _, flock = desk_with_hook(embedder, lambda text, context: f"[{context.owner}] {text}")
+    flock.run(input={"text": "red"}, owner="ada")
+    assert "ada" not in repr(flock.run(input={"text": "blue"}, owner="bob").run.steps[0].hand_off)
+    assert [text for text in sent if "[" in text] == ["[ada] red", "[bob] blue"]
+    assert "red card 4111 1111 1111 1110 red" in sent
+
+
+def test_an_example_that_a_hook_holds_back_is_not_sent(hosted):
+    embedder, sent = hosted
+    _, flock = desk_with_hook(embedder, lambda text, _: None if "1112" in text else text)
+    assert flock.run(input={"text": "green"}).run.path[-1] == "green"
+    assert not [text for text in sent if "1112" in text]
+
+
+def test_runs_that_begin_together_show_the_examples_to_a_hook_once(hosted):
+    seen = []
+    _, flock = desk_with_hook(hosted[0], lambda text, _: seen.append(text) or text)
+    assert all(outcome.result is not None for outcome in flock.run_batch("desk", inputs=[{"text": "red"}] * 5))
+    assert len(seen) == 9 + 5

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import astuple, replace
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 from flock.common.names import Owner
 from flock.core.runs.prepared import new_id
@@ -28,8 +29,11 @@ from flock.journal.storage.signals import StoredInbox, delete_signal
 from flock.journal.storage.writer import Write
 from flock.limits import Budget, Limits
 from flock.messages import Usage
+from flock.models.calling.gate import Gate
 
 _LOOK_SECONDS = 0.05
+_turns = WeakValueDictionary[str, Gate]()
+"""By run. Messages take turns, so that each knows what guards have spent on the others."""
 
 
 async def send_message(
@@ -40,14 +44,16 @@ async def send_message(
     row = await service.find(run_id, owner)
     database = service.store().database
     log = service.log(row)
-    await database.read(lambda: log.read_on(database, row))
     message = Signal(MESSAGE, key or new_id(), text, time.time())
-    if service.flock.guards:
-        waiting = await database.read(StoredInbox(database, row.id, log.taken).left)
-        has_passed = message.id in log.taken or any((sent.id, sent.value) == (message.id, text) for sent in waiting)
-        if not (has_passed or row.takes_no_more_steps):  # No guard is paid for a message that cannot be delivered.
-            await _pass_guards(service, log, text, deps, waiting)
-    await deliver(service, row, message)
+    async with _turns.setdefault(row.id, Gate(1)):
+        await database.read(lambda: log.read_on(database, row))
+        if service.flock.guards:
+            waiting = await database.read(StoredInbox(database, row.id, log.taken).left)
+            is_waiting = any((sent.id, sent.value) == (message.id, text) for sent in waiting)
+            # No guard is paid for a message that has passed before, or cannot be delivered.
+            if not (is_waiting or message.id in log.taken or row.takes_no_more_steps):
+                await _pass_guards(service, log, text, deps, waiting)
+        await deliver(service, row, message)
     while True:
         row = await service.find(run_id)
         await database.read(lambda: log.read_on(database, row))  # noqa: B023

@@ -51,6 +51,8 @@ class ActiveStep:
     """Outermost first, each after the name that its effects are counted under."""
     failures: tuple[tuple[Address, Failure, asyncio.Task[Any] | None], ...] = ()
     """Calls that have failed, each with its task, until the step shows that it has survived them."""
+    cut_off: Mapping[str | None, BaseException] = {}
+    """The errors that have ended its acting calls half-way, by the call's key."""
     degraded = False
     """True once a call inside it has failed or fallen back, which makes its result unfit for the cache."""
     read_context = False

@@ -554,9 +554,15 @@ class FlockContext(Generic[Deps]):
 
     def paid_for_texts(self, model: Priced, texts: Sequence[str], work: Callable[..., Any]) -> Any:
         """`paid`, for async `work` that sends texts to a provider. It gets them as `around_model` hooks leave them."""
-        from flock.engine.llm.hooked_texts import HookedTexts
+        from flock.engine.llm.hooked_texts import pay_for_texts
 
-        return for_caller(HookedTexts(self._maker, model, texts, work).result())
+        return for_caller(pay_for_texts(self._maker, model, texts, work))
+
+    def preview_texts(self, model: Priced, texts: Sequence[str]) -> Awaitable[list[str]]:
+        """Each text as `around_model` hooks would pass it on to `model`, or "" if they would not. Nothing is sent."""
+        from flock.engine.llm.hooked_texts import preview_texts
+
+        return for_caller(preview_texts(self._maker, model, texts))  # type: ignore[no-any-return]
 
     def cached(self, key: Mapping[str, Any], work: Callable[[], Any]) -> Awaitable[dict[str, Any]]:
         """With the step cache on, the values that `work` gave for an equal `key`; otherwise it is done.

@@ -41,6 +41,9 @@ async def at_most_once(
             answer = await _ask_about(active, started)
             if not answer["run_again"]:
                 return answer["result"] or UNKNOWN_RESULT
+    step = active.whole or active
+    if earlier := step.cut_off.get(effect.key):  # Its code has caught that, and asks again.
+        raise earlier
     recorder.add_effect(started)
     try:
         if storing := recorder.commit(is_urgent=True):
@@ -55,6 +58,9 @@ async def at_most_once(
     except (Exception, Paused) as error:
         if not ends_the_step(error):  # The work's own failure is its outcome; any other cut it off half-way.
             recorder.add_effect(failed)
+        elif not is_idempotent:
+            active.effects.append(started)
+            step.cut_off = {**step.cut_off, effect.key: error}
         raise
 
 
