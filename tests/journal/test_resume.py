@@ -25,7 +25,7 @@ from flock import (
     tool,
 )
 from flock.agents import HumanAgent, MapAgent
-from flock.routers import DefaultRouter, IterativeListGeneratorRouter
+from flock.routers import ConditionalRouter, DefaultRouter, IterativeListGeneratorRouter
 from flock.testing import ScriptedModel, replay, save_run, tool_call
 
 DOWN = lambda request: ModelError("The server is down.")  # noqa: E731
@@ -457,3 +457,31 @@ def test_an_error_edge_does_not_repeat_a_tool_that_was_cut_off_by_a_call_of_its_
     assert Flock(model=model, agents=[clerk], journal=journal if is_durable else None).run().n == "1"
     assert paid == [1]
     assert "its result is unknown" in prompt_of(model.requests[-1])
+
+
+@pytest.mark.parametrize("cause", ["outage", "timeout"])
+async def test_a_retry_after_a_resume_does_not_repeat_a_tool_that_was_cut_off_before_it(journal, cause):
+    paid = []
+
+    @tool
+    async def pay(context: FlockContext) -> str:
+        paid.append(1)
+        if cause == "outage":
+            raise ModelError("Bad key.", affects_all=True)
+        return await asyncio.Future()
+
+    @agent(output="told")
+    async def clerk(context: FlockContext) -> str:
+        try:
+            told = await asyncio.wait_for(context.call_tool(pay, "{}"), 0.5)
+        except (ModelError, TimeoutError):
+            told = "failed"
+        await context.ask("Go on?")
+        return told
+
+    clerk.router = ConditionalRouter(condition_context_key="told", min_length=10, retry_on_failure=True)
+    flock = Flock(agents=[clerk], journal=journal)
+    result = await flock.run_async()
+    while result.run.status == "paused":
+        result = await flock.resume_async(result.run, "yes")
+    assert (paid, result.told) == ([1], "The call was interrupted and not repeated; its result is unknown.")

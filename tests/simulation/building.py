@@ -7,7 +7,7 @@ import time
 import uuid
 from dataclasses import replace
 
-from flock import Flock, FlockAgent, FlockError, FlockModule, FlockRouter, Guard, HandOffRequest, ModelError
+from flock import Flock, FlockAgent, FlockError, FlockModule, FlockRouter, Guard, HandOffRequest, LimitError, ModelError
 from flock.agents import GroupChat, MapAgent, ParallelAgent, RaceAgent, TextAgent, VoteAgent
 from flock.models import Cascade
 from flock.modules import AssertionCheckerModule
@@ -20,6 +20,7 @@ from simulation.program import (
     Code,
     Confirm,
     Each,
+    Insist,
     Llm,
     Nap,
     Nested,
@@ -261,6 +262,11 @@ class Builder:
                 await self.use("pay", context, wait, item=item, site=site, euros=10 + ended[0])
             case Together(actions):
                 await self.all(actions, item, context, wait, [])
+            case Insist(inner):
+                try:
+                    await self.do(inner, item, context, wait)
+                except LimitError:
+                    await self.do(inner, item, context, wait)
             case Survive(inner):
                 try:
                     await self.do(inner, item, context, wait)

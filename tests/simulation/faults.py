@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 from flock.core.runs import answers, service, steering
 from flock.engine.llm import model_call, tool_calls, tool_runs
-from flock.engine.run import active_step, calls, effects, identity, makers, questions
+from flock.engine.run import active_step, calls, doubts, effects, identity, makers, questions
 from flock.journal.read import accounts, replay
 from flock.search import Knowledge, ToolSearch, embedding, folder
 from flock.search.words import request_in
@@ -74,6 +74,11 @@ def tools_side_by_side():
 
 def retry_acts_again():
     effects.carried = lambda active, call, wanted: None
+
+
+def cut_off_tools_forgotten():
+    """A tool that an error has cut off half-way counts as one that has failed, and so runs again."""
+    doubts.ends_the_step = lambda error: False
 
 
 def races_end_anyhow():
@@ -180,6 +185,7 @@ FAULTS = {
         other_deps,
         tools_side_by_side,
         retry_acts_again,
+        cut_off_tools_forgotten,
         races_end_anyhow,
         caller_not_told,
         cascade_by_its_calls,

@@ -18,7 +18,10 @@ class Part:
 
 @part
 class Use(Part):
-    """A tool call. `refund` needs approval, `book` is idempotent, `look` only reads, and `hold` sleeps first."""
+    """A tool call.
+
+    `refund` needs approval, `book` is idempotent, `look` only reads, `hold` sleeps first, and `bill` asks a model last.
+    """
 
     site: str
     tool: str = "pay"
@@ -80,6 +83,13 @@ class Together(Part):
 @part
 class Survive(Part):
     """Goes on if the action fails."""
+
+    action: Part
+
+
+@part
+class Insist(Part):
+    """Tries once more if the action meets a limit."""
 
     action: Part
 
@@ -188,7 +198,18 @@ def scenario_of(seed, random):
         )
         for number in range(random.choice([1, 1, 1, 2, 3]))
     )
-    return Scenario(seed, program, jobs, random.choice(["none", "safe", "safe", "any", "any"]))
+    scenario = Scenario(seed, program, jobs, random.choice(["none", "safe", "safe", "any", "any"]))
+    return _with_bills(scenario, random) if random.random() < 0.2 else scenario
+
+
+def _with_bills(scenario, random):
+    """Its payments can be cut off half-way, by a limit or by a model that is down."""
+    for use in [use for use in parts_of(scenario) if isinstance(use, Use) and use.tool == "pay"]:
+        is_in_code = any(use in getattr(whole, "actions", ()) for whole in parts_of(scenario) if type(whole) is Code)
+        bill = replace(use, tool="bill")
+        scenario = replaced(scenario, use, Insist(bill) if is_in_code else bill)
+    jobs = (replace(job, max_calls=random.choice([None, 0, 1, 2, 3])) for job in scenario.jobs)
+    return replace(scenario, jobs=tuple(jobs))
 
 
 def _names(random, name, most):

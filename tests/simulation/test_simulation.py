@@ -59,6 +59,7 @@ def require_found(fault, invariant, first, *options):
         ("other_deps", "Custody", 8),
         ("tools_side_by_side", "Once", 21),
         ("retry_acts_again", "Once", 1),
+        ("cut_off_tools_forgotten", "Once", 143),
         ("cascade_by_its_calls", "Once", 0),
         ("session_writes_lost", "Once", 4),
         ("tool_writes_lost", "Once", 139),

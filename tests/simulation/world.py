@@ -94,7 +94,16 @@ class World:
             await context.sleep(3600)
             return self.act("hold", item, site, euros, context)
 
-        made |= {"look": look, "hold": hold}
+        @tool
+        async def bill(item: str, site: str, euros: int, context: FlockContext, ref: str = "") -> str:
+            receipt = self.act("bill", item, site, euros, context)
+            try:
+                await context.complete(f"You are {site}, on <{item}>.")
+            except ModelError as error:
+                raise ModelError(str(error), affects_all=True) from None
+            return receipt
+
+        made |= {"look": look, "hold": hold, "bill": bill}
         assert all(each.schema for each in made.values())  # Made now, and not in each process.
         return made
 

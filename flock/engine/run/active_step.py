@@ -52,7 +52,7 @@ class ActiveStep:
     failures: tuple[tuple[Address, Failure, asyncio.Task[Any] | None], ...] = ()
     """Calls that have failed, each with its task, until the step shows that it has survived them."""
     cut_off: Mapping[str | None, BaseException] = {}
-    """The errors that have ended its acting calls half-way, by the call's key."""
+    """The errors, such as a limit's, that have stopped its acting calls half-way, by the call's key."""
     degraded = False
     """True once a call inside it has failed or fallen back, which makes its result unfit for the cache."""
     read_context = False

@@ -14,7 +14,7 @@ from flock.engine.run.effects import start_mark
 from flock.engine.run.pause import Paused
 from flock.engine.run.questions import answer_to, spelled
 from flock.engine.run.retries import UNKNOWN_RESULT
-from flock.errors import ends_the_step
+from flock.errors import ends_the_step, stops_the_run
 from flock.results import Effect, Question
 
 _IN_DOUBT = "run_again: bool, result: str = '' | what to tell the model if it is not run again"
@@ -60,7 +60,8 @@ async def at_most_once(
             recorder.add_effect(failed)
         elif not is_idempotent:
             active.effects.append(started)
-            step.cut_off = {**step.cut_off, effect.key: error}
+            if stops_the_run(error):  # It would cut off another attempt too.
+                step.cut_off = {**step.cut_off, effect.key: error}
         raise
 
 

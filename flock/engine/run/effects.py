@@ -154,7 +154,7 @@ async def surviving(active: ActiveStep, address: Address, work: Callable[[*Args]
             await _until_cut_off(active, address, recorded)
             recorded = None
         elif run.replay and recorded:
-            active.adopt(*run.replay.work_under(address))
+            active.adopt(*run.replay.work_under(address, has_failed=True))
             raise recorded.exception()
         return await work(*args)
     except asyncio.CancelledError:
@@ -180,5 +180,5 @@ async def _until_cut_off(active: ActiveStep, address: Address, recorded: Failure
         await asyncio.sleep(recorded.details["seconds"] + _LONGER_SECONDS)
     except asyncio.CancelledError:
         assert active.scope.run.replay
-        active.adopt(*active.scope.run.replay.work_under(address))
+        active.adopt(*active.scope.run.replay.work_under(address, has_failed=True))
         raise
