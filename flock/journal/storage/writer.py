@@ -42,6 +42,8 @@ class Write:
     work: Callable[[], Any] | None = None
     """Further statements. It may be called again after its transaction has been rolled back."""
     locks: Sequence[str] = ()
+    result: Any = None
+    """What `work` last gave. It counts only if there is no `error`."""
     error: BaseException | None = None
     done: _Commit | None = None
 
@@ -81,10 +83,11 @@ class Writer:
             self._is_busy = True
         return write.done
 
-    async def write(self, write: Write) -> None:
-        """Store it, and return once it is on disk."""
+    async def write(self, write: Write) -> Any:
+        """Store it, and give the result of its work once it is on disk."""
         if storing := self.submit(write):
             await storing
+        return write.result
 
     def _serve(self) -> None:
         while True:
@@ -167,7 +170,7 @@ def _commit(database: Database, writes: Sequence[Write]) -> None:
             # Those with a lease come first, since it was checked before any cancellation among the others.
             for write in sorted(allowed, key=lambda write: write.lease is None):
                 if write.work:
-                    write.work()
+                    write.result = write.work()
             is_committing = True
     except Exception as error:
         for write in writes:

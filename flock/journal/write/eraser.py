@@ -80,10 +80,8 @@ class Eraser:
         return run_ids, removed
 
     def _commit(self, work: Callable[[], T], *locks: str) -> T:
-        attempts: list[T] = []
-        write = Write(work=lambda: attempts.append(work()), locks=["deleting", *locks])
-        run_blocking(self._database.writer.write(write))
-        return attempts[-1]
+        result: T = run_blocking(self._database.writer.write(Write(work=work, locks=["deleting", *locks])))
+        return result
 
     def _erase_from_cluster(self, run_ids: set[str]) -> None:
         if self._cluster and run_ids:

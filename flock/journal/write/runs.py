@@ -173,28 +173,26 @@ class RunStore:
             return number
 
         lease = Lease(row.id)
-        if not (number := await self._take(lease, add, Write(blobs=encoder.blobs, locks=session_lock(row)))):
+        if not (number := await self._take(lease, Write(blobs=encoder.blobs, work=add, locks=session_lock(row)))):
             raise taken if number is None else SessionBusy
         return self._recorder(row._replace(number=number), lease, scope, None, chat)
 
-    async def _take(self, lease: Lease, take: Callable[[], int | None], write: Write) -> int | None:
-        """What `take` gives in that write. The lease is held afterwards if it is a run's number."""
+    async def _take(self, lease: Lease, write: Write) -> int | None:
+        """What the write's work gives. The lease is held afterwards if it is a run's number."""
         leases = self.database.leases
-        numbers: list[int | None] = [None]
-        write.work = lambda: numbers.append(take())
         leases.add(lease)
         try:
-            await self.database.writer.write(write)
+            number: int | None = await self.database.writer.write(write)
         except BaseException:
-            lease.number = (write.error is None and numbers[-1]) or 0
+            lease.number = (write.error is None and write.result) or 0
             leases.drop(lease, is_released=False)
             if lease.number:  # It was interrupted, and the store is well.
                 await self.database.read(leases.release_owed)
             raise
-        lease.number = numbers[-1] or 0
-        if not lease.number:
+        lease.number = number or 0
+        if not number:
             leases.drop(lease)
-        return numbers[-1]
+        return number
 
     def read(self, run_id: str, definition: Definition) -> ResumableLog:
         """A run as it stands now, ready to be reopened."""
@@ -254,7 +252,7 @@ class RunStore:
             records.add_rows(database, row.number, map(to_row, restart))
             return row.number
 
-        if not await self._take(lease, take, Write(blobs=encoder.blobs, locks=session_lock(row))):
+        if not await self._take(lease, Write(blobs=encoder.blobs, work=take, locks=session_lock(row))):
             return None
         row = turn
         if restart:
@@ -342,11 +340,9 @@ class RunStore:
     async def cancel(self, run_id: str, failure: Failure | None = None, *, withdraw: bool = False) -> bool:
         """End a run that has not ended, whoever holds it: as cancelled, or with a `failure`. Says whether it did."""
         database = self.database
-        ended = list[RunRow]()
         status: Status = "failed" if failure else "cancelled"
 
-        def work() -> None:
-            ended.clear()
+        def work() -> RunRow | None:
             row = runs.look_up_run(database, run_id, locking=True)
             if row and row.status in (("paused",) if withdraw else ("running", "paused")):
                 self.add_unfinished_turn(row, withdraw)
@@ -354,14 +350,15 @@ class RunStore:
                 why = storable(str(failure or "Cancelled."))
                 released = {"lease": None, "epoch": row.epoch + 1, "calls": None, "due": None}
                 runs.update_run(database, row.number, status=status, updated=time.time(), error=why, **released)
-                ended.append(row)
+                return row
+            return None
 
         locks = session_lock(await database.read(partial(runs.find_run, database, run_id)))
-        await database.writer.write(Write(work=work, locks=locks))
+        ended = await database.writer.write(Write(work=work, locks=locks))
         if ended and (lease := database.leases.held.get(run_id)):
             lease.lose(status)
         if ended and not database.is_durable:
-            self._discard(ended[0])
+            self._discard(ended)
         return bool(ended)
 
 
