@@ -39,6 +39,14 @@ def batches(items: Items, size: int) -> list[Items]:
     return [items[start : start + size] for start in range(0, len(items), size)]  # type: ignore[misc]
 
 
+def keep_latest(held: dict[Any, Any], key: object, value: object, most: int) -> None:
+    """Put the value last in `held`, and drop its oldest entry if it then has more than `most`."""
+    held.pop(key, None)
+    held[key] = value
+    if len(held) > most:
+        held.pop(next(iter(held)), None)
+
+
 def key_path(keys: Iterable[str | int]) -> str:
     """The way to a value inside nested data, as in `agents[0].name`."""
     return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).removeprefix(".")

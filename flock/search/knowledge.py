@@ -16,7 +16,7 @@ from flock.common.files import refuse_empty
 from flock.common.names import owner_key, stays_apart
 from flock.common.redaction import digest
 from flock.common.threads import blocking, in_thread
-from flock.common.values import as_list, without_empty
+from flock.common.values import as_list, keep_latest, without_empty
 from flock.documents.reading import SAVED_MAIL
 from flock.documents.sources.base import Source
 from flock.documents.sources.drive import LINK, DriveFolder, folder_in
@@ -200,7 +200,7 @@ class Knowledge(Tool):
     def _open(self, location: Location, place: Path | Database | str, files: Path, name: str) -> IndexedFolder:
         key = location, place.name if isinstance(place, Database) else place
         with self._lock:
-            folder = self._folders.pop(key, None)
+            folder = self._folders.get(key)
             if not folder:
                 source: Source
                 if isinstance(location, Path):
@@ -208,9 +208,7 @@ class Knowledge(Tool):
                 else:
                     source = DriveFolder(location[0], files / name, location[1])
                 folder = IndexedFolder(source, self._index_at(place, name), self._embedding, self._reading)
-            self._folders[key] = folder
-            if len(self._folders) > _MOST_OPEN:
-                del self._folders[next(iter(self._folders))]
+            keep_latest(self._folders, key, folder, _MOST_OPEN)
         return folder
 
     def _index_at(self, place: Path | Database | str, name: str) -> Index:

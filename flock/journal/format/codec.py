@@ -28,6 +28,7 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr, TypeAdapter, Val
 
 from flock.address import Address
 from flock.common.types import union, validate_as
+from flock.common.values import keep_latest
 from flock.errors import JournalError, explain, shorten
 from flock.journal.format.classes import Classes, field_types, shape_of
 from flock.results import Result, outputs_of
@@ -268,9 +269,7 @@ class Decoder:
                 value = value[: addition["keep"]] + added
             else:
                 value.update(added) if isinstance(added, dict) else value.extend(added)
-        if len(self._grown) >= _GROWN_KEPT:
-            self._grown.pop(next(iter(self._grown)), None)
-        self._grown[digest] = value
+        keep_latest(self._grown, digest, value, _GROWN_KEPT)
         return value
 
     def _instance(self, stored: dict[str, Any], value: Any) -> Any:

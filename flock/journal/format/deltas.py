@@ -8,6 +8,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from flock.common.values import keep_latest
 from flock.journal.format.codec import LARGE, Encoder, dumps
 from flock.messages import Message, text_of
 
@@ -99,10 +100,9 @@ class PromptChains:
         """The last stored link, and the messages after it. `store` encodes one message."""
         if len(messages) < 2:
             return None, [store(message) for message in messages]
-        chain = self._chains.pop(key := text_of(messages[0]), None) or _Chain()
-        self._chains[key] = chain
-        if len(self._chains) > _CHAINS_KEPT:
-            del self._chains[next(iter(self._chains))]
+        key = text_of(messages[0])
+        chain = self._chains.get(key) or _Chain()
+        keep_latest(self._chains, key, chain, _CHAINS_KEPT)
         known = len(chain.messages)
         if list(messages[:known]) != chain.messages:
             pairs = enumerate(zip(messages, chain.messages, strict=False))

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from flock.address import ROOT
 from flock.common.names import storable
 from flock.common.threads import in_thread
+from flock.common.values import keep_latest
 from flock.engine.declare.definition import Definition
 from flock.engine.llm.conversation import TOOL_MESSAGES, Conversation, Finished, finish_turn
 from flock.engine.run.retries import GIVEN_UP, as_messages, entry_of, given_up, tools_in
@@ -70,7 +71,10 @@ class RunStore:
         """The owners that have been forgotten here, in order. A batch stops if its own comes to be among them."""
         self._known: tuple[Any, About] = ((), About({}, ""))
         self._logs: dict[str, ResumableLog] = {}
-        """Of the runs that have paused here lately, so that a resume reads only the records that are new."""
+        """Of the runs that have paused here lately, so that a resume reads only the records that are new.
+
+        A log is here only while no resume uses it, since the next reader adds to it.
+        """
 
     def values_of(self, run_id: str, owner: str | None, session: str | None) -> StoredValues:
         """As that run has them: what is put there is in its custody."""
@@ -208,12 +212,6 @@ class RunStore:
     def drop_logs(self) -> None:
         self._logs.clear()
 
-    def _keep(self, log: ResumableLog) -> None:
-        """Only while no resume uses it, since the next reader adds to it."""
-        self._logs[log.row.id] = log
-        if len(self._logs) > _LOGS_KEPT:
-            self._logs.pop(next(iter(self._logs)), None)
-
     def is_busy(self, row: RunRow) -> bool:
         """Whether any process is working on it, or this one is about to."""
         return row.id in self.database.leases.held or runs.is_held(self.database, row)
@@ -297,7 +295,7 @@ class RunStore:
             )
             chat.next_chains = turn, recorder.chains
         if recorder.past and status == row.status == "paused":  # After a restart its log is ahead of its position.
-            self._keep(recorder.past)
+            keep_latest(self._logs, row.id, recorder.past, _LOGS_KEPT)
         digest = self.about(scope.definition).digest
 
         def work() -> None:

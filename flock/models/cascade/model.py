@@ -8,10 +8,11 @@ import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from flock.common.extras import needs
 from flock.common.threads import run_blocking
+from flock.common.values import keep_latest
 from flock.errors import ModelError, WiringError, shorten
 from flock.extend import AskInner, CompositeModel, FlockContext, Store
 from flock.messages import ChatModel, Reply, Request, text_of
@@ -30,7 +31,6 @@ MAX_STAGES = 10
 _TASKS_HELD = 128
 _JOURNALS_HELD = 16
 """What leaves memory is read from the journal again when it is needed."""
-T = TypeVar("T")
 
 
 class Learned:
@@ -167,8 +167,10 @@ class Cascade(CompositeModel):
             about = {"name": name, "cascade": cascade, "stages": self.stage_names, "agreement": self.agreement}
             await store.put(TASKS, task.id, about | {"values": task.shape.values, "id": id}, shared=True)
         with self._lock:
-            _hold(self._stores, mark, store, _JOURNALS_HELD)
-            return _hold(self._tasks, mark + id, self._tasks.get(mark + id, task), _TASKS_HELD)
+            task = self._tasks.get(mark + id, task)
+            keep_latest(self._tasks, mark + id, task, _TASKS_HELD)
+            keep_latest(self._stores, mark, store, _JOURNALS_HELD)
+        return task
 
     def _has_other_versions(self, task: Task) -> bool:
         with self._lock:
@@ -187,15 +189,6 @@ class Cascade(CompositeModel):
             await store.put("cascade", uuid.uuid4().hex, uuid.uuid4().hex, shared=True)
         ((_, _, first),) = await store.read("cascade", limit=1)  # Runs that begin together each put one.
         return self._marks.setdefault(store, first)
-
-
-def _hold(held: dict[str, T], key: str, value: T, most: int) -> T:
-    """Keep it as the most recently used."""
-    held.pop(key, None)
-    held[key] = value
-    if len(held) > most:
-        del held[next(iter(held))]
-    return value
 
 
 def _check_stages(stages: Sequence[object]) -> None:
