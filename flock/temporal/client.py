@@ -168,7 +168,7 @@ class WorkflowClient:
     async def _beginning(self, start: str, seconds: float | None) -> Progress:
         """All that the journal has: a new run's input, or the records of one that Temporal is not running."""
         scope = self._scope
-        definition = self._scope.definition
+        definition = scope.definition
         rows = await self._database.read(self._exchange.rows)
         onward = [step.hand_off.next_agent for step in scope.steps if step.hand_off.outcome == "next"]
 

@@ -176,20 +176,20 @@ class Dispatcher:
                     self.keep(Checkpoint(**beat | {"usage": Usage(**beat["usage"])}))
             for checkpoint in checkpoints:
                 part.log = part.log + checkpoint.log
-                progress.usage = progress.usage + checkpoint.usage
+                progress.usage += checkpoint.usage
             if isinstance(error.cause, exceptions.TimeoutError | exceptions.CancelledError):
                 return None
             raise JournalError(f"A worker on the queue {part.queue!r} could not take the step: {error.cause}") from None
         finally:
             del self._running[number]
         part.log = report.log
-        progress.usage = progress.usage + report.usage
+        progress.usage += report.usage
         progress.log = report.run_log or progress.log
         answered = [question for question, signal in offers_in(progress).items() if signal.id in report.taken]
         progress.waits = without(progress.waits, *answered) | report.waits
         progress.signals = [signal for signal in progress.signals if signal.id not in report.taken]
-        self._began = self._began + report.slept
-        progress.seconds = progress.seconds - report.slept
+        self._began += report.slept
+        progress.seconds -= report.slept
         return report
 
 

@@ -31,7 +31,7 @@ from flock.journal.write.runs import RunStore
 from flock.limits import Budget, Limits
 from flock.messages import Usage
 from flock.temporal.log import SentLog, row_of
-from flock.temporal.messages import ROOM, WIDTH, Job, JobResult, Wait, fault_of
+from flock.temporal.messages import ROOM, WIDTH, Job, JobResult, Wait, fault_of, is_refusal
 from flock.temporal.placement import Placement
 from flock.temporal.recorder import JobRecorder, Send
 from flock.temporal.signals import JobInbox, ReadMessages
@@ -89,7 +89,7 @@ class RunningJob:
     async def report(self) -> JobResult:
         """Take the part, and say what came of it. An interrupted job still reports what it has recorded."""
         job = self._job
-        report = JobResult("interrupted", self._job.part.log, Usage())
+        report = JobResult("interrupted", job.part.log, Usage())
         self._task = asyncio.current_task()
         try:
             with within_trace(job.terms.trace):
@@ -108,8 +108,7 @@ class RunningJob:
             report.fault = Failure("AgentError", f"An agent called sys.exit({error.code!r}).")
         self._task = None
         if self.recorder:
-            is_refused = bool(report.fault and report.fault.kind == "ResumeError")
-            report.log = await self.recorder.whole_log(is_refused)
+            report.log = await self.recorder.whole_log(is_refusal(report.fault))
             report.usage = self.recorder.spent
         if report.shares:
             await self._pack_for_shares(report)

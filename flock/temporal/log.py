@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from flock.engine.declare.definition import Definition
 from flock.journal.format.classes import Classes
 from flock.journal.format.codec import Decoder
-from flock.journal.format.records import ModelRecord
+from flock.journal.format.records import ModelRecord, usage_among
 from flock.journal.format.rows import RunRow
 from flock.journal.read.resumable import ResumableLog
 from flock.journal.write.exchange import Row, blobs_among, records_among
@@ -39,4 +39,4 @@ def row_of(run_id: str, terms: RunSettings) -> RunRow:
 
 def usage_in(rows: Sequence[Row]) -> Usage:
     calls = records_among(row for row in rows if row[0] == ModelRecord.kind)
-    return sum((call.usage for call in calls if isinstance(call, ModelRecord) and not call.is_copied), Usage())
+    return usage_among(call for call in calls if not call.is_copied)

@@ -28,6 +28,11 @@ def fault_of(error: FlockError) -> Failure:
     return replace(failure, message=failure.message[:_MESSAGE_CHARACTERS], notes=notes, cause=_origin(error.__cause__))
 
 
+def is_refusal(fault: Failure | None) -> bool:
+    """Whether it says that the run no longer fits its flock, and so is as it was before the resume."""
+    return fault is not None and fault.kind == "ResumeError"
+
+
 def _origin(cause: BaseException | None) -> str:
     """With no lines of source, which may hold a key."""
     if cause is None or isinstance(cause, RemoteError):

@@ -134,8 +134,8 @@ class Placement(LocalRuntime):
         raise Paused([])
 
     async def _visit(self, address: str, step: Awaitable[Step]) -> None:
-        self._visiting = self._visiting + 1
-        self.visited = self.visited + 1
+        self._visiting += 1
+        self.visited += 1
         try:
             await step
         except FlockError as error:

@@ -28,7 +28,7 @@ from flock.limits import Budget, Limits
 from flock.models import resolve_model
 from flock.results import Step, status_after
 from flock.temporal.dispatch import Dispatcher
-from flock.temporal.messages import Checkpoint, Progress, Resume, StepPart, fault_of
+from flock.temporal.messages import Checkpoint, Progress, Resume, StepPart, fault_of, is_refusal
 from flock.temporal.signals import offers_in
 
 _RECENT_STEPS = 100
@@ -67,11 +67,11 @@ class FlockWorkflow:
         """For an answer, a signal or the earliest timer."""
         progress = self._progress
         progress.waits = only(progress.waits, progress.questions)
-        is_stuck = bool(progress.fault and progress.fault.kind == "ResumeError")  # Waking it would be refused again.
+        is_stuck = is_refusal(progress.fault)  # Waking it would be refused again.
         due = min((wait.due for wait in progress.waits.values() if wait.due and not is_stuck), default=None)
         if is_stuck or not offers_in(progress):
             progress.status = "paused"
-            progress.pauses = progress.pauses + 1
+            progress.pauses += 1
             workflow.upsert_memo({"pauses": progress.pauses})  # Clients see this without a worker.
             with suppress(TimeoutError):
                 await workflow.wait_condition(
@@ -96,15 +96,14 @@ class FlockWorkflow:
         if report.outcome == "failed" and report.fault:
             raise report.fault.error()
         if report.outcome == "paused":
-            is_refused = report.fault and report.fault.kind == "ResumeError"
-            progress.questions = progress.last_questions if is_refused else report.questions
+            progress.questions = progress.last_questions if is_refusal(report.fault) else report.questions
             progress.fault = report.fault
             raise _Asked
         progress.log = progress.log + part.log
         progress.step_log = []
         progress.waits = {}
         progress.woken_at = 0.0
-        progress.steps = progress.steps + 1
+        progress.steps += 1
         progress.recent = [*progress.recent[-_RECENT_STEPS:], agent.name]
         progress.next_agent, outcome = report.hand_off
         return _outline(agent.name, HandOffRequest(progress.next_agent, outcome=outcome))  # type: ignore[arg-type]
@@ -112,7 +111,7 @@ class FlockWorkflow:
     def _scope(self) -> Scope:
         """The loop needs only the agents' names, and the path so far."""
         progress = self._progress
-        limits = Limits(**self._progress.terms.limits)
+        limits = Limits(**progress.terms.limits)
         agents: Any = {
             name: SimpleNamespace(name=name, input_signature=Signature(), output_signature=Signature())
             for name in progress.queues

@@ -18,7 +18,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path, PurePath
 from typing import Any
 from uuid import UUID
@@ -54,12 +54,9 @@ def _write_moment(value: dt.datetime | dt.time) -> list[Any]:
     return [value.isoformat(), getattr(value.tzinfo, "key", None), value.fold]
 
 
-def _moment_reader(kind: Any) -> Callable[[list[Any]], Any]:
-    def read(stored: list[Any]) -> Any:
-        value = kind.fromisoformat(stored[0]).replace(fold=stored[2])
-        return value.replace(tzinfo=ZoneInfo(stored[1])) if stored[1] else value
-
-    return read
+def _read_moment(kind: Any, stored: list[Any]) -> Any:
+    value = kind.fromisoformat(stored[0]).replace(fold=stored[2])
+    return value.replace(tzinfo=ZoneInfo(stored[1])) if stored[1] else value
 
 
 _SCALARS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
@@ -69,8 +66,8 @@ _SCALARS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     UUID: (str, UUID),
     Path: (str, Path),
     dt.date: (dt.date.isoformat, dt.date.fromisoformat),
-    dt.datetime: (_write_moment, _moment_reader(dt.datetime)),
-    dt.time: (_write_moment, _moment_reader(dt.time)),
+    dt.datetime: (_write_moment, partial(_read_moment, dt.datetime)),
+    dt.time: (_write_moment, partial(_read_moment, dt.time)),
     dt.timedelta: (lambda span: [span.days, span.seconds, span.microseconds], lambda parts: dt.timedelta(*parts)),
     bytes: (lambda data: base64.b64encode(data).decode(), base64.b64decode),
 }
@@ -279,7 +276,7 @@ class Decoder:
             raise ValueError(f"it is a {stored['name']}, which no agent declares any more")
         kind = next((kind for kind in named if shape_of(kind) == stored.get("shape")), None)
         if kind is None:
-            return _validated(named, value)
+            return validate_as(union(*named), value)
         # The same fields as when it was validated; validators that rewrite values must not run twice.
         if issubclass(kind, BaseModel):
             by_alias = {
@@ -300,10 +297,6 @@ def _numpy_scalar(kind: str, value: Any, is_exact: bool) -> Any:
     import numpy
 
     return numpy.array(value).astype(kind)[()]
-
-
-def _validated(named: list[type], value: Any) -> Any:
-    return validate_as(union(*named), value)
 
 
 def digest(value: Any, name: str = "value") -> str:

@@ -223,10 +223,20 @@ def write_question(question: Question, encoder: Encoder) -> QuestionRecord:
 
 def read_question(record: QuestionRecord, run_id: str, decoder: Decoder) -> Question:
     fields = decoder.fields({"agent": record.agent, "question": record.question, "schema": record.schema})
-    fields |= {"kind": record.what, "tool": record.tool, "to": record.to_whom, "replaces": record.replaces}
-    fields |= {"inputs": decoder.fields(record.inputs), "changed": decoder.fields(record.changed or {})}
-    fields |= {"due": record.due and datetime.fromtimestamp(record.due, UTC), "signal": record.signal}
-    question = Question(str(record.address), run_id=run_id, untrusted=decoder.fields(record.untrusted or {}), **fields)
+    question = Question(
+        str(record.address),
+        **fields,
+        run_id=run_id,
+        kind=record.what,  # type: ignore[arg-type]
+        tool=record.tool,
+        to=record.to_whom,  # type: ignore[arg-type]
+        replaces=record.replaces,
+        inputs=decoder.fields(record.inputs),
+        changed=decoder.fields(record.changed or {}),
+        due=datetime.fromtimestamp(record.due, UTC) if record.due else None,
+        signal=record.signal,
+        untrusted=decoder.fields(record.untrusted or {}),
+    )
     return question if record.asked else classified(question)
 
 

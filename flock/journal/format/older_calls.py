@@ -36,7 +36,7 @@ class OlderCalls:
     def counted(self, maker: Maker, address: Address, *, knows_places: bool = True) -> Address:
         """In 0.1 a step's agent, modules and router shared one count, and a cached agent's calls had one place."""
         active = maker.active
-        step = maker.active.address
+        step = active.address
         if not self._shares_count or active.whole or maker.base != step or (maker.name and knows_places):
             return address
         count = self._counts.get(step, 0)
@@ -110,7 +110,7 @@ class OlderCalls:
         return None
 
     def _asks(self, record: QuestionRecord, call: Call) -> bool | None:
-        (asked,) = self._index.read_questions([record.address])
+        asked = self._index.question_at(record.address)
         if asked.tool:
             return asked.tool == call.name and bool(call.key_for) and (call.key_for(asked.inputs) == call.key or None)  # type: ignore[misc]
         now = call.request
@@ -145,7 +145,7 @@ class OlderCalls:
         if isinstance(record, ModelRecord):
             return "\n".join(map(text_of, self._read(record).request.messages))
         if isinstance(record, QuestionRecord):
-            (asked,) = self._index.read_questions([record.address])
+            asked = self._index.question_at(record.address)
             return "\n".join(map(str, asked.inputs.values()))
         return ""
 

@@ -48,6 +48,10 @@ class Recording:
 def write_recording(recording: Recording, blobs_in: Callable[[Iterable[str]], Mapping[str, bytes]]) -> dict[str, Any]:
     """`blobs_in` gives the large values that some texts refer to."""
     records = recording.records
+
+    def with_addresses(kind: type[Record]) -> list[dict[str, Any]]:
+        return [{"address": str(r.address), **body_of(r)} for r in records if isinstance(r, kind)]
+
     document = {
         "flock_recording": recording.format,
         "start": recording.start,
@@ -59,10 +63,10 @@ def write_recording(recording: Recording, blobs_in: Callable[[Iterable[str]], Ma
             for r in effects_among(records)
             if r.kind != "mark" and not r.address.is_cut_off
         ],
-        "receipts": [{"address": str(r.address), **body_of(r)} for r in records if isinstance(r, ReceiptRecord)],
-        "calls": [{"address": str(r.address), **body_of(r)} for r in records if isinstance(r, CallRecord)],
+        "receipts": with_addresses(ReceiptRecord),
+        "calls": with_addresses(CallRecord),
         "session": [body_of(r) for r in records if isinstance(r, SessionRecord)],
-        "failures": [{"address": str(r.address), **body_of(r)} for r in records if isinstance(r, FailureRecord)],
+        "failures": with_addresses(FailureRecord),
         "inputs": {str(r.address): r.values for r in records if isinstance(r, DefaultsRecord)},
         "conversation": recording.conversation,
         "owner": recording.owner,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -292,3 +292,8 @@ class CorrectionRecord(Record):
     outputs: Mapping[str, Any] | None = None
     withdraws: str | None = None
     """`route` or `outputs`, if it takes back the latest word on that."""
+
+
+def usage_among(records: Iterable[Record]) -> Usage:
+    """That of the model calls, whichever run paid for them."""
+    return sum((record.usage for record in records if isinstance(record, ModelRecord)), Usage())

@@ -79,7 +79,7 @@ def body_of(record: Record) -> Body:
     return body[first_key] if first_key in _WHOLE_BODY else body
 
 
-def from_body(kind: str, body: Body, address: str = "", is_copied: bool = False) -> Any:
+def from_body(kind: str, body: Body, address: str = "", is_copied: int = 0) -> Any:
     """Raises `ValueError`, `TypeError` or `LookupError` unless some release of Flock wrote it."""
     kind, body = upgraded_record(kind, body, address)
     values = {}
@@ -108,7 +108,7 @@ def to_row(record: Record) -> Row:
 
 
 def from_row(kind: str, address: str, is_copied: int, text: str) -> Any:
-    return from_body(kind, json.loads(text), address, bool(is_copied))
+    return from_body(kind, json.loads(text), address, is_copied)
 
 
 def spelling_of(field: str, value: object = None) -> str:

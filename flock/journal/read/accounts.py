@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import NoReturn
 
 from flock.address import Address
@@ -84,7 +85,7 @@ class Accounts:
     async def require_accounted(self, maker: Maker) -> None:
         self.require_not_refused()
         for outer in maker.outwards():
-            if owed := await self._still(outer, lambda: self._owed(outer)):  # noqa: B023
+            if owed := await self._still(outer, partial(self._owed, outer)):
                 self._refuse_for(owed)
 
     async def _still(self, maker: Maker, find: Callable[[], Iterator[tuple[Address, Record]]]) -> Record | None:
@@ -141,12 +142,9 @@ class Accounts:
 
     async def replaced_question(self, maker: Maker) -> Question | None:
         for outer in maker.outwards():
-
-            def find() -> Iterator[tuple[Address, Record]]:
-                return self._not_met(outer.home, outer.name, self.index.asking)  # noqa: B023
-
+            find = partial(self._not_met, outer.home, outer.name, self.index.asking)
             if record := await self._still(outer, find):
-                (earlier,) = self.index.read_questions([record.address])
+                earlier = self.index.question_at(record.address)
                 if earlier.replaces and earlier.id not in self.index.answers:
                     self.refuse(f"the question {shorten(earlier.question, 200)!r} has changed on two resumes running.")
                 self._replaced.add(earlier.id)
@@ -187,6 +185,6 @@ class Accounts:
             call = shorten(spelled(done.name, done.request), 200)
             what = f"the tool call {call} is on record at {record.address}, and nothing asks for it now."
         else:
-            (asked,) = self.index.read_questions([record.address])
+            asked = self.index.question_at(record.address)
             what = f"nothing asks the question {shorten(asked.question, 200)!r} now."
         self.refuse(what)

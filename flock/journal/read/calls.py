@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import Any
 
 from flock.address import Address
@@ -63,15 +62,12 @@ class CallIndex(RunLog):
         """What the fan-outs knew at the last pause in this process, after the run's epoch then."""
         self._failed: dict[str, int] = {}
 
-    def extend(self, records: Iterable[Record]) -> None:
-        for record in records:
-            super().extend([record])
-            self._index(record, len(self.records))
-
     def is_taken(self, address: str) -> bool:
         return address in self.at or address in self.inside
 
-    def _index(self, record: Record, position: int) -> None:
+    def _add(self, record: Record) -> None:
+        super()._add(record)
+        position = len(self.records)
         address = record.address
         self.at[address.base].append(record)
         for inner in (address, *address.ancestors()):

@@ -122,43 +122,46 @@ class RunLog:
     def extend(self, records: Iterable[Record]) -> None:
         """Take in the run's next records."""
         for record in records:
-            self.records.append(record)
-            for outer in record.address.ancestors():
-                self.under[outer].append(record)
-            match record:
-                case StepRecord():
-                    self._add_step(record)
-                case ModelRecord() if not record.is_copied:
-                    self.usage += record.usage
-                case QuestionRecord():
-                    self.questions[record.address] = record
-                case EndRecord():
-                    self.endings.append(record)
-                    self.waits_on = pending_after(record, self.waits_on)
-                    self._ended_seconds += record.seconds
-                    self._later_seconds = 0.0
-                case AnswerRecord():
-                    self.answers[record.address] = record
-                case ReceiptRecord():
-                    self.taken.add(record.key)
-                case SessionRecord(is_write=True):
-                    self.session_values[record.name] = Value(record.name, record.value)
-                case ToolRecord():
-                    self.session_values |= values_of(session_writes(record.delta))
-                case InputRecord():
-                    self.input_values = values_of(record.values)
-                    self.scopes[ROOT].update(self.input_values)
-                case LimitsRecord():
-                    self.limits = self.limits.updated(record.limits) if self.limits else record.limits
-                case OptionsRecord():
-                    self.also_returned = record.names
-                    self.uses_cache = record.uses_cache
-                case MessagesRecord():
-                    self.conversation = Conversation(**self.decoder.field("messages", record.turns))
-                case ConversationRecord():
-                    self.conversation = Conversation(**record.values)
-                case CorrectionRecord():
-                    self.corrections[record.step].add(record)
+            self._add(record)
+
+    def _add(self, record: Record) -> None:
+        self.records.append(record)
+        for outer in record.address.ancestors():
+            self.under[outer].append(record)
+        match record:
+            case StepRecord():
+                self._add_step(record)
+            case ModelRecord() if not record.is_copied:
+                self.usage += record.usage
+            case QuestionRecord():
+                self.questions[record.address] = record
+            case EndRecord():
+                self.endings.append(record)
+                self.waits_on = pending_after(record, self.waits_on)
+                self._ended_seconds += record.seconds
+                self._later_seconds = 0.0
+            case AnswerRecord():
+                self.answers[record.address] = record
+            case ReceiptRecord():
+                self.taken.add(record.key)
+            case SessionRecord(is_write=True):
+                self.session_values[record.name] = Value(record.name, record.value)
+            case ToolRecord():
+                self.session_values |= values_of(session_writes(record.delta))
+            case InputRecord():
+                self.input_values = values_of(record.values)
+                self.scopes[ROOT].update(self.input_values)
+            case LimitsRecord():
+                self.limits = self.limits.updated(record.limits) if self.limits else record.limits
+            case OptionsRecord():
+                self.also_returned = record.names
+                self.uses_cache = record.uses_cache
+            case MessagesRecord():
+                self.conversation = Conversation(**self.decoder.field("messages", record.turns))
+            case ConversationRecord():
+                self.conversation = Conversation(**record.values)
+            case CorrectionRecord():
+                self.corrections[record.step].add(record)
 
     def _add_step(self, record: StepRecord) -> None:
         scope = record.address.parent
@@ -170,7 +173,10 @@ class RunLog:
         self.session_values |= values_of(session_writes(record.delta))
         for how, name, stored in record.delta:
             step.changes.append(change := Value(name, stored, how, values.get(name)))
-            values.pop(name, None) if how == "delete" else values.update({name: change})
+            if how == "delete":
+                values.pop(name, None)
+            else:
+                values[name] = change
         if record.is_restart:
             self.taken -= _signals_to_return(self.under[record.address])
         if not scope:
@@ -211,8 +217,11 @@ class RunLog:
         """The innermost finished step that an address lies under."""
         return next((self.steps[outer] for outer in address.ancestors() if outer in self.steps), None)
 
+    def question_at(self, id: str) -> Question:
+        return read_question(self.questions[id], self.row.id, self.decoder.lenient)
+
     def read_questions(self, ids: Iterable[str]) -> list[Question]:
-        return [read_question(self.questions[id], self.row.id, self.decoder.lenient) for id in ids]
+        return list(map(self.question_at, ids))
 
     @property
     def pending(self) -> Sequence[Question]:

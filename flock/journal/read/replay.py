@@ -25,6 +25,7 @@ from flock.journal.format.records import (
     ReturnedRecord,
     StepRecord,
     ToolRecord,
+    usage_among,
 )
 from flock.journal.read.accounts import Accounts
 from flock.journal.read.calls import CallIndex
@@ -55,14 +56,14 @@ class Replay(Accounts):
     def claim(self, maker: Maker, call: Call, address: Address, *, only_there: bool = False) -> Address | None:
         there = self.index.calls.get(address)
         if call.kind == "reply":
-            found = self._first((address.parent, ""), lambda: self._replies(maker, address.parent))
+            found = self._next_reply(address.parent)
             if self._older and not found:
                 self._older.has_new_reply.add(maker.home)
         elif only_there and there and (there.maker, there.key) == (maker.id, call.key) and address not in self.claimed:
             found = address
         else:
             keys = () if only_there else [(maker.id, key) for key in (call.key, call.written_key) if key]
-            equal = (self._first(key, lambda: self.index.by_key.get(key, ())) for key in keys)  # noqa: B023
+            equal = (self._first(key, self.index.by_key.get(key, ())) for key in keys)
             found = next(filter(None, equal), None)
             if self._older and not found:
                 found = self._older.find(maker, call, address, only_there)
@@ -70,15 +71,19 @@ class Replay(Accounts):
             self.meet(found)
         return found
 
-    def _first(self, key: tuple[str, str], addresses: Callable[[], Iterable[Address]]) -> Address | None:
+    def _first(self, key: tuple[str, str], addresses: Iterable[Address]) -> Address | None:
+        """The first that is unclaimed. `addresses` are gone through only when the key is new."""
         if key not in self._unclaimed:
-            self._unclaimed[key] = deque(addresses())
+            self._unclaimed[key] = deque(addresses)
         waiting = self._unclaimed[key]
         while waiting and waiting[0] in self.claimed:
             waiting.popleft()
         return waiting[0] if waiting else None
 
-    def _replies(self, maker: Maker, under: Address) -> Iterable[Address]:
+    def _next_reply(self, under: Address) -> Address | None:
+        return self._first((under, ""), self._replies(under))
+
+    def _replies(self, under: Address) -> Iterable[Address]:
         """Those of the agent's own loop, in order. One may so far have only its hooks' or its inner calls."""
         index = self.index
         for address in index.inside.get(under, ()):
@@ -145,7 +150,7 @@ class Replay(Accounts):
         return self.index.failures.get(address)
 
     def find_question(self, address: Address) -> Question | None:
-        return self.index.read_questions([address])[0] if address in self.index.questions else None
+        return self.index.question_at(address) if address in self.index.questions else None
 
     def find_messages(self, address: Address) -> list[str]:
         return self.index.messages_in(self.index.at.get(address, ()))
@@ -157,8 +162,7 @@ class Replay(Accounts):
         return ()
 
     def has_reply(self, maker: Maker) -> bool:
-        found = self._first((maker.base, ""), lambda: self._replies(maker, maker.base))
-        return found is not None and found in self.index.effects
+        return self._next_reply(maker.base) in self.index.effects
 
     def was_shown_whole(self, question: Address) -> bool:
         return self.index.questions[question].is_whole
@@ -168,7 +172,7 @@ class Replay(Accounts):
         for record in self.index.at.get(address, ()):
             if isinstance(record, ToolRecord):
                 found[record.address.call] = record.name, self.index.decoder.lenient.fields(record.request)
-            elif isinstance(record, QuestionRecord) and (tool := self.index.read_questions([record.address])[0].tool):
+            elif isinstance(record, QuestionRecord) and (tool := self.index.question_at(record.address).tool):
                 found.setdefault(record.address.call, (tool, None))
         return found
 
@@ -199,7 +203,7 @@ class Replay(Accounts):
     def work_under(self, address: Address) -> tuple[list[Effect], list[Step]]:
         self.settle(address)
         index = self.index
-        decoder = self.index.decoder.lenient
+        decoder = index.decoder.lenient
         own = [record for record in index.under.get(address, ()) if not index.step_around(record.address)]
         steps = [index.steps[record.address].load(decoder) for record in own if isinstance(record, StepRecord)]
         return [read_effect(record, decoder) for record in effects_among(own)], steps
@@ -208,7 +212,7 @@ class Replay(Accounts):
         return [r.origin for r in self.index.under.get(address, ()) if isinstance(r, ToolRecord) and r.origin]
 
     def spent_under(self, address: Address) -> Usage:
-        return sum((r.usage for r in self.index.under.get(address, ()) if isinstance(r, ModelRecord)), Usage())
+        return usage_among(self.index.under.get(address, ()))
 
 
 def _is_tool_call(record: object) -> bool:

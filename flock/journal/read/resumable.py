@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import marshal
 from collections import defaultdict
-from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -46,15 +45,14 @@ class ResumableLog(RunLog):
         self._rounds: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
         self._notes: set[Note] = set()
 
-    def extend(self, records: Iterable[Record]) -> None:
-        for record in records:
-            super().extend([record])
-            if isinstance(record, InputRecord):
-                self._strictly(lambda decoder: [value.get(decoder) for value in self.input_values.values()])
-            elif isinstance(record, StepRecord):
-                self.reused += record.cache
-                if record.address.is_top:
-                    self._finish(record, self._strictly(self.top[-1].load))
+    def _add(self, record: Record) -> None:
+        super()._add(record)
+        if isinstance(record, InputRecord):
+            self._strictly(lambda decoder: [value.get(decoder) for value in self.input_values.values()])
+        elif isinstance(record, StepRecord):
+            self.reused += record.cache
+            if record.address.is_top:
+                self._finish(record, self._strictly(self.top[-1].load))
 
     def _strictly(self, decode: Any) -> Any:
         try:

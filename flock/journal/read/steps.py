@@ -10,7 +10,7 @@ from flock.engine.declare.field import MISSING
 from flock.handoff import HandOffRequest
 from flock.journal.format.codec import Decoder, Stored
 from flock.journal.format.encoding import effects_among, read_effect, read_hand_off
-from flock.journal.format.records import Fields, ModelRecord, Record, StepRecord
+from flock.journal.format.records import Fields, Record, StepRecord, usage_among
 from flock.messages import Usage
 from flock.results import Change, Effect, Step, in_order
 
@@ -82,14 +82,21 @@ class LoggedStep(Step):
         delta = [(change.how, change.name, change.written(decoder)) for change in self.changes]
         hand_off = read_hand_off(self.record, decoder)
         children = [child.load(decoder.lenient) for child in self.children]
-        step = Step(self.address, self.agent, self.inputs, outputs, delta or (), hand_off, self.effects or ())
-        step.children = children or ()
-        step.cache = self.cache
-        step.notes = self.notes
-        step.error = self.error
-        step.started = self.started
-        step.seconds = self.seconds
-        return step
+        return Step(
+            address=self.address,
+            agent=self.agent,
+            inputs=self.inputs,
+            outputs=outputs,
+            delta=delta or (),
+            hand_off=hand_off,
+            effects=self.effects or (),
+            children=children or (),
+            cache=self.cache,
+            error=self.error,
+            started=self.started,
+            seconds=self.seconds,
+            notes=self.notes,
+        )
 
     @property
     def is_copied(self) -> bool:  # type: ignore[override]
@@ -136,7 +143,7 @@ class LoggedStep(Step):
 
     @cached_property
     def own_usage(self) -> Usage:
-        return sum((record.usage for record in self.records if isinstance(record, ModelRecord)), Usage())
+        return usage_among(self.records)
 
     @cached_property
     def usage(self) -> Usage:

@@ -67,15 +67,25 @@ def add_fork(store: RunStore, log: ResumableLog, fork_id: str, step: int | str, 
     old = log.row
     now = time.time()
     row = RunRow(
-        0, fork_id, old.flock, old.start, to_row(first)[-1], "running", now, now, old.owner, forked_from=old.id
+        number=0,
+        id=fork_id,
+        flock=old.flock,
+        start=old.start,
+        input=to_row(first)[-1],
+        created=now,
+        updated=now,
+        owner=old.owner,
+        forked_from=old.id,
+        session=old.session,
+        last_turn=old.last_turn,
+        definition=about.digest,
+        has_deps=old.has_deps,
+        sample=old.sample,
+        is_evaluation=old.is_evaluation,
     )
-    row = row._replace(sample=old.sample, is_evaluation=old.is_evaluation)
     with database.transaction():
         database.add_blobs(encoder.blobs)
-        number = add_run(
-            database,
-            row._replace(session=old.session, last_turn=old.last_turn, definition=about.digest, has_deps=old.has_deps),
-        )
+        number = add_run(database, row)
         assert number
         add_rows(database, number, map(to_row, kept))
 
@@ -99,7 +109,7 @@ def _inside_before(log: RunLog, point: Address) -> Iterator[Record]:
     is_before = True
     for record in records:
         address = record.address
-        is_within = record.address.base.is_within(point)
+        is_within = address.base.is_within(point)
         is_before = is_before and not is_within
         outer = next(outer for outer in address.enclosing() if outer in on_the_way)
         if is_within or outer == address.base:

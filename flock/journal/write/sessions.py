@@ -81,7 +81,7 @@ class _Remembered:
         self.take(key)
         with self._lock:
             self.sessions[key] = session
-            self._characters = self._characters + session.characters + 1000
+            self._characters += session.characters + 1000
             while self._characters > _CHARACTERS_KEPT and len(self.sessions) > 1:
                 self._characters -= self.sessions.pop(next(iter(self.sessions))).characters + 1000
 
