@@ -1,12 +1,13 @@
 """What other workers have done counts, when their part of a step fails or is retried."""
 
 import asyncio
+import os
 from contextlib import asynccontextmanager
 
 import pytest
 from support.acting import HELLO, AgainOnError, by_round
 
-from flock import ConflictError, Flock, FlockContext, ModelError, tool
+from flock import AgentError, ConflictError, Flock, FlockContext, ModelError, agent, tool
 from flock.agents import MapAgent, ParallelAgent, TextAgent
 from flock.temporal import Temporal, Worker
 from flock.testing import ScriptedModel, tool_call
@@ -98,3 +99,22 @@ async def test_of_two_callers_who_answer_one_question_the_second_is_told(tempora
         answers = flock.resume_async(asked, True), caller("two.db").resume_async(asked, False)
         outcomes = await asyncio.gather(*answers, return_exceptions=True)
     assert sum(isinstance(outcome, ConflictError) for outcome in outcomes) == 1
+
+
+async def test_a_resume_is_given_a_sessions_values_as_they_were_even_if_some_were_equal(on_temporal, journal):
+    @agent(output="done")
+    async def count(context: FlockContext) -> str:
+        seen.append([])
+        for number in (1, 1, 2, 1):
+            context.set_session_value("number", number)
+            seen[-1].append(context.get_session_value("number"))
+        if len(seen) == 1:
+            raise OSError("Down.")
+        return "Done."
+
+    seen = []
+    async with on_temporal(Flock(agents=[count], journal=journal)) as flock:
+        with pytest.raises(AgentError):
+            await flock.run_async(session="chat", run_id=(run_id := os.urandom(4).hex()))
+        await flock.resume_async(run_id)
+    assert seen == [[1, 1, 2, 1]] * 2

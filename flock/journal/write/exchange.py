@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import base64
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from flock.common.names import storable
-from flock.journal.format.records import ConversationRecord, EndRecord, InputRecord, Record
+from flock.journal.format.records import ConversationRecord, EndRecord, InputRecord, Record, SessionRecord
 from flock.journal.format.rows import RunRow
 from flock.journal.format.spelling import from_row, to_row
 from flock.journal.read.log import RunLog
@@ -48,10 +49,10 @@ class Exchange:
         return [*blob_rows(blobs_in(self._database, (text for *_, text in rows))), *map(list, rows)]
 
     def add(self, rows: Sequence[Row]) -> list[Row]:
-        """Keep the records that are new, and give them."""
+        """Keep the records that are new, and give them. A step's rows must come together, from its first on."""
         database = self._database
-        unknown = (tuple(row) for row in rows if row[0] != "blob" and hash(tuple(row)) not in self._known)
-        new = {hash(row): row for row in unknown if not isinstance(from_row(*row), InputRecord | ConversationRecord)}
+        unknown = (pair for pair in _with_keys(row for row in rows if row[0] != "blob") if pair[0] not in self._known)
+        new = {key: row for key, row in unknown if not isinstance(from_row(*row), InputRecord | ConversationRecord)}
         with database.transaction():
             if self._lease:
                 database.leases.check([self._lease], database.for_update)
@@ -89,4 +90,12 @@ class Exchange:
 
     @cached_property
     def _known(self) -> set[int]:
-        return set(map(hash, read_rows(self._database, self._run.number)[0]))
+        return {key for key, _ in _with_keys(read_rows(self._database, self._run.number)[0])}
+
+
+def _with_keys(rows: Iterable[Row]) -> Iterator[tuple[int, Row]]:
+    """Equal rows are one record, except the uses of a session's value, which a resume goes through one by one."""
+    uses = Counter[Row]()
+    for row in map(tuple, rows):
+        uses[row] += row[0] == SessionRecord.kind
+        yield hash((row, uses[row])), row
