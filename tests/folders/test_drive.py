@@ -5,6 +5,7 @@ import stat
 import threading
 import urllib.request
 import webbrowser
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.documents import photograph
@@ -163,3 +164,16 @@ def test_knowledge_follows_a_drive_folder(signed_in, tmp_path):
     drive.items[id]["trashed"] = True
     knowledge.update()
     assert knowledge.search("refunds") == []
+
+
+def test_replicas_that_search_one_folder_take_turns_to_copy_it(signed_in, tmp_path):
+    def search(_):
+        knowledge = Knowledge(f"https://drive.google.com/drive/folders/{drive.top}", embedder=False, index=tmp_path)
+        return {found.path: found.text for found in knowledge.search("refunds", limit=20)}
+
+    drive = signed_in
+    texts = {f"{number}.txt": f"Refunds take {number} days." for number in range(20)}
+    ids = [drive.add(name, text.encode(), parent=drive.top) for name, text in texts.items()]
+    with ThreadPoolExecutor() as replicas:
+        assert list(replicas.map(search, range(4))) == [texts] * 4
+    assert sorted(drive.downloads) == sorted(ids)

@@ -9,6 +9,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
+from flock.common.private import PRIVATE
 from flock.common.redaction import digest
 from flock.documents.extra import library
 from flock.documents.sources.atomic import write_atomically
@@ -53,10 +56,13 @@ class DriveFolder:
         )
 
     def files(self, only: Sequence[str], remarks: Remarks) -> list[File]:
-        listed = list(self._walk())
-        files = []
         self._copies.mkdir(0o700, parents=True, exist_ok=True)
-        for name, item in listed:
+        with FileLock(f"{self._copies}.lock", mode=PRIVATE):  # Processes that search one folder share its copies.
+            return self._copy_all(only, remarks)
+
+    def _copy_all(self, only: Sequence[str], remarks: Remarks) -> list[File]:
+        files = []
+        for name, item in list(self._walk()):
             if item["mimeType"].startswith(_GOOGLE) and item["mimeType"] not in _EXPORTS:
                 remarks.warn(name, f"a Drive {item['mimeType'].removeprefix(_GOOGLE)}, which is not read.")
             elif is_wanted(name.rpartition("/")[2], only):
