@@ -75,10 +75,6 @@ class Embedding:
 
         vectors.update(zip(new, await self._cached(new, context, "document", embed), strict=True))
 
-    async def reused(self, texts: Sequence[str], context: FlockContext | None, kind: Kind) -> Sequence[bytes | None]:
-        """`of_all`, for vectors that no index keeps. The step cache keeps those that were paid for."""
-        return await self._cached(texts, context, kind, partial(self.of_all, texts, context, kind))
-
     async def _cached(
         self,
         texts: Sequence[str],
@@ -86,6 +82,7 @@ class Embedding:
         kind: Kind,
         work: Callable[[], Awaitable[Sequence[bytes | None]]],
     ) -> Sequence[bytes | None]:
+        """For vectors that no index keeps. The step cache keeps those that were paid for."""
         if not (context and texts and self.is_hosted):
             return await work()
 
@@ -106,7 +103,7 @@ class Embedding:
             if started < self._rests_until:
                 raise ModelError("it was down a moment ago")
             async with asyncio.timeout(_PATIENCE if self.is_hosted else None):
-                return await self.reused(texts, context, kind)
+                return await self._cached(texts, context, kind, partial(self.of_all, texts, context, kind))
         self._rests_until = max(self._rests_until, started + _REST * (time.monotonic() - started))
         return [None] * len(texts)
 

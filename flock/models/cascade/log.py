@@ -24,11 +24,11 @@ def space_of(task: str) -> str:
     return f"cascade/{task}"
 
 
-async def pages(store: Store, task: str) -> AsyncIterator[list[tuple[int, str, Any]]]:
+async def entries(store: Store, task: str) -> AsyncIterator[Any]:
     after = 0
     while page := await store.read(space_of(task), after, _PAGE):
-        yield page
-        after = page[-1][0]
+        for after, _, entry in page:  # noqa: B007
+            yield entry
 
 
 async def teach(

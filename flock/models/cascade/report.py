@@ -10,7 +10,7 @@ from typing import Any
 
 from flock.errors import nearest
 from flock.extend import Store
-from flock.models.cascade.log import TASKS, pages
+from flock.models.cascade.log import TASKS, entries
 from flock.models.cascade.outcome import Outcome, cost_line, total_cost
 
 _Z = 1.96
@@ -154,15 +154,14 @@ async def read_savings(stores: Sequence[Store], cascade: str | None = None) -> S
 async def _read_version(store: Store, id: str, version: dict[str, Any], log: _Log) -> None:
     outcomes = []
     stages = version["stages"]
-    async for page in pages(store, id):
-        for _, _, entry in page:
-            if "outcome" in entry:
-                outcomes.append(Outcome.of(entry["outcome"]))
-            elif "differed" in (seen := entry.get("example", ())):
-                stage, answer = seen["differed"]
-                log.differences.append(
-                    Difference(seen["text"], stages[stage], answer, seen["answer"], seen["run"], seen["step"])
-                )
+    async for entry in entries(store, id):
+        if "outcome" in entry:
+            outcomes.append(Outcome.of(entry["outcome"]))
+        elif "differed" in (seen := entry.get("example", ())):
+            stage, answer = seen["differed"]
+            log.differences.append(
+                Difference(seen["text"], stages[stage], answer, seen["answer"], seen["run"], seen["step"])
+            )
     line = cost_line(outcomes)
     for outcome in outcomes:
         estimate = line and max(0.0, line[0] + line[1] * outcome.size)

@@ -142,7 +142,7 @@ class Task:
                     self._is_loading = False
                     return
                 evidence = self.evidence
-                outcomes = list(self.evidence.recent)
+                outcomes = list(evidence.recent)
                 self._policy_count = evidence.count
             renewed = Policy(outcomes, self._cascade.is_free, evidence.aim(self._cascade.agreement))
             with self._reading:
