@@ -118,3 +118,35 @@ async def test_a_resume_is_given_a_sessions_values_as_they_were_even_if_some_wer
             await flock.run_async(session="chat", run_id=(run_id := os.urandom(4).hex()))
         await flock.resume_async(run_id)
     assert seen == [[1, 1, 2, 1]] * 2
+
+
+async def test_a_resume_goes_by_a_failure_that_was_survived_even_if_an_equal_one_was_not(on_temporal, journal):
+    @agent(output="price")
+    async def quote() -> int:
+        if len(attempts) < 3:
+            raise OSError("Down.")
+        return 1
+
+    async def estimate() -> int:
+        return 2
+
+    @agent(output="price")
+    async def buy(context: FlockContext) -> int:
+        attempts.append(None)
+        try:
+            price = (await context.call(quote)).price
+        except AgentError:
+            price = await context.recorded("estimate", {"attempt": min(len(attempts), 2)}, estimate, read_only=True)
+            if len(attempts) == 1:
+                raise
+        if len(attempts) == 2:
+            raise OSError("Down too.")
+        return price
+
+    attempts = []
+    async with on_temporal(Flock(agents=[buy], journal=journal)) as flock:
+        with pytest.raises(AgentError, match="Down"):
+            await flock.run_async(run_id=(run_id := os.urandom(4).hex()))
+        with pytest.raises(AgentError, match="Down too"):
+            await flock.resume_async(run_id)
+        assert (await flock.resume_async(run_id)).price == 2

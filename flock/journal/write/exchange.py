@@ -10,7 +10,14 @@ from functools import cached_property
 from typing import Any
 
 from flock.common.names import storable
-from flock.journal.format.records import ConversationRecord, EndRecord, InputRecord, Record, SessionRecord
+from flock.journal.format.records import (
+    ConversationRecord,
+    EndRecord,
+    FailureRecord,
+    InputRecord,
+    Record,
+    SessionRecord,
+)
 from flock.journal.format.rows import RunRow
 from flock.journal.format.spelling import from_row, to_row
 from flock.journal.read.log import RunLog
@@ -94,8 +101,8 @@ class Exchange:
 
 
 def _with_keys(rows: Iterable[Row]) -> Iterator[tuple[int, Row]]:
-    """Equal rows are one record, except the uses of a session's value, which a resume goes through one by one."""
-    uses = Counter[Row]()
+    """Equal rows are one record, except where each counts on a resume: uses of a session's value, and failures."""
+    repeats = Counter[Row]()
     for row in map(tuple, rows):
-        uses[row] += row[0] == SessionRecord.kind
-        yield hash((row, uses[row])), row
+        repeats[row] += row[0] in (SessionRecord.kind, FailureRecord.kind)
+        yield hash((row, repeats[row])), row
