@@ -55,7 +55,7 @@ class Actions:
     """Its methods block."""
 
     def __init__(self, browser: Browser, source: Source) -> None:
-        self._browser = browser
+        self.browser = browser
         self.source = source
         self.live = Live()
         self._routes_taken = lru_cache(4)(lambda flock, _period: by_agent(browser, flock=flock).routes)
@@ -105,12 +105,12 @@ class Actions:
         service = self._service(run)
         work = partial(service.resume, run, {question: read(values)}, by=by or None)
         try:
-            if question not in [asked.id for asked in self._browser.outline(run).run.pending]:
+            if question not in [asked.id for asked in self.browser.outline(run).run.pending]:
                 raise ConflictError("This question is not open any more.")
             return self._set_going(service, run, work, to_its_end=True) | {"said": "Your answer counted."}
         except ConflictError as error:
             why = str(error)
-        for given in self._browser.outline(run).answers_given():
+        for given in self.browser.outline(run).answers_given():
             if given.address == question and not given.is_error:
                 why = f"{given.by or 'Someone'} had answered {as_text(given.result)}."
                 break
@@ -131,21 +131,21 @@ class Actions:
     def resume(self, run: Text, values: Values | None = None) -> Done:
         """`values` may raise the limit that it reached."""
         service = self._service(run)
-        outline = self._browser.outline(run)
+        outline = self.browser.outline(run)
         reached = limit_reached(outline)
         raised = only(read(values or {}), [reached.limit] if reached else [])
         limits = replace(outline.limits or service.flock.limits, **raised) if raised else None
         return self._set_going(service, run, lambda: service.resume(run, limits=limits), to_its_end=True)
 
     def cancel(self, run: Text) -> Done:
-        flock = self.flock_of(self._browser.outline(run).row)
+        flock = self.flock_of(self.browser.outline(run).row)
         run_blocking((flock.run_service if flock else self._service(run)).cancel(run))
         return {"run": run}
 
     def fork(self, run: Text, step: Annotated[int | str, Body()], values: Values) -> Done:
         """From a step, with other inputs, or from the round of its loop that `values` name."""
         service = self._service(run)
-        outline = self._browser.outline(run)
+        outline = self.browser.outline(run)
         address = str(step)
         if not address:
             address = read(values).get("round", "")
@@ -160,7 +160,7 @@ class Actions:
 
     def correct(self, run: Text, step: Text, values: Values, route: Maybe = None, confirms: Flag = False) -> Done:
         """Label a step's route, or else its outputs. With `confirms`, the outputs left out count as right too."""
-        outline = self._browser.outline(run)
+        outline = self.browser.outline(run)
         if not (logged := outline.steps.get(step)):
             raise InputError(f"Run {run} has no step {step!r}.")
         right: str | dict[str, Any]
@@ -170,12 +170,12 @@ class Actions:
             right = label = route
         else:
             raise InputError(f"{logged.agent!r} has no route to {route!r}. {nearest(route, routes)}")
-        revision = self._browser.review(run, step, right)
+        revision = self.browser.review(run, step, right)
         undo = {"run": run, "step": step, "revision": revision, "is_route": route is not None}
         return {"run": run, "said": f"Labelled as {label}: {gist(logged.inputs)}", "undo": undo}
 
     def uncorrect(self, run: Text, step: Text, revision: Annotated[int, Body()], is_route: Flag) -> Done:
-        self._browser.withdraw_review(run, step, revision, is_route=is_route)
+        self.browser.withdraw_review(run, step, revision, is_route=is_route)
         return {"run": run}
 
     def _right_outputs(
@@ -193,7 +193,7 @@ class Actions:
         return (outputs if confirms else reviewed) | changed, gist(changed or outputs)
 
     def _service(self, run_id: str) -> RunService:
-        row = self._browser.outline(run_id).row
+        row = self.browser.outline(run_id).row
         if self.source.flock and self.source.require() and (flock := self.flock_of(row)):
             return flock.run_service
         raise InputError(f"This needs the file of the flock {row.flock!r}. Start the viewer as: flockctl view FILE.py")

@@ -50,9 +50,6 @@ def create_app(
     browser = Browser(journal)
     source = flock if isinstance(flock, Source) else Source(flock)
     actions = Actions(browser, source)
-    pages = Pages(browser, actions)
-    trying = Trying(browser, actions)
-    reports = Reports(browser, actions, evaluations)
     app = FastAPI(openapi_url=None, default_response_class=HTMLResponse)
 
     @app.middleware("http")
@@ -89,6 +86,9 @@ def create_app(
         source.refresh()
         return f"{browser.version(*run or ())} {source.reloads} {actions.live.version}"
 
+    pages = Pages(actions)
+    trying = Trying(actions)
+    reports = Reports(actions, evaluations)
     app.get("/runs")(pages.runs)
     app.get("/run")(pages.run)
     app.get("/compare")(pages.compare)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from itertools import zip_longest
 
@@ -32,16 +32,18 @@ def differences(left: Step | None, right: Step | None, outlines: Sequence[RunOut
     done = [_done_in(step, outline) for step, outline in zip((left, right), outlines, strict=True)]
     if left.is_unfinished != right.is_unfinished:  # The other has simply got further.
         done = [{what: own[what][: min(len(other[what]) for other in done)] for what in own} for own in done]
-    parts += [what for what in done[0] if done[0][what] != done[1][what]]
+    parts += _differing(*done)
     if left.is_unfinished != right.is_unfinished:
         waiting = f"Not finished on the {'left' if left.is_unfinished else 'right'}"
         return f"{waiting}, and differs in {', '.join(parts)}" if parts else waiting
-    one = dict(left.outputs)
-    other = dict(right.outputs)
-    parts += [name for name in one | other if one.get(name, MISSING) != other.get(name, MISSING)]
+    parts += _differing(left.outputs, right.outputs)
     if len({(step.hand_off.next_agent, step.hand_off.outcome) for step in (left, right)}) > 1:
         parts.append("route")
     return f"Differs in {', '.join(parts)}" if parts else ""
+
+
+def _differing(one: Mapping[str, object], other: Mapping[str, object]) -> list[str]:
+    return [name for name in {**one, **other} if one.get(name, MISSING) != other.get(name, MISSING)]
 
 
 def _differences_in_asking(left: Step, right: Step) -> list[str]:

@@ -11,14 +11,13 @@ from pydantic import BaseModel, Field
 
 from flock.display.html.views import picture
 from flock.journal.read.outline import RunOutline
-from flock.journal.reports.listings import Browser
 from flock.journal.reports.statistics import failures_by_cause, over_time
 from flock.results import Status
 from flock.tools.plan import PLAN
-from flock.viewer.actions import Actions, limit_reached
+from flock.viewer.actions import limit_reached
 from flock.viewer.comparison import differences, pairs
 from flock.viewer.forms import Entry
-from flock.viewer.rendering import ROOM, render
+from flock.viewer.rendering import ROOM, PageSet
 
 PAGE_SIZE = 50
 Index = Annotated[int, Query(ge=0)]
@@ -42,13 +41,7 @@ def since(days: int) -> float:
     return time.time() - 86400 * days if days else 0
 
 
-class Pages:
-    """Each public method is a route, and its parameters are those of the query."""
-
-    def __init__(self, browser: Browser, actions: Actions) -> None:
-        self._browser = browser
-        self._actions = actions
-
+class Pages(PageSet):
     def runs(self, filters: Annotated[Filters, Query()]) -> str:
         browser = self._browser
         exact = filters.model_dump(include={"flock", "batch", "session"}, exclude_defaults=True)
@@ -58,9 +51,8 @@ class Pages:
             filters.owner = filters.owner or next(iter(owners), "")
             exact |= {"owner": filters.owner, "is_dropped": 0}
         found = browser.search(filters.q.strip(), filters.status, before=filters.before, limit=PAGE_SIZE + 1, **exact)
-        return render(
+        return self._render(
             "runs.html",
-            self._actions,
             found=found[:PAGE_SIZE],
             has_older=len(found) > PAGE_SIZE,
             filters=filters,
@@ -83,7 +75,7 @@ class Pages:
         about["timeline"].focused = focus
         about["plan"] = outline.last_written(PLAN)
         changed = self._browser.found(outline.row).changed if outline.row.forked_from else {}
-        return render("run.html", self._actions, **about, messages=messages, limits=limits, changed=changed)
+        return self._render("run.html", **about, messages=messages, limits=limits, changed=changed)
 
     def compare(self, run: Many, start: Index = 0, left: Many = (), right: Many = (), more: Many = ()) -> str:
         """`left` and `right` are the steps that are open on each side."""
@@ -93,9 +85,7 @@ class Pages:
         paired = list(pairs(first.run, second.run))
         shown = [(pair, differences(*pair, (first, second))) for pair in paired[start : start + PAGE_SIZE]]
         sides = [self._about(first, left, more), self._about(second, right, more)]
-        return render(
-            "compare.html", self._actions, sides=sides, shown=shown, start=start, total=len(paired), size=PAGE_SIZE
-        )
+        return self._render("compare.html", sides=sides, shown=shown, start=start, total=len(paired), size=PAGE_SIZE)
 
     def _batch(self, batch: str, owner: str) -> dict[str, Any]:
         browser = self._browser

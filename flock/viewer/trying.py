@@ -10,11 +10,10 @@ from flock.core.nested import inputs_of
 from flock.core.runs.prepared import new_id
 from flock.display.html.views import picture
 from flock.journal.format.rows import RunRow
-from flock.journal.reports.listings import Browser
 from flock.results import Question
 from flock.viewer.actions import Actions
 from flock.viewer.forms import entries, schema_of
-from flock.viewer.rendering import findings, render
+from flock.viewer.rendering import PageSet
 
 TURNS_SHOWN = 50
 
@@ -28,22 +27,21 @@ class Turn(NamedTuple):
     pending: Sequence[Question]
 
 
-class Trying:
-    def __init__(self, browser: Browser, actions: Actions) -> None:
-        self._browser = browser
-        self._actions = actions
+class Trying(PageSet):
+    def __init__(self, actions: Actions) -> None:
+        super().__init__(actions)
         self._turn_at = lru_cache(4 * TURNS_SHOWN)(self._turn)
 
     def form(self, start: str | None = None) -> str:
         if not (about := self._about(start)):
-            return render("try.html", self._actions, flock=None)
-        return render("try.html", self._actions, **about, picture=picture(about["flock"], start=about["start"]))
+            return self._render("try.html", flock=None)
+        return self._render("try.html", **about, picture=picture(about["flock"], start=about["start"]))
 
     def chat(self, start: str | None = None, session: str = "") -> str:
         browser = self._browser
-        flock = self._actions.source.flock
+        flock = self._source.flock
         if not (flock and (about := self._about(start or browser.first_agent(flock.name, session)))):
-            return render("try.html", self._actions, flock=None)
+            return self._render("try.html", flock=None)
         found = browser.search(limit=TURNS_SHOWN, flock=flock.name, session=session)[::-1] if session else []
         turns = [(one, self._turn_at(one.row, one.summary.status == "running" and new_id())) for one in found]
         latest = browser.outline(found[-1].row.id).run if found and self._actions.flock_of(found[-1].row) else None
@@ -54,11 +52,10 @@ class Trying:
         begun = {one.row.id for one in found}
         waiting = dict(self._actions.queued)
         about["queued"] = [(id, given) for id, (its, given) in waiting.items() if its == session and id not in begun]
-        return render("chat.html", self._actions, **about, turns=turns, session=session, picture=drawn)
+        return self._render("chat.html", **about, turns=turns, session=session, picture=drawn)
 
     def _about(self, start: str | None) -> dict[str, Any]:
-        source = self._actions.source
-        flock = source.flock
+        flock = self._source.flock
         if not (flock and flock.agents):
             return {}
         service = flock.run_service
@@ -69,7 +66,7 @@ class Trying:
         declared = {name: own.get("properties", {}).get(name, field) for name, field in schema["properties"].items()}
         schema |= {"properties": declared, "$defs": schema.get("$defs", {}) | own.get("$defs", {})}
         fields = entries(schema)
-        return {"flock": flock, "start": analysis.graph.start, "fields": fields, "report": findings(source, start)}
+        return {"flock": flock, "start": analysis.graph.start, "fields": fields, "report": self._findings(start)}
 
     def _turn(self, row: RunRow, _version: object) -> Turn:
         run = self._browser.outline(row.id).run
