@@ -6,7 +6,7 @@ import dataclasses
 import inspect
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import timedelta
 from typing import Any
@@ -148,31 +148,18 @@ class Describer:
         if type(router) is RouterChain:
             halves = self.router(router.first), self.router(router.second)
             return [link for half in halves for link in (half if isinstance(half, list) else [half])]
-        if type(router) not in _ROUTER_WORDS or _is_patched(router):
-            return self._part(router)
-        entry = self._or_named(router, self._written_router)
+        entry = self._if_built_in(router, _ROUTER_WORDS, self._written_router)
         return entry["hand_off"] if len(entry) == 2 and isinstance(entry.get("hand_off"), str) else entry
 
     def evaluator(self, evaluator: Any, kind: type = DeclarativeEvaluator) -> Entry:
-        if type(evaluator) is not kind or _is_patched(evaluator):
-            return self._part(evaluator)
-        return self._or_named(evaluator, _written_evaluator)
+        return self._if_built_in(evaluator, [kind], _written_evaluator)
 
     def tools(self, tools: Iterable[Tool]) -> list[Any]:
         return [self._tool(tool) for tool in tools]
 
     def modules(self, modules: Iterable[Any]) -> list[Entry]:
-        writers: dict[type, Any] = {
-            AssertionCheckerModule: self._assertions,
-            SummaryModule: self._summary,
-            Guard: self._guard,
-        }
-        return [
-            self._or_named(module, writers[type(module)])
-            if type(module) in writers and not _is_patched(module)
-            else self._part(module)
-            for module in modules
-        ]
+        kinds = AssertionCheckerModule, SummaryModule, Guard
+        return [self._if_built_in(module, kinds, self._written_module) for module in modules]
 
     guards = modules
 
@@ -258,28 +245,33 @@ class Describer:
         entry |= {mark: self._part(given) if callable(given) else _plain(given) for mark, given in marks.items()}
         return entry if len(entry) > 1 else entry["part"]
 
-    def _assertions(self, module: AssertionCheckerModule) -> Entry:
-        entry: Entry = {"type": "assertions", "rules": self.rules(module.rules)}
-        entry |= self._judge_of(module)
-        if module.feedback_context_key != FEEDBACK_KEY:
+    def _written_module(self, module: AssertionCheckerModule | SummaryModule | Guard) -> Entry:
+        entry: Entry
+        if isinstance(module, Guard):
+            rules = {"input": self.rules(module.input), "output": self.rules(module.output)}
+            entry = without_empty({**rules, "stream": module.stream, "reply": module.reply})
+        elif isinstance(module, SummaryModule):
+            entry = {"type": "summary", "max_words": module.max_words}
+        else:
+            entry = {"type": "assertions", "rules": self.rules(module.rules)}
+        if module.model:
+            entry["model"] = self.model(module.model)
+        if isinstance(module, AssertionCheckerModule) and module.feedback_context_key != FEEDBACK_KEY:
             entry["feedback_context_key"] = module.feedback_context_key
         return entry
-
-    def _summary(self, module: SummaryModule) -> Entry:
-        return {"type": "summary", "max_words": module.max_words} | self._judge_of(module)
-
-    def _guard(self, guard: Guard) -> Entry:
-        rules: Entry = {"input": self.rules(guard.input), "output": self.rules(guard.output)}
-        return without_empty(rules | {"stream": guard.stream, "reply": guard.reply}) | self._judge_of(guard)
-
-    def _judge_of(self, module: Any) -> Entry:
-        return {"model": self.model(module.model)} if module.model else {}
 
     def _callables(self, named: Mapping[str, Any]) -> Entry:
         return {name: {"part": self._names.name(function, name)} for name, function in named.items()}
 
     def _value(self, key: str, value: Any) -> Any:
         return getattr(self, SHAPES[key])(value) if key in SHAPES and value is not None else _plain(value)
+
+    def _if_built_in(self, thing: Any, kinds: Container[type], write: Callable[[Any], Entry]) -> Entry:
+        """A subclass is a part, and so is an instance on which a method has been replaced."""
+        kind = type(thing)
+        if kind not in kinds or any(inspect.isfunction(getattr(kind, name, None)) for name in vars(thing)):
+            return self._part(thing)
+        return self._or_named(thing, write)
 
     def _or_named(self, thing: Any, write: Callable[[Any], Entry]) -> Entry:
         """Write it down. If that cannot be done and the caller has named it, refer to it as a part."""
@@ -327,11 +319,6 @@ def _location(journal: Any) -> str:
 def _is_untouched(value: Any, default: Any) -> bool:
     """Whether it is an unchanged default agent. Each `AgentRouter` makes its own, so those are never equal."""
     return isinstance(default, FlockAgent) and type(value) is type(default) and default.is_same_as(value)
-
-
-def _is_patched(thing: Any) -> bool:
-    """Whether one of its methods has been replaced on the instance."""
-    return any(inspect.isfunction(getattr(type(thing), name, None)) for name in vars(thing))
 
 
 def _written_evaluator(evaluator: DeclarativeEvaluator) -> Entry:

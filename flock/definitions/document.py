@@ -110,7 +110,7 @@ class Document:
             if not isinstance(base, dict):
                 raise _Fault(keys["<<"].start_mark, "`<<` takes the alias of a mapping, or a list of them.")
             entry |= {key: value for key, value in base.items() if key not in entry}
-            keys |= {key: place for key, place in self._nodes[id(base)][2].items() if key not in keys}
+            keys = self._nodes[id(base)][2] | keys
         self._nodes[id(entry)] = entry, node, keys
         return entry
 

@@ -13,6 +13,7 @@ import pydantic
 from pydantic import BaseModel
 
 from flock.common.types import show_type
+from flock.common.values import without_empty
 from flock.errors import WiringError
 from flock.extend import MISSING, Field, Signature, quote
 
@@ -38,8 +39,7 @@ def describe_record(record: type[BaseModel]) -> dict[str, str] | None:
         Field(name, info.annotation, info.description or "", MISSING if info.is_required() else info.default)
         for name, info in record.model_fields.items()
     )
-    entry = {"title": record.__name__, "description": record.__doc__ or "", "fields": _text(fields)}
-    entry = {key: text for key, text in entry.items() if text or key == "fields"}
+    entry = {"title": record.__name__, **without_empty({"description": record.__doc__}), "fields": _text(fields)}
     try:
         with warnings.catch_warnings(action="ignore"):
             return entry if _essence(build_record(**entry)) == _essence(record) else None
