@@ -40,7 +40,7 @@ from flock.workflows.enums import (
 )
 from flock.workflows.portable import portable
 from flock.workflows.schemas import read_schema, write_schema
-from flock.workflows.text import as_item, as_number
+from flock.workflows.text import as_items, as_number
 
 RESULT = "__result"
 INPUT = "__input"
@@ -239,7 +239,7 @@ def _memory_value(value: Any) -> str | list[str]:
     items = value if isinstance(value, list) else [value]
     if not all(isinstance(item, str | dict) for item in items):
         raise ValueError("a value in memory is a string, an object or a list of those; put a number in quotes")
-    return [as_item(item) for item in value] if isinstance(value, list) else as_item(value)
+    return as_items(value)
 
 
 class Workflow(Part):

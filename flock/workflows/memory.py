@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
-from flock.common.values import without_none
 from flock.errors import InputError
 from flock.extend import FlockContext
 from flock.models.embeddings import Embedder
@@ -39,17 +38,9 @@ def cache_keys(inputs: Iterable[Input]) -> list[str]:
 class Memory:
     """A workflow's memory, as one step reads and writes it."""
 
-    def __init__(
-        self,
-        context: FlockContext,
-        initial: Mapping[str, str | list[str]],
-        stacks_only: Container[str],
-        embedder: Embedder,
-    ) -> None:
+    def __init__(self, context: FlockContext, embedder: Embedder) -> None:
         self.context = context
         self.store = VectorStore(context, embedder)
-        if not context.history:
-            self._start_with(initial, stacks_only)
 
     def stack(self, key: str) -> list[str] | None:
         items: list[str] | None = self.context.state.get(stack_name(key))
@@ -111,16 +102,6 @@ class Memory:
         # A list that the run was given is in the state under its plain key too.
         value = None if isinstance(self.context.state.get(key), list) else self._read(key)
         return (self.stack(key) or [key])[-1] if value is None else value
-
-    def _start_with(self, initial: Mapping[str, str | list[str]], stacks_only: Container[str]) -> None:
-        """What the run was given replaces the workflow's own. Doing this twice changes nothing."""
-        state = self.context.state
-        for key, value in {**initial, **without_none(self.context.run_input)}.items():
-            if isinstance(value, list) or key in stacks_only or isinstance(initial.get(key), list):
-                if items := value if isinstance(value, list) else [value]:
-                    state.setdefault(stack_name(key), [as_item(item) for item in items])
-            else:
-                state.setdefault(key, value)
 
 
 def _why_not(reference: InputValue) -> str:

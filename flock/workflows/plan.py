@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from flock.common.values import without_none
 from flock.extend import FlockContext
 from flock.models.embeddings import Embedder
 from flock.workflows.enums import Expression, InputValueType, OutputType
 from flock.workflows.format import RESULT, InputValue, TaskOutput, Workflow
 from flock.workflows.graph import TaskGraph
 from flock.workflows.memory import Memory, cache_keys, stack_name, variable_of
+from flock.workflows.text import as_item
 from flock.workflows.toolbox import Toolbox
 
 _LAST_RESULT = TaskOutput(input=InputValue(type=InputValueType.READ, key=RESULT))
@@ -26,7 +28,9 @@ class Plan:
         """The variables that the workflow can supply itself."""
         read = {variable_of(reference): reference.key for reference in workflow.references()}
         stacks = {key for name, key in read.items() if name == stack_name(key)}
-        self._stacks_only = stacks - read.keys() - self._initial.keys()
+        lists = {key for key, value in self._initial.items() if isinstance(value, list)}
+        self._stacks = lists | (stacks - read.keys() - self._initial.keys())
+        """The keys under which even a single text of the caller's fills a stack."""
         self.inserts = any(output.type is OutputType.INSERT for task in workflow.tasks for output in task.outputs)
         compares = any(
             step.condition and step.condition.expression is Expression.HAVE_SIMILAR for step in workflow.steps
@@ -42,4 +46,14 @@ class Plan:
         """The variables that only the caller can supply, and that a task with no fallback requires."""
 
     def memory(self, context: FlockContext) -> Memory:
-        return Memory(context, self._initial, self._stacks_only, self._embedder)
+        if not context.history:
+            self._fill(context)
+        return Memory(context, self._embedder)
+
+    def _fill(self, context: FlockContext) -> None:
+        """What the run was given replaces the workflow's own first values. Doing this twice changes nothing."""
+        for key, value in {**self._initial, **without_none(context.run_input)}.items():
+            if not (isinstance(value, list) or key in self._stacks):
+                context.state.setdefault(key, value)
+            elif items := value if isinstance(value, list) else [value]:
+                context.state.setdefault(stack_name(key), [as_item(item) for item in items])

@@ -20,7 +20,7 @@ from flock.workflows.format import INPUT, Workflow
 from flock.workflows.loading import Source, load
 from flock.workflows.plan import Plan
 from flock.workflows.returning import RETURN_VALUE
-from flock.workflows.text import as_item
+from flock.workflows.text import as_items
 from flock.workflows.toolbox import Toolbox
 
 
@@ -92,7 +92,7 @@ def run_input(workflow: Workflow, input: Any, memory: Mapping[str, Any]) -> dict
 
 def _as_text(key: str, value: Any) -> Any:
     try:
-        return [as_item(item) for item in value] if isinstance(value, list | tuple) else as_item(value)
+        return as_items(value)
     except (TypeError, ValueError) as error:
         raise InputError(f"The value of {key!r} is neither text nor JSON data: {error}") from None
 

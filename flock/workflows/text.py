@@ -19,6 +19,11 @@ def as_item(value: Any) -> str:
     return value if isinstance(value, str) else compact_json(value)
 
 
+def as_items(value: Any) -> str | list[str]:
+    """A list as a stack's items, and anything else as one."""
+    return [as_item(item) for item in value] if isinstance(value, list | tuple) else as_item(value)
+
+
 def compact_json(value: Any) -> str:
     return json.dumps(
         value, ensure_ascii=False, allow_nan=False, sort_keys=True, separators=(",", ":"), default=to_jsonable_python
