@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from flock.cli.exits import NOT_ACCEPTED, SUCCESS, exit_for_statuses
+from flock.cli.exits import exit_for_statuses
 from flock.cli.loading import is_definition, kept, split_spec
 from flock.cli.options import Target
 from flock.cli.out_file import OutFile, digest_of_file
@@ -26,7 +26,7 @@ from flock.core.batch.options import Deferred, Repeated
 from flock.core.batch.outcomes import Batch, Outcome
 from flock.core.batch.rows import FileRow
 from flock.core.runs.prepared import new_id
-from flock.display.text import usage_text
+from flock.display.text import counts_text, usage_text
 from flock.errors import FlockError
 from flock.extend import Signature
 from flock.journal.format.older import DEFAULT_MODELS
@@ -124,7 +124,7 @@ class BatchJob:
         if self._outdated_rows:
             how = "With a new --batch" if polls else "Without --batch"
             tell(f"{self._outdated_rows:,} row(s) are outdated. {how}, this command now runs every row anew.")
-        return exit_for_statuses(bar.statuses) or (NOT_ACCEPTED if self._outdated_rows else SUCCESS)
+        return exit_for_statuses(bar.statuses, self._outdated_rows > 0)
 
     def _owned(self, key: str) -> str:
         return digest([key, owner_key(self.owner)])
@@ -150,8 +150,7 @@ class BatchJob:
                 if run := run_of(outcome):
                     usage += run.usage
                 bar.advance(outcome.status)
-        counts = ", ".join(f"{rows:,} {status}" for status, rows in bar.statuses.items())
-        tell(f"{counts}; {usage_text(usage)}.")
+        tell(f"{counts_text(bar.statuses)}; {usage_text(usage)}.")
         return bar
 
     def _answered(self, outcome: Outcome) -> Outcome:

@@ -15,14 +15,14 @@ NOT_ACCEPTED = 4
 INTERRUPTED = 130
 
 
-def exit_for_statuses(statuses: Collection[str]) -> int:
-    """It is a success only if all have `finished`."""
+def exit_for_statuses(statuses: Collection[str], falls_short: bool = False) -> int:
+    """It is a success only if all have `finished`, and nothing else `falls_short`."""
     others = {*statuses} - {"finished"}
     if others & {*results.FAILED, "cancelled"}:
         return FAILED
     if "paused" in others:
         return PAUSED
-    return NOT_ACCEPTED if others else SUCCESS
+    return NOT_ACCEPTED if others or falls_short else SUCCESS
 
 
 def exit_for_error(error: FlockError) -> int:

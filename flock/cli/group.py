@@ -11,7 +11,7 @@ import click
 
 from flock.cli import commands
 from flock.cli.exits import INTERRUPTED, PAUSED, exit_for_error
-from flock.cli.output import tell
+from flock.cli.output import tell, warn
 from flock.errors import FlockError, StillWaitingError
 
 
@@ -28,7 +28,7 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             with warnings.catch_warnings():
-                warnings.showwarning = lambda message, *_: tell(f"Warning: {message}")
+                warnings.showwarning = lambda message, *_: warn(message)
                 return super().invoke(ctx)
         except StillWaitingError as waiting:
             tell(str(waiting))

@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from flock.cli.output import tell
+from flock.cli.output import warn
 from flock.common.files import errors_at
 from flock.errors import InputError, nearest
 from flock.extend import Analysis
@@ -29,7 +29,7 @@ def read_sets(texts: Mapping[str, str], types: Mapping[str, Any]) -> dict[str, A
     values = {}
     for name, text in texts.items():
         if name not in types:
-            tell(f"Warning: --set {name}: nothing declares that name. {nearest(name, types)}")
+            warn(f"--set {name}: nothing declares that name. {nearest(name, types)}")
         annotation = types.get(name, Any)
         with errors_at(f"--set {name}"):
             values[name] = with_paths(from_text(text, as_written(annotation)), annotation)

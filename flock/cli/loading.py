@@ -35,14 +35,20 @@ def load_flock(spec: str) -> Flock:
             raise InputError(f"{path} holds one flock, so leave out :{name}. To begin at an agent, give --start.")
         parts = _load_parts(given) if (given := kept("--parts")) else None
         return definitions.load_flock(path, parts, trust=bool(kept("--trust")))
-    if path.suffix.lower() == ".json" or (path.is_file() and path.suffix.lower() != ".py" and _takes_workflows()):
+    fault = _why_not_python(path)
+    if path.suffix.lower() == ".json" or (fault and path.is_file() and _takes_workflows()):
         from flock.workflows import to_flock
 
         return to_flock(path)
-    if not path.is_file() or path.suffix.lower() != ".py":
-        fault = "is not a Python file" if path.exists() else "does not exist"
+    if fault:
         raise InputError(f"{path} {fault}. Name a flock as FILE.py[:name] or FILE.yaml, or a workflow as FILE.json.")
     return _flock_in(path, name)
+
+
+def _why_not_python(path: Path) -> str | None:
+    if not path.exists():
+        return "does not exist"
+    return None if path.is_file() and path.suffix.lower() == ".py" else "is not a Python file"
 
 
 def _flock_in(path: Path, name: str) -> Flock:
@@ -91,8 +97,8 @@ def kept(option: str) -> Any:
 def _load_parts(spec: str) -> Mapping[str, Any]:
     """The dict that is named; else the names in the file's `__all__`; else its own public ones."""
     path, name = split_spec(spec)
-    if not path.is_file() or path.suffix.lower() != ".py":
-        raise InputError(f"--parts {path} {'is not a Python file' if path.exists() else 'does not exist'}.")
+    if fault := _why_not_python(path):
+        raise InputError(f"--parts {path} {fault}.")
     names = names_in(path)
     if not name:
         own = [key for key, value in names.items() if not (key.startswith("_") or _is_imported(value, names))]

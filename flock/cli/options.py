@@ -61,6 +61,9 @@ owner_option = click.option(
     callback=lambda _context, _option, levels: levels[0] if len(levels) == 1 else levels or None,
     help="Whose it is. Give it once for each of an owner's levels.",
 )
+namespace_option = click.option(
+    "--namespace", metavar="NAME", help="Temporal's. By default $TEMPORAL_NAMESPACE, else default."
+)
 estimate_option = click.option("--estimate", is_flag=True, help="Only say what it would cost. Nothing is run.")
 sample_option = click.option(
     "--sample", type=click.IntRange(0), default=0, metavar="N", help="Let --estimate run N rows, which the job reuses."
@@ -153,7 +156,7 @@ def runs_a_flock(command: Command) -> Command:
     @click.option("--no-journal", is_flag=True, help="Record nothing.")
     @cache_option
     @click.option("--temporal", metavar="HOST:PORT", help="Run on the workers of this Temporal server.")
-    @click.option("--namespace", metavar="NAME", help="Temporal's. By default $TEMPORAL_NAMESPACE, else default.")
+    @namespace_option
     @click.option("--queue", metavar="NAME", help="Temporal's task queue. By default the flock's name.")
     @click.option("--store", metavar="URL", help="Where Temporal's large values go. By default $FLOCK_STORE.")
     @click.option("-v", "--verbose", is_flag=True, help="Log to standard error.")

@@ -22,6 +22,11 @@ def tell(*lines: str) -> None:
         print(harmless(line), file=sys.stderr, flush=True)
 
 
+def warn(*causes: object) -> None:
+    for cause in causes:
+        tell(f"Warning: {cause}")
+
+
 class Output:
     """Standard output: a view for a terminal, and JSON Lines for anything else."""
 

@@ -105,12 +105,12 @@ def _read(label: str) -> str:
 def explain_pause(target: Target, run: Run) -> None:
     for question in run.pending:
         Console(stderr=True).print(question_view(question))
-        if target.flock.journal and not question.is_for_people:
-            tell(f"A server continues it by itself. So does: {target.command('wake')}")
-        elif target.flock.journal:
+        if not target.flock.journal:
+            tell("With no journal it cannot be answered later. Run it on a terminal, or without --no-journal.")
+        elif question.is_for_people:
             tell(f"Answer with: {target.command('resume', run.id, *_answer_words(question))}")
         else:
-            tell("With no journal it cannot be answered later. Run it on a terminal, or without --no-journal.")
+            tell(f"A server continues it by itself. So does: {target.command('wake')}")
 
 
 def _answer_words(question: Question) -> list[str]:

@@ -31,6 +31,11 @@ def status_text(status: str) -> Text:
     return Text(status, STATUS_STYLES.get(status, "yellow"))
 
 
+def counts_text(counts: Mapping[str, int]) -> str:
+    """As in `1,200 finished, 3 failed`."""
+    return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+
+
 def usage_text(usage: Usage) -> str:
     cost = f", ${usage.cost:.4f}" if usage.cost else ""
     return f"{usage.calls:,} model call(s), {usage.total_tokens:,} tokens{cost}"

@@ -15,7 +15,7 @@ from rich.text import Text
 
 from flock.address import Address
 from flock.display.html.words import clip, duration, gist
-from flock.display.text import harmless
+from flock.display.text import counts_text, harmless
 from flock.events import Event, RunFinished, RunStarted, StepFinished, StepStarted, TextDelta, ToolCalled, ToolReturned
 from flock.results import Step
 
@@ -139,8 +139,8 @@ def _below(node: _Node, indent: str, detail: _Detail, width: int) -> Iterator[Te
     ended = list(islice(reversed(node.ended), detail.children - len(running)))
     if hidden := node.children - len(running) - len(ended):
         under_way = len(node.running) - len(running)
-        counts = [f"{n:,} more {word}" for n, word in ((hidden - under_way, "ended"), (under_way, "running")) if n]
-        yield Text(f"{indent}{'├─ ' if node.parent else ''}… {', '.join(counts)}", "dim")
+        counts = counts_text({"more ended": hidden - under_way, "more running": under_way})
+        yield Text(f"{indent}{'├─ ' if node.parent else ''}… {counts}", "dim")
     shown = sorted([*running, *ended], key=lambda child: child.number)
     for child in shown:
         branch, stem = ("", "  ") if not node.parent else ("└─ ", "   ") if child is shown[-1] else ("├─ ", "│  ")

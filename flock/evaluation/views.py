@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.text import Text
 
 from flock.display.html.words import money
-from flock.display.text import harmless, usage_text
+from flock.display.text import counts_text, harmless, usage_text
 from flock.errors import shorten
 
 if TYPE_CHECKING:
@@ -72,10 +72,9 @@ def rows_that_got_worse(comparison: Comparison) -> list[Case]:
 
 
 def _totals(report: Report) -> str:
-    statuses = ", ".join(f"{count:,} {status}" for status, count in report.statuses.items())
     unpriced = ", cost unknown" if report.usage.cost is None else ""
     reused = f"; {report.reused:,} answer(s) reused from the cache" if report.reused else ""
-    return f"{statuses}; {usage_text(report.usage)}{unpriced}{reused}."
+    return f"{counts_text(report.statuses)}; {usage_text(report.usage)}{unpriced}{reused}."
 
 
 def _confusion(metric: str, counts: Mapping[str, Mapping[str, int]]) -> Table:

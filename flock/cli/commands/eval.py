@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from flock.cli.estimates import check_sample, show_estimate
-from flock.cli.exits import NOT_ACCEPTED, SUCCESS, exit_for_statuses
+from flock.cli.exits import exit_for_statuses
 from flock.cli.loading import load_flock, names_in, split_spec
 from flock.cli.options import (
     Target,
@@ -129,7 +129,7 @@ def command(
         out_file.publish(has_results=faults != reports[-1].statuses.keys())
     missed = {name: score for name, score in reports[-1].scores.items() if score.mean < fail_under}
     tell(*(f"{name} is {score}, which is under {fail_under:.1%}." for name, score in missed.items()))
-    click.get_current_context().exit(exit_for_statuses(faults) or (NOT_ACCEPTED if missed else SUCCESS))
+    click.get_current_context().exit(exit_for_statuses(faults, bool(missed)))
 
 
 def _report_of(trials: Sequence[Trial], concurrency: int, owner: Owner | None, deferred: Deferred | None) -> Report:

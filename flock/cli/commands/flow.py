@@ -8,7 +8,7 @@ import click
 
 from flock.cli.exits import FAILED, SUCCESS
 from flock.cli.options import may_defer
-from flock.cli.output import reserve_output, tell
+from flock.cli.output import reserve_output, tell, warn
 from flock.common.log import log
 from flock.errors import FlockError
 
@@ -36,7 +36,7 @@ def command(folder: Path, stats: bool, plan: bool, watch: bool, verbose: int, **
 
     def run() -> int:
         result = run_flow(folder, **options)
-        tell(*(f"Warning: {warning}" for warning in result.warnings))
+        warn(*result.warnings)
         tell(*(f"Failed: {name}: {why}" for name, why in result.failures.items()))
         output.text(result.answer)
         tell(*(views.plan_lines(result) if plan else ()), (views.stats_line if stats else views.calls_line)(result))

@@ -31,7 +31,7 @@ _PLACEHOLDER = "path/to/flock[local]"
     show_default=True,
     help="Agents that pass work on, a chat with tools and approval, or a batch over a table.",
 )
-def command(folder: Path, kind: str = "pipeline") -> None:
+def command(folder: Path, kind: str) -> None:
     """Write a small starter project, with offline tests, into the folder NAME."""
     files = _templates(kind)
     requirement = _requirement()

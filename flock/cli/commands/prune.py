@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from flock.cli.options import MOST_RUNS, duration, journal_option, owner_option
+from flock.cli.options import MOST_RUNS, duration, journal_option, namespace_option, owner_option
 from flock.cli.output import tell
 from flock.cli.recorded import open_journal
 from flock.common.names import Owner
@@ -50,7 +50,7 @@ def _open(journal: str, run_ids: tuple[str, ...], temporal: str | None, **settin
 @owner_option
 @click.option("--cache", is_flag=True, help="Empty the step cache.")
 @click.option("--temporal", metavar="HOST:PORT", help="Delete the runs from this Temporal server and its store too.")
-@click.option("--namespace", metavar="NAME", help="Temporal's. By default $TEMPORAL_NAMESPACE, else default.")
+@namespace_option
 @click.option("--store", metavar="URL", help="Where Temporal's large values are. By default $FLOCK_STORE.")
 def command(
     run_ids: tuple[str, ...],

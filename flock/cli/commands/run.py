@@ -25,7 +25,7 @@ from flock.cli.options import (
     start_option,
 )
 from flock.cli.out_file import OutFile, refuse_overwriting
-from flock.cli.output import tell
+from flock.cli.output import warn
 from flock.cli.results import Layout, possible_outputs
 from flock.cli.single import see_through
 from flock.common.names import Owner
@@ -113,6 +113,6 @@ def command(
             target, lambda: flock.run(start, values, run_id=run_id, owner=owner), run_id, values, layout, out_file
         )
     for name in rows.replaced:
-        tell(f"Warning: --set {name} replaces the column of that name.")
+        warn(f"--set {name} replaces the column of that name.")
     status = BatchJob(target, start, rows, layout, out_file, concurrency, owner).run(batch, deferred)
     click.get_current_context().exit(status)

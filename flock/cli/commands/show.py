@@ -18,19 +18,19 @@ def command(run_id: str, journal: str, html: bool) -> None:
     """Show a run's steps, decisions, usage and open questions."""
     output = reserve_output()
     records = open_journal(journal, run_id)
+    summary = records.summary(run_id)
     if html:
         from flock.display.html.views import run_page
         from flock.journal.reports.listings import Browser
 
-        output.text(run_page(records.summary(run_id), Browser(journal).outline(run_id)))
+        output.text(run_page(summary, Browser(journal).outline(run_id)))
         return
-    summary = records.summary(run_id)
     run = records.read(run_id)
     if output.is_terminal:
         output.view(run_view(summary, run))
     else:
         steps = [step_data(step) for step in run.steps]
         under_way = run.unfinished
-        unfinished = step_data(under_way) if under_way else None
+        unfinished = under_way and step_data(under_way)
         progress = {"path": run.path, "steps": steps, "unfinished": unfinished, "pending": list(run.pending)}
         output.json(asdict(summary) | progress)

@@ -3,7 +3,7 @@ from __future__ import annotations
 import click
 
 from flock.cli.options import Target, runs_a_flock, set_option
-from flock.cli.output import tell
+from flock.cli.output import warn
 from flock.cli.results import Layout, Row
 from flock.cli.single import see_through
 from flock.common.values import without
@@ -35,11 +35,11 @@ def command(target: Target, input: str | None, sets: dict[str, str]) -> None:
     if missing := missing_from(values, flock):
         flags = " ".join("--input TEXT" if name == INPUT else f"--set {name}=..." for name in missing)
         raise InputError(f"The workflow needs {flags}.")
-    tell(*(f"Warning: {warning}" for warning in flock.check(input_fields=values).warnings))
+    warn(*flock.check(input_fields=values).warnings)
 
     def work() -> Result:
         result = flock.run(input=values, run_id=run_id)
-        tell(*(f"Warning: task {s.agent!r} took its fallback after {s.error}" for s in result.run.steps if s.error))
+        warn(*(f"task {s.agent!r} took its fallback after {s.error}" for s in result.run.steps if s.error))
         return result
 
     see_through(target, work, run_id, layout=_ReturnValueOnly())

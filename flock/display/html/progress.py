@@ -84,10 +84,11 @@ class Progress:
 
         from flock.display.html.views import CELL, render
         from flock.display.html.words import count
+        from flock.display.text import counts_text
 
         done = count(self.done, self._noun) if self._total is None else f"{self.done:,} of {self._total:,} rows"
         agents = [name if n == 1 else f"{name} ×{n:,}" for name, n in Counter(self.working.values()).items()]
-        working = " › ".join(agents) or ", ".join(f"{n:,} {status}" for status, n in self.notes.items())
+        working = " › ".join(agents) or counts_text(self.notes)
         html = render(
             "progress.html",
             CELL,
