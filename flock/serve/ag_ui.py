@@ -172,7 +172,7 @@ class _Translation:
             self._message = ""
         if text and not self._message:
             self._message = f"{self.ids['runId']}:{self._messages}"
-            self._messages = self._messages + 1
+            self._messages += 1
             yield {"type": "TEXT_MESSAGE_START", "messageId": self._message, "role": "assistant"}
         if text:
             yield {"type": "TEXT_MESSAGE_CONTENT", "messageId": self._message, "delta": text}

@@ -77,6 +77,10 @@ class Keeper:
     def _is_closed(self) -> bool:
         return (self._sweeper is None or self._sweeper.done()) and not self.is_stopping
 
+    @property
+    def _is_full(self) -> bool:
+        return len(self._at_work) >= self._max_runs
+
     async def close(self, drain: float = 0) -> None:
         """Take no more work, and give the runs in flight `drain` seconds. The next server continues the rest."""
         self.is_stopping = True
@@ -98,7 +102,7 @@ class Keeper:
         """Begin work that a client has asked for, if there is room."""
         if self.is_stopping:
             raise stopping()
-        if len(self._at_work) >= self._max_runs:
+        if self._is_full:
             raise Refusal(429, f"The server is at its limit of {self._max_runs:,} runs in flight. Try again shortly.")
         if follower:
             self._followers.attach(run_id, follower)
@@ -155,10 +159,10 @@ class Keeper:
             await asyncio.sleep(_WAKE_SECONDS)
 
     async def _wake(self) -> None:
-        has_room = len(self._at_work) < self._max_runs
-        for row in await self._store.due(self._service.flock.name, time.time(), self._max_runs) if has_room else ():
-            is_full = len(self._at_work) >= self._max_runs
-            if not (self.running(row.id) or self.is_stopping or self._is_for_another_server(row) or is_full):
+        if self._is_full:
+            return
+        for row in await self._store.due(self._service.flock.name, time.time(), self._max_runs):
+            if not (self.running(row.id) or self.is_stopping or self._is_for_another_server(row) or self._is_full):
                 self._keep(row.id, partial(self._go_on_when_due, row))
 
     async def _go_on_when_due(self, row: RunRow) -> None:

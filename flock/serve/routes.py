@@ -18,7 +18,7 @@ from flock.serve.handle import RunHandle
 from flock.serve.json_text import KEEP_ALIVE, data_line, json_text
 from flock.serve.openapi import EVENTS, RUN, STARTED, body, refusals
 from flock.serve.reading import as_sent
-from flock.serve.refusals import Invalid, Refusal, fault
+from flock.serve.refusals import Invalid, Refusal, fault, stopping
 from flock.serve.runs import Caller, Dependency, Runs
 
 Wait = Annotated[bool, Query(description="Whether to answer only once the run has ended or paused.")]
@@ -111,7 +111,9 @@ def routes(runs: Runs, caller: Dependency) -> APIRouter:
 
     @router.get("/health", responses=refusals())
     async def health() -> dict[str, str]:
-        await runs.require_health()
+        if runs.keeper.is_stopping:
+            raise stopping()
+        await runs.store.require_writable()
         return {"status": "ok"}
 
     return router

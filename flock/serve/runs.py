@@ -24,7 +24,7 @@ from flock.serve.handle import RunHandle
 from flock.serve.json_text import json_text
 from flock.serve.keeping import SERVED_ID, Keeper
 from flock.serve.reading import ChatRun, OwnedRun, RunReader
-from flock.serve.refusals import Refusal, as_refusals, stopping, why_not_begun
+from flock.serve.refusals import Refusal, as_refusals, why_not_begun
 
 Dependency = Callable[..., Any]
 """A function whose arguments FastAPI fills from a request."""
@@ -72,11 +72,6 @@ class Runs:
         self.keeper = Keeper(
             self.service, self.reader, self.followers, self._prefix, max_runs, restart_deps, audience.role == "staff"
         )
-
-    async def require_health(self) -> None:
-        if self.keeper.is_stopping:
-            raise stopping()
-        await self.store.require_writable()
 
     async def start(
         self,

@@ -27,7 +27,7 @@ def session_routes(runs: Runs, caller: Dependency) -> APIRouter:
     @router.get("/sessions")
     async def list_sessions(who: Who, limit: Limit = 100) -> Response:
         """The caller's conversations, the one that was used last first."""
-        store = runs.service.store()
+        store = runs.store
         found = await store.database.read(partial(store.latest_sessions, limit, flock=runs.name, owner=who.owner or ""))
         return as_json([{"name": session.name, "updated": session.updated} for session in found])
 
@@ -61,7 +61,7 @@ def inbox_routes(runs: Runs, caller: Dependency) -> APIRouter:
     router = APIRouter(responses=refusals())
 
     def inbox(who: Caller, limit: int) -> list[dict[str, Any]]:
-        store = runs.service.store()
+        store = runs.store
         journal = runs.service.journal()
         listed = []
         for question in runs.service.questions(owner_of(who.owner), "staff")[:limit]:
