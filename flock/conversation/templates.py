@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from jinja2 import StrictUndefined, Template, TemplateError, meta
+from jinja2 import StrictUndefined, TemplateError, meta
 from jinja2.sandbox import SandboxedEnvironment
 
 from flock.common.values import without_none
@@ -21,6 +21,7 @@ class _Absent(StrictUndefined):
 
 
 _jinja = SandboxedEnvironment(undefined=_Absent)
+_compile = lru_cache(maxsize=1024)(_jinja.from_string)
 
 
 def variables(template: str, owner: str) -> list[str]:
@@ -39,8 +40,3 @@ def render(template: str, values: Mapping[str, Any], owner: str) -> str:
         return _compile(template).render(without_none(values))
     except TemplateError as error:
         raise InputError(f"{owner} cannot fill in the template {shorten(template, 80)!r}: {error}") from None
-
-
-@lru_cache(maxsize=1024)
-def _compile(template: str) -> Template:
-    return _jinja.from_string(template)

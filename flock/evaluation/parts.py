@@ -64,7 +64,11 @@ class Tunable:
         return f"The outputs of the agent {self.agent.name!r}: {self.agent.output_signature}"
 
     def install(self, prompt: Prompt, copied: AnyAgent) -> None:
-        _instruct(copied, prompt)
+        evaluator: Any = copy.copy(copied.evaluator)
+        evaluator.examples = tuple(prompt.after(evaluator.examples))
+        vars(copied).update(
+            evaluator=evaluator, _purpose=purpose_of(copied), description=prompt.instructions or copied.description
+        )
 
     def check(self, prompt: Prompt, flock: Flock) -> None:
         for number, example in enumerate(prompt.examples, 1):
@@ -119,7 +123,7 @@ class RouterPart(Tunable):
             changes = {"prompt": instructions, "examples": prompt.after(router.config.examples)}
         else:
             decider = copy.copy(_decider(router))
-            _instruct(decider, prompt)
+            super().install(prompt, decider)
             changes = {"agent": decider}
         _reconfigure(copied, router, **changes)
 
@@ -173,14 +177,6 @@ def _reaches_its_evaluator(agent: AnyAgent) -> bool:
         if "evaluate" in vars(kind)
     )
     return all("evaluate" in method.__code__.co_names for method in methods)
-
-
-def _instruct(copied: AnyAgent, prompt: Prompt) -> None:
-    evaluator: Any = copy.copy(copied.evaluator)
-    evaluator.examples = tuple(prompt.after(evaluator.examples))
-    vars(copied).update(
-        evaluator=evaluator, _purpose=purpose_of(copied), description=prompt.instructions or copied.description
-    )
 
 
 def _choosers(agent: AnyAgent) -> list[LLMRouter | AgentRouter]:

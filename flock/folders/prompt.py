@@ -188,12 +188,12 @@ def _namings(mentions: list[str], subfolder: str) -> tuple[list[str], list[str]]
             continue
         parent = (parent + slash).removeprefix(f"{TARGET}/") if mention.startswith(f"{TARGET}/") else ""
         parent = parent or subfolder
-        if name.lower().endswith(_BINARY):  # Only ever the one table: no model writes such a file.
-            if not (name.startswith(".") or _STAND_IN.search(name)):
-                files.append((mention, parent + name))
-        elif name.startswith(".") or _STAND_IN.search(name):
-            patterns.append(parent + _STAND_IN.sub("{stem}", f"*{name}" if name.startswith(".") else name, count=1))
-        elif pair := next(_generalised(name, stems), None):
+        name = f"*{name}" if name.startswith(".") else name
+        is_text = not name.lower().endswith(_BINARY)  # Any other is only ever the one table: no model writes it.
+        if _STAND_IN.search(name):
+            if is_text:
+                patterns.append(parent + _STAND_IN.sub("{stem}", name, count=1))
+        elif is_text and (pair := next(_generalised(name, stems), None)):
             patterns.append(parent + pair[1])
             examples.add(pair[0])
         else:
