@@ -52,8 +52,9 @@ class Plan:
 
     def _fill(self, context: FlockContext) -> None:
         """What the run was given replaces the workflow's own first values. Doing this twice changes nothing."""
+        state = context.state
         for key, value in {**self._initial, **without_none(context.run_input)}.items():
             if not (isinstance(value, list) or key in self._stacks):
-                context.state.setdefault(key, value)
+                state.setdefault(key, value)
             elif items := value if isinstance(value, list) else [value]:
-                context.state.setdefault(stack_name(key), [as_item(item) for item in items])
+                state.setdefault(stack_name(key), [as_item(item) for item in items])
