@@ -75,7 +75,7 @@ class Address(str):
 
     @property
     def is_cut_off(self) -> bool:
-        """Whether it is that of a model call which was cancelled, and so has a cost but no reply."""
+        """Whether it is that of a model call which was cancelled or has failed, and so has a cost but no reply."""
         return "!cut" in self.rpartition("/")[2]
 
     def enclosing(self) -> Iterator[Address]:

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from flock.common.redaction import redact, without_queries
 
 if TYPE_CHECKING:
+    from flock.messages import Usage
     from flock.results import Run
 
 __all__ = [
@@ -100,6 +101,8 @@ class ModelError(FlockError):
 
     status: int | None = None
     """The HTTP status, if the server answered."""
+    usage: Usage | None = None
+    """What the provider has charged all the same, for replies that could not be used."""
 
     def __init__(self, message: str, *, status: int | None = None, affects_all: bool = False) -> None:
         super().__init__(message)

@@ -12,7 +12,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from contextvars import Context
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import TYPE_CHECKING, Any
 
 from flock.common.log import log
@@ -234,8 +235,12 @@ class Model:
             else:
                 if listener:
                     listener.finish()
+                if errors and (wasted := _usage_of(errors)):
+                    reply.usage += replace(wasted, calls=0)
                 return reply
-        raise _combined(errors)  # Outside any handler, so that no cause carries a key along.
+        combined = _combined(errors)
+        combined.usage = _usage_of(errors)
+        raise combined  # Outside any handler, so that no cause carries a key along.
 
     async def _retried(self, request: Request, listener: Listener | None) -> Reply:
         endpoint = self._route.endpoint()
@@ -281,6 +286,8 @@ class Model:
             except Failure as failure:
                 link.pacer.failed(sent_at, tokens)
                 failure.wasted += wasted
+                if failure.wasted:
+                    failure.usage = self._priced(request, Reply(), reduce(add, failure.wasted))
                 if failure.status == 429 and can_retry(failure):
                     strays = earlier.strays if earlier else 0
                     failure.strays = 0 if link.pacer.slow_down(sent_at, failure.retry_after, strays) else strays + 1
@@ -371,6 +378,12 @@ def _combined(errors: Sequence[tuple[str, ModelError]]) -> ModelError:
             overflow.limit, overflow.sent = sizes
             return overflow
     return ModelError(message, status=status, affects_all=all(error.affects_all for _, error in errors))
+
+
+def _usage_of(errors: Sequence[tuple[str, ModelError]]) -> Usage | None:
+    """What a model and its fallbacks have charged for failing, as one call."""
+    charged = [error.usage for _, error in errors if error.usage]
+    return replace(sum(charged, Usage()), calls=1) if charged else None
 
 
 def _overflow_of(error: ModelError) -> tuple[int | None, int | None] | None:

@@ -155,7 +155,7 @@ class Actions:
         agent = logged and self.agent_of(outline, logged)
         changed = checked(agent.input_signature if agent else Signature(), read(values, inputs), inputs)
         fork_id = new_id()
-        point = int(address) if re.fullmatch("-?[0-9]+", address) else address
+        point = int(address) if re.fullmatch("-?[0-9]{1,18}", address) else address
         return self._set_going(service, fork_id, lambda: service.fork(run, point, changed, fork_id=fork_id))
 
     def correct(self, run: Text, step: Text, values: Values, route: Maybe = None, confirms: Flag = False) -> Done:

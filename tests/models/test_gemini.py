@@ -9,7 +9,7 @@ from support.model_calls import ADD, ask, failure_of, isolated  # noqa: F401
 from support.providers import GeminiServer
 from support.servers import KEY, Answer, answer, tool_call
 
-from flock import Model
+from flock import Flock, FlockAgent, LimitError, Limits, Model, ModelError
 from flock.messages import Request
 from flock.models.adapting.content import with_results
 
@@ -82,6 +82,28 @@ async def test_a_malformed_call_is_put_to_the_model_and_paid_for():
         reply = await server.model().complete(ask(tools=[ADD]))
     assert (reply.text, reply.tool_calls, reply.usage.total_tokens) == ("ok", (), 235)
     assert "MALFORMED_FUNCTION_CALL" in str(server.requests[1]["contents"])
+
+
+async def test_malformed_calls_are_paid_for_also_when_a_fallback_answers():
+    slip = answer(tool_call("add", a=1), finish="MALFORMED_FUNCTION_CALL", usage=(100, 10))
+    with GeminiServer([slip, slip]) as first, GeminiServer([answer("ok", usage=(120, 5))]) as second:
+        reply = await first.model(max_retries=1, fallbacks=[second.model()]).complete(ask(tools=[ADD]))
+    assert (reply.text, reply.usage.calls, reply.usage.total_tokens) == ("ok", 1, 345)
+
+
+def test_a_call_that_fails_after_malformed_replies_counts_in_the_run_and_after_its_resume(tmp_path):
+    slip = answer(tool_call("add", a=1), finish="MALFORMED_FUNCTION_CALL", usage=(100, 10))
+    with GeminiServer([slip, slip, answer('{"n": "1"}', usage=(120, 5))]) as server:
+        flock = Flock(
+            model=server.model(max_retries=1), agents=[FlockAgent("a", output="n")], journal=tmp_path / "j.db"
+        )
+        with pytest.raises(ModelError) as failed:
+            flock.run(run_id="r")
+        assert failed.value.run.usage.total_tokens == 220
+        with pytest.raises(LimitError):
+            flock.resume("r", limits=Limits(max_tokens=200))
+        result = flock.resume("r", limits=Limits(max_tokens=None))
+    assert (result.n, result.run.usage.calls, result.run.usage.total_tokens) == ("1", 2, 345)
 
 
 async def test_log_probabilities_come_in_openais_shape():

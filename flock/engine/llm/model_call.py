@@ -322,21 +322,19 @@ class ModelCall:
         budget.reserve(model)
         reply: Reply | None = None
         observer = stream or BudgetObserver(budget)
-        started = time.time()
         try:
             sent = _as_sent(request)
             sent.observer = observer
             sent.defer = defer
             reply = await model.complete(sent, stream.text if stream and not defer else None)
         except asyncio.CancelledError:  # The provider bills it all the same.
-            if observer.usage_if_cut_off.calls:
-                reply = Reply(usage=observer.usage_if_cut_off, model=model.name, truncated=True)
-                record_cut_off(active, Effect(address, "model", model.name, request, reply, started=started))
+            reply = record_cut_off(active, effect, observer.usage_if_cut_off)
             raise
         except Exception as error:
             run.note_failure(error, Effect(address, "model", model.name, request))
             if isinstance(error, ModelError):
                 error.args = (f"Agent {active.agent.name!r}: {error}",)
+                reply = record_cut_off(active, effect, error.usage)
             raise
         finally:
             budget.settle(reply.usage if reply else None)

@@ -61,14 +61,17 @@ def record(active: ActiveStep, effect: Effect) -> Awaitable[None] | None:
     return run.commit(may_wait=not effect.acts or effect.is_carried)
 
 
-def record_cut_off(active: ActiveStep, call: Effect) -> None:
-    """A model call that was cancelled. It is on record for its cost alone, at an address that nothing looks for."""
-    call.address = call.address.suffixed(f"!cut{time.time_ns()}")
-    call.seconds = time.time() - call.started
-    active.effects.append(call)
+def record_cut_off(active: ActiveStep, call: Effect, usage: Usage | None) -> Reply | None:
+    """A model call that gave no reply. It is on record for any cost alone, at an address that nothing looks for."""
+    if not (usage and usage.calls):
+        return None
+    reply = Reply(usage=usage, model=call.name, truncated=True)
+    address = call.address.suffixed(f"!cut{time.time_ns()}")
+    active.effects.append(call := replace(call, address=address, result=reply, seconds=time.time() - call.started))
     with suppress(ConflictError):  # Its run has ended.
         if recorder := active.scope.run.recorder:
             recorder.add_effect(call)
+    return reply
 
 
 def start_mark(effect: Effect, attempt: int) -> Effect:

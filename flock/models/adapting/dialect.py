@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from flock.common.log import log
 from flock.common.values import without_empty, without_none
-from flock.messages import Message, OnText, Reply, Request, Schema
+from flock.messages import Message, OnText, Reply, Request, Schema, Usage
 from flock.models.adapting import prompt_cache
 from flock.models.adapting.adjustments import OTHER_CAP, Adjustments, Body, Fix, Form, adjusted
 from flock.models.adapting.content import text_of, with_instruction, with_note
@@ -58,7 +58,7 @@ class Dialect:
         first = now = self._adjustments(kind, request, bool(earlier_call))
         refused: tuple[Body, ...] = ()
         failure: Failure | None = None
-        wasted = None
+        wasted: tuple[Usage, ...] = ()
         while True:
             wire = WIRES[now.wire]
             form = self._form(request.schema, now)
@@ -73,6 +73,7 @@ class Dialect:
             try:
                 reply = await self._post(wire, body, request, on_text)
             except Failure as caught:
+                caught.wasted += wasted
                 if not (better := adjusted(now, caught, draft, form, self._target)):
                     raise
                 log.info("{} refused a request ({}); asking more plainly", self._target.model, caught.status)
@@ -84,10 +85,9 @@ class Dialect:
                 break
             # The server ignores `tool_choice`.
             now = now.fixing(Fix.CALLS_AS_TEXT)
-            wasted = reply.usage
+            wasted = (reply.usage,)
 
-        if wasted:
-            reply.usage += wasted
+        reply.usage = sum(wasted, reply.usage)
         if now is not first:
             self._learn(kind, request, first, now)
         return self._noted(reply, request, conversation, "tools" in draft)
