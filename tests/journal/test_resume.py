@@ -485,3 +485,27 @@ async def test_a_retry_after_a_resume_does_not_repeat_a_tool_that_was_cut_off_be
     while result.run.status == "paused":
         result = await flock.resume_async(result.run, "yes")
     assert (paid, result.told) == ([1], "The call was interrupted and not repeated; its result is unknown.")
+
+
+def test_a_no_to_repeating_a_call_that_was_cut_off_does_not_say_that_it_never_ran(journal):
+    paid = []
+
+    def first(euros: int) -> str:
+        paid.append(euros)
+        raise ModelError("Bad key.", affects_all=True)
+
+    def later(euros: int, unit: str = "EUR") -> str:
+        return first(euros)
+
+    def release(refund):
+        clerk = FlockAgent("a", output="n", tools=[tool(refund, name="refund", approval=True)])
+        return Flock(model=model, agents=[clerk], journal=journal)
+
+    model = ScriptedModel([tool_call("refund", euros=10), {"n": "1"}])
+    run = release(first).run().run
+    with pytest.raises(ModelError):
+        release(first).resume(run, {"approved": True})
+    run = release(later).resume(run.id).run
+    assert [question.kind for question in run.pending] == ["approval"]
+    assert (release(later).resume(run, {"approved": False}).n, paid) == ("1", [10])
+    assert model.requests[-1].messages[-1]["content"].endswith("its result is unknown.")

@@ -20,6 +20,7 @@ from simulation.program import (
     Code,
     Confirm,
     Each,
+    Hurry,
     Insist,
     Llm,
     Nap,
@@ -267,6 +268,11 @@ class Builder:
                     await self.do(inner, item, context, wait)
                 except LimitError:
                     await self.do(inner, item, context, wait)
+            case Hurry(inner):
+                try:
+                    await asyncio.wait_for(self.do(inner, item, context, wait), 0.05)
+                except TimeoutError:
+                    world.note("gave_up", item=item, site=inner.site)
             case Survive(inner):
                 try:
                     await self.do(inner, item, context, wait)

@@ -20,7 +20,8 @@ class Part:
 class Use(Part):
     """A tool call.
 
-    `refund` needs approval, `book` is idempotent, `look` only reads, `hold` sleeps first, and `bill` asks a model last.
+    `refund` needs approval, `book` is idempotent, `look` only reads, and `hold` sleeps first.
+    After they have acted, `bill` asks a model, and `stall` never returns.
     """
 
     site: str
@@ -90,6 +91,13 @@ class Survive(Part):
 @part
 class Insist(Part):
     """Tries once more if the action meets a limit."""
+
+    action: Part
+
+
+@part
+class Hurry(Part):
+    """Gives the action a moment, and goes on without it."""
 
     action: Part
 
@@ -177,6 +185,8 @@ class Scenario(Part):
 ITEMS = ["x", "y"]
 AMENDED = 7
 """The euros that an approver may put in place of those that were asked for."""
+PAYMENTS = ["pay", "book", "hold", "transfer_to_savings"]
+RETRIES = ["feedback", "critic", "condition", "switch", "error"]
 MODELS = ["plain", "other", "cascade", "long cascade"]
 
 
@@ -199,15 +209,20 @@ def scenario_of(seed, random):
         for number in range(random.choice([1, 1, 1, 2, 3]))
     )
     scenario = Scenario(seed, program, jobs, random.choice(["none", "safe", "safe", "any", "any"]))
-    return _with_bills(scenario, random) if random.random() < 0.2 else scenario
+    return _with_cut_offs(scenario, random) if random.random() < 0.1 else scenario
 
 
-def _with_bills(scenario, random):
-    """Its payments can be cut off half-way, by a limit or by a model that is down."""
-    for use in [use for use in parts_of(scenario) if isinstance(use, Use) and use.tool == "pay"]:
-        is_in_code = any(use in getattr(whole, "actions", ()) for whole in parts_of(scenario) if type(whole) is Code)
+def _with_cut_offs(scenario, random):
+    """Its payments can be cut off half-way, by a limit, a model that is down or their caller, and then retried."""
+    while use := next((use for use in parts_of(scenario) if getattr(use, "tool", "") in PAYMENTS), None):
+        code = next((whole for whole in parts_of(scenario) if type(whole) is Code and use in whole.actions), None)
         bill = replace(use, tool="bill")
-        scenario = replaced(scenario, use, Insist(bill) if is_in_code else bill)
+        if code and code.is_async and random.random() < 0.5:
+            scenario = replaced(scenario, use, Hurry(replace(use, tool="stall")))
+        else:
+            scenario = replaced(scenario, use, Insist(bill) if code else bill)
+    if not (first := scenario.program.steps[0]).retry:
+        scenario = replaced(scenario, first, replace(first, retry=random.choice(RETRIES)))
     jobs = (replace(job, max_calls=random.choice([None, 0, 1, 2, 3])) for job in scenario.jobs)
     return replace(scenario, jobs=tuple(jobs))
 
@@ -227,9 +242,7 @@ def new_agent(random, name, depth, may_repeat=False):
     )
     common = {
         "name": name,
-        "retry": random.choice(["feedback", "critic", "condition", "switch", "error"])
-        if random.random() < 0.15
-        else "",
+        "retry": random.choice(RETRIES) if random.random() < 0.15 else "",
         "modules": tuple(module for module in ("audit", "tag") if random.random() < 0.1),
     }
     if kind is Code:

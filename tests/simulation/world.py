@@ -103,7 +103,12 @@ class World:
                 raise ModelError(str(error), affects_all=True) from None
             return receipt
 
-        made |= {"look": look, "hold": hold, "bill": bill}
+        @tool
+        async def stall(item: str, site: str, euros: int, context: FlockContext, ref: str = "") -> str:
+            self.act("stall", item, site, euros, context)
+            return await asyncio.Future()
+
+        made |= {"look": look, "hold": hold, "bill": bill, "stall": stall}
         assert all(each.schema for each in made.values())  # Made now, and not in each process.
         return made
 

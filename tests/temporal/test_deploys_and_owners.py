@@ -20,7 +20,7 @@ from flock import (
     agent,
     tool,
 )
-from flock.agents import MapAgent, TextAgent
+from flock.agents import HumanAgent, MapAgent, TextAgent
 from flock.journal import Journal
 from flock.testing import ScriptedModel, tool_call
 
@@ -176,3 +176,13 @@ async def test_on_postgresql_callers_share_sessions_and_workers_share_the_cache(
     _, model = await say("Who am I?", ["Ada."], "s")
     assert "I am Ada." in prompt_of(model.requests[0])
     assert (await say("I am Ada.", [], "other"))[0].run.steps[0].reused
+
+
+async def test_a_run_that_another_journal_learns_from_temporal_keeps_its_session(on_temporal, temporal, tmp_path):
+    def replica(name):
+        return Flock(agents=[HumanAgent("ask", output="ok")], journal=tmp_path / name, temporal=temporal)
+
+    async with on_temporal(replica("first.db")) as first:
+        run = (await first.run_async(session="chat")).run
+        await replica("second.db").cancel_async(run.id)
+    assert Journal(tmp_path / "second.db").summary(run.id).session == "chat"

@@ -26,11 +26,12 @@ from flock.engine.llm.tool_runs import ToolWrote, run_tool
 from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.calls import fan_out
 from flock.engine.run.context import FlockContext
+from flock.engine.run.doubts import is_in_doubt
 from flock.engine.run.effects import once, surviving
 from flock.engine.run.identity import Call, key_of, written_fields
 from flock.engine.run.makers import Maker
 from flock.engine.run.questions import spelled
-from flock.engine.run.retries import account_of
+from flock.engine.run.retries import UNKNOWN_RESULT, account_of
 from flock.errors import ends_the_step, explain, shorten
 from flock.events import ToolCalled, ToolReturned
 from flock.messages import Message, Reply, ToolCall, ToolRequest, text_of
@@ -241,6 +242,9 @@ class _ToolUse:
             effect.delta = inner.variables.delta
             return str(told)
         except Exception as error:
+            if isinstance(error, NotRun) and is_in_doubt(inner, effect):  # Only its repetition has been refused.
+                effect.acts = True
+                return UNKNOWN_RESULT
             effect.acts = effect.acts and not isinstance(error, NotRun)
             if self._raises or ends_the_step(error) or isinstance(error, ToolWrote):
                 raise

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import itertools
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
@@ -29,21 +28,18 @@ async def at_most_once(
 ) -> Any:
     """If it has begun before and left no result, it is done again only if that is safe, or a person says so."""
     recorder = active.scope.run.recorder
-    replay = active.scope.run.replay
     if recorder is None or not effect.acts:
         return await work()
-    for attempt in itertools.count():
-        started = start_mark(effect, attempt)
-        failed = replace(started, address=started.address.suffixed(".failed"), is_error=True)
-        if not (replay and replay.find_effect(started)):
-            break
-        if not (is_idempotent or replay.find_effect(failed)):
-            answer = await _ask_about(active, started)
+    attempts = _attempts(active, effect)
+    for earlier, is_open in attempts:
+        if is_open and not is_idempotent:
+            answer = await _ask_about(active, earlier)
             if not answer["run_again"]:
                 return answer["result"] or UNKNOWN_RESULT
+    started = start_mark(effect, len(attempts))
     step = active.whole or active
-    if earlier := step.cut_off.get(effect.key):  # Its code has caught that, and asks again.
-        raise earlier
+    if caught := step.cut_off.get(effect.key):  # Its code asks again.
+        raise caught
     recorder.add_effect(started)
     try:
         if storing := recorder.commit(is_urgent=True):
@@ -57,12 +53,30 @@ async def at_most_once(
         raise
     except (Exception, Paused) as error:
         if not ends_the_step(error):  # The work's own failure is its outcome; any other cut it off half-way.
-            recorder.add_effect(failed)
+            recorder.add_effect(_failure_mark(started))
         elif not is_idempotent:
             active.effects.append(started)
             if stops_the_run(error):  # It would cut off another attempt too.
                 step.cut_off = {**step.cut_off, effect.key: error}
         raise
+
+
+def is_in_doubt(active: ActiveStep, effect: Effect) -> bool:
+    """Whether its latest attempt before this resume has left no outcome."""
+    return any(is_open for _, is_open in _attempts(active, effect)[-1:])
+
+
+def _attempts(active: ActiveStep, effect: Effect) -> list[tuple[Effect, bool]]:
+    """The starts that are on record, each with whether it has left no outcome."""
+    replay = active.scope.run.replay
+    found: list[tuple[Effect, bool]] = []
+    while replay and replay.find_effect(started := start_mark(effect, len(found))):
+        found.append((started, not replay.find_effect(_failure_mark(started))))
+    return found
+
+
+def _failure_mark(started: Effect) -> Effect:
+    return replace(started, address=started.address.suffixed(".failed"), is_error=True)
 
 
 async def _ask_about(active: ActiveStep, started: Effect) -> dict[str, Any]:
