@@ -413,8 +413,9 @@ def test_a_fork_warns_of_an_unknown_name_and_overrides_a_lent_value(journal):
         flock.fork("r", "b", {"noet": "mine"})
 
 
+@pytest.mark.parametrize("is_direct", [False, True])
 @pytest.mark.parametrize("idempotent", [False, True])
-def test_code_that_catches_a_limit_cannot_repeat_the_tool_that_it_cut_off(journal, idempotent):
+def test_code_that_catches_a_limit_cannot_repeat_the_tool_that_it_cut_off(journal, idempotent, is_direct):
     paid = []
 
     @tool(idempotent=idempotent)
@@ -422,12 +423,16 @@ def test_code_that_catches_a_limit_cannot_repeat_the_tool_that_it_cut_off(journa
         paid.append(to)
         return context.complete("Write a receipt.").text
 
+    @agent(output="receipt")
+    def cashier(to: str, context: FlockContext) -> str:
+        return context.call_tool(pay, f'{{"to": "{to}"}}')
+
     @agent(output="refused")
     def clerk(context: FlockContext) -> int:
         refused = 0
         for to in ("ada", "ada", "ada", "bob"):
             try:
-                context.call_tool(pay, f'{{"to": "{to}"}}')
+                context.call_tool(pay, f'{{"to": "{to}"}}') if is_direct else context.call(cashier, {"to": to})
             except LimitError:
                 refused += 1
         return refused
@@ -459,21 +464,25 @@ def test_an_error_edge_does_not_repeat_a_tool_that_was_cut_off_by_a_call_of_its_
     assert "its result is unknown" in prompt_of(model.requests[-1])
 
 
+@pytest.mark.parametrize("run_again", [False, True])
+@pytest.mark.parametrize("way", ["call_tool", "recorded"])
 @pytest.mark.parametrize("cause", ["outage", "timeout"])
-async def test_a_retry_after_a_resume_does_not_repeat_a_tool_that_was_cut_off_before_it(journal, cause):
+async def test_a_retry_after_a_resume_asks_about_work_that_was_cut_off_before_it(journal, cause, way, run_again):
     paid = []
 
-    @tool
-    async def pay(context: FlockContext) -> str:
+    async def pay() -> str:
         paid.append(1)
+        if len(paid) > 1:
+            return "a second receipt"
         if cause == "outage":
             raise ModelError("Bad key.", affects_all=True)
         return await asyncio.Future()
 
     @agent(output="told")
     async def clerk(context: FlockContext) -> str:
+        work = context.recorded("pay", {}, pay) if way == "recorded" else context.call_tool(tool(pay), "{}")
         try:
-            told = await asyncio.wait_for(context.call_tool(pay, "{}"), 0.5)
+            told = await asyncio.wait_for(work, 30 if context.history else 1)
         except (ModelError, TimeoutError):
             told = "failed"
         await context.ask("Go on?")
@@ -481,10 +490,11 @@ async def test_a_retry_after_a_resume_does_not_repeat_a_tool_that_was_cut_off_be
 
     clerk.router = ConditionalRouter(condition_context_key="told", min_length=10, retry_on_failure=True)
     flock = Flock(agents=[clerk], journal=journal)
-    result = await flock.run_async()
-    while result.run.status == "paused":
-        result = await flock.resume_async(result.run, "yes")
-    assert (paid, result.told) == ([1], "The call was interrupted and not repeated; its result is unknown.")
+    run = (await flock.resume_async((await flock.run_async()).run, "yes")).run
+    assert ([question.kind for question in run.pending], paid) == (["in_doubt"], [1])
+    run = (await flock.resume_async(run, {"run_again": run_again, "result": "the first receipt"})).run
+    told = (await flock.resume_async(run, "yes")).told
+    assert (told, len(paid)) == (("a second receipt", 2) if run_again else ("the first receipt", 1))
 
 
 def test_a_no_to_repeating_a_call_that_was_cut_off_does_not_say_that_it_never_ran(journal):

@@ -336,6 +336,26 @@ def test_messages_that_are_sent_at_once_cannot_make_a_guard_pass_the_runs_limit(
     assert len(judge.requests) == 4
 
 
+async def test_a_blocking_send_does_not_wait_for_a_send_of_the_loop_that_it_blocks(journal):
+    is_judged, may_pass = asyncio.Event(), asyncio.Event()
+
+    async def judge(values):
+        if values["message"] == "Slow.":
+            is_judged.set()
+            await may_pass.wait()
+
+    first = HumanAgent("first", output="ok", router=TextAgent("desk"))
+    flock = Flock(model=by_round("Done."), agents=[first], journal=journal, guards=[Guard(input=judge)])
+    run = flock.run(input=HELLO).run
+    slow = asyncio.create_task(flock.send_async(run.id, "Slow."))
+    await is_judged.wait()
+    flock.send(run.id, "Quick.")
+    may_pass.set()
+    await slow
+    flock.resume(run, "yes")
+    assert sorted(said_by_user(flock.model.requests[0])) == ["Hello", "Quick.", "Slow."]
+
+
 def test_no_guard_is_asked_about_a_message_to_a_run_that_has_ended(journal):
     checked = []
     guard = Guard(input=lambda values: checked.append(values["message"]))

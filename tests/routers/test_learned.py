@@ -3,6 +3,7 @@ import functools
 import json
 import random
 import zlib
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,19 @@ import pytest
 from support.agents import choice, constant, prompt_of
 from support.sites import Site, page
 
-from flock import Flock, FlockAgent, FlockModule, InputError, LimitError, Limits, Reply, RoutingError, WiringError
+from flock import (
+    Flock,
+    FlockAgent,
+    FlockContext,
+    FlockModule,
+    InputError,
+    LimitError,
+    Limits,
+    Reply,
+    RoutingError,
+    WiringError,
+    agent,
+)
 from flock.journal import Journal
 from flock.models.embeddings import Embedder
 from flock.routers import LLMRouter
@@ -254,11 +267,11 @@ def desk_with_hook(embedder, change):
     """Its hook sends `change(text, context)` for each text, and nothing if that is None."""
 
     class Hook(FlockModule):
-        async def around_model(self, request, proceed, context):
+        def around_model(self, request, proceed, context):
             (message,) = request.messages
             if (text := change(message["content"], context)) is None:
                 return Reply()
-            return await proceed(replace(request, messages=[message | {"content": text}]))
+            return proceed(replace(request, messages=[message | {"content": text}]))
 
     examples = {route: [f"{route} card 4111 1111 1111 111{n} {route}" for n in range(3)] for route in ROUTES}
     router = LearnedRouter(examples=examples, input_field="text", embedder=embedder, max_error=None)
@@ -267,31 +280,63 @@ def desk_with_hook(embedder, change):
     )
 
 
-def test_a_hosted_embedder_gets_no_more_of_the_examples_than_a_runs_hooks_allow(hosted, tmp_path):
+def test_a_hosted_embedder_gets_the_examples_as_a_runs_hooks_leave_them(hosted, tmp_path):
     embedder, sent = hosted
     router, flock = desk_with_hook(embedder, lambda text, _: text.replace("4111 1111 1111", "MASKED"))
     run = flock.run(input={"text": "blue"}, limits=Limits(max_calls=1)).run
     assert run.path[-1] == "blue"
-    assert "red card … 1111 red" in sent
+    assert "red card MASKED 1111 red" in sent
     router.save(tmp_path / "router.npz")
     assert LearnedRouter.load(tmp_path / "router.npz", embedder=embedder).config.examples == router.config.examples
-    assert not [text for text in sent if "4111" in text or text.count("1111") > 1]
+    assert not [text for text in sent if "4111" in text]
 
 
-def test_what_a_hook_adds_for_one_owner_is_no_part_of_the_shared_fit(hosted):
+def test_the_examples_and_the_run_that_fits_them_learn_nothing_of_each_other(hosted):
     embedder, sent = hosted
-    _, flock = desk_with_hook(embedder, lambda text, context: f"[{context.owner}] {text}")
-    flock.run(input={"text": "red"}, owner="ada")
-    assert "ada" not in repr(flock.run(input={"text": "blue"}, owner="bob").run.steps[0].hand_off)
-    assert [text for text in sent if "[" in text] == ["[ada] red", "[bob] blue"]
-    assert "red card 4111 1111 1111 1110 red" in sent
+    caller = ContextVar("caller", default=None)
+
+    def sign(text, context):
+        context.set_session_value("seen", [*context.get_session_value("seen", []), text])
+        return " ".join(filter(None, [context.owner, caller.get(), text]))
+
+    _, flock = desk_with_hook(embedder, sign)
+    caller.set("byron")
+    flock.run(input={"text": "red"}, owner="ada", session="chat")
+    assert [text for text in sent if "ada" in text or "byron" in text] == ["ada byron red"]
+
+    @agent(output="seen")
+    def recall(context: FlockContext) -> list:
+        return context.get_session_value("seen")
+
+    assert flock.run(recall, owner="ada", session="chat").seen == ["red"]
 
 
-def test_an_example_that_a_hook_holds_back_is_not_sent(hosted):
+def refuse(text, context, router):
+    raise ValueError(text)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        refuse,
+        lambda text, context, router: None,
+        lambda text, context, router: context.complete(text),
+        lambda text, context, router: context.ask(text),
+        lambda text, context, router: router.predict([text]),
+    ],
+    ids=["raises", "holds back", "calls a model", "asks", "uses the router"],
+)
+def test_no_example_is_sent_if_a_hook_cannot_pass_one(hosted, change):
     embedder, sent = hosted
-    _, flock = desk_with_hook(embedder, lambda text, _: None if "1112" in text else text)
+    router, flock = desk_with_hook(
+        embedder, lambda text, context: change(text, context, router) if "1112" in text else text
+    )
+    flock.model = ScriptedModel([])
+    with pytest.raises(WiringError, match=r"call its fit\(\)") as refused:
+        flock.run(input={"text": "green"})
+    assert (sent, "1112" in str(refused.value)) == ([], False)
+    router.fit()
     assert flock.run(input={"text": "green"}).run.path[-1] == "green"
-    assert not [text for text in sent if "1112" in text]
 
 
 def test_runs_that_begin_together_show_the_examples_to_a_hook_once(hosted):

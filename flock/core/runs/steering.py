@@ -29,11 +29,13 @@ from flock.journal.storage.signals import StoredInbox, delete_signal
 from flock.journal.storage.writer import Write
 from flock.limits import Budget, Limits
 from flock.messages import Usage
-from flock.models.calling.gate import Gate
 
 _LOOK_SECONDS = 0.05
-_turns = WeakValueDictionary[str, Gate]()
-"""By run. Messages take turns, so that each knows what guards have spent on the others."""
+_turns = WeakValueDictionary[tuple[object, str], asyncio.Lock]()
+"""A run's messages take turns, so that each knows what guards have spent on the others.
+
+Each event loop has its own, since a blocking call on one could otherwise wait for a task that it holds up.
+"""
 
 
 async def send_message(
@@ -45,7 +47,8 @@ async def send_message(
     database = service.store().database
     log = service.log(row)
     message = Signal(MESSAGE, key or new_id(), text, time.time())
-    async with _turns.setdefault(row.id, Gate(1)):
+    async with _turns.setdefault((asyncio.get_running_loop(), row.id), asyncio.Lock()):
+        row = await service.find(run_id)
         await database.read(lambda: log.read_on(database, row))
         if service.flock.guards:
             waiting = await database.read(StoredInbox(database, row.id, log.taken).left)

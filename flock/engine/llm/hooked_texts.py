@@ -8,12 +8,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from flock.engine.declare.module import FlockModule, overrides
+from flock.engine.declare.module import overrides
 from flock.engine.llm.model_call import ModelCall
+from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.effects import pay
 from flock.engine.run.makers import Maker
+from flock.engine.run.pause import Paused
+from flock.engine.run.runtime import LocalRuntime
+from flock.engine.run.scope import RunState, Scope
 from flock.errors import ModelError
-from flock.limits import Priced
+from flock.limits import Budget, Limits, Priced
 from flock.messages import Reply, Request, Usage, text_of
 
 
@@ -25,20 +29,24 @@ async def pay_for_texts(maker: Maker, model: Priced, texts: Sequence[str], work:
     return result
 
 
-async def preview_texts(maker: Maker, model: Priced, texts: Sequence[str]) -> list[str]:
-    """Each text as the hooks would leave it if it were sent by itself. It is empty if they would hold it back."""
+async def shared_texts(active: ActiveStep, model: Priced, texts: Sequence[str]) -> list[str]:
+    """They pass the step's hooks in a run of their own, so that nothing of them gets into its run, or the reverse."""
+    if not any(overrides(module, "around_model") for _, module in active.modules):
+        return list(texts)
+    scope = Scope(RunState("", LocalRuntime()), active.scope.definition, Budget(Limits(max_calls=0)), {})
+    apart = ActiveStep(scope, active.agent, scope.next_address, scope.variables)
+    apart.modules = active.modules
 
     async def unsent(hooked: list[str]) -> str:
         return hooked[0]
 
-    if not _hooks_around(maker):
-        return list(texts)
-    return [await _HookedTexts(maker, model, [text], unsent).result() or "" for text in texts]
-
-
-def _hooks_around(maker: Maker) -> list[tuple[str, FlockModule]]:
-    outer = (pair for pair in maker.active.modules if pair[0] not in maker.inside)
-    return [pair for pair in outer if overrides(pair[1], "around_model")]
+    try:
+        hooked = [await _HookedTexts(apart.maker(), model, [text], unsent).result() for text in texts]
+    except (Exception, Paused) as error:  # Its message may quote a text.
+        raise ModelError(f"an around_model hook ended in {type(error).__name__}") from None
+    if not all(hooked):
+        raise ModelError("an around_model hook held a text back")
+    return hooked
 
 
 @dataclass
@@ -54,7 +62,9 @@ class _HookedTexts(ModelCall):
     async def result(self) -> Any:
         self._active = self._maker.active
         request = Request([{"role": "user", "content": text} for text in self._texts], model=self._model)
-        await self._through(_hooks_around(self._maker), self._active.address.child(f"paid:{time.time_ns()}"), request)
+        modules = (pair for pair in self._active.modules if pair[0] not in self._maker.inside)
+        hooks = [pair for pair in modules if overrides(pair[1], "around_model")]
+        await self._through(hooks, self._active.address.child(f"paid:{time.time_ns()}"), request)
         return self._result
 
     async def _ask(self, address: Any, stream: Any, request: Request) -> Reply:

@@ -116,7 +116,7 @@ class _ToolUse:
         self.only_reads = bool(self._refusal) or tools[call.name].read_only
         written_key = key_of(call.name, self._written)
         key = written_key if self._refusal else _key(tools[call.name], self._written, self._arguments)
-        marks = () if self._refusal else (tools[call.name].idempotent, tools[call.name].is_local)
+        marks = () if self._refusal else (tools[call.name].idempotent, tools[call.name].is_local, not is_models)
         self.identity = Call("tool", call.name, key, self._written, written_key, self._key_for, *marks)
 
     def _key_for(self, written: Mapping[str, Any]) -> str:
@@ -199,7 +199,10 @@ class _ToolUse:
         identity = self.identity
         if call.name != identity.name:  # A hook's own call.
             effect.key = key_of(call.name, shown)
-            identity = Call("tool", call.name, effect.key, shown, is_idempotent=bool(tool and tool.idempotent))
+            is_idempotent = bool(tool and tool.idempotent)
+            identity = Call(
+                "tool", call.name, effect.key, shown, is_idempotent=is_idempotent, is_by_code=identity.is_by_code
+            )
 
         work = partial(self._outcome, inner, effect, call, identity, refusal)
         try:

@@ -535,7 +535,7 @@ class FlockContext(Generic[Deps]):
 
         maker = self._maker
         key = key_of(name, arguments)
-        call = Call("value", name, key, arguments, key_for=lambda other: key_of(name, other))
+        call = Call("value", name, key, arguments, key_for=lambda other: key_of(name, other), is_by_code=True)
         effect = Effect(maker.claim(call), "tool", name, arguments, key=key)
         effect.acts = not (read_only or effect.address.is_inside_model)
         guarded = partial(at_most_once, self._active, effect, _as_async(work))
@@ -543,7 +543,7 @@ class FlockContext(Generic[Deps]):
         async def result() -> Any:
             return (await effects.once(maker, call, effect, guarded, self._active)).result
 
-        return self._do(maker.in_turn(effect.address, result))
+        return self._do(maker.in_turn(effect.address, effects.surviving, self._active, effect.address, result))
 
     def paid(self, model: Priced, work: Callable[[], Awaitable[tuple[T, Usage]]]) -> Awaitable[T]:
         """Do `work` on a model that does not chat, such as an embedder, within the run's limits and on its usage.
@@ -558,11 +558,15 @@ class FlockContext(Generic[Deps]):
 
         return for_caller(pay_for_texts(self._maker, model, texts, work))
 
-    def preview_texts(self, model: Priced, texts: Sequence[str]) -> Awaitable[list[str]]:
-        """Each text as `around_model` hooks would pass it on to `model`, or "" if they would not. Nothing is sent."""
-        from flock.engine.llm.hooked_texts import preview_texts
+    def shared_texts(self, model: Priced, texts: Sequence[str]) -> Coroutine[Any, Any, list[str]]:
+        """Texts that belong to no run, as the `around_model` hooks leave them for `model`. Nothing is sent.
 
-        return for_caller(preview_texts(self._maker, model, texts))  # type: ignore[no-any-return]
+        The hooks see each by itself, with a context that has no owner, session or deps, and may call no model.
+        Raises `ModelError` if one of them fails, pauses or holds a text back.
+        """
+        from flock.engine.llm.hooked_texts import shared_texts
+
+        return for_caller(shared_texts(self._active, model, texts))  # type: ignore[no-any-return]
 
     def cached(self, key: Mapping[str, Any], work: Callable[[], Any]) -> Awaitable[dict[str, Any]]:
         """With the step cache on, the values that `work` gave for an equal `key`; otherwise it is done.

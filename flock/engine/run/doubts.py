@@ -37,7 +37,7 @@ async def at_most_once(
             if not answer["run_again"]:
                 return answer["result"] or UNKNOWN_RESULT
     started = start_mark(effect, len(attempts))
-    step = active.whole or active
+    step = active.outermost.whole or active.outermost
     if caught := step.cut_off.get(effect.key):  # Its code asks again.
         raise caught
     recorder.add_effect(started)
@@ -59,6 +59,12 @@ async def at_most_once(
             if stops_the_run(error):  # It would cut off another attempt too.
                 step.cut_off = {**step.cut_off, effect.key: error}
         raise
+
+
+async def if_told_to(active: ActiveStep, effect: Effect, work: Callable[[], Awaitable[Any]]) -> Any:
+    """For a retry's call whose equal in an earlier attempt was cut off."""
+    answer = await _ask_about(active, replace(effect, address=effect.address.suffixed("!earlier")))
+    return await work() if answer["run_again"] else answer["result"] or UNKNOWN_RESULT
 
 
 def is_in_doubt(active: ActiveStep, effect: Effect) -> bool:

@@ -7,13 +7,14 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar, TypeVarTuple
 
 from flock.address import Address
 from flock.engine.run.active_step import ActiveStep
 from flock.engine.run.identity import Call
 from flock.engine.run.makers import Maker
-from flock.engine.run.retries import carried
+from flock.engine.run.retries import carried, is_left_in_doubt
 from flock.errors import ConflictError, Failure, FlockError, WiringError, stops_the_run
 from flock.limits import Priced
 from flock.messages import Reply, Request, Usage
@@ -98,6 +99,10 @@ async def once(
             if storing := record(active, earlier):
                 await storing
             return earlier
+        if effect.origin and not (call.is_idempotent or call.is_local) and is_left_in_doubt(active, effect.origin):
+            from flock.engine.run.doubts import if_told_to  # It records marks, so it imports this module.
+
+            work = partial(if_told_to, active, effect, work)
         if replay:
             await replay.require_accounted(maker)
     return await perform(active, effect, work)

@@ -37,6 +37,8 @@ class Call(NamedTuple):
     is_idempotent: bool = False
     is_local: bool = False
     """See `Tool.is_local`."""
+    is_by_code: bool = False
+    """True if code takes its result. Unlike a model, that cannot be told in words that the result is unknown."""
 
 
 REPLY = Call("reply")

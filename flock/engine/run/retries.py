@@ -192,10 +192,16 @@ def _attempts_around(active: ActiveStep) -> Iterator[tuple[ActiveStep, EarlierAt
         caller = caller.scope.caller
 
 
+def is_left_in_doubt(active: ActiveStep, origin: Address) -> bool:
+    """Whether the call that was given up there was cut off."""
+    calls = (call for _, attempts in _attempts_around(active) for call in attempts.held["calls"])
+    return any(call["origin"] == origin and call["is_in_doubt"] for call in calls)
+
+
 def carried(active: ActiveStep, call: Call, wanted: Effect) -> Effect | None:
     """`wanted` with the result of an equal call that was given up, in this scope or in one around it.
 
-    If that call is local, has failed, or is in doubt and safe to repeat, `wanted` only gets its origin, and runs again.
+    `wanted` only gets its origin if that call is local, has failed, or is in doubt and safe to repeat or made by code.
     """
     for caller, attempts in _attempts_around(active):
         if not (earlier := attempts.equal_to(call, active)):
@@ -203,7 +209,7 @@ def carried(active: ActiveStep, call: Call, wanted: Effect) -> Effect | None:
         wanted.origin = Address(earlier["origin"])
         for _, each in _attempts_around(active):
             each.used.add(wanted.origin)
-        if call.is_local or earlier["is_error"] or (earlier["is_in_doubt"] and call.is_idempotent):
+        if call.is_local or earlier["is_error"] or (earlier["is_in_doubt"] and (call.is_idempotent or call.is_by_code)):
             return None
         caller.note("not_repeated", f"{call.name} had been called in an earlier attempt, whose result was used.")
         # Its writes stand in the scope that gave it up, but a called agent begins anew.
