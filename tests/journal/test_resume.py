@@ -13,6 +13,7 @@ from flock import (
     FlockAgent,
     FlockContext,
     FlockError,
+    FlockModule,
     FlockRouter,
     HandOffRequest,
     InputError,
@@ -519,3 +520,29 @@ def test_a_no_to_repeating_a_call_that_was_cut_off_does_not_say_that_it_never_ra
     assert [question.kind for question in run.pending] == ["approval"]
     assert (release(later).resume(run, {"approved": False}).n, paid) == ("1", [10])
     assert model.requests[-1].messages[-1]["content"].endswith("its result is unknown.")
+
+
+def test_a_run_goes_on_after_a_hook_has_given_up_a_tool_and_a_later_one_has_paused(journal):
+    done = []
+
+    class Deadline(FlockModule):
+        async def around_tool(self, call, proceed, context):
+            try:
+                return await asyncio.wait_for(proceed(call), 1 if call.name == "pay" else None)
+            except TimeoutError:
+                return "It timed out."
+
+    async def pay() -> str:
+        done.append("pay")
+        return await asyncio.Future()
+
+    @tool(approval=True)
+    def mail() -> str:
+        done.append("mail")
+        return "Sent."
+
+    turns = [tool_call("pay"), tool_call("mail"), {"n": 1}, tool_call("pay"), {"n": 2}]
+    again = ConditionalRouter(condition_context_key="n", expected_number=2, retry_on_failure=True)
+    clerk = FlockAgent("a", output="n: int", tools=[pay, mail], modules=[Deadline()], router=again)
+    flock = Flock(model=ScriptedModel(turns), agents=[clerk], journal=journal)
+    assert (flock.resume(flock.run().run, {"approved": True}).n, done) == (2, ["pay", "mail"])

@@ -88,24 +88,33 @@ async def once(
     It acts only if it has no record, no equal call was given up, and nothing on record has gone unaccounted for.
     """
     replay = active.scope.run.replay
-    if effect.acts and not (replay and replay.has_result(effect)):
-        if active.scope.caller and not maker.name:
-            _require_no_picker(active, effect)
-        if replay and (started := replay.find_effect(start_mark(effect, 0))):
-            effect.origin = started.origin
-        elif earlier := carried(active, call, effect):
-            earlier.started = time.time()
-            active.read(earlier.untrusted)
-            if storing := record(active, earlier):
-                await storing
-            return earlier
-        if effect.origin and not (call.is_idempotent or call.is_local) and is_left_in_doubt(active, effect.origin):
-            from flock.engine.run.doubts import if_told_to  # It records marks, so it imports this module.
+    if not effect.acts or (replay and replay.has_result(effect)):
+        return await perform(active, effect, work)
+    if active.scope.caller and not maker.name:
+        _require_no_picker(active, effect)
+    if started := replay and replay.find_effect(start_mark(effect, 0)):
+        effect.origin = started.origin
+    elif earlier := carried(active, call, effect):
+        earlier.started = time.time()
+        active.read(earlier.untrusted)
+        if storing := record(active, earlier):
+            await storing
+        return earlier
+    if effect.origin and not (call.is_idempotent or call.is_local) and is_left_in_doubt(active, effect.origin):
+        from flock.engine.run.doubts import if_told_to  # It records marks, so it imports this module.
 
-            work = partial(if_told_to, active, effect, work)
-        if replay:
-            await replay.require_accounted(maker)
-    return await perform(active, effect, work)
+        work = partial(if_told_to, active, effect, work)
+    given_up_at = effect.address.suffixed("!")  # A hook may time it out, and then nothing further out fails.
+    if replay:
+        if started and (given_up := replay.find_failure(given_up_at)):
+            await _until_cut_off(active, effect.address, given_up, started)
+        await replay.require_accounted(maker)
+    began = time.monotonic()
+    try:
+        return await perform(active, effect, work)
+    except asyncio.CancelledError:
+        _note_cut_off(active.whole or active, given_up_at, began)
+        raise
 
 
 def _require_no_picker(active: ActiveStep, effect: Effect) -> None:
@@ -167,7 +176,7 @@ async def surviving(active: ActiveStep, address: Address, work: Callable[[*Args]
         return await work(*args)
     except asyncio.CancelledError:
         if run.recorder and not recorded:
-            active.note_failure(address, Failure(CUT_OFF, "", {"seconds": time.monotonic() - began}))
+            _note_cut_off(active, address, began)
         raise
     except Exception as error:
         if isinstance(error, FlockError):
@@ -182,11 +191,19 @@ async def surviving(active: ActiveStep, address: Address, work: Callable[[*Args]
         raise
 
 
-async def _until_cut_off(active: ActiveStep, address: Address, recorded: Failure) -> None:
-    """Its step gave it up, as after a timeout, and must be able to again. If it does not, the call goes on."""
+def _note_cut_off(active: ActiveStep, address: Address, began: float) -> None:
+    active.note_failure(address, Failure(CUT_OFF, "", {"seconds": time.monotonic() - began}))
+
+
+async def _until_cut_off(active: ActiveStep, address: Address, recorded: Failure, *started: Effect) -> None:
+    """Its step gave it up, as after a timeout, and must be able to again. If it does not, the call goes on.
+
+    With `started`, only that one act was given up, and a hook's other calls at that address are still to come.
+    """
     try:
         await asyncio.sleep(recorded.details["seconds"] + _LONGER_SECONDS)
     except asyncio.CancelledError:
         assert active.scope.run.replay
-        active.adopt(*active.scope.run.replay.work_under(address, has_failed=True))
+        active.adopt(*active.scope.run.replay.work_under(address, has_failed=not started))
+        active.effects += started
         raise
