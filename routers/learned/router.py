@@ -7,13 +7,14 @@ import concurrent.futures
 import os
 import threading
 import warnings
-from collections.abc import Iterable
-from contextvars import Context, ContextVar
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, Unpack
+from weakref import WeakValueDictionary
 
 from pydantic import Field, PositiveInt, field_validator
 
@@ -21,7 +22,7 @@ from flock.agents.handoff import FINISH
 from flock.common.extras import needs
 from flock.common.threads import in_background, run_blocking
 from flock.common.values import batches
-from flock.errors import InputError, ModelError, RoutingError, WiringError, shorten
+from flock.errors import InputError, RoutingError, WiringError, shorten
 from flock.extend import (
     MISSING,
     AnyAgent,
@@ -32,13 +33,12 @@ from flock.extend import (
     FlockRouter,
     Route,
     Shortlist,
-    current_context,
-    require_free_to_send,
 )
 from flock.handoff import HandOffRequest
 from flock.models.embeddings import Embedder, resolve_embedder
 from flock.routers.base import ConfiguredRouter, RouterConfig, Target, hand_to, missing_value, route_to
 from flock.routers.keywords import LearnedKeywords
+from flock.routers.learned.redacting import hooked_examples, require_no_hook_of
 
 if TYPE_CHECKING:  # These need NumPy and SciPy, so they are imported at the first fit.
     from flock.routers.learned.calibration import Calibration, Promise
@@ -48,7 +48,6 @@ MAX_EXAMPLES = 500_000
 _EXAMPLES_SHOWN = 3
 _BATCH = 512
 _EMBEDDER_DRIFT = 0.1  # The squared distance at a cosine of 0.95, which allows for a quantised copy.
-_being_fitted: ContextVar[LearnedRouter] = ContextVar("being_fitted")
 
 
 class LearnedRouterConfig(RouterConfig):
@@ -113,7 +112,7 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
         super().__init__(config, **fields)
         self._lock = threading.Lock()
         self._fitted_for: tuple[Any, ...] = ()
-        self._counts: list[int] | None = None
+        self._turns = WeakValueDictionary[object, asyncio.Lock]()
         self._fitting: concurrent.futures.Future[_Fitted]
         self._embedder: Embedder
 
@@ -189,7 +188,7 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
         router = cls(**{**settings, "examples": examples, **changes})
         run_blocking(router._fitted(None if "examples" in changes else learned))
         if "embedder" in changes and "examples" not in changes:
-            (vector,) = router._embedder.embed(learned.kernel.examples[-1:])  # An agent's name, which no hook has seen.
+            (vector,) = router._embedder.embed(learned.kernel.examples[-1:])  # An agent's name, which no hook redacts.
             known = learned.vectors[-1]
             if vector.shape != known.shape or ((vector - known) ** 2).sum() > _EMBEDDER_DRIFT:
                 raise WiringError(f"{router._embedder.name} is not the embedder that {path} was fitted with.")
@@ -263,35 +262,54 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
 
     async def _fitted(self, learned: Fit | None = None) -> _Fitted:
         """Fitted once for all runs and loops, in a thread that a run's cancellation does not disturb."""
-        if _being_fitted.get(None) is self:
-            raise WiringError("A hook cannot use the LearnedRouter whose examples it is shown.")
-        config = self.config
-        wanted = (config.examples, config.embedder, config.max_error, config.confidence)
-        counts = [len(texts) for texts in config.examples.values()]  # Examples may be added in place.
-        with self._lock:
-            unchanged = counts == self._counts and all(a is b for a, b in zip(wanted, self._fitted_for, strict=True))
-            if not unchanged or (self._fitting.done() and self._fitting.exception()):
-                self._embedder = resolve_embedder(config.embedder)
-                self._fitting = in_background(self._fit(learned))
-                self._fitted_for = wanted
-                self._counts = counts
-            fitting = self._fitting
+        if self._is_stale():
+            require_no_hook_of(self)
+            # Of the runs that begin together on a loop, only one shows the examples to its hooks.
+            async with self._turns.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
+                if self._is_stale():
+                    await self._start_fit(learned)
+        fitting = self._fitting
         return fitting.result() if fitting.done() else await asyncio.shield(asyncio.wrap_future(fitting))
 
-    async def _fit(self, learned: Fit | None) -> _Fitted:
+    def _settings(self) -> tuple[Any, ...]:
+        config = self.config
+        counts = [len(texts) for texts in config.examples.values()]  # Examples may be added in place.
+        return config.examples, counts, config.embedder, config.max_error, config.confidence
+
+    def _is_stale(self) -> bool:
+        return self._fitted_for != self._settings() or bool(self._fitting.done() and self._fitting.exception())
+
+    async def _start_fit(self, learned: Fit | None) -> None:
         if not self._has_examples():
             raise WiringError("A LearnedRouter needs examples of at least two agents.")
         _require_extra()
-        from flock.routers.learned.calibration import Calibration
-        from flock.routers.learned.fitted import Fit
+        from flock.routers.learned.fitted import readable
+
+        settings = self._settings()
+        embedder = resolve_embedder(self.config.embedder)
+        examples = {route: list(texts) for route, texts in self.config.examples.items()}
+        hooked = {}
+        if embedder.is_hosted and not learned:
+            hooked = await hooked_examples(self, embedder, [readable(text) for text in chain(*examples.values())])
 
         async def embed(texts: list[str]) -> Any:
             """Runs share the fit, so it is not subject to the limits of the one that happens to start it."""
-            examples, names = texts[: -len(config.examples)], texts[-len(config.examples) :]
-            return (await self._embedder.embed_with_usage([*await self._fit_to_send(examples), *names]))[0]
+            return (await embedder.embed_with_usage([hooked.get(text, text) for text in texts]))[0]
+
+        with self._lock:
+            if self._is_stale():
+                self._embedder = embedder
+                self._fitting = in_background(self._fit(learned, examples, embed))
+                self._fitted_for = settings
+
+    async def _fit(
+        self, learned: Fit | None, examples: dict[str, list[str]], embed: Callable[[list[str]], Awaitable[Any]]
+    ) -> _Fitted:
+        from flock.routers.learned.calibration import Calibration
+        from flock.routers.learned.fitted import Fit
 
         config = self.config
-        learned = learned or await Fit.of(config.examples, embed)
+        learned = learned or await Fit.of(examples, embed)
         calibration = Calibration(
             learned.margin, learned.familiarity, learned.right, config.max_error, config.confidence
         )
@@ -300,23 +318,6 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
                 f"LearnedRouter is unsure of every message. {self._shortfall(calibration.promise)}", stacklevel=1
             )
         return _Fitted(learned, calibration)
-
-    async def _fit_to_send(self, examples: list[str]) -> list[str]:
-        """They may be customers' messages, so a run's hooks see them before a hosted embedder does."""
-        if not self._embedder.is_hosted:
-            return examples
-        if (context := current_context.get(None)) is None:
-            require_free_to_send(self._embedder.name)
-            return examples
-        blank = Context()  # The application's variables may say who its caller is.
-        blank.run(_being_fitted.set, self)
-        try:
-            return await asyncio.create_task(context.shared_texts(self._embedder, examples), context=blank)
-        except ModelError as error:
-            fix = "Redact them yourself, and call its fit() before the first run."
-            raise WiringError(
-                f"A LearnedRouter's examples were not sent to its embedder, since {error}. {fix}"
-            ) from None
 
     def _shortfall(self, promise: Promise) -> str:
         return (

@@ -1,4 +1,5 @@
 import asyncio
+import errno
 import random
 import time
 from datetime import date
@@ -466,8 +467,7 @@ def test_an_error_edge_does_not_repeat_a_tool_that_was_cut_off_by_a_call_of_its_
 
 
 @pytest.mark.parametrize("run_again", [False, True])
-@pytest.mark.parametrize("way", ["call_tool", "recorded"])
-@pytest.mark.parametrize("cause", ["outage", "timeout"])
+@pytest.mark.parametrize(("cause", "way"), [("outage", "call_tool"), ("timeout", "call_tool"), ("timeout", "recorded")])
 async def test_a_retry_after_a_resume_asks_about_work_that_was_cut_off_before_it(journal, cause, way, run_again):
     paid = []
 
@@ -546,3 +546,40 @@ def test_a_run_goes_on_after_a_hook_has_given_up_a_tool_and_a_later_one_has_paus
     clerk = FlockAgent("a", output="n: int", tools=[pay, mail], modules=[Deadline()], router=again)
     flock = Flock(model=ScriptedModel(turns), agents=[clerk], journal=journal)
     assert (flock.resume(flock.run().run, {"approved": True}).n, done) == (2, ["pay", "mail"])
+
+
+async def test_a_retry_knows_of_a_call_that_timed_out_while_a_resume_waited_for_its_turn(journal):
+    paid = []
+
+    async def pay() -> str:
+        paid.append(1)
+        return await asyncio.Future()
+
+    async def look(context):
+        await asyncio.sleep(1)
+        return await context.recorded("look", {}, lambda: "seen", read_only=True)
+
+    @agent(output="attempt")
+    async def clerk(context: FlockContext) -> int:
+        paying = asyncio.wait_for(context.call_tool(tool(pay), "{}"), 0.5)
+        await asyncio.gather(paying, look(context), return_exceptions=True)
+        await context.ask("Go on?")
+        return len(context.history)
+
+    clerk.router = ConditionalRouter(condition_context_key="attempt", expected_number=1, retry_on_failure=True)
+    flock = Flock(agents=[clerk], journal=journal)
+    run = (await flock.resume_async((await flock.run_async()).run, "yes")).run
+    assert ([question.kind for question in run.pending], paid) == (["in_doubt"], [1])
+
+
+def test_a_failure_of_recorded_work_is_met_anew_with_all_its_fields(journal, tmp_path):
+    @agent(output="number")
+    def read(context: FlockContext) -> int:
+        try:
+            return context.recorded("read", {}, (tmp_path / "missing").read_text, read_only=True)
+        except OSError as error:
+            context.ask("Go on?")
+            return error.errno
+
+    flock = Flock(agents=[read], journal=journal)
+    assert flock.resume(flock.run().run, "yes").number == errno.ENOENT

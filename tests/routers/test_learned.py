@@ -1,9 +1,9 @@
+import asyncio
 import csv
 import functools
 import json
 import random
 import zlib
-from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +15,6 @@ from support.sites import Site, page
 from flock import (
     Flock,
     FlockAgent,
-    FlockContext,
     FlockModule,
     InputError,
     LimitError,
@@ -23,7 +22,6 @@ from flock import (
     Reply,
     RoutingError,
     WiringError,
-    agent,
 )
 from flock.journal import Journal
 from flock.models.embeddings import Embedder
@@ -293,22 +291,29 @@ def test_a_hosted_embedder_gets_the_examples_as_a_runs_hooks_leave_them(hosted, 
 
 def test_the_examples_and_the_run_that_fits_them_learn_nothing_of_each_other(hosted):
     embedder, sent = hosted
-    caller = ContextVar("caller", default=None)
 
     def sign(text, context):
-        context.set_session_value("seen", [*context.get_session_value("seen", []), text])
-        return " ".join(filter(None, [context.owner, caller.get(), text]))
+        context.append_variable("seen", text)
+        return f"{context.run_id} {text}"
 
     _, flock = desk_with_hook(embedder, sign)
-    caller.set("byron")
-    flock.run(input={"text": "red"}, owner="ada", session="chat")
-    assert [text for text in sent if "ada" in text or "byron" in text] == ["ada byron red"]
+    run = flock.run(input={"text": "red"}, run_id="first").run
+    assert [text for text in sent if "first" in text] == ["first red"]
+    assert run.state["seen"] == ["red"]
 
-    @agent(output="seen")
-    def recall(context: FlockContext) -> list:
-        return context.get_session_value("seen")
 
-    assert flock.run(recall, owner="ada", session="chat").seen == ["red"]
+async def test_a_hook_sees_the_examples_on_the_loop_of_its_run(hosted):
+    loops = set()
+
+    class Hook(FlockModule):
+        async def around_model(self, request, proceed, context):
+            loops.add(asyncio.get_running_loop())
+            return await proceed(request)
+
+    _, flock = desk_with_hook(hosted[0], None)
+    flock.modules = [Hook()]
+    await flock.run_async(input={"text": "red"})
+    assert loops == {asyncio.get_running_loop()}
 
 
 def refuse(text, context, router):
@@ -322,9 +327,10 @@ def refuse(text, context, router):
         lambda text, context, router: None,
         lambda text, context, router: context.complete(text),
         lambda text, context, router: context.ask(text),
+        lambda text, context, router: "MASKED" if context.owner == "eu" else text,
         lambda text, context, router: router.predict([text]),
     ],
-    ids=["raises", "holds back", "calls a model", "asks", "uses the router"],
+    ids=["raises", "holds back", "calls a model", "asks", "looks at the owner", "uses the router"],
 )
 def test_no_example_is_sent_if_a_hook_cannot_pass_one(hosted, change):
     embedder, sent = hosted

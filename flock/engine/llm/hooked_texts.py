@@ -6,19 +6,24 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from flock.engine.declare.module import overrides
 from flock.engine.llm.model_call import ModelCall
 from flock.engine.run.active_step import ActiveStep
+from flock.engine.run.context import FlockContext
 from flock.engine.run.effects import pay
 from flock.engine.run.makers import Maker
 from flock.engine.run.pause import Paused
 from flock.engine.run.runtime import LocalRuntime
 from flock.engine.run.scope import RunState, Scope
-from flock.errors import ModelError
+from flock.errors import LimitError, ModelError
 from flock.limits import Budget, Limits, Priced
 from flock.messages import Reply, Request, Usage, text_of
+
+
+class _NeedsARun(BaseException):
+    """It is no `Exception`, so that a hook cannot catch it and go on."""
 
 
 async def pay_for_texts(maker: Maker, model: Priced, texts: Sequence[str], work: Callable[..., Any]) -> Any:
@@ -41,9 +46,10 @@ async def shared_texts(active: ActiveStep, model: Priced, texts: Sequence[str]) 
         return hooked[0]
 
     try:
-        hooked = [await _HookedTexts(apart.maker(), model, [text], unsent).result() for text in texts]
-    except (Exception, Paused) as error:  # Its message may quote a text.
-        raise ModelError(f"an around_model hook ended in {type(error).__name__}") from None
+        hooked = [await _SharedText(apart.maker(), model, [text], unsent).result() for text in texts]
+    except (Exception, Paused, _NeedsARun) as error:  # Its message may quote a text.
+        why = "needs a run" if isinstance(error, _NeedsARun | LimitError | Paused) else f"raised {type(error).__name__}"
+        raise ModelError(f"an around_model hook {why}") from None
     if not all(hooked):
         raise ModelError("an around_model hook held a text back")
     return hooked
@@ -72,3 +78,17 @@ class _HookedTexts(ModelCall):
         if len(texts) == len(self._texts):
             self._result = await self._work(texts)
         return Reply(usage=Usage())
+
+
+class _SharedText(_HookedTexts):
+    def _context(self, maker: Maker) -> FlockContext:
+        return _NoRun(self._active, maker)
+
+
+class _NoRun(FlockContext):
+    """A hook that redacts only for some owners must not take the lack of one for a reason to pass all."""
+
+    run_id = ""
+
+    def _reading(self, what: str = "") -> NoReturn:
+        raise _NeedsARun

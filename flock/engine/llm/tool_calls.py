@@ -246,6 +246,8 @@ class _ToolUse:
             return str(told)
         except Exception as error:
             if isinstance(error, NotRun) and is_in_doubt(inner, effect):  # Only its repetition has been refused.
+                if self._raises:
+                    raise NotRun(f"{UNKNOWN_RESULT} {error}") from None
                 effect.acts = True
                 return UNKNOWN_RESULT
             effect.acts = effect.acts and not isinstance(error, NotRun)

@@ -543,7 +543,7 @@ class FlockContext(Generic[Deps]):
         async def result() -> Any:
             return (await effects.once(maker, call, effect, guarded, self._active)).result
 
-        return self._do(maker.in_turn(effect.address, effects.surviving, self._active, effect.address, result))
+        return self._do(maker.in_turn(effect.address, result))
 
     def paid(self, model: Priced, work: Callable[[], Awaitable[tuple[T, Usage]]]) -> Awaitable[T]:
         """Do `work` on a model that does not chat, such as an embedder, within the run's limits and on its usage.
@@ -558,11 +558,11 @@ class FlockContext(Generic[Deps]):
 
         return for_caller(pay_for_texts(self._maker, model, texts, work))
 
-    def shared_texts(self, model: Priced, texts: Sequence[str]) -> Coroutine[Any, Any, list[str]]:
+    def shared_texts(self, model: Priced, texts: Sequence[str]) -> Awaitable[list[str]]:
         """Texts that belong to no run, as the `around_model` hooks leave them for `model`. Nothing is sent.
 
-        The hooks see each by itself, with a context that has no owner, session or deps, and may call no model.
-        Raises `ModelError` if one of them fails, pauses or holds a text back.
+        The hooks see each by itself. Raises `ModelError` if one of them fails, holds a text back, pauses, calls a
+        model, or looks at its run, such as its owner.
         """
         from flock.engine.llm.hooked_texts import shared_texts
 

@@ -107,7 +107,7 @@ async def once(
     given_up_at = effect.address.suffixed("!")  # A hook may time it out, and then nothing further out fails.
     if replay:
         if started and (given_up := replay.find_failure(given_up_at)):
-            await _until_cut_off(active, effect.address, given_up, started)
+            await _until_cut_off(active, effect.address, given_up)
         await replay.require_accounted(maker)
     began = time.monotonic()
     try:
@@ -171,7 +171,7 @@ async def surviving(active: ActiveStep, address: Address, work: Callable[[*Args]
             await _until_cut_off(active, address, recorded)
             recorded = None
         elif run.replay and recorded:
-            active.adopt(*run.replay.work_under(address, has_failed=True))
+            active.adopt(*run.replay.work_under(address))
             raise recorded.exception()
         return await work(*args)
     except asyncio.CancelledError:
@@ -195,15 +195,11 @@ def _note_cut_off(active: ActiveStep, address: Address, began: float) -> None:
     active.note_failure(address, Failure(CUT_OFF, "", {"seconds": time.monotonic() - began}))
 
 
-async def _until_cut_off(active: ActiveStep, address: Address, recorded: Failure, *started: Effect) -> None:
-    """Its step gave it up, as after a timeout, and must be able to again. If it does not, the call goes on.
-
-    With `started`, only that one act was given up, and a hook's other calls at that address are still to come.
-    """
+async def _until_cut_off(active: ActiveStep, address: Address, recorded: Failure) -> None:
+    """Its step gave it up, as after a timeout, and must be able to again. If it does not, the call goes on."""
     try:
         await asyncio.sleep(recorded.details["seconds"] + _LONGER_SECONDS)
     except asyncio.CancelledError:
         assert active.scope.run.replay
-        active.adopt(*active.scope.run.replay.work_under(address, has_failed=not started))
-        active.effects += started
+        active.adopt(*active.scope.run.replay.work_under(address))
         raise

@@ -172,11 +172,11 @@ class Replay(Protocol):
     def has_tool_call(self, address: Address) -> bool:
         """Whether a tool was called there, or a person was asked about one."""
 
-    def work_under(self, address: Address, *, has_failed: bool = False) -> tuple[list[Effect], list[Step]]:
-        """What a call did that is not gone through again: its effects, and the steps of the agents that it called.
+    def work_under(self, address: Address) -> tuple[list[Effect], list[Step]]:
+        """What a call did that is not gone through again: its effects, and the steps of the agents that it called."""
 
-        If the call has failed, that includes what it did itself before: its start, and its hooks' other calls.
-        """
+    def acts_under(self, address: Address, listed: Iterable[Effect]) -> list[Effect]:
+        """The calls on record there that have acted or may have, apart from those `listed`."""
 
     def origins_under(self, address: Address) -> list[str]:
         """The calls of steps that were given up which its tool calls have stood for."""

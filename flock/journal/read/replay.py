@@ -200,15 +200,20 @@ class Replay(Accounts):
         records = (*self.index.at.get(address, ()), *self.index.under.get(address, ()))
         return any(isinstance(record, QuestionRecord) or _is_tool_call(record) for record in records)
 
-    def work_under(self, address: Address, *, has_failed: bool = False) -> tuple[list[Effect], list[Step]]:
+    def work_under(self, address: Address) -> tuple[list[Effect], list[Step]]:
         self.settle(address)
         index = self.index
         decoder = index.decoder.lenient
         own = [record for record in index.under.get(address, ()) if not index.step_around(record.address)]
-        if has_failed:
-            own += filter(_is_tool_call, index.at.get(address, ()))
         steps = [index.steps[record.address].load(decoder) for record in own if isinstance(record, StepRecord)]
         return [read_effect(record, decoder) for record in effects_among(own)], steps
+
+    def acts_under(self, address: Address, listed: Iterable[Effect]) -> list[Effect]:
+        if not (records := effects_among(filter(_is_tool_call, self.index.under.get(address, ())))):
+            return []
+        known = {effect.address.call for effect in listed}
+        unlisted = (read_effect(r, self.index.decoder.lenient) for r in records if r.address.call not in known)
+        return [effect for effect in unlisted if effect.acts]
 
     def origins_under(self, address: Address) -> list[str]:
         return [r.origin for r in self.index.under.get(address, ()) if isinstance(r, ToolRecord) and r.origin]
