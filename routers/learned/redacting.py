@@ -2,30 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextvars import ContextVar
+import asyncio
+from collections.abc import Iterable
+from contextvars import Context, ContextVar
 
+from flock.common.values import batches
 from flock.errors import ModelError, WiringError
 from flock.extend import FlockRouter, current_context, require_free_to_send
 from flock.models.embeddings import Embedder
 
+_KEPT_AT_ONCE = 8
 _being_fitted: ContextVar[FlockRouter] = ContextVar("being_fitted")
 
 
-async def hooked_examples(router: FlockRouter, embedder: Embedder, examples: Sequence[str]) -> dict[str, str]:
-    """What is to be sent in place of each example. Outside a run there are no hooks."""
+async def add_hooked(hooked: dict[str, str], examples: Iterable[str], router: FlockRouter, embedder: Embedder) -> None:
+    """Add what is to be sent in place of each example. If the run is cut off, the next goes on from there."""
     if (context := current_context.get(None)) is None:
         require_free_to_send(embedder.name)
-        return {}
-    token = _being_fitted.set(router)
+        return
+    blank = Context()  # The application's variables may belong to one caller, and all callers share the fit.
+    blank.run(_being_fitted.set, router)
+
+    async def pass_hooks() -> None:
+        for batch in batches([text for text in examples if text not in hooked], _KEPT_AT_ONCE):
+            hooked.update(zip(batch, await context.shared_texts(embedder, batch), strict=True))
+
     try:
-        hooked = await context.shared_texts(embedder, examples)
+        await asyncio.create_task(pass_hooks(), context=blank)
     except ModelError as error:
         fix = "Redact them yourself, and call its fit() before the first run."
         raise WiringError(f"A LearnedRouter's examples were not sent to its embedder, since {error}. {fix}") from None
-    finally:
-        _being_fitted.reset(token)
-    return dict(zip(examples, hooked, strict=True))
 
 
 def require_no_hook_of(router: FlockRouter) -> None:

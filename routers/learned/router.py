@@ -38,7 +38,7 @@ from flock.handoff import HandOffRequest
 from flock.models.embeddings import Embedder, resolve_embedder
 from flock.routers.base import ConfiguredRouter, RouterConfig, Target, hand_to, missing_value, route_to
 from flock.routers.keywords import LearnedKeywords
-from flock.routers.learned.redacting import hooked_examples, require_no_hook_of
+from flock.routers.learned.redacting import add_hooked, require_no_hook_of
 
 if TYPE_CHECKING:  # These need NumPy and SciPy, so they are imported at the first fit.
     from flock.routers.learned.calibration import Calibration, Promise
@@ -112,6 +112,8 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
         super().__init__(config, **fields)
         self._lock = threading.Lock()
         self._fitted_for: tuple[Any, ...] = ()
+        self._hooked: dict[str, str] = {}
+        """The examples that hooks have seen for the next fit, each with what they left of it."""
         self._turns = WeakValueDictionary[object, asyncio.Lock]()
         self._fitting: concurrent.futures.Future[_Fitted]
         self._embedder: Embedder
@@ -272,9 +274,10 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
         return fitting.result() if fitting.done() else await asyncio.shield(asyncio.wrap_future(fitting))
 
     def _settings(self) -> tuple[Any, ...]:
+        """Examples that were edited in place are equal to their copy, so their id is among these."""
         config = self.config
         counts = [len(texts) for texts in config.examples.values()]  # Examples may be added in place.
-        return config.examples, counts, config.embedder, config.max_error, config.confidence
+        return id(config.examples), config.examples, counts, config.embedder, config.max_error, config.confidence
 
     def _is_stale(self) -> bool:
         return self._fitted_for != self._settings() or bool(self._fitting.done() and self._fitting.exception())
@@ -288,9 +291,9 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
         settings = self._settings()
         embedder = resolve_embedder(self.config.embedder)
         examples = {route: list(texts) for route, texts in self.config.examples.items()}
-        hooked = {}
+        hooked = self._hooked
         if embedder.is_hosted and not learned:
-            hooked = await hooked_examples(self, embedder, [readable(text) for text in chain(*examples.values())])
+            await add_hooked(hooked, map(readable, chain(*examples.values())), self, embedder)
 
         async def embed(texts: list[str]) -> Any:
             """Runs share the fit, so it is not subject to the limits of the one that happens to start it."""
@@ -301,6 +304,7 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
                 self._embedder = embedder
                 self._fitting = in_background(self._fit(learned, examples, embed))
                 self._fitted_for = settings
+                self._hooked = {}
 
     async def _fit(
         self, learned: Fit | None, examples: dict[str, list[str]], embed: Callable[[list[str]], Awaitable[Any]]

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import errno
 import random
 import time
@@ -23,6 +24,7 @@ from flock import (
     Limits,
     ModelError,
     OutputError,
+    ToolError,
     agent,
     tool,
 )
@@ -583,3 +585,20 @@ def test_a_failure_of_recorded_work_is_met_anew_with_all_its_fields(journal, tmp
 
     flock = Flock(agents=[read], journal=journal)
     assert flock.resume(flock.run().run, "yes").number == errno.ENOENT
+
+
+def test_a_model_hears_what_a_failed_tool_gave_up_before_it_paused(journal):
+    async def pay() -> str:
+        return await asyncio.Future()
+
+    @tool(idempotent=True)
+    async def checkout(context: FlockContext) -> str:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(context.call_tool(tool(pay), "{}"), 0.5)
+        await context.ask("Go on?")
+        raise ToolError("The order was not placed.")
+
+    model = ScriptedModel([tool_call("checkout"), {"n": "1"}])
+    flock = Flock(model=model, agents=[FlockAgent("a", output="n", tools=[checkout])], journal=journal)
+    flock.resume(flock.run().run, "yes")
+    assert "must not be done again: pay" in model.requests[-1].messages[-1]["content"]

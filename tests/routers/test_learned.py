@@ -4,6 +4,7 @@ import functools
 import json
 import random
 import zlib
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 
@@ -292,13 +293,16 @@ def test_a_hosted_embedder_gets_the_examples_as_a_runs_hooks_leave_them(hosted, 
 def test_the_examples_and_the_run_that_fits_them_learn_nothing_of_each_other(hosted):
     embedder, sent = hosted
 
+    caller = ContextVar("caller", default="nobody")
+
     def sign(text, context):
         context.append_variable("seen", text)
-        return f"{context.run_id} {text}"
+        return f"{caller.get()} {text}"
 
     _, flock = desk_with_hook(embedder, sign)
-    run = flock.run(input={"text": "red"}, run_id="first").run
-    assert [text for text in sent if "first" in text] == ["first red"]
+    caller.set("ada")
+    run = flock.run(input={"text": "red"}).run
+    assert [text for text in sent if "ada" in text] == ["ada red"]
     assert run.state["seen"] == ["red"]
 
 
@@ -328,9 +332,18 @@ def refuse(text, context, router):
         lambda text, context, router: context.complete(text),
         lambda text, context, router: context.ask(text),
         lambda text, context, router: "MASKED" if context.owner == "eu" else text,
+        lambda text, context, router: "MASKED" if context.inputs.get("region") == "eu" else text,
         lambda text, context, router: router.predict([text]),
     ],
-    ids=["raises", "holds back", "calls a model", "asks", "looks at the owner", "uses the router"],
+    ids=[
+        "raises",
+        "holds back",
+        "calls a model",
+        "asks",
+        "looks at the owner",
+        "looks at the inputs",
+        "uses the router",
+    ],
 )
 def test_no_example_is_sent_if_a_hook_cannot_pass_one(hosted, change):
     embedder, sent = hosted
@@ -350,3 +363,26 @@ def test_runs_that_begin_together_show_the_examples_to_a_hook_once(hosted):
     _, flock = desk_with_hook(hosted[0], lambda text, _: seen.append(text) or text)
     assert all(outcome.result is not None for outcome in flock.run_batch("desk", inputs=[{"text": "red"}] * 5))
     assert len(seen) == 9 + 5
+
+
+def test_the_examples_that_a_hook_has_seen_outlast_a_run_that_failed(hosted):
+    seen = []
+
+    def fail_once(text, _):
+        seen.append(text)
+        return None if len(seen) == 9 else text
+
+    _, flock = desk_with_hook(hosted[0], fail_once)
+    with pytest.raises(WiringError):
+        flock.run(input={"text": "red"})
+    assert flock.run(input={"text": "red"}).run.path[-1] == "red"
+    assert seen[9:] == [seen[8], "red"]
+
+
+def test_examples_that_were_edited_in_place_count_once_they_are_assigned_again():
+    learned = LearnedRouter(examples={"a": ["x"], "b": ["y"]}, input_field="text", embedder=embed, max_error=None)
+    assert learned.predict(["x"])[0].agent == "a"
+    examples = learned.config.examples
+    examples["a"], examples["b"] = examples["b"], examples["a"]
+    learned.config.examples = dict(examples)
+    assert learned.predict(["x"])[0].agent == "b"

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 from flock.engine.declare.module import overrides
 from flock.engine.llm.model_call import ModelCall
@@ -20,10 +20,6 @@ from flock.engine.run.scope import RunState, Scope
 from flock.errors import LimitError, ModelError
 from flock.limits import Budget, Limits, Priced
 from flock.messages import Reply, Request, Usage, text_of
-
-
-class _NeedsARun(BaseException):
-    """It is no `Exception`, so that a hook cannot catch it and go on."""
 
 
 async def pay_for_texts(maker: Maker, model: Priced, texts: Sequence[str], work: Callable[..., Any]) -> Any:
@@ -47,9 +43,11 @@ async def shared_texts(active: ActiveStep, model: Priced, texts: Sequence[str]) 
 
     try:
         hooked = [await _SharedText(apart.maker(), model, [text], unsent).result() for text in texts]
-    except (Exception, Paused, _NeedsARun) as error:  # Its message may quote a text.
-        why = "needs a run" if isinstance(error, _NeedsARun | LimitError | Paused) else f"raised {type(error).__name__}"
-        raise ModelError(f"an around_model hook {why}") from None
+    except (Exception, Paused, BaseExceptionGroup) as error:  # Its message may quote a text.
+        why = "needs a run" if apart.read_context or isinstance(error, LimitError | Paused) else "failed"
+        raise ModelError(f"an around_model hook {why} ({type(error).__name__})") from None
+    if apart.read_context:  # It may redact only for some owners, and so have passed all.
+        raise ModelError("an around_model hook looks at its run")
     if not all(hooked):
         raise ModelError("an around_model hook held a text back")
     return hooked
@@ -82,13 +80,16 @@ class _HookedTexts(ModelCall):
 
 class _SharedText(_HookedTexts):
     def _context(self, maker: Maker) -> FlockContext:
-        return _NoRun(self._active, maker)
+        return _WatchedContext(self._active, maker)
 
 
-class _NoRun(FlockContext):
-    """A hook that redacts only for some owners must not take the lack of one for a reason to pass all."""
+class _WatchedContext(FlockContext):
+    """Notes a hook's every look at its run."""
 
-    run_id = ""
+    def _reading(self, what: str = "") -> ActiveStep:
+        self._active.read_context = True
+        return self._active
 
-    def _reading(self, what: str = "") -> NoReturn:
-        raise _NeedsARun
+    @property
+    def inputs(self) -> Mapping[str, Any]:
+        return self._reading().inputs

@@ -221,8 +221,15 @@ def carried(active: ActiveStep, call: Call, wanted: Effect) -> Effect | None:
     return None
 
 
+def list_recorded_acts(active: ActiveStep) -> None:
+    """A resume may give up a call without coming back to its record. Whoever might repeat it must know of it."""
+    if replay := active.scope.run.replay:
+        active.effects += replay.acts_under(active.address, acts_in([*active.effects, *active.children]))
+
+
 def account_of(branch: ActiveStep) -> str:
     """What was done inside a tool call that did not end well, for its caller's model. Empty if nothing was."""
+    list_recorded_acts(branch)
     work: list[Step | Effect] = [*branch.effects, *branch.children]
     inside = (done for done in work if done.address.parent.is_within(branch.address))
     calls = [entry_of(effect) for effect in sorted(acts_in(inside), key=lambda effect: effect.started)]

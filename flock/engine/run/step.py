@@ -319,8 +319,8 @@ async def _settle(active: ActiveStep, hand_off: HandOffRequest, handled: str | N
     run = scope.run
     if hand_off.result_updates or hand_off.override_context or hand_off.output_to_input_merge_strategy == "add":
         store(hand_off, FlockContext(active))
-    if run.replay:  # A retry must know of a call that this pass has given up without coming back to its record.
-        active.effects += run.replay.acts_under(active.address, retries.acts_in([*active.effects, *active.children]))
+    if run.replay:
+        retries.list_recorded_acts(active)
     if handled or hand_off.retry or active.earlier_attempts:
         retries.hand_on(active, hand_off, has_failed=bool(handled))
     if run.conversation and not scope.caller:
