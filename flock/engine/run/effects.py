@@ -68,7 +68,8 @@ def record_cut_off(active: ActiveStep, call: Effect, usage: Usage | None) -> Rep
         return None
     reply = Reply(usage=usage, model=call.name, truncated=True)
     address = call.address.suffixed(f"!cut{time.time_ns()}")
-    active.effects.append(call := replace(call, address=address, result=reply, seconds=time.time() - call.started))
+    call = replace(call, address=address, result=reply, seconds=time.time() - call.started)
+    active.effects.append(call)
     with suppress(ConflictError):  # Its run has ended.
         if recorder := active.scope.run.recorder:
             recorder.add_effect(call)
