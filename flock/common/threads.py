@@ -11,9 +11,10 @@ import functools
 import inspect
 import os
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from types import CoroutineType, MethodType
 from typing import Any, TypeVar, TypeVarTuple
+from weakref import WeakValueDictionary
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -22,6 +23,7 @@ _CLEAN_UP_SECONDS = 5
 _loops: dict[tuple[int, int], asyncio.AbstractEventLoop] = {}
 _loops_lock = threading.Lock()
 _thread = threading.local()
+_turns: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 _stands_for: contextvars.ContextVar[tuple[Any, asyncio.Task[Any] | None]] = contextvars.ContextVar("stands_for")
 
 
@@ -48,6 +50,14 @@ def in_background(work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
 async def on_own_loop(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
     """Run `work` to its end on a new loop in a new thread, where nothing on this one can hold it up."""
     return await in_thread(lambda: asyncio.run(work()))  # type: ignore[no-any-return]
+
+
+def turn_at(key: Hashable) -> asyncio.Lock:
+    """A lock for the tasks of this event loop that give the same key.
+
+    Each loop has its own, since a blocking call on one could otherwise wait for a task that it holds up.
+    """
+    return _turns.setdefault((asyncio.get_running_loop(), key), asyncio.Lock())
 
 
 async def _report(work: Awaitable[T], outcome: concurrent.futures.Future[T]) -> None:

@@ -14,13 +14,12 @@ from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, Unpack
-from weakref import WeakValueDictionary
 
 from pydantic import Field, PositiveInt, field_validator
 
 from flock.agents.handoff import FINISH
 from flock.common.extras import needs
-from flock.common.threads import in_background, run_blocking
+from flock.common.threads import in_background, run_blocking, turn_at
 from flock.common.values import batches
 from flock.errors import InputError, RoutingError, WiringError, shorten
 from flock.extend import (
@@ -114,7 +113,6 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
         self._fitted_for: tuple[Any, ...] = ()
         self._hooked: dict[str, str] = {}
         """The examples that hooks have seen for the next fit, each with what they left of it."""
-        self._turns = WeakValueDictionary[object, asyncio.Lock]()
         self._fitting: concurrent.futures.Future[_Fitted]
         self._embedder: Embedder
 
@@ -267,7 +265,7 @@ class LearnedRouter(ConfiguredRouter[LearnedRouterConfig]):
         if self._is_stale():
             require_no_hook_of(self)
             # Of the runs that begin together on a loop, only one shows the examples to its hooks.
-            async with self._turns.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
+            async with turn_at(("fit", id(self))):
                 if self._is_stale():
                     await self._start_fit(learned)
         fitting = self._fitting

@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import astuple, replace
 from functools import partial
 from typing import Any
-from weakref import WeakValueDictionary
 
 from flock.common.names import Owner
+from flock.common.threads import turn_at
 from flock.core.runs.prepared import new_id
 from flock.core.runs.service import RunService
 from flock.core.runs.waking import deliver
@@ -31,11 +31,6 @@ from flock.limits import Budget, Limits
 from flock.messages import Usage
 
 _LOOK_SECONDS = 0.05
-_turns = WeakValueDictionary[tuple[object, str], asyncio.Lock]()
-"""A run's messages take turns, so that each knows what guards have spent on the others.
-
-Each event loop has its own, since a blocking call on one could otherwise wait for a task that it holds up.
-"""
 
 
 async def send_message(
@@ -47,7 +42,7 @@ async def send_message(
     database = service.store().database
     log = service.log(row)
     message = Signal(MESSAGE, key or new_id(), text, time.time())
-    async with _turns.setdefault((asyncio.get_running_loop(), row.id), asyncio.Lock()):
+    async with turn_at(("message", row.id)):  # Each must know what guards have spent on the others.
         row = await service.find(run_id)
         await database.read(lambda: log.read_on(database, row))
         if service.flock.guards:

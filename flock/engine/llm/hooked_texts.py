@@ -32,7 +32,7 @@ async def pay_for_texts(maker: Maker, model: Priced, texts: Sequence[str], work:
 
 async def shared_texts(active: ActiveStep, model: Priced, texts: Sequence[str]) -> list[str]:
     """They pass the step's hooks in a run of their own, so that nothing of them gets into its run, or the reverse."""
-    if not any(overrides(module, "around_model") for _, module in active.modules):
+    if not active.has_model_hooks:
         return list(texts)
     scope = Scope(RunState("", LocalRuntime()), active.scope.definition, Budget(Limits(max_calls=0)), {})
     apart = ActiveStep(scope, active.agent, scope.next_address, scope.variables)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from flock.address import ROUTER, Address
 from flock.common.threads import acting_task
 from flock.engine.declare.field import MISSING
+from flock.engine.declare.module import overrides
 from flock.engine.run.makers import Maker, named, part_name
 from flock.engine.run.pause import Paused
 from flock.engine.run.state import State, WatchedState
@@ -123,6 +124,10 @@ class ActiveStep:
     def is_pure(self) -> bool:
         """A pure agent's promise covers the agents that it calls."""
         return self.agent.pure or bool(self.scope.caller and self.scope.caller.is_pure)
+
+    @property
+    def has_model_hooks(self) -> bool:
+        return any(overrides(module, "around_model") for _, module in self.modules)
 
     def read(self, *marks: Marks) -> None:
         """It has read something with these marks."""

@@ -10,7 +10,6 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING
 from weakref import ref
 
-from flock.engine.declare.module import overrides
 from flock.errors import ModelError
 
 if TYPE_CHECKING:
@@ -54,7 +53,7 @@ def _is_flocks(part: object) -> bool:
 def require_free_to_send(model: str) -> None:
     """Before code with no context sends texts to a provider."""
     for active in possible_callers():
-        if active.scope.budget.limits_spending or any(overrides(one, "around_model") for _, one in active.modules):
+        if active.scope.budget.limits_spending or active.has_model_hooks:
             why = "this thread may belong to a run whose hooks or limits it would pass by"
             fix = "Start the thread with `asyncio.to_thread` or `contextvars.copy_context().run`."
             raise ModelError(f"{model}: nothing was sent, since {why}. {fix}", affects_all=True)

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from flock.address import INSIDE_MODEL, Address
-from flock.engine.declare.module import overrides
 from flock.engine.llm.model_call import asks_only_the_model
 from flock.engine.run.identity import Call
 from flock.engine.run.makers import Maker
@@ -135,7 +134,7 @@ class OlderCalls:
             (self._shown_in(r) for r in own if r.address.parent == first and not r.address.maker_in(first)), ""
         )
         values = [str(value) for value in call.request.values() if isinstance(value, str | int)]
-        is_changed_by_hooks = any(overrides(module, "around_model") for _, module in maker.active.modules)
+        is_changed_by_hooks = maker.active.has_model_hooks
         if not (shown and values):
             return None
         is_by_model = any(isinstance(record, ModelRecord) and not record.older_key for record in own)
